@@ -1,0 +1,1 @@
+"""PARL runs an AI agent's tool calls as a streamed, durable graph."""

@@ -1,0 +1,1 @@
+"""The log, the store and the write ledger, on Kafka and Redis or on SQLite."""

@@ -1,0 +1,1 @@
+"""What crosses a boundary: records, tool profiles, settings and topic names."""

@@ -1,0 +1,50 @@
+"""The exceptions that users see, and the two that their tools raise."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from pydantic import ValidationError
+
+
+class ParlError(Exception):
+    """Something PARL could not do. The message is one line that says what to do about it."""
+
+
+class ConfigError(ParlError, ValueError):
+    """A setting, a tool's declaration or a request is wrong."""
+
+
+class Unreachable(ParlError, ConnectionError):
+    """A server or a service did not answer."""
+
+
+class UnknownRun(ParlError, LookupError):
+    """No run has this request_id, or it is older than `retention_ms`."""
+
+
+class Conflict(ParlError, ValueError):
+    """The request contradicts the state of the run that it names."""
+
+
+class NotApplied(Exception):
+    """Raised by a tool: nothing happened, so another attempt is safe."""
+
+
+class PermanentError(Exception):
+    """Raised by a tool: it failed for good, and another attempt would not help."""
+
+
+def explain(error: ValidationError) -> str:
+    """A validation error on one line, without the values, which may be secret or huge."""
+    problems = []
+    for item in error.errors(include_url=False)[:5]:
+        where = ".".join(map(str, item["loc"]))
+        what = item["msg"].removeprefix("Value error, ")
+        problems.append(f"{where}: {what}" if where else what)
+    return "; ".join(problems)
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The end of a sentence that names the closest known word, or nothing."""
+    close = get_close_matches(name, list(known), n=1)
+    return f"; did you mean {close[0]}?" if close else ""

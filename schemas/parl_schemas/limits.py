@@ -1,0 +1,33 @@
+"""The limits that the machine applies to a run. A run keeps those that it started with."""
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+
+MIB = 1 << 20
+MAX_NESTING = 64
+
+
+class Limits(BaseModel):
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+    dag_max_depth: PositiveInt = 100
+    """The longest chain of steps in a run."""
+    max_steps: PositiveInt = 20_000
+    """Steps in a run, the items of a `for` included."""
+    max_step_bytes: PositiveInt = MIB
+    """The text of one step."""
+    max_nesting: int = Field(default=MAX_NESTING, gt=0, le=MAX_NESTING)
+    """Brackets inside one another in a step."""
+    max_result_bytes: PositiveInt = 64 * MIB
+    """One result, as JSON."""
+    tool_timeout_ms: PositiveInt = 30_000
+    """One attempt of a tool that sets no `timeout_ms`."""
+    business_timeout_ms: PositiveInt = 600_000
+    """A whole run. Waiting for approval stops this clock."""
+    approval_timeout_ms: PositiveInt = 86_400_000
+    """How long a step waits for a decision before it fails."""
+    unserved_timeout_ms: PositiveInt = 20_000
+    """How long a call waits while no executor serves its tool."""
+    plan_silence_ms: PositiveInt = 5_000
+    """How long a planner may be silent before another is asked."""
+    plan_attempts: PositiveInt = 4
+    """Tries at one request to the model, when its stream breaks."""

@@ -1,0 +1,1 @@
+"""The orchestrator: the plan parser, the run machine, and their two hosts."""

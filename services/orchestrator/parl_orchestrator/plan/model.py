@@ -1,0 +1,62 @@
+"""What the parser gives the machine.
+
+An expression is a list whose first item names its kind. Plain lists go into a snapshot as they
+are, so these shapes are a stored format: add kinds, and change none.
+
+    ["lit", value]                  a JSON value
+    ["ref", step_id, path]          an earlier step's output; path lists keys and indexes
+    ["item", path]                  the current item of a `for`
+    ["list", expr, ...]
+    ["dict", {key: expr}]
+    ["text", expr, ...]             strings joined as they are, other values as JSON
+    ["optional", ref, default]      `ref` is a "ref" expression, `default` any expression
+    ["compare", op, left, right]    op is one of == != < <= > >= in "not in"
+    ["and", expr, ...]   ["or", expr, ...]   ["not", expr]   ["len", expr]
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+Expr = list[Any]
+
+
+@dataclass(slots=True)
+class PlanStep:
+    """One call in a plan, its arguments bound to the tool's parameter names."""
+
+    id: int  # Never reused in a run. References hold ids; the plan's numbers are only labels.
+    number: int
+    line: int
+    tool: str
+    args: dict[str, Expr]
+    condition: Expr | None = None
+    loop: Expr | None = None  # The list that a `for` goes over.
+    after: list[int] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class PlanEnd:
+    """`finish(value)`, or `join()` when there is no value."""
+
+    line: int
+    value: Expr | None = None
+
+
+@dataclass(slots=True)
+class PlanError:
+    line: int
+    cause: str
+
+    def __str__(self) -> str:
+        return f"line {self.line}: {self.cause}"
+
+
+@dataclass(slots=True)
+class PlanNote:
+    """Something the outcome should mention, such as a step written after the end."""
+
+    line: int
+    text: str
+
+
+PlanItem = PlanStep | PlanEnd | PlanError | PlanNote

@@ -1,0 +1,1 @@
+"""The planner: prompts the model and publishes its tokens as they stream."""
