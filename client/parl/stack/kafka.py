@@ -1,0 +1,115 @@
+"""One Apache Kafka node in KRaft mode, on loopback."""
+
+import re
+import socket
+import struct
+import time
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+
+from parl.stack.child import Child
+from parl.stack.jars import kafka_jars
+from parl.stack.ports import HOST, free_port
+from parl.stack.programs import JAVA
+from parl.stack.server import Server
+
+ONE_NODE = {
+    "node.id": "1",
+    "process.roles": "broker,controller",
+    "controller.listener.names": "CONTROLLER",
+    "auto.create.topics.enable": "false",
+    "offsets.topic.num.partitions": "4",
+    "offsets.topic.replication.factor": "1",
+    "transaction.state.log.replication.factor": "1",
+    "transaction.state.log.min.isr": "1",
+    "share.coordinator.state.topic.replication.factor": "1",
+    "share.coordinator.state.topic.min.isr": "1",
+    # Fast failover: a group forms at once, and its members may ask for short sessions.
+    "group.initial.rebalance.delay.ms": "0",
+    "group.min.session.timeout.ms": "300",
+    # A killed broker can't register again until its old session has lapsed.
+    "broker.heartbeat.interval.ms": "250",
+    "broker.session.timeout.ms": "4000",
+    # The default would take a quarter of the heap.
+    "log.cleaner.dedupe.buffer.size": str(16 * 2**20),
+}
+
+_JVM = (
+    "-Xms128m",
+    "-Xmx512m",
+    "-XX:+ExitOnOutOfMemoryError",
+    "-XX:-UsePerfData",  # A killed JVM would leave this file behind.
+    "-Djava.awt.headless=true",
+    "-Djava.net.preferIPv4Stack=true",
+    "-Dorg.slf4j.simpleLogger.showDateTime=true",
+    "-Dorg.slf4j.simpleLogger.dateTimeFormat=yyyy-MM-dd HH:mm:ss.SSS",
+)
+_READY = re.compile("Kafka Server started")
+
+
+class KafkaServer(Server):
+    """Kafka with its data and log in `directory`. With no `port`, it takes a free one.
+
+    `properties` are broker settings, which override ours.
+    """
+
+    def __init__(
+        self, directory: Path, port: int | None = None, properties: Mapping[str, str] = {}
+    ) -> None:
+        super().__init__("Kafka", directory, port)
+        self.properties = dict(properties)
+
+    @property
+    def address(self) -> str:
+        return f"{HOST}:{self.port}"
+
+    def wait_ready(self) -> None:
+        super().wait_ready()
+        # The broker opens its port a moment before it names itself to clients.
+        deadline = time.monotonic() + self.start_timeout
+        while not self._lists_a_broker():
+            if not self.alive or time.monotonic() > deadline:
+                self.kill()
+                raise self._started().failure(f"started but did not serve {self.address}")
+            time.sleep(0.02)
+
+    def _spawn(self) -> Child:
+        java = [str(JAVA.require()), *_JVM, "-cp", str(kafka_jars() / "*")]
+        config = self._write_config()
+        if not (self.directory / "data" / "meta.properties").exists():
+            # Any 22 base64 digits make a cluster id; hex ones can't be taken for an option.
+            cluster = uuid.uuid4().hex[:21] + "A"
+            tool = ["-XX:TieredStopAtLevel=1", "kafka.tools.StorageTool", "format"]
+            self._java([*java, *tool, "-t", cluster, "-c", config]).finish()
+        return self._java([*java, "kafka.Kafka", config])
+
+    def _java(self, command: list[str]) -> Child:
+        return Child(self.name, command, log=self.log, cwd=self.directory, ready=_READY)
+
+    def _write_config(self) -> str:
+        controller = f"{HOST}:{free_port()}"
+        properties = {
+            **ONE_NODE,
+            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{controller}",
+            "advertised.listeners": f"PLAINTEXT://{self.address}",
+            "controller.quorum.voters": f"1@{controller}",
+            "log.dirs": "data",  # Relative, as Kafka would split a path at its commas.
+            **self.properties,
+        }
+        self.directory.mkdir(parents=True, exist_ok=True)
+        config = self.directory / "server.properties"
+        config.write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
+        return config.name
+
+    def _lists_a_broker(self) -> bool:
+        # Metadata (API 3) version 4: correlation id 0, no client id, no topics, none created.
+        request = struct.pack(">hhihi?", 3, 4, 0, -1, 0, False)
+        try:
+            with socket.create_connection((HOST, self.port), timeout=5) as connection:
+                connection.sendall(struct.pack(">i", len(request)) + request)
+                with connection.makefile("rb") as reply:
+                    _size, _id, _throttle, brokers = struct.unpack(">4i", reply.read(16))
+        except (OSError, struct.error):
+            return False
+        return bool(brokers)

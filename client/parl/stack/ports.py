@@ -1,0 +1,41 @@
+"""Finding free ports on loopback."""
+
+import random
+import socket
+import sys
+
+from parl_schemas.errors import ParlError
+
+HOST = "127.0.0.1"
+
+# Below the range that kernels give to outgoing connections, one of which could otherwise take
+# a server's port while it restarts.
+_RANGE = range(20000, 32000)
+_given: set[int] = set()
+
+
+class PortBusy(ParlError):
+    """Another process holds the port that a server was to listen on."""
+
+
+def is_free(port: int) -> bool:
+    with socket.socket() as probe:
+        # This overlooks closed connections, as the servers do. On BSD and macOS it would also
+        # overlook a server that listens on every address.
+        if sys.platform == "linux":
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind((HOST, port))
+        except OSError:
+            return False
+    return True
+
+
+def free_port() -> int:
+    """A port that is free now, and that this process has not been given before."""
+    # The system's randomness, so that two processes with one seed choose differently.
+    for port in random.SystemRandom().sample(_RANGE, 500):
+        if port not in _given and is_free(port):
+            _given.add(port)
+            return port
+    raise ParlError(f"found no free port on {HOST} from {_RANGE[0]} to {_RANGE[-1]}; free one")

@@ -1,0 +1,39 @@
+"""A service as a child process, which is ready once it says so."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from parl.stack.child import Child
+from parl.stack.process import Process
+
+# Kafka clients log "Node 1 is not ready" while they connect.
+_READY = re.compile(r"(?<!not )\bready$")
+
+
+class Service(Process):
+    """A command that prints a line ending with the word `ready` once it serves.
+
+    `env` is its whole environment, as in `subprocess`. Its output is appended to `log`, or goes
+    to our stderr behind its name.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        command: Sequence[str],
+        env: Mapping[str, str],
+        log: Path | None = None,
+        cwd: Path | None = None,
+    ) -> None:
+        super().__init__(name)
+        self.command = list(command)
+        # Python would hold the ready line back in its buffer, as the output is a pipe.
+        self.env = {"PYTHONUNBUFFERED": "1", **env}
+        self.log = log
+        self.cwd = cwd
+
+    def _spawn(self) -> Child:
+        return Child(
+            self.name, self.command, env=self.env, log=self.log, cwd=self.cwd, ready=_READY
+        )
