@@ -3,5 +3,6 @@
 from parl.stack.kafka import KafkaServer
 from parl.stack.redis import RedisServer
 from parl.stack.service import Service
+from parl.stack.supervisor import up
 
-__all__ = ["KafkaServer", "RedisServer", "Service"]
+__all__ = ["KafkaServer", "RedisServer", "Service", "up"]

@@ -46,7 +46,8 @@ class Child:
         self._name = name
         self._log = log
         self._ready_line = ready
-        self._ready = threading.Event()
+        self.ready = False
+        self._born = time.monotonic()
         self._tail: deque[str] = deque(maxlen=200)
         with contextlib.ExitStack() as undo:
             try:
@@ -86,21 +87,18 @@ class Child:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    @property
-    def ready(self) -> bool:
-        return self._ready.is_set()
-
-    def wait_ready(self, timeout: float) -> None:
-        """Return once the ready line has come. Raise if the child exits or takes too long."""
-        deadline = time.monotonic() + timeout
-        while not self._ready.wait(0.02):
-            if not self.alive:
-                self.kill()
-                if not self.ready:
-                    raise self.failure(f"{self.ending} before it was ready")
-            elif time.monotonic() > deadline:
-                self.kill()
-                raise self.failure(f"was not ready within {timeout:g} s")
+    def poll_ready(self, timeout: float) -> bool:
+        """Whether the ready line has come. Raises if it exits first, or after `timeout` seconds."""
+        if self.ready:
+            return True
+        if not self.alive:
+            self.kill()  # This reads the last of its output, where the line may yet be.
+            if not self.ready:
+                raise self.failure(f"{self.ending} before it was ready")
+        elif time.monotonic() - self._born > timeout:
+            self.kill()
+            raise self.failure(f"was not ready within {timeout:g} s")
+        return self.ready
 
     def finish(self) -> None:
         """Let the command run to its end, and raise unless it succeeded."""
@@ -162,4 +160,4 @@ class Child:
                 if line and not _STACK_FRAME.match(line):
                     self._tail.append(line.strip())
                 if self._ready_line and not self.ready and self._ready_line.search(line):
-                    self._ready.set()
+                    self.ready = True

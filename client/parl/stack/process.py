@@ -1,5 +1,6 @@
 """What servers and services share: they start, stop, and start again."""
 
+import time
 from abc import ABC, abstractmethod
 from typing import Self
 
@@ -33,7 +34,12 @@ class Process(ABC):
                 raise
 
     def wait_ready(self) -> None:
-        self._started().wait_ready(self.start_timeout)
+        while not self.poll_ready():
+            time.sleep(0.02)
+
+    def poll_ready(self) -> bool:
+        """Whether it has said that it is ready. Raises once it is clear that it never will."""
+        return self._started().poll_ready(self.start_timeout)
 
     def stop(self) -> None:
         """SIGTERM, then SIGKILL after `stop_timeout` seconds. Returns once it is gone."""

@@ -64,7 +64,10 @@ class Program:
             )
         except (OSError, subprocess.TimeoutExpired):
             return 0
-        match = re.search(r'(?:version "?v?| v=)(\d+)', result.stdout + result.stderr)
+        output = result.stdout + result.stderr
+        if "version dev" in output:  # conda-forge builds Compose without its number.
+            return self.minimum
+        match = re.search(r'(?:version "?v?| v=)(\d+)', output)
         return int(match[1]) if match else 0
 
     def _create_environment(self, folder: Path) -> None:

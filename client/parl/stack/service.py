@@ -7,8 +7,9 @@ from pathlib import Path
 from parl.stack.child import Child
 from parl.stack.process import Process
 
-# Kafka clients log "Node 1 is not ready" while they connect.
-_READY = re.compile(r"(?<!not )\bready$")
+# Kafka clients log "Node 1 is not ready" while they connect. And "NAME | ..." is a line that
+# `parl up` passes on from one of its services, while the rest of the stack may still be starting.
+_READY = re.compile(r"^(?![a-z-]+ \| ).*(?<!not )\bready$")
 
 
 class Service(Process):
