@@ -1,0 +1,68 @@
+# The everyday commands. They need only Python 3.11+ and make, and install the rest themselves.
+
+PYTHON ?= python3
+BIN := .venv/bin
+PY := $(BIN)/python
+
+.DEFAULT_GOAL := help
+.NOTPARALLEL:
+.PHONY: help install dev tools demo demo-kafka lint schemas test test-model bench chaos simulate clean
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' Makefile
+
+install: .venv/.installed ## Install PARL into .venv, editable
+
+dev: .venv/.installed-dev ## The same, with the linters and pytest
+
+tools: dev ## Install the missing ones of Java, Maven, Kafka, Redis, kcat and Compose
+	$(PY) -m scripts.install_tools
+
+demo: install ## Run the dispatch example in one process
+	$(PY) -m examples.dispatch
+
+demo-kafka: install ## Run the same example on a temporary Kafka and Redis
+	PARL_APP=examples.dispatch:app $(PY) -m scripts.with_stack $(PY) -m examples.dispatch
+
+lint: dev ## Check style, types, import rules and the JSON Schemas
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(PY) -m parl_schemas.export --check schemas/json
+
+schemas: install ## Write the JSON Schemas again
+	$(PY) -m parl_schemas.export schemas/json
+
+test: tools lint ## Install what is missing, lint, and run pytest with ARGS
+	$(PY) -m pytest $(ARGS)
+
+test-model: install ## Ask a real small model a question through Kafka
+	$(PY) -m scripts.check_model
+
+bench: install ## Run the benchmarks with ARGS
+	$(PY) -m benchmarks.run $(ARGS)
+
+chaos: dev ## Kill real processes under load, with ARGS
+	$(PY) -m tests.chaos.run $(ARGS)
+
+simulate: dev ## Run the fault simulator with ARGS
+	$(PY) -m tests.simulator.run $(ARGS)
+
+clean: ## Remove .venv, build output and tool caches; keep the runs in .parl
+	rm -rf .venv dist .mypy_cache .pytest_cache .ruff_cache .import_linter_cache
+	find . -name __pycache__ -type d -prune -exec rm -rf {} +
+
+# A failed `venv` leaves a python but no pip, so pip marks a usable environment.
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo 'PARL needs Python 3.11 or newer: run make with PYTHON=python3.11' >&2; exit 1; }
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml | $(BIN)/pip
+	$(PY) -m pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+.venv/.installed-dev: pyproject.toml | $(BIN)/pip
+	$(PY) -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@ .venv/.installed
