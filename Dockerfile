@@ -1,0 +1,25 @@
+# One image for every PARL service: `docker run IMAGE serve SERVICE`.
+
+FROM python:3.12-slim AS build
+RUN python -m venv /opt/parl
+WORKDIR /src
+COPY pyproject.toml README.md ./
+COPY schemas schemas
+COPY infra infra
+COPY services services
+COPY client client
+RUN /opt/parl/bin/pip install --no-cache-dir .
+
+FROM python:3.12-slim
+RUN useradd --uid 10001 --create-home parl && install --directory --owner parl /data
+COPY --from=build /opt/parl /opt/parl
+# PARL_APP is imported from the working directory.
+WORKDIR /app
+COPY examples examples
+ENV PATH=/opt/parl/bin:$PATH \
+    PYTHONUNBUFFERED=1 \
+    PARL_DATA_DIR=/data \
+    PARL_READY_FILE=/tmp/parl-ready
+USER 10001
+ENTRYPOINT ["parl"]
+CMD ["--help"]

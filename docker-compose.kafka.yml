@@ -1,0 +1,106 @@
+# The stack of `parl up`, in containers. See docs/running.md.
+#
+#   docker compose -f docker-compose.kafka.yml up --build --wait
+
+name: parl
+
+x-environment: &environment
+  PARL_KAFKA: kafka:19092
+  PARL_REDIS: redis://redis:6379
+  PARL_APP: ${PARL_APP:-examples.dispatch:app}
+  PARL_READY_FILE: /tmp/parl-ready
+
+x-service: &service
+  build: .
+  init: true
+  restart: unless-stopped
+  stop_grace_period: 20s
+  environment: *environment
+  # Empty at each start, so that a killed service's ready file doesn't vouch for the next one.
+  tmpfs: ["/tmp:mode=1777"]
+  depends_on:
+    kafka: { condition: service_healthy }
+    redis: { condition: service_healthy }
+  healthcheck:
+    test: [CMD, test, -f, /tmp/parl-ready]
+    interval: 2s
+    timeout: 2s
+    retries: 3
+    start_period: 60s
+
+services:
+  kafka:
+    image: apache/kafka:4.1.1
+    restart: unless-stopped
+    stop_grace_period: 30s
+    ports: ["127.0.0.1:${KAFKA_PORT:-9092}:9092"]
+    volumes: ["kafka:/var/lib/kafka/data"]
+    environment:
+      CLUSTER_ID: cGFybC1sb2NhbC1zdGFjaw
+      KAFKA_HEAP_OPTS: -Xms128m -Xmx512m
+      KAFKA_LOG_DIRS: /var/lib/kafka/data
+      # A broker tells clients where to find it, so containers and the host each need a listener.
+      KAFKA_LISTENERS: INTERNAL://:19092,HOST://:9092,CONTROLLER://127.0.0.1:9093
+      KAFKA_ADVERTISED_LISTENERS: INTERNAL://kafka:19092,HOST://127.0.0.1:${KAFKA_PORT:-9092}
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: INTERNAL:PLAINTEXT,HOST:PLAINTEXT,CONTROLLER:PLAINTEXT
+      KAFKA_INTER_BROKER_LISTENER_NAME: INTERNAL
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@127.0.0.1:9093
+      # The rest is ONE_NODE of client/parl/stack/kafka.py; a test keeps the two equal.
+      KAFKA_NODE_ID: "1"
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      KAFKA_AUTO_CREATE_TOPICS_ENABLE: "false"
+      KAFKA_OFFSETS_TOPIC_NUM_PARTITIONS: "4"
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: "1"
+      KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: "1"
+      KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: "1"
+      KAFKA_SHARE_COORDINATOR_STATE_TOPIC_REPLICATION_FACTOR: "1"
+      KAFKA_SHARE_COORDINATOR_STATE_TOPIC_MIN_ISR: "1"
+      KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: "0"
+      KAFKA_GROUP_MIN_SESSION_TIMEOUT_MS: "300"
+      KAFKA_BROKER_HEARTBEAT_INTERVAL_MS: "250"
+      KAFKA_BROKER_SESSION_TIMEOUT_MS: "4000"
+      KAFKA_LOG_CLEANER_DEDUPE_BUFFER_SIZE: "16777216"
+    healthcheck:
+      test: [CMD, /opt/kafka/bin/kafka-topics.sh, --bootstrap-server, "kafka:19092", --list]
+      interval: 15s
+      timeout: 15s
+      retries: 4
+      start_period: 60s
+
+  redis:
+    image: redis:7.4-alpine
+    restart: unless-stopped
+    command: >-
+      redis-server --save "" --appendonly yes --appendfsync always --maxmemory-policy noeviction
+    ports: ["127.0.0.1:${REDIS_PORT:-6379}:6379"]
+    volumes: ["redis:/data"]
+    healthcheck:
+      # redis-cli exits with 0 on an error reply, such as the one given while the data loads.
+      test: [CMD-SHELL, redis-cli ping | grep -q PONG]
+      interval: 2s
+      timeout: 2s
+      retries: 5
+      start_period: 30s
+
+  orchestrator:
+    <<: *service
+    command: [serve, orchestrator]
+
+  planner:
+    <<: *service
+    command: [serve, planner]
+    environment:
+      <<: *environment
+      # Taken from the shell, and left unset when the shell has none.
+      PARL_MODEL:
+      PARL_MODEL_URL:
+      PARL_MODEL_API_KEY:
+
+  executor-python:
+    <<: *service
+    command: [serve, executor-python]
+
+volumes:
+  kafka:
+  redis:
