@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 from parl.stack.jars import kafka_jars
-from parl.stack.programs import JAVA, MAVEN, REDIS, Program
+from parl.stack.programs import JAVA, MAVEN, REDIS, Program, conda
 from parl_schemas.errors import ParlError
 
 KCAT = Program("kcat", "kcat", apt="kcat", brew="kcat")
@@ -28,24 +28,29 @@ COMPOSE = Program(
 )
 
 
-def install_with_apt(package: str) -> None:
+def install_system_package(program: Program) -> None:
+    """Try brew or apt-get. The caller finds out whether it worked."""
     root = [] if os.geteuid() == 0 else ["sudo"]
-    apt = [*root, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "--quiet", "--yes"]
-    subprocess.run([*apt, "update"])
-    subprocess.run([*apt, "install", "--no-install-recommends", package])
+    if program.brew and shutil.which("brew"):
+        subprocess.run(["brew", "install", program.brew])
+    elif program.apt and all(map(shutil.which, [*root, "apt-get"])):
+        apt = [*root, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "--quiet", "--yes"]
+        subprocess.run([*apt, "update"])
+        subprocess.run([*apt, "install", "--no-install-recommends", program.apt])
 
 
 def ensure(program: Program) -> None:
-    """The cache comes first, as it needs no root and starts no system service."""
-    try:
-        program.require()
+    if program.find():
         return
-    except ParlError as error:
-        print(error, file=sys.stderr)
-    if program.brew and shutil.which("brew"):
-        subprocess.run(["brew", "install", program.brew])
-    elif program.apt and shutil.which("apt-get") and (os.geteuid() == 0 or shutil.which("sudo")):
-        install_with_apt(program.apt)
+    # The cache needs no root and starts no system service. But only the system's Java trusts
+    # the system's certificates, which Maven needs behind a proxy.
+    if program.conda and conda() and program is not JAVA:
+        try:
+            program.require()
+            return
+        except ParlError as error:
+            print(error, file=sys.stderr)
+    install_system_package(program)
     program.require()
 
 

@@ -30,14 +30,19 @@ def temporary_stack(env: Mapping[str, str]) -> Iterator[dict[str, str]]:
             flush=True,
         )
         try:
-            with stack:
-                lines = log.read_text(errors="replace").splitlines()
-                found = [line for line in lines if line.startswith(("PARL_KAFKA=", "PARL_REDIS="))]
-                yield {**env, **dict(line.split("=", 1) for line in found)}
+            try:
+                stack.start()
+            except ParlError as error:
+                raise ParlError("`parl up` did not start; its output is above") from error
+            lines = log.read_text(errors="replace").splitlines()
+            found = [line for line in lines if line.startswith(("PARL_KAFKA=", "PARL_REDIS="))]
+            yield {**env, **dict(line.split("=", 1) for line in found)}
         except (ParlError, subprocess.SubprocessError):
             # The log is about to be deleted.
             print(log.read_text(errors="replace"), end="", file=sys.stderr)
             raise
+        finally:
+            stack.stop()
 
 
 def run(work: Callable[[], object]) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from parl.stack import cache
 from parl.stack.child import Child, say
 from parl.stack.programs import JAVA, MAVEN
+from parl_schemas.errors import ParlError
 
 KAFKA_VERSION = "4.4.0"
 
@@ -46,4 +47,12 @@ def _fetch(folder: Path) -> None:
     env = {key: value for key, value in os.environ.items() if key != "JAVA_HOME"}
     env["PATH"] = os.pathsep.join([str(java.parent), *os.get_exec_path()])
     command = [str(maven), "--batch-mode", "dependency:copy-dependencies", "-DoutputDirectory=lib"]
-    Child("Maven", command, env=env, log=folder / "maven.log", cwd=folder).finish()
+    log = folder / "maven.log"
+    fetch = Child("Maven", command, env=env, log=log, cwd=folder)
+    try:
+        fetch.finish()
+    except ParlError as error:  # Maven's last lines are the same whatever went wrong.
+        raise ParlError(
+            f"Maven could not fetch Kafka {KAFKA_VERSION}; see {log}. Check the network and, "
+            f"behind a proxy, ~/.m2/settings.xml and that {java} trusts the proxy's certificate"
+        ) from error
