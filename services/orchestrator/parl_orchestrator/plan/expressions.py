@@ -1,0 +1,173 @@
+"""Turns the tree of an argument or a condition into one of the model's expressions."""
+
+import ast
+from dataclasses import dataclass
+from itertools import pairwise
+
+from .faults import TOO_DEEP, Fault, clip
+from .literals import NOT_FINITE, calculate, read_number, read_string
+from .model import Expr
+from .prose import tool_name
+from .references import Scope
+
+# Levels of JSON. An atom adds up to three, and expressions must stay under 150 for a snapshot.
+_MAX_LEVEL = 140
+_CONSTANTS = {
+    "true": True,
+    "True": True,
+    "false": False,
+    "False": False,
+    "null": None,
+    "None": None,
+}
+_NOT_FINITE = {"NaN", "nan", "Infinity", "inf"}
+_COMPARISONS: dict[type[ast.cmpop], str] = {
+    ast.Eq: "==",
+    ast.NotEq: "!=",
+    ast.Lt: "<",
+    ast.LtE: "<=",
+    ast.Gt: ">",
+    ast.GtE: ">=",
+    ast.In: "in",
+    ast.NotIn: "not in",
+    ast.Is: "==",
+    ast.IsNot: "!=",
+}
+
+
+@dataclass(slots=True)
+class Reader:
+    """Reads the trees of one block."""
+
+    scope: Scope
+    atoms: list[str]
+    digits_left: int  # For the results of arithmetic, which can be far longer than its text.
+    implied: bool = False  # A bare name is a field of an earlier step.
+    logic: bool = False  # Comparisons, `and`, `or` and `not` are allowed.
+
+    def condition(self, node: ast.expr) -> Expr:
+        self.logic = True
+        expr = self.value(node)
+        self.logic = False
+        return expr
+
+    def arguments(self, call: ast.Call) -> tuple[list[Expr], list[tuple[str, Expr]]]:
+        """A call's positional and named arguments."""
+        positional = [self.value(node) for node in call.args] if call.args else []
+        named = []
+        for keyword in call.keywords:
+            if keyword.arg is None:
+                raise Fault("** is not supported; write each argument as name=value")
+            named.append((self._name(self.atoms[int(keyword.arg[1:])]), self.value(keyword.value)))
+        return positional, named
+
+    def entries(self, node: ast.Dict, level: int = 0) -> list[tuple[str, Expr]]:
+        entries = []
+        for key, value in zip(node.keys, node.values, strict=True):
+            name = self.value(key, level) if key else ["dict"]
+            if name[0] != "lit" or not isinstance(name[1], str):
+                raise Fault('the keys of a dict must be plain strings, as in {"key": 1}')
+            entries.append((name[1], self.value(value, level)))
+        return entries
+
+    def value(self, node: ast.expr, level: int = 0) -> Expr:
+        if level > _MAX_LEVEL:
+            raise Fault(TOO_DEEP)
+        if isinstance(node, ast.Name):
+            return self._atom(self.atoms[int(node.id[1:])])
+        level += 1
+        match node:
+            case ast.List() | ast.Tuple():
+                items = [self.value(item, level) for item in node.elts]
+                if all(item[0] == "lit" for item in items):
+                    return ["lit", [item[1] for item in items]]
+                return ["list", *items]
+            case ast.Dict():
+                entries = dict(self.entries(node, level + 1))
+                if all(item[0] == "lit" for item in entries.values()):
+                    return ["lit", {key: item[1] for key, item in entries.items()}]
+                return ["dict", entries]
+            case ast.Call(func=ast.Name(id=placeholder)):
+                return self._function(self.atoms[int(placeholder[1:])], node, level)
+            case ast.UnaryOp(op=ast.USub() | ast.UAdd()):
+                number = self._number(node.operand, level)
+                return ["lit", -number if isinstance(node.op, ast.USub) else number]
+            case ast.BinOp():
+                return ["lit", self._arithmetic(node, level)]
+            case ast.Compare() | ast.BoolOp() | ast.UnaryOp() if not self.logic:
+                raise Fault("comparisons, and, or and not belong in a condition; pass a value")
+            case ast.Compare():
+                return self._comparison(node, level + 1)
+            case ast.BoolOp():
+                kind = "and" if isinstance(node.op, ast.And) else "or"
+                return [kind, *(self.value(operand, level) for operand in node.values)]
+            case ast.UnaryOp():
+                return ["not", self.value(node.operand, level)]
+            case ast.Set():
+                raise Fault("JSON can't carry a set; use a list")
+            case ast.Subscript():
+                raise Fault('an index must be one constant on a reference, as in $1[0] or $1["a"]')
+        raise Fault("this kind of expression is not supported; use literals and references")
+
+    def _atom(self, atom: str) -> Expr:
+        first = atom[0]
+        if first == "$":
+            return self.scope.unquoted(atom)
+        if atom[-1] in "\"'":
+            return self.scope.string(read_string(atom))
+        if first in "0123456789.":
+            return ["lit", read_number(atom)]
+        if atom in _CONSTANTS:
+            return ["lit", _CONSTANTS[atom]]
+        if atom in _NOT_FINITE:
+            raise Fault(NOT_FINITE)
+        return self.scope.bare(atom, self.implied)
+
+    def _name(self, atom: str) -> str:
+        if atom.isidentifier():
+            return atom
+        return read_string(atom) if atom[-1] in "\"'" else tool_name(atom)
+
+    def _function(self, name: str, call: ast.Call, level: int) -> Expr:
+        if name == "len":
+            if len(call.args) != 1 or call.keywords:
+                raise Fault("len takes one value, as in len($1.items)")
+            return ["len", self.value(call.args[0], level)]
+        if name == "optional":
+            names = [self.atoms[int(each.arg[1:])] if each.arg else "" for each in call.keywords]
+            nodes = [*call.args, *(each.value for each in call.keywords)]
+            if call.args and len(nodes) <= 2 and names in ([], ["default"]):
+                source, *default = (self.value(node, level) for node in nodes)
+                if source[0] == "ref":
+                    return ["optional", source, default[0] if default else ["lit", None]]
+            raise Fault('optional takes a step\'s output and a default, as in optional($1.a, "")')
+        if tool_name(name) in self.scope.tools:
+            raise Fault(f"the call to {name} is nested; make it a step, and refer to it as $N")
+        raise Fault(f"{clip(name)}(...) can't be called inside a step; only len and optional can")
+
+    def _comparison(self, node: ast.Compare, level: int) -> Expr:
+        operands = [self.value(operand, level) for operand in (node.left, *node.comparators)]
+        # A chain repeats its middle operands, so chains inside chains would double at each level.
+        for middle in node.comparators[:-1]:
+            if any(isinstance(inner, ast.Compare) for inner in ast.walk(middle)):
+                raise Fault("a comparison is inside a chain of them; join them with and")
+        links: list[Expr] = [
+            ["compare", _COMPARISONS[type(op)], left, right]
+            for op, (left, right) in zip(node.ops, pairwise(operands), strict=True)
+        ]
+        return links[0] if len(links) == 1 else ["and", *links]
+
+    def _arithmetic(self, node: ast.BinOp, level: int) -> int | float:
+        result = calculate(node.op, self._number(node.left, level), self._number(node.right, level))
+        if isinstance(result, int):
+            self.digits_left -= result.bit_length() * 3 // 10
+            if self.digits_left < 0:
+                raise Fault("the arithmetic's results exceed max_step_bytes; use smaller numbers")
+        return result
+
+    def _number(self, node: ast.expr, level: int) -> int | float:
+        expr = self.value(node, level)
+        if expr[0] != "lit" or isinstance(expr[1], bool) or not isinstance(expr[1], int | float):
+            raise Fault('arithmetic is for constant numbers; use a tool, or "${1} text" for text')
+        number: int | float = expr[1]
+        return number

@@ -1,0 +1,107 @@
+"""Tells a numbered step from prose, and notices prose that was meant as a step."""
+
+import re
+from collections.abc import Container, Iterable
+
+from .faults import clip
+from .syntax import NAME
+
+ENDINGS = ("join", "finish")
+
+_MARGIN = r"[\s\ufeff\u200b>#*_`+•-]*+"
+_NUMBER = rf"{_MARGIN}(?:[Ss]tep\s*+)?([0-9]{{1,9}})[*_]{{0,2}}[.):](?:__)?[\s*`]*+"
+_CODE = r"""(?:not\b|[\s(])*(?:[$"'\[]|len\(|(?i:true|false):|-?[0-9.]++\s*+[<>=!]|$)"""
+_STEP = re.compile(rf"{_NUMBER}(?={NAME}\(|(?:if|for)\b{_CODE}|for\s++\w++\s++in\s*+[$\[])")
+_NUMBERED = re.compile(rf"{_NUMBER}(?=({NAME})?(.*))")
+_ASSIGNED_CALL = re.compile(rf"\s*+=\s*+({NAME})\(")
+_HEADER_START = re.compile(r"\s*+\w*+(?:\s++in?)?\s*+")
+_HEADER_CALL = re.compile(rf":[\s`]*+{NAME}\(")
+_ODD_ARGUMENTS = re.compile(r"""[\s`*:]*+(?:$|[{\["'$（]|\w++=)""")  # noqa: RUF001
+_CALL = re.compile(rf"(?<![\w.\-])({NAME})[*`]*+\(")
+_LEADING_CALL = re.compile(
+    rf"{_MARGIN}(?:(?:Action|Call|Plan|Tool)\s*+\d*+:|\$?\w++\s*+=|\(?\d++[\s.):-]*+)?"
+    rf"[\s\[`*]*+({NAME})\((.*)"
+)
+_LEADING_HEADER = re.compile(rf"{_MARGIN}(?:if|for)\b(?=.*\$)")
+_INLINE_STEP = re.compile(rf"(?<![\w$.])[0-9]++[.)][\s*`]*+({NAME})\(")
+_STRAY_AFTER = re.compile(r"\s*+after(?:[\s,]++\$\{?[0-9]++\}?)+\s*+$")
+_JSON_CALL = re.compile(
+    r"""["'](?:name|tool|tool_name|function|action)["']\s*+:\s*+["']([^"']*+)"""
+    r"""|["'](?:arguments|args|tool_calls)["']\s*+:"""
+)
+
+
+def tool_name(written: str) -> str:
+    """A name without the escapes that Markdown puts before underscores."""
+    return written.replace("\\_", "_")
+
+
+def certain_step(text: str, start: int) -> re.Match[str] | None:
+    """The list marker of a line that can only be a step. Group 1 is its number."""
+    return _STEP.match(text, start)
+
+
+def likely_step(text: str, start: int, tools: Container[str]) -> re.Match[str] | None:
+    """The same, for a line that takes the catalog or a look further along to tell."""
+    head = _NUMBERED.match(text, start)
+    if head is None or head[2] is None:
+        return None
+    if head[2] in ("if", "for"):
+        return head if _HEADER_CALL.search(head[3]) else None
+    return head if _known(head[2], tools) and head[3].lstrip().startswith("(") else None
+
+
+def miswritten_step(text: str, tools: Container[str]) -> tuple[str, str] | None:
+    """The number and the fault of a numbered line that calls a tool in some other way."""
+    head = _NUMBERED.match(text)
+    if head is None:
+        return None
+    if head[2] and _known(head[2], tools) and _ODD_ARGUMENTS.match(head[3]):
+        name = head[2]
+    elif assigned := _ASSIGNED_CALL.match(head[3]):
+        name = clip(assigned[1])
+    else:
+        name = next((call[1] for call in _CALL.finditer(text) if _known(call[1], tools)), "")
+    if not name:
+        return None
+    return head[1], f"this looks like a step but is not one; write it as {head[1]}. {name}(...)"
+
+
+def unfinished_step(text: str, tools: Iterable[str]) -> str | None:
+    """The number of a last line that stops before the bracket of its call."""
+    head = _NUMBERED.match(text)
+    if head and head[2] in ("if", "for") and _HEADER_START.fullmatch(head[3]):
+        return head[1]
+    if head is None or head[3].strip():
+        return None
+    begun = tool_name(head[2] or "")
+    names = (*ENDINGS, "if", "for", *tools)
+    return head[1] if any(name.startswith(begun) for name in names) else None
+
+
+def stray_call(text: str, starts_line: bool, tools: Container[str]) -> str | None:
+    """What is wrong with prose that holds a call in a form that is not read."""
+    if any(found[1] is None or found[1] in tools for found in _JSON_CALL.finditer(text)):
+        return "a plan in JSON is not supported; write each call as a line, as in 1. tool(a=1)"
+    if starts_line:
+        call = _LEADING_CALL.match(text)
+        if call and (_known(call[1], tools) or _is_all_call(call[2])):
+            return f"the call to {clip(call[1])} has no number; write 1. {clip(call[1])}(...)"
+        if _LEADING_HEADER.match(text) and _HEADER_CALL.search(text):
+            return "this step has no number; start the line with one, as in 1. if ..."
+        if _STRAY_AFTER.match(text):
+            return "after is apart from its step; put it right after the closing bracket"
+    for step in _INLINE_STEP.finditer(text):
+        if _known(step[1], tools):
+            return f"the call to {step[1]} is inside other text; give it a line of its own"
+    return None
+
+
+def _is_all_call(arguments: str) -> bool:
+    """Whether a line ends with its call, or goes on to another line. "Step(s)" is a word."""
+    rest = arguments.rstrip(" \t`*],;")
+    return rest != "s)" and (not rest or rest.endswith(")"))
+
+
+def _known(name: str, tools: Container[str]) -> bool:
+    return name in ENDINGS or tool_name(name) in tools

@@ -1,0 +1,144 @@
+"""Resolves what a step refers to: `$1.a`, a `for` item, a reference in a string, a bare name."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from parl_schemas.tools import ToolSpec
+
+from .faults import Blocked, Fault, clip
+from .model import Expr
+from .schema import offers
+from .state import ParserState
+from .syntax import FIELD, PATH
+
+_TARGET = rf"([0-9]++|{FIELD})({PATH})"
+_UNQUOTED = re.compile(rf"\$?{_TARGET}")
+_BRACED = re.compile(rf"\$\{{\s*+{_TARGET}\s*+\}}({PATH})")
+_IN_TEXT = re.compile(
+    rf"\$(?:\$|\{{\s*+{_TARGET}\s*+\}}|(?![0-9]++[.,][0-9]){_TARGET}|(\{{[0-9]))",
+)
+_ONLY_PATH = re.compile(PATH)
+_PATH_PART = re.compile(rf"""\.({FIELD})|\[(?:(-?[0-9]++)|"([^"]*+)"|'([^']*+)')\]""")
+_MAX_NUMBER_DIGITS = 9
+
+
+@dataclass(slots=True)
+class Scope:
+    """What the step being read can see."""
+
+    state: ParserState
+    tools: Mapping[str, ToolSpec]
+    number: int
+    variable: str | None = None  # The name that its `for` gives to an item.
+    effects: bool = False  # The text being read goes to a tool with effects.
+
+    def unquoted(self, atom: str) -> Expr:
+        """A reference that stands outside any string."""
+        digits = atom[1:]
+        if digits.isdecimal():
+            return self._resolve(digits, "")
+        if match := _UNQUOTED.fullmatch(atom):
+            return self._resolve(match[1], match[2])
+        if match := _BRACED.fullmatch(atom):
+            return self._resolve(match[1], match[2] + match[3])
+        raise Fault(f"{clip(atom)} is not a reference; write one as $1 or $1.field[0]")
+
+    def bare(self, atom: str, implied: bool) -> Expr:
+        """A name with no `$`: the item, or where `implied` allows, a field of an earlier step."""
+        match = _UNQUOTED.fullmatch(atom)
+        if match and match[1] == self.variable:
+            return ["item", _path(match[2])]
+        if not match or not implied:
+            raise Fault(f"{clip(atom)} has no value; put text in quotes, or refer to a step as $1")
+        sources = self.offering(match[1])
+        number = sources[-1] if sources else self.state.last
+        if number is None:
+            raise Fault(f"no earlier step can give {clip(match[1])}; put a call before this one")
+        return ["ref", self.step_id(number), [match[1], *_path(match[2])]]
+
+    def string(self, text: str) -> Expr:
+        """A string's value: a literal, one reference that keeps its type, or interpolated text."""
+        if "$" not in text:
+            return ["lit", text]
+        parts: list[Expr] = []
+        literal: list[str] = []
+        at = 0
+        for match in _IN_TEXT.finditer(text):
+            literal.append(text[at : match.start()])
+            at = match.end()
+            braced, braced_path, target, path, malformed = match.groups()
+            whole = match.start() == 0 and at == len(text)
+            if malformed:
+                raise Fault("a ${...} can't be read; write ${1.field}, or $$ for a dollar sign")
+            if braced:
+                if match.start() == 0 and not braced_path and _ONLY_PATH.fullmatch(text, at):
+                    return self._resolve(braced, text[at:], quoted=True)
+                source = self._resolve(braced, braced_path, quoted=True)
+            elif target and self._is_reference(target, path, whole):
+                source = self._resolve(target, path, quoted=True)
+            else:
+                literal.append(match[0] if target else "$")
+                continue
+            if whole:
+                return source
+            if before := "".join(literal):
+                parts.append(["lit", before])
+            literal.clear()
+            parts.append(source)
+        rest = "".join(literal) + text[at:]
+        if not parts:
+            return ["lit", rest]
+        return ["text", *parts, ["lit", rest]] if rest else ["text", *parts]
+
+    def offering(self, name: str) -> list[int]:
+        """The numbers of recent steps whose output schema has this field. The nearest is last."""
+        steps = sorted(
+            step
+            for tool, recent in self.state.producers.items()
+            if (spec := self.tools.get(tool)) and offers(spec.returns, name)
+            for step in recent
+        )
+        return [number for _, number in steps]
+
+    def step_id(self, number: int) -> int:
+        step_id = self.state.ids[number]
+        if step_id is None:
+            raise Blocked(f"step {number}")
+        return step_id
+
+    def _is_reference(self, target: str, path: str, whole: bool) -> bool:
+        """Whether an unbraced `$target` in a string is more than text."""
+        if not target.isdecimal():
+            return target == self.variable
+        if len(target) > _MAX_NUMBER_DIGITS:
+            return False
+        if int(target) not in self.state.ids:
+            return whole and int(target) == self.number
+        if self.effects and not whole:
+            written = clip(target + path)
+            raise Fault(
+                f"${written} in this text may be money, and the tool has effects; "
+                f"write ${{{written}}} for the step's output, or $${written} for dollars"
+            )
+        return True
+
+    def _resolve(self, target: str, path: str, quoted: bool = False) -> Expr:
+        if target.isdecimal() and len(target) <= _MAX_NUMBER_DIGITS:
+            number = int(target)
+            if number in self.state.ids:
+                return ["ref", self.step_id(number), _path(path) if path else []]
+            what = "this step itself" if number == self.number else "not an earlier step"
+        elif target == self.variable:
+            return ["item", _path(path)]
+        else:
+            what = "neither an earlier step nor the item of a for"
+        advice = ", or write $$ for a dollar sign" if quoted else ""
+        raise Fault(f"${clip(target)} is {what}; refer to a step above this one{advice}")
+
+
+def _path(text: str) -> list[str | int]:
+    return [
+        int(index) if index else name or double or single
+        for name, index, double, single in _PATH_PART.findall(text)
+    ]

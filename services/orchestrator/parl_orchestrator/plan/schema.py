@@ -1,0 +1,88 @@
+"""The few questions that the parser asks of a JSON Schema.
+
+The executor does the full check. Whatever is not plain here gets the benefit of the doubt, so the
+parser never refuses a value that the schema accepts.
+"""
+
+import json
+from typing import Any
+
+from .faults import clip
+from .model import Expr
+
+_MAX_HOPS = 4  # Through `$ref` and `anyOf`, which may form a cycle.
+_JSON_TYPES = {
+    type(None): "null",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
+_KIND_TYPES = {"text": "string", "list": "array", "dict": "object"}
+
+
+def json_type(expr: Expr) -> str | None:
+    """The type that an expression is sure to have."""
+    return _JSON_TYPES[type(expr[1])] if expr[0] == "lit" else _KIND_TYPES.get(expr[0])
+
+
+def wanted(schema: Any, root: dict[str, Any], expr: Expr, hops: int = _MAX_HOPS) -> str | None:
+    """What the schema wants instead, if it plainly refuses the expression."""
+    actual = json_type(expr)
+    if actual is None or not isinstance(schema, dict) or not hops or "$id" in schema:
+        return None
+    if "$ref" in schema:
+        return wanted(_target(schema["$ref"], root), root, expr, hops - 1)
+    declared = schema.get("type")
+    if declared != actual and declared and isinstance(declared, str | list):
+        types = [declared] if isinstance(declared, str) else declared
+        whole = actual == "integer" or (actual == "number" and expr[1].is_integer())
+        if actual not in types and not (whole and ("integer" in types or "number" in types)):
+            return " or ".join(map(str, types))
+    choices = [schema["const"]] if "const" in schema else schema.get("enum")
+    if expr[0] == "lit" and isinstance(choices, list) and not _among(expr[1], choices):
+        listed = ", ".join(
+            json.dumps(choice, ensure_ascii=False, default=str) for choice in choices
+        )
+        return clip(listed if len(choices) == 1 else f"one of {listed}")
+    if branches := _branches(schema):
+        wants = [wanted(branch, root, expr, hops - 1) for branch in branches]
+        if all(wants):
+            return " or ".join(dict.fromkeys(filter(None, wants)))
+    return None
+
+
+def offers(returns: dict[str, Any] | None, name: str) -> bool:
+    """Whether an output schema has a field of this name at its top level."""
+    return returns is not None and _offers(returns, returns, name, _MAX_HOPS)
+
+
+def _offers(schema: Any, root: dict[str, Any], name: str, hops: int) -> bool:
+    if not isinstance(schema, dict) or not hops:
+        return False
+    if isinstance(fields := schema.get("properties"), dict) and name in fields:
+        return True
+    others = [_target(schema["$ref"], root)] if "$ref" in schema else _branches(schema)
+    return any(_offers(other, root, name, hops - 1) for other in others)
+
+
+def _among(value: Any, choices: list[Any]) -> bool:
+    # Python takes True for 1, and JSON Schema does not.
+    is_bool = isinstance(value, bool)
+    return any(value == choice and is_bool == isinstance(choice, bool) for choice in choices)
+
+
+def _branches(schema: dict[str, Any]) -> list[Any]:
+    branches = schema.get("anyOf") or schema.get("oneOf")
+    return branches if isinstance(branches, list) else []
+
+
+def _target(ref: Any, root: dict[str, Any]) -> Any:
+    if not isinstance(ref, str) or not ref.startswith("#/"):
+        return None
+    node: Any = root
+    for key in ref[2:].split("/"):
+        node = node.get(key) if isinstance(node, dict) else None
+    return node
