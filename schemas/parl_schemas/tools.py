@@ -13,6 +13,12 @@ from pydantic import (
     model_validator,
 )
 
+# Keys that are checked and kept in the catalog, but that no executor acts on yet.
+RESERVED_KEYS = frozenset(
+    {"max_qps", "max_concurrency", "p95_latency_ms", "error_rate", "batch_size", "coalesce"}
+    | {"cache_ttl_ms", "resources", "implicit_deps", "fallback", "critical", "speculative"}
+)
+
 
 class ToolProfile(BaseModel):
     """How a tool may be run. The keys are the keywords of `@app.tool`."""
@@ -108,6 +114,8 @@ class ToolSpec(BaseModel):
             )
         if self.profile.lock is not None and self.profile.lock not in names:
             raise ValueError(f"lock names {self.profile.lock}, which is not one of its parameters")
+        if self.name in ("join", "finish", "optional", "len"):
+            raise ValueError(f"{self.name} is a word of the plan language; give it another name=")
         for name in self.profile.optional:
             if name not in names or name in self.parameters.get("required", ()):
                 raise ValueError(f"optional names {name}, which is not a parameter with a default")

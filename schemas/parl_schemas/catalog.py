@@ -1,0 +1,93 @@
+"""The catalog: which tools exist, and the limits in force.
+
+Entries never change; each is stored under a name made from its content. A catalog version joins
+the names of some entries with "+", so any process can build a version without asking another.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from parl_schemas.base import Versioned
+from parl_schemas.limits import Limits
+from parl_schemas.tools import ToolSpec
+from parl_schemas.values import digest
+
+
+class _Entry(Versioned):
+    @cached_property
+    def name(self) -> str:
+        # From the text, not the value: the order of a schema's properties has a meaning.
+        return digest(self.model_dump_json(exclude_defaults=True))
+
+
+class AppEntry(_Entry):
+    """The tools of one app, from its executors."""
+
+    type: Literal["app"] = "app"
+    app: str
+    tools: list[ToolSpec]
+
+
+class FleetEntry(_Entry):
+    """From the orchestrators."""
+
+    type: Literal["fleet"] = "fleet"
+    limits: Limits = Limits()
+    redis: str | None = None
+    """The store's address, without credentials, for clients that were given none."""
+
+
+CatalogEntry = Annotated[AppEntry | FleetEntry, Field(discriminator="type")]
+
+
+@dataclass(frozen=True, slots=True)
+class Catalog:
+    """One version."""
+
+    tools: dict[str, ToolSpec]
+    apps: dict[str, str]  # The app that serves each tool.
+    limits: Limits
+
+    @classmethod
+    def of(cls, entries: Iterable[CatalogEntry]) -> "Catalog":
+        tools, apps, limits = {}, {}, Limits()
+        for entry in entries:
+            if isinstance(entry, FleetEntry):
+                limits = entry.limits
+                continue
+            for tool in entry.tools:
+                tools[tool.name], apps[tool.name] = tool, entry.app
+        return cls(tools, apps, limits)
+
+
+class Catalogs:
+    """Every entry seen so far. The newest of each app, and of the fleet, make `latest`."""
+
+    def __init__(self) -> None:
+        self.latest = ""
+        self.fleet: FleetEntry | None = None
+        self._entries: dict[str, CatalogEntry] = {}
+        self._newest: dict[str | None, str] = {}
+        self._versions: dict[str, Catalog] = {}
+
+    def add(self, name: str, entry: CatalogEntry) -> None:
+        self._entries[name] = entry
+        if isinstance(entry, FleetEntry):
+            self.fleet = entry
+        owner = entry.app if isinstance(entry, AppEntry) else None
+        # Moved to the end: where two apps have a tool of one name, the newer app serves it.
+        self._newest.pop(owner, None)
+        self._newest[owner] = name
+        self.latest = "+".join(self._newest.values())
+
+    def __contains__(self, version: str) -> bool:
+        return version in self._versions or all(n in self._entries for n in version.split("+"))
+
+    def __getitem__(self, version: str) -> Catalog:
+        if version not in self._versions:
+            self._versions[version] = Catalog.of(self._entries[n] for n in version.split("+"))
+        return self._versions[version]

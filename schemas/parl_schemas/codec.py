@@ -1,0 +1,54 @@
+"""Records to bytes and back. Every record is one line of JSON."""
+
+from functools import cached_property
+from typing import Annotated, Any, Generic, TypeVar
+
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+
+from parl_schemas.catalog import CatalogEntry
+from parl_schemas.errors import explain
+from parl_schemas.messages import Blob, Call, PlanRequest, Reply
+from parl_schemas.outcomes import Outcome
+from parl_schemas.records import Result, RunRecord
+from parl_schemas.values import BadValue, check_nesting, printable
+
+T = TypeVar("T")
+
+
+class Unreadable(ValueError):
+    """The bytes are not a record of the expected kind, in a version that this release reads."""
+
+
+def encode(record: BaseModel) -> bytes:
+    return record.__pydantic_serializer__.to_json(record, exclude_none=True)
+
+
+class Reader(Generic[T]):
+    """Reads the records of one topic."""
+
+    def __init__(self, kinds: Any) -> None:
+        self._kinds: Any = Annotated[kinds, Field(discriminator="type")]
+
+    @cached_property
+    def adapter(self) -> TypeAdapter[T]:
+        return TypeAdapter(self._kinds)
+
+    def __call__(self, data: bytes | None) -> T:
+        try:
+            record = self.adapter.validate_json(data or b"")
+            if isinstance(record, Result):
+                check_nesting(record.output, data or b"")
+        except ValidationError as error:
+            raise Unreadable(printable(explain(error))) from None
+        except BadValue as error:
+            raise Unreadable(f"the output {error}") from None
+        return record
+
+
+read_run_record: Reader[RunRecord | Blob] = Reader(RunRecord | Blob)
+read_logged: Reader[RunRecord] = Reader(RunRecord)  # Where no blob can stand in.
+read_call: Reader[Call | Blob] = Reader(Call | Blob)
+read_plan_request: Reader[PlanRequest | Blob] = Reader(PlanRequest | Blob)
+read_outcome: Reader[Outcome | Blob] = Reader(Outcome | Blob)
+read_reply: Reader[Reply | Blob] = Reader(Reply | Blob)
+read_catalog_entry: Reader[CatalogEntry] = Reader(CatalogEntry)

@@ -1,0 +1,103 @@
+"""The records that leave the orchestrator, for executors, planners, clients and operators."""
+
+from hashlib import sha256
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from parl_schemas.base import Record, Versioned
+from parl_schemas.outcomes import Event, Outcome, StepOutcome
+from parl_schemas.records import Cancel, Failure, Result
+
+
+class Call(Record):
+    """One attempt at running a tool."""
+
+    type: Literal["call"] = "call"
+    call: str
+    """The step's internal id, then `.ITEM` in a `for`, then `.undo` for an undo."""
+    step: int
+    """The plan's number, for people."""
+    attempt: int
+    app: str
+    tool: str
+    args: dict[str, Any]
+    timeout_ms: int
+    max_result_bytes: int
+    created_at: int
+    """Of the run. It tells this run from an expired one of the same name."""
+    dispatched_at: int
+    ledgered: bool = False
+    repeatable: bool = True
+
+    @property
+    def ledger_key(self) -> str:
+        """The same for every attempt."""
+        return f"tenant:{self.tenant}:write:{self.request_id}:{self.created_at}:{self.call}"
+
+    @property
+    def idempotency_key(self) -> str:
+        return sha256(self.ledger_key.encode()).hexdigest()[:32]
+
+    def result(self, **fields: Any) -> Result:
+        return Result(
+            request_id=self.request_id,
+            tenant=self.tenant,
+            call=self.call,
+            attempt=self.attempt,
+            **fields,
+        )
+
+    def failed(self, failure: Failure, error: str) -> Result:
+        return self.result(failure=failure, error=error)
+
+
+class PlanRequest(Record):
+    """Asks the model for a plan or, with `steps`, for the answer."""
+
+    type: Literal["plan_request"] = "plan_request"
+    round: int
+    kind: Literal["plan", "join"]
+    question: str
+    catalog: str
+    steps: dict[int, StepOutcome] = Field(default_factory=dict)
+    heartbeat_ms: int
+    """Send something at least this often, or another planner is asked."""
+
+
+class Events(Record):
+    type: Literal["events"] = "events"
+    events: list[Event]
+
+
+class Receipt(Record):
+    """To a client: what became of its submit, or that the run it watches does not exist."""
+
+    type: Literal["receipt"] = "receipt"
+    fingerprint: str | None = None
+    """Of the request that holds this request_id; nothing if none does."""
+
+
+class Blob(Record):
+    """Stands for a record that is too large for the log. The record is in the blob store."""
+
+    type: Literal["blob"] = "blob"
+    digest: str
+    size: int
+    instead: Annotated[Outcome | Cancel, Field(discriminator="type")]
+    """What to go on with if the store has lost it."""
+
+
+class DeadLetter(Versioned):
+    """A record that could not be read, and where to find it."""
+
+    type: Literal["dead"] = "dead"
+    reason: str
+    topic: str
+    partition: int
+    offset: int
+    value: str
+    """Its first 64 kB, with escapes for bytes that are not UTF-8."""
+
+
+Reply = Annotated[Outcome | Events | Receipt, Field(discriminator="type")]

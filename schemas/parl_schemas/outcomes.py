@@ -1,0 +1,168 @@
+"""What a run shows the world: its outcome, its events and its summary."""
+
+from enum import StrEnum
+from typing import Any, Literal
+
+from pydantic import Field
+
+from parl_schemas.base import Model, Record, Versioned
+from parl_schemas.values import digest
+
+
+class Status(StrEnum):
+    """Of a step. A run ends as SUCCESS, FAILED or CANCELLED, and is RUNNING or WAITING before."""
+
+    NOT_STARTED = "NOT_STARTED"
+    WAITING = "WAITING"
+    RUNNING = "RUNNING"
+    SUCCESS = "SUCCESS"
+    FAILED = "FAILED"
+    SKIPPED = "SKIPPED"
+    CANCELLED = "CANCELLED"
+    UNDONE = "UNDONE"
+    UNKNOWN = "UNKNOWN"
+
+
+class Usage(Model):
+    model_calls: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+
+
+class StepOutcome(Model):
+    """A step, or one item of a `for`. Times are milliseconds since 1970."""
+
+    tool: str
+    status: Status
+    args: dict[str, Any] | None = None
+    """None until its inputs exist, and for a `for`, whose children have them."""
+    output: Any = None
+    error: str | None = None
+    """Why it failed or was skipped."""
+    attempts: int = 0
+    planned_at: int | None = None
+    started_at: int | None = None
+    ended_at: int | None = None
+    needs: list[int] | None = None
+    """Data edges: the steps whose outputs it takes."""
+    follows: list[int] | None = None
+    """Control edges: the steps named by its `if` and its `after`."""
+    lock: str | None = None
+    """A resource edge: the argument whose value it locks."""
+    children: list["StepOutcome"] = Field(default_factory=list)
+    applied: bool | None = None
+    """True for a FAILED call whose tool succeeded, but gave a result that can't be carried."""
+    settled: str | None = None
+    """Set once a person has settled an UNKNOWN call: their note."""
+
+    @property
+    def duration_ms(self) -> int | None:
+        if self.started_at is None or self.ended_at is None:
+            return None
+        return self.ended_at - self.started_at
+
+    @property
+    def args_hash(self) -> str:
+        return digest([child.args for child in self.children] or [self.args])
+
+
+# One change in a run: (ms since it began, what, step number, tool, attempt, detail). `what` is a
+# step's status or an event's kind. A run keeps these, so every reader sees the same events.
+Entry = tuple[int, str, int | None, str | None, int, Any]
+
+
+class Outcome(Record):
+    """How a run ended or, from `Run.status()`, how it stands."""
+
+    type: Literal["outcome"] = Field(default="outcome", repr=False)
+    status: Status
+    answer: Any = None
+    error: str | None = None
+    usage: Usage = Field(default_factory=Usage)
+    steps: dict[int, StepOutcome] = Field(default_factory=dict)
+    """By the plan's numbers."""
+    superseded: list[StepOutcome] = Field(default_factory=list, repr=False)
+    """Writes that a broken plan started and the plan that replaced it did not ask for."""
+    notes: list[str] = Field(default_factory=list, repr=False)
+    question: str | None = Field(default=None, repr=False)
+    plan: str = Field(default="", repr=False)
+    created_at: int = Field(repr=False)
+    ended_at: int | None = Field(default=None, repr=False)
+    revision: int = Field(default=0, repr=False)
+    """Goes up each time a person settles an UNKNOWN step. Nothing else changes an outcome."""
+    fingerprint: str = Field(default="", repr=False)
+    """Of the request, to tell a resubmission from a different request."""
+    journal: list[Entry] = Field(default_factory=list, repr=False)
+
+
+class Event(Model):
+    seq: int
+    """Counts from 0 with no gaps, and is the same for every reader."""
+    at: int
+    kind: Literal["step", "text", "restart", "end"]
+    """A step changed; a piece of the answer; the model's stream began again; the run ended."""
+    step: int | None = None
+    tool: str | None = None
+    status: Status | None = None
+    attempt: int = 0
+    args: Any = None
+    """Of a WAITING step: its arguments, or a list of them for a `for`."""
+    text: str | None = None
+    """The piece of the answer, or the cause of a failure, skip, retry or restart."""
+
+
+def read_journal(journal: list[Entry], created_at: int, start: int = 0) -> list[Event]:
+    events = []
+    for seq, (ms, what, step, tool, attempt, detail) in enumerate(journal[start:], start):
+        fields: dict[str, Any]
+        if step is not None:
+            fields = {"kind": "step", "step": step, "tool": tool, "status": what}
+            fields |= {"attempt": attempt, "args" if what == Status.WAITING else "text": detail}
+        else:
+            fields = {"kind": what, "status" if what == "end" else "text": detail}
+        events.append(Event(seq=seq, at=created_at + ms, **fields))
+    return events
+
+
+class StepSummary(Model):
+    step: int
+    tool: str
+    status: Status
+    args_hash: str | None = None
+    output_digest: str | None = None
+
+
+class Summary(Versioned):
+    """A run in brief, with none of its values."""
+
+    revision: int
+    """The outcome's, or -1 while the run is unfinished. The store keeps the highest."""
+    request_id: str
+    tenant: str
+    status: Status
+    created_at: int
+    ended_at: int | None = None
+    error: str | None = None
+    steps: list[StepSummary]
+
+
+def summarize(outcome: Outcome) -> Summary:
+    return Summary(
+        revision=-1 if outcome.ended_at is None else outcome.revision,
+        request_id=outcome.request_id,
+        tenant=outcome.tenant,
+        status=outcome.status,
+        created_at=outcome.created_at,
+        ended_at=outcome.ended_at,
+        error=outcome.error and outcome.error[:160],
+        steps=[
+            StepSummary(
+                step=number,
+                tool=step.tool,
+                status=step.status,
+                args_hash=step.args_hash if step.args is not None or step.children else None,
+                output_digest=digest(step.output) if step.status == Status.SUCCESS else None,
+            )
+            for number, step in outcome.steps.items()
+        ],
+    )

@@ -1,0 +1,175 @@
+"""The records of a run's log: everything that can change a run, or ask about it."""
+
+from enum import StrEnum
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import Field, model_validator
+
+from parl_schemas.base import Model, Record
+from parl_schemas.limits import Limits
+from parl_schemas.outcomes import Usage
+from parl_schemas.values import digest
+
+
+class Reused(Model):
+    """A call of an earlier run. A step with the same tool and arguments takes its output."""
+
+    tool: str
+    args: dict[str, Any]
+    output: Any = None
+
+
+class Submit(Record):
+    """Starts a run, or attaches to the one that has this request_id."""
+
+    type: Literal["submit"] = "submit"
+    question: str | None = None
+    plan: str | None = None
+    streamed: bool = False
+    """The plan follows as `tokens` records of round 0."""
+    catalog: str | None = None
+    """The catalog version to pin. Give it only with a request_id that was never used: without
+    it, the orchestrator first looks for an earlier run in the store."""
+    limits: dict[str, int] | None = None
+    """Limits that differ from the orchestrator's."""
+    reuse: list[Reused] | None = None
+    reply_to: str | None = None
+    """The inbox that gets the outcome."""
+    receipt: bool = False
+    """Tell `reply_to` whether the request was accepted."""
+
+    @property
+    def fingerprint(self) -> str:
+        return digest([self.question, self.plan, self.streamed])
+
+    @model_validator(mode="after")
+    def _has_one_request(self) -> Self:
+        if self.plan is None and not self.streamed and not (self.question or "").strip():
+            raise ValueError("give a question or a plan")
+        if self.plan is not None and self.streamed:
+            raise ValueError("a streamed plan comes in tokens records, not in plan")
+        if self.limits:
+            Limits.model_validate(self.limits)
+        return self
+
+
+class Admit(Record):
+    """The orchestrator's finding on a submit that named no catalog."""
+
+    type: Literal["admit"] = "admit"
+    submit: int
+    """The offset of that submit."""
+    catalog: str | None = None
+    """The version to pin, or nothing when the store knows a finished run of this name."""
+
+
+class Tokens(Record):
+    """A piece of a plan or of the joiner's answer. With no text, it only shows life."""
+
+    type: Literal["tokens"] = "tokens"
+    round: int = 0
+    """The plan request that this answers; 0 for a plan that the client streams."""
+    stream: str
+    """Random. A request may be answered twice, and the first stream logged wins."""
+    seq: int
+    text: str = ""
+    end: Literal["stop", "length", "broken", "error"] | None = None
+    """Ended normally; hit the token limit; broke and is worth another try; failed for good."""
+    error: str | None = None
+    usage: Usage | None = None
+
+
+class Failure(StrEnum):
+    """How an attempt failed."""
+
+    ERROR = "error"  # The tool raised.
+    TIMEOUT = "timeout"
+    LOST = "lost"  # Its executor died or froze.
+    NOT_APPLIED = "not_applied"
+    PERMANENT = "permanent"
+    ARGUMENTS = "arguments"  # They did not fit the schema, and the tool was not called.
+    OUTPUT = "output"  # The tool succeeded, but its result can't be carried.
+    REVOKED = "revoked"  # It never began, and now never will.
+    FORGOTTEN = "forgotten"  # The ledger was emptied after it was dispatched.
+
+
+AMBIGUOUS = frozenset({Failure.ERROR, Failure.TIMEOUT, Failure.LOST})
+
+
+def may_retry(failure: Failure | None, repeatable: bool) -> bool:
+    return failure is Failure.NOT_APPLIED or (repeatable and failure in AMBIGUOUS)
+
+
+class Result(Record):
+    """How one attempt of a call ended."""
+
+    type: Literal["result"] = "result"
+    call: str
+    attempt: int
+    output: Any = None
+    size: int = 0
+    """Of the output, as JSON."""
+    failure: Failure | None = None
+    error: str | None = None
+    started_at: int | None = None
+    ended_at: int | None = None
+
+
+class Timer(Record):
+    """Whatever the run set for `at` or earlier is due."""
+
+    type: Literal["timer"] = "timer"
+    at: int
+
+
+class Unserved(Record):
+    """No executor has served this tool for a while."""
+
+    type: Literal["unserved"] = "unserved"
+    tool: str
+
+
+class Cancel(Record):
+    type: Literal["cancel"] = "cancel"
+    error: str | None = None
+    """With it, the run ends FAILED for this cause instead of CANCELLED."""
+
+
+class Decision(Record):
+    """Approves or denies a step. It counts only while the step waits."""
+
+    type: Literal["decision"] = "decision"
+    step: int
+    approve: bool
+    args_hash: str | None = None
+    """Of the arguments that the person saw. The decision counts only for those."""
+    reason: str | None = None
+
+
+class Watch(Record):
+    """Asks for news of a run, and changes nothing in it."""
+
+    type: Literal["watch"] = "watch"
+    reply_to: str
+    want: Literal["status", "events"]
+    """How it stands now, or its events so far and from now on. Both bring the outcome too."""
+
+
+class Resume(Record):
+    """Embedded only: a new process took the run over, and what was in flight is gone."""
+
+    type: Literal["resume"] = "resume"
+
+
+RunRecord = Annotated[
+    Submit | Admit | Tokens | Result | Timer | Unserved | Cancel | Decision | Watch | Resume,
+    Field(discriminator="type"),
+]
+
+
+class Logged(NamedTuple):
+    """A record with its place in the log, and the time at which it was logged."""
+
+    offset: int
+    at: int
+    record: RunRecord

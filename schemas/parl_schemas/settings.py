@@ -1,0 +1,203 @@
+"""Settings: defaults, then a preset, parl.toml, PARL_* variables, and arguments, in that order."""
+
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import (
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    SecretStr,
+    ValidationError,
+    field_validator,
+)
+
+from parl_schemas.errors import ConfigError, explain, suggest
+from parl_schemas.limits import Limits
+
+FILE = "parl.toml"
+NAME_PATTERN = r"^[A-Za-z0-9_][A-Za-z0-9_.\-]*$"
+
+_PRESET_KEYS = (
+    "dag_max_depth",
+    "wasm_memory_limit_mb",
+    "tool_batch_size",
+    "snapshot_interval_ms",
+    "global_concurrency_limit",
+)
+_QUICK = {"tool_timeout_ms": 2000, "deadline_ms": 3000, "business_timeout_ms": 10_000}
+PRESETS = {
+    name: dict(zip(_PRESET_KEYS, values, strict=True)) | _QUICK
+    for name, values in {
+        "interactive": (5, 128, 4, 100, 1500),
+        "finance": (3, 64, 1, 50, 800),
+        "ecommerce": (7, 256, 8, 200, 2000),
+        "support": (4, 128, 4, 100, 1200),
+    }.items()
+}
+
+
+class Settings(Limits):
+    model_config = ConfigDict(extra="forbid", protected_namespaces=())
+
+    preset: Literal["interactive", "finance", "ecommerce", "support"] | None = None
+    """A bundle of limits. Any other setting overrides it."""
+    app: str | None = None
+    """Where the tools are, as `module:attr`."""
+    data_dir: Path | None = None
+    """Embedded runs are kept here; `:memory:` keeps nothing. Defaults to `.parl/<app name>`."""
+    sqlite_synchronous: Literal["NORMAL", "FULL"] = "NORMAL"
+    """FULL syncs every commit of the embedded log. The ledger is synced either way."""
+
+    kafka: str | None = None
+    """Brokers, as `host:port,host:port`. Without it, runs are embedded."""
+    redis: str | None = Field(default=None, repr=False)
+    """The store's URL. Services default to 127.0.0.1:6379, and clients to the orchestrators'."""
+    topic_prefix: str = Field(default="parl", pattern=NAME_PATTERN, max_length=64)
+    """Starts every topic and group name, so that fleets can share servers."""
+    partitions: PositiveInt = 4
+    """Of each topic, when it is made. At most this many copies of a service get work."""
+    replication: PositiveInt | None = None
+    """Of each topic, when it is made. Defaults to the number of brokers, up to 3."""
+    session_timeout_ms: PositiveInt = 6000
+    """How long a silent service keeps its partitions."""
+    max_poll_interval_ms: PositiveInt = 300_000
+    """Kafka's poll interval. A tool may run for longer."""
+    compaction_lag_ms: PositiveInt = 60_000
+    """How long the changelog stays uncompacted. It must exceed the longest restore."""
+    connect_timeout_ms: PositiveInt = 4000
+    """How long a server may take to answer before it is called unreachable."""
+    drain_timeout_ms: NonNegativeInt = 25_000
+    """How long a stopping process waits for the calls that it is running."""
+    ready_file: Path | None = None
+    """A file that exists while a service serves, for health checks."""
+
+    model: str | None = None
+    """The model that plans and answers."""
+    model_url: str | None = None
+    """An OpenAI-compatible endpoint. Defaults to OpenAI's."""
+    model_api_key: SecretStr | None = None
+    """Defaults to OPENAI_API_KEY."""
+    model_timeout_ms: PositiveInt = 60_000
+    """How long the model may send nothing."""
+    model_temperature: float | None = Field(default=None, ge=0)
+    """Sent only when set."""
+    model_max_tokens: PositiveInt | None = None
+    """Sent only when set."""
+
+    snapshot_interval_ms: PositiveInt = 100
+    """How often an orchestrator checkpoints."""
+    retention_ms: PositiveInt = 7 * 86_400_000
+    """How long a finished run is kept, and its request_id stays taken."""
+    lease_ms: PositiveInt = 10_000
+    """How long a silent executor keeps a claimed write or a lock."""
+    global_concurrency_limit: PositiveInt | Literal["auto"] = 1500
+    """Calls that one executor runs at once. `auto` is 3.2 a core, up to 1500."""
+
+    deadline_ms: PositiveInt | None = None
+    """Reserved: a run's soft deadline."""
+    tool_batch_size: PositiveInt = 4
+    """Reserved: calls in a batch."""
+    wasm_memory_limit_mb: PositiveInt = 128
+    """Reserved: a WASM agent's memory."""
+    max_exec_time_ms: PositiveInt = 500
+    """Reserved: one step of a WASM agent."""
+
+    @field_validator("kafka")
+    @classmethod
+    def _brokers(cls, value: str | None) -> str | None:
+        if value is None:
+            return None
+        brokers = [broker.strip() for broker in value.split(",")]
+        for broker in brokers:
+            found = re.fullmatch(r"(?:[\w.\-]+|\[[\da-fA-F:]+\]):(\d{1,5})", broker)
+            if not found or int(found[1]) > 65535:
+                raise ValueError("expected host:port, or several with commas between")
+        return ",".join(brokers)
+
+    @field_validator("redis")
+    @classmethod
+    def _redis_url(cls, value: str | None) -> str | None:
+        if value is None:
+            return None
+        url = value if "://" in value else f"redis://{value}"
+        parts = urlsplit(url)
+        if parts.scheme not in ("redis", "rediss", "unix") or parts.port == 0:
+            raise ValueError("expected redis://host:port")
+        return url
+
+    @field_validator("model_url")
+    @classmethod
+    def _http_url(cls, value: str | None) -> str | None:
+        if value is not None:
+            parts = urlsplit(value)
+            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+                raise ValueError("expected a URL such as http://127.0.0.1:8000/v1")
+        return value
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(**{key: getattr(self, key) for key in Limits.model_fields})
+
+    @property
+    def chosen_limits(self) -> dict[str, int]:
+        """The limits that were set, rather than left at their defaults."""
+        return {k: getattr(self, k) for k in Limits.model_fields if k in self.model_fields_set}
+
+    @property
+    def keep_ms(self) -> int:
+        """How long to keep what is written during a run, so that it outlasts the outcome."""
+        return self.retention_ms + self.business_timeout_ms
+
+    @property
+    def concurrency(self) -> int:
+        if self.global_concurrency_limit == "auto":
+            return min(1500, int(0.8 * 4 * (os.cpu_count() or 1)))
+        return self.global_concurrency_limit
+
+
+def load_settings(**arguments: Any) -> Settings:
+    """Arguments that are None, and empty variables, count as not given."""
+    environment = {
+        name.removeprefix("PARL_").lower(): value
+        for name, value in os.environ.items()
+        if name.startswith("PARL_") and value
+    }
+    given = {key: value for key, value in arguments.items() if value is not None}
+    values: dict[str, Any] = {}
+    for source, layer in ((FILE, _read_file()), ("PARL_", environment), ("arguments", given)):
+        _check(source, layer)
+        values |= layer
+    return Settings.model_validate(PRESETS.get(values.get("preset", ""), {}) | values)
+
+
+def _read_file() -> dict[str, Any]:
+    try:
+        return tomllib.loads(Path(FILE).read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        return {}
+    except UnicodeError:
+        raise ConfigError(f"{FILE} is not UTF-8 text; save it as UTF-8") from None
+    except (tomllib.TOMLDecodeError, OSError) as error:
+        raise ConfigError(f"{FILE}: {error}") from None
+
+
+def _check(source: str, layer: dict[str, Any]) -> None:
+    where = "" if source != FILE else f"{FILE}: "
+
+    def spell(key: str) -> str:
+        return f"PARL_{key.upper()}" if source == "PARL_" else key
+
+    for key, value in layer.items():
+        if key not in Settings.model_fields:
+            hint = suggest(spell(key), map(spell, Settings.model_fields))
+            raise ConfigError(f"{where}{spell(key)} is not a setting{hint}")
+        try:
+            Settings.model_validate({key: value})
+        except ValidationError as error:
+            raise ConfigError(where + explain(error).replace(key, spell(key), 1)) from None

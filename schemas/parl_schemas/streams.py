@@ -1,0 +1,41 @@
+"""Writing text to a run's log as `Tokens` records."""
+
+from collections.abc import Callable
+from secrets import token_hex
+from typing import Any, Literal
+
+from parl_schemas.base import Record
+from parl_schemas.outcomes import Usage
+from parl_schemas.records import Tokens
+from parl_schemas.values import escape_surrogates
+
+# However it is escaped, a piece stays too small to go by reference, and so can't be overtaken.
+_PIECE_CHARS = 64_000
+
+
+class TokenStream:
+    def __init__(self, run: Record, round: int, append: Callable[[Tokens], None]) -> None:
+        self.seq = 0
+        self._append = append
+        self._names: dict[str, Any] = {"request_id": run.request_id, "tenant": run.tenant}
+        self._names |= {"round": round, "stream": token_hex(6)}
+
+    def write(self, text: str) -> None:
+        text = escape_surrogates(text)
+        for start in range(0, len(text), _PIECE_CHARS):
+            self._send(text=text[start : start + _PIECE_CHARS])
+
+    def beat(self) -> None:
+        self._send()
+
+    def end(
+        self,
+        end: Literal["stop", "length", "broken", "error"],
+        error: str | None = None,
+        usage: Usage | None = None,
+    ) -> None:
+        self._send(end=end, error=error, usage=usage)
+
+    def _send(self, **fields: Any) -> None:
+        self._append(Tokens(seq=self.seq, **self._names, **fields))
+        self.seq += 1

@@ -1,0 +1,65 @@
+"""Values as they cross the engine: plain JSON, exact or refused."""
+
+import json
+from hashlib import blake2b
+from typing import Any
+
+from pydantic_core import PydanticSerializationError, from_json, to_json
+
+from parl_schemas.limits import MAX_NESTING
+
+
+class BadValue(ValueError):
+    """The message completes the sentence "The value ..."."""
+
+
+def plain(value: Any, max_bytes: int) -> tuple[Any, int]:
+    """A copy of the value as a reader of its JSON will see it, and the size of that JSON."""
+    try:
+        data = to_json(value)
+    except (PydanticSerializationError, UnicodeError) as error:
+        raise BadValue(f"is not JSON ({printable(str(error), 200)})") from None
+    if len(data) > max_bytes:
+        raise BadValue(
+            f"is {len(data):,} bytes, over the limit of {max_bytes:,} (max_result_bytes)"
+        )
+    try:
+        copy = from_json(data, allow_inf_nan=False)
+    except ValueError:
+        raise BadValue(
+            "is not JSON: it holds NaN, an infinity, an integer of over 4,300 digits, "
+            f"or more than {MAX_NESTING} levels"
+        ) from None
+    check_nesting(copy, data)
+    return copy, len(data)
+
+
+def check_nesting(value: Any, data: bytes) -> None:
+    """Values nest again inside records and snapshots, whose reader stops at 200 levels."""
+    if data.count(b"[") + data.count(b"{") <= MAX_NESTING:
+        return
+    level = [value]
+    for _ in range(MAX_NESTING + 1):
+        containers = [item for item in level if isinstance(item, dict | list)]
+        if not containers:
+            return
+        level = [x for item in containers for x in (item.values() if type(item) is dict else item)]
+    raise BadValue(f"is nested more than {MAX_NESTING} levels deep")
+
+
+def printable(text: str, limit: int = 2000) -> str:
+    """Outside text, such as an exception's message, made short and safe to put in a record."""
+    return escape_surrogates(text if len(text) <= limit else text[:limit] + "...")
+
+
+def escape_surrogates(text: str) -> str:
+    """UTF-8 can't carry a lone one. As an escape it reaches the parser, which names its line."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+
+
+def digest(value: Any) -> str:
+    """A short name for a JSON value, whatever the order of its keys."""
+    return blake2b(_canonical(value).encode(), digest_size=10).hexdigest()
