@@ -1,0 +1,137 @@
+"""Producing: records queue without waiting, go out in order and in batches, and are never lost
+while the process lives."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from typing import Any
+
+from aiokafka.errors import KafkaError, UnknownTopicOrPartitionError
+
+from parl_infra.kafka.cluster import Cluster, Fetched, close_client, partition_of
+from parl_infra.tasks import Crash, cancel
+from parl_schemas.codec import encode
+from parl_schemas.errors import ParlError
+from parl_schemas.messages import DeadLetter
+
+log = logging.getLogger("parl")
+
+_Queued = tuple[str, bytes, bytes | None, int | None]
+
+
+class Outbox:
+    def __init__(self, cluster: Cluster, crash: Crash) -> None:
+        self._cluster = cluster
+        self._crash = crash
+        self._producer: Any = None
+        self._queue: list[_Queued] = []
+        self._queued_ack = asyncio.Event()  # Set once what is now queued is acknowledged.
+        self._sent_ack = asyncio.Event()
+        self._task: asyncio.Task[None] | None = None
+
+    async def start(self) -> None:
+        producer = self._cluster.producer()
+        try:
+            async with self._cluster.reaching():
+                await producer.start()
+        except BaseException:
+            await close_client(producer)
+            raise
+        self._producer = producer
+
+    async def close(self) -> None:
+        if self._task is not None:
+            await cancel(self._task)
+        await self._drop_producer()
+
+    def send(self, topic: str, key: bytes, value: bytes | None, part: int | None = None) -> None:
+        """`part`, modulo the topic's count, is the partition. Without it the key decides."""
+        self._queue.append((topic, key, value, part))
+        if self._task is None:
+            self._task = asyncio.create_task(self._drain())
+
+    def dead_letter(self, record: Fetched, reason: str) -> None:
+        log.warning(
+            "%s[%d]@%d is unreadable: %s", record.topic, record.partition, record.offset, reason
+        )
+        letter = DeadLetter(
+            reason=reason,
+            topic=record.topic,
+            partition=record.partition,
+            offset=record.offset,
+            value=(record.value or b"")[:65536].decode(errors="backslashreplace"),
+        )
+        self.send(self._cluster.topics.dead, (record.key or b"")[:1024], encode(letter))
+
+    async def flush(self) -> None:
+        """Until the brokers have everything that was sent before this call."""
+        if self._queue:
+            await self._queued_ack.wait()
+        elif self._task is not None:
+            await self._sent_ack.wait()
+
+    async def write(self, topic: str, partition: int, key: bytes, value: bytes) -> int:
+        """One record, out of turn and tried once, for a caller that needs its offset."""
+        if self._producer is None:
+            raise KafkaError("the producer is reconnecting")
+        written = await self._producer.send_and_wait(topic, value, key, partition)
+        return int(written.offset)
+
+    async def _drain(self) -> None:
+        try:
+            while self._queue:
+                records, self._queue = self._queue, []
+                self._sent_ack, self._queued_ack = self._queued_ack, asyncio.Event()
+                await self._deliver(records)
+                self._sent_ack.set()
+        except Exception as error:
+            self._crash(error)
+        else:
+            self._task = None
+
+    async def _deliver(self, records: list[_Queued]) -> None:
+        while True:
+            try:
+                if self._producer is None:
+                    await self.start()
+                await self._produce(records)
+                return
+            except (KafkaError, ParlError) as error:
+                # The client retries whatever it can. After anything else its sequence numbers
+                # are in doubt, so a new one sends it all again; readers drop the duplicates.
+                log.warning("can't write to Kafka, and will try again: %r", error)
+                if isinstance(error, UnknownTopicOrPartitionError):
+                    for topic in {record[0] for record in records}:
+                        self._cluster.forget(topic)
+                await self._drop_producer()
+                await asyncio.sleep(0.5)
+
+    async def _produce(self, records: list[_Queued]) -> None:
+        cluster, producer = self._cluster, self._producer
+        await cluster.create_topics({record[0] for record in records})
+        groups: dict[tuple[str, int], list[tuple[bytes, bytes | None]]] = defaultdict(list)
+        for topic, key, value, partition in records:
+            count = cluster.partitions(topic)
+            partition = partition_of(key, count) if partition is None else partition % count
+            groups[topic, partition].append((key, value))
+        acks = []
+        try:
+            for (topic, partition), pairs in groups.items():
+                batch = producer.create_batch()
+                for key, value in pairs:
+                    if batch.append(key=key, value=value, timestamp=None) is None:
+                        acks.append(await producer.send_batch(batch, topic, partition=partition))
+                        batch = producer.create_batch()
+                        batch.append(key=key, value=value, timestamp=None)
+                acks.append(await producer.send_batch(batch, topic, partition=partition))
+            for ack in acks:
+                await ack
+        except BaseException:
+            for ack in acks:
+                ack.cancel()
+            raise
+
+    async def _drop_producer(self) -> None:
+        producer, self._producer = self._producer, None
+        if producer is not None:
+            await close_client(producer)

@@ -1,0 +1,163 @@
+"""The write ledger: it lets one executor run a write, and tells everyone else how that went.
+
+A key holds nothing, a claim, or a result, and changes only by compare-and-swap:
+
+    nothing ── claim ──> claimed ── record, or the lease lapses ──> result
+       └────── revoke ─────────────────────────────────────────────> result
+    result (safe to retry) ── a later attempt ──> as from nothing
+
+A lease has no expiry time, so no two clocks need agree. Its holder keeps changing the claim, and
+whoever sees it stand still for a whole lease may end it.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from itertools import count
+from secrets import token_hex
+
+from parl_infra.store import Store, Swapped
+from parl_infra.tasks import now_ms
+from parl_schemas.base import Versioned
+from parl_schemas.codec import encode
+from parl_schemas.messages import Call
+from parl_schemas.records import Failure, Result, may_retry
+from parl_schemas.settings import Settings
+
+
+class Entry(Versioned):
+    attempt: int
+    owner: str | None = None
+    beat: int = 0  # Makes each claim, and each renewal of it, differ from all others.
+    result: Result | None = None
+
+
+@dataclass(slots=True)
+class Claim:
+    call: Call
+    value: bytes
+
+
+class Ledger:
+    def __init__(
+        self,
+        store: Store,
+        owner: str,
+        lease_ms: int,
+        ttl_ms: int,
+        *,
+        alone: bool = False,
+        clock: Callable[[], int] = now_ms,
+        sleep: Callable[[float], Awaitable[None]] = asyncio.sleep,
+    ) -> None:
+        """`alone`: each run has one process, so a claim by any other owner is a dead one's."""
+        self.lease_ms = lease_ms
+        self.alone = alone
+        self._store = store
+        self._owner = owner
+        self._ttl_ms = ttl_ms
+        self._clock = clock
+        self._sleep = sleep
+        self._beats = count()
+
+    @classmethod
+    def open(cls, store: Store, settings: Settings, *, alone: bool = False) -> "Ledger":
+        return cls(store, token_hex(8), settings.lease_ms, settings.keep_ms, alone=alone)
+
+    async def claim(self, call: Call) -> Claim | Result:
+        """The right to run this attempt, or what became of it if somebody else had it."""
+        mine = self._claim_value(call)
+        found = await self._take(call, mine)
+        if isinstance(found, Result):
+            return found
+        claim = Claim(call, mine)
+        return await self.record(claim, _forgotten(call)) if self._lost(call, found) else claim
+
+    async def revoke(self, call: Call) -> Result:
+        """See that this attempt never starts or, if it has, wait for its result."""
+        revoked = call.failed(Failure.REVOKED, "it was taken back")
+        found = await self._take(call, _result_value(revoked))
+        if isinstance(found, Result):
+            return found
+        return _forgotten(call) if self._lost(call, found) else revoked
+
+    async def renew(self, claim: Claim) -> None:
+        value = self._claim_value(claim.call)
+        if (await self._swap(claim.call, claim.value, value)).value == value:
+            claim.value = value
+
+    async def record(self, claim: Claim, result: Result) -> Result:
+        """Gives what is recorded, which is another result if the lease was lost."""
+        call, done = claim.call, _result_value(result)
+        value = (await self._swap(call, claim.value, done)).value
+        if value is None:  # The store was emptied meanwhile, but this owner knows the truth.
+            value = (await self._swap(call, None, done)).value
+        if value == done:
+            return result
+        entry = Entry.model_validate_json(value) if value else None
+        if entry is not None and entry.result is not None:
+            return _for_attempt(entry.result, call)
+        if entry is not None and entry.attempt > call.attempt:
+            return _lapsed(call)  # The run has gone on to a later attempt, and ignores this.
+        return _forgotten(call)
+
+    async def _take(self, call: Call, mine: bytes) -> Swapped | Result:
+        found = await self._swap(call, None, mine)
+        still_ms, pause_ms = 0, 5
+        while found.value != mine:
+            seen = found.value
+            entry = Entry.model_validate_json(seen) if seen else None
+            if entry is None or _allows(entry, call):
+                found = await self._swap(call, seen, mine)
+            elif entry.result is not None:
+                # An entry made after the store was emptied can't vouch that nothing happened.
+                if entry.result.failure is Failure.REVOKED and self._lost(call, found):
+                    return _forgotten(call)
+                return _for_attempt(entry.result, call)
+            elif entry.attempt > call.attempt:
+                return _lapsed(call)
+            elif (entry.owner != self._owner) if self.alone else (still_ms >= self.lease_ms):
+                lapsed = _lapsed(call).model_copy(update={"attempt": entry.attempt})
+                found = await self._swap(call, seen, _result_value(lapsed))
+            else:
+                await self._sleep(pause_ms / 1000)
+                still_ms += pause_ms
+                pause_ms = min(pause_ms * 2, 200, self.lease_ms)
+                found = await self._swap(call, seen, seen)
+            if found.value != seen:
+                still_ms = 0
+        return found
+
+    def _lost(self, call: Call, found: Swapped) -> bool:
+        """Whether an entry for this attempt could have existed and gone."""
+        return call.dispatched_at <= max(found.born, self._clock() - self._ttl_ms)
+
+    def _claim_value(self, call: Call) -> bytes:
+        return encode(Entry(attempt=call.attempt, owner=self._owner, beat=next(self._beats)))
+
+    def _swap(self, call: Call, old: bytes | None, new: bytes | None) -> Awaitable[Swapped]:
+        return self._store.swap(call.ledger_key, old, new, self._ttl_ms)
+
+
+def _allows(entry: Entry, call: Call) -> bool:
+    return (
+        entry.result is not None
+        and entry.attempt < call.attempt
+        and may_retry(entry.result.failure, call.repeatable)
+    )
+
+
+def _result_value(result: Result) -> bytes:
+    return encode(Entry(attempt=result.attempt, result=result))
+
+
+def _for_attempt(result: Result, call: Call) -> Result:
+    return result.model_copy(update={"attempt": call.attempt})
+
+
+def _lapsed(call: Call) -> Result:
+    return call.failed(Failure.LOST, "its executor stopped while it was running")
+
+
+def _forgotten(call: Call) -> Result:
+    return call.failed(Failure.FORGOTTEN, "the ledger lost its entries after it was dispatched")

@@ -1,0 +1,122 @@
+"""One process's connections to a fleet: Kafka, Redis and the catalog."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import cached_property
+from typing import TypeVar
+from zlib import crc32
+
+from parl_infra.kafka.catalog import CatalogTopic
+from parl_infra.kafka.cluster import Cluster, Fetched
+from parl_infra.kafka.outbox import Outbox
+from parl_infra.redis.blobs import INLINE_BYTES, Blobs
+from parl_infra.redis.store import DEFAULT_URL, RedisStore
+from parl_infra.tasks import Crash, Tasks
+from parl_schemas.base import Record
+from parl_schemas.codec import Reader, Unreadable, encode
+from parl_schemas.errors import Unreachable
+from parl_schemas.messages import Blob
+from parl_schemas.records import RunRecord
+from parl_schemas.settings import Settings
+
+T = TypeVar("T")
+
+
+class Link:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.crash = Crash()
+        self.tasks = Tasks(self.crash)
+        self.cluster = Cluster(settings)
+        self.topics = self.cluster.topics
+        self.outbox = Outbox(self.cluster, self.crash)
+        self.catalog = CatalogTopic(self.cluster, self.outbox)
+        self._uploads = Tasks(self.crash)
+        self._redis_url = settings.redis
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, settings: Settings, *, service: bool) -> AsyncIterator["Link"]:
+        """A service needs Redis to start. A client finds it when it has use for it."""
+        link = cls(settings)
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(link._close)
+            await link.cluster.create_core_topics()
+            await link.outbox.start()
+            await link.catalog.catch_up()
+            link.tasks.spawn(link.catalog.follow())
+            if service:
+                link._redis_url = settings.redis or DEFAULT_URL
+            yield link
+
+    async def _close(self) -> None:
+        await self.tasks.cancel()
+        await self._uploads.cancel()
+        await self.outbox.close()
+        if "store" in self.__dict__:
+            await self.store.close()
+
+    @cached_property
+    def store(self) -> RedisStore:
+        fleet = self.catalog.known.fleet
+        url = self._redis_url or (fleet and fleet.redis)
+        if not url:
+            raise Unreachable(
+                f"no orchestrator has run on Kafka at {self.settings.kafka}; "
+                "start one with `parl serve orchestrator`"
+            )
+        return RedisStore(url, self.settings)
+
+    @cached_property
+    def blobs(self) -> Blobs:
+        return Blobs(self.store, self.settings.keep_ms)
+
+    def pack(self, record: Record, deliver: Callable[[bytes], None]) -> None:
+        """Deliver the record's bytes now or, if it is large, a `Blob` once they are stored."""
+        data = encode(record)
+        if len(data) <= INLINE_BYTES:
+            deliver(data)
+            return
+        blobs = self.blobs
+
+        async def upload() -> None:
+            deliver(await blobs.put(record, data))
+
+        self._uploads.spawn(upload())
+
+    async def unpack(self, blob: Blob, read: Reader[T | Blob]) -> T | None:
+        """The record that the blob stands for, or None if the store has lost it."""
+        data = await self.blobs.get(blob)
+        record = None if data is None else read(data)
+        if isinstance(record, Blob):
+            raise Unreadable("a blob holds another blob")
+        return record
+
+    async def take(self, fetched: Fetched, read: Reader[T | Blob]) -> T | None:
+        """A worker's record. An unreadable one is a dead letter, and a lost one fails its run."""
+        try:
+            record = read(fetched.value)
+            if not isinstance(record, Blob):
+                return record
+            whole = await self.unpack(record, read)
+        except Unreadable as error:
+            self.outbox.dead_letter(fetched, str(error))
+            return None
+        if whole is None:
+            self.send(self.topics.runs, record.instead)
+        return whole
+
+    def send(self, topic: str, record: Record, spread: str = "") -> None:
+        """With `spread`, a run's records don't all go to one partition, and so to one worker."""
+        key = record.request_id.encode()
+        part = crc32(key + spread.encode()) if spread else None
+        self.pack(record, lambda data: self.outbox.send(topic, key, data, part))
+
+    def append(self, record: RunRecord) -> None:
+        """To its run's log."""
+        self.send(self.topics.runs, record)
+
+    async def flush(self) -> None:
+        """Until Kafka has everything that was sent before this call."""
+        await self._uploads.wait()
+        await self.outbox.flush()

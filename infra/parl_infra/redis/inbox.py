@@ -1,0 +1,57 @@
+"""Replies to one client, over a Redis channel of its own, so that it hears no other's.
+
+A reply may be lost. It is only the fast way to learn what the log and the store also hold.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from parl_infra.redis.store import DOWN, RedisStore
+from parl_infra.tasks import cancel
+
+
+def _channel(store: RedisStore, inbox: str) -> str:
+    return store.key(f"parl:inbox:{inbox}")
+
+
+class Post:
+    def __init__(self, store: RedisStore) -> None:
+        self._store = store
+        self._queue: dict[str, list[bytes]] = defaultdict(list)
+        self._task: asyncio.Task[None] | None = None
+
+    def send(self, inbox: str, data: bytes) -> None:
+        self._queue[inbox].append(data)
+        if self._task is None:
+            self._task = asyncio.create_task(self._drain())
+
+    async def close(self) -> None:
+        if (task := self._task) is not None:
+            await asyncio.wait([task], timeout=1)
+            await cancel(task)
+
+    async def _drain(self) -> None:
+        while self._queue:
+            queue, self._queue = self._queue, defaultdict(list)
+            pipe = self._store.client.pipeline(transaction=False)
+            for inbox, records in queue.items():
+                pipe.publish(_channel(self._store, inbox), b"\n".join(records))
+            with suppress(*DOWN):
+                await pipe.execute()
+        self._task = None
+
+
+async def listen(store: RedisStore, inbox: str) -> AsyncIterator[list[bytes]]:
+    """Batches of replies. An empty one means "subscribed": earlier replies were missed."""
+    async with store.client.pubsub() as channel:
+        await channel.subscribe(_channel(store, inbox))
+        while True:
+            message = await channel.get_message(timeout=10)
+            if message is None:
+                await channel.ping()  # Finds a connection that died without a word.
+            elif message["type"] == "subscribe":
+                yield []
+            elif message["type"] == "message":
+                yield message["data"].split(b"\n")

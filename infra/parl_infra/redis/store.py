@@ -1,0 +1,130 @@
+"""The connection to Redis, and compare-and-swap on it."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from redis.asyncio import BlockingConnectionPool, Redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+from redis.exceptions import RedisError
+
+from parl_infra.store import Swapped
+from parl_infra.tasks import Batcher
+from parl_schemas.errors import Unreachable
+from parl_schemas.settings import Settings
+
+log = logging.getLogger("parl")
+
+T = TypeVar("T")
+
+DEFAULT_URL = "redis://127.0.0.1:6379"
+DOWN = (RedisError, OSError)
+
+# The empty string stands for no value. The reply is 1 for a swap, to save sending the value back.
+_SWAP = """
+local value = redis.call('GET', KEYS[1]) or ''
+if value ~= ARGV[1] then return value end
+if ARGV[2] == '' then redis.call('DEL', KEYS[1])
+elseif ARGV[2] ~= value then redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3]) end
+return 1
+"""
+_BORN = """
+local born = redis.call('GET', KEYS[1])
+if born then return born end
+local time = redis.call('TIME')
+born = time[1] .. string.format('%03d', math.floor(time[2] / 1000))
+redis.call('SET', KEYS[1], born)
+return born
+"""
+
+_Swap = tuple[str, bytes | None, bytes | None, int]
+
+
+class RedisStore:
+    def __init__(self, url: str, settings: Settings) -> None:
+        parts = urlsplit(url)
+        self.address = parts._replace(netloc=parts.netloc.rpartition("@")[2], query="").geturl()
+        self._timeout_s = settings.connect_timeout_ms / 1000
+        pool = BlockingConnectionPool.from_url(
+            url,
+            max_connections=32,
+            timeout=None,
+            socket_connect_timeout=self._timeout_s,
+            socket_timeout=30,
+            socket_keepalive=True,
+            retry=Retry(NoBackoff(), 1),  # Once: a pooled connection may predate a restart.
+        )
+        self.client: Any = Redis.from_pool(pool)
+        self._prefix = "" if settings.topic_prefix == "parl" else f"{settings.topic_prefix}:"
+        self._swaps = Batcher(self._swap_all)
+        self._down = False
+
+    def key(self, name: str) -> str:
+        return self._prefix + name
+
+    async def close(self) -> None:
+        await self._swaps.cancel()
+        await self.client.aclose()
+
+    async def patiently(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Do it, however long Redis is down. The work must be safe to repeat."""
+        pause = 0.02
+        while True:
+            try:
+                result = await work()
+            except DOWN as error:
+                if not self._down:
+                    log.warning("Redis at %s failed; waiting for it: %r", self.address, error)
+                self._down = True
+                await asyncio.sleep(pause)
+                pause = min(pause * 2, 0.25)
+            else:
+                self._down = False
+                return result
+
+    async def promptly(self, work: Awaitable[T]) -> T:
+        """Do it, or say in one line why not."""
+        try:
+            async with asyncio.timeout(self._timeout_s):
+                return await work
+        except DOWN as error:
+            raise Unreachable(
+                f"can't reach Redis at {self.address} ({str(error) or 'no answer'}); "
+                "check PARL_REDIS, or start one with `parl up`"
+            ) from error
+
+    async def check(self) -> None:
+        """That Redis is there. It also dates an empty store, before any write is dispatched."""
+        await self.promptly(self.client.eval(_BORN, 1, self.key("parl:born")))
+
+    async def risks(self) -> list[str]:
+        """The ways in which this Redis could lose a ledger entry."""
+        wanted = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}
+        try:
+            found = {
+                k: v for name in wanted for k, v in (await self.client.config_get(name)).items()
+            }
+        except RedisError:
+            return ["its settings can't be read (CONFIG GET was refused)"]
+        return [f"{k} is {found.get(k)}, not {v}" for k, v in wanted.items() if found.get(k) != v]
+
+    async def swap(self, key: str, old: bytes | None, new: bytes | None, ttl_ms: int) -> Swapped:
+        return await self._swaps((key, old, new, ttl_ms))
+
+    async def _swap_all(self, swaps: list[_Swap]) -> list[Swapped]:
+        async def attempt() -> list[Any]:
+            pipe = self.client.pipeline(transaction=False)
+            for key, old, new, ttl_ms in swaps:
+                pipe.eval(_SWAP, 1, self.key(key), old or b"", new or b"", ttl_ms)
+            # Last, so that it shows a loss that any of the swaps could have met.
+            pipe.eval(_BORN, 1, self.key("parl:born"))
+            return list(await pipe.execute())
+
+        *replies, born = await self.patiently(attempt)
+        return [
+            Swapped(swap[2] if reply == 1 else reply or None, int(born))
+            for swap, reply in zip(swaps, replies, strict=True)
+        ]

@@ -1,0 +1,80 @@
+"""Views of runs in Redis: a summary of each, the outcome of each finished one, and a list.
+
+Kafka holds the truth, and the orchestrators' recorder rebuilds all of this from it.
+"""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from parl_infra.redis.store import RedisStore
+from parl_infra.tasks import now_ms
+from parl_schemas.codec import encode
+from parl_schemas.outcomes import Summary
+
+# Writes arrive twice and out of order, so a value yields only to one of a revision as high.
+_KEEP_NEWER = """
+local held = string.match(redis.call('GETRANGE', KEYS[1], 0, 40), '"revision":(%-?%d+)')
+if not held or tonumber(held) <= tonumber(ARGV[1]) then
+  redis.call('SET', KEYS[1], ARGV[2], 'PXAT', ARGV[3])
+end
+"""
+_RECORD = b',"record":'
+
+
+class View(NamedTuple):
+    summary: Summary
+    outcome: bytes | None  # As on the outcomes topic, so perhaps a `Blob`.
+
+
+class Views:
+    def __init__(self, store: RedisStore, retention_ms: int) -> None:
+        self._store = store
+        self._retention_ms = retention_ms
+
+    def _key(self, tenant: str, kind: str, request_id: str) -> str:
+        return self._store.key(f"tenant:{tenant}:{kind}:{request_id}")
+
+    def _list_key(self, tenant: str) -> str:
+        return self._store.key(f"tenant:{tenant}:runs")
+
+    async def write(self, views: list[View]) -> None:
+        pipe, now = self._store.client.pipeline(transaction=False), now_ms()
+        listed: dict[str, dict[str, int]] = defaultdict(dict)
+        for summary, outcome in views:
+            tenant, id, revision = summary.tenant, summary.request_id, summary.revision
+            changed_at = summary.ended_at or now
+            expiry = changed_at + self._retention_ms
+            if expiry <= now:
+                continue
+            values = {"dag": encode(summary)}
+            if outcome is not None:
+                values["outcome"] = b'{"v":1,"revision":%d%s%s}' % (revision, _RECORD, outcome)
+            for kind, value in values.items():
+                pipe.eval(_KEEP_NEWER, 1, self._key(tenant, kind, id), revision, value, expiry)
+            listed[tenant][id] = changed_at
+        for tenant, scores in listed.items():
+            pipe.zadd(self._list_key(tenant), scores)
+            pipe.zremrangebyscore(self._list_key(tenant), 0, now - self._retention_ms)
+            pipe.pexpire(self._list_key(tenant), self._retention_ms)
+        await pipe.execute()
+
+    async def outcomes(
+        self, runs: list[tuple[str, str]], also: list[str] | None = None
+    ) -> list[bytes | None]:
+        """The outcome of each (tenant, request_id); then the keys `also`, at the same instant."""
+        keys = [self._key(tenant, "outcome", id) for tenant, id in runs]
+        values = await self._store.client.mget(keys + [self._store.key(k) for k in also or ()])
+        stored = [value and value.partition(_RECORD)[2][:-1] for value in values[: len(keys)]]
+        return [*stored, *values[len(keys) :]]
+
+    async def summary(self, tenant: str, request_id: str) -> Summary | None:
+        value = await self._store.client.get(self._key(tenant, "dag", request_id))
+        return Summary.model_validate_json(value) if value else None
+
+    async def recent(self, tenant: str, start: int, count: int) -> list[Summary | None]:
+        """A page of the list, latest change first. None is a run that has just expired."""
+        client = self._store.client
+        ids = await client.zrevrange(self._list_key(tenant), start, start + count - 1)
+        keys = [self._key(tenant, "dag", id.decode()) for id in ids]
+        values = await client.mget(keys) if keys else []
+        return [Summary.model_validate_json(value) if value else None for value in values]

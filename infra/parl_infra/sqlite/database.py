@@ -1,0 +1,124 @@
+"""The SQLite file, behind one thread, with group commit: all the work that arrives while one
+transaction commits shares the next."""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from enum import IntEnum
+from pathlib import Path
+from typing import Any, TypeVar
+
+from parl_infra.tasks import Batcher
+from parl_schemas.errors import ParlError
+
+T = TypeVar("T")
+
+FILE = "journal.sqlite"
+VERSION = 1
+_BUSY_S = 30
+
+_TABLES = (
+    """CREATE TABLE runs (
+        run TEXT PRIMARY KEY, tenant TEXT NOT NULL, app TEXT NOT NULL, fingerprint TEXT NOT NULL,
+        created_at INTEGER NOT NULL, owner TEXT, ended_at INTEGER, outcome BLOB)""",
+    "CREATE INDEX runs_by_end ON runs (ended_at)",
+    "CREATE TABLE log (id INTEGER PRIMARY KEY, run TEXT NOT NULL, at INTEGER, record BLOB)",
+    "CREATE INDEX log_by_run ON log (run)",
+    "CREATE TABLE mail (id INTEGER PRIMARY KEY AUTOINCREMENT, run TEXT NOT NULL, record BLOB)",
+    "CREATE TABLE catalog (name TEXT PRIMARY KEY, entry BLOB NOT NULL)",
+    "CREATE TABLE store (key TEXT PRIMARY KEY, expires_at INTEGER NOT NULL, value BLOB NOT NULL)",
+    "CREATE INDEX store_by_expiry ON store (expires_at)",
+)
+
+
+class Mode(IntEnum):
+    READ = 0
+    WRITE = 1  # Survives the death of the process.
+    SYNC = 2  # Survives the machine's, with all that was written before it.
+
+
+_Work = tuple[Callable[[sqlite3.Connection], Any], Mode]
+
+
+class Database:
+    def __init__(self, directory: Path | None, synchronous: str) -> None:
+        """With no directory, nothing is kept."""
+        self.directory = directory
+        self._path = directory / FILE if directory else ":memory:"
+        self._usual = self._synchronous = synchronous
+        self._thread = ThreadPoolExecutor(1, "parl-sqlite")
+        self._batches = Batcher(self._commit_in_thread)
+        self._db: sqlite3.Connection | None = None
+
+    def run(self, work: Callable[[sqlite3.Connection], T], mode: Mode) -> asyncio.Future[T]:
+        """The future is done once the work is committed."""
+        return self._batches((work, mode))
+
+    async def close(self) -> None:
+        await self._batches.finish()
+        if self._db is not None:
+            await asyncio.get_running_loop().run_in_executor(self._thread, self._db.close)
+        self._thread.shutdown()
+
+    async def _commit_in_thread(self, batch: list[_Work]) -> list[Any]:
+        try:
+            return await asyncio.get_running_loop().run_in_executor(
+                self._thread, self._commit, batch
+            )
+        except (sqlite3.Error, OSError) as error:
+            raise ParlError(f"can't use the journal {self._path}: {error}") from error
+
+    def _commit(self, batch: list[_Work]) -> list[Any]:
+        db = self._db = self._db or self._open()
+        mode = max(mode for _, mode in batch)
+        synchronous = "FULL" if mode is Mode.SYNC else self._usual
+        if synchronous != self._synchronous:
+            db.execute(f"PRAGMA synchronous = {synchronous}")
+            self._synchronous = synchronous
+        db.execute("BEGIN" if mode is Mode.READ else "BEGIN IMMEDIATE")
+        with db:
+            return [work(db) for work, _ in batch]
+
+    def _open(self) -> sqlite3.Connection:
+        if self.directory is not None:
+            self.directory.mkdir(parents=True, exist_ok=True)
+        db = sqlite3.connect(self._path, timeout=_BUSY_S, isolation_level=None)
+        try:
+            _use_wal(db)
+            db.execute(f"PRAGMA synchronous = {self._usual}")
+            db.execute("BEGIN IMMEDIATE")
+            with db:
+                (version,) = db.execute("PRAGMA user_version").fetchone()
+                if version > VERSION:
+                    raise ParlError(f"{self._path} was written by a newer PARL; upgrade this one")
+                if version == 0:
+                    for statement in (*_TABLES, f"PRAGMA user_version = {VERSION}"):
+                        db.execute(statement)
+        except BaseException:
+            db.close()
+            raise
+        return db
+
+
+def _use_wal(db: sqlite3.Connection) -> None:
+    # When two processes open a new file together, this fails at once instead of waiting.
+    give_up = time.monotonic() + _BUSY_S
+    while True:
+        try:
+            db.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > give_up:
+                raise
+            time.sleep(0.01)
+
+
+def insert(db: sqlite3.Connection, into: str, rows: list[tuple[Any, ...]], tail: str = "") -> None:
+    """Many rows in few statements: `executemany` gives up the GIL for each row, and waits up to
+    5 ms to get it back from a busy event loop."""
+    for start in range(0, len(rows), 256):
+        part = rows[start : start + 256]
+        marks = ",".join([f"({','.join('?' * len(part[0]))})"] * len(part))
+        db.execute(f"INSERT INTO {into} VALUES {marks} {tail}", [v for row in part for v in row])

@@ -1,0 +1,189 @@
+"""The embedded log: each run's records, its owner, its outcome, and mail from other processes."""
+
+import sqlite3
+from typing import Any, NamedTuple
+
+from parl_infra.sqlite.database import Database, Mode, insert
+from parl_infra.sqlite.owners import Owners
+from parl_infra.tasks import now_ms
+from parl_schemas.catalog import CatalogEntry, Catalogs
+from parl_schemas.codec import encode, read_catalog_entry, read_logged
+from parl_schemas.outcomes import Outcome
+from parl_schemas.records import Logged, RunRecord, Submit
+
+_RUN_COLUMNS = "runs (run, tenant, app, fingerprint, created_at, owner, ended_at, outcome)"
+_SWEEP_ROWS = 500
+
+
+class Ended(NamedTuple):
+    """An outcome to store, encoded at once since its user may change it before the commit."""
+
+    key: str
+    ended_at: int | None
+    outcome: bytes
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> "Ended":
+        return cls(outcome.key, outcome.ended_at, encode(outcome))
+
+
+class Stored(NamedTuple):
+    fingerprint: str
+    outcome: Outcome | None
+    attended: bool  # A live process owns it.
+    taken: bool  # This call made it ours.
+
+
+class Journal:
+    def __init__(self, database: Database, app: str, retention_ms: int) -> None:
+        self._database = database
+        self._app = app
+        self._retention_ms = retention_ms
+        self._owners = Owners(database.directory)
+
+    async def open(self, entries: list[CatalogEntry]) -> None:
+        rows = [(entry.name, encode(entry)) for entry in entries]
+
+        def work(db: sqlite3.Connection) -> None:
+            self._owners.enter()
+            insert(db, "catalog", rows, "ON CONFLICT DO NOTHING")
+
+        await self._database.run(work, Mode.WRITE)
+
+    def close(self) -> None:
+        self._owners.leave()
+
+    async def load_catalog(self, catalogs: Catalogs, version: str) -> None:
+        if version in catalogs:
+            return
+        for name in version.split("+"):
+            for (entry,) in await self._select("SELECT entry FROM catalog WHERE name = ?", name):
+                catalogs.add(name, read_catalog_entry(entry))
+
+    async def append(self, records: list[RunRecord], outcomes: list[Ended], at: int) -> None:
+        """A submit among the records must have a request_id that was never used."""
+        log = [(record.key, at, encode(record)) for record in records]
+        runs = [self._new_row(record, at) for record in records if type(record) is Submit]
+        # An upsert is the one way to update many rows with one statement.
+        runs += [(key, "", "", "", 0, None, ended_at, data) for key, ended_at, data in outcomes]
+        ending = "(owner, ended_at, outcome) = (NULL, excluded.ended_at, excluded.outcome)"
+
+        def work(db: sqlite3.Connection) -> None:
+            insert(db, "log (run, at, record)", log)
+            insert(db, _RUN_COLUMNS, runs, f"ON CONFLICT (run) DO UPDATE SET {ending}")
+
+        await self._database.run(work, Mode.WRITE)
+
+    def _new_row(self, submit: Submit, at: int) -> tuple[Any, ...]:
+        owner = self._owners.me
+        return submit.key, submit.tenant, self._app, submit.fingerprint, at, owner, None, None
+
+    async def begin(self, submit: Submit, at: int) -> bool:
+        """Log the submit, unless a run has its name."""
+        row, record = self._new_row(submit, at), encode(submit)
+
+        def work(db: sqlite3.Connection) -> bool:
+            query = "SELECT ended_at FROM runs WHERE run = ?"
+            if found := db.execute(query, (submit.key,)).fetchone():
+                if found[0] is None or found[0] > at - self._retention_ms:
+                    return False
+                _delete(db, [submit.key])
+            insert(db, _RUN_COLUMNS, [row])
+            insert(db, "log (run, at, record)", [(submit.key, at, record)])
+            return True
+
+        return await self._database.run(work, Mode.WRITE)
+
+    async def find(self, key: str, *, take: bool) -> Stored | None:
+        """With `take`, become the owner of an unfinished run of this app that has none alive."""
+
+        def work(db: sqlite3.Connection) -> tuple[str, bytes | None, bool, bool] | None:
+            query = """SELECT fingerprint, outcome, owner, app FROM runs
+                       WHERE run = ? AND (ended_at ISNULL OR ended_at > ?)"""
+            row = db.execute(query, (key, now_ms() - self._retention_ms)).fetchone()
+            if row is None:
+                return None
+            fingerprint, outcome, owner, app = row
+            attended = self._owners.alive(owner)
+            taken = take and outcome is None and not attended and app == self._app
+            if taken:
+                db.execute("UPDATE runs SET owner = ? WHERE run = ?", (self._owners.me, key))
+            return fingerprint, outcome, attended or taken, taken
+
+        found = await self._database.run(work, Mode.WRITE)
+        if found is None:
+            return None
+        fingerprint, data, attended, taken = found
+        return Stored(
+            fingerprint, Outcome.model_validate_json(data) if data else None, attended, taken
+        )
+
+    async def read(self, key: str, after: int = 0) -> list[Logged]:
+        query = "SELECT id, at, record FROM log WHERE run = ? AND id > ? ORDER BY id"
+        return [
+            Logged(id, at, read_logged(data))
+            for id, at, data in await self._select(query, key, after)
+        ]
+
+    async def amend(self, outcome: Outcome) -> None:
+        """Replace an outcome with its next revision, unless another has."""
+        query = """UPDATE runs SET outcome = ? WHERE run = ?
+                   AND json_extract(CAST(outcome AS TEXT), '$.revision') = ?"""
+        values = (encode(outcome), outcome.key, outcome.revision - 1)
+        await self._database.run(lambda db: db.execute(query, values).rowcount, Mode.SYNC)
+
+    async def recent(self, tenant: str, start: int, count: int) -> list[str]:
+        """Keys of runs, the latest first."""
+        query = """SELECT run FROM runs WHERE tenant = ? AND (ended_at ISNULL OR ended_at > ?)
+                   ORDER BY rowid DESC LIMIT ? OFFSET ?"""
+        rows = await self._select(query, tenant, now_ms() - self._retention_ms, count, start)
+        return [key for (key,) in rows]
+
+    async def unattended(self) -> list[str]:
+        """Keys of this app's unfinished runs whose owner is dead."""
+
+        def work(db: sqlite3.Connection) -> list[str]:
+            query = "SELECT run, owner FROM runs WHERE ended_at ISNULL AND app = ? AND owner != ?"
+            rows = db.execute(query, (self._app, self._owners.me)).fetchall()
+            dead = {owner for owner in {row[1] for row in rows} if not self._owners.alive(owner)}
+            return [key for key, owner in rows if owner in dead]
+
+        return await self._database.run(work, Mode.WRITE)
+
+    async def post(self, record: RunRecord) -> None:
+        """Leave a record for whichever process owns its run, now or later."""
+        rows = [(record.key, encode(record))]
+        await self._database.run(lambda db: insert(db, "mail (run, record)", rows), Mode.WRITE)
+
+    async def mail(self) -> list[tuple[int, RunRecord]]:
+        query = (
+            "SELECT id, record FROM mail CROSS JOIN runs USING (run) WHERE owner = ? ORDER BY id"
+        )
+        return [(id, read_logged(data)) for id, data in await self._select(query, self._owners.me)]
+
+    async def discard_mail(self, ids: list[int]) -> None:
+        query, rows = "DELETE FROM mail WHERE id = ?", [(id,) for id in ids]
+        await self._database.run(lambda db: db.executemany(query, rows).rowcount, Mode.WRITE)
+
+    async def sweep(self) -> None:
+        """Delete what is past retention, a little at a time. SQLite uses the pages again."""
+
+        def work(db: sqlite3.Connection) -> bool:
+            now = now_ms()
+            query = "SELECT run FROM runs WHERE ended_at <= ? LIMIT ?"
+            rows = db.execute(query, (now - self._retention_ms, _SWEEP_ROWS)).fetchall()
+            _delete(db, [key for (key,) in rows])
+            query = """DELETE FROM store WHERE rowid IN
+                       (SELECT rowid FROM store WHERE expires_at <= ? LIMIT ?)"""
+            return _SWEEP_ROWS in (len(rows), db.execute(query, (now, _SWEEP_ROWS)).rowcount)
+
+        while await self._database.run(work, Mode.WRITE):
+            pass
+
+    async def _select(self, query: str, *values: Any) -> list[Any]:
+        return await self._database.run(lambda db: db.execute(query, values).fetchall(), Mode.READ)
+
+
+def _delete(db: sqlite3.Connection, keys: list[str]) -> None:
+    for table in ("log", "mail", "runs"):
+        db.execute(f"DELETE FROM {table} WHERE run IN ({','.join('?' * len(keys))})", keys)

@@ -1,0 +1,54 @@
+"""Which processes are alive. Each holds a lock on a file of its own, which the system frees
+however the process ends. The lock is SQLite's, which works wherever the journal does."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+from secrets import token_hex
+
+
+class Owners:
+    """Use it inside the journal's write transactions, so that no two processes do at once."""
+
+    def __init__(self, directory: Path | None) -> None:
+        self.me = token_hex(8)
+        self._directory = directory and directory / "owners"
+        self._held: sqlite3.Connection | None = None
+
+    def enter(self) -> None:
+        if self._directory is None:
+            return
+        self._directory.mkdir(exist_ok=True)
+        for path in self._directory.iterdir():
+            self.alive(path.name)
+        self._held = _lock(self._directory / self.me)
+
+    def leave(self) -> None:
+        if self._held is not None and self._directory is not None:
+            self._held.close()
+            (self._directory / self.me).unlink(missing_ok=True)
+
+    def alive(self, owner: str | None) -> bool:
+        """Also clears away the file of one that is not."""
+        if owner == self.me:
+            return True
+        if owner is None or self._directory is None or not (self._directory / owner).exists():
+            return False
+        try:
+            with closing(_lock(self._directory / owner)):
+                pass
+        except sqlite3.OperationalError:
+            return True
+        (self._directory / owner).unlink(missing_ok=True)
+        return False
+
+
+def _lock(path: Path) -> sqlite3.Connection:
+    db = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
+    try:
+        db.execute("PRAGMA journal_mode = OFF")
+        db.execute("BEGIN EXCLUSIVE")
+    except sqlite3.Error:
+        db.close()
+        raise
+    return db

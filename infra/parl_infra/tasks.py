@@ -1,0 +1,136 @@
+"""Small asyncio tools: the clock, background tasks, and batching."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+async def happened(event: asyncio.Event, seconds: float | None) -> bool:
+    """Wait for the event, but no longer than this."""
+    try:
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    except TimeoutError:
+        return False
+    return True
+
+
+async def first_of(*work: Coroutine[Any, Any, Any]) -> None:
+    """Run until one ends, cancel the others, and raise what it raised."""
+    tasks = [asyncio.create_task(item) for item in work]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        await cancel(*tasks)
+    for task in done:
+        task.result()
+
+
+async def cancel(*tasks: asyncio.Task[Any]) -> None:
+    pending = {task for task in tasks if not task.done()}
+    # Again and again: on Python 3.11 `wait_for`, which the Kafka client uses, can swallow one.
+    while pending:
+        for task in pending:
+            task.cancel()
+        _, pending = await asyncio.wait(pending, timeout=0.2)
+
+
+class Tasks:
+    """Background tasks that end with their owner. One that raises goes to `on_crash`."""
+
+    def __init__(self, on_crash: Callable[[BaseException], None]) -> None:
+        self._on_crash = on_crash
+        self._running: set[asyncio.Task[Any]] = set()
+
+    def __len__(self) -> int:
+        return len(self._running)
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._done)
+        return task
+
+    def _done(self, task: asyncio.Task[Any]) -> None:
+        self._running.discard(task)
+        if not task.cancelled() and (error := task.exception()) is not None:
+            self._on_crash(error)
+
+    async def wait(self, seconds: float | None = None) -> None:
+        """For those running now."""
+        if self._running:
+            await asyncio.wait(self._running, timeout=seconds)
+
+    async def cancel(self) -> None:
+        await cancel(*self._running)
+
+
+class Crash:
+    """The first error of a background task. Going on without that task would stall runs."""
+
+    def __init__(self) -> None:
+        self.error: BaseException | None = None
+        self._happened = asyncio.Event()
+        self._listeners: list[Callable[[BaseException], None]] = []
+
+    def __call__(self, error: BaseException) -> None:
+        self.error = self.error or error
+        self._happened.set()
+        for listener in self._listeners:
+            listener(self.error)
+
+    def tell(self, listener: Callable[[BaseException], None]) -> None:
+        self._listeners.append(listener)
+
+    async def watch(self) -> None:
+        await self._happened.wait()
+        assert self.error is not None
+        raise self.error
+
+
+class Batcher(Generic[T, R]):
+    """Serves requests in batches, one at a time. What arrives meanwhile makes the next batch,
+    so a lone request never waits, and a busy caller pays for one round trip among many."""
+
+    def __init__(self, serve: Callable[[list[T]], Awaitable[list[R]]]) -> None:
+        self._serve = serve
+        self._queue: list[tuple[T, asyncio.Future[R]]] = []
+        self._task: asyncio.Task[None] | None = None
+
+    def __call__(self, request: T) -> asyncio.Future[R]:
+        future: asyncio.Future[R] = asyncio.get_running_loop().create_future()
+        self._queue.append((request, future))
+        if self._task is None:
+            self._task = asyncio.create_task(self._drain())
+        return future
+
+    async def _drain(self) -> None:
+        while self._queue:
+            batch, self._queue = self._queue, []
+            try:
+                replies = await self._serve([request for request, _ in batch])
+            except Exception as error:
+                for _, future in batch:
+                    if not future.done():
+                        future.set_exception(error)
+            else:
+                for (_, future), reply in zip(batch, replies, strict=True):
+                    if not future.done():
+                        future.set_result(reply)
+        self._task = None
+
+    async def finish(self) -> None:
+        if self._task is not None:
+            await asyncio.shield(self._task)
+
+    async def cancel(self) -> None:
+        if self._task is not None:
+            await cancel(self._task)
