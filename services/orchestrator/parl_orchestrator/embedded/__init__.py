@@ -1,0 +1,1 @@
+"""The host in one process, on SQLite."""

@@ -1,0 +1,212 @@
+"""Runs the machine in this process. A record is committed before the machine sees it, so a new
+process that replays a run's log reaches the state that the dead one acted on."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+from parl_infra.ledger import Ledger
+from parl_infra.sqlite.journal import Ended, Journal, Stored
+from parl_infra.tasks import Crash, Tasks, now_ms
+from parl_orchestrator.hosting import Chores
+from parl_orchestrator.machine import Machine
+from parl_orchestrator.machine.commands import Command, Publish, Revoke, Tell, Wake
+from parl_schemas.catalog import Catalog, Catalogs
+from parl_schemas.errors import ParlError
+from parl_schemas.messages import Call, PlanRequest, Reply
+from parl_schemas.records import Cancel, Logged, Resume, RunRecord, Submit, Watch
+from parl_schemas.settings import Settings
+
+_MAIL_EVERY_S = 0.1
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    """The other services, as functions."""
+
+    run_call: Callable[[Call], Awaitable[RunRecord]]
+    plan: Callable[[PlanRequest, Catalog], Coroutine[Any, Any, None]]
+    reply: Callable[[Reply], None]
+
+
+class Host:
+    def __init__(
+        self,
+        settings: Settings,
+        journal: Journal,
+        catalogs: Catalogs,
+        ledger: Ledger,
+        services: Services,
+        crash: Crash,
+    ) -> None:
+        self.machine = Machine(catalogs)
+        self._settings = settings
+        self._journal = journal
+        self._services = services
+        self._crash = crash
+        self._loops = Tasks(crash)
+        self._work = Tasks(crash)
+        self._writes = Tasks(crash)
+        self._chores = Chores(self.append, ledger, self._work)
+        self._room = asyncio.Semaphore(settings.concurrency)
+        self._offsets = count()
+        self._records: list[RunRecord] = []
+        self._outcomes: list[Ended] = []
+        self._queued = asyncio.Event()
+        self._applied = asyncio.Event()  # Set once what is now queued has been applied.
+        self._busy = asyncio.Event()
+        self._closing = False
+
+    def start(self, sweep: bool) -> None:
+        self._loops.spawn(self._commit_and_apply())
+        self._loops.spawn(self._read_mail())
+        if sweep:
+            self._loops.spawn(self._sweep())
+
+    async def drain(self) -> None:
+        """Start nothing more. Reads can run again, but a write cut short would be in doubt."""
+        self._closing = True
+        await self._work.cancel()
+        await self._writes.wait(self._settings.drain_timeout_ms / 1000)
+        await self.flush()
+        await self.flush()  # The outcomes that the first one led to.
+
+    async def close(self) -> None:
+        self._closing = True
+        for tasks in (self._loops, self._work, self._writes):
+            await tasks.cancel()
+        self._chores.clear_timers()
+
+    def append(self, record: RunRecord) -> None:
+        if type(record) is Submit or record.key in self.machine.runs:
+            self._records.append(record)
+            self._queued.set()
+
+    async def flush(self) -> None:
+        """Until all that was appended before this call is committed and applied."""
+        self._queued.set()
+        if self._crash.error is None:
+            await self._applied.wait()
+        if self._crash.error is not None:
+            raise self._crash.error
+
+    def watch(self, watch: Watch) -> None:
+        """It changes nothing that a replay needs, so it is not logged."""
+        self._apply(watch, 0)
+
+    async def begin(self, submit: Submit) -> bool:
+        """Start a run whose name may be taken. False if it is."""
+
+        async def work() -> bool:
+            at = now_ms()
+            if began := await self._journal.begin(submit, at):
+                self._apply(submit, at)
+            return began
+
+        # Shielded, here and below: a run that is ours on disk must reach the machine.
+        return await asyncio.shield(self._loops.spawn(work()))
+
+    async def adopt(self, key: str) -> Stored | None:
+        """Look a run up, and resume it if its owner is dead."""
+
+        async def work() -> Stored | None:
+            stored = await self._journal.find(key, take=True)
+            if stored is not None and stored.taken:
+                await self._resume(key, await self._journal.read(key))
+            return stored
+
+        return await asyncio.shield(self._loops.spawn(work()))
+
+    async def _resume(self, key: str, log: list[Logged]) -> None:
+        submit = log[0].record
+        assert isinstance(submit, Submit) and submit.catalog is not None
+        await self._journal.load_catalog(self.machine.catalogs, submit.catalog)
+        mail = [(id, record) for id, record in await self._journal.mail() if record.key == key]
+        for _, at, record in log:
+            for command in self._chores.apply(self.machine, record, next(self._offsets), at):
+                if isinstance(command, Publish):  # It ended, and its owner died before saying so.
+                    self._carry_out(command)
+        self.machine.finished.clear()
+        # A cancel goes first, so that resuming does not send writes that it would take back.
+        for _, record in mail:
+            if isinstance(record, Cancel):
+                self.append(record)
+        self.append(Resume(request_id=submit.request_id, tenant=submit.tenant))
+        await self._deliver(mail)
+
+    async def _commit_and_apply(self) -> None:
+        while True:
+            await self._queued.wait()
+            self._queued.clear()
+            records, outcomes, applied = self._records, self._outcomes, self._applied
+            self._records, self._outcomes, self._applied = [], [], asyncio.Event()
+            at = now_ms()
+            try:
+                if records or outcomes:
+                    await self._journal.append(records, outcomes, at)
+            except (
+                ParlError
+            ) as error:  # A full disk, say. The runs wait for a process that can log.
+                self._crash(error)
+                applied.set()
+                self._applied.set()
+                return
+            for record in records:
+                self._apply(record, at)
+            applied.set()
+
+    def _apply(self, record: RunRecord, at: int) -> None:
+        for command in self._chores.apply(self.machine, record, next(self._offsets), at):
+            self._carry_out(command)
+        self.machine.finished.clear()  # Here the journal is what keeps a name taken.
+        self._busy.set()
+
+    def _carry_out(self, command: Command) -> None:
+        match command:
+            case Publish(outcome=outcome):
+                self._chores.clear_timer(outcome.key)
+                self._outcomes.append(Ended.of(outcome))
+                self._queued.set()
+                self._services.reply(outcome)
+            case Tell():
+                self._services.reply(command.reply)
+            case _ if self._closing:
+                pass  # Whoever resumes the run sends it again.
+            case Call():
+                (self._writes if command.ledgered else self._work).spawn(self._call(command))
+            case Wake():
+                self._chores.set_timer(command)
+            case Revoke():
+                self._chores.revoke(command.call)
+            case PlanRequest():
+                catalog = self.machine.catalogs[command.catalog]
+                self._work.spawn(self._services.plan(command, catalog))
+
+    async def _call(self, call: Call) -> None:
+        async with self._room:
+            if not self._closing and call.key in self.machine.runs:
+                self.append(await self._services.run_call(call))
+
+    async def _read_mail(self) -> None:
+        """Other processes can't call this one, so while it has runs it looks for their records."""
+        while True:
+            if not self.machine.runs:
+                self._busy.clear()
+                await self._busy.wait()
+            await asyncio.sleep(_MAIL_EVERY_S)
+            mail = await self._journal.mail()
+            if mine := [(id, record) for id, record in mail if record.key in self.machine.runs]:
+                await self._deliver(mine)
+
+    async def _deliver(self, mail: list[tuple[int, RunRecord]]) -> None:
+        for _, record in mail:
+            self.append(record)
+        await self.flush()
+        await self._journal.discard_mail([id for id, _ in mail])
+
+    async def _sweep(self) -> None:
+        while True:
+            await self._journal.sweep()
+            await asyncio.sleep(min(self._settings.retention_ms / 2000, 60))

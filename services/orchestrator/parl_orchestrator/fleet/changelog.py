@@ -1,0 +1,106 @@
+"""The changelog: each partition's runs, as of a marker, under the epoch of their owner.
+
+An owner's epoch is the offset of the claim that it writes before reading. It copies what it
+restored into its own epoch, writes its marker, and only then deletes older epochs. So a frozen
+owner that wakes can write only keys that nobody will trust. The keys are:
+
+    claim                              every owner's claim
+    EPOCH/#                            the marker
+    EPOCH/TENANT/REQUEST_ID            a run's snapshot, or the count of its parts
+    EPOCH/#part/OFFSET/N/TENANT/ID     a part of a large snapshot
+    EPOCH/#done/OFFSET                 marks of the runs that ended before one checkpoint
+"""
+
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pydantic import TypeAdapter
+
+from parl_infra.link import Link
+from parl_infra.redis.blobs import INLINE_BYTES
+from parl_orchestrator.machine import Run
+from parl_schemas.base import Versioned
+
+MARKER = "#"
+DONE = "#done/"
+
+
+class Marker(Versioned):
+    offset: int = 0
+    """Replay from here. The snapshots cover every record before it, and some after."""
+    sent: int = 0
+    """The commands of the records before this one were acknowledged."""
+
+
+class Marks(Versioned):
+    at: int
+    runs: dict[str, int]
+    """Each run's key, and the offset of its last record."""
+
+
+@dataclass(slots=True)
+class Snapshot:
+    v: Literal[1]
+    run: Run | None = None
+    parts: list[str] = field(default_factory=list)  # In place of the run: where its bytes are.
+
+
+_snapshots = TypeAdapter(Snapshot)
+
+
+def dump_run(run: Run) -> dict[str, bytes]:
+    """Its entries, the one that names the others last. Parts keep a large run in Kafka, where
+    the loss of Redis can't touch it."""
+    data = _snapshots.dump_json(Snapshot(1, run), exclude_defaults=True)
+    if len(data) <= INLINE_BYTES:
+        return {run.key: data}
+    parts = {
+        f"#part/{run.offset}/{index}/{run.key}": data[start : start + INLINE_BYTES]
+        for index, start in enumerate(range(0, len(data), INLINE_BYTES))
+    }
+    return parts | {run.key: _snapshots.dump_json(Snapshot(1, parts=list(parts)))}
+
+
+def load_run(key: str, entries: dict[str, bytes]) -> tuple[Run, list[str]]:
+    """The run, and the names of its entries."""
+    head = whole = _snapshots.validate_json(entries[key])
+    if head.parts:
+        whole = _snapshots.validate_json(b"".join(entries[name] for name in head.parts))
+    assert whole.run is not None
+    return whole.run, [*head.parts, key]
+
+
+@dataclass(slots=True)
+class Claimed:
+    epoch: int
+    entries: dict[str, bytes]  # Of the highest epoch that has a marker, by name within it.
+    old_keys: list[bytes]
+
+
+async def claim(link: Link, partition: int) -> Claimed:
+    topic = link.topics.changelog
+    while True:
+        began = time.monotonic()
+        epoch = await link.outbox.write(topic, partition, b"claim", b'{"v":1}')
+        latest: dict[bytes, bytes] = {}
+        async for batch in link.cluster.read(topic, partition, end=epoch):
+            for record in batch:
+                if record.value is None:
+                    latest.pop(record.key or b"", None)
+                elif record.key:
+                    latest[record.key] = record.value
+        # Any later, and records after the claim may have compacted away some before it.
+        if time.monotonic() - began < link.settings.compaction_lag_ms / 1000:
+            break
+
+    epochs: dict[int, dict[str, bytes]] = defaultdict(dict)
+    old_keys = []
+    for key, value in latest.items():
+        number, slash, name = key.partition(b"/")
+        if slash and number.isdigit():
+            epochs[int(number)][name.decode()] = value
+            old_keys.append(key)
+    whole = [number for number, entries in epochs.items() if MARKER in entries]
+    return Claimed(epoch, epochs[max(whole)] if whole else {}, old_keys)

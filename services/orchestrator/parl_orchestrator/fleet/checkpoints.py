@@ -1,0 +1,166 @@
+"""One partition's state on the changelog: restoring it, and keeping it current."""
+
+import time
+from collections import deque
+from dataclasses import dataclass
+
+from parl_infra.link import Link
+from parl_infra.tasks import now_ms
+from parl_orchestrator.fleet.changelog import (
+    DONE,
+    MARKER,
+    Claimed,
+    Marker,
+    Marks,
+    dump_run,
+    load_run,
+)
+from parl_orchestrator.machine import Machine, Run
+from parl_schemas.codec import encode
+
+_MARK_MS = 120_000
+_SMALL_RUN_BYTES = 30_000
+_BYTES_A_STEP = 300
+_MAX_INTERVALS = 600
+_MARKS_AN_ENTRY = 1000
+
+
+@dataclass(slots=True)
+class _Stored:
+    names: list[str]
+    size: int
+
+
+class Checkpoints:
+    def __init__(self, link: Link, partition: int, machine: Machine, claimed: Claimed) -> None:
+        """Restores the machine from what was claimed."""
+        self._link = link
+        self._partition = partition
+        self._machine = machine
+        self._prefix = b"%d/" % claimed.epoch
+        entries = claimed.entries
+        self.marker = Marker.model_validate_json(entries.get(MARKER, b"{}"))
+        self._changed: dict[str, tuple[int, float]] = {}  # Since which offset, and when.
+        self._ended: dict[str, int] = {}
+        self._stored: dict[str, _Stored] = {}
+
+        marks = [
+            (n, Marks.model_validate_json(v)) for n, v in entries.items() if n.startswith(DONE)
+        ]
+        self._marks = deque(sorted(marks, key=lambda pair: pair[1].at))
+        for _, group in self._marks:
+            machine.finished |= group.runs
+        for key in (name for name in entries if not name.startswith("#")):
+            run, names = load_run(key, entries)
+            if run.offset > machine.finished.get(key, -1):
+                machine.finished.pop(key, None)
+                machine.runs[key] = run
+                self._stored[key] = _Stored(names, sum(len(entries[name]) for name in names))
+
+        kept = [name for name, _ in marks] + [n for s in self._stored.values() for n in s.names]
+        self._inherited: dict[str, bytes] | None = {name: entries[name] for name in kept}
+        self._old_keys = claimed.old_keys
+
+    def note(self, key: str, offset: int) -> None:
+        """The record at this offset has been applied to this run."""
+        if key in self._machine.runs:
+            if key not in self._changed:
+                self._changed[key] = (offset, time.monotonic())
+        elif self._changed.pop(key, None) or key in self._stored:
+            self._ended[key] = self._machine.finished.get(key, -1)
+        elif self._machine.finished.get(key) == offset:
+            self._ended[key] = offset
+
+    def has_changes(self, key: str) -> bool:
+        return key in self._changed
+
+    def behind(self, position: int) -> bool:
+        return self._inherited is not None or self.marker.offset < position
+
+    async def write(self, position: int, recorded_at: int, everything: bool = False) -> None:
+        """`position` is the next offset to apply, and all commands before it are queued.
+
+        `recorded_at` is when the store last held every outcome.
+        """
+        link = self._link
+        expired = self._expired(recorded_at)
+        if not expired and not self.behind(position):
+            return
+
+        # 1. Take the state now, with no await, so that it is exactly that of `position`.
+        entries = self._capture(position, everything)
+        entries += [(name, None) for name, _ in expired]
+        resume = min((offset for offset, _ in self._changed.values()), default=position)
+        marker = Marker(offset=resume, sent=max(position, self.marker.sent))
+        if not entries and marker == self.marker and self._inherited is None:
+            return
+
+        # 2. Commands. A snapshot that got ahead of them would wait for calls never sent.
+        await link.flush()
+
+        # 3. Snapshots and marks.
+        for name, value in (*(self._inherited or {}).items(), *entries):
+            self._put(name, value)
+        await link.outbox.flush()
+
+        # 4. The marker, which vouches for them.
+        self._put(MARKER, encode(marker))
+        await link.outbox.flush()
+        self.marker, self._inherited = marker, None
+
+        # 5. What nothing needs any more. A mark is forgotten only now, or the next owner could
+        # restore it and ignore a new run that this one had let take the name.
+        for key in self._old_keys:
+            link.outbox.send(link.topics.changelog, key, None, self._partition)
+        self._old_keys = []
+        finished = self._machine.finished
+        for _, group in expired:
+            for run, offset in group.runs.items():
+                if finished.get(run) == offset:
+                    del finished[run]
+
+    def _put(self, name: str, value: bytes | None) -> None:
+        link = self._link
+        link.outbox.send(
+            link.topics.changelog, self._prefix + name.encode(), value, self._partition
+        )
+
+    def _capture(self, position: int, everything: bool) -> list[tuple[str, bytes | None]]:
+        entries: list[tuple[str, bytes | None]] = []
+        ended, self._ended = self._ended, {}
+        marked = [(key, offset) for key, offset in ended.items() if offset >= 0]
+        for start in range(0, len(marked), _MARKS_AN_ENTRY):
+            part = dict(marked[start : start + _MARKS_AN_ENTRY])
+            name, group = f"{DONE}{max(part.values())}", Marks(at=now_ms(), runs=part)
+            self._marks.append((name, group))
+            entries.append((name, encode(group)))
+        for key in ended.keys() & self._stored.keys():
+            entries += [(name, None) for name in reversed(self._stored.pop(key).names)]
+
+        now = time.monotonic()
+        for key, (_, since) in list(self._changed.items()):
+            run, old = self._machine.runs[key], self._stored.get(key)
+            if everything or now - since >= self._patience(run, old):
+                del self._changed[key]
+                new = dump_run(run)
+                entries += new.items()
+                entries += [(name, None) for name in (old.names if old else ()) if name not in new]
+                self._stored[key] = _Stored(list(new), sum(map(len, new.values())))
+        return entries
+
+    def _patience(self, run: Run, old: _Stored | None) -> float:
+        """Seconds that a change may go without a snapshot, while the marker waits for it.
+
+        Most runs end sooner and never need one. A large run waits in proportion to its size, or
+        the bytes written for it would grow with the square of that.
+        """
+        size = max(run.size * _BYTES_A_STEP + run.result_bytes, old.size if old else 0)
+        intervals = min(max(size / _SMALL_RUN_BYTES, 1), _MAX_INTERVALS)
+        return intervals * self._link.settings.snapshot_interval_ms / 1000
+
+    def _expired(self, recorded_at: int) -> list[tuple[str, Marks]]:
+        before = recorded_at - min(_MARK_MS, self._link.settings.retention_ms // 2)
+        expired = []
+        while self._marks and self._marks[0][1].at < before:
+            expired.append(self._marks.popleft())
+        return expired

@@ -1,0 +1,121 @@
+"""Carries out the machine's commands on Kafka and Redis."""
+
+import asyncio
+import time
+
+from aiokafka.errors import KafkaError
+
+from parl_infra.ledger import Ledger
+from parl_infra.link import Link
+from parl_infra.redis.inbox import Post
+from parl_infra.tasks import Tasks
+from parl_orchestrator.fleet.recorder import Recorder
+from parl_orchestrator.hosting import Chores
+from parl_orchestrator.machine import Machine
+from parl_orchestrator.machine.commands import (
+    AskAdmission,
+    Command,
+    Probe,
+    Publish,
+    Recall,
+    Revoke,
+    Tell,
+    Wake,
+)
+from parl_schemas.base import Record, run_key
+from parl_schemas.codec import encode
+from parl_schemas.errors import Unreachable
+from parl_schemas.messages import Call, Events, PlanRequest, Receipt
+from parl_schemas.records import Admit, Unserved
+
+_PROBE_EVERY_S = 0.5
+
+
+class Effects:
+    def __init__(
+        self, link: Link, ledger: Ledger, post: Post, recorder: Recorder, tasks: Tasks
+    ) -> None:
+        self.chores = Chores(link.append, ledger, tasks)
+        self._link = link
+        self._post = post
+        self._recorder = recorder
+        self._tasks = tasks
+        self._probing: dict[tuple[str, str, int], list[Probe]] = {}
+
+    def carry_out(self, command: Command, partition: int, machine: Machine) -> None:
+        link, topics = self._link, self._link.topics
+        match command:
+            case Call():
+                link.send(topics.tool(command.tool), command, spread=command.call)
+            case Publish():
+                self._publish(command.outcome, topics.outcomes, command.inboxes, partition)
+            case Wake():
+                self.chores.set_timer(command)
+            case PlanRequest():
+                link.send(topics.plan_requests, command)
+            case Tell():
+                topic = topics.events if isinstance(command.reply, Events) else None
+                self._publish(command.reply, topic, command.inboxes, partition)
+            case Revoke():
+                self.chores.revoke(command.call)
+            case AskAdmission():
+                self._tasks.spawn(self._admit(command, partition))
+            case Recall():
+                self._tasks.spawn(self._recall(command, partition, machine))
+            case Probe():
+                name = (command.app, command.tool, command.patience_ms)
+                if name not in self._probing:
+                    self._tasks.spawn(self._probe(*name))
+                self._probing.setdefault(name, []).append(command)
+
+    def _publish(self, record: Record, topic: str | None, inboxes: list[str], part: int) -> None:
+        def deliver(data: bytes) -> None:
+            if topic is not None:
+                at = part if topic == self._link.topics.outcomes else None
+                self._link.outbox.send(topic, record.request_id.encode(), data, at)
+            for inbox in inboxes:
+                self._post.send(inbox, data)
+
+        self._link.pack(record, deliver)
+
+    async def _admit(self, ask: AskAdmission, partition: int) -> None:
+        link = self._link
+        known = await self._recorder.look_up(ask.tenant, ask.request_id, partition) is not None
+        catalog = None if known else link.catalog.known.latest
+        link.append(
+            Admit(request_id=ask.request_id, tenant=ask.tenant, submit=ask.submit, catalog=catalog)
+        )
+
+    async def _recall(self, ask: Recall, partition: int, machine: Machine) -> None:
+        key = run_key(ask.tenant, ask.request_id)
+        while True:
+            # While a run has its mark, its outcome may still be on the way to the store.
+            marked = key in machine.finished
+            data = await self._recorder.look_up(ask.tenant, ask.request_id, partition)
+            if data is not None or not marked:
+                break
+            await asyncio.sleep(0.05)
+        unknown = Receipt(request_id=ask.request_id, tenant=ask.tenant)
+        self._post.send(ask.inbox, data or encode(unknown))
+
+    async def _probe(self, app: str, tool: str, patience_ms: int) -> None:
+        """One probe answers for every run that asks meanwhile."""
+        give_up = time.monotonic() + patience_ms / 1000
+        while not (served := await self._is_served(app, tool)) and time.monotonic() < give_up:
+            await asyncio.sleep(min(_PROBE_EVERY_S, patience_ms / 1000))
+        if served:
+            await asyncio.sleep(_PROBE_EVERY_S)
+        for probe in self._probing.pop((app, tool, patience_ms)):
+            if not served:
+                self._link.append(
+                    Unserved(request_id=probe.request_id, tenant=probe.tenant, tool=tool)
+                )
+
+    async def _is_served(self, app: str, tool: str) -> bool:
+        """In doubt, yes: the run asks again."""
+        topics = self._link.topics
+        try:
+            consumed = await self._link.cluster.consumed_topics(topics.executors(app))
+        except (KafkaError, Unreachable):
+            return True
+        return consumed is None or topics.tool(tool) in consumed

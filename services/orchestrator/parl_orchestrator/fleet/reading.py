@@ -1,0 +1,19 @@
+"""Reading the run log on Kafka."""
+
+from parl_infra.link import Link
+from parl_schemas.codec import Unreadable, read_run_record
+from parl_schemas.messages import Blob
+from parl_schemas.outcomes import Outcome
+from parl_schemas.records import Admit, RunRecord, Submit
+
+
+async def complete(link: Link, record: RunRecord | Blob) -> RunRecord:
+    """Fetch what the machine can't: the record behind a blob, and the catalog that it names."""
+    if isinstance(record, Blob):
+        whole: RunRecord | Outcome = await link.unpack(record, read_run_record) or record.instead
+        if isinstance(whole, Outcome) or whole.key != record.key:
+            raise Unreadable("the blob does not stand for a record of its run")
+        record = whole
+    if isinstance(record, Submit | Admit) and record.catalog is not None:
+        await link.catalog.need(record.catalog)
+    return record

@@ -1,0 +1,131 @@
+"""Keeps the store's views current: outcomes from their topic, and summaries of live runs.
+
+How far it has read each partition is kept in Redis, beside what it wrote. So when Redis is
+emptied, or comes back from an older file, the same loop rebuilds exactly what is missing.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from aiokafka import TopicPartition
+from aiokafka.errors import KafkaError
+
+from parl_infra.kafka.cluster import Fetched
+from parl_infra.link import Link
+from parl_infra.redis.views import View, Views
+from parl_infra.tasks import Batcher, now_ms
+from parl_schemas.codec import Unreadable, read_outcome
+from parl_schemas.errors import Unreachable
+from parl_schemas.messages import Blob
+from parl_schemas.outcomes import Outcome, Summary, summarize
+
+log = logging.getLogger("parl")
+
+_GATHER_S = 0.05
+_IDLE_MS = 200  # Also how soon an emptied store is noticed and dated.
+_BATCH = 500  # Keeps the event loop's pauses short during a rebuild.
+_FOREVER_MS = 1 << 45
+
+
+class Recorder:
+    def __init__(self, link: Link, partitions: list[int], live: Callable[[bool], list[Summary]]):
+        """`live` gives the summaries of live runs: those that changed, or with True all of them."""
+        self.recorded_at = 0  # When the store last held every outcome of these partitions.
+        self._link = link
+        self._partitions = partitions
+        self._live = live
+        self._views = Views(link.store, link.settings.retention_ms)
+        self._cursors: dict[int, int] = {}
+        # Below these offsets no mark covers a run, so a look-up needs the store to be past them.
+        self._floors: dict[int, int] = {}
+        self._look_ups = Batcher(self._look_up_all)
+
+    async def run(self) -> None:
+        link = self._link
+        try:
+            while True:
+                try:
+                    async with link.cluster.reader(
+                        link.topics.outcomes, self._partitions
+                    ) as reader:
+                        await self._record(reader)
+                except (KafkaError, Unreachable) as error:
+                    log.warning("can't read outcomes, and will try again: %r", error)
+                    await asyncio.sleep(0.5)
+        finally:
+            await self._look_ups.cancel()
+
+    async def look_up(self, tenant: str, request_id: str, partition: int) -> bytes | None:
+        """The outcome of a run that has no mark. It waits out a rebuild, so None is the truth."""
+        while True:
+            floor = self._floors.get(partition)
+            outcome, cursor = await self._look_ups((tenant, request_id, partition))
+            if outcome is not None or (floor is not None and cursor and int(cursor) >= floor):
+                return outcome
+            await asyncio.sleep(0.02)
+
+    async def _look_up_all(
+        self, asked: list[tuple[str, str, int]]
+    ) -> list[tuple[bytes | None, bytes | None]]:
+        runs, keys = [(t, id) for t, id, _ in asked], [_cursor_key(p) for p in self._partitions]
+        found = await self._link.store.patiently(partial(self._views.outcomes, runs, keys))
+        cursors = dict(zip(self._partitions, found[len(runs) :], strict=True))
+        return [(outcome, cursors[ask[2]]) for ask, outcome in zip(asked, found, strict=False)]
+
+    async def _record(self, reader: Any) -> None:
+        link = self._link
+        places = {p: TopicPartition(link.topics.outcomes, p) for p in self._partitions}
+        async with link.cluster.reaching():
+            ends = await reader.end_offsets(list(places.values()))
+        self._floors = {p: ends[place] for p, place in places.items()}
+        astray = list(places)
+        while True:
+            for p in astray:
+                found = await link.store.swap(_cursor_key(p), None, b"0", _FOREVER_MS)
+                self._cursors[p] = int(found.value or 0)
+                reader.seek(places[p], self._cursors[p])
+            began = now_ms()
+            fetched = await reader.getmany(timeout_ms=_IDLE_MS, max_records=_BATCH)
+            reached = {p: await reader.position(place) for p, place in places.items()}
+            records = [record for batch in fetched.values() for record in batch]
+            views = [View(summary, None) for summary in self._live(bool(astray))]
+            views += [view for record in records if (view := await self._view(record))]
+            if views:
+                await link.store.patiently(partial(self._views.write, views))
+            moved = await asyncio.gather(*(self._move(p, reached[p]) for p in places))
+            astray = [p for p, ok in zip(places, moved, strict=True) if not ok]
+            ends = {p: reader.highwater(place) for p, place in places.items()}
+            if not astray and all(end is not None and reached[p] >= end for p, end in ends.items()):
+                self.recorded_at = began
+            if 0 < len(records) < _BATCH:
+                await asyncio.sleep(_GATHER_S)
+
+    async def _move(self, partition: int, offset: int) -> bool:
+        """False if the store's cursor is not where this recorder left it."""
+        old, new = b"%d" % self._cursors[partition], b"%d" % offset
+        if (
+            await self._link.store.swap(_cursor_key(partition), old, new, _FOREVER_MS)
+        ).value != new:
+            return False
+        self._cursors[partition] = offset
+        self._floors[partition] = max(self._floors[partition], offset)
+        return True
+
+    async def _view(self, fetched: Fetched) -> View | None:
+        try:
+            outcome: object = read_outcome(fetched.value)
+            if isinstance(outcome, Blob):
+                outcome = await self._link.unpack(outcome, read_outcome) or outcome.instead
+            if not isinstance(outcome, Outcome):
+                raise Unreadable("the blob does not stand for an outcome")
+        except Unreadable as error:
+            self._link.outbox.dead_letter(fetched, str(error))
+            return None
+        return View(summarize(outcome), fetched.value)
+
+
+def _cursor_key(partition: int) -> str:
+    return f"parl:recorded:{partition}"

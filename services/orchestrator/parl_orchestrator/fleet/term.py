@@ -1,0 +1,162 @@
+"""One assignment of partitions, from a rebalance to the next. Nothing in it outlives that."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Protocol, TypeVar
+
+from aiokafka.errors import KafkaError
+
+from parl_infra.kafka.cluster import Fetched
+from parl_infra.ledger import Ledger
+from parl_infra.link import Link
+from parl_infra.redis.inbox import Post
+from parl_infra.tasks import Tasks, cancel, now_ms
+from parl_orchestrator.fleet import changelog
+from parl_orchestrator.fleet.effects import Effects
+from parl_orchestrator.fleet.partition import Partition
+from parl_orchestrator.fleet.recorder import Recorder
+from parl_schemas.errors import ParlError, Unreachable
+from parl_schemas.outcomes import Summary, summarize
+
+log = logging.getLogger("parl")
+
+T = TypeVar("T")
+
+_GUARD_EVERY_S = 0.5
+_SUMMARY_AFTER_MS = 500  # A run that ends sooner gets only its final summary.
+
+
+class Source(Protocol):
+    """The consumer of the run log."""
+
+    async def seek(self, partition: int, offset: int) -> None: ...
+    async def position(self, partition: int) -> int: ...
+    async def commit(self, offsets: dict[int, int]) -> None: ...
+
+
+class Term:
+    def __init__(
+        self, link: Link, ledger: Ledger, post: Post, source: Source, numbers: list[int]
+    ) -> None:
+        self._link = link
+        self._source = source
+        self._numbers = numbers
+        self._tasks = Tasks(link.crash)
+        self._recorder = Recorder(link, numbers, self._summaries)
+        self._effects = Effects(link, ledger, post, self._recorder, self._tasks)
+        self._partitions: dict[int, Partition] = {}
+        self._fed = asyncio.Event()
+        self._checkpointer: asyncio.Task[None] | None = None
+        self._stopping = False
+
+    def start(self, restored: Callable[[], None]) -> None:
+        async def restore() -> None:
+            await asyncio.gather(*map(self._tasks.spawn, map(self._restore, self._numbers)))
+            restored()
+
+        self._tasks.spawn(restore())
+        if self._numbers:
+            self._tasks.spawn(self._recorder.run())
+            self._tasks.spawn(self._guard())
+            self._checkpointer = self._tasks.spawn(self._checkpoint())
+
+    async def drain(self) -> None:
+        """A last checkpoint, so that the next owner has nothing to replay."""
+        self._stopping = True
+        self._fed.set()
+        if self._checkpointer is not None:
+            await asyncio.wait([self._checkpointer], timeout=5)
+            await cancel(self._checkpointer)
+
+    async def end(self) -> None:
+        self._stopping = True
+        await self._tasks.cancel()
+        self._effects.chores.clear_timers()
+
+    async def feed(self, number: int, batch: list[Fetched]) -> None:
+        """Records of a partition that is not restored yet are fetched again once it is."""
+        partition = self._partitions.get(number)
+        if partition is not None and not self._stopping:
+            # As a task of this term, so that the term's end stops it wherever it waits.
+            await asyncio.wait([self._tasks.spawn(_patiently(partial(partition.feed, batch)))])
+            self._fed.set()
+
+    async def _restore(self, number: int) -> None:
+        link = self._link
+        claimed = await _patiently(partial(changelog.claim, link, number))
+        partition = Partition(link, number, claimed, self._effects)
+        machine = partition.machine
+        for version in {run.catalog for run in machine.runs.values() if run.catalog}:
+            if not await link.catalog.need(version):
+                raise ParlError(f"{link.topics.catalog} has lost {version}, which live runs need")
+        for run in machine.runs.values():
+            for command in machine.restart(run, now_ms()):
+                self._effects.carry_out(command, number, machine)
+        self._partitions[number] = partition
+        self._fed.set()
+        await self._source.seek(number, partition.position)
+
+    async def _checkpoint(self) -> None:
+        interval = self._link.settings.snapshot_interval_ms / 1000
+        while True:
+            partitions = list(self._partitions.values())
+            if not any(p.checkpoints.behind(p.position) for p in partitions):
+                await self._fed.wait()
+            self._fed.clear()
+            if not self._stopping:
+                await asyncio.sleep(interval)
+            last = self._stopping
+            await asyncio.gather(*(self._write(p, last) for p in self._partitions.values()))
+            if last:
+                await self._link.outbox.flush()
+                await self._commit()
+                return
+
+    async def _write(self, partition: Partition, everything: bool) -> None:
+        await partition.checkpoints.write(
+            partition.position, self._recorder.recorded_at, everything
+        )
+
+    async def _commit(self) -> None:
+        """Only so that lag monitors work. The marker decides where an owner resumes."""
+        await self._source.commit(
+            {n: p.checkpoints.marker.offset for n, p in self._partitions.items()}
+        )
+
+    async def _guard(self) -> None:
+        """Finds records that Faust skipped on a partition where no later batch would show it."""
+        fetched: dict[int, int] = {}
+        while True:
+            await asyncio.sleep(_GUARD_EVERY_S)
+            for number, partition in list(self._partitions.items()):
+                if not self._stopping:
+                    await _patiently(partial(partition.catch_up, fetched.get(number, 0)))
+                fetched[number] = await self._source.position(number)
+            self._fed.set()  # Marks expire on an idle partition too.
+            await self._commit()
+
+    def _summaries(self, everything: bool) -> list[Summary]:
+        summaries, old = [], now_ms() - _SUMMARY_AFTER_MS
+        for partition in self._partitions.values():
+            machine = partition.machine
+            keys = set(machine.runs) if everything else partition.unrecorded
+            partition.unrecorded = set()
+            for run in filter(None, map(machine.runs.get, keys)):
+                # A large run is summarised as seldom as it is snapshotted, and for the same reason.
+                settled = run.size <= 100 or not partition.checkpoints.has_changes(run.key)
+                if run.catalog and settled and (run.waiting or run.created_at < old):
+                    summaries.append(summarize(machine.view(run)))
+                else:
+                    partition.unrecorded.add(run.key)
+        return summaries
+
+
+async def _patiently(work: Callable[[], Awaitable[T]]) -> T:
+    while True:
+        try:
+            return await work()
+        except (KafkaError, Unreachable) as error:
+            log.warning("Kafka failed, and will be tried again: %r", error)
+            await asyncio.sleep(0.5)

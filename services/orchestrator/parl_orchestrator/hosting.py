@@ -1,0 +1,67 @@
+"""What both hosts do for the machine: run it safely, keep its timers, and revoke its writes."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from parl_infra.ledger import Ledger
+from parl_infra.tasks import Tasks
+from parl_orchestrator.machine import Machine
+from parl_orchestrator.machine.commands import Command, Wake
+from parl_schemas.base import run_key
+from parl_schemas.messages import Call
+from parl_schemas.records import Cancel, RunRecord, Timer
+from parl_schemas.values import printable
+
+log = logging.getLogger("parl")
+
+
+class Chores:
+    def __init__(self, append: Callable[[RunRecord], None], ledger: Ledger, tasks: Tasks) -> None:
+        self._append = append
+        self._ledger = ledger
+        self._tasks = tasks
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._revoking: set[tuple[str, int]] = set()
+
+    def apply(self, machine: Machine, record: RunRecord, offset: int, at: int) -> list[Command]:
+        """A fault in the machine fails one run. Raised, it would come back on every replay."""
+        try:
+            return machine.apply(record, offset, at)
+        except Exception as error:
+            log.exception("run %s: the machine failed on a %s record", record.key, record.type)
+            if not isinstance(record, Cancel):
+                cause = printable(f"internal error: {error!r}", 300)
+                self._append(
+                    Cancel(request_id=record.request_id, tenant=record.tenant, error=cause)
+                )
+            return []
+
+    def set_timer(self, wake: Wake) -> None:
+        key = run_key(wake.tenant, wake.request_id)
+        self.clear_timer(key)
+        self._timers[key] = asyncio.get_running_loop().call_later(
+            max(wake.delay_ms, 0) / 1000, self._fire, key, wake
+        )
+
+    def _fire(self, key: str, wake: Wake) -> None:
+        del self._timers[key]
+        self._append(Timer(request_id=wake.request_id, tenant=wake.tenant, at=wake.at))
+
+    def clear_timer(self, key: str) -> None:
+        if (timer := self._timers.pop(key, None)) is not None:
+            timer.cancel()
+
+    def clear_timers(self) -> None:
+        for key in list(self._timers):
+            self.clear_timer(key)
+
+    def revoke(self, call: Call) -> None:
+        async def work() -> None:
+            self._append(await self._ledger.revoke(call))
+            self._revoking.remove(name)
+
+        name = (call.ledger_key, call.attempt)
+        if name not in self._revoking:
+            self._revoking.add(name)
+            self._tasks.spawn(work())

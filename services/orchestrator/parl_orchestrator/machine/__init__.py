@@ -1,0 +1,16 @@
+"""The run machine: a record in, commands out. It has no I/O, no clock and no randomness.
+
+Time is the record's log-append time, and whatever is decided outside arrives as a record, so
+the same log always gives the same commands. A record passes through three stages:
+
+1. Its handler changes what the record is about: a stream (`planning`), a call (`calls`) or a
+   step (`graph`).
+2. `graph.advance` follows the edges of whatever ended, and starts the steps that became ready.
+3. `ending.advance` answers, asks the joiner, or closes a failed run: revoke, wait, undo, publish.
+"""
+
+from parl_orchestrator.machine.machine import Machine
+from parl_orchestrator.machine.report import report
+from parl_orchestrator.machine.state import Run
+
+__all__ = ["Machine", "Run", "report"]

@@ -1,0 +1,44 @@
+"""A run's timers. The host times only the earliest, and its `Timer` record sets off those due."""
+
+from heapq import heappop
+
+from parl_orchestrator.machine import calls, graph, planning
+from parl_orchestrator.machine.commands import Wake
+from parl_orchestrator.machine.state import Run
+from parl_orchestrator.machine.turn import Turn
+
+
+def _deadline(run: Run) -> int | None:
+    return run.deadline if run.verdict is None and run.paused_at is None else None
+
+
+def on_timer(turn: Turn, at: int) -> None:
+    run = turn.run
+    if run.wake_at is not None and run.wake_at <= at:
+        run.wake_at = None
+    if (deadline := _deadline(run)) is not None and deadline <= at:
+        limit = turn.limits.business_timeout_ms
+        turn.fail(f"the run timed out after {limit} ms (business_timeout_ms)")
+        return
+    due = []
+    while run.timers and run.timers[0][0] <= at:
+        due.append(heappop(run.timers))
+    for _, kind, id in due:
+        (calls.on_retry_due if kind == "retry" else graph.on_approval_expired)(turn, id)
+    if run.check_at is not None and run.check_at <= at:
+        calls.on_check_due(turn)
+    if run.stream.silent_at is not None and run.stream.silent_at <= at:
+        graph.advance(turn)  # Steps that just expired must end before their plan is discarded.
+        if planning.is_reading(turn):
+            planning.on_silence(turn)
+
+
+def arm(turn: Turn) -> None:
+    """A timer that moves later is left to fire early, which costs less than moving it each time."""
+    run = turn.run
+    first = run.timers[0][0] if run.timers else None
+    times = (first, run.check_at, run.stream.silent_at, _deadline(run))
+    at = min([time for time in times if time is not None])
+    if run.wake_at is None or at < run.wake_at:
+        run.wake_at = at
+        turn.commands.append(Wake(run.tenant, run.request_id, at, max(at - run.now, 0)))

@@ -1,0 +1,73 @@
+"""What the machine asks of its host. A `Call` or a `PlanRequest` is a command to send it."""
+
+from dataclasses import dataclass
+
+from parl_schemas.messages import Call, Events, PlanRequest, Receipt
+from parl_schemas.outcomes import Outcome
+
+
+@dataclass(slots=True)
+class Publish:
+    """The run has ended."""
+
+    outcome: Outcome
+    inboxes: list[str]
+
+
+@dataclass(slots=True)
+class Tell:
+    inboxes: list[str]
+    reply: Outcome | Events | Receipt
+
+
+@dataclass(slots=True)
+class Wake:
+    """Log a `Timer` for `at`, in `delay_ms`. It replaces the run's earlier `Wake`.
+
+    A delay, because the host's clock need not agree with the log's, and because a host that is
+    behind its log would otherwise time out work that it has only just asked for.
+    """
+
+    tenant: str
+    request_id: str
+    at: int
+    delay_ms: int
+
+
+@dataclass(slots=True)
+class Revoke:
+    """Take this write back in the ledger, or wait for it if it is claimed; log its `Result`."""
+
+    call: Call
+
+
+@dataclass(slots=True)
+class Probe:
+    """Log `Unserved` if no executor turns up for this tool within `patience_ms`."""
+
+    tenant: str
+    request_id: str
+    app: str
+    tool: str
+    patience_ms: int
+
+
+@dataclass(slots=True)
+class AskAdmission:
+    """Look for a finished run of this name in the store, and log an `Admit`."""
+
+    tenant: str
+    request_id: str
+    submit: int
+
+
+@dataclass(slots=True)
+class Recall:
+    """The run is not live: answer this inbox from the store."""
+
+    tenant: str
+    request_id: str
+    inbox: str
+
+
+Command = Call | PlanRequest | Publish | Tell | Wake | Revoke | Probe | AskAdmission | Recall

@@ -1,0 +1,115 @@
+"""How a run ends: its answer or, after a failure, taking back and undoing what it started."""
+
+from parl_orchestrator.machine import calls, graph, planning
+from parl_orchestrator.machine.state import CallState, Phase, Step
+from parl_orchestrator.machine.turn import Turn, describe
+from parl_orchestrator.machine.values import BadExpression, Missing, Scope
+from parl_schemas.outcomes import Status
+
+
+def advance(turn: Turn) -> None:
+    run = turn.run
+    if run.verdict is None:
+        if run.phase is not Phase.RUNNING or run.open_steps or run.open_writes:
+            return
+        _conclude(turn)
+        if run.verdict is None:
+            return
+    if run.phase is not Phase.CLOSING:
+        _close(turn)
+    if run.open_writes:
+        return
+    if run.verdict is not Status.SUCCESS and _undo_next(turn):
+        return
+    run.phase = Phase.DONE
+    turn.note("end", run.verdict.value)
+
+
+def _conclude(turn: Turn) -> None:
+    """Every step has ended."""
+    run = turn.run
+    value = run.end and run.end.value
+    if value is None and run.question:
+        planning.ask_joiner(turn)
+        return
+    if value is None and not run.steps:
+        turn.fail("the plan has no steps; write one such as: 1. tool(name=value)")
+        return
+    scope = Scope(run, turn.limits.max_result_bytes, skipped_is_null=True)
+    try:
+        answer = scope.evaluate(value or ["ref", next(reversed(run.steps)), []])
+    except (Missing, BadExpression) as error:
+        if run.question:
+            planning.ask_joiner(turn)
+        elif isinstance(error, Missing):
+            _blame(turn, run.steps[error.source.cause or error.source.plan.id])
+        else:
+            turn.fail(f"line {run.end and run.end.line}: finish: {error}")
+        return
+    if not run.question:
+        for step in run.steps.values():
+            if step.status is Status.FAILED and not step.tolerated:
+                _blame(turn, step)
+                return
+    run.answer = answer
+    turn.decide(Status.SUCCESS)
+
+
+def _blame(turn: Turn, step: Step) -> None:
+    turn.fail(f"line {step.plan.line}: {describe(step)} failed: {step.error}")
+
+
+def _close(turn: Turn) -> None:
+    run = turn.run
+    run.phase, run.stream.silent_at = Phase.CLOSING, None
+    reason = "the run was cancelled" if run.verdict is Status.CANCELLED else "the run ended"
+    for id in (*run.waiting.values(), *run.held):
+        graph.refuse(turn, run.steps[id], reason, Status.CANCELLED)
+    run.held = []
+    if run.open_calls:
+        for call in run.calls.values():
+            if call.status is Status.RUNNING:
+                calls.stop(turn, call, reason)
+    graph.advance(turn)
+
+
+def _undo_next(turn: Turn) -> bool:
+    """Undo one call at a time, the last to complete first. True while one is under way."""
+    run = turn.run
+    while run.undoable:
+        done = run.calls[run.undoable[-1]]
+        undo = run.calls.get(f"{done.id}.undo")
+        if undo is None:
+            tool = turn.catalog.tools[done.tool].profile.undo
+            assert tool is not None
+            args = {"args": done.args, "output": done.output}
+            undo = CallState(f"{done.id}.undo", tool, args, done.number, undoes=done.id)
+            run.calls[undo.id] = undo
+            calls.start(turn, undo)
+            return True
+        run.undoable.pop()
+        _record_undo(turn, done, undo)
+    return False
+
+
+def _record_undo(turn: Turn, done: CallState, undo: CallState) -> None:
+    run = turn.run
+    if undo.status is Status.SUCCESS:
+        done.status = Status.UNDONE
+    else:
+        in_doubt = undo.status is Status.UNKNOWN
+        what = "may or may not have been undone" if in_doubt else "could not be undone"
+        done.error = f"it {what}: {undo.tool}: {undo.error}"
+        if in_doubt:
+            done.status = Status.UNKNOWN
+    if done.step is None:
+        return
+    step = run.steps[done.step]
+    if done.status is not Status.UNDONE:
+        step.error = done.error
+        status = Status.UNKNOWN if done.status is Status.UNKNOWN else step.status
+        turn.mark(step, status, done.attempt, done.error)
+        return
+    step.undone += 1
+    if step.undone == len(step.calls):
+        turn.mark(step, Status.UNDONE, done.attempt)

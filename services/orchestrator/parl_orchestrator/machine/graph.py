@@ -1,0 +1,281 @@
+"""Steps and their edges: when a step is ready, what it is called with, and how it ends."""
+
+from typing import Any
+
+from parl_orchestrator.machine import calls
+from parl_orchestrator.machine.state import CallState, Phase, Step
+from parl_orchestrator.machine.turn import Turn, describe
+from parl_orchestrator.machine.values import BadExpression, Missing, Scope, kind_of, references
+from parl_orchestrator.plan import PlanStep
+from parl_schemas.outcomes import Status
+from parl_schemas.records import Decision
+from parl_schemas.values import digest
+
+# When a loop's items differ, the first of these that any has is the step's status.
+_WORST_FIRST = (Status.UNKNOWN, Status.FAILED, Status.CANCELLED)
+
+
+def add(turn: Turn, plan: PlanStep) -> None:
+    run, limits = turn.run, turn.limits
+    step = Step(plan, run.now)
+    sources = dict.fromkeys(plan.after)
+    for expr in (*plan.args.values(), plan.condition, plan.loop):
+        if expr is not None and expr[0] != "lit":
+            sources.update(dict.fromkeys(references(expr)))
+    step.sources = list(sources)
+    step.depth += max((run.steps[id].depth for id in sources), default=0)
+    if step.depth > limits.dag_max_depth:
+        turn.fail(
+            f"line {plan.line}: {describe(step)} is {step.depth} steps deep, "
+            f"over the limit of {limits.dag_max_depth} (dag_max_depth)"
+        )
+        return
+    if not _grow(turn, step, 1):
+        return
+    run.steps[plan.id] = step
+    run.open_steps += 1
+    turn.mark(step, Status.NOT_STARTED)
+    for id in sources:
+        if (source := run.steps[id]).ended_at is None:
+            source.dependents.append(plan.id)
+            step.unmet += 1
+    if not step.unmet:
+        turn.ready.append(step)
+
+
+def _grow(turn: Turn, step: Step, count: int) -> bool:
+    turn.run.size += count
+    if turn.run.size > turn.limits.max_steps:
+        turn.fail(
+            f"line {step.plan.line}: {describe(step)} takes the run past "
+            f"the limit of {turn.limits.max_steps:,} steps (max_steps)"
+        )
+    return turn.run.verdict is None
+
+
+def advance(turn: Turn) -> None:
+    run = turn.run
+    while True:
+        if turn.ended:
+            call = turn.ended.popleft()
+            if call.step is not None:
+                step = run.steps[call.step]
+                step.open_calls -= 1
+                if not step.open_calls:
+                    _collect(turn, step)
+        elif run.verdict is not None:
+            return
+        elif turn.ready:
+            _prepare(turn, turn.ready.popleft())
+        elif run.held and run.phase is Phase.RUNNING:
+            held, run.held = run.held, []
+            for id in held:
+                _release(turn, run.steps[id])
+        else:
+            return
+
+
+def _prepare(turn: Turn, step: Step) -> None:
+    """All of the step's sources have ended: skip it, fail it, or make its calls."""
+    run, plan = turn.run, step.plan
+    try:
+        inputs = _inputs(turn, step)
+    except Missing as missing:
+        _skip(turn, step, missing.source)
+        return
+    except BadExpression as error:
+        end(turn, step, Status.FAILED, str(error))
+        return
+    if inputs is None:
+        end(turn, step, Status.SKIPPED, "its condition was false")
+        return
+
+    fresh = False
+    for index, args in enumerate(inputs):
+        call = _take_spare(turn, plan.tool, args) if plan.tool in run.spare else None
+        if call is None:
+            id = str(plan.id) if plan.loop is None else f"{plan.id}.{index}"
+            call = run.calls[id] = CallState(id, plan.tool, args, plan.number)
+            fresh = True
+        call.step, call.number = plan.id, plan.number
+        step.calls.append(call.id)
+        step.open_calls += call.status in (Status.NOT_STARTED, Status.RUNNING)
+
+    profile = turn.catalog.tools[plan.tool].profile
+    if not step.open_calls:
+        _collect(turn, step)
+    elif not fresh:
+        turn.mark(step, Status.RUNNING, run.calls[step.calls[0]].attempt)
+    elif (profile.ledgered and plan.tool in run.spare) or (
+        run.phase is Phase.PLANNING and profile.has_effects and not profile.eager
+    ):
+        # A write whose tool has spare calls is held too: another step may yet claim them.
+        run.held.append(plan.id)
+    else:
+        _release(turn, step)
+
+
+def _inputs(turn: Turn, step: Step) -> list[dict[str, Any]] | None:
+    """The arguments of each of the step's calls, or None if it is not to run."""
+    run, plan = turn.run, step.plan
+    scope = Scope(run, turn.limits.max_result_bytes)
+    if plan.condition is not None and not scope.evaluate(plan.condition):
+        return None
+    for id in plan.after:
+        if run.steps[id].cause is not None:
+            raise Missing(run.steps[id])
+    optional = turn.catalog.tools[plan.tool].profile.optional
+
+    def arguments(item: Any = None) -> dict[str, Any]:
+        scope.item, args = item, {}
+        for name, expr in plan.args.items():
+            try:
+                args[name] = scope.evaluate(expr)
+            except Missing as missing:
+                if name not in optional:
+                    raise
+                scope.tolerate(missing.source)
+        return args
+
+    if plan.loop is None:
+        return [arguments()]
+    items = scope.evaluate(plan.loop)
+    if not isinstance(items, list):
+        raise BadExpression(f"for needs a list, and got {kind_of(items)}")
+    if not _grow(turn, step, len(items)):
+        raise BadExpression(f"it has {len(items):,} items, too many for max_steps")
+    return [arguments(item) for item in items]
+
+
+def _skip(turn: Turn, step: Step, source: Step) -> None:
+    step.cause = source.cause
+    if source.cause is None:
+        end(turn, step, Status.SKIPPED, f"{describe(source)} was skipped")
+    else:
+        cause = turn.run.steps[source.cause]
+        end(turn, step, Status.SKIPPED, f"{describe(cause)} failed: {(cause.error or '')[:200]}")
+
+
+def spare(turn: Turn, call: CallState) -> None:
+    """Keep a call for a later step that asks for the same tool with the same arguments."""
+    call.step = None
+    turn.run.spare.setdefault(call.tool, {}).setdefault(digest(call.args), []).append(call.id)
+
+
+def _take_spare(turn: Turn, tool: str, args: dict[str, Any]) -> CallState | None:
+    spares, name = turn.run.spare[tool], digest(args)
+    if name not in spares:
+        return None
+    call = turn.run.calls[spares[name].pop(0)]
+    if not spares[name]:
+        del spares[name]
+    if not spares:
+        del turn.run.spare[tool]
+    return call
+
+
+def _release(turn: Turn, step: Step) -> None:
+    run, plan = turn.run, step.plan
+    profile = turn.catalog.tools[plan.tool].profile
+    if profile.ledgered and plan.tool in run.spare:
+        # The model may have reworded a write that has already happened. Only a person can tell.
+        step.error = f"an earlier plan already called {plan.tool} with other arguments"
+    elif not profile.approval:
+        _start(turn, step)
+        return
+    run.waiting[plan.number] = plan.id
+    if run.paused_at is None:
+        run.paused_at = run.now
+    turn.set_timer(turn.limits.approval_timeout_ms, "approval", str(plan.id))
+    shown = [run.calls[id].args for id in step.calls]
+    turn.mark(step, Status.WAITING, detail=shown[0] if plan.loop is None else shown)
+
+
+def _start(turn: Turn, step: Step) -> None:
+    step.error = None
+    turn.mark(step, Status.RUNNING, 1)
+    for id in step.calls:
+        if (call := turn.run.calls[id]).status is Status.NOT_STARTED:
+            calls.start(turn, call)
+
+
+def on_decision(turn: Turn, decision: Decision) -> None:
+    run = turn.run
+    if decision.step not in run.waiting:
+        return
+    step = run.steps[run.waiting[decision.step]]
+    if decision.args_hash not in (None, digest([run.calls[id].args for id in step.calls])):
+        return
+    if decision.approve:
+        stop_waiting(turn, step)
+        _start(turn, step)
+    else:
+        refuse(turn, step, "denied" + (f": {decision.reason}" if decision.reason else ""))
+
+
+def on_approval_expired(turn: Turn, id: str) -> None:
+    step = turn.run.steps.get(int(id))
+    if step is not None and step.plan.id == turn.run.waiting.get(step.plan.number):
+        limit = turn.limits.approval_timeout_ms
+        refuse(turn, step, f"nobody approved it within {limit} ms (approval_timeout_ms)")
+
+
+def refuse(turn: Turn, step: Step, reason: str, status: Status = Status.FAILED) -> None:
+    """End the calls of a step that waits, or is held, without running them."""
+    stop_waiting(turn, step)
+    for id in step.calls:
+        if (call := turn.run.calls[id]).status is Status.NOT_STARTED:
+            call.status, call.error = status, reason
+            turn.ended.append(call)
+
+
+def stop_waiting(turn: Turn, step: Step) -> None:
+    run = turn.run
+    run.waiting.pop(step.plan.number, None)
+    if not run.waiting and run.paused_at is not None:
+        run.deadline += run.now - run.paused_at
+        run.paused_at = None
+
+
+def _collect(turn: Turn, step: Step) -> None:
+    """All of the step's calls have ended."""
+    own = [turn.run.calls[id] for id in step.calls]
+    bad = [(index, call) for index, call in enumerate(own) if call.status is not Status.SUCCESS]
+    attempts = max((call.attempt for call in own), default=0)
+    if not bad:
+        end(turn, step, Status.SUCCESS, None, attempts)
+        return
+    index, worst = min(bad, key=lambda pair: _WORST_FIRST.index(pair[1].status))
+    error = worst.error if step.plan.loop is None else f"item {index}: {worst.error}"
+    end(turn, step, worst.status, error, attempts)
+
+
+def end(turn: Turn, step: Step, status: Status, error: str | None, attempts: int = 0) -> None:
+    run = turn.run
+    step.error, step.ended_at = error, run.now
+    if status in _WORST_FIRST:
+        step.cause = step.plan.id
+    turn.mark(step, status, attempts, error)
+    run.open_steps -= 1
+    for id in step.dependents:
+        dependent = run.steps[id]
+        dependent.unmet -= 1
+        if not dependent.unmet:
+            turn.ready.append(dependent)
+    step.dependents = []
+
+
+def discard(turn: Turn) -> None:
+    """The plan broke. Its steps go; the calls that it dispatched stay, for the next to claim."""
+    run = turn.run
+    for step in run.steps.values():
+        stop_waiting(turn, step)
+        for id in step.calls:
+            call = run.calls[id]
+            if call.attempt or call.status is Status.SUCCESS:
+                spare(turn, call)
+            else:
+                del run.calls[id]
+    run.steps, run.held = {}, []
+    run.size = run.open_steps = 0
+    turn.ready.clear()

@@ -1,0 +1,204 @@
+"""The runs of one log, and the one method that changes them."""
+
+from parl_orchestrator.machine import calls, clocks, ending, graph, planning
+from parl_orchestrator.machine.commands import AskAdmission, Command, Publish, Recall, Tell, Wake
+from parl_orchestrator.machine.report import report
+from parl_orchestrator.machine.state import CallState, Phase, Run
+from parl_orchestrator.machine.turn import Turn
+from parl_schemas.catalog import Catalogs
+from parl_schemas.codec import encode, read_logged
+from parl_schemas.messages import Events, Receipt
+from parl_schemas.outcomes import Outcome, Status, read_journal
+from parl_schemas.records import (
+    Admit,
+    Cancel,
+    Decision,
+    Result,
+    Resume,
+    RunRecord,
+    Submit,
+    Timer,
+    Tokens,
+    Unserved,
+    Watch,
+)
+
+_ADMISSION_RETRY_MS = 10_000
+_MAX_INBOXES = 64  # A client that is dropped still finds the outcome in the store.
+
+
+class Machine:
+    def __init__(self, catalogs: Catalogs) -> None:
+        self.catalogs = catalogs
+        self.runs: dict[str, Run] = {}
+        # Runs that ended lately, with the offset of their last record. The host forgets them.
+        self.finished: dict[str, int] = {}
+
+    def apply(self, record: RunRecord, offset: int, at: int) -> list[Command]:
+        """`offset` is the record's place in the log, and `at` the time that it was logged."""
+        key = record.key
+        run = self.runs.get(key)
+        if run is None:
+            return self._apply_to_none(record, key, offset, at)
+        if offset <= run.offset:
+            return []  # The run's snapshot already covers it.
+        before, run.offset = run.now, offset
+        run.now = max(before, at, record.at if type(record) is Timer else 0)
+        if run.phase is Phase.ADMITTING:
+            return self._apply_early(run, record)
+        if type(record) is Resume and run.paused_at is None:
+            run.deadline += run.now - before  # While no process owns a run, its clock stops.
+        return self._turn(run, record)
+
+    def view(self, run: Run) -> Outcome:
+        return report(run, self.catalogs[run.catalog])
+
+    def restart(self, run: Run, now: int) -> list[Command]:
+        """What a new owner must do for a restored run, as its old host's own work is gone."""
+        commands: list[Command] = []
+        if run.wake_at is not None:
+            commands.append(Wake(run.tenant, run.request_id, run.wake_at, run.wake_at - now))
+        if run.phase is Phase.ADMITTING:
+            return [*commands, AskAdmission(run.tenant, run.request_id, run.submitted)]
+        turn = Turn(run, self.catalogs[run.catalog])
+        calls.repeat_revokes(turn)
+        if run.readers:
+            commands.append(_events(run, run.readers, 0))
+        return commands + turn.commands
+
+    def _apply_to_none(self, record: RunRecord, key: str, offset: int, at: int) -> list[Command]:
+        if key in self.finished:
+            return _recall(record) if offset > self.finished[key] else []
+        if type(record) is not Submit:
+            return _recall(record)
+        run = Run(record.request_id, record.tenant, at, at, offset, submitted=offset)
+        self.runs[key] = run
+        if record.catalog is not None and record.catalog in self.catalogs:
+            run.catalog = record.catalog
+            return self._turn(run, record)
+        run.early.append(encode(record).decode())
+        return _ask_admission(run)
+
+    def _apply_early(self, run: Run, record: RunRecord) -> list[Command]:
+        if type(record) is Timer:
+            return _ask_admission(run) if record.at == run.wake_at else []
+        if type(record) is not Admit:
+            run.early.append(encode(record).decode())
+            return []
+        if record.submit != run.submitted:
+            return []
+        early, run.early, run.wake_at = run.early, [], None
+        commands: list[Command] = []
+        if record.catalog is None:
+            del self.runs[run.key]
+        elif record.catalog in self.catalogs:
+            run.catalog = record.catalog
+        else:
+            run.early = early
+            return _ask_admission(run)
+        for waiting in (read_logged(text.encode()) for text in early):
+            commands += self._turn(run, waiting) if run.key in self.runs else _recall(waiting)
+        return commands
+
+    def _turn(self, run: Run, record: RunRecord) -> list[Command]:
+        if run.phase is Phase.ADMITTING and type(record) is Submit:
+            run.limits = record.limits or {}
+        turn, told = Turn(run, self.catalogs[run.catalog]), len(run.journal)
+        _handle(turn, record)
+        graph.advance(turn)
+        ending.advance(turn)
+        if run.readers and len(run.journal) > told:
+            turn.commands.append(_events(run, run.readers, told))
+        if run.phase is Phase.DONE:
+            del self.runs[run.key]
+            self.finished[run.key] = run.offset
+            turn.commands.append(Publish(report(run, turn.catalog), run.inboxes))
+        else:
+            clocks.arm(turn)
+        return turn.commands
+
+
+def _handle(turn: Turn, record: RunRecord) -> None:
+    match record:
+        case Result():
+            calls.on_result(turn, record)
+        case Tokens():
+            planning.on_tokens(turn, record)
+        case Submit():
+            _on_submit(turn, record)
+        case Timer():
+            clocks.on_timer(turn, record.at)
+        case Decision():
+            graph.on_decision(turn, record)
+        case Cancel():
+            turn.decide(Status.FAILED if record.error else Status.CANCELLED, record.error)
+        case Unserved():
+            calls.on_unserved(turn, record.tool)
+        case Watch():
+            _on_watch(turn, record)
+        case Resume():
+            _on_resume(turn)
+
+
+def _on_submit(turn: Turn, submit: Submit) -> None:
+    run, fingerprint = turn.run, submit.fingerprint
+    if run.phase is Phase.ADMITTING:
+        run.fingerprint, run.question = fingerprint, submit.question
+        run.deadline = run.now + turn.limits.business_timeout_ms
+        for index, old in enumerate(submit.reuse or ()):
+            if old.tool in turn.catalog.tools:
+                call = CallState(f"reused.{index}", old.tool, old.args, 0, output=old.output)
+                call.status = Status.SUCCESS
+                run.calls[call.id] = call
+                graph.spare(turn, call)
+        planning.begin(turn, submit)
+    if submit.reply_to is None:
+        return
+    if fingerprint == run.fingerprint:
+        _remember(run.inboxes, submit.reply_to)
+    if submit.receipt:
+        receipt = Receipt(request_id=run.request_id, tenant=run.tenant, fingerprint=run.fingerprint)
+        turn.commands.append(Tell([submit.reply_to], receipt))
+
+
+def _on_watch(turn: Turn, watch: Watch) -> None:
+    run = turn.run
+    _remember(run.inboxes, watch.reply_to)
+    if watch.want == "status":
+        turn.commands.append(Tell([watch.reply_to], report(run, turn.catalog)))
+    else:
+        _remember(run.readers, watch.reply_to)
+        turn.commands.append(_events(run, [watch.reply_to], 0))
+
+
+def _on_resume(turn: Turn) -> None:
+    run = turn.run
+    run.wake_at, run.inboxes, run.readers = None, [], []
+    calls.repeat_revokes(turn)
+    turn.commands.extend(calls.message(turn, c) for c in calls.in_flight(turn) if not c.revoking)
+    planning.ask_again(turn)
+
+
+def _remember(inboxes: list[str], inbox: str) -> None:
+    if inbox not in inboxes:
+        inboxes.append(inbox)
+        del inboxes[:-_MAX_INBOXES]
+
+
+def _events(run: Run, inboxes: list[str], start: int) -> Tell:
+    events = read_journal(run.journal, run.created_at, start)
+    return Tell(list(inboxes), Events(request_id=run.request_id, tenant=run.tenant, events=events))
+
+
+def _ask_admission(run: Run) -> list[Command]:
+    run.wake_at = run.now + _ADMISSION_RETRY_MS
+    return [
+        AskAdmission(run.tenant, run.request_id, run.submitted),
+        Wake(run.tenant, run.request_id, run.wake_at, _ADMISSION_RETRY_MS),
+    ]
+
+
+def _recall(record: RunRecord) -> list[Command]:
+    if isinstance(record, Submit | Watch) and record.reply_to is not None:
+        return [Recall(record.tenant, record.request_id, record.reply_to)]
+    return []

@@ -1,0 +1,140 @@
+"""A run's whole state. A snapshot is these dataclasses as JSON, so they are a stored format:
+a new field needs a default, and a default never changes."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from parl_orchestrator.plan import ParserState, PlanEnd, PlanStep
+from parl_schemas.base import run_key
+from parl_schemas.outcomes import Entry, Status
+
+
+class Phase(StrEnum):
+    ADMITTING = "admitting"  # Waits to hear that the store knows no earlier run of this name.
+    PLANNING = "planning"  # The plan still streams. Steps already run.
+    RUNNING = "running"
+    JOINING = "joining"
+    CLOSING = "closing"  # Has its verdict, and waits for writes in flight and for undos.
+    DONE = "done"
+
+
+@dataclass(slots=True)
+class CallState:
+    """One use of a tool, through all its attempts. It may outlive the step that made it."""
+
+    id: str
+    tool: str
+    args: dict[str, Any]
+    number: int
+    step: int | None = None  # None for an undo, and once its plan has been replaced.
+    undoes: str | None = None
+    status: Status = Status.NOT_STARTED
+    attempt: int = 0
+    dispatched_at: int = 0
+    backing_off: bool = False
+    in_doubt: bool = False  # An earlier attempt may have been applied.
+    applied: bool = False  # It failed, but only after the tool had succeeded.
+    revoking: str | None = None  # Why it is being taken back.
+    output: Any = None
+    error: str | None = None
+    started_at: int | None = None
+    ended_at: int | None = None
+
+
+@dataclass(slots=True)
+class Step:
+    plan: PlanStep
+    planned_at: int
+    depth: int = 1
+    status: Status = Status.NOT_STARTED
+    unmet: int = 0  # Sources that have not ended.
+    sources: list[int] = field(default_factory=list)
+    dependents: list[int] = field(default_factory=list)
+    calls: list[str] = field(default_factory=list)
+    open_calls: int = 0
+    error: str | None = None
+    cause: int | None = None  # The failed step that made this one fail or be skipped.
+    tolerated: bool = False  # It failed, and something took a default in its place.
+    undone: int = 0  # How many of its calls.
+    ended_at: int | None = None
+    items: Annotated[list[Any] | None, Field(exclude=True)] = None  # A cache of a loop's output.
+
+
+@dataclass(slots=True)
+class Stream:
+    """The text that the run is now reading: a plan, or the joiner's answer."""
+
+    round: int = 0
+    attempt: int = 0
+    id: str | None = None
+    seq: int = 0
+    silent_at: int | None = None
+    retired: list[str] = field(default_factory=list)  # A client's earlier streams.
+
+
+@dataclass(slots=True)
+class Run:
+    request_id: str
+    tenant: str
+    created_at: int
+    now: int
+    offset: int  # Of the last record applied.
+    phase: Phase = Phase.ADMITTING
+    submitted: int = 0  # The offset of the submit.
+    early: list[str] = field(default_factory=list)  # The records that came before admission.
+
+    fingerprint: str = ""
+    question: str | None = None
+    catalog: str = ""
+    limits: dict[str, int] = field(default_factory=dict)
+    inboxes: list[str] = field(default_factory=list)
+    readers: list[str] = field(default_factory=list)  # The inboxes that also get events.
+    journal: list[Entry] = field(default_factory=list)
+
+    stream: Stream = field(default_factory=Stream)
+    parser: ParserState | None = None
+    plan: list[str] = field(default_factory=list)
+    end: PlanEnd | None = None
+    notes: list[str] = field(default_factory=list)
+    model_calls: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+
+    steps: dict[int, Step] = field(default_factory=dict)
+    size: int = 0  # Steps and loop items.
+    open_steps: int = 0
+    held: list[int] = field(default_factory=list)  # Steps with effects, until the plan ends.
+    waiting: dict[int, int] = field(default_factory=dict)  # For approval: ids, by number.
+
+    calls: dict[str, CallState] = field(default_factory=dict)
+    open_calls: int = 0
+    open_writes: int = 0
+    result_bytes: int = 0
+    # Calls that no step of the current plan has claimed yet: by tool, then by arguments.
+    spare: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    undoable: list[str] = field(default_factory=list)  # In order of completion.
+
+    deadline: int = 0
+    paused_at: int | None = None
+    check_at: int | None = None
+    timers: list[tuple[int, str, str]] = field(default_factory=list)  # A heap: due, kind, id.
+    wake_at: int | None = None  # What the host was last asked to time.
+
+    verdict: Status | None = None
+    error: str | None = None
+    answer: Any = None
+    answer_text: list[str] = field(default_factory=list)
+
+    @property
+    def key(self) -> str:
+        return run_key(self.tenant, self.request_id)
+
+    def output(self, step: Step) -> Any:
+        if step.plan.loop is None:
+            return self.calls[step.calls[0]].output
+        if step.items is None:
+            step.items = [self.calls[id].output for id in step.calls]
+        return step.items

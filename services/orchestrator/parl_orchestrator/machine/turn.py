@@ -1,0 +1,50 @@
+"""One record's pass through the machine: the run, and what the record has led to so far."""
+
+from collections import deque
+from heapq import heappush
+from typing import Any
+
+from parl_orchestrator.machine.commands import Command
+from parl_orchestrator.machine.state import CallState, Run, Step
+from parl_schemas.catalog import Catalog
+from parl_schemas.outcomes import Status
+
+
+class Turn:
+    __slots__ = ("catalog", "commands", "ended", "limits", "ready", "run")
+
+    def __init__(self, run: Run, catalog: Catalog) -> None:
+        self.run = run
+        self.catalog = catalog
+        self.limits = catalog.limits.model_copy(update=run.limits) if run.limits else catalog.limits
+        self.commands: list[Command] = []
+        # Queues instead of recursion: one failure may skip a chain of thousands of steps.
+        self.ready: deque[Step] = deque()
+        self.ended: deque[CallState] = deque()
+
+    def note(self, kind: str, detail: Any = None) -> None:
+        run = self.run
+        run.journal.append((run.now - run.created_at, kind, None, None, 0, detail))
+
+    def mark(self, step: Step, status: Status, attempt: int = 0, detail: Any = None) -> None:
+        """Change a step's status, as an event."""
+        run, plan = self.run, step.plan
+        step.status = status
+        run.journal.append(
+            (run.now - run.created_at, status.value, plan.number, plan.tool, attempt, detail)
+        )
+
+    def set_timer(self, delay_ms: int, kind: str, id: str) -> None:
+        heappush(self.run.timers, (self.run.now + delay_ms, kind, id))
+
+    def decide(self, verdict: Status, error: str | None = None) -> None:
+        """The first verdict stands."""
+        if self.run.verdict is None:
+            self.run.verdict, self.run.error = verdict, error
+
+    def fail(self, error: str) -> None:
+        self.decide(Status.FAILED, error)
+
+
+def describe(step: Step) -> str:
+    return f"step {step.plan.number} ({step.plan.tool})"

@@ -1,0 +1,113 @@
+"""Runs the machine over one run's log, carrying out nothing, to see how it stands and why."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from parl_orchestrator.machine import Machine
+from parl_orchestrator.machine.commands import Command, Publish, Revoke
+from parl_schemas import records
+from parl_schemas.catalog import Catalog, Catalogs
+from parl_schemas.errors import UnknownRun
+from parl_schemas.messages import Call, PlanRequest
+from parl_schemas.outcomes import Entry, Event, Outcome, read_journal
+from parl_schemas.records import Logged, RunRecord
+
+
+@dataclass(slots=True)
+class Moment:
+    """One record of the log, and what it led to."""
+
+    at: int
+    cause: str
+    effects: list[str]
+
+
+class Replay:
+    def __init__(self, catalogs: Catalogs) -> None:
+        self.story: list[Moment] = []
+        self.offset = 0
+        self._machine = Machine(catalogs)
+        self._outcome: Outcome | None = None
+        self._version = ""
+
+    def feed(self, log: Iterable[Logged]) -> "Replay":
+        for offset, at, record in log:
+            self.offset = offset
+            if self._outcome is not None:
+                continue
+            if isinstance(record, records.Submit | records.Admit) and record.catalog:
+                self._version = self._version or record.catalog
+            told = len(self._journal()[0])
+            commands = self._machine.apply(record, self.offset, at)
+            for command in commands:
+                if isinstance(command, Publish):
+                    self._outcome = command.outcome
+            effects = [_event(event) for event in self.events(told)]
+            effects += filter(None, map(_command, commands))
+            if not isinstance(record, records.Watch):
+                self.story.append(Moment(at, _cause(record), effects))
+        return self
+
+    def status(self) -> Outcome | None:
+        """None until the log has shown an admitted run."""
+        for run in self._machine.runs.values():
+            return self._machine.view(run) if run.catalog else None
+        return self._outcome
+
+    def catalog(self) -> Catalog:
+        """The version that the run pinned."""
+        if not self._version:
+            raise UnknownRun("the start of the run's log is past retention_ms")
+        return self._machine.catalogs[self._version]
+
+    def events(self, start: int) -> list[Event]:
+        return read_journal(*self._journal(), start)
+
+    def _journal(self) -> tuple[list[Entry], int]:
+        run = self._outcome or next(iter(self._machine.runs.values()), None)
+        return (run.journal, run.created_at) if run else ([], 0)
+
+
+def _cause(record: RunRecord) -> str:
+    match record:
+        case records.Submit():
+            return f"submitted: {record.question or 'a plan'}"
+        case records.Tokens(end=None):
+            return f"text {record.text[:200]!r}" if record.text else "the planner is alive"
+        case records.Tokens():
+            return f"the stream ended: {record.error or record.end}"
+        case records.Result():
+            what = f"failed ({record.failure}): {record.error}" if record.failure else "succeeded"
+            return f"call {record.call}, attempt {record.attempt}, {what}"
+        case records.Decision():
+            return f"step {record.step} was {'approved' if record.approve else 'denied'}"
+        case records.Cancel():
+            return record.error or "cancelled"
+        case records.Unserved():
+            return f"no executor serves {record.tool}"
+        case records.Timer():
+            return "a timer fired"
+        case records.Resume():
+            return "a new process resumed the run"
+    return "admitted"
+
+
+def _event(event: Event) -> str:
+    if event.kind == "step":
+        why = f": {event.text}" if event.text else ""
+        what = "planned" if event.status == "NOT_STARTED" else event.status
+        return f"step {event.step} ({event.tool}) {what}{why}"
+    if event.kind == "end":
+        return f"the run ended {event.status}"
+    return f"the stream begins again: {event.text}" if event.kind == "restart" else "answer text"
+
+
+def _command(command: Command) -> str | None:
+    match command:
+        case Call():
+            return f"call {command.call} ({command.tool}) dispatched, attempt {command.attempt}"
+        case Revoke():
+            return f"call {command.call.call} ({command.call.tool}) is being taken back"
+        case PlanRequest():
+            return f"the model is asked for {'a plan' if command.kind == 'plan' else 'the answer'}"
+    return None
