@@ -1,0 +1,35 @@
+"""What a kind of executor supplies: tools that can check their arguments and be called."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from parl_schemas.messages import Call
+from parl_schemas.tools import ToolSpec
+
+
+class BadArguments(Exception):
+    """The arguments don't fit the tool's schema."""
+
+
+class Tool(Protocol):
+    spec: ToolSpec
+
+    def bind(self, call: Call) -> Callable[[], Awaitable[object]]:
+        """Check the arguments, or raise `BadArguments`. Nothing runs until the result is called."""
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """About the current call. A tool gets it through a parameter of this type."""
+
+    request_id: str
+    tenant: str
+    step: int
+    attempt: int
+    idempotency_key: str
+    """The same for every attempt of this call, and for no other call."""
+
+    @classmethod
+    def of(cls, call: Call) -> "Context":
+        return cls(call.request_id, call.tenant, call.step, call.attempt, call.idempotency_key)

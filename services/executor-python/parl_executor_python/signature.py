@@ -1,0 +1,143 @@
+"""A function's parameters and result as JSON Schemas, and checking arguments against them."""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any, NotRequired, Protocol, get_type_hints
+
+from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError, with_config
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
+from typing_extensions import TypedDict
+
+from parl_executor.tool import BadArguments, Context
+from parl_schemas.errors import ConfigError, explain
+
+Parameter = inspect.Parameter
+
+
+class Signature:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        parameters = inspect.signature(function).parameters.values()
+        self._hints = _hints(function)
+        self.takes_extra = any(p.kind is Parameter.VAR_KEYWORD for p in parameters)
+        if any(p.kind is Parameter.VAR_POSITIONAL for p in parameters):
+            raise ConfigError("it takes *args, which a plan can't name; take a list instead")
+        named = [p for p in parameters if p.kind is not Parameter.VAR_KEYWORD]
+        self.positional = [p for p in named if p.kind is Parameter.POSITIONAL_ONLY]
+        self.keyed = any(p.name == "idempotency_key" for p in named)
+        hints = self._hints
+        self.contexts = [p.name for p in named if hints.get(p.name) in (Context, Context | None)]
+        self.visible = [p for p in named if p.name not in (*self.contexts, "idempotency_key")]
+
+    def fields(self) -> dict[str, Any]:
+        fields = {}
+        for parameter in self.visible:
+            hint = self._hints.get(parameter.name, Any)
+            if isinstance(parameter.default, FieldInfo):
+                hint = Annotated[hint, parameter.default]
+            elif parameter.default is not Parameter.empty:
+                hint = NotRequired[hint]
+            fields[parameter.name] = hint
+        return fields
+
+    def returns(self) -> dict[str, Any] | None:
+        """Only a help to planners, so a type that has no schema is no fault."""
+        try:
+            adapter = TypeAdapter(self._hints.get("return", Any))
+            return adapter.json_schema(mode="serialization", schema_generator=_Untitled) or None
+        except PydanticUserError:
+            return None
+
+
+def _hints(function: Callable[..., Any]) -> dict[str, Any]:
+    annotated = getattr(function, "func", function)  # A partial has none of its own.
+    if not inspect.isroutine(annotated):
+        annotated = type(annotated).__call__
+    try:
+        return get_type_hints(annotated, include_extras=True)
+    except NameError as error:
+        raise ConfigError(f"an annotation can't be resolved: {error}") from None
+
+
+class _Untitled(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+class Arguments(Protocol):
+    schema: dict[str, Any]
+
+    def check(self, args: dict[str, Any]) -> dict[str, Any]:
+        """Gives a copy, since a tool may change its arguments and the run still holds them."""
+
+
+class TypedArguments:
+    """From the function's annotations."""
+
+    def __init__(self, signature: Signature) -> None:
+        shape: Any = TypedDict("Arguments", signature.fields())  # type: ignore[misc]
+        config = ConfigDict(extra="allow" if signature.takes_extra else "forbid")
+        try:
+            self._adapter: TypeAdapter[Any] = TypeAdapter(with_config(config)(shape))
+            self.schema = self._adapter.json_schema(schema_generator=_Untitled)
+        except PydanticUserError as error:
+            cause = error.message.split(". ")[0]
+            raise ConfigError(f"a parameter's type can't be read from JSON ({cause})") from None
+        del self.schema["title"]
+        for parameter in signature.visible:
+            default = parameter.default
+            if default is not Parameter.empty and not isinstance(default, FieldInfo):
+                self._show_default(parameter.name, default)
+
+    def _show_default(self, name: str, default: Any) -> None:
+        try:
+            shown = from_json(to_json(to_jsonable_python(default)), allow_inf_nan=False)
+        except (PydanticSerializationError, ValueError):
+            return
+        self.schema["properties"].get(name, {}).setdefault("default", shown)
+
+    def check(self, args: dict[str, Any]) -> dict[str, Any]:
+        try:
+            return dict(self._adapter.validate_json(to_json(args)))
+        except ValidationError as error:
+            raise BadArguments(explain(error)) from None
+        except Exception as error:  # From a validator of the user's.
+            raise BadArguments(f"{type(error).__name__}: {error}") from None
+
+
+class SchemaArguments:
+    """From a JSON Schema given in place of the signature."""
+
+    def __init__(self, schema: dict[str, Any], signature: Signature) -> None:
+        # Here, as it takes 0.1 s to import and most apps have no use for it.
+        from jsonschema import Draft202012Validator, SchemaError, validators
+        from referencing import Registry
+
+        validator = validators.validator_for(schema, default=Draft202012Validator)
+        try:
+            validator.check_schema(schema)
+        except SchemaError as error:
+            where = error.json_path.replace("$", "parameters", 1)
+            raise ConfigError(f"{where} is not valid JSON Schema: {error.message}") from None
+        if schema.get("type", "object") != "object":
+            raise ConfigError('parameters must be a JSON Schema of type "object"')
+        names = {parameter.name for parameter in signature.visible}
+        if not signature.takes_extra and (extra := schema.get("properties", {}).keys() - names):
+            raise ConfigError(f"parameters has {min(extra)}, which the function does not take")
+        self.schema = {"type": "object", "properties": {}, **schema}
+        if not signature.takes_extra:
+            self.schema.setdefault("additionalProperties", False)
+        # An empty registry, so that a $ref never makes the engine fetch a URL.
+        self._validator = validator(self.schema, registry=Registry())
+
+    def check(self, args: dict[str, Any]) -> dict[str, Any]:
+        try:
+            error = next(self._validator.iter_errors(args), None)
+        except Exception as broken:  # A $ref that leads nowhere shows only when it is followed.
+            raise BadArguments(f"the tool's schema can't be applied: {broken}") from None
+        if error is not None:
+            where = ".".join(map(str, error.absolute_path))
+            raise BadArguments(f"{where}: {error.message}" if where else error.message)
+        copy: dict[str, Any] = from_json(to_json(args))
+        return copy
