@@ -1,1 +1,37 @@
 """PARL runs an AI agent's tool calls as a streamed, durable graph."""
+
+from parl.app import App
+from parl.client import Client, connect
+from parl.run import Run
+from parl_executor.tool import Context
+from parl_schemas.errors import (
+    ConfigError,
+    Conflict,
+    NotApplied,
+    ParlError,
+    PermanentError,
+    UnknownRun,
+    Unreachable,
+)
+from parl_schemas.outcomes import Event, Outcome, Status, StepOutcome, Summary, Usage
+
+__all__ = [
+    "App",
+    "Client",
+    "ConfigError",
+    "Conflict",
+    "Context",
+    "Event",
+    "NotApplied",
+    "Outcome",
+    "ParlError",
+    "PermanentError",
+    "Run",
+    "Status",
+    "StepOutcome",
+    "Summary",
+    "UnknownRun",
+    "Unreachable",
+    "Usage",
+    "connect",
+]

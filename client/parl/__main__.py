@@ -1,0 +1,5 @@
+"""`python -m parl` is the `parl` command."""
+
+from parl.cli import main
+
+main()

@@ -1,0 +1,46 @@
+"""The `parl` command."""
+
+import logging
+import sys
+from importlib.metadata import version as installed
+
+import typer
+
+from parl.cli import asking, operating, serving
+from parl_schemas.errors import ParlError
+
+cli = typer.Typer(
+    help="Runs an AI agent's tool calls as a streamed, durable graph.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def version() -> None:
+    """Print the version."""
+    print(f"parl {installed('parl-runtime')}")
+
+
+cli.command("exec")(asking.execute)
+cli.command()(asking.ask)
+cli.command()(serving.run)
+cli.command()(serving.up)
+cli.command()(serving.serve)
+cli.command()(operating.runs)
+cli.command()(operating.show)
+cli.command()(operating.approve)
+cli.command()(operating.deny)
+cli.command()(operating.cancel)
+cli.command()(operating.settle)
+cli.command()(operating.replay)
+cli.command()(version)
+
+
+def main() -> None:
+    logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")
+    try:
+        cli(prog_name="parl")
+    except ParlError as error:
+        sys.exit(f"error: {error}")

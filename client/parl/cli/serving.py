@@ -1,0 +1,146 @@
+"""`parl serve`, `parl run` and `parl up`: the commands that go on until they are stopped."""
+
+import asyncio
+import gc
+import logging
+import signal
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+from parl.cli.options import AppOption, DataDirOption, KafkaOption, load_app
+from parl.client import DATA_ROOT, embed
+from parl_infra.tasks import first_of, happened
+from parl_schemas.errors import ConfigError
+from parl_schemas.settings import Settings, load_settings
+
+_ADOPT_EVERY_S = 0.5
+
+
+class ServiceName(StrEnum):
+    ORCHESTRATOR = "orchestrator"
+    PLANNER = "planner"
+    EXECUTOR_PYTHON = "executor-python"
+
+
+def serve(service: ServiceName, app: AppOption = None, kafka: KafkaOption = None) -> None:
+    """Run one service of a fleet. Any number of copies may run; SIGTERM drains one."""
+    from parl_infra.link import Link
+
+    settings = load_settings(app=app, kafka=kafka)
+    if settings.kafka is None:
+        raise ConfigError("a service needs Kafka: set PARL_KAFKA, or pass --kafka host:port")
+    # Each service imports only its own libraries.
+    run: Callable[..., Coroutine[Any, Any, None]]
+    arguments: tuple[Any, ...] = ()
+    if service is ServiceName.ORCHESTRATOR:
+        from parl_orchestrator.fleet.service import serve as run
+    elif service is ServiceName.PLANNER:
+        from parl_planner.service import serve as run
+    else:
+        from parl_executor.service import serve as run
+
+        tools = load_app(settings)
+        if not tools.tools():
+            raise ConfigError(f"the app {tools.name} has no tools to serve")
+        arguments = (tools.name, tools.tools())
+
+    async def work() -> None:
+        async with (
+            _lifetime(service, settings) as (ready, stop),
+            Link.open(settings, service=True) as link,
+        ):
+            await first_of(run(link, *arguments, ready, stop), link.crash.watch())
+
+    _run_forever(work())
+
+
+def run(app: AppOption = None, data_dir: DataDirOption = None) -> None:
+    """Run the app embedded, resuming each of its runs whose process has died."""
+    settings = load_settings(app=app, data_dir=data_dir)
+    tools = load_app(settings)
+
+    async def work() -> None:
+        async with (
+            _lifetime(tools.name, settings) as (ready, stop),
+            embed(tools, settings) as engine,
+        ):
+            while True:
+                for key in await engine.resume_all():
+                    print(f"resumed {key}", flush=True)
+                ready()
+                if await happened(stop, _ADOPT_EVERY_S):
+                    return
+                engine.mailbox.check()
+
+    _run_forever(work())
+
+
+def up(
+    app: AppOption = None,
+    infra_only: Annotated[bool, typer.Option("--infra-only", help="Kafka and Redis only.")] = False,
+) -> None:
+    """Run Kafka, Redis and the services on this machine, without Docker, until interrupted."""
+    from parl import stack
+
+    settings = load_settings(app=app)
+    if str(settings.data_dir) == ":memory:":
+        raise ConfigError("Kafka and Redis need a folder, so data_dir can't be :memory: here")
+    services = [] if infra_only else [ServiceName.ORCHESTRATOR, ServiceName.PLANNER]
+    env = {}
+    if services and settings.app is not None:
+        load_app(settings).tools()  # A fault shows now, not after the servers have started.
+        services.append(ServiceName.EXECUTOR_PYTHON)
+        env["PARL_APP"] = settings.app
+    elif services:
+        typer.echo("No --app: start tools with `parl serve executor-python --app ...`", err=True)
+    directory = (settings.data_dir or DATA_ROOT).expanduser() / ".stack"
+    raise typer.Exit(stack.up(directory, [name.value for name in services], env))
+
+
+@asynccontextmanager
+async def _lifetime(
+    name: str, settings: Settings
+) -> AsyncIterator[tuple[Callable[[], None], asyncio.Event]]:
+    """A function that announces the service, and an event that asks it to drain."""
+    loop, stop, announced = asyncio.get_running_loop(), asyncio.Event(), False
+
+    def on_signal(number: int) -> None:
+        stop.set()
+        loop.remove_signal_handler(number)  # A second one does not wait.
+
+    def ready() -> None:
+        nonlocal announced
+        if not announced:
+            announced = True
+            if settings.ready_file is not None:
+                settings.ready_file.touch()
+            print(f"{name} ready", flush=True)
+
+    def withdraw() -> None:
+        if settings.ready_file is not None:
+            settings.ready_file.unlink(missing_ok=True)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, on_signal, number)
+    withdraw()  # One that a killed process left.
+    try:
+        yield ready, stop
+    finally:
+        withdraw()
+
+
+def _run_forever(work: Coroutine[Any, Any, None]) -> None:
+    import uvloop
+
+    logging.getLogger("parl").setLevel(logging.INFO)
+    for name in ("faust", "mode"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    # Runs in flight are many small objects that live for a while, which is the worst case for
+    # the collector's default of a pass every 700 allocations.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+    uvloop.run(work)

@@ -1,0 +1,203 @@
+"""The client: the same calls whether the engine is in this process or behind Kafka."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterable, AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from pathlib import Path
+from secrets import token_hex
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
+
+from parl.embedded import Embedded
+from parl.interrupts import noticing_ctrl_c
+from parl.mailbox import Slot
+from parl.recovery import reusable
+from parl.run import Run
+from parl.transport import Transport
+from parl_infra.tasks import Tasks
+from parl_schemas.base import DEFAULT_TENANT, Record
+from parl_schemas.errors import ConfigError, ParlError, explain
+from parl_schemas.outcomes import Outcome, Status, Summary
+from parl_schemas.records import Reused, Submit
+from parl_schemas.settings import Settings, load_settings
+from parl_schemas.streams import TokenStream
+from parl_schemas.values import escape_surrogates, printable
+
+if TYPE_CHECKING:
+    from parl.app import App
+
+DATA_ROOT = Path(".parl")
+_PAGE = 200
+
+
+class Client:
+    def __init__(self, transport: Transport) -> None:
+        self.transport = transport
+        self._streams = Tasks(transport.mailbox.close)
+
+    async def submit(
+        self,
+        question: str | None = None,
+        *,
+        plan: str | AsyncIterable[str] | None = None,
+        request_id: str | None = None,
+        tenant: str | None = None,
+    ) -> Run:
+        """Starts a run, and returns once it is in the log.
+
+        With a question the model plans and answers; with both it only answers. A `request_id`
+        that was submitted before attaches to that run, or raises `Conflict` if the request differs.
+        """
+        return await self._submit(question, plan, request_id, tenant, None)
+
+    async def run(
+        self,
+        question: str | None = None,
+        *,
+        plan: str | AsyncIterable[str] | None = None,
+        request_id: str | None = None,
+        tenant: str | None = None,
+    ) -> Outcome:
+        """`submit`, then `result`."""
+        return await (await self._submit(question, plan, request_id, tenant, None)).result()
+
+    async def _submit(
+        self,
+        question: str | None,
+        plan: str | AsyncIterable[str] | None,
+        request_id: str | None,
+        tenant: str | None,
+        reuse: list[Reused] | None,
+    ) -> Run:
+        if not isinstance(plan, str | AsyncIterable | None):
+            raise ConfigError(f"plan is a string or an async iterable, not {type(plan).__name__}")
+        try:
+            submit = Submit(
+                request_id=_new_id() if request_id is None else request_id,
+                tenant=DEFAULT_TENANT if tenant is None else tenant,
+                question=escape_surrogates(question) if isinstance(question, str) else question,
+                plan=escape_surrogates(plan) if isinstance(plan, str) else None,
+                streamed=isinstance(plan, AsyncIterable),
+                reuse=reuse,
+            )
+        except ValidationError as error:
+            raise ConfigError(explain(error)) from None
+        slot = self.transport.mailbox.open(submit.tenant, submit.request_id)
+        named = request_id is not None
+        self.transport.mailbox.hold(slot)
+        run = Run(self.transport, slot, submit.fingerprint if named else None)
+        await self.transport.submit(submit, slot, named)
+        if slot.fingerprint not in (None, submit.fingerprint):
+            self.transport.mailbox.release(slot)
+            raise slot.conflict()
+        if isinstance(plan, AsyncIterable) and slot.outcome is None:
+            self._streams.spawn(self._stream(plan, submit, slot))
+        return run
+
+    async def _stream(self, chunks: AsyncIterable[str], submit: Submit, slot: Slot) -> None:
+        stream = TokenStream(submit, 0, self.transport.append)
+        try:
+            async for chunk in chunks:
+                if slot.outcome is not None:
+                    return
+                if not isinstance(chunk, str):
+                    raise TypeError(f"a chunk of a plan is a str, not {type(chunk).__name__}")
+                stream.write(chunk)
+        except Exception as error:
+            stream.end("broken", printable(f"{type(error).__name__}: {error}"))
+        else:
+            stream.end("stop")
+
+    async def get(self, request_id: str, *, tenant: str | None = None) -> Run:
+        """A run that any process submitted. Embedded, it is resumed if its own has died."""
+        try:
+            name = Record(request_id=request_id, tenant=tenant or DEFAULT_TENANT)
+        except ValidationError as error:
+            raise ConfigError(explain(error)) from None
+        slot = self.transport.mailbox.open(name.tenant, name.request_id)
+        await self.transport.attach(slot)
+        return Run(self.transport, slot)
+
+    async def runs(
+        self, *, limit: int = 20, status: Status | None = None, tenant: str | None = None
+    ) -> list[Summary]:
+        """The latest runs. `status` UNKNOWN finds those with a step to settle."""
+        found: list[Summary] = []
+        start, count = 0, _PAGE if status else min(limit, _PAGE)
+        while len(found) < limit:
+            page = await self.transport.recent(tenant or DEFAULT_TENANT, start, count)
+            found += [run for run in page if run is not None and _has_status(run, status)]
+            start += count
+            if len(page) < count:
+                break
+        return found[:limit]
+
+    async def rerun(self, run: Run, *, from_step: int, request_id: str | None = None) -> Run:
+        """A new run of an ended one's plan, which reuses the results of the steps before this one.
+
+        A write that stands is never made again: the same call takes its result, and a call to
+        that tool with other arguments waits for approval.
+        """
+        outcome = await run.status()
+        reuse = reusable(outcome, from_step, (await run.replay()).catalog())
+        return await self._submit(outcome.question, outcome.plan, request_id, run.tenant, reuse)
+
+    async def _close(self, cancel: bool) -> None:
+        await self._streams.cancel()
+        if cancel:
+            runs = [Run(self.transport, slot) for slot in self.transport.mailbox.held.values()]
+            with suppress(ParlError):
+                await asyncio.gather(*(run.cancel() for run in runs))
+                await asyncio.gather(*(run.result() for run in runs))
+
+
+def _new_id() -> str:
+    # In order of time, which keeps the journal's index and any list of runs in order too.
+    return f"{time.time_ns() // 1_000_000:011x}{token_hex(8)}"
+
+
+def _has_status(run: Summary, status: Status | None) -> bool:
+    if status == Status.UNKNOWN:
+        return any(step.status is Status.UNKNOWN for step in run.steps)
+    return status is None or run.status == status
+
+
+@asynccontextmanager
+async def connect(app: "App | None" = None, **settings: Any) -> AsyncIterator[Client]:
+    """With `kafka=` or PARL_KAFKA, a client of that fleet. Otherwise, or with `data_dir=`, the
+    app's engine runs in this process. The keywords are settings."""
+    chosen = load_settings(**settings)
+    async with embed(app, chosen) if is_embedded(chosen, settings) else _reach(chosen) as transport:
+        client, interrupted = Client(transport), False
+        try:
+            with noticing_ctrl_c() as pressed:
+                yield client
+        except (asyncio.CancelledError, KeyboardInterrupt):
+            interrupted = pressed()
+            raise
+        finally:
+            await client._close(cancel=interrupted)
+
+
+def is_embedded(settings: Settings, given: dict[str, Any]) -> bool:
+    """A folder that is given outright wins over a broker that only the environment names."""
+    return settings.kafka is None or bool(given.get("data_dir") and not given.get("kafka"))
+
+
+def _reach(settings: Settings) -> AbstractAsyncContextManager[Transport]:
+    from parl.remote import Remote  # The Kafka and Redis clients are slow to import.
+
+    return Remote.running(settings)
+
+
+def embed(app: "App | None", settings: Settings) -> AbstractAsyncContextManager[Embedded]:
+    directory = settings.data_dir
+    if directory is None:
+        if app is None:
+            raise ConfigError("give connect() an app, kafka= (or PARL_KAFKA), or data_dir=")
+        directory = DATA_ROOT / app.name
+    kept = None if str(directory) == ":memory:" else directory.expanduser().absolute()
+    name, tools = (app.name, app.tools()) if app else (None, [])
+    return Embedded(settings, kept, name, tools).running()

@@ -1,0 +1,202 @@
+"""Runs in a terminal. Whatever came from a tool, a plan or a model is shown as plain text."""
+
+import json
+import re
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from typing import Any
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from parl.run import Run
+from parl_infra.tasks import now_ms
+from parl_orchestrator.replay import Replay
+from parl_schemas.outcomes import Event, Outcome, Status, StepOutcome, Summary
+
+_COLOURS = {
+    Status.NOT_STARTED: "dim",
+    Status.WAITING: "yellow",
+    Status.RUNNING: "cyan",
+    Status.SUCCESS: "green",
+    Status.FAILED: "red",
+    Status.SKIPPED: "dim",
+    Status.CANCELLED: "yellow",
+    Status.UNDONE: "magenta",
+    Status.UNKNOWN: "bold red",
+}
+_BAR = 28
+_LIVE_ROWS = 30
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+@dataclass(slots=True)
+class _Row:
+    tool: str
+    status: Status
+    planned_at: int
+    started_at: int | None = None
+    ended_at: int | None = None
+
+
+def _safe(text: str, limit: int | None = None) -> str:
+    if limit is not None and len(text) > limit:
+        text = text[:limit] + "..."
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def _value(value: Any, limit: int | None = None) -> str:
+    return _safe(json.dumps(value, ensure_ascii=False), limit)
+
+
+def _say(text: str, style: str = "") -> None:
+    Console().print(Text(text, style), soft_wrap=True)
+
+
+def call_text(step: StepOutcome | None, limit: int | None = None) -> str:
+    calls = [] if step is None else step.children or [step]
+    texts = (
+        f"{call.tool}({', '.join(f'{k}={_value(v, limit)}' for k, v in (call.args or {}).items())})"
+        for call in calls
+    )
+    return _safe("; ".join(texts), limit)
+
+
+def as_json(outcome: Outcome) -> str:
+    return outcome.model_dump_json(exclude={"journal", "fingerprint", "type"})
+
+
+def _timeline(rows: dict[int, _Row], began: int, now: int) -> Table:
+    """Dots while a step is planned and waits for its inputs, blocks while it runs."""
+    span = max(now - began, 1)
+    table = Table(
+        "#", "tool", "status", f"0 to {span / 1000:.2f} s", "ms", box=None, pad_edge=False
+    )
+
+    def cell(at: int) -> int:
+        return min(max(at - began, 0) * _BAR // span, _BAR - 1)
+
+    for number, row in rows.items():
+        style, end = _COLOURS[row.status], row.ended_at or now
+        first = cell(row.planned_at)
+        start = max(cell(row.started_at or end), first)
+        bar = Text(" " * first + "·" * (start - first), "dim")
+        if row.started_at is not None:
+            bar.append("█" * max(cell(end) - start, 1), f"not dim {style}")
+        bar.pad_right(_BAR - len(bar))
+        took = "" if row.started_at is None else str(max(end - row.started_at, 0))
+        table.add_row(str(number), Text(row.tool), Text(row.status, style), bar, took)
+    return table
+
+
+class _Progress:
+    """The picture of a run that its events give."""
+
+    def __init__(self) -> None:
+        self.rows: dict[int, _Row] = {}
+        self.answer: list[str] = []
+        self.began = now_ms()
+
+    def take(self, event: Event) -> None:
+        self.began = min(self.began, event.at)
+        if event.kind == "text":
+            self.answer.append(event.text or "")
+        elif event.kind == "restart":
+            self.answer = []
+            if any(row.ended_at is None for row in self.rows.values()):
+                self.rows = {}
+        elif event.step is not None and event.status is not None:
+            if event.status is Status.NOT_STARTED or event.step not in self.rows:
+                self.rows[event.step] = _Row(event.tool or "", event.status, event.at)
+            row = self.rows[event.step]
+            row.status = event.status
+            if event.status is Status.RUNNING:
+                row.started_at = row.started_at or event.at
+            elif event.status not in (Status.NOT_STARTED, Status.WAITING):
+                row.ended_at = row.ended_at or event.at
+
+    def __rich__(self) -> RenderableType:
+        rows = dict(list(self.rows.items())[-_LIVE_ROWS:])
+        return Group(_timeline(rows, self.began, now_ms()), Text(_safe("".join(self.answer))))
+
+
+async def watch(run: Run) -> Outcome:
+    """Draws the steps as a timeline while the run goes, then shows its outcome."""
+    progress, console = _Progress(), Console()
+    with Live(progress, console=console, refresh_per_second=15, transient=True):
+        async for event in run.events():
+            progress.take(event)
+            if event.status is Status.WAITING:
+                notice = f"Step {event.step} waits for approval: {event.tool} {_value(event.args)}"
+                how = f"  parl approve {_safe(run.request_id)} {event.step}"
+                console.print(Text(f"{notice}\n{how}", "yellow"), soft_wrap=True)
+    outcome = await run.result()
+    show(outcome)
+    return outcome
+
+
+def show(outcome: Outcome) -> None:
+    rows = {
+        number: _Row(s.tool, s.status, s.planned_at or outcome.created_at, s.started_at, s.ended_at)
+        for number, s in outcome.steps.items()
+    }
+    end = outcome.ended_at or now_ms()
+    if rows:
+        Console().print(_timeline(rows, outcome.created_at, end))
+        print()
+    named = [(f"{number}.", step) for number, step in outcome.steps.items()]
+    named += [(f"superseded {index}:", call) for index, call in enumerate(outcome.superseded)]
+    for name, step in named:
+        if step.status is Status.WAITING:  # In full: a decision is about these arguments.
+            _say(f"{name} {call_text(step)} waits for approval (--args-hash {step.args_hash})")
+            if step.error:
+                _say(f"   {_safe(step.error)}", "yellow")
+        elif step.error:
+            _say(f"{name} {call_text(step, 200)} {step.status}: {_safe(step.error, 400)}")
+        elif step.status in (Status.SUCCESS, Status.UNDONE):
+            _say(f"{name} {call_text(step, 200)} -> {_value(step.output, 200)}", "dim")
+    for note in outcome.notes:
+        _say(f"note: {_safe(note)}", "yellow")
+    took = (end - outcome.created_at) / 1000
+    state = "after" if outcome.ended_at else "for"
+    _say(f"\nRun {_safe(outcome.request_id)}: {outcome.status} {state} {took:.2f} s", "bold")
+    if outcome.error:
+        _say(f"error: {_safe(outcome.error)}", "red")
+    elif outcome.status is Status.SUCCESS:
+        answer = outcome.answer
+        _say(_safe(answer) if isinstance(answer, str) else _value(answer))
+
+
+def show_runs(runs: list[Summary]) -> None:
+    if not runs:
+        print("No runs.")
+    width = max((len(run.request_id) for run in runs), default=0)
+    for run in runs:
+        began = datetime.fromtimestamp(run.created_at / 1000).strftime("%Y-%m-%d %H:%M:%S")
+        steps = [
+            f"step {step.step} ({step.tool}) {step.status}"
+            for step in run.steps
+            if step.status in (Status.WAITING, Status.UNKNOWN)
+        ]
+        detail = ", ".join(steps[:3]) or run.error or f"{len(run.steps)} steps"
+        print(
+            _safe(f"{run.request_id:{width}}  {began}  {run.status:9}  {' '.join(detail.split())}")
+        )
+
+
+def show_story(replay: Replay) -> None:
+    for moment in replay.story:
+        _say(f"{moment.at - replay.story[0].at:>7} ms  {_safe(moment.cause)}", "bold")
+        for effect in moment.effects:
+            _say(f"{'':12}{_safe(effect)}")
+    if (view := replay.status()) is not None:
+        print()
+        show(view)
+
+
+def story_as_json(replay: Replay) -> str:
+    view = replay.status()
+    outcome = None if view is None else json.loads(as_json(view))
+    return json.dumps({"story": [asdict(moment) for moment in replay.story], "outcome": outcome})

@@ -1,0 +1,204 @@
+"""Every service as a task of this process, on one SQLite file that other processes may share."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+from parl.mailbox import Mailbox, Slot
+from parl_executor.executor import Executor
+from parl_executor.tool import Tool
+from parl_infra.ledger import Ledger
+from parl_infra.sqlite.database import Database
+from parl_infra.sqlite.journal import Journal, Stored
+from parl_infra.sqlite.store import SqliteStore
+from parl_infra.tasks import Crash, Tasks, first_of
+from parl_orchestrator.embedded.host import Host, Services
+from parl_orchestrator.replay import Replay
+from parl_planner.planner import Planner
+from parl_schemas.catalog import AppEntry, CatalogEntry, Catalogs, FleetEntry
+from parl_schemas.errors import ConfigError
+from parl_schemas.messages import Events, Receipt
+from parl_schemas.outcomes import Outcome, Summary, summarize
+from parl_schemas.records import Logged, RunRecord, Submit
+from parl_schemas.settings import Settings
+
+_INBOX = "local"
+_SHADOW_EVERY_S = 0.05
+
+
+class Embedded:
+    def __init__(
+        self, settings: Settings, directory: Path | None, app: str | None, tools: list[Tool]
+    ) -> None:
+        """With no app it only operates: it looks at runs and leaves them mail, but runs none."""
+        self.mailbox = Mailbox()
+        self.catalogs = Catalogs()
+        self._app = app
+        self._entries: list[CatalogEntry] = [
+            FleetEntry(limits=settings.limits),
+            AppEntry(app=app or "", tools=[tool.spec for tool in tools]),
+        ]
+        for entry in self._entries:
+            self.catalogs.add(entry.name, entry)
+        self._version = self.catalogs.latest
+        self._crash = Crash()
+        self._tasks = Tasks(self._crash)
+        self._posting = Tasks(self._crash)
+        self._shadowed: set[str] = set()
+
+        self._database = Database(directory, settings.sqlite_synchronous)
+        self._journal = Journal(self._database, app or "", settings.retention_ms)
+        store = SqliteStore(self._database)
+        ledger = Ledger.open(store, settings, alone=True)
+        self._planner = Planner(settings, self._append_own)
+        services = Services(
+            Executor(tools, store, ledger).run, self._planner.answer, self.mailbox.deliver
+        )
+        self._host = Host(settings, self._journal, self.catalogs, ledger, services, self._crash)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator["Embedded"]:
+        async with AsyncExitStack() as stack:
+            stack.callback(self._journal.close)
+            stack.push_async_callback(self._database.close)
+            stack.push_async_callback(self._planner.aclose)
+            await self._journal.open(self._entries)
+            stack.push_async_callback(self._stop)
+            self._host.start(sweep=self._app is not None)
+            self._crash.tell(self.mailbox.close)
+            yield self
+
+    async def _stop(self) -> None:
+        try:
+            await self._tasks.cancel()
+            if self._crash.error is None:
+                await first_of(self._host.drain(), self._crash.watch())
+        finally:
+            await self._host.close()
+            self.mailbox.close()
+
+    def _owns(self, key: str) -> bool:
+        return key in self._host.machine.runs
+
+    async def submit(self, submit: Submit, slot: Slot, named: bool) -> None:
+        if self._app is None:
+            raise ConfigError("to submit a run, give connect() an app, or kafka=")
+        submit.catalog = self._version
+        if not named:
+            self._host.append(submit)
+            await self._host.flush()
+            return
+        while not await self._host.begin(submit):
+            stored = await self._journal.find(slot.key, take=False)
+            if stored is not None:  # Else it expired just now, and the name is free.
+                slot.fingerprint = stored.fingerprint
+                if stored.fingerprint == submit.fingerprint:
+                    await self.attach(slot)
+                return
+
+    async def attach(self, slot: Slot) -> None:
+        stored = await self._look(slot)
+        if slot.outcome is None and not self._owns(slot.key) and slot.key not in self._shadowed:
+            self._shadowed.add(slot.key)
+            self._tasks.spawn(self._shadow(slot.key))
+        slot.take(Receipt(request_id=slot.request_id, fingerprint=stored.fingerprint))
+
+    async def _look(self, slot: Slot) -> Stored:
+        if self._app is None:
+            stored = await self._journal.find(slot.key, take=False)
+        else:
+            stored = await self._host.adopt(slot.key)
+        if stored is None:
+            raise slot.unknown()
+        if stored.outcome is not None:
+            slot.take(stored.outcome)
+            self.mailbox.release(slot)
+        return stored
+
+    async def _shadow(self, key: str) -> None:
+        """Follow a run that another process owns, and take it over if that one dies."""
+        replay = Replay(self.catalogs)
+        while (slot := self.mailbox.slots.get(key)) is not None and slot.outcome is None:
+            if slot.awaited:
+                try:
+                    await self._look(slot)
+                except LookupError as error:
+                    slot.fail(error)
+                    break
+                if self._owns(key):
+                    if slot.reading:
+                        self.follow(slot)
+                    break
+                if slot.reading:
+                    replay.feed(await self._read(key, replay.offset))
+                    events = replay.events(len(slot.events))
+                    slot.take(Events(request_id=slot.request_id, events=events))
+            del slot  # Or this loop would keep it alive.
+            await asyncio.sleep(_SHADOW_EVERY_S)
+        self._shadowed.discard(key)
+
+    async def resume_all(self) -> list[str]:
+        """Take over every run of this app that has no live owner."""
+        keys = await self._journal.unattended()
+        await asyncio.gather(*map(self._host.adopt, keys))
+        return keys
+
+    async def attended(self, key: str) -> bool:
+        """Whether the run has ended, or has a live owner to read its mail."""
+        stored = await self._journal.find(key, take=False)
+        return stored is not None and (stored.attended or stored.outcome is not None)
+
+    def _append_own(self, record: RunRecord) -> None:
+        self._host.append(record)
+
+    def append(self, record: RunRecord) -> None:
+        self.mailbox.check()
+        if self._owns(record.key):
+            self._host.append(record)
+        elif record.key in self._shadowed:
+            self._posting.spawn(self._journal.post(record))
+
+    async def flush(self) -> None:
+        await self._posting.wait()
+        await self._host.flush()
+
+    async def status(self, slot: Slot) -> Outcome:
+        self.mailbox.check()
+        if self._owns(slot.key):
+            view = self._host.machine.view(self._host.machine.runs[slot.key])
+            return view.model_copy(deep=True)
+        await self._host.flush()
+        stored = await self._status(slot.key)
+        if stored is None:
+            raise slot.unknown()
+        slot.take(stored)
+        return stored
+
+    async def _status(self, key: str) -> Outcome | None:
+        stored = await self._journal.find(key, take=False)
+        if stored is None:
+            return None
+        return stored.outcome or Replay(self.catalogs).feed(await self._read(key)).status()
+
+    def follow(self, slot: Slot) -> None:
+        if self._owns(slot.key):
+            self._host.watch(slot.watch(_INBOX, "events"))
+
+    async def recent(self, tenant: str, start: int, count: int) -> list[Summary | None]:
+        await self._host.flush()
+        keys = await self._journal.recent(tenant, start, count)
+        views = await asyncio.gather(*map(self._status, keys))
+        return [summarize(view) if view else None for view in views]
+
+    async def history(self, slot: Slot) -> list[Logged]:
+        return await self._read(slot.key)
+
+    async def _read(self, key: str, after: int = 0) -> list[Logged]:
+        log = await self._journal.read(key, after)
+        if log and isinstance(submit := log[0].record, Submit) and submit.catalog:
+            await self._journal.load_catalog(self.catalogs, submit.catalog)
+        return log
+
+    async def amend(self, outcome: Outcome) -> None:
+        await self._journal.amend(outcome)

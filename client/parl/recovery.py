@@ -1,0 +1,81 @@
+"""After a run has failed: settling a write that is in doubt, and running the rest again."""
+
+from typing import Any
+
+from parl_schemas.catalog import Catalog
+from parl_schemas.errors import ConfigError, Conflict
+from parl_schemas.limits import Limits
+from parl_schemas.outcomes import Outcome, Status, StepOutcome
+from parl_schemas.records import Reused
+from parl_schemas.values import BadValue, plain, printable
+
+
+def settled(
+    outcome: Outcome,
+    number: int,
+    applied: bool,
+    output: Any,
+    item: int | None,
+    superseded: bool,
+    note: str,
+) -> Outcome:
+    """The outcome's next revision."""
+    _check_ended(outcome)
+    amended = outcome.model_copy(update={"revision": outcome.revision + 1}, deep=True)
+    step = (dict(enumerate(amended.superseded)) if superseded else amended.steps).get(number)
+    if step is None:
+        raise Conflict(f"run {outcome.request_id} has no such step as {number}")
+    doubtful = {i: call for i, call in enumerate(step.children or [step]) if _in_doubt(call)}
+    if item is None and len(doubtful) > 1:
+        raise Conflict(f"items {list(doubtful)} of step {number} are UNKNOWN; name one")
+    call = doubtful.get(next(iter(doubtful), 0) if item is None else item)
+    if call is None:
+        raise Conflict(f"step {number} of run {outcome.request_id} has nothing UNKNOWN to settle")
+    try:
+        output, _ = plain(output, Limits().max_result_bytes)
+    except BadValue as error:
+        raise ConfigError(f"the output {error}") from None
+
+    call.settled, call.applied = printable(note), None
+    if applied:
+        call.status, call.error = Status.SUCCESS, None
+        call.output = call.output if output is None else output
+    else:
+        call.status, call.error, call.output = Status.FAILED, "settled: it did not happen", None
+    if step.children and not any(map(_in_doubt, step.children)):
+        step.applied = None
+        if all(child.status is Status.SUCCESS for child in step.children):
+            step.status, step.error = Status.SUCCESS, None
+            step.output = [child.output for child in step.children]
+        else:
+            step.status = Status.FAILED
+    return amended
+
+
+def reusable(outcome: Outcome, from_step: int, catalog: Catalog) -> list[Reused]:
+    """The results of the steps before this one, and of every write that stands, wherever it is."""
+    _check_ended(outcome)
+    if from_step not in outcome.steps:
+        raise Conflict(f"run {outcome.request_id} has no step {from_step}")
+    numbers = list(outcome.steps)
+    earlier = set(numbers[: numbers.index(from_step)])
+    steps = [(f"step {n}", step, n in earlier) for n, step in outcome.steps.items()]
+    steps += [(f"superseded call {i}", call, False) for i, call in enumerate(outcome.superseded)]
+    reused = []
+    for name, step, is_earlier in steps:
+        is_write = catalog.tools[step.tool].profile.ledgered
+        for call in step.children or [step]:
+            if is_write and _in_doubt(call):
+                raise Conflict(f"{name} ({step.tool}) may have happened; `parl settle` it first")
+            if call.status is Status.SUCCESS and call.args is not None and (is_earlier or is_write):
+                reused.append(Reused(tool=call.tool, args=call.args, output=call.output))
+    return reused
+
+
+def _in_doubt(call: StepOutcome) -> bool:
+    return call.status is Status.UNKNOWN or (call.status is Status.FAILED and bool(call.applied))
+
+
+def _check_ended(outcome: Outcome) -> None:
+    if outcome.ended_at is None:
+        raise Conflict(f"run {outcome.request_id} has not ended")

@@ -1,0 +1,223 @@
+"""A client of a fleet: it writes to Kafka, and hears back through Redis."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from secrets import token_hex
+
+from aiokafka import TopicPartition
+from aiokafka.errors import KafkaError
+
+from parl.mailbox import Mailbox, Slot
+from parl_infra.kafka.cluster import partition_of
+from parl_infra.link import Link
+from parl_infra.redis.inbox import listen
+from parl_infra.redis.store import DOWN
+from parl_infra.redis.views import Views
+from parl_infra.tasks import cancel, happened, now_ms
+from parl_orchestrator.fleet.reading import complete
+from parl_schemas.codec import Unreadable, read_reply, read_run_record
+from parl_schemas.errors import Unreachable
+from parl_schemas.messages import Blob
+from parl_schemas.outcomes import Outcome, Summary
+from parl_schemas.records import Logged, RunRecord, Submit
+from parl_schemas.settings import Settings
+
+log = logging.getLogger("parl")
+
+_RECOVER_EVERY_S = 1.0
+_LOOK_BACK_MS = 60_000  # Covers outcomes not yet recorded when Redis went, and clock skew.
+_PAGE = 1000
+
+
+class Remote:
+    def __init__(self, link: Link) -> None:
+        self.mailbox = Mailbox()
+        self.catalogs = link.catalog.known
+        self._link = link
+        self._settings = link.settings
+        self._inbox = token_hex(8)
+        self._tried = asyncio.Event()  # The first try at listening is over, either way.
+        self._tail: asyncio.Task[None] | None = None
+        self._warned = False
+
+    @classmethod
+    @asynccontextmanager
+    async def running(cls, settings: Settings) -> AsyncIterator["Remote"]:
+        async with Link.open(settings, service=False) as link:
+            remote = cls(link)
+            link.crash.tell(remote.mailbox.close)
+            link.tasks.spawn(remote._listen())
+            link.tasks.spawn(remote._recover())
+            await happened(remote._tried, 1)
+            try:
+                yield remote
+            finally:
+                remote.mailbox.close()
+
+    @property
+    def _views(self) -> Views:
+        return Views(self._link.store, self._settings.retention_ms)
+
+    async def submit(self, submit: Submit, slot: Slot, named: bool) -> None:
+        submit.reply_to, submit.receipt = self._inbox, named
+        submit.limits = self._settings.chosen_limits or None
+        if not named and self.catalogs.fleet is not None:
+            submit.catalog = self.catalogs.latest
+        self.append(submit)
+        await self.flush()
+        if named:
+            # If no orchestrator answers just now, a conflict shows in `result` instead.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._settings.connect_timeout_ms / 1000):
+                    await slot.until(lambda: slot.fingerprint)
+
+    async def attach(self, slot: Slot) -> None:
+        await self.status(slot)
+
+    def append(self, record: RunRecord) -> None:
+        self.mailbox.check()
+        self._link.append(record)
+
+    async def flush(self) -> None:
+        # Long enough to ride out a broker's restart.
+        seconds = 3 * self._settings.connect_timeout_ms / 1000
+        try:
+            async with asyncio.timeout(seconds):
+                await self._link.flush()
+        except TimeoutError:
+            raise Unreachable(
+                f"Kafka at {self._settings.kafka} (or Redis, for a large request) has not taken "
+                f"the request in {seconds:g} s; it may yet, while this client is open"
+            ) from None
+
+    async def status(self, slot: Slot) -> Outcome:
+        await self._look_up([slot])
+        slot.view = None
+        seconds = (self._settings.session_timeout_ms + self._settings.connect_timeout_ms) / 1000
+        for _ in range(int(seconds) + 1):
+            if slot.outcome is not None:
+                return slot.outcome
+            self.append(slot.watch(self._inbox, "status"))
+            with suppress(TimeoutError):
+                async with asyncio.timeout(1):
+                    await slot.until(lambda: slot.view)
+            if view := slot.outcome or slot.view:
+                return view
+        raise Unreachable("no orchestrator answered; start one with `parl serve orchestrator`")
+
+    def follow(self, slot: Slot) -> None:
+        slot.gap = False
+        self.append(slot.watch(self._inbox, "events"))
+
+    async def recent(self, tenant: str, start: int, count: int) -> list[Summary | None]:
+        return await self._link.store.promptly(self._views.recent(tenant, start, count))
+
+    async def history(self, slot: Slot) -> list[Logged]:
+        link, topic = self._link, self._link.topics.runs
+        run = await self.status(slot)
+        partition = partition_of(slot.request_id.encode(), link.cluster.partitions(topic))
+        found = []
+        async for batch in link.cluster.read(topic, partition, since=run.created_at):
+            for fetched in batch:
+                with suppress(Unreadable):
+                    if (record := read_run_record(fetched.value)).key == slot.key:
+                        whole = await complete(link, record)
+                        found.append(Logged(fetched.offset, fetched.timestamp, whole))
+            if run.ended_at is not None and batch and batch[-1].timestamp > run.ended_at:
+                break
+        return found
+
+    async def amend(self, outcome: Outcome) -> None:
+        self._link.send(self._link.topics.outcomes, outcome)
+        await self.flush()
+
+    async def _listen(self) -> None:
+        while True:
+            try:
+                async for replies in listen(self._link.store, self._inbox):
+                    for data in replies:
+                        self._deliver(data)
+                    if not replies:
+                        self._on_listening()
+            except DOWN:
+                if self._tail is None:
+                    self._tail = self._link.tasks.spawn(self._read_outcomes())
+            self._tried.set()
+            await asyncio.sleep(0.2)
+
+    def _on_listening(self) -> None:
+        self._tried.set()
+        for slot in self.mailbox.slots.values():
+            slot.gap = True
+        if self._tail is not None:
+            self._link.tasks.spawn(cancel(self._tail))
+            self._tail = None
+
+    def _deliver(self, data: bytes | None) -> None:
+        try:
+            reply = read_reply(data)
+        except Unreadable as error:
+            log.warning("a reply is unreadable: %s", error)
+            return
+        if not isinstance(reply, Blob):
+            self.mailbox.deliver(reply)
+        elif reply.key in self.mailbox.slots:
+            self._link.tasks.spawn(self._deliver_large(reply))
+
+    async def _deliver_large(self, blob: Blob) -> None:
+        reply = await self._link.unpack(blob, read_reply)
+        if reply is not None:
+            self.mailbox.deliver(reply)
+        elif isinstance(blob.instead, Outcome):
+            self.mailbox.deliver(blob.instead)
+
+    async def _look_up(self, slots: list[Slot]) -> None:
+        runs = [(slot.tenant, slot.request_id) for slot in slots]
+        found = await self._link.store.promptly(self._views.outcomes(runs))
+        for slot, data in zip(slots, found, strict=True):
+            if data is not None:
+                reply = read_reply(data)
+                if isinstance(reply, Blob):
+                    await self._deliver_large(reply)
+                else:
+                    slot.take(reply)
+                self.mailbox.release(slot)
+
+    async def _recover(self) -> None:
+        """A reply can be lost, so a run that has been awaited for a while is also looked up."""
+        earlier: set[str] = set()
+        while True:
+            await asyncio.sleep(_RECOVER_EVERY_S)
+            awaited = [slot for slot in self.mailbox.slots.values() if slot.awaited]
+            slow = [slot for slot in awaited if slot.key in earlier]
+            earlier = {slot.key for slot in awaited}
+            for slot in awaited:
+                if slot.reading and slot.gap:
+                    self.follow(slot)
+            with suppress(Unreachable, KafkaError):
+                if slow and not self._warned:
+                    self._warned = True
+                    await self._warn_if_alone()
+                for start in range(0, len(slow), _PAGE):
+                    await self._look_up(slow[start : start + _PAGE])
+
+    async def _warn_if_alone(self) -> None:
+        if await self._link.cluster.consumed_topics(self._link.topics.orchestrators) == set():
+            log.warning("no orchestrator is running; runs wait for `parl serve orchestrator`")
+
+    async def _read_outcomes(self) -> None:
+        """With Redis away, hear everybody's outcomes from Kafka and keep this client's."""
+        cluster, topic = self._link.cluster, self._link.topics.outcomes
+        since, numbers = now_ms() - _LOOK_BACK_MS, range(cluster.partitions(topic))
+        while True:
+            with suppress(KafkaError, Unreachable):
+                async with cluster.reader(topic, numbers) as reader:
+                    times = {TopicPartition(topic, number): since for number in numbers}
+                    ends = await reader.end_offsets(list(times))
+                    for place, found in (await reader.offsets_for_times(times)).items():
+                        reader.seek(place, found.offset if found else ends[place])
+                    async for fetched in reader:
+                        self._deliver(fetched.value)
+            await asyncio.sleep(0.5)

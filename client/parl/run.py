@@ -1,0 +1,141 @@
+"""A handle to one run."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Any
+
+from parl.mailbox import Slot
+from parl.recovery import settled
+from parl.transport import Transport
+from parl_orchestrator.replay import Replay
+from parl_schemas.errors import Conflict, ParlError
+from parl_schemas.outcomes import Event, Outcome, Status, read_journal
+from parl_schemas.records import Cancel, Decision, RunRecord
+from parl_schemas.values import digest, printable
+
+
+class Run:
+    def __init__(self, transport: Transport, slot: Slot, fingerprint: str | None = None) -> None:
+        self.request_id = slot.request_id
+        self.tenant = slot.tenant
+        self._transport = transport
+        self._slot = slot
+        self._fingerprint = fingerprint
+        self._shown: dict[int, str] = {}  # Hashes of the arguments that waiting steps showed.
+
+    def __repr__(self) -> str:
+        return f"Run({self.request_id!r})"
+
+    def _check(self) -> None:
+        theirs = self._slot.fingerprint
+        if None not in (self._fingerprint, theirs) and theirs != self._fingerprint:
+            raise self._slot.conflict()
+
+    async def result(self) -> Outcome:
+        """Waits for the end. A failed run is returned, not raised."""
+        await self._slot.until(self._check)
+        self._check()
+        assert self._slot.outcome is not None
+        return self._slot.outcome
+
+    async def status(self) -> Outcome:
+        """How it stands now: its outcome, or the same shape with RUNNING or WAITING."""
+        view = await self._transport.status(self._slot)
+        self._shown |= {n: s.args_hash for n, s in view.steps.items() if s.status is Status.WAITING}
+        return view
+
+    async def events(self) -> AsyncIterator[Event]:
+        """Every step change and piece of the answer, from the first, until the run ends."""
+        slot, told = self._slot, 0
+
+        def has_news() -> bool:
+            self._check()
+            return len(slot.events) > told
+
+        if slot.outcome is None and not slot.reading:
+            slot.reading = True
+            self._transport.follow(slot)
+        while True:
+            await slot.until(has_news)
+            self._check()
+            outcome = slot.outcome
+            if outcome is None:
+                news = slot.events[told:]
+            else:
+                news = read_journal(outcome.journal, outcome.created_at, told)
+            told += len(news)
+            for event in news:
+                if event.status is Status.WAITING and event.step is not None:
+                    many = isinstance(event.args, list)
+                    self._shown[event.step] = digest(event.args if many else [event.args])
+                    event = event.model_copy(deep=True)  # The run may hold the same arguments.
+                yield event
+            if outcome is not None:
+                return
+
+    async def cancel(self) -> None:
+        """Asks it to stop. `result` gives the outcome, once its writes are settled and undone."""
+        if self._slot.outcome is None:
+            await self._send(Cancel(request_id=self.request_id, tenant=self.tenant))
+
+    async def approve(self, step: int, *, args_hash: str | None = None) -> None:
+        """For the arguments that this handle last showed, or for those with this hash."""
+        await self._decide(step, True, args_hash, None)
+
+    async def deny(self, step: int, reason: str | None = None) -> None:
+        """The step fails without running, and the rest of the plan goes on."""
+        await self._decide(step, False, None, reason and printable(reason, 500))
+
+    async def _decide(self, number: int, approve: bool, seen: str | None, why: str | None) -> None:
+        step = (await self._transport.status(self._slot)).steps.get(number)
+        name = f"step {number} of run {self.request_id}"
+        if step is None or step.status is not Status.WAITING:
+            state = "does not exist" if step is None else f"is {step.status}"
+            raise Conflict(f"{name} is not waiting for approval: it {state}")
+        if approve and (seen or self._shown.get(number, step.args_hash)) != step.args_hash:
+            raise Conflict(f"{name} now has other arguments than those shown; look at it again")
+        await self._send(
+            Decision(
+                request_id=self.request_id,
+                tenant=self.tenant,
+                step=number,
+                approve=approve,
+                args_hash=step.args_hash,
+                reason=why,
+            )
+        )
+
+    async def _send(self, record: RunRecord) -> None:
+        self._transport.append(record)
+        await self._transport.flush()
+
+    async def settle(
+        self,
+        step: int,
+        *,
+        applied: bool,
+        output: Any = None,
+        item: int | None = None,
+        superseded: bool = False,
+        note: str = "",
+    ) -> Outcome:
+        """Records what a person found out about an UNKNOWN step. The run's status stays.
+
+        `item` picks one of a `for`. With `superseded`, `step` indexes `Outcome.superseded`.
+        """
+        before = await self._transport.status(self._slot)
+        after = settled(before, step, applied, output, item, superseded, note)
+        await self._transport.amend(after)
+        for _ in range(200):
+            stored = await self._transport.status(self._slot)
+            if stored.revision > before.revision:
+                if stored != after:
+                    raise Conflict(f"run {self.request_id} was settled by another meanwhile")
+                return stored
+            await asyncio.sleep(0.05)
+        raise ParlError("it is logged, but no orchestrator is running to show it in the store")
+
+    async def replay(self) -> Replay:
+        """Runs the machine over this run's log, and calls no tool."""
+        log = await self._transport.history(self._slot)
+        return Replay(self._transport.catalogs).feed(log)
