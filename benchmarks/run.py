@@ -123,7 +123,9 @@ def report(figures: dict[tuple[str, str], list[float]]) -> None:
     engines = ("asyncio", "echo", "Kafka", "embedded")
     print(f"| median (range) | {' | '.join(engines)} |\n|---|---|---|---|---|")
     for workload in (HOP, FEW, MANY, FANOUT, SKEW):
-        cells = (spread(figures[workload, e]) if figures.get((workload, e)) else "" for e in engines)
+        cells = (
+            spread(figures[workload, e]) if figures.get((workload, e)) else "" for e in engines
+        )
         print(f"| {workload} | {' | '.join(cells)} |")
     print(f"\nA hop on Kafka, over the echo's: {spread(ratio(HOP))}; the target is at most 3")
     print(f"Orders at 1,000 runs, over the echo: {spread(ratio(MANY))}; the target is at least 0.1")

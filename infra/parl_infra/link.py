@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cached_property
-from typing import TypeVar
+from typing import TypeVar, cast
 from zlib import crc32
 
 from parl_infra.kafka.catalog import CatalogTopic
@@ -96,8 +96,8 @@ class Link:
         """A worker's record. An unreadable one is a dead letter, and a lost one fails its run."""
         try:
             record = read(fetched.value)
-            if not isinstance(record, Blob):
-                return record
+            if type(record) is not Blob:
+                return cast(T, record)
             whole = await self.unpack(record, read)
         except Unreadable as error:
             self.outbox.dead_letter(fetched, str(error))

@@ -1,7 +1,8 @@
 """Records to bytes and back. Every record is one line of JSON."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar, cast
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
@@ -33,11 +34,15 @@ class Reader(Generic[T]):
     def adapter(self) -> TypeAdapter[T]:
         return TypeAdapter(self._kinds)
 
+    @cached_property
+    def _validate(self) -> Callable[[bytes], Any]:
+        return self.adapter.validator.validate_json
+
     def __call__(self, data: bytes | None) -> T:
         try:
-            record = self.adapter.validate_json(data or b"")
-            if isinstance(record, Result):
-                check_nesting(record.output, data or b"")
+            record: T = self._validate(data or b"")
+            if type(record) is Result:
+                check_nesting(cast(Result, record).output, data or b"")
         except ValidationError as error:
             raise Unreadable(printable(explain(error))) from None
         except BadValue as error:

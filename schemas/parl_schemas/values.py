@@ -57,9 +57,11 @@ def escape_surrogates(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
-
-
 def digest(value: Any) -> str:
-    """A short name for a JSON value, whatever the order of its keys."""
-    return blake2b(_canonical(value).encode(), digest_size=10).hexdigest()
+    """A short name for a JSON value."""
+    return blake2b(to_json(value), digest_size=10).hexdigest()
+
+
+def likeness(value: Any) -> str:
+    """The same for JSON values that differ only in the order of their keys."""
+    return digest(json.dumps(value, sort_keys=True))

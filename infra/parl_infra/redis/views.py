@@ -13,12 +13,18 @@ from parl_schemas.outcomes import Summary
 
 # Writes arrive twice and out of order, so a value yields only to one of a revision as high.
 _KEEP_NEWER = """
-local held = string.match(redis.call('GETRANGE', KEYS[1], 0, 40), '"revision":(%-?%d+)')
-if not held or tonumber(held) <= tonumber(ARGV[1]) then
-  redis.call('SET', KEYS[1], ARGV[2], 'PXAT', ARGV[3])
+for i, key in ipairs(KEYS) do
+  local value, revision, expiry = ARGV[3 * i - 2], ARGV[3 * i - 1], ARGV[3 * i]
+  if not redis.call('SET', key, value, 'NX', 'PXAT', expiry) then
+    local held = string.match(redis.call('GETRANGE', key, 0, 40), '"revision":(%-?%d+)')
+    if not held or tonumber(held) <= tonumber(revision) then
+      redis.call('SET', key, value, 'PXAT', expiry)
+    end
+  end
 end
 """
 _RECORD = b',"record":'
+_OUTCOME = b'{"v":1,"revision":%d' + _RECORD + b"%s}"
 
 
 class View(NamedTuple):
@@ -40,18 +46,21 @@ class Views:
     async def write(self, views: list[View]) -> None:
         pipe, now = self._store.client.pipeline(transaction=False), now_ms()
         listed: dict[str, dict[str, int]] = defaultdict(dict)
+        keys: list[str] = []
+        values: list[bytes | int] = []
         for summary, outcome in views:
             tenant, id, revision = summary.tenant, summary.request_id, summary.revision
             changed_at = summary.ended_at or now
             expiry = changed_at + self._retention_ms
             if expiry <= now:
                 continue
-            values = {"dag": encode(summary)}
+            keys.append(self._key(tenant, "dag", id))
+            values += (encode(summary), revision, expiry)
             if outcome is not None:
-                values["outcome"] = b'{"v":1,"revision":%d%s%s}' % (revision, _RECORD, outcome)
-            for kind, value in values.items():
-                pipe.eval(_KEEP_NEWER, 1, self._key(tenant, kind, id), revision, value, expiry)
+                keys.append(self._key(tenant, "outcome", id))
+                values += (_OUTCOME % (revision, outcome), revision, expiry)
             listed[tenant][id] = changed_at
+        pipe.eval(_KEEP_NEWER, len(keys), *keys, *values)
         for tenant, scores in listed.items():
             pipe.zadd(self._list_key(tenant), scores)
             pipe.zremrangebyscore(self._list_key(tenant), 0, now - self._retention_ms)

@@ -12,7 +12,7 @@ from parl_infra.tasks import now_ms
 from parl_schemas.errors import NotApplied, PermanentError
 from parl_schemas.messages import Call
 from parl_schemas.records import Failure, Result, Unserved
-from parl_schemas.values import BadValue, digest, plain, printable
+from parl_schemas.values import BadValue, likeness, plain, printable
 
 log = logging.getLogger("parl")
 
@@ -53,7 +53,7 @@ def _lock_name(value: object) -> str:
     """7, 7.0 and "7" may all reach a tool as the same value, so they are the same lock."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    return digest(str(value) if isinstance(value, int | float) else value)
+    return likeness(str(value) if isinstance(value, int | float) else value)
 
 
 async def attempt(tool: Tool, call: Call) -> Result:

@@ -22,6 +22,8 @@ _MARK_MS = 120_000
 _SMALL_RUN_BYTES = 30_000
 _BYTES_A_STEP = 300
 _MAX_INTERVALS = 600
+_SHARE_OF_INTERVAL = 0.005  # For each partition.
+_MAX_GIVING_WAY = 20  # Intervals.
 _MARKS_AN_ENTRY = 1000
 
 
@@ -137,10 +139,15 @@ class Checkpoints:
         for key in ended.keys() & self._stored.keys():
             entries += [(name, None) for name in reversed(self._stored.pop(key).names)]
 
-        now = time.monotonic()
+        # Under load snapshots give way, for a while: a late one costs only a longer replay, which
+        # repeats no command. The oldest changes come first.
+        now, interval = time.monotonic(), self._link.settings.snapshot_interval_ms / 1000
         for key, (_, since) in list(self._changed.items()):
+            spent = time.monotonic() - now > interval * _SHARE_OF_INTERVAL
+            if spent and now - since < interval * _MAX_GIVING_WAY and not everything:
+                break
             run, old = self._machine.runs[key], self._stored.get(key)
-            if everything or now - since >= self._patience(run, old):
+            if everything or now - since >= interval * _patience(run, old):
                 del self._changed[key]
                 new = dump_run(run)
                 entries += new.items()
@@ -148,19 +155,19 @@ class Checkpoints:
                 self._stored[key] = _Stored(list(new), sum(map(len, new.values())))
         return entries
 
-    def _patience(self, run: Run, old: _Stored | None) -> float:
-        """Seconds that a change may go without a snapshot, while the marker waits for it.
-
-        Most runs end sooner and never need one. A large run waits in proportion to its size, or
-        the bytes written for it would grow with the square of that.
-        """
-        size = max(run.size * _BYTES_A_STEP + run.result_bytes, old.size if old else 0)
-        intervals = min(max(size / _SMALL_RUN_BYTES, 1), _MAX_INTERVALS)
-        return intervals * self._link.settings.snapshot_interval_ms / 1000
-
     def _expired(self, recorded_at: int) -> list[tuple[str, Marks]]:
         before = recorded_at - min(_MARK_MS, self._link.settings.retention_ms // 2)
         expired = []
         while self._marks and self._marks[0][1].at < before:
             expired.append(self._marks.popleft())
         return expired
+
+
+def _patience(run: Run, old: _Stored | None) -> float:
+    """Intervals that a change may go without a snapshot, while the marker waits for it.
+
+    Most runs end sooner and never need one. A large run waits in proportion to its size, or the
+    bytes written for it would grow with the square of that.
+    """
+    size = max(run.size * _BYTES_A_STEP + run.result_bytes, old.size if old else 0)
+    return min(max(size / _SMALL_RUN_BYTES, 1), _MAX_INTERVALS)

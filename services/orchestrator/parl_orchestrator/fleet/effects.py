@@ -26,6 +26,7 @@ from parl_schemas.base import Record, run_key
 from parl_schemas.codec import encode
 from parl_schemas.errors import Unreachable
 from parl_schemas.messages import Call, Events, PlanRequest, Receipt
+from parl_schemas.outcomes import Outcome
 from parl_schemas.records import Admit, Unserved
 
 _PROBE_EVERY_S = 0.5
@@ -71,8 +72,9 @@ class Effects:
     def _publish(self, record: Record, topic: str | None, inboxes: list[str], part: int) -> None:
         def deliver(data: bytes) -> None:
             if topic is not None:
-                at = part if topic == self._link.topics.outcomes else None
-                self._link.outbox.send(topic, record.request_id.encode(), data, at)
+                self._link.outbox.send(topic, record.request_id.encode(), data, part)
+                if type(record) is Outcome:
+                    self._recorder.expect(data, record)
             for inbox in inboxes:
                 self._post.send(inbox, data)
 

@@ -7,9 +7,10 @@ from parl_infra.link import Link
 from parl_orchestrator.fleet.changelog import Claimed
 from parl_orchestrator.fleet.checkpoints import Checkpoints
 from parl_orchestrator.fleet.effects import Effects
-from parl_orchestrator.fleet.reading import complete
+from parl_orchestrator.fleet.reading import complete, is_complete
 from parl_orchestrator.machine import Machine
 from parl_orchestrator.machine.commands import AskAdmission, Revoke, Wake
+from parl_schemas.base import Record
 from parl_schemas.codec import Unreadable, read_run_record
 from parl_schemas.records import RunRecord
 
@@ -23,7 +24,8 @@ class Partition:
         self.machine = Machine(link.catalog.known)
         self.checkpoints = Checkpoints(link, number, self.machine, claimed)
         self.position = self.checkpoints.marker.offset  # The next offset to apply.
-        self.unrecorded = set(self.machine.runs)  # Live runs whose summary is out of date.
+        # Live runs whose summary is out of date, the longest so first.
+        self.unrecorded = dict.fromkeys(self.machine.runs)
         self._sent = self.checkpoints.marker.sent
         self._link = link
         self._effects = effects
@@ -50,37 +52,40 @@ class Partition:
             self.position = max(self.position, end)
 
     async def _apply(self, batch: list[Fetched]) -> None:
-        effects, machine = self._effects, self.machine
+        link = self._link
         for fetched in batch:
             offset = fetched.offset
             if offset < self.position:
                 continue
-            record = await self._read(fetched)
-            if record is not None:
-                commands = effects.chores.apply(machine, record, offset, fetched.timestamp)
-                for command in commands:
-                    if offset >= self._sent or isinstance(command, _OWN_WORK):
-                        effects.carry_out(command, self.number, machine)
+            try:
+                record = read_run_record(fetched.value)
                 key = record.key
-                self.checkpoints.note(key, offset)
-                if key in machine.runs:
-                    self.unrecorded.add(key)
-                else:
-                    effects.chores.clear_timer(key)
+                if key in self.machine.runs or self._belongs(record, fetched):
+                    if not is_complete(link, record):
+                        record = await complete(link, record)
+                    self._apply_one(record, key, offset, fetched.timestamp)
+            except Unreadable as error:
+                if offset >= self._sent:
+                    link.outbox.dead_letter(fetched, str(error))
             self.position = offset + 1
 
-    async def _read(self, fetched: Fetched) -> RunRecord | None:
-        link, new = self._link, fetched.offset >= self._sent
-        try:
-            record = read_run_record(fetched.value)
-            if record.key not in self.machine.runs:
-                key = record.request_id.encode()
-                if partition_of(key, self._count) != self.number:
-                    if new:  # Its producer partitions in another way, as kcat does.
-                        link.outbox.send(link.topics.runs, key, fetched.value)
-                    return None
-            return await complete(link, record)
-        except Unreadable as error:
-            if new:
-                link.outbox.dead_letter(fetched, str(error))
-            return None
+    def _belongs(self, record: Record, fetched: Fetched) -> bool:
+        """One that doesn't is forwarded: its producer partitions in another way, as kcat does."""
+        key = record.request_id.encode()
+        if partition_of(key, self._count) == self.number:
+            return True
+        if fetched.offset >= self._sent:
+            self._link.outbox.send(self._link.topics.runs, key, fetched.value)
+        return False
+
+    def _apply_one(self, record: RunRecord, key: str, offset: int, at: int) -> None:
+        effects, machine = self._effects, self.machine
+        for command in effects.chores.apply(machine, record, offset, at):
+            if offset >= self._sent or isinstance(command, _OWN_WORK):
+                effects.carry_out(command, self.number, machine)
+        self.checkpoints.note(key, offset)
+        if key in machine.runs:
+            self.unrecorded[key] = None
+        else:
+            self.unrecorded.pop(key, None)
+            effects.chores.clear_timer(key)

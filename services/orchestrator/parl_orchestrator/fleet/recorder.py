@@ -24,9 +24,10 @@ from parl_schemas.outcomes import Outcome, Summary, summarize
 
 log = logging.getLogger("parl")
 
-_GATHER_S = 0.05
+_GATHER_S = 0.1
 _IDLE_MS = 200  # Also how soon an emptied store is noticed and dated.
 _BATCH = 500  # Keeps the event loop's pauses short during a rebuild.
+_MAX_EXPECTED = 10_000
 _FOREVER_MS = 1 << 45
 
 
@@ -41,6 +42,7 @@ class Recorder:
         self._cursors: dict[int, int] = {}
         # Below these offsets no mark covers a run, so a look-up needs the store to be past them.
         self._floors: dict[int, int] = {}
+        self._expected: dict[bytes | None, Summary] = {}
         self._look_ups = Batcher(self._look_up_all)
 
     async def run(self) -> None:
@@ -57,6 +59,11 @@ class Recorder:
                     await asyncio.sleep(0.5)
         finally:
             await self._look_ups.cancel()
+
+    def expect(self, data: bytes, outcome: Outcome) -> None:
+        """This outcome is on its way to the topic. Knowing it saves reading it back."""
+        if len(self._expected) < _MAX_EXPECTED:
+            self._expected[data] = summarize(outcome)
 
     async def look_up(self, tenant: str, request_id: str, partition: int) -> bytes | None:
         """The outcome of a run that has no mark. It waits out a rebuild, so None is the truth."""
@@ -115,6 +122,8 @@ class Recorder:
         return True
 
     async def _view(self, fetched: Fetched) -> View | None:
+        if (summary := self._expected.pop(fetched.value, None)) is not None:
+            return View(summary, fetched.value)
         try:
             outcome: object = read_outcome(fetched.value)
             if isinstance(outcome, Blob):

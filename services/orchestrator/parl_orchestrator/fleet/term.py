@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Protocol, TypeVar
@@ -25,6 +26,7 @@ log = logging.getLogger("parl")
 T = TypeVar("T")
 
 _GUARD_EVERY_S = 0.5
+_SUMMARY_BUDGET_S = 0.002
 _SUMMARY_AFTER_MS = 500  # A run that ends sooner gets only its final summary.
 
 
@@ -140,16 +142,23 @@ class Term:
     def _summaries(self, everything: bool) -> list[Summary]:
         summaries, old = [], now_ms() - _SUMMARY_AFTER_MS
         for partition in self._partitions.values():
-            machine = partition.machine
-            keys = set(machine.runs) if everything else partition.unrecorded
-            partition.unrecorded = set()
-            for run in filter(None, map(machine.runs.get, keys)):
+            machine, unrecorded = partition.machine, partition.unrecorded
+            if everything:
+                unrecorded |= dict.fromkeys(machine.runs)
+            # Nothing waits on these, so under load they give way. The oldest go first.
+            until = time.monotonic() + _SUMMARY_BUDGET_S / len(self._partitions)
+            done = []
+            for key in unrecorded:
+                run = machine.runs[key]
                 # A large run is summarised as seldom as it is snapshotted, and for the same reason.
-                settled = run.size <= 100 or not partition.checkpoints.has_changes(run.key)
-                if run.catalog and settled and (run.waiting or run.created_at < old):
+                calm = run.size <= 100 or not partition.checkpoints.has_changes(key)
+                if run.catalog and calm and (run.waiting or run.created_at < old):
                     summaries.append(summarize(machine.view(run)))
-                else:
-                    partition.unrecorded.add(run.key)
+                    done.append(key)
+                    if time.monotonic() > until:
+                        break
+            for key in done:
+                del unrecorded[key]
         return summaries
 
 

@@ -37,8 +37,7 @@ def arm(turn: Turn) -> None:
     """A timer that moves later is left to fire early, which costs less than moving it each time."""
     run = turn.run
     first = run.timers[0][0] if run.timers else None
-    times = (first, run.check_at, run.stream.silent_at, _deadline(run))
-    at = min([time for time in times if time is not None])
+    at = min(filter(None, (first, run.check_at, run.stream.silent_at, _deadline(run))))
     if run.wake_at is None or at < run.wake_at:
         run.wake_at = at
         turn.commands.append(Wake(run.tenant, run.request_id, at, max(at - run.now, 0)))

@@ -9,21 +9,20 @@ from parl_orchestrator.machine.values import BadExpression, Missing, Scope, kind
 from parl_orchestrator.plan import PlanStep
 from parl_schemas.outcomes import Status
 from parl_schemas.records import Decision
-from parl_schemas.values import digest
+from parl_schemas.values import digest, likeness
 
 # When a loop's items differ, the first of these that any has is the step's status.
 _WORST_FIRST = (Status.UNKNOWN, Status.FAILED, Status.CANCELLED)
+_OPEN = (Status.NOT_STARTED, Status.RUNNING)
 
 
 def add(turn: Turn, plan: PlanStep) -> None:
     run, limits = turn.run, turn.limits
     step = Step(plan, run.now)
-    sources = dict.fromkeys(plan.after)
-    for expr in (*plan.args.values(), plan.condition, plan.loop):
-        if expr is not None and expr[0] != "lit":
-            sources.update(dict.fromkeys(references(expr)))
-    step.sources = list(sources)
-    step.depth += max((run.steps[id].depth for id in sources), default=0)
+    sources = plan.after + references(*plan.args.values(), plan.condition, plan.loop)
+    if sources:
+        step.sources = sources = list(dict.fromkeys(sources))
+        step.depth += max([run.steps[id].depth for id in sources])
     if step.depth > limits.dag_max_depth:
         turn.fail(
             f"line {plan.line}: {describe(step)} is {step.depth} steps deep, "
@@ -99,7 +98,7 @@ def _prepare(turn: Turn, step: Step) -> None:
             fresh = True
         call.step, call.number = plan.id, plan.number
         step.calls.append(call.id)
-        step.open_calls += call.status in (Status.NOT_STARTED, Status.RUNNING)
+        step.open_calls += call.status in _OPEN
 
     profile = turn.catalog.tools[plan.tool].profile
     if not step.open_calls:
@@ -159,11 +158,11 @@ def _skip(turn: Turn, step: Step, source: Step) -> None:
 def spare(turn: Turn, call: CallState) -> None:
     """Keep a call for a later step that asks for the same tool with the same arguments."""
     call.step = None
-    turn.run.spare.setdefault(call.tool, {}).setdefault(digest(call.args), []).append(call.id)
+    turn.run.spare.setdefault(call.tool, {}).setdefault(likeness(call.args), []).append(call.id)
 
 
 def _take_spare(turn: Turn, tool: str, args: dict[str, Any]) -> CallState | None:
-    spares, name = turn.run.spare[tool], digest(args)
+    spares, name = turn.run.spare[tool], likeness(args)
     if name not in spares:
         return None
     call = turn.run.calls[spares[name].pop(0)]
@@ -239,6 +238,10 @@ def stop_waiting(turn: Turn, step: Step) -> None:
 
 def _collect(turn: Turn, step: Step) -> None:
     """All of the step's calls have ended."""
+    if step.plan.loop is None:
+        call = turn.run.calls[step.calls[0]]
+        end(turn, step, call.status, call.error, call.attempt)
+        return
     own = [turn.run.calls[id] for id in step.calls]
     bad = [(index, call) for index, call in enumerate(own) if call.status is not Status.SUCCESS]
     attempts = max((call.attempt for call in own), default=0)
@@ -246,8 +249,7 @@ def _collect(turn: Turn, step: Step) -> None:
         end(turn, step, Status.SUCCESS, None, attempts)
         return
     index, worst = min(bad, key=lambda pair: _WORST_FIRST.index(pair[1].status))
-    error = worst.error if step.plan.loop is None else f"item {index}: {worst.error}"
-    end(turn, step, worst.status, error, attempts)
+    end(turn, step, worst.status, f"item {index}: {worst.error}", attempts)
 
 
 def end(turn: Turn, step: Step, status: Status, error: str | None, attempts: int = 0) -> None:

@@ -1,5 +1,8 @@
 """The runs of one log, and the one method that changes them."""
 
+from collections.abc import Callable
+from typing import Any
+
 from parl_orchestrator.machine import calls, clocks, ending, graph, planning
 from parl_orchestrator.machine.commands import AskAdmission, Command, Publish, Recall, Tell, Wake
 from parl_orchestrator.machine.report import report
@@ -104,40 +107,19 @@ class Machine:
         if run.phase is Phase.ADMITTING and type(record) is Submit:
             run.limits = record.limits or {}
         turn, told = Turn(run, self.catalogs[run.catalog]), len(run.journal)
-        _handle(turn, record)
+        _HANDLERS[type(record)](turn, record)
         graph.advance(turn)
         ending.advance(turn)
         if run.readers and len(run.journal) > told:
             turn.commands.append(_events(run, run.readers, told))
         if run.phase is Phase.DONE:
-            del self.runs[run.key]
-            self.finished[run.key] = run.offset
+            key = run.key
+            del self.runs[key]
+            self.finished[key] = run.offset
             turn.commands.append(Publish(report(run, turn.catalog), run.inboxes))
         else:
             clocks.arm(turn)
         return turn.commands
-
-
-def _handle(turn: Turn, record: RunRecord) -> None:
-    match record:
-        case Result():
-            calls.on_result(turn, record)
-        case Tokens():
-            planning.on_tokens(turn, record)
-        case Submit():
-            _on_submit(turn, record)
-        case Timer():
-            clocks.on_timer(turn, record.at)
-        case Decision():
-            graph.on_decision(turn, record)
-        case Cancel():
-            turn.decide(Status.FAILED if record.error else Status.CANCELLED, record.error)
-        case Unserved():
-            calls.on_unserved(turn, record.tool)
-        case Watch():
-            _on_watch(turn, record)
-        case Resume():
-            _on_resume(turn)
 
 
 def _on_submit(turn: Turn, submit: Submit) -> None:
@@ -171,12 +153,30 @@ def _on_watch(turn: Turn, watch: Watch) -> None:
         turn.commands.append(_events(run, [watch.reply_to], 0))
 
 
-def _on_resume(turn: Turn) -> None:
+def _on_resume(turn: Turn, resume: Resume) -> None:
     run = turn.run
     run.wake_at, run.inboxes, run.readers = None, [], []
     calls.repeat_revokes(turn)
     turn.commands.extend(calls.message(turn, c) for c in calls.in_flight(turn) if not c.revoking)
     planning.ask_again(turn)
+
+
+def _on_cancel(turn: Turn, cancel: Cancel) -> None:
+    turn.decide(Status.FAILED if cancel.error else Status.CANCELLED, cancel.error)
+
+
+_HANDLERS: dict[type[RunRecord], Callable[[Turn, Any], None]] = {
+    Submit: _on_submit,
+    Admit: lambda turn, record: None,  # A second one, from another owner or another try.
+    Tokens: planning.on_tokens,
+    Result: calls.on_result,
+    Timer: lambda turn, timer: clocks.on_timer(turn, timer.at),
+    Unserved: lambda turn, unserved: calls.on_unserved(turn, unserved.tool),
+    Cancel: _on_cancel,
+    Decision: graph.on_decision,
+    Watch: _on_watch,
+    Resume: _on_resume,
+}
 
 
 def _remember(inboxes: list[str], inbox: str) -> None:

@@ -5,6 +5,8 @@ from parl_orchestrator.machine.values import references
 from parl_schemas.catalog import Catalog
 from parl_schemas.outcomes import Outcome, Status, StepOutcome, Usage
 
+_HAS_OUTPUT = (Status.SUCCESS, Status.UNDONE)
+
 
 def report(run: Run, catalog: Catalog) -> Outcome:
     """The outcome of a finished run, or how an unfinished one stands."""
@@ -60,37 +62,31 @@ def report_steps(run: Run, catalog: Catalog) -> dict[int, StepOutcome]:
 
 def _step(run: Run, step: Step, catalog: Catalog) -> StepOutcome:
     plan = step.plan
-    own = [run.calls[id] for id in step.calls]
-    needs, follows = step.sources, []
+    shown = StepOutcome(plan.tool, step.status, error=step.error, planned_at=step.planned_at)
+    shown.ended_at, shown.lock = step.ended_at, catalog.tools[plan.tool].profile.lock
+    if step.status in _HAS_OUTPUT:
+        shown.output = run.output(step)
     if plan.after or plan.condition is not None:
-        data = [*plan.args.values(), plan.loop or ["lit", None]]
-        needs = list(dict.fromkeys(id for expr in data for id in references(expr)))
-        follows = list(dict.fromkeys([*references(plan.condition or ["lit", None]), *plan.after]))
-    if plan.loop is None and own:
-        (call,) = own
-        args, attempts, children = call.args, call.attempt, []
-        started_at, ended_at = _started_at(call), step.ended_at and call.ended_at
-    else:
-        args, children = None, [_call(call) for call in own]
-        attempts = max((call.attempt for call in own), default=0)
-        started_at = min((child.started_at for child in children if child.started_at), default=None)
-        ended_at = None
-    return StepOutcome(
-        tool=plan.tool,
-        status=step.status,
-        args=args,
-        output=run.output(step) if step.status in (Status.SUCCESS, Status.UNDONE) else None,
-        error=step.error,
-        attempts=attempts,
-        planned_at=step.planned_at,
-        started_at=started_at,
-        ended_at=ended_at or step.ended_at,
-        needs=[run.steps[id].plan.number for id in needs] or None,
-        follows=[run.steps[id].plan.number for id in follows] or None,
-        lock=catalog.tools[plan.tool].profile.lock,
-        children=children,
-        applied=any(call.applied for call in own) or None,
-    )
+        shown.needs = _numbers(run, references(*plan.args.values(), plan.loop))
+        shown.follows = _numbers(run, references(plan.condition) + plan.after)
+    elif step.sources:
+        shown.needs = _numbers(run, step.sources)
+
+    if plan.loop is not None:
+        shown.children = items = [_call(run.calls[id]) for id in step.calls]
+        shown.attempts = max((item.attempts for item in items), default=0)
+        shown.started_at = min((item.started_at for item in items if item.started_at), default=None)
+        shown.applied = any(item.applied for item in items) or None
+    elif step.calls:
+        call = run.calls[step.calls[0]]
+        shown.args, shown.attempts, shown.applied = call.args, call.attempt, call.applied or None
+        shown.started_at = _started_at(call)
+        shown.ended_at = step.ended_at and (call.ended_at or step.ended_at)
+    return shown
+
+
+def _numbers(run: Run, ids: list[int]) -> list[int] | None:
+    return [run.steps[id].plan.number for id in dict.fromkeys(ids)] or None
 
 
 def _started_at(call: CallState) -> int | None:

@@ -31,7 +31,7 @@ class Turn:
         run, plan = self.run, step.plan
         step.status = status
         run.journal.append(
-            (run.now - run.created_at, status.value, plan.number, plan.tool, attempt, detail)
+            (run.now - run.created_at, status, plan.number, plan.tool, attempt, detail)
         )
 
     def set_timer(self, delay_ms: int, kind: str, id: str) -> None:

@@ -1,7 +1,7 @@
 """Evaluates a plan's expressions over the outputs of its steps. An output is only ever data."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from pydantic_core import to_json
@@ -31,19 +31,19 @@ def kind_of(value: Any) -> str:
     return _KINDS.get(type(value), "a number")
 
 
-def references(expr: Expr) -> Iterator[int]:
-    """The id of each step that the expression reads."""
-    match expr[0]:
-        case "lit" | "item":
-            pass
-        case "ref":
-            yield expr[1]
-        case "dict":
-            for part in expr[1].values():
-                yield from references(part)
-        case kind:
-            for part in expr[2 if kind == "compare" else 1 :]:
-                yield from references(part)
+def references(*exprs: Expr | None) -> list[int]:
+    """The id of each step that these expressions read, as often as they do."""
+    found = []
+    for expr in exprs:
+        if expr is None or (kind := expr[0]) in ("lit", "item"):
+            continue
+        if kind == "ref":
+            found.append(expr[1])
+        elif kind == "dict":
+            found += references(*expr[1].values())
+        else:
+            found += references(*expr[2 if kind == "compare" else 1 :])
+    return found
 
 
 class Missing(Exception):

@@ -6,7 +6,7 @@ from parl_schemas.tools import ToolSpec
 from .faults import Fault, clip
 from .model import Expr
 from .references import Scope
-from .schema import json_type, wanted
+from .schema import json_type, surely_fits, wanted
 
 
 def bind(
@@ -40,7 +40,11 @@ def bind(
             takes = f"; it takes {clip(', '.join(parameters)) or 'none'}"
             advice = suggest(clip(name), parameters) or takes
             raise Fault(f"{spec.name} has no parameter {clip(name)}{advice}")
-        if expr[0] != "ref" and (want := wanted(rule, schema, expr)):
+        if (
+            expr[0] != "ref"
+            and not surely_fits(rule, expr)
+            and (want := wanted(rule, schema, expr))
+        ):
             raise Fault(
                 f"the argument {clip(name)} of {spec.name} must be {want}, "
                 f"not this {json_type(expr)}"

@@ -68,6 +68,8 @@ def _unescape(match: re.Match[str]) -> str:
 
 
 def read_number(atom: str) -> int | float:
+    if len(atom) < 19 and atom.isascii() and atom.isdigit() and (atom[0] != "0" or atom == "0"):
+        return int(atom)
     digits = atom.replace("_", "")
     if len(digits) > MAX_DIGITS and digits.isdigit():
         raise Fault(_TOO_BIG)

@@ -38,6 +38,12 @@ _TOKEN = re.compile(
     r"""[()\]{}\n#<]|\[(?:TOOL_END\]|TOOL_START|CONDITION:)?"""
     r"""|"(?:""|[^"\\\n]*+")?|'(?:''|[^'\\\n]*+')?"""
 )
+# The usual step: one call on one line, with nothing in it that needs a closer look. Its brackets
+# go two deep at most.
+_PLAIN = r"""[^()\[\]{}\n#<"']++|"[^"\\\n]++"(?!")"""
+_PLAIN_CALL = re.compile(
+    rf"\w++\((?:{_PLAIN}|\[(?![A-Z])(?:{_PLAIN})*+\]|\{{(?:{_PLAIN})*+\}})*+\)(?=\n)"
+)
 _INSIDE = {
     "#": re.compile(r"\n"),
     '"': re.compile(r'\\.|["\n]', re.DOTALL),
@@ -147,6 +153,10 @@ class Scanner:
         state = self.state
         if not state.mid_line:
             if head := prose.certain_step(text, at) or prose.likely_step(text, at, self.tools):
+                call = _PLAIN_CALL.match(text, head.end())
+                if call and self.limits.max_nesting >= 2:
+                    self._finish(Block("numbered", state.line, head[1]), last=call[0])
+                    return len(text)
                 state.block = Block("numbered", state.line, head[1])
                 return head.end()
             if tag := _LEADING_TAG.match(text, at):

@@ -20,12 +20,21 @@ _JSON_TYPES = {
     list: "array",
     dict: "object",
 }
+_CHOICES = frozenset({"$ref", "const", "enum", "anyOf", "oneOf"})
 _KIND_TYPES = {"text": "string", "list": "array", "dict": "object"}
 
 
 def json_type(expr: Expr) -> str | None:
     """The type that an expression is sure to have."""
     return _JSON_TYPES[type(expr[1])] if expr[0] == "lit" else _KIND_TYPES.get(expr[0])
+
+
+def surely_fits(schema: Any, expr: Expr) -> bool:
+    """A quick answer for the usual parameter, which has a type and no choices."""
+    if type(schema) is not dict or not _CHOICES.isdisjoint(schema):
+        return False
+    declared, actual = schema.get("type"), json_type(expr)
+    return declared == actual or (declared == "number" and actual == "integer")
 
 
 def wanted(schema: Any, root: dict[str, Any], expr: Expr, hops: int = _MAX_HOPS) -> str | None:
