@@ -36,6 +36,8 @@ class Signature:
             hint = self._hints.get(parameter.name, Any)
             if isinstance(parameter.default, FieldInfo):
                 hint = Annotated[hint, parameter.default]
+            elif parameter.default is None and hint is not Any:
+                hint = NotRequired[hint | None]
             elif parameter.default is not Parameter.empty:
                 hint = NotRequired[hint]
             fields[parameter.name] = hint
@@ -126,6 +128,7 @@ class SchemaArguments:
         if not signature.takes_extra and (extra := schema.get("properties", {}).keys() - names):
             raise ConfigError(f"parameters has {min(extra)}, which the function does not take")
         self.schema = {"type": "object", "properties": {}, **schema}
+        self.schema["properties"] = _with_nulls(self.schema, signature)
         if not signature.takes_extra:
             self.schema.setdefault("additionalProperties", False)
         # An empty registry, so that a $ref never makes the engine fetch a URL.
@@ -141,3 +144,15 @@ class SchemaArguments:
             raise BadArguments(f"{where}: {error.message}" if where else error.message)
         copy: dict[str, Any] = from_json(to_json(args))
         return copy
+
+
+def _with_nulls(schema: dict[str, Any], signature: Signature) -> dict[str, Any]:
+    """Models write null for "not given", so a parameter whose default is nothing accepts it."""
+    fixed = {p.name for p in signature.visible if p.default is not None}
+    fixed.update(schema.get("required", ()))
+    properties = dict(schema["properties"])
+    for name, rule in properties.items():
+        plain = isinstance(rule, dict) and isinstance(rule.get("type"), str)
+        if plain and name not in fixed and rule.get("default") is None and rule["type"] != "null":
+            properties[name] = rule | {"type": [rule["type"], "null"]}
+    return properties

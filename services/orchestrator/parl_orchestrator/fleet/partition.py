@@ -1,17 +1,19 @@
 """One partition of the run log, while this process owns it: every record applied once, in order."""
 
 import asyncio
+from typing import cast
 
 from parl_infra.kafka.cluster import Fetched, partition_of
 from parl_infra.link import Link
 from parl_orchestrator.fleet.changelog import Claimed
 from parl_orchestrator.fleet.checkpoints import Checkpoints
 from parl_orchestrator.fleet.effects import Effects
-from parl_orchestrator.fleet.reading import complete, is_complete
+from parl_orchestrator.fleet.reading import complete, lacks_catalog
 from parl_orchestrator.machine import Machine
 from parl_orchestrator.machine.commands import AskAdmission, Revoke, Wake
 from parl_schemas.base import Record
 from parl_schemas.codec import Unreadable, read_run_record
+from parl_schemas.messages import Blob
 from parl_schemas.records import RunRecord
 
 # These die with the host that was given them, so a replay must give them again.
@@ -61,9 +63,9 @@ class Partition:
                 record = read_run_record(fetched.value)
                 key = record.key
                 if key in self.machine.runs or self._belongs(record, fetched):
-                    if not is_complete(link, record):
+                    if type(record) is Blob or lacks_catalog(link, record):
                         record = await complete(link, record)
-                    self._apply_one(record, key, offset, fetched.timestamp)
+                    self._apply_one(cast(RunRecord, record), key, offset, fetched.timestamp)
             except Unreadable as error:
                 if offset >= self._sent:
                     link.outbox.dead_letter(fetched, str(error))

@@ -1,7 +1,5 @@
 """Reading the run log on Kafka."""
 
-from typing import TypeGuard
-
 from parl_infra.link import Link
 from parl_schemas.codec import Unreadable, read_run_record
 from parl_schemas.messages import Blob
@@ -9,10 +7,10 @@ from parl_schemas.outcomes import Outcome
 from parl_schemas.records import Admit, RunRecord, Submit
 
 
-def is_complete(link: Link, record: RunRecord | Blob) -> TypeGuard[RunRecord]:
+def lacks_catalog(link: Link, record: RunRecord | Blob) -> bool:
     if type(record) is Submit or type(record) is Admit:
-        return record.catalog is None or record.catalog in link.catalog.known
-    return type(record) is not Blob
+        return record.catalog is not None and record.catalog not in link.catalog.known
+    return False
 
 
 async def complete(link: Link, record: RunRecord | Blob) -> RunRecord:

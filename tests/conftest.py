@@ -1,0 +1,66 @@
+"""Real servers for every test that needs them. One that can't start fails the tests."""
+
+import os
+
+import pytest
+
+from parl.stack import KafkaServer, RedisServer
+from tests.harness.fleet import Fleet
+from tests.harness.hosts import EmbeddedHost, KafkaHost
+from tests.harness.model import ScriptedModel
+
+
+@pytest.fixture(scope="session", autouse=True)
+def clean_environment():
+    """No setting of the developer's may reach a test, least of all a real model's key."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("PARL_", "OPENAI_"))]:
+            patch.delenv(name)
+        patch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:1/v1")
+        yield
+
+
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory):
+    with KafkaServer(tmp_path_factory.mktemp("kafka")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def redis(tmp_path_factory):
+    with RedisServer(tmp_path_factory.mktemp("redis")) as server:
+        yield server
+
+
+@pytest.fixture
+def fleet(kafka, redis, tmp_path):
+    """Topics of its own, and no service yet."""
+    with Fleet(kafka.address, redis.address, tmp_path) as fleet:
+        yield fleet
+
+
+@pytest.fixture(scope="session")
+def shared_fleet(kafka, redis, tmp_path_factory):
+    """One orchestrator, for the tests that leave it alone."""
+    with Fleet(kafka.address, redis.address, tmp_path_factory.mktemp("fleet")) as fleet:
+        fleet.start("orchestrator", session_timeout_ms=6000)
+        yield fleet
+
+
+@pytest.fixture(params=["embedded", "kafka"])
+def host(request, tmp_path):
+    """Runs the test on each host."""
+    if request.param == "embedded":
+        return EmbeddedHost(tmp_path / "data")
+    return KafkaHost(request.getfixturevalue("shared_fleet"))
+
+
+@pytest.fixture
+def app():
+    return Fleet.new_app()
+
+
+@pytest.fixture
+async def model():
+    async with ScriptedModel() as model:
+        yield model
