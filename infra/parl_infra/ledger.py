@@ -95,7 +95,7 @@ class Ledger:
         if value == done:
             return result
         entry = Entry.model_validate_json(value) if value else None
-        if entry is not None and entry.result is not None:
+        if entry is not None and entry.result is not None and not _denies(entry, call):
             return _for_attempt(entry.result, call)
         if entry is not None and entry.attempt > call.attempt:
             return _lapsed(call)  # The run has gone on to a later attempt, and ignores this.
@@ -111,7 +111,7 @@ class Ledger:
                 found = await self._swap(call, seen, mine)
             elif entry.result is not None:
                 # An entry made after the store was emptied can't vouch that nothing happened.
-                if entry.result.failure is Failure.REVOKED and self._lost(call, found):
+                if _denies(entry, call) and self._lost(call, found):
                     return _forgotten(call)
                 return _for_attempt(entry.result, call)
             elif entry.attempt > call.attempt:
@@ -145,6 +145,12 @@ def _allows(entry: Entry, call: Call) -> bool:
         and entry.attempt < call.attempt
         and may_retry(entry.result.failure, call.repeatable)
     )
+
+
+def _denies(entry: Entry, call: Call) -> bool:
+    """Whether the entry says that this attempt was never claimed."""
+    revoked = entry.result is not None and entry.result.failure is Failure.REVOKED
+    return revoked or entry.attempt < call.attempt
 
 
 def _result_value(result: Result) -> bytes:
