@@ -94,7 +94,7 @@ def _undo_next(turn: Turn) -> bool:
 
 def _record_undo(turn: Turn, done: CallState, undo: CallState) -> None:
     run = turn.run
-    if undo.status is Status.SUCCESS:
+    if undo.status is Status.SUCCESS or undo.applied:  # Nothing needs an undo's output.
         done.status = Status.UNDONE
     else:
         in_doubt = undo.status is Status.UNKNOWN

@@ -12,6 +12,7 @@ from parl_schemas.outcomes import Status
 from parl_schemas.records import Submit, Tokens
 
 _MAX_NOTES = 20
+_GAP = "a piece of the stream is missing"
 
 
 def begin(turn: Turn, submit: Submit) -> None:
@@ -59,7 +60,10 @@ def on_tokens(turn: Turn, tokens: Tokens) -> None:
         stream.id = tokens.stream
         run.model_calls += stream.round > 0
     elif stream.id != tokens.stream:
-        if stream.round or tokens.seq or tokens.stream in stream.retired:
+        if stream.round or tokens.stream in stream.retired:
+            return
+        if tokens.seq:
+            on_broken(turn, _GAP)
             return
         # Nobody can ask a client to start again; it does so by submitting again.
         _forget(turn, "the client began the plan again")
@@ -68,7 +72,7 @@ def on_tokens(turn: Turn, tokens: Tokens) -> None:
     if tokens.seq < stream.seq:
         return
     if tokens.seq > stream.seq:
-        on_broken(turn, "a piece of the stream is missing")
+        on_broken(turn, _GAP)
         return
 
     stream.seq += 1

@@ -6,6 +6,7 @@ from parl_schemas.catalog import Catalog
 from parl_schemas.outcomes import Outcome, Status, StepOutcome, Usage
 
 _HAS_OUTPUT = (Status.SUCCESS, Status.UNDONE)
+_BAD = (Status.FAILED, Status.UNKNOWN)
 
 
 def report(run: Run, catalog: Catalog) -> Outcome:
@@ -47,10 +48,13 @@ def _error(run: Run) -> str | None:
         return None
     problems = [run.error or "the run was cancelled"]
     for call in run.calls.values():
-        if call.undoes is None and call.error and call.status in (Status.UNKNOWN, Status.SUCCESS):
+        in_doubt = call.status is Status.UNKNOWN and call.undoes is None
+        undo = run.calls.get(f"{call.id}.undo")
+        undo_failed = undo is not None and undo.status in _BAD and not undo.applied
+        if in_doubt or undo_failed:
             name = f"step {call.number} ({call.tool})"
-            if not problems[0].startswith(name):
-                state = "is UNKNOWN" if call.status is Status.UNKNOWN else "still stands"
+            if undo_failed or not problems[0].startswith(name):
+                state = "is UNKNOWN" if in_doubt else "still stands"
                 problems.append(f"{name} {state}: {call.error}")
     more = [f"and {len(problems) - 5} more"] if len(problems) > 5 else []
     return "; ".join(problems[:5] + more)
