@@ -4,9 +4,11 @@ import json
 from hashlib import blake2b
 from typing import Any
 
-from pydantic_core import PydanticSerializationError, from_json, to_json
+from pydantic_core import PydanticSerializationError, SchemaSerializer, from_json, to_json
 
 from parl_schemas.limits import MAX_NESTING
+
+_ANY = SchemaSerializer({"type": "any"})
 
 
 class BadValue(ValueError):
@@ -25,6 +27,10 @@ def plain(value: Any, max_bytes: int) -> tuple[Any, int]:
         )
     try:
         copy = from_json(data, allow_inf_nan=False)
+        if value is not None and b"null" in data:
+            # A Pydantic model writes NaN as null, so look at the Python values in it as well.
+            unpacked = _ANY.to_python(value, warnings=False)
+            from_json(to_json(unpacked, fallback=str, bytes_mode="hex"), allow_inf_nan=False)
     except ValueError:
         raise BadValue(
             "is not JSON: it holds NaN, an infinity, an integer of over 4,300 digits, "

@@ -25,6 +25,11 @@ def environment(settings):
     return {**os.environ, "PYTHONPATH": str(ROOT), **named}
 
 
+def _parsed(record):
+    """A part of a large snapshot is not JSON by itself."""
+    return record.value if b"/#part/" in record.key else record.value and json.loads(record.value)
+
+
 class Fleet:
     def __init__(self, kafka, redis, directory):
         self.settings = {"kafka": kafka, "redis": redis, "topic_prefix": f"t{token_hex(4)}"}
@@ -77,7 +82,7 @@ class Fleet:
         cluster = Cluster(Settings(**self.settings))
         await cluster.create_topics([topic])
         return [
-            (record.key.decode(), record.value and json.loads(record.value))
+            (record.key.decode(), _parsed(record))
             for partition in range(cluster.partitions(topic))
             async for batch in cluster.read(topic, partition)
             for record in batch

@@ -1,0 +1,201 @@
+"""One pass on Kafka: a steady load on real processes, while every kind of fault hits them."""
+
+import asyncio
+import json
+import os
+import random
+import signal
+import time
+from collections import Counter
+from itertools import count
+
+import parl
+from parl.stack import KafkaServer, RedisServer
+from parl_infra.kafka.cluster import Cluster, partition_of
+from parl_schemas.codec import encode
+from parl_schemas.settings import Settings
+from tests.chaos import shop
+from tests.chaos.verdict import judge
+from tests.harness.fleet import Fleet
+from tests.harness.model import ScriptedModel
+from tests.harness.waiting import reaches
+
+KINDS = ("orchestrator", "executor-python", "planner")
+COPIES = 3  # So one of each kind is a third of them.
+PARTITIONS = 4
+PARKED = range(-20, 0)
+SETTINGS = shop.SETTINGS | {
+    "session_timeout_ms": 1000,
+    "partitions": PARTITIONS,
+    "compaction_lag_ms": 8000,
+}
+_IN_FLIGHT = 400
+_PATIENCE_S = 120
+
+
+class Pass:
+    def __init__(self, fleet, client, kafka, redis, seed):
+        self.fleet, self.client, self.kafka, self.redis = fleet, client, kafka, redis
+        self.chance = random.Random(seed)
+        self.services = {kind: [] for kind in KINDS}
+        self.faults, self.stalls = Counter(), []
+        self.orders, self.seen = [], []
+        self._canaries = count()
+
+    async def start_one_of_each(self):
+        async def start(kind):
+            self.services[kind] += await self.fleet.serve(kind)
+
+        await asyncio.gather(*map(start, KINDS))
+
+    async def order(self, order):
+        self.orders.append(order)
+        while True:
+            try:
+                run = await self.client.submit(**shop.request(order))
+                break
+            except parl.Unreachable:  # Its name makes it safe to submit again.
+                continue
+        if shop.kind(order) == "parked":
+            await reaches(run, 1, "WAITING")
+            return run
+        return await self.hear(run)
+
+    async def hear(self, run):
+        self.seen.append(json.loads(encode(await run.result())))
+
+    async def load(self, runs, rate, calm):
+        """At least so many runs, and more for as long as the faults go on."""
+        room, tasks, began = asyncio.Semaphore(_IN_FLIGHT), [], time.monotonic()
+        for order in count():
+            if order >= runs and calm.is_set():
+                return tasks
+            await asyncio.sleep(began + order / rate - time.monotonic())
+            if order % 50 == 0:  # After a stall, go on at the same rate rather than catch up.
+                began = max(began, time.monotonic() - order / rate)
+            await asyncio.wait_for(room.acquire(), _PATIENCE_S)
+            tasks.append(asyncio.create_task(self.order(order)))
+            tasks[-1].add_done_callback(lambda _: room.release())
+        return tasks
+
+    def victims(self):
+        return [self.chance.choice(self.services[kind]) for kind in KINDS]
+
+    async def kill(self):
+        """Also times how long it is until a run in flight on every partition has moved again."""
+        killed = asyncio.Event()
+
+        async def last_line():
+            await killed.wait()
+            yield "1. finish(1)"
+
+        canaries = [
+            await self.client.submit(plan=last_line(), request_id=self._name_on(partition))
+            for partition in range(PARTITIONS)
+        ]
+        await asyncio.sleep(self.chance.uniform(0.2, 0.6))
+        victims, began = self.victims(), time.monotonic()
+        for victim in victims:
+            os.kill(victim.pid, signal.SIGKILL)
+            self.services[victim.name].remove(victim)
+        killed.set()
+        for canary in canaries:
+            assert (await asyncio.wait_for(canary.result(), _PATIENCE_S)).answer == 1
+        self.stalls.append(time.monotonic() - began)
+        await self.start_one_of_each()
+
+    def _name_on(self, partition):
+        names = (f"canary{n}" for n in self._canaries)
+        return next(name for name in names if partition_of(name.encode(), PARTITIONS) == partition)
+
+    async def freeze(self):
+        """For longer than the group time-out and the lease."""
+        victims = self.victims()
+        for victim in victims:
+            os.kill(victim.pid, signal.SIGSTOP)
+        await asyncio.sleep(5)
+        for victim in victims:
+            os.kill(victim.pid, signal.SIGCONT)
+        await asyncio.sleep(2)
+
+    async def join(self):
+        await self.start_one_of_each()
+        for victim in self.victims():
+            self.services[victim.name].remove(victim)
+            await asyncio.to_thread(victim.stop)
+
+    async def restart_kafka(self):
+        self.kafka.kill()
+        await asyncio.to_thread(self.kafka.start)
+        await self._all_partitions_answer()
+
+    async def restart_redis(self):
+        self.redis.kill()
+        await asyncio.sleep(1)
+        await asyncio.to_thread(self.redis.start)
+        await self._all_partitions_answer()
+
+    async def _all_partitions_answer(self):
+        for partition in range(PARTITIONS):
+            name = self._name_on(partition)
+            await asyncio.wait_for(
+                self.client.run(plan="1. finish(1)", request_id=name), _PATIENCE_S
+            )
+
+    async def make_trouble(self, kills, calm):
+        faults = [self.kill] * kills + [
+            self.freeze,
+            self.join,
+            self.restart_kafka,
+            self.restart_redis,
+        ]
+        self.chance.shuffle(faults)
+        for fault in faults:
+            await asyncio.sleep(1)
+            await fault()
+            self.faults[fault.__name__] += 1
+        calm.set()
+
+    async def compacted_records(self):
+        cluster, gone = Cluster(Settings(**self.fleet.settings)), 0
+        for partition in range(PARTITIONS):
+            batches = cluster.read(self.fleet.topics.changelog, partition)
+            offsets = [record.offset async for batch in batches for record in batch]
+            gone += offsets[-1] + 1 - len(offsets)
+        return gone
+
+    async def run(self, runs, kills, rate):
+        for _ in range(COPIES):
+            await self.start_one_of_each()
+        parked = await asyncio.gather(*map(self.order, PARKED))
+        calm = asyncio.Event()
+        tasks, _ = await asyncio.gather(self.load(runs, rate, calm), self.make_trouble(kills, calm))
+        for run in parked:
+            await run.approve(1)
+            tasks.append(asyncio.create_task(self.hear(run)))
+        _, unheard = await asyncio.wait(tasks, timeout=_PATIENCE_S)
+        for task in unheard:
+            task.cancel()
+
+        published = [value for _, value in await self.fleet.read(self.fleet.topics.outcomes)]
+        verdict = judge(self.fleet.directory, self.orders, published + self.seen)
+        if (missing := len(self.orders) - len(self.seen)) and not verdict.lost:
+            verdict.lost.append(f"{missing} outcomes never reached the client")
+        dead = [s.name for services in self.services.values() for s in services if not s.alive]
+        verdict.wrong += [f"{name} died by itself" for name in dead]
+        verdict.faults, verdict.stalls = self.faults, self.stalls
+        verdict.faults["compacted"] = await self.compacted_records()
+        return verdict
+
+
+async def one_pass(directory, seed, runs, kills, rate):
+    cleaner = {"log.cleaner.backoff.ms": "1000"}
+    with (
+        KafkaServer(directory / "kafka", properties=cleaner) as kafka,
+        RedisServer(directory / "redis") as redis,
+        Fleet(kafka.address, redis.address, directory) as fleet,
+    ):
+        async with ScriptedModel(shop.scripted_model) as model:
+            fleet.settings |= SETTINGS | model.settings
+            async with fleet.connect(connect_timeout_ms=15_000) as client:
+                return await Pass(fleet, client, kafka, redis, seed).run(runs, kills, rate)

@@ -1,0 +1,58 @@
+"""Kills real processes under load, and checks that no run is lost and no write happens twice.
+
+The model is scripted. A pass that fails leaves its logs behind, and says where.
+"""
+
+import argparse
+import io
+import os
+import shutil
+import statistics
+import sys
+import tempfile
+import time
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import uvloop
+
+from tests.chaos import embedded, on_kafka
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--host", choices=["kafka", "embedded", "both"], default="both")
+    parser.add_argument("--passes", type=int, default=1)
+    parser.add_argument("--runs", type=int, default=5000, help="At least so many a pass.")
+    parser.add_argument("--kills", type=int, default=5, help="Rounds of kills a pass, on Kafka.")
+    parser.add_argument("--rate", type=int, default=100, help="Runs a second, on Kafka.")
+    parser.add_argument("--seed", type=int, default=1, help="Of the first pass's faults.")
+    options = parser.parse_args()
+    for name in [name for name in os.environ if name.startswith(("PARL_", "OPENAI_"))]:
+        del os.environ[name]
+
+    for host in ["kafka", "embedded"] if options.host == "both" else [options.host]:
+        stalls = []
+        for seed in range(options.seed, options.seed + options.passes):
+            directory, began = Path(tempfile.mkdtemp(prefix="parl-chaos-")), time.monotonic()
+            if host == "kafka":
+                work = on_kafka.one_pass(directory, seed, options.runs, options.kills, options.rate)
+            else:
+                work = embedded.one_pass(directory, seed, options.runs)
+            with redirect_stdout(io.StringIO()):
+                verdict = uvloop.run(work)
+            print(f"{host}, seed {seed}, {time.monotonic() - began:.0f} s: {verdict}", flush=True)
+            if not verdict.passed:
+                sys.exit(f"The logs are in {directory}")
+            shutil.rmtree(directory)
+            stalls += verdict.stalls
+        if stalls:
+            print(
+                f"After {len(stalls)} kills of an orchestrator, runs on every partition moved "
+                f"again in {statistics.median(stalls):.2f} s (median); the worst took "
+                f"{max(stalls):.2f} s."
+            )
+
+
+if __name__ == "__main__":
+    main()

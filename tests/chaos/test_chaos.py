@@ -1,0 +1,34 @@
+"""The short form of `make chaos`: every kind of fault, with fewer runs and kills."""
+
+import pytest
+
+from tests.chaos import embedded, on_kafka
+from tests.chaos.shop import EFFECTS
+from tests.chaos.verdict import judge
+
+
+@pytest.mark.timeout(420)
+async def test_on_kafka_no_run_is_lost_and_no_write_is_repeated(tmp_path):
+    verdict = await on_kafka.one_pass(tmp_path, seed=1, runs=500, kills=2, rate=40)
+    assert verdict.passed, str(verdict)
+    assert verdict.faults["compacted"] > 0
+
+
+@pytest.mark.timeout(300)
+async def test_embedded_no_run_is_lost_and_no_write_is_repeated(tmp_path):
+    verdict = await embedded.one_pass(tmp_path, seed=1, runs=1500)
+    assert verdict.passed, str(verdict)
+    assert verdict.faults["kill"] > 0
+
+
+def test_the_verdict_sees_each_kind_of_fault(tmp_path):
+    def outcome(order, answer):
+        steps = {"1": {"tool": "ship", "status": "SUCCESS"}}
+        names = {"request_id": f"order{order}", "status": "SUCCESS", "superseded": []}
+        return names | {"answer": answer, "steps": steps}
+
+    (tmp_path / EFFECTS).write_text("ship 2\nship 2\nship 3\n")
+    seen = [outcome(2, 8), outcome(3, 11), outcome(3, 12), outcome(4, 14)]
+    verdict = judge(tmp_path, [2, 3, 4, 5], seen)
+    faults = (verdict.repeated, verdict.two_outcomes, verdict.wrong, verdict.lost)
+    assert [len(found) for found in faults] == [1, 1, 1, 1]
