@@ -5,7 +5,7 @@ import re
 import tomllib
 from pathlib import Path
 from typing import Any, Literal
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from pydantic import (
     ConfigDict,
@@ -14,6 +14,7 @@ from pydantic import (
     PositiveInt,
     SecretStr,
     ValidationError,
+    ValidatorFunctionWrapHandler,
     field_validator,
 )
 
@@ -43,7 +44,7 @@ PRESETS = {
 
 
 class Settings(Limits):
-    model_config = ConfigDict(extra="forbid", protected_namespaces=())
+    model_config = ConfigDict(extra="forbid", protected_namespaces=(), hide_input_in_errors=True)
 
     preset: Literal["interactive", "finance", "ecommerce", "support"] | None = None
     """A bundle of limits. Any other setting overrides it."""
@@ -79,7 +80,7 @@ class Settings(Limits):
 
     model: str | None = None
     """The model that plans and answers."""
-    model_url: str | None = None
+    model_url: str | None = Field(default=None, repr=False)
     """An OpenAI-compatible endpoint. Defaults to OpenAI's."""
     model_api_key: SecretStr | None = None
     """Defaults to OPENAI_API_KEY."""
@@ -126,8 +127,8 @@ class Settings(Limits):
         if value is None:
             return None
         url = value if "://" in value else f"redis://{value}"
-        parts = urlsplit(url)
-        if parts.scheme not in ("redis", "rediss", "unix") or parts.port == 0:
+        parts = _split(url)
+        if parts is None or parts.scheme not in ("redis", "rediss", "unix"):
             raise ValueError("expected redis://host:port")
         return url
 
@@ -135,10 +136,18 @@ class Settings(Limits):
     @classmethod
     def _http_url(cls, value: str | None) -> str | None:
         if value is not None:
-            parts = urlsplit(value)
-            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            parts = _split(value)
+            if parts is None or parts.scheme not in ("http", "https") or not parts.hostname:
                 raise ValueError("expected a URL such as http://127.0.0.1:8000/v1")
         return value
+
+    @field_validator("global_concurrency_limit", mode="wrap")
+    @classmethod
+    def _number_or_auto(cls, value: Any, check: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return check(value)
+        except ValidationError:  # It would name both arms of the union, in pydantic's words.
+            raise ValueError("expected a whole number above 0, or auto") from None
 
     @property
     def limits(self) -> Limits:
@@ -159,6 +168,15 @@ class Settings(Limits):
         if self.global_concurrency_limit == "auto":
             return min(1500, int(0.8 * 4 * (os.cpu_count() or 1)))
         return self.global_concurrency_limit
+
+
+def _split(url: str) -> SplitResult | None:
+    """None for a bad URL, since urllib's own errors quote what may be part of a password."""
+    try:
+        parts = urlsplit(url)
+        return None if parts.port == 0 else parts
+    except ValueError:
+        return None
 
 
 def load_settings(**arguments: Any) -> Settings:
@@ -197,6 +215,8 @@ def _check(source: str, layer: dict[str, Any]) -> None:
         if key not in Settings.model_fields:
             hint = suggest(spell(key), map(spell, Settings.model_fields))
             raise ConfigError(f"{where}{spell(key)} is not a setting{hint}")
+        if isinstance(value, bool):  # No setting is one, and pydantic would read true as 1.
+            raise ConfigError(f"{where}{key} can't be true or false")
         try:
             Settings.model_validate({key: value})
         except ValidationError as error:
