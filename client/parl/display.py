@@ -2,6 +2,9 @@
 
 import json
 import re
+import shlex
+import sys
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Any
@@ -14,6 +17,7 @@ from rich.text import Text
 from parl.run import Run
 from parl_infra.tasks import now_ms
 from parl_orchestrator.replay import Replay
+from parl_schemas.base import DEFAULT_TENANT
 from parl_schemas.outcomes import Event, Outcome, Status, StepOutcome, Summary
 
 _COLOURS = {
@@ -55,6 +59,11 @@ def _say(text: str, style: str = "") -> None:
     Console().print(Text(text, style), soft_wrap=True)
 
 
+def complain(error: str) -> None:
+    """One line on standard error."""
+    print(f"error: {_safe(' '.join(error.split()))}", file=sys.stderr)
+
+
 def call_text(step: StepOutcome | None, limit: int | None = None) -> str:
     calls = [] if step is None else step.children or [step]
     texts = (
@@ -65,7 +74,9 @@ def call_text(step: StepOutcome | None, limit: int | None = None) -> str:
 
 
 def as_json(outcome: Outcome) -> str:
-    return outcome.model_dump_json(exclude={"journal", "fingerprint", "type"})
+    text = outcome.model_dump_json(exclude={"journal", "fingerprint", "type"})
+    # JSON itself escapes only some of the characters that a terminal acts on.
+    return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def _timeline(rows: dict[int, _Row], began: int, now: int) -> Table:
@@ -75,6 +86,8 @@ def _timeline(rows: dict[int, _Row], began: int, now: int) -> Table:
         "#", "tool", "status", f"0 to {span / 1000:.2f} s", "ms", box=None, pad_edge=False
     )
 
+    dot, block = ".#" if Console().options.ascii_only else "·█"
+
     def cell(at: int) -> int:
         return min(max(at - began, 0) * _BAR // span, _BAR - 1)
 
@@ -82,9 +95,9 @@ def _timeline(rows: dict[int, _Row], began: int, now: int) -> Table:
         style, end = _COLOURS[row.status], row.ended_at or now
         first = cell(row.planned_at)
         start = max(cell(row.started_at or end), first)
-        bar = Text(" " * first + "·" * (start - first), "dim")
+        bar = Text(" " * first + dot * (start - first), "dim")
         if row.started_at is not None:
-            bar.append("█" * max(cell(end) - start, 1), f"not dim {style}")
+            bar.append(block * max(cell(end) - start, 1), f"not dim {style}")
         bar.pad_right(_BAR - len(bar))
         took = "" if row.started_at is None else str(max(end - row.started_at, 0))
         table.add_row(str(number), Text(row.tool), Text(row.status, style), bar, took)
@@ -124,17 +137,31 @@ class _Progress:
 
 async def watch(run: Run) -> Outcome:
     """Draws the steps as a timeline while the run goes, then shows its outcome."""
+    outcome = await follow(run)
+    conclude(outcome)
+    return outcome
+
+
+async def follow(run: Run, flags: Sequence[str] = ()) -> Outcome:
+    """The live part of `watch`. `flags` go into the command that it gives for approving."""
+    if run.tenant != DEFAULT_TENANT:
+        flags = [*flags, f"--tenant={run.tenant}"]
     progress, console = _Progress(), Console()
     with Live(progress, console=console, refresh_per_second=15, transient=True):
         async for event in run.events():
             progress.take(event)
             if event.status is Status.WAITING:
                 notice = f"Step {event.step} waits for approval: {event.tool} {_value(event.args)}"
-                how = f"  parl approve {_safe(run.request_id)} {event.step}"
-                console.print(Text(f"{notice}\n{how}", "yellow"), soft_wrap=True)
-    outcome = await run.result()
-    show(outcome)
-    return outcome
+                how = shlex.join(["parl", "approve", run.request_id, str(event.step), *flags])
+                console.print(Text(f"{notice}\n  {_safe(how)}", "yellow"), soft_wrap=True)
+    return await run.result()
+
+
+def conclude(outcome: Outcome) -> None:
+    """For the command that started the run, whose own failure the run's error is."""
+    show(outcome.model_copy(update={"error": None}))
+    if outcome.error:
+        complain(outcome.error)
 
 
 def show(outcome: Outcome) -> None:
@@ -161,7 +188,9 @@ def show(outcome: Outcome) -> None:
         _say(f"note: {_safe(note)}", "yellow")
     took = (end - outcome.created_at) / 1000
     state = "after" if outcome.ended_at else "for"
-    _say(f"\nRun {_safe(outcome.request_id)}: {outcome.status} {state} {took:.2f} s", "bold")
+    if rows:
+        print()
+    _say(f"Run {_safe(outcome.request_id)}: {outcome.status} {state} {took:.2f} s", "bold")
     if outcome.error:
         _say(f"error: {_safe(outcome.error)}", "red")
     elif outcome.status is Status.SUCCESS:
@@ -180,7 +209,8 @@ def show_runs(runs: list[Summary]) -> None:
             for step in run.steps
             if step.status in (Status.WAITING, Status.UNKNOWN)
         ]
-        detail = ", ".join(steps[:3]) or run.error or f"{len(run.steps)} steps"
+        count = "1 step" if len(run.steps) == 1 else f"{len(run.steps)} steps"
+        detail = ", ".join(steps[:3]) or run.error or count
         print(
             _safe(f"{run.request_id:{width}}  {began}  {run.status:9}  {' '.join(detail.split())}")
         )

@@ -3,9 +3,11 @@
 import logging
 import sys
 from importlib.metadata import version as installed
+from io import TextIOWrapper
 
 import typer
 
+from parl import display
 from parl.cli import asking, operating, serving
 from parl_schemas.errors import ParlError
 
@@ -40,7 +42,15 @@ cli.command()(version)
 
 def main() -> None:
     logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")
+    # aiokafka leaks a connection that is cancelled as it opens, as when a command fails at once,
+    # and its complaint would bury the command's own error.
+    logging.getLogger("asyncio").addFilter(
+        lambda record: not record.getMessage().startswith("Unclosed AIOKafkaConnection")
+    )
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Not every locale has every character.
     try:
         cli(prog_name="parl")
     except ParlError as error:
-        sys.exit(f"error: {error}")
+        display.complain(str(error))
+        sys.exit(1)

@@ -2,12 +2,15 @@
 
 import asyncio
 import sys
-from contextlib import nullcontext, redirect_stdout
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from io import TextIOWrapper
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import typer
 
+from parl import display
 from parl.cli.options import (
     AppOption,
     DataDirOption,
@@ -15,13 +18,17 @@ from parl.cli.options import (
     KafkaOption,
     RequestIdOption,
     TenantOption,
+    as_flags,
     load_app,
 )
-from parl.client import connect, is_embedded
-from parl.display import as_json, watch
-from parl_schemas.errors import ConfigError
+from parl.cli.output import reserve_stdout
+from parl.client import Client, connect, is_embedded
+from parl.run import Run
+from parl_schemas.errors import ConfigError, ParlError
 from parl_schemas.outcomes import Outcome, Status
 from parl_schemas.settings import load_settings
+
+_INTERRUPTED = 130  # What a shell gives for SIGINT.
 
 
 def execute(
@@ -35,8 +42,9 @@ def execute(
 ) -> None:
     """Run a plan. Exits with 0 only if it succeeds."""
     try:
-        data = sys.stdin.buffer.read() if str(plan_file) == "-" else plan_file.read_bytes()
-        plan = data.decode("utf-8-sig")
+        source = sys.stdin.buffer if str(plan_file) == "-" else plan_file.open("rb")
+        with TextIOWrapper(source, encoding="utf-8-sig") as text:
+            plan = text.read()
     except OSError as error:
         raise ConfigError(f"can't read {plan_file}: {error.strerror}") from None
     except UnicodeError:
@@ -46,7 +54,7 @@ def execute(
 
 
 def ask(
-    question: str,
+    question: Annotated[str, typer.Argument(help="For the model that PARL_MODEL names.")],
     app: AppOption = None,
     kafka: KafkaOption = None,
     data_dir: DataDirOption = None,
@@ -60,22 +68,52 @@ def ask(
 
 
 def _run(request: dict[str, Any], given: dict[str, Any], json: bool) -> None:
-    settings = load_settings(**given)
+    settings, flags = load_settings(**given), as_flags(given)
     del given["app"]
 
+    def open_client() -> AbstractAsyncContextManager[Client]:
+        return connect(load_app(settings) if is_embedded(settings, given) else None, **given)
+
+    see_through(open_client, lambda client: client.submit(**request), flags, json)
+
+
+def see_through(
+    open_client: Callable[[], AbstractAsyncContextManager[Client]],
+    start: Callable[[Client], Awaitable[Run]],
+    flags: list[str],
+    json: bool,
+) -> NoReturn:
+    """Starts a run, shows it until it ends or Ctrl-C has cancelled it, and exits."""
+    emit = reserve_stdout() if json else None
+    run: Run | None = None
+
     async def work() -> Outcome:
-        async with connect(app, **given) as client:
-            run = await client.submit(**request)
-            return await (run.result() if json else watch(run))
+        nonlocal run
+        async with open_client() as client:
+            run = await start(client)
+            try:
+                return await (run.result() if json else display.follow(run, flags))
+            except asyncio.CancelledError:
+                typer.echo("Cancelling the run. Ctrl-C again leaves without waiting.", err=True)
+                raise
 
-    # What a tool prints must not get into the JSON.
-    with redirect_stdout(sys.stderr) if json else nullcontext():
-        app = load_app(settings) if is_embedded(settings, given) else None
+    try:
         outcome = asyncio.run(work())
-    finish(outcome, json)
-
-
-def finish(outcome: Outcome, json: bool) -> None:
-    if json:
-        print(as_json(outcome))
-    raise typer.Exit(0 if outcome.status is Status.SUCCESS else 1)
+        code = 0 if outcome.status is Status.SUCCESS else 1
+    except KeyboardInterrupt:
+        if run is None:
+            raise
+        code = _INTERRUPTED
+        try:
+            # The client waited for this as it closed, unless a second Ctrl-C cut that short.
+            outcome = asyncio.run(asyncio.wait_for(run.result(), 0.1))
+        except (ParlError, TimeoutError):
+            display.complain(f"run {run.request_id} may not have ended; see `parl show`")
+            raise typer.Exit(code) from None
+    if emit is None:
+        display.conclude(outcome)
+    else:
+        emit(display.as_json(outcome))
+        if outcome.error:
+            display.complain(outcome.error)
+    raise typer.Exit(code)

@@ -11,16 +11,17 @@ import typer
 
 from parl import display
 from parl.app import App
-from parl.cli.asking import finish
+from parl.cli.asking import see_through
 from parl.cli.options import (
     AppOption,
     DataDirOption,
     JsonOption,
     KafkaOption,
-    RequestIdOption,
     TenantOption,
+    as_flags,
     load_app,
 )
+from parl.cli.output import reserve_stdout
 from parl.client import DATA_ROOT, Client, connect, is_embedded
 from parl.embedded import Embedded
 from parl.run import Run
@@ -32,6 +33,8 @@ from parl_schemas.settings import load_settings
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="The run's request_id.")]
 Number = Annotated[int, typer.Argument(metavar="STEP", help="The step's number in the plan.")]
+
+_UNATTENDED = "No process has this run. It goes on under `parl run`, or when resubmitted."
 
 
 class Place:
@@ -73,18 +76,20 @@ class Place:
             async with self.client() as client:
                 run = await client.get(id, tenant=tenant)
                 print(await action(run))
-                engine = client.transport
-                if not isinstance(engine, Embedded) or await engine.attended(
-                    run_key(run.tenant, id)
-                ):
+                if await _attended(client, run):
                     return
             if self.settings.app is None:
-                print("No process has this run. It goes on under `parl run`, or when resubmitted.")
+                print(_UNATTENDED)
                 return
             async with self.client(running=True) as client:
                 display.show(await _until_at_rest(await client.get(id, tenant=tenant)))
 
         asyncio.run(work())
+
+
+async def _attended(client: Client, run: Run) -> bool:
+    engine, key = client.transport, run_key(run.tenant, run.request_id)
+    return not isinstance(engine, Embedded) or await engine.attended(key)
 
 
 async def _until_at_rest(run: Run) -> Outcome:
@@ -110,12 +115,13 @@ def runs(
     json: JsonOption = False,
 ) -> None:
     """List the latest runs."""
+    emit = reserve_stdout() if json else None
 
     async def work() -> None:
         async with Place(app, kafka, data_dir).client() as client:
             found = await client.runs(limit=limit, status=status, tenant=tenant)
-        if json:
-            print(jsonlib.dumps([summary.model_dump(mode="json") for summary in found]))
+        if emit:
+            emit(jsonlib.dumps([summary.model_dump(mode="json") for summary in found]))
         else:
             display.show_runs(found)
 
@@ -131,14 +137,18 @@ def show(
     json: JsonOption = False,
 ) -> None:
     """Show a run: its outcome, or how it stands."""
+    emit = reserve_stdout() if json else None
 
     async def work() -> None:
         async with Place(app, kafka, data_dir).client() as client:
-            view = await (await client.get(id, tenant=tenant)).status()
-        if json:
-            print(display.as_json(view))
-        else:
-            display.show(view)
+            run = await client.get(id, tenant=tenant)
+            view, attended = await run.status(), await _attended(client, run)
+        if emit:
+            emit(display.as_json(view))
+            return
+        display.show(view)
+        if not attended:
+            print(_UNATTENDED)
 
     asyncio.run(work())
 
@@ -216,7 +226,7 @@ def settle(
     data_dir: DataDirOption = None,
     tenant: TenantOption = None,
 ) -> None:
-    """Record whether an UNKNOWN step happened, once you have checked the system that it calls."""
+    """Record whether an UNKNOWN step happened. Check the system that it calls first."""
     try:
         value = jsonlib.loads(output)
     except ValueError as error:
@@ -226,7 +236,7 @@ def settle(
         await run.settle(
             step, applied=applied, output=value, item=item, superseded=superseded, note=note
         )
-        return f"Settled step {step}. `parl replay --from-step` runs the rest of the plan."
+        return f"Settled step {step}. `parl replay ID --from-step STEP` runs the rest of the plan."
 
     Place(app, kafka, data_dir).act(id, tenant, action)
 
@@ -234,9 +244,12 @@ def settle(
 def replay(
     id: Id,
     from_step: Annotated[
-        int | None, typer.Option(help="Start a new run that reuses the results before this step.")
+        int | None,
+        typer.Option(
+            metavar="STEP", help="Start a new run that reuses the results before this step."
+        ),
     ] = None,
-    request_id: RequestIdOption = None,
+    request_id: Annotated[str | None, typer.Option(help="Names the new run.")] = None,
     app: AppOption = None,
     kafka: KafkaOption = None,
     data_dir: DataDirOption = None,
@@ -244,24 +257,26 @@ def replay(
     json: JsonOption = False,
 ) -> None:
     """Show what happened in a run and why, from its log. It calls no tool without --from-step."""
-    place = Place(app, kafka, data_dir)
+    if from_step is not None:
+        step = from_step
+
+        async def again(client: Client) -> Run:
+            old = await client.get(id, tenant=tenant)
+            return await client.rerun(old, from_step=step, request_id=request_id)
+
+        flags = as_flags({"app": app, "kafka": kafka, "data_dir": data_dir})
+        see_through(lambda: Place(app, kafka, data_dir).client(running=True), again, flags, json)
+    if request_id is not None:
+        raise ConfigError("--request-id names the new run of --from-step, so it needs that too")
+    emit = reserve_stdout() if json else None
 
     async def tell() -> None:
-        async with place.client() as client:
+        async with Place(app, kafka, data_dir).client() as client:
             replayed = await (await client.get(id, tenant=tenant)).replay()
-        replayed.catalog()
-        if json:
-            print(display.story_as_json(replayed))
+        replayed.catalog()  # Raises if the log no longer has the run's start.
+        if emit:
+            emit(display.story_as_json(replayed))
         else:
             display.show_story(replayed)
 
-    async def again(step: int) -> Outcome:
-        async with place.client(running=True) as client:
-            old = await client.get(id, tenant=tenant)
-            run = await client.rerun(old, from_step=step, request_id=request_id)
-            return await (run.result() if json else display.watch(run))
-
-    if from_step is None:
-        asyncio.run(tell())
-    else:
-        finish(asyncio.run(again(from_step)), json)
+    asyncio.run(tell())

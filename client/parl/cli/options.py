@@ -1,9 +1,10 @@
 """Options that several commands share, and finding the user's app."""
 
 import sys
+import traceback
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -18,7 +19,7 @@ KafkaOption = Annotated[
     str | None, typer.Option("--kafka", metavar="HOST:PORT", help="Use this fleet.")
 ]
 DataDirOption = Annotated[
-    Path | None, typer.Option("--data-dir", help="Run embedded, and keep runs here.")
+    Path | None, typer.Option("--data-dir", metavar="DIR", help="Where embedded runs are kept.")
 ]
 TenantOption = Annotated[str | None, typer.Option("--tenant", help="The run's tenant.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
@@ -26,6 +27,11 @@ RequestIdOption = Annotated[
     str | None,
     typer.Option("--request-id", help="Names the run. Given again, it attaches to that run."),
 ]
+
+
+def as_flags(given: dict[str, Any]) -> list[str]:
+    """The options that take another command to the same runs."""
+    return [f"--{key.replace('_', '-')}={value}" for key, value in given.items() if value]
 
 
 def load_app(settings: Settings) -> App:
@@ -42,7 +48,14 @@ def load_app(settings: Settings) -> App:
     except ParlError:
         raise
     except Exception as error:
-        raise ConfigError(f"can't import {name}: {type(error).__name__}: {error}") from error
+        cause = f"{type(error).__name__}: {error}{_line_of(error)}"
+        raise ConfigError(f"can't import {name}: {cause}") from error
     if not isinstance(app, App):
         raise ConfigError(f"{name} has no parl.App named {attr or 'app'}")
     return app
+
+
+def _line_of(error: Exception) -> str:
+    """The last line of a module's own that was running, as no traceback is shown."""
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.name == "<module>"]
+    return f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""

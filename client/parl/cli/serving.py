@@ -14,6 +14,7 @@ import typer
 from parl.cli.options import AppOption, DataDirOption, KafkaOption, load_app
 from parl.client import DATA_ROOT, embed
 from parl_infra.tasks import first_of, happened
+from parl_schemas.base import DEFAULT_TENANT
 from parl_schemas.errors import ConfigError
 from parl_schemas.settings import Settings, load_settings
 
@@ -26,7 +27,11 @@ class ServiceName(StrEnum):
     EXECUTOR_PYTHON = "executor-python"
 
 
-def serve(service: ServiceName, app: AppOption = None, kafka: KafkaOption = None) -> None:
+def serve(
+    service: Annotated[ServiceName, typer.Argument(help="Which one.")],
+    app: AppOption = None,
+    kafka: KafkaOption = None,
+) -> None:
     """Run one service of a fleet. Any number of copies may run; SIGTERM drains one."""
     from parl_infra.link import Link
 
@@ -59,7 +64,7 @@ def serve(service: ServiceName, app: AppOption = None, kafka: KafkaOption = None
 
 
 def run(app: AppOption = None, data_dir: DataDirOption = None) -> None:
-    """Run the app embedded, resuming each of its runs whose process has died."""
+    """Resume an app's embedded runs. It takes each whose process has died, until interrupted."""
     settings = load_settings(app=app, data_dir=data_dir)
     tools = load_app(settings)
 
@@ -70,7 +75,7 @@ def run(app: AppOption = None, data_dir: DataDirOption = None) -> None:
         ):
             while True:
                 for key in await engine.resume_all():
-                    print(f"resumed {key}", flush=True)
+                    print(f"resumed {key.removeprefix(DEFAULT_TENANT + '/')}", flush=True)
                 ready()
                 if await happened(stop, _ADOPT_EVERY_S):
                     return
@@ -83,7 +88,7 @@ def up(
     app: AppOption = None,
     infra_only: Annotated[bool, typer.Option("--infra-only", help="Kafka and Redis only.")] = False,
 ) -> None:
-    """Run Kafka, Redis and the services on this machine, without Docker, until interrupted."""
+    """Run Kafka, Redis and the services here. It needs no Docker, and runs until interrupted."""
     from parl import stack
 
     settings = load_settings(app=app)

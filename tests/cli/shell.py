@@ -1,0 +1,106 @@
+"""Real processes, started as a user would start them from one folder."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from secrets import token_hex
+
+from tests.harness.fleet import PARL, environment
+from tests.harness.waiting import PATIENCE_S
+from tests.stack.watching import wait_until
+
+APP = "tests.cli.shop:app"
+
+
+class Command:
+    """Its output goes to files, which can be read while it runs and never fill up."""
+
+    def __init__(self, words, folder, env, stdin):
+        self._files = Path(tempfile.mkdtemp(dir=folder, prefix="command"))
+        (self._files / "in").write_text(stdin, encoding="utf-8")
+        with (
+            (self._files / "in").open() as source,
+            (self._files / "out").open("w") as out,
+            (self._files / "err").open("w") as err,
+        ):
+            self.process = subprocess.Popen(
+                words, cwd=folder, env=env, stdin=source, stdout=out, stderr=err
+            )
+
+    @property
+    def out(self):
+        return (self._files / "out").read_text(encoding="utf-8", errors="replace")
+
+    @property
+    def err(self):
+        return (self._files / "err").read_text(encoding="utf-8", errors="replace")
+
+    def ends(self, code=0):
+        assert self.process.wait(PATIENCE_S) == code, self.out + self.err
+        return self
+
+    def json(self, code=0):
+        return json.loads(self.ends(code).out)
+
+    def error(self):
+        """The one line that a failed command writes."""
+        lines = self.ends(1).err.splitlines()
+        assert len(lines) == 1 and lines[0].startswith("error: "), self.err
+        return lines[0].removeprefix("error: ")
+
+    def prints(self, text):
+        wait_until(lambda: self.process.poll() is not None or text in self.out)
+        assert text in self.out, self.out + self.err
+        return self
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class Shell:
+    """Commands start at once and run side by side; `ends`, `json` and `error` wait."""
+
+    def __init__(self, folder, env, **settings):
+        self.folder = folder
+        self._env = env
+        self.settings = settings
+        self.id = f"r{token_hex(4)}"
+        self._commands = []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        for command in self._commands:
+            command.kill()
+
+    def _start(self, words, stdin="", env=None, **settings):
+        env = environment(self.settings | settings) | self._env | (env or {})
+        self._commands.append(Command([*map(str, words)], self.folder, env, stdin))
+        return self._commands[-1]
+
+    def parl(self, *words, **options):
+        return self._start([*PARL, *words], **options)
+
+    def python(self, *words, **options):
+        return self._start([sys.executable, *words], **options)
+
+    def exec(self, plan, *words, **options):
+        return self.parl("exec", "-", *words, stdin=plan, **{"app": APP} | options)
+
+    def script(self, plan, id=None):
+        """A script that calls `app.run`."""
+        return self.python("-m", "tests.cli.shop", id or self.id, plan)
+
+    def effects(self, id=None):
+        path = self.folder / f"{id or self.id}.effects"
+        return path.read_text().splitlines() if path.exists() else []
+
+    def sees(self, effect, id=None):
+        wait_until(lambda: effect in self.effects(id))
+
+    def let_go(self, id=None):
+        (self.folder / f"{id or self.id}.go").touch()
