@@ -13,6 +13,8 @@ from pydantic import (
     model_validator,
 )
 
+TOOL_NAME = r"^[^\W\d][\w.\-]*$"
+
 # Keys that are checked and kept in the catalog, but that no executor acts on yet.
 RESERVED_KEYS = frozenset(
     {"max_qps", "max_concurrency", "p95_latency_ms", "error_rate", "batch_size", "coalesce"}
@@ -90,7 +92,7 @@ class ToolSpec(BaseModel):
 
     model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
 
-    name: str = Field(pattern=r"^[^\W\d][\w.\-]*$", max_length=128)
+    name: str = Field(pattern=TOOL_NAME, max_length=128)
     description: str = ""
     parameters: dict[str, Any]
     """A JSON Schema of type object. Positional arguments follow the order of its properties."""

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any, NotRequired, Protocol, get_type_hints
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError, with_config
@@ -28,7 +29,10 @@ class Signature:
         self.keyed = any(p.name == "idempotency_key" for p in named)
         hints = self._hints
         self.contexts = [p.name for p in named if hints.get(p.name) in (Context, Context | None)]
-        self.visible = [p for p in named if p.name not in (*self.contexts, "idempotency_key")]
+        # What a partial has bound, such as a client or a key, is not for a model to see or set.
+        bound = function.keywords if isinstance(function, partial) else {}
+        hidden = {*self.contexts, "idempotency_key", *bound}
+        self.visible = [p for p in named if p.name not in hidden]
 
     def fields(self) -> dict[str, Any]:
         fields = {}
@@ -127,7 +131,13 @@ class SchemaArguments:
         names = {parameter.name for parameter in signature.visible}
         if not signature.takes_extra and (extra := schema.get("properties", {}).keys() - names):
             raise ConfigError(f"parameters has {min(extra)}, which the function does not take")
+        needed = {p.name for p in signature.visible if p.default is Parameter.empty}
+        if missing := needed - schema.get("properties", {}).keys():
+            raise ConfigError(f"the function needs {min(missing)}, which parameters does not have")
         self.schema = {"type": "object", "properties": {}, **schema}
+        # Else a call without one would raise TypeError, which for a write means UNKNOWN.
+        if unlisted := sorted(needed.difference(schema.get("required", ()))):
+            self.schema["required"] = [*schema.get("required", ()), *unlisted]
         self.schema["properties"] = _with_nulls(self.schema, signature)
         if not signature.takes_extra:
             self.schema.setdefault("additionalProperties", False)

@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import re
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
@@ -13,7 +14,7 @@ from parl_executor_python.signature import Arguments, SchemaArguments, Signature
 from parl_executor_python.threads import Threads
 from parl_schemas.errors import ConfigError, explain, suggest
 from parl_schemas.messages import Call
-from parl_schemas.tools import RESERVED_KEYS, ToolProfile, ToolSpec
+from parl_schemas.tools import RESERVED_KEYS, TOOL_NAME, ToolProfile, ToolSpec
 
 log = logging.getLogger("parl")
 
@@ -32,6 +33,8 @@ class PythonTool:
         self._function = function
         self._is_async = inspect.iscoroutinefunction(function)
         try:
+            if not re.fullmatch(TOOL_NAME, name):
+                raise ConfigError("give it a name= of letters, digits, _, . and -, a letter first")
             self._signature = signature = Signature(function)
             self._arguments: Arguments = (
                 TypedArguments(signature)
@@ -40,7 +43,7 @@ class PythonTool:
             )
             self.spec = ToolSpec(
                 name=name,
-                description=description or inspect.cleandoc(function.__doc__ or ""),
+                description=description or _docstring(function),
                 parameters=self._arguments.schema,
                 returns=signature.returns(),
                 profile=_profile(name, profile),
@@ -60,6 +63,11 @@ class PythonTool:
         positional = [keywords.pop(p.name, p.default) for p in signature.positional]
         bound = partial(self._function, *positional, **keywords)
         return bound if self._is_async else partial(_in_thread, bound)
+
+
+def _docstring(function: Callable[..., Any]) -> str:
+    documented = function.func if isinstance(function, partial) else function
+    return inspect.cleandoc(documented.__doc__ or "")
 
 
 async def _in_thread(function: Callable[[], object]) -> object:
