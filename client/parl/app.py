@@ -6,6 +6,7 @@ from collections.abc import AsyncIterable, Callable
 from typing import Any, TypeVar
 
 from parl.client import connect
+from parl.interrupts import next_ctrl_c_ends_process
 from parl_executor.tool import Tool
 from parl_executor_python.tool import PythonTool
 from parl_schemas.errors import ConfigError, suggest
@@ -79,7 +80,13 @@ class App:
 
         async def work() -> Outcome:
             async with connect(self, **settings) as client:
-                return await client.run(question, plan=plan, request_id=request_id, tenant=tenant)
+                try:
+                    return await client.run(
+                        question, plan=plan, request_id=request_id, tenant=tenant
+                    )
+                except asyncio.CancelledError:
+                    arm()
+                    raise
 
         try:
             asyncio.get_running_loop()
@@ -87,4 +94,5 @@ class App:
             pass
         else:
             raise ConfigError("an event loop is running here: use `async with parl.connect(app)`")
-        return asyncio.run(work())
+        with next_ctrl_c_ends_process() as arm:
+            return asyncio.run(work())

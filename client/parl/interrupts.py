@@ -26,3 +26,25 @@ def noticing_ctrl_c() -> Iterator[Callable[[], bool]]:
     finally:
         if signal.getsignal(signal.SIGINT) is handle:
             signal.signal(signal.SIGINT, previous)
+
+
+@contextmanager
+def next_ctrl_c_ends_process() -> Iterator[Callable[[], None]]:
+    """Gives a function to call after the first Ctrl-C. It goes around `asyncio.run`.
+
+    Left alone, `asyncio.run` answers a second one by cancelling every task, and closing the
+    client then waits for tasks that are gone. Dying at once is safe, as the run is in the log.
+    """
+    previous, armed = signal.getsignal(signal.SIGINT), False
+
+    def arm() -> None:
+        nonlocal armed
+        if previous is not None and threading.current_thread() is threading.main_thread():
+            armed = True
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    try:
+        yield arm
+    finally:
+        if armed:
+            signal.signal(signal.SIGINT, previous)

@@ -56,6 +56,12 @@ async def hold(value, context: parl.Context):
     return value
 
 
+@app.tool(idempotent=False, timeout_ms=120_000)
+async def stuck(context: parl.Context):
+    note(context, "stuck")
+    await asyncio.Event().wait()
+
+
 @app.tool(idempotent=True)
 def noisy():
     print("from print", flush=True)

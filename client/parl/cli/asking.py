@@ -23,6 +23,7 @@ from parl.cli.options import (
 )
 from parl.cli.output import reserve_stdout
 from parl.client import Client, connect, is_embedded
+from parl.interrupts import next_ctrl_c_ends_process
 from parl.run import Run
 from parl_schemas.errors import ConfigError, ParlError
 from parl_schemas.outcomes import Outcome, Status
@@ -94,18 +95,20 @@ def see_through(
             try:
                 return await (run.result() if json else display.follow(run, flags))
             except asyncio.CancelledError:
+                arm()
                 typer.echo("Cancelling the run. Ctrl-C again leaves without waiting.", err=True)
                 raise
 
     try:
-        outcome = asyncio.run(work())
+        with next_ctrl_c_ends_process() as arm:
+            outcome = asyncio.run(work())
         code = 0 if outcome.status is Status.SUCCESS else 1
     except KeyboardInterrupt:
         if run is None:
             raise
         code = _INTERRUPTED
         try:
-            # The client waited for this as it closed, unless a second Ctrl-C cut that short.
+            # The client waited for this as it closed, unless it could not send the cancel.
             outcome = asyncio.run(asyncio.wait_for(run.result(), 0.1))
         except (ParlError, TimeoutError):
             display.complain(f"run {run.request_id} may not have ended; see `parl show`")
