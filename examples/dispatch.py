@@ -117,3 +117,5 @@ if __name__ == "__main__":
         sys.exit(0 if asyncio.run(main()) else 1)
     except parl.ParlError as error:
         sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit("Cancelled.")

@@ -32,8 +32,8 @@ def noticing_ctrl_c() -> Iterator[Callable[[], bool]]:
 def next_ctrl_c_ends_process() -> Iterator[Callable[[], None]]:
     """Gives a function to call after the first Ctrl-C. It goes around `asyncio.run`.
 
-    Left alone, `asyncio.run` answers a second one by cancelling every task, and closing the
-    client then waits for tasks that are gone. Dying at once is safe, as the run is in the log.
+    Left alone, `asyncio.run` answers a second one by cancelling every task and waiting for them,
+    which a stubborn tool can hold up. Dying at once is safe, as the run is in the log.
     """
     previous, armed = signal.getsignal(signal.SIGINT), False
 

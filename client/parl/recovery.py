@@ -55,9 +55,10 @@ def settled(
 def reusable(outcome: Outcome, from_step: int, catalog: Catalog) -> list[Reused]:
     """The results of the steps before this one, and of every write that stands, wherever it is."""
     _check_ended(outcome)
-    if from_step not in outcome.steps:
+    # The line after the last call is the plan's `finish` or `join`, written or not.
+    numbers = [*outcome.steps, max(outcome.steps, default=0) + 1]
+    if from_step not in numbers:
         raise Conflict(f"run {outcome.request_id} has no step {from_step}")
-    numbers = list(outcome.steps)
     earlier = set(numbers[: numbers.index(from_step)])
     steps = [(f"step {n}", step, n in earlier) for n, step in outcome.steps.items()]
     steps += [(f"superseded call {i}", call, False) for i, call in enumerate(outcome.superseded)]

@@ -160,5 +160,7 @@ async def test_a_settled_step_lets_the_rest_run_and_no_write_is_repeated(host, a
         assert (settled.status, settled.steps[4].settled) == ("FAILED", "in the outbox")
         done.clear()
         again = await (await client.rerun(run, from_step=2)).result()
+        from_the_end = await client.rerun(await client.get(again.request_id), from_step=6)
+        assert (await from_the_end.result()).answer == "found"
     assert (again.status, again.answer) == ("SUCCESS", "found")
     assert done == ["read b", "read found"]

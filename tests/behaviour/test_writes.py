@@ -151,6 +151,7 @@ async def test_an_undo_that_fails_is_reported_and_the_others_go_on(host, app, tr
     assert statuses(outcome) == {1: "UNDONE", 2: "SUCCESS", 3: "UNKNOWN", 4: "FAILED"}
     assert "step 2 (book) still stands: it could not be undone" in outcome.error
     assert "step 3 (book) is UNKNOWN" in outcome.error
+    assert outcome.steps[3].output == {"ref": "BUS"}  # Whoever settles it needs this.
 
 
 async def test_a_cancel_revokes_unclaimed_writes_and_waits_for_claimed_ones(host, app, trip):

@@ -2,12 +2,13 @@
 
 import asyncio
 import json
+import logging
 import os
 import random
 import signal
 import time
 from collections import Counter
-from itertools import count
+from itertools import chain, count
 
 import parl
 from parl.stack import KafkaServer, RedisServer
@@ -15,10 +16,13 @@ from parl_infra.kafka.cluster import Cluster, partition_of
 from parl_schemas.codec import encode
 from parl_schemas.settings import Settings
 from tests.chaos import shop
+from tests.chaos.forking import Forked
 from tests.chaos.verdict import judge
 from tests.harness.fleet import Fleet
 from tests.harness.model import ScriptedModel
 from tests.harness.waiting import reaches
+
+log = logging.getLogger("chaos")
 
 KINDS = ("orchestrator", "executor-python", "planner")
 COPIES = 3  # So one of each kind is a third of them.
@@ -43,10 +47,11 @@ class Pass:
         self._canaries = count()
 
     async def start_one_of_each(self):
-        async def start(kind):
-            self.services[kind] += await self.fleet.serve(kind)
-
-        await asyncio.gather(*map(start, KINDS))
+        started = [Forked(kind, self.fleet.settings, self.fleet.directory) for kind in KINDS]
+        for service in started:
+            self.services[service.name].append(service)
+        for service in started:
+            await service.ready()
 
     async def order(self, order):
         self.orders.append(order)
@@ -96,7 +101,7 @@ class Pass:
         await asyncio.sleep(self.chance.uniform(0.2, 0.6))
         victims, began = self.victims(), time.monotonic()
         for victim in victims:
-            os.kill(victim.pid, signal.SIGKILL)
+            victim.kill()
             self.services[victim.name].remove(victim)
         killed.set()
         for canary in canaries:
@@ -122,7 +127,7 @@ class Pass:
         await self.start_one_of_each()
         for victim in self.victims():
             self.services[victim.name].remove(victim)
-            await asyncio.to_thread(victim.stop)
+            await victim.stop()
 
     async def restart_kafka(self):
         self.kafka.kill()
@@ -152,7 +157,9 @@ class Pass:
         self.chance.shuffle(faults)
         for fault in faults:
             await asyncio.sleep(1)
+            began = time.monotonic()
             await fault()
+            log.info("%s took %.1f s; %d runs so far", fault.__name__, time.monotonic() - began, len(self.orders))
             self.faults[fault.__name__] += 1
         calm.set()
 
@@ -181,7 +188,7 @@ class Pass:
         verdict = judge(self.fleet.directory, self.orders, published + self.seen)
         if (missing := len(self.orders) - len(self.seen)) and not verdict.lost:
             verdict.lost.append(f"{missing} outcomes never reached the client")
-        dead = [s.name for services in self.services.values() for s in services if not s.alive]
+        dead = [s.name for s in chain(*self.services.values()) if not s.alive]
         verdict.wrong += [f"{name} died by itself" for name in dead]
         verdict.faults, verdict.stalls = self.faults, self.stalls
         verdict.faults["compacted"] = await self.compacted_records()
@@ -198,4 +205,9 @@ async def one_pass(directory, seed, runs, kills, rate):
         async with ScriptedModel(shop.scripted_model) as model:
             fleet.settings |= SETTINGS | model.settings
             async with fleet.connect(connect_timeout_ms=15_000) as client:
-                return await Pass(fleet, client, kafka, redis, seed).run(runs, kills, rate)
+                trial = Pass(fleet, client, kafka, redis, seed)
+                try:
+                    return await trial.run(runs, kills, rate)
+                finally:
+                    for service in chain(*trial.services.values()):
+                        service.kill()

@@ -4,14 +4,13 @@ The model is scripted. A pass that fails leaves its logs behind, and says where.
 """
 
 import argparse
-import io
+import logging
 import os
 import shutil
 import statistics
 import sys
 import tempfile
 import time
-from contextlib import redirect_stdout
 from pathlib import Path
 
 import uvloop
@@ -24,10 +23,12 @@ def main():
     parser.add_argument("--host", choices=["kafka", "embedded", "both"], default="both")
     parser.add_argument("--passes", type=int, default=1)
     parser.add_argument("--runs", type=int, default=5000, help="At least so many a pass.")
-    parser.add_argument("--kills", type=int, default=5, help="Rounds of kills a pass, on Kafka.")
+    parser.add_argument("--kills", type=int, default=8, help="Rounds of kills a pass, on Kafka.")
     parser.add_argument("--rate", type=int, default=100, help="Runs a second, on Kafka.")
     parser.add_argument("--seed", type=int, default=1, help="Of the first pass's faults.")
+    parser.add_argument("--verbose", action="store_true", help="Report each fault as it ends.")
     options = parser.parse_args()
+    logging.basicConfig(format="%(asctime)s %(message)s", level="INFO" if options.verbose else "ERROR")
     for name in [name for name in os.environ if name.startswith(("PARL_", "OPENAI_"))]:
         del os.environ[name]
 
@@ -39,8 +40,7 @@ def main():
                 work = on_kafka.one_pass(directory, seed, options.runs, options.kills, options.rate)
             else:
                 work = embedded.one_pass(directory, seed, options.runs)
-            with redirect_stdout(io.StringIO()):
-                verdict = uvloop.run(work)
+            verdict = uvloop.run(work)
             print(f"{host}, seed {seed}, {time.monotonic() - began:.0f} s: {verdict}", flush=True)
             if not verdict.passed:
                 sys.exit(f"The logs are in {directory}")

@@ -1,7 +1,6 @@
 """A shell in a fresh folder, or beside one fleet that all of these tests share."""
 
 import signal
-import sys
 
 import pytest
 
@@ -18,15 +17,6 @@ def ctrl_c_works():
 
 
 @pytest.fixture(scope="session")
-def bytecode(tmp_path_factory):
-    """Variables that halve a command's start-up where Python is told to keep no bytecode."""
-    if not sys.dont_write_bytecode:
-        return {}
-    cache = tmp_path_factory.mktemp("bytecode")
-    return {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(cache)}
-
-
-@pytest.fixture(scope="session")
 def shop_fleet(kafka, redis, tmp_path_factory):
     with Fleet(kafka.address, redis.address, tmp_path_factory.mktemp("shop")) as fleet:
         fleet.settings["session_timeout_ms"] = 10_000
@@ -37,16 +27,16 @@ def shop_fleet(kafka, redis, tmp_path_factory):
 
 
 @pytest.fixture
-def local(tmp_path, bytecode):
-    with Shell(tmp_path, bytecode) as shell:
+def local(tmp_path):
+    with Shell(tmp_path) as shell:
         yield shell
 
 
 @pytest.fixture
-def remote(shop_fleet, bytecode):
+def remote(shop_fleet):
     # Many commands start at once here, and none should take that for a dead server.
     with Shell(
-        shop_fleet.directory, bytecode, **shop_fleet.settings, connect_timeout_ms=20_000
+        shop_fleet.directory, **shop_fleet.settings, connect_timeout_ms=20_000
     ) as shell:
         yield shell
 

@@ -22,7 +22,8 @@ PARL = [sys.executable, "-m", "parl"]
 
 def environment(settings):
     named = {f"PARL_{key.upper()}": str(value) for key, value in settings.items()}
-    return {**os.environ, "PYTHONPATH": str(ROOT), **named}
+    # Without cached bytecode each of the many processes takes twice as long to start.
+    return {**os.environ, "PYTHONPATH": str(ROOT), "PYTHONDONTWRITEBYTECODE": "", **named}
 
 
 def _parsed(record):

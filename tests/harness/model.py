@@ -75,6 +75,8 @@ class ScriptedModel:
 
         def event(data):
             body = f"data: {data}\n\n".encode()
+            if writer.is_closing():
+                raise ConnectionResetError
             writer.write(b"%x\r\n%s\r\n" % (len(body), body))
 
         def chunk(choices, **more):

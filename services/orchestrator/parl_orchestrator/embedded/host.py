@@ -45,7 +45,6 @@ class Host:
         self._settings = settings
         self._journal = journal
         self._services = services
-        self._crash = crash
         self._loops = Tasks(crash)
         self._work = Tasks(crash)
         self._writes = Tasks(crash)
@@ -58,6 +57,7 @@ class Host:
         self._applied = asyncio.Event()  # Set once what is now queued has been applied.
         self._busy = asyncio.Event()
         self._closing = False
+        self._stopped: Exception | None = None  # Why nothing more can be logged.
 
     def start(self, sweep: bool) -> None:
         self._loops.spawn(self._commit_and_apply())
@@ -68,6 +68,8 @@ class Host:
     async def drain(self) -> None:
         """Start nothing more. Reads can run again, but a write cut short would be in doubt."""
         self._closing = True
+        if self._stopped is not None:
+            return
         await self._work.cancel()
         await self._writes.wait(self._settings.drain_timeout_ms / 1000)
         await self.flush()
@@ -87,10 +89,10 @@ class Host:
     async def flush(self) -> None:
         """Until all that was appended before this call is committed and applied."""
         self._queued.set()
-        if self._crash.error is None:
+        if self._stopped is None:
             await self._applied.wait()
-        if self._crash.error is not None:
-            raise self._crash.error
+        if self._stopped is not None:
+            raise self._stopped
 
     def watch(self, watch: Watch) -> None:
         """It changes nothing that a replay needs, so it is not logged."""
@@ -137,25 +139,25 @@ class Host:
         await self._deliver(mail)
 
     async def _commit_and_apply(self) -> None:
-        while True:
-            await self._queued.wait()
-            self._queued.clear()
-            records, outcomes, applied = self._records, self._outcomes, self._applied
-            self._records, self._outcomes, self._applied = [], [], asyncio.Event()
-            at = now_ms()
-            try:
+        applied = self._applied
+        try:
+            while True:
+                await self._queued.wait()
+                self._queued.clear()
+                records, outcomes, applied = self._records, self._outcomes, self._applied
+                self._records, self._outcomes, self._applied = [], [], asyncio.Event()
+                at = now_ms()
                 if records or outcomes:
                     await self._journal.append(records, outcomes, at)
-            except (
-                ParlError
-            ) as error:  # A full disk, say. The runs wait for a process that can log.
-                self._crash(error)
+                for record in records:
+                    self._apply(record, at)
                 applied.set()
-                self._applied.set()
-                return
-            for record in records:
-                self._apply(record, at)
+        except BaseException as error:
+            # A full disk, say, or the event loop closing. The runs wait for another process.
+            self._stopped = error if isinstance(error, Exception) else ParlError("the engine stopped")
             applied.set()
+            self._applied.set()
+            raise
 
     def _apply(self, record: RunRecord, at: int) -> None:
         for command in self._chores.apply(self.machine, record, next(self._offsets), at):

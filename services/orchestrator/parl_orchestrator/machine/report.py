@@ -68,8 +68,6 @@ def _step(run: Run, step: Step, catalog: Catalog) -> StepOutcome:
     plan = step.plan
     shown = StepOutcome(plan.tool, step.status, error=step.error, planned_at=step.planned_at)
     shown.ended_at, shown.lock = step.ended_at, catalog.tools[plan.tool].profile.lock
-    if step.status in _HAS_OUTPUT:
-        shown.output = run.output(step)
     if plan.after or plan.condition is not None:
         shown.needs = _numbers(run, references(*plan.args.values(), plan.loop))
         shown.follows = _numbers(run, references(plan.condition) + plan.after)
@@ -78,13 +76,14 @@ def _step(run: Run, step: Step, catalog: Catalog) -> StepOutcome:
 
     if plan.loop is not None:
         shown.children = items = [_call(run.calls[id]) for id in step.calls]
+        shown.output = run.output(step) if step.status in _HAS_OUTPUT else None
         shown.attempts = max((item.attempts for item in items), default=0)
         shown.started_at = min((item.started_at for item in items if item.started_at), default=None)
         shown.applied = any(item.applied for item in items) or None
     elif step.calls:
         call = run.calls[step.calls[0]]
         shown.args, shown.attempts, shown.applied = call.args, call.attempt, call.applied or None
-        shown.started_at = _started_at(call)
+        shown.output, shown.started_at = call.output, _started_at(call)
         shown.ended_at = step.ended_at and (call.ended_at or step.ended_at)
     return shown
 
