@@ -143,7 +143,9 @@ class Remote:
                         self._on_listening()
             except DOWN:
                 if self._tail is None:
-                    log.warning("Redis is away: outcomes come from Kafka, and events only at the end")
+                    log.warning(
+                        "Redis is away: outcomes come from Kafka, and events only at the end"
+                    )
                     self._tail = self._link.tasks.spawn(self._read_outcomes())
             self._tried.set()
             await asyncio.sleep(0.2)

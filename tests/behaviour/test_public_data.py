@@ -53,10 +53,11 @@ async def in_pieces(text, seed):
 
 def nestful_plan(calls):
     numbers = {f"{call['label']}.result$": f"${n}" for n, call in enumerate(calls, 1)}
-    return "\n".join(
-        f"{n}. {call['name']}({', '.join(f'{k}={numbers.get(v, v)}' for k, v in call['args'].items())})"
-        for n, call in enumerate(calls, 1)
-    )
+    lines = []
+    for n, call in enumerate(calls, 1):
+        args = (f"{name}={numbers.get(value, value)}" for name, value in call["args"].items())
+        lines.append(f"{n}. {call['name']}({', '.join(args)})")
+    return "\n".join(lines)
 
 
 async def test_every_nestful_plan_gives_its_authors_answer(host, app):

@@ -159,7 +159,12 @@ class Pass:
             await asyncio.sleep(1)
             began = time.monotonic()
             await fault()
-            log.info("%s took %.1f s; %d runs so far", fault.__name__, time.monotonic() - began, len(self.orders))
+            log.info(
+                "%s took %.1f s; %d runs so far",
+                fault.__name__,
+                time.monotonic() - began,
+                len(self.orders),
+            )
             self.faults[fault.__name__] += 1
         calm.set()
 

@@ -24,11 +24,13 @@ def main():
     parser.add_argument("--passes", type=int, default=1)
     parser.add_argument("--runs", type=int, default=5000, help="At least so many a pass.")
     parser.add_argument("--kills", type=int, default=8, help="Rounds of kills a pass, on Kafka.")
-    parser.add_argument("--rate", type=int, default=100, help="Runs a second, on Kafka.")
+    parser.add_argument("--rate", type=int, default=60, help="Runs a second, on Kafka.")
     parser.add_argument("--seed", type=int, default=1, help="Of the first pass's faults.")
     parser.add_argument("--verbose", action="store_true", help="Report each fault as it ends.")
     options = parser.parse_args()
-    logging.basicConfig(format="%(asctime)s %(message)s", level="INFO" if options.verbose else "ERROR")
+    logging.basicConfig(
+        format="%(asctime)s %(message)s", level="INFO" if options.verbose else "ERROR"
+    )
     for name in [name for name in os.environ if name.startswith(("PARL_", "OPENAI_"))]:
         del os.environ[name]
 

@@ -35,9 +35,7 @@ def local(tmp_path):
 @pytest.fixture
 def remote(shop_fleet):
     # Many commands start at once here, and none should take that for a dead server.
-    with Shell(
-        shop_fleet.directory, **shop_fleet.settings, connect_timeout_ms=20_000
-    ) as shell:
+    with Shell(shop_fleet.directory, **shop_fleet.settings, connect_timeout_ms=20_000) as shell:
         yield shell
 
 

@@ -63,9 +63,8 @@ class Command:
 class Shell:
     """Commands start at once and run side by side; `ends`, `json` and `error` wait."""
 
-    def __init__(self, folder, env, **settings):
+    def __init__(self, folder, **settings):
         self.folder = folder
-        self._env = env
         self.settings = settings
         self.id = f"r{token_hex(4)}"
         self._commands = []
@@ -78,7 +77,7 @@ class Shell:
             command.kill()
 
     def _start(self, words, stdin="", env=None, **settings):
-        env = environment(self.settings | settings) | self._env | (env or {})
+        env = environment(self.settings | settings) | (env or {})
         self._commands.append(Command([*map(str, words)], self.folder, env, stdin))
         return self._commands[-1]
 

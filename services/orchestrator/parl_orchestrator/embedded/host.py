@@ -154,7 +154,9 @@ class Host:
                 applied.set()
         except BaseException as error:
             # A full disk, say, or the event loop closing. The runs wait for another process.
-            self._stopped = error if isinstance(error, Exception) else ParlError("the engine stopped")
+            self._stopped = (
+                error if isinstance(error, Exception) else ParlError("the engine stopped")
+            )
             applied.set()
             self._applied.set()
             raise
