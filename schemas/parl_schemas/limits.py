@@ -1,6 +1,6 @@
 """The limits that the machine applies to a run. A run keeps those that it started with."""
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
 
 MIB = 1 << 20
 MAX_NESTING = 64
@@ -31,3 +31,7 @@ class Limits(BaseModel):
     """How long a planner may be silent before another is asked."""
     plan_attempts: PositiveInt = 4
     """Tries at one request to the model, when its stream breaks."""
+    max_repairs: NonNegativeInt = 2
+    """Times that one plan, or one answer, goes back to the model with its errors."""
+    max_replans: NonNegativeInt = 3
+    """Times in a run that the joiner may ask for more calls."""

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from parl_schemas.base import Record, Versioned
+from parl_schemas.base import Model, Record, Versioned
 from parl_schemas.outcomes import Event, Outcome, StepOutcome
-from parl_schemas.records import Cancel, Failure, Result
+from parl_schemas.records import Brief, Cancel, Failure, Result
 
 
 class Call(Record):
@@ -29,6 +29,7 @@ class Call(Record):
     dispatched_at: int
     ledgered: bool = False
     repeatable: bool = True
+    context: dict[str, Any] | None = None
 
     @property
     def ledger_key(self) -> str:
@@ -52,17 +53,35 @@ class Call(Record):
         return self.result(failure=failure, error=error)
 
 
+class Rejected(Model):
+    """A plan or an answer that the model is to correct."""
+
+    text: str
+    problems: list[str]
+
+
 class PlanRequest(Record):
-    """Asks the model for a plan or, with `steps`, for the answer."""
+    """Asks the model for a plan or for the answer. It ends the run's earlier requests, which is
+    all that `stop` does."""
 
     type: Literal["plan_request"] = "plan_request"
     round: int
-    kind: Literal["plan", "join"]
-    question: str
+    kind: Literal["plan", "repair", "join", "replan", "stop"]
+    question: str = ""
+    brief: Brief | None = None
     catalog: str
     steps: dict[int, StepOutcome] = Field(default_factory=dict)
-    heartbeat_ms: int
+    """Those that have ended. A further plan may refer to them."""
+    may_replan: bool = False
+    reason: str | None = None
+    """Why the joiner wanted a further plan."""
+    rejected: Rejected | None = None
+    heartbeat_ms: int = 1000
     """Send something at least this often, or another planner is asked."""
+
+    @property
+    def next_step(self) -> int:
+        return max(self.steps, default=0) + 1
 
 
 class Events(Record):

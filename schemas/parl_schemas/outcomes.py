@@ -35,7 +35,7 @@ class Usage:
 
 @dataclass(slots=True)
 class StepOutcome:
-    """A step, or one item of a `for`. Times are milliseconds since 1970."""
+    """A step, one item of a `for`, or a nested call. Times are milliseconds since 1970."""
 
     tool: str
     status: Status
@@ -55,6 +55,9 @@ class StepOutcome:
     lock: str | None = None
     """A resource edge: the argument whose value it locks."""
     children: list["StepOutcome"] = field(default_factory=list)
+    """The items of its `for`, then the calls that are nested in it, the innermost first."""
+    nested: bool | None = None
+    """True for a child that is a nested call."""
     applied: bool | None = None
     """True for a FAILED call whose tool succeeded, but gave a result that can't be carried."""
     settled: str | None = None
@@ -67,8 +70,20 @@ class StepOutcome:
         return self.ended_at - self.started_at
 
     @property
+    def items(self) -> list["StepOutcome"]:
+        return [child for child in self.children if not child.nested]
+
+    @property
+    def calls(self) -> list["StepOutcome"]:
+        """Each use of a tool: its items or else itself, then those of its nested calls."""
+        inner = [call for child in self.children if child.nested for call in child.calls]
+        return (self.items or [self]) + inner
+
+    @property
     def args_hash(self) -> str:
-        return digest([child.args for child in self.children] or [self.args])
+        if not self.children:
+            return digest([self.args])
+        return digest([item.args for item in self.items] or [self.args])
 
 
 # One change in a run: (ms since it began, what, step number, tool, attempt, detail). `what` is a
@@ -104,8 +119,9 @@ class Event(Model):
     seq: int
     """Counts from 0 with no gaps, and is the same for every reader."""
     at: int
-    kind: Literal["step", "text", "restart", "end"]
-    """A step changed; a piece of the answer; the model's stream began again; the run ended."""
+    kind: Literal["step", "text", "restart", "replan", "end"]
+    """A step changed; a piece of the answer; the answer so far and the steps in `withdrawn` are
+    void; the joiner wants more calls; the run ended."""
     step: int | None = None
     tool: str | None = None
     status: Status | None = None
@@ -113,7 +129,8 @@ class Event(Model):
     args: Any = None
     """Of a WAITING step: its arguments, or a list of them for a `for`."""
     text: str | None = None
-    """The piece of the answer, or the cause of a failure, skip, retry or restart."""
+    """The piece of the answer, or the cause of a failure, skip, retry, restart or replan."""
+    withdrawn: list[int] | None = None
 
 
 def read_journal(journal: list[Entry], created_at: int, start: int = 0) -> list[Event]:
@@ -123,6 +140,8 @@ def read_journal(journal: list[Entry], created_at: int, start: int = 0) -> list[
         if step is not None:
             fields = {"kind": "step", "step": step, "tool": tool, "status": what}
             fields |= {"attempt": attempt, "args" if what == Status.WAITING else "text": detail}
+        elif what == "restart":
+            fields = {"kind": what, "text": detail[0], "withdrawn": detail[1]}
         else:
             fields = {"kind": what, "status" if what == "end" else "text": detail}
         events.append(Event(seq=seq, at=created_at + ms, **fields))
@@ -165,10 +184,16 @@ def summarize(outcome: Outcome) -> Summary:
             StepSummary(
                 number,
                 step.tool,
-                step.status,
+                _status_in_brief(step) if step.children else step.status,
                 step.args_hash if step.args is not None or step.children else None,
                 digest(step.output) if step.status is Status.SUCCESS else None,
             )
             for number, step in outcome.steps.items()
         ],
     )
+
+
+def _status_in_brief(step: StepOutcome) -> Status:
+    """A nested call that a person must settle would not show otherwise."""
+    in_doubt = any(call.status is Status.UNKNOWN for call in step.calls)
+    return Status.UNKNOWN if in_doubt else step.status

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from parl_schemas.base import Model, Record
 from parl_schemas.limits import Limits
 from parl_schemas.outcomes import Usage
-from parl_schemas.values import digest
+from parl_schemas.values import digest, likeness
 
 
 class Reused(Model):
@@ -19,6 +19,24 @@ class Reused(Model):
     output: Any = None
 
 
+class Message(Model):
+    """An earlier turn of the conversation."""
+
+    role: Literal["system", "user", "assistant"]
+    content: str
+
+
+class Brief(Model):
+    """What a request tells the model, besides the question."""
+
+    history: list[Message] | None = None
+    instructions: str | None = None
+    tools: list[str] | None = None
+    """The only tools that the run's plans may call."""
+    output_schema: dict[str, Any] | None = None
+    """A JSON Schema that the answer must fit."""
+
+
 class Submit(Record):
     """Starts a run, or attaches to the one that has this request_id."""
 
@@ -27,6 +45,9 @@ class Submit(Record):
     plan: str | None = None
     streamed: bool = False
     """The plan follows as `tokens` records of round 0."""
+    brief: Brief | None = None
+    context: dict[str, Any] | None = None
+    """For the tools. The model never sees it."""
     catalog: str | None = None
     """The catalog version to pin. Give it only with a request_id that was never used: without
     it, the orchestrator first looks for an earlier run in the store."""
@@ -40,7 +61,11 @@ class Submit(Record):
 
     @property
     def fingerprint(self) -> str:
-        return digest([self.question, self.plan, self.streamed])
+        request: list[Any] = [self.question, self.plan, self.streamed]
+        if self.brief is None and self.context is None:
+            return digest(request)
+        brief = self.brief and self.brief.model_dump(exclude_none=True)
+        return likeness([*request, brief, self.context])
 
     @model_validator(mode="after")
     def _has_one_request(self) -> Self:
@@ -72,7 +97,13 @@ class Tokens(Record):
     stream: str
     """Random. A request may be answered twice, and the first stream logged wins."""
     seq: int
+    switch: Literal["plan", "answer"] | None = None
+    """From here the stream is a further plan, or the answer. Any answer before it is void."""
+    reason: str | None = None
+    """Why the joiner wants a further plan."""
     text: str = ""
+    fault: str | None = None
+    """A plan error that the planner found, in a native tool call."""
     end: Literal["stop", "length", "broken", "error"] | None = None
     """Ended normally; hit the token limit; broke and is worth another try; failed for good."""
     error: str | None = None

@@ -17,6 +17,7 @@ from pydantic import (
     ValidatorFunctionWrapHandler,
     field_validator,
 )
+from pydantic_core import from_json, to_json
 
 from parl_schemas.errors import ConfigError, explain, suggest
 from parl_schemas.limits import Limits
@@ -90,6 +91,16 @@ class Settings(Limits):
     """Sent only when set."""
     model_max_tokens: PositiveInt | None = None
     """Sent only when set."""
+    model_options: dict[str, Any] = Field(default_factory=dict, repr=False)
+    """More fields for every request's body. In a variable, a JSON object."""
+    model_retries: NonNegativeInt = 2
+    """Further tries at a request that gets a 429, a 5xx or no reply."""
+    model_spelling: Literal["numbered", "trace", "native"] = "numbered"
+    """How the model is asked to write its calls."""
+    model_grammar: Literal["auto", "llama.cpp", "vllm", "none"] = "auto"
+    """The kind of server that holds the model to a grammar. `auto` asks the server."""
+    model_results_chars: int = Field(default=24_000, ge=1000)
+    """The most that a run's calls and results take up in one prompt."""
 
     snapshot_interval_ms: PositiveInt = 100
     """How often an orchestrator checkpoints."""
@@ -140,6 +151,11 @@ class Settings(Limits):
             if parts is None or parts.scheme not in ("http", "https") or not parts.hostname:
                 raise ValueError("expected a URL such as http://127.0.0.1:8000/v1")
         return value
+
+    @field_validator("model_options", mode="before")
+    @classmethod
+    def _json_object(cls, value: Any) -> Any:
+        return from_json(value if isinstance(value, str) else to_json(value))
 
     @field_validator("global_concurrency_limit", mode="wrap")
     @classmethod

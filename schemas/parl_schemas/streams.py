@@ -7,7 +7,7 @@ from typing import Any, Literal
 from parl_schemas.base import Record
 from parl_schemas.outcomes import Usage
 from parl_schemas.records import Tokens
-from parl_schemas.values import escape_surrogates
+from parl_schemas.values import escape_surrogates, printable
 
 # However it is escaped, a piece stays too small to go by reference, and so can't be overtaken.
 _PIECE_CHARS = 64_000
@@ -24,6 +24,12 @@ class TokenStream:
         text = escape_surrogates(text)
         for start in range(0, len(text), _PIECE_CHARS):
             self._send(text=text[start : start + _PIECE_CHARS])
+
+    def switch(self, to: Literal["plan", "answer"], reason: str = "") -> None:
+        self._send(switch=to, reason=printable(reason, 500) or None)
+
+    def fault(self, cause: str) -> None:
+        self._send(fault=printable(cause, 500))
 
     def beat(self) -> None:
         self._send()

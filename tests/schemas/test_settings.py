@@ -127,7 +127,7 @@ def test_the_manual_has_every_setting_with_its_default():
     rows = dict(re.findall(r"^\| `(\w+)` \| (.*?) \|", text, re.MULTILINE))
     assert rows.keys() == Settings.model_fields.keys()
     for name, field in Settings.model_fields.items():
-        if field.default is not None:
+        if field.default is not None and not field.default_factory:
             assert rows[name].strip("`") == str(field.default)
 
 

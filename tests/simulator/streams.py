@@ -22,7 +22,9 @@ class Streams:
         return text
 
     def answer(self, process, request):
-        if request.kind == "plan":
+        if request.kind == "stop":
+            return
+        if request.kind != "join":
             text = self.plan()
         else:
             text = joined((step.status, step.output) for step in request.steps.values())

@@ -12,6 +12,14 @@ from parl_schemas.messages import Call, PlanRequest
 from parl_schemas.outcomes import Entry, Event, Outcome, read_journal
 from parl_schemas.records import Logged, RunRecord
 
+_ASKED = {
+    "plan": "for a plan",
+    "repair": "to repair its plan",
+    "join": "for the answer",
+    "replan": "for a further plan",
+    "stop": "to stop",
+}
+
 
 @dataclass(slots=True)
 class Moment:
@@ -29,6 +37,7 @@ class Replay:
         self._machine = Machine(catalogs)
         self._outcome: Outcome | None = None
         self._version = ""
+        self.submit: records.Submit | None = None
 
     def feed(self, log: Iterable[Logged]) -> "Replay":
         for offset, at, record in log:
@@ -37,6 +46,8 @@ class Replay:
                 continue
             if isinstance(record, records.Submit | records.Admit) and record.catalog:
                 self._version = self._version or record.catalog
+            if isinstance(record, records.Submit):
+                self.submit = self.submit or record
             told = len(self._journal()[0])
             commands = self._machine.apply(record, self.offset, at)
             for command in commands:
@@ -72,6 +83,10 @@ def _cause(record: RunRecord) -> str:
     match record:
         case records.Submit():
             return f"submitted: {record.question or 'a plan'}"
+        case records.Tokens(fault=str()):
+            return f"a bad tool call: {record.fault}"
+        case records.Tokens(switch=str()):
+            return f"the model turns to its {record.switch}"
         case records.Tokens(end=None):
             return f"text {record.text[:200]!r}" if record.text else "the planner is alive"
         case records.Tokens():
@@ -99,6 +114,8 @@ def _event(event: Event) -> str:
         return f"step {event.step} ({event.tool}) {what}{why}"
     if event.kind == "end":
         return f"the run ended {event.status}"
+    if event.kind == "replan":
+        return f"the joiner wants more calls: {event.text or 'it gives no reason'}"
     return f"the stream begins again: {event.text}" if event.kind == "restart" else "answer text"
 
 
@@ -109,5 +126,5 @@ def _command(command: Command) -> str | None:
         case Revoke():
             return f"call {command.call.call} ({command.call.tool}) is being taken back"
         case PlanRequest():
-            return f"the model is asked for {'a plan' if command.kind == 'plan' else 'the answer'}"
+            return f"the model is asked {_ASKED[command.kind]}"
     return None

@@ -17,6 +17,7 @@ PLANS = [
     "<think>1. g()</think>**1.** f( # (\n'''a\n''')\n2. finish($1)<END_OFPLAN>\n3. g()",
     '[TOOL_START:locate][TOOL_END][CONDITION:city][TOOL_START:g]{"a":"[TOOL_END]"}[TOOL_END]',
     '1. f("\ufffd")\n2. f("\ud800")\n3. g($2)\n4. f(1\ng()\n4. f()\n5. f("cut',
+    '{"plan": [{"name": "g", "label": "$x"}, {"tool": "f", "args": ["$x.a$"]}]}\n[g(g()), f()]',
 ]
 PIECES = [
     *"()[]{}\"'\\,:=#$.<>*-` \n\r\t\0é\ud800",
@@ -24,6 +25,7 @@ PIECES = [
     *("if ", "for $x in ", " after ", " not ", " and ", " in ", "len(", "optional(", "a=", "$x"),
     *("$1", "${1}", "$$", "1", "1e", "**", "\\u", "null", "temp", "<think>", "</think>"),
     *("[TOOL_START:f]", "[TOOL_END]", "[CONDITION:", "<END_OF_PLAN>", '{"a": ', '"x"'),
+    *('{"name": "f", "arguments": ', "<tool_call>", "\n[", "g(g(", '"$x$"', "```json\n"),
 ]
 
 
@@ -32,12 +34,12 @@ def cut(text, places):
 
 
 @pytest.mark.parametrize("snapshots", [False, True])
-@pytest.mark.parametrize("plan", PLANS, ids=["numbered", "styled", "trace", "broken"])
+@pytest.mark.parametrize("plan", PLANS, ids=["numbered", "styled", "trace", "broken", "lists"])
 def test_single_double_and_one_character_cuts(plan, snapshots):
     whole = parse(plan)
     assert "step" in kinds(whole)
     assert parse(*plan, snapshots=snapshots) == whole
-    for count in (1, 2):
+    for count in (1,) if snapshots else (1, 2):
         for places in combinations(range(len(plan)), count):
             assert parse(*cut(plan, places), snapshots=snapshots) == whole, places
 

@@ -70,7 +70,7 @@ def test_steps_after_the_end_are_noted_and_not_run():
     assert parse('1. join()\nBye.\n2. send("x")\nf()\n') == [
         PlanEnd(1),
         PlanNote(3, "a step after the end of the plan was not run"),
-        PlanNote(4, "text after the end of the plan was not run"),
+        PlanNote(4, "a step after the end of the plan was not run"),
     ]
     assert kinds(parse("1. f()\n<END_OF_PLAN>\n2. send()")) == ["step", "note"]
     assert kinds(parse("I end with <END_OF_PLAN>\n1. f()")) == ["step"]
@@ -80,16 +80,13 @@ def test_steps_after_the_end_are_noted_and_not_run():
     ("plan", "words"),
     [
         ("<think>\n1. f()\n", "never closed"),
-        ("hm</think>", "no opening tag"),
-        ("f(1)", "has no number"),
-        ("- nope(1)", "has no number"),
-        ("Action: f(1)", "has no number"),
-        ('[f(a="Hull"), f(a="Cork")]', "has no number"),
+        ("- nope(1)", "no tool named nope"),
+        ("x = f(1)", "no usable number"),
         ("if $1: f()", "has no number"),
         ("  after $1", "apart from its step"),
         ("Here it is: 1. f(1)", "inside other text"),
-        ('[{"name": "add", "arguments": {"a": 1}}]', "JSON"),
-        ('<tool_call>{"name": "f"}</tool_call>', "JSON"),
+        ('I will use {"name": "f", "arguments": {}} now', "inside other text"),
+        ('{"name": "f", "arguments": {}, "if": false}', "is not understood"),
         ("1. Call f(1)", "looks like a step"),
         ('1. weather {"city": "Oslo"}', "looks like a step"),
         ("1. join\n", "looks like a step"),
@@ -102,8 +99,10 @@ def test_what_looks_like_a_step_is_never_dropped_in_silence(plan, words):
     assert words in cause(item)
 
 
-def test_a_lone_think_end_is_an_error_even_after_the_end():
-    assert kinds(parse("1. join()\n</think>")) == ["end", "error"]
+def test_a_lone_think_end_voids_what_came_before_it_even_the_end():
+    items = parse("1. send()\n2. join()\n</think>\n1. f()\n2. g($1)")
+    assert kinds(items) == ["step", "end", "void", "step", "step"]
+    assert items[-1].args["a"][1] == items[-2].id != items[0].id
 
 
 def test_a_step_cut_off_anywhere_before_its_bracket_closes_is_an_error():

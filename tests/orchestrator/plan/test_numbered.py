@@ -147,7 +147,6 @@ def test_endings(text, expected):
         ("f(a=1, 2)", "positional argument follows"),
         ("f(1 2)", "syntax is wrong"),
         ("f($1 > 2)", "belong in a condition"),
-        ("f(g(1))", "the call to g is nested"),
         ("f(__import__('os'))", "can't be called"),
         ("f(*$1)", "not supported"),
         ("f(**$1)", "not supported"),

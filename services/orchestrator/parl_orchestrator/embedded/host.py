@@ -13,7 +13,7 @@ from parl_infra.tasks import Crash, Tasks, now_ms
 from parl_orchestrator.hosting import Chores
 from parl_orchestrator.machine import Machine
 from parl_orchestrator.machine.commands import Command, Publish, Revoke, Tell, Wake
-from parl_schemas.catalog import Catalog, Catalogs
+from parl_schemas.catalog import Catalogs
 from parl_schemas.errors import ParlError
 from parl_schemas.messages import Call, PlanRequest, Reply
 from parl_schemas.records import Cancel, Logged, Resume, RunRecord, Submit, Watch
@@ -27,7 +27,7 @@ class Services:
     """The other services, as functions."""
 
     run_call: Callable[[Call], Awaitable[RunRecord]]
-    plan: Callable[[PlanRequest, Catalog], Coroutine[Any, Any, None]]
+    plan: Callable[[PlanRequest], Coroutine[Any, Any, None]]
     reply: Callable[[Reply], None]
 
 
@@ -185,8 +185,7 @@ class Host:
             case Revoke():
                 self._chores.revoke(command.call)
             case PlanRequest():
-                catalog = self.machine.catalogs[command.catalog]
-                self._work.spawn(self._services.plan(command, catalog))
+                self._work.spawn(self._services.plan(command))
 
     async def _call(self, call: Call) -> None:
         async with self._room:

@@ -4,7 +4,8 @@ Time is the record's log-append time, and whatever is decided outside arrives as
 the same log always gives the same commands. A record passes through three stages:
 
 1. Its handler changes what the record is about: a stream (`planning`), a call (`calls`) or a
-   step (`graph`).
+   step (`graph`). `asking` makes the requests to the model, and `reuse` matches a later plan's
+   calls to those already made.
 2. `graph.advance` follows the edges of whatever ended, and starts the steps that became ready.
 3. `ending.advance` answers, asks the joiner, or closes a failed run: revoke, wait, undo, publish.
 """

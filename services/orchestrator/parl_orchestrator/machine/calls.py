@@ -18,7 +18,7 @@ def is_ledgered(turn: Turn, call: CallState) -> bool:
 
 def start(turn: Turn, call: CallState) -> None:
     run = turn.run
-    call.status = Status.RUNNING
+    call.status, call.changes = Status.RUNNING, run.changes
     run.open_calls += 1
     run.open_writes += is_ledgered(turn, call)
     if run.check_at is None:
@@ -50,6 +50,7 @@ def message(turn: Turn, call: CallState) -> Call:
         dispatched_at=call.dispatched_at,
         ledgered=call.undoes is not None or spec.profile.ledgered,
         repeatable=spec.repeatable,
+        context=run.context,
     )
 
 
@@ -70,8 +71,10 @@ def on_result(turn: Turn, result: Result) -> None:
     spec, failure = turn.catalog.tools[call.tool], result.failure
     call.started_at = call.started_at or result.started_at
     call.ended_at = result.ended_at
-    if spec.profile.undo and call.undoes is None and failure in (None, Failure.OUTPUT):
-        run.undoable.append(call.id)
+    if spec.profile.has_effects and call.undoes is None and failure in (None, Failure.OUTPUT):
+        run.changes += 1
+        if spec.profile.undo:
+            run.undoable.append(call.id)
     if failure is None:
         call.output = result.output
         run.result_bytes += result.size

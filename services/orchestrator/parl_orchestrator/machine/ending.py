@@ -1,6 +1,6 @@
 """How a run ends: its answer or, after a failure, taking back and undoing what it started."""
 
-from parl_orchestrator.machine import calls, graph, planning
+from parl_orchestrator.machine import answers, asking, calls, graph
 from parl_orchestrator.machine.state import CallState, Phase, Step
 from parl_orchestrator.machine.turn import Turn, describe
 from parl_orchestrator.machine.values import BadExpression, Missing, Scope
@@ -30,7 +30,7 @@ def _conclude(turn: Turn) -> None:
     run = turn.run
     value = run.end and run.end.value
     if value is None and run.question:
-        planning.ask_joiner(turn)
+        asking.ask_joiner(turn)
         return
     if value is None and not run.steps:
         turn.fail("the plan has no steps; write one such as: 1. tool(name=value)")
@@ -40,7 +40,7 @@ def _conclude(turn: Turn) -> None:
         answer = scope.evaluate(value or ["ref", next(reversed(run.steps)), []])
     except (Missing, BadExpression) as error:
         if run.question:
-            planning.ask_joiner(turn)
+            asking.ask_joiner(turn)
         elif isinstance(error, Missing):
             _blame(turn, run.steps[error.source.cause or error.source.plan.id])
         else:
@@ -51,6 +51,13 @@ def _conclude(turn: Turn) -> None:
             if step.status is Status.FAILED and not step.tolerated:
                 _blame(turn, step)
                 return
+    schema = run.brief.output_schema if run.brief else None
+    if schema is not None and (problems := answers.problems(answer, schema)):
+        if run.question:
+            asking.ask_joiner(turn)
+        else:
+            turn.fail(problems[0])
+        return
     run.answer = answer
     turn.decide(Status.SUCCESS)
 
@@ -61,7 +68,8 @@ def _blame(turn: Turn, step: Step) -> None:
 
 def _close(turn: Turn) -> None:
     run = turn.run
-    run.phase, run.stream.silent_at = Phase.CLOSING, None
+    run.phase = Phase.CLOSING
+    asking.stop(turn)
     reason = "the run was cancelled" if run.verdict is Status.CANCELLED else "the run ended"
     for id in (*run.waiting.values(), *run.held):
         graph.refuse(turn, run.steps[id], reason, Status.CANCELLED)
@@ -102,9 +110,17 @@ def _record_undo(turn: Turn, done: CallState, undo: CallState) -> None:
         done.error = f"it {what}: {undo.tool}: {undo.error}"
         if in_doubt:
             done.status = Status.UNKNOWN
+    _show_undo(turn, done)
+    if done.status is Status.UNDONE:
+        for copy in filter(None, map(run.calls.get, done.copies)):
+            copy.status = Status.UNDONE
+            _show_undo(turn, copy)
+
+
+def _show_undo(turn: Turn, done: CallState) -> None:
     if done.step is None:
         return
-    step = run.steps[done.step]
+    step = turn.run.steps[done.step]
     if done.status is not Status.UNDONE:
         step.error = done.error
         status = Status.UNKNOWN if done.status is Status.UNKNOWN else step.status

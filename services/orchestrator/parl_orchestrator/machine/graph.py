@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from parl_orchestrator.machine import calls
+from parl_orchestrator.machine import calls, reuse
 from parl_orchestrator.machine.state import CallState, Phase, Step
 from parl_orchestrator.machine.turn import Turn, describe
 from parl_orchestrator.machine.values import BadExpression, Missing, Scope, kind_of, references
 from parl_orchestrator.plan import PlanStep
 from parl_schemas.outcomes import Status
 from parl_schemas.records import Decision
-from parl_schemas.values import digest, likeness
+from parl_schemas.values import digest
 
 # When a loop's items differ, the first of these that any has is the step's status.
 _WORST_FIRST = (Status.UNKNOWN, Status.FAILED, Status.CANCELLED)
@@ -91,9 +91,9 @@ def _prepare(turn: Turn, step: Step) -> None:
 
     fresh = False
     for index, args in enumerate(inputs):
-        call = _take_spare(turn, plan.tool, args) if plan.tool in run.spare else None
+        id = str(plan.id) if plan.loop is None else f"{plan.id}.{index}"
+        call = reuse.find(turn, id, plan.tool, args) if run.spare or run.earlier else None
         if call is None:
-            id = str(plan.id) if plan.loop is None else f"{plan.id}.{index}"
             call = run.calls[id] = CallState(id, plan.tool, args, plan.number)
             fresh = True
         call.step, call.number = plan.id, plan.number
@@ -106,7 +106,7 @@ def _prepare(turn: Turn, step: Step) -> None:
     elif not fresh:
         turn.mark(step, Status.RUNNING, run.calls[step.calls[0]].attempt)
     elif (profile.ledgered and plan.tool in run.spare) or (
-        run.phase is Phase.PLANNING and profile.has_effects and not profile.eager
+        run.phase is Phase.PLANNING and profile.has_effects and (run.errors or not profile.eager)
     ):
         # A write whose tool has spare calls is held too: another step may yet claim them.
         run.held.append(plan.id)
@@ -125,8 +125,8 @@ def _inputs(turn: Turn, step: Step) -> list[dict[str, Any]] | None:
             raise Missing(run.steps[id])
     optional = turn.catalog.tools[plan.tool].profile.optional
 
-    def arguments(item: Any = None) -> dict[str, Any]:
-        scope.item, args = item, {}
+    def arguments(index: int = 0, item: Any = None) -> dict[str, Any]:
+        scope.index, scope.item, args = index, item, {}
         for name, expr in plan.args.items():
             try:
                 args[name] = scope.evaluate(expr)
@@ -143,7 +143,7 @@ def _inputs(turn: Turn, step: Step) -> list[dict[str, Any]] | None:
         raise BadExpression(f"for needs a list, and got {kind_of(items)}")
     if not _grow(turn, step, len(items)):
         raise BadExpression(f"it has {len(items):,} items, too many for max_steps")
-    return [arguments(item) for item in items]
+    return [arguments(index, item) for index, item in enumerate(items)]
 
 
 def _skip(turn: Turn, step: Step, source: Step) -> None:
@@ -155,30 +155,15 @@ def _skip(turn: Turn, step: Step, source: Step) -> None:
         end(turn, step, Status.SKIPPED, f"{describe(cause)} failed: {(cause.error or '')[:200]}")
 
 
-def spare(turn: Turn, call: CallState) -> None:
-    """Keep a call for a later step that asks for the same tool with the same arguments."""
-    call.step = None
-    turn.run.spare.setdefault(call.tool, {}).setdefault(likeness(call.args), []).append(call.id)
-
-
-def _take_spare(turn: Turn, tool: str, args: dict[str, Any]) -> CallState | None:
-    spares, name = turn.run.spare[tool], likeness(args)
-    if name not in spares:
-        return None
-    call = turn.run.calls[spares[name].pop(0)]
-    if not spares[name]:
-        del spares[name]
-    if not spares:
-        del turn.run.spare[tool]
-    return call
-
-
 def _release(turn: Turn, step: Step) -> None:
     run, plan = turn.run, step.plan
     profile = turn.catalog.tools[plan.tool].profile
     if profile.ledgered and plan.tool in run.spare:
         # The model may have reworded a write that has already happened. Only a person can tell.
         step.error = f"an earlier plan already called {plan.tool} with other arguments"
+        if plan.nested:
+            refuse(turn, step, f"{step.error}, and a nested call can't be approved")
+            return
     elif not profile.approval:
         _start(turn, step)
         return
@@ -267,17 +252,23 @@ def end(turn: Turn, step: Step, status: Status, error: str | None, attempts: int
     step.dependents = []
 
 
-def discard(turn: Turn) -> None:
-    """The plan broke. Its steps go; the calls that it dispatched stay, for the next to claim."""
+def discard(turn: Turn) -> list[int]:
+    """The plan broke. Its steps go; the calls that it dispatched stay, for the next to claim.
+
+    Gives the steps' numbers.
+    """
     run = turn.run
-    for step in run.steps.values():
+    gone = [step for id, step in run.steps.items() if id >= run.first_id]
+    for step in gone:
         stop_waiting(turn, step)
+        del run.steps[step.plan.id]
         for id in step.calls:
             call = run.calls[id]
-            if call.attempt or call.status is Status.SUCCESS:
-                spare(turn, call)
+            if call.copy_of is None and (call.attempt or call.status is Status.SUCCESS):
+                reuse.spare(turn, call)
             else:
+                call.step = None
                 del run.calls[id]
-    run.steps, run.held = {}, []
-    run.size = run.open_steps = 0
+    run.held, run.size, run.open_steps = [], run.earlier_size, 0
     turn.ready.clear()
+    return [step.plan.number for step in gone if not step.plan.nested]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from parl_orchestrator.machine import calls, clocks, ending, graph, planning
+from parl_orchestrator.machine import calls, clocks, ending, graph, planning, reuse
 from parl_orchestrator.machine.commands import AskAdmission, Command, Publish, Recall, Tell, Wake
 from parl_orchestrator.machine.report import report
 from parl_orchestrator.machine.state import CallState, Phase, Run
@@ -126,13 +126,14 @@ def _on_submit(turn: Turn, submit: Submit) -> None:
     run, fingerprint = turn.run, submit.fingerprint
     if run.phase is Phase.ADMITTING:
         run.fingerprint, run.question = fingerprint, submit.question
+        run.brief, run.context = submit.brief, submit.context
         run.deadline = run.now + turn.limits.business_timeout_ms
         for index, old in enumerate(submit.reuse or ()):
             if old.tool in turn.catalog.tools:
                 call = CallState(f"reused.{index}", old.tool, old.args, 0, output=old.output)
                 call.status = Status.SUCCESS
                 run.calls[call.id] = call
-                graph.spare(turn, call)
+                reuse.spare(turn, call)
         planning.begin(turn, submit)
     if submit.reply_to is None:
         return

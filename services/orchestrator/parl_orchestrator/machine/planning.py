@@ -1,51 +1,35 @@
 """The streams that a run reads: its plan, from a client or a model, and the joiner's answer."""
 
+from collections.abc import Mapping
+
 from parl_orchestrator import plan as parser
-from parl_orchestrator.machine import graph
-from parl_orchestrator.machine.report import report_steps
-from parl_orchestrator.machine.state import Phase, Stream
+from parl_orchestrator.machine import answers, asking, graph
+from parl_orchestrator.machine.state import Phase
 from parl_orchestrator.machine.turn import Turn
-from parl_orchestrator.plan import ParserState, PlanEnd, PlanError, PlanStep
-from parl_orchestrator.plan.model import PlanItem
-from parl_schemas.messages import PlanRequest
+from parl_orchestrator.plan import ParserState, PlanEnd, PlanError, PlanItem, PlanStep, PlanVoid
+from parl_schemas.errors import suggest
 from parl_schemas.outcomes import Status
 from parl_schemas.records import Submit, Tokens
+from parl_schemas.tools import ToolSpec
 
-_MAX_NOTES = 20
+_MAX_ERRORS = 5
 _GAP = "a piece of the stream is missing"
+_CUT = "the plan was cut off at the model's token limit; shorten it, or raise model_max_tokens"
 
 
 def begin(turn: Turn, submit: Submit) -> None:
     turn.run.phase = Phase.PLANNING
     turn.run.parser = ParserState()
+    known = turn.catalog.tools
+    for name in (submit.brief and submit.brief.tools) or ():
+        if name not in known:
+            turn.fail(f"tools: there is no tool named {name[:200]}{suggest(name[:200], known)}")
+            return
     if submit.plan is not None:
-        _read(turn, submit.plan)
-        _end_plan(turn)
+        if _read(turn, submit.plan):
+            _end_plan(turn)
     elif not submit.streamed:
-        _ask(turn, attempt=1)
-
-
-def ask_joiner(turn: Turn) -> None:
-    turn.run.phase = Phase.JOINING
-    _ask(turn, attempt=1)
-
-
-def _ask(turn: Turn, attempt: int) -> None:
-    run, silence = turn.run, turn.limits.plan_silence_ms
-    run.stream = Stream(run.stream.round + 1, attempt, silent_at=run.now + silence)
-    joining = run.phase is Phase.JOINING
-    turn.commands.append(
-        PlanRequest(
-            request_id=run.request_id,
-            tenant=run.tenant,
-            round=run.stream.round,
-            kind="join" if joining else "plan",
-            question=run.question or "",
-            catalog=run.catalog,
-            steps=report_steps(run, turn.catalog) if joining else {},
-            heartbeat_ms=max(silence // 4, 1),
-        )
-    )
+        asking.ask(turn)
 
 
 def is_reading(turn: Turn) -> bool:
@@ -66,7 +50,7 @@ def on_tokens(turn: Turn, tokens: Tokens) -> None:
             on_broken(turn, _GAP)
             return
         # Nobody can ask a client to start again; it does so by submitting again.
-        _forget(turn, "the client began the plan again")
+        asking.forget(turn, "the client began the plan again")
         stream.retired.append(stream.id)
         stream.id, stream.seq = tokens.stream, 0
     if tokens.seq < stream.seq:
@@ -81,25 +65,52 @@ def on_tokens(turn: Turn, tokens: Tokens) -> None:
     if tokens.usage is not None:
         run.prompt_tokens += tokens.usage.prompt_tokens
         run.completion_tokens += tokens.usage.completion_tokens
-    if tokens.text and run.phase is Phase.JOINING:
-        run.answer_text.append(tokens.text)
-        turn.note("text", tokens.text)
-    elif tokens.text:
-        _read(turn, tokens.text)
-
-    if tokens.end is None or run.verdict is not None:
+    if tokens.switch is not None:
+        _switch(turn, tokens)
+    if run.verdict is not None:
         return
-    stream.silent_at = None
+    if run.phase is Phase.JOINING:
+        if tokens.text:
+            run.answer_text.append(tokens.text)
+            turn.note("text", tokens.text)
+    elif tokens.text and not _read(turn, tokens.text):
+        return
+    elif tokens.fault:
+        _add_error(turn, tokens.fault)
+    if tokens.end is not None:
+        _end_stream(turn, tokens)
+
+
+def _switch(turn: Turn, tokens: Tokens) -> None:
+    run = turn.run
+    if run.phase is Phase.JOINING:
+        if tokens.switch == "plan":
+            asking.replan(turn, tokens.reason)
+        elif run.answer_text:
+            asking.forget(turn, "the text so far was the model's reasoning")
+    elif tokens.switch == "answer" and run.question and not (run.plan or run.errors):
+        run.phase, run.repairs, run.rejected = Phase.JOINING, 0, None
+
+
+def _end_stream(turn: Turn, tokens: Tokens) -> None:
+    run = turn.run
+    run.stream.silent_at = None
     if tokens.end == "broken":
         on_broken(turn, tokens.error or "the stream broke")
     elif tokens.end == "error":
-        turn.fail(tokens.error or "the planner failed")
+        _give_up(turn, tokens.error or "the planner failed")
     elif run.phase is Phase.JOINING:
         _end_answer(turn, cut=tokens.end == "length")
     elif tokens.end == "length" and run.end is None:
-        turn.fail("the plan was cut off at the model's token limit; raise model_max_tokens")
+        # The last line is left unread: it may look whole, and lack its `after`.
+        asking.reject(turn, "".join(run.plan), [*run.errors, _CUT])
     else:
         _end_plan(turn)
+
+
+def _give_up(turn: Turn, cause: str) -> None:
+    rejected = turn.run.rejected
+    turn.fail(f"{rejected.problems[0]}; it could not be repaired: {cause}" if rejected else cause)
 
 
 def on_silence(turn: Turn) -> None:
@@ -114,40 +125,58 @@ def on_broken(turn: Turn, cause: str) -> None:
     if not stream.round:
         turn.fail(f"the plan's stream broke: {cause}")
     elif stream.attempt >= turn.limits.plan_attempts:
-        turn.fail(f"{cause} (after {stream.attempt} attempts)")
+        _give_up(turn, f"{cause} (after {stream.attempt} attempts)")
     else:
-        _forget(turn, cause)
-        _ask(turn, stream.attempt + 1)
+        asking.forget(turn, cause)
+        asking.ask(turn, stream.attempt + 1)
 
 
 def ask_again(turn: Turn) -> None:
     """The stream died with its process, which says nothing against the model."""
     if is_reading(turn) and turn.run.stream.round:
-        _forget(turn, "the run was resumed")
-        _ask(turn, turn.run.stream.attempt)
+        asking.forget(turn, "the run was resumed")
+        asking.ask(turn, turn.run.stream.attempt)
 
 
-def _forget(turn: Turn, cause: str) -> None:
+def _tools(turn: Turn) -> Mapping[str, ToolSpec]:
+    run, tools = turn.run, turn.catalog.tools
+    if run.brief is None or run.brief.tools is None:
+        return tools
+    if run.offered is None:
+        run.offered = {name: tools[name] for name in run.brief.tools}
+    offered: Mapping[str, ToolSpec] = run.offered
+    return offered
+
+
+def _read(turn: Turn, text: str) -> bool:
+    """False if there is no use in reading on."""
     run = turn.run
-    turn.note("restart", cause)
-    run.answer_text = []
-    if run.parser is not None:
-        graph.discard(turn)
-        run.parser = ParserState(next_id=run.parser.next_id)
-        run.plan, run.notes, run.end = [], [], None
-
-
-def _read(turn: Turn, text: str) -> None:
-    assert turn.run.parser is not None
-    turn.run.plan.append(text)
-    _take(turn, parser.feed(turn.run.parser, text, turn.catalog.tools, turn.limits))
+    assert run.parser is not None
+    run.plan.append(text)
+    _take(turn, parser.feed(run.parser, text, _tools(turn), turn.limits))
+    if run.parser.halted and run.errors and run.verdict is None:
+        asking.reject(turn, "".join(run.plan), run.errors)
+        return False
+    return run.verdict is None
 
 
 def _end_plan(turn: Turn) -> None:
+    """Errors wait until now, as the model may yet say that it was only thinking."""
     run = turn.run
     assert run.parser is not None
-    _take(turn, parser.close(run.parser, turn.catalog.tools, turn.limits))
-    run.parser, run.plan, run.phase = None, ["".join(run.plan)], Phase.RUNNING
+    _take(turn, parser.close(run.parser, _tools(turn), turn.limits))
+    run.plan = ["".join(run.plan)]
+    if run.verdict is not None:
+        return
+    if run.errors:
+        asking.reject(turn, run.plan[0], run.errors)
+    elif run.stream.joining and run.size == run.earlier_size and not (run.end and run.end.value):
+        asking.forget(turn, "the joiner asked for a further plan, and wrote none")
+        asking.ask(turn)
+    else:
+        run.phase, run.rejected = Phase.RUNNING, None
+        if not run.question:  # Only a replan needs it again.
+            run.parser = None
 
 
 def _take(turn: Turn, items: list[PlanItem]) -> None:
@@ -160,18 +189,33 @@ def _take(turn: Turn, items: list[PlanItem]) -> None:
         elif isinstance(item, PlanEnd):
             run.end = item
         elif isinstance(item, PlanError):
-            turn.fail(str(item))
-        elif len(run.notes) < _MAX_NOTES:
-            run.notes.append(f"line {item.line}: {item.text}")
+            _add_error(turn, str(item))
+        elif not isinstance(item, PlanVoid):
+            asking.add_note(turn, f"line {item.line}: {item.text}")
+        elif run.size > run.earlier_size or run.errors or run.end:
+            asking.withdraw_steps(turn, f"line {item.line}: </think> shows that this was a draft")
+
+
+def _add_error(turn: Turn, error: str) -> None:
+    if len(turn.run.errors) < _MAX_ERRORS:
+        turn.run.errors.append(error)
 
 
 def _end_answer(turn: Turn, cut: bool) -> None:
     run = turn.run
-    run.answer, run.answer_text = "".join(run.answer_text).strip(), []
+    text = "".join(run.answer_text).strip()
+    schema = run.brief.output_schema if run.brief else None
+    if not text:
+        limit = ", within its token limit; raise model_max_tokens" if cut else ""
+        turn.fail(f"the model gave an empty answer{limit}")
+        return
+    answer, problems = text, list[str]()
+    if schema is not None:
+        answer, problems = answers.read(text, schema, turn.limits.max_result_bytes)
+    if problems:
+        asking.reject(turn, text, problems)
+        return
     if cut:
         run.notes.append("the answer was cut off at the model's token limit")
-    if run.answer:
-        turn.decide(Status.SUCCESS)
-    else:
-        run.answer = None
-        turn.fail("the model gave an empty answer")
+    run.answer, run.answer_text = answer, []
+    turn.decide(Status.SUCCESS)

@@ -34,7 +34,7 @@ def report(run: Run, catalog: Catalog) -> Outcome:
         ],
         notes=run.notes,
         question=run.question,
-        plan="".join(run.plan),
+        plan=run.earlier_plan + "".join(run.plan),
         created_at=run.created_at,
         ended_at=run.now if done else None,
         fingerprint=run.fingerprint,
@@ -61,7 +61,18 @@ def _error(run: Run) -> str | None:
 
 
 def report_steps(run: Run, catalog: Catalog) -> dict[int, StepOutcome]:
-    return {step.plan.number: _step(run, step, catalog) for step in run.steps.values()}
+    steps: dict[int, StepOutcome] = {}
+    inner: list[StepOutcome] = []
+    for step in run.steps.values():
+        shown = _step(run, step, catalog)
+        if step.plan.nested:  # Those of one step come right before it.
+            shown.nested = True
+            inner.append(shown)
+            continue
+        steps[step.plan.number] = shown
+        if inner:
+            shown.children, inner = shown.children + inner, []
+    return steps
 
 
 def _step(run: Run, step: Step, catalog: Catalog) -> StepOutcome:
@@ -89,7 +100,15 @@ def _step(run: Run, step: Step, catalog: Catalog) -> StepOutcome:
 
 
 def _numbers(run: Run, ids: list[int]) -> list[int] | None:
-    return [run.steps[id].plan.number for id in dict.fromkeys(ids)] or None
+    """What a nested call needs, its step needs."""
+    numbers: dict[int, None] = {}
+    for id in ids:
+        plan = run.steps[id].plan
+        if plan.nested:
+            numbers |= dict.fromkeys(_numbers(run, references(*plan.args.values())) or ())
+        else:
+            numbers[plan.number] = None
+    return list(numbers) or None
 
 
 def _started_at(call: CallState) -> int | None:

@@ -9,7 +9,11 @@ from pydantic import Field
 
 from parl_orchestrator.plan import ParserState, PlanEnd, PlanStep
 from parl_schemas.base import run_key
+from parl_schemas.messages import Rejected
 from parl_schemas.outcomes import Entry, Status
+from parl_schemas.records import Brief
+
+Pool = dict[str, dict[str, list[str]]]  # Ids of calls: by tool, then by arguments.
 
 
 class Phase(StrEnum):
@@ -31,6 +35,9 @@ class CallState:
     number: int
     step: int | None = None  # None for an undo, and once its plan has been replaced.
     undoes: str | None = None
+    copy_of: str | None = None  # It was never made: a replan repeated that call.
+    copies: tuple[str, ...] = ()
+    changes: int = 0  # The run's count, when it started.
     status: Status = Status.NOT_STARTED
     attempt: int = 0
     dispatched_at: int = 0
@@ -72,6 +79,7 @@ class Stream:
     id: str | None = None
     seq: int = 0
     silent_at: int | None = None
+    joining: bool = False  # It was asked for the answer, whatever it has become.
     retired: list[str] = field(default_factory=list)  # A client's earlier streams.
 
 
@@ -88,6 +96,9 @@ class Run:
 
     fingerprint: str = ""
     question: str | None = None
+    brief: Brief | None = None
+    context: dict[str, Any] | None = None
+    offered: Annotated[Any, Field(exclude=True)] = None  # A cache of the brief's tools.
     catalog: str = ""
     limits: dict[str, int] = field(default_factory=dict)
     inboxes: list[str] = field(default_factory=list)
@@ -98,7 +109,17 @@ class Run:
     parser: ParserState | None = None
     plan: list[str] = field(default_factory=list)
     end: PlanEnd | None = None
+    errors: list[str] = field(default_factory=list)  # In the plan that is streaming.
     notes: list[str] = field(default_factory=list)
+    kept_notes: int = 0  # How many of them are from before this plan.
+    rejected: Rejected | None = None
+    repairs: int = 0  # Of this plan, or this answer.
+    replans: int = 0
+    reason: str | None = None  # For the last of them.
+    # What came before the last replan, and so stays if the plan that is streaming is replaced.
+    first_id: int = 0
+    earlier_plan: str = ""
+    earlier_size: int = 0
     model_calls: int = 0
     prompt_tokens: int = 0
     completion_tokens: int = 0
@@ -113,8 +134,9 @@ class Run:
     open_calls: int = 0
     open_writes: int = 0
     result_bytes: int = 0
-    # Calls that no step of the current plan has claimed yet: by tool, then by arguments.
-    spare: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    changes: int = 0  # Calls with effects that have been applied.
+    spare: Pool = field(default_factory=dict)
+    earlier: Pool = field(default_factory=dict)
     undoable: list[str] = field(default_factory=list)  # In order of completion.
 
     deadline: int = 0

@@ -27,12 +27,13 @@ class Turn:
         run.journal.append((run.now - run.created_at, kind, None, None, 0, detail))
 
     def mark(self, step: Step, status: Status, attempt: int = 0, detail: Any = None) -> None:
-        """Change a step's status, as an event."""
+        """Change a step's status, as an event unless the step is nested."""
         run, plan = self.run, step.plan
         step.status = status
-        run.journal.append(
-            (run.now - run.created_at, status, plan.number, plan.tool, attempt, detail)
-        )
+        if not plan.nested:
+            run.journal.append(
+                (run.now - run.created_at, status, plan.number, plan.tool, attempt, detail)
+            )
 
     def set_timer(self, delay_ms: int, kind: str, id: str) -> None:
         heappush(self.run.timers, (self.run.now + delay_ms, kind, id))

@@ -37,7 +37,7 @@ def references(*exprs: Expr | None) -> list[int]:
     for expr in exprs:
         if expr is None or (kind := expr[0]) in ("lit", "item"):
             continue
-        if kind == "ref":
+        if kind == "ref" or kind == "each":
             found.append(expr[1])
         elif kind == "dict":
             found += references(*expr[1].values())
@@ -56,13 +56,14 @@ class Missing(Exception):
 class Scope:
     """Every step that an expression reads has ended before it is evaluated."""
 
-    __slots__ = ("item", "max_text", "run", "skipped_is_null")
+    __slots__ = ("index", "item", "max_text", "run", "skipped_is_null")
 
     def __init__(self, run: Run, max_text: int, skipped_is_null: bool = False) -> None:
         self.run = run
         self.max_text = max_text
         self.skipped_is_null = skipped_is_null
         self.item: Any = None
+        self.index = 0
 
     def evaluate(self, expr: Expr) -> Any:
         match expr[0]:
@@ -72,6 +73,8 @@ class Scope:
                 return self._read(self.run.steps[expr[1]], expr[2])
             case "item":
                 return _follow(self.item, expr[1], "the item")
+            case "each":
+                return self._read(self.run.steps[expr[1]], [self.index, *expr[2]])
             case "list":
                 return [self.evaluate(part) for part in expr[1:]]
             case "dict":
@@ -111,7 +114,10 @@ class Scope:
                 return None
             raise Missing(source)
         output = self.run.output(source)
-        return _follow(output, path, f"${source.plan.number}") if path else output
+        if not path:
+            return output
+        plan = source.plan
+        return _follow(output, path, f"{plan.tool}(...)" if plan.nested else f"${plan.number}")
 
     def _join(self, parts: list[Expr]) -> str:
         pieces, size = [], 0

@@ -1,17 +1,25 @@
 """Turns the tree of an argument or a condition into one of the model's expressions."""
 
 import ast
+import re
 from dataclasses import dataclass
 from itertools import pairwise
 
+from parl_schemas.errors import suggest
+from parl_schemas.tools import ToolSpec
+
+from .binding import bind
 from .faults import TOO_DEEP, Fault, clip
 from .literals import NOT_FINITE, calculate, read_number, read_string
-from .model import Expr
+from .model import Expr, PlanStep
 from .prose import tool_name
-from .references import Scope
+from .references import Scope, read_path
+from .syntax import PATH
 
 # Levels of JSON. An atom adds up to three, and expressions must stay under 150 for a snapshot.
 _MAX_LEVEL = 140
+_MAX_NESTED_CALLS = 100  # Each has its own copy of the step's condition and list.
+_PATH = re.compile(PATH)
 _CONSTANTS = {
     "true": True,
     "True": True,
@@ -44,21 +52,26 @@ class Reader:
     digits_left: int  # For the results of arithmetic, which can be far longer than its text.
     implied: bool = False  # A bare name is a field of an earlier step.
     logic: bool = False  # Comparisons, `and`, `or` and `not` are allowed.
+    perhaps: bool = False  # What is being read may never be worked out.
+    ending: bool = False  # It is finish's value, whose calls have no step to be nested in.
 
     def condition(self, node: ast.expr) -> Expr:
-        self.logic = True
+        self.logic = self.perhaps = True
         expr = self.value(node)
-        self.logic = False
+        self.logic = self.perhaps = False
         return expr
 
-    def arguments(self, call: ast.Call) -> tuple[list[Expr], list[tuple[str, Expr]]]:
+    def arguments(
+        self, call: ast.Call, level: int = 0
+    ) -> tuple[list[Expr], list[tuple[str, Expr]]]:
         """A call's positional and named arguments."""
-        positional = [self.value(node) for node in call.args] if call.args else []
+        positional = [self.value(node, level) for node in call.args] if call.args else []
         named = []
         for keyword in call.keywords:
             if keyword.arg is None:
                 raise Fault("** is not supported; write each argument as name=value")
-            named.append((self._name(self.atoms[int(keyword.arg[1:])]), self.value(keyword.value)))
+            name = self._name(self.atoms[int(keyword.arg[1:])])
+            named.append((name, self.value(keyword.value, level)))
         return positional, named
 
     def entries(self, node: ast.Dict, level: int = 0) -> list[tuple[str, Expr]]:
@@ -105,8 +118,8 @@ class Reader:
                 return ["not", self.value(node.operand, level)]
             case ast.Set():
                 raise Fault("JSON can't carry a set; use a list")
-            case ast.Subscript():
-                raise Fault('an index must be one constant on a reference, as in $1[0] or $1["a"]')
+            case ast.Subscript() | ast.Attribute():
+                return self._part(node, level)
         raise Fault("this kind of expression is not supported; use literals and references")
 
     def _atom(self, atom: str) -> Expr:
@@ -123,6 +136,20 @@ class Reader:
             raise Fault(NOT_FINITE)
         return self.scope.bare(atom, self.implied)
 
+    def _part(self, node: ast.Subscript | ast.Attribute, level: int) -> Expr:
+        """A part of a nested call's output. After `$1`, the path is in the atom itself."""
+        source, text = self.value(node.value, level), "?"
+        if isinstance(node, ast.Attribute):
+            text = f".{self.atoms[int(node.attr[1:])]}"
+        elif (
+            not isinstance(node.slice, ast.Slice)
+            and (key := self.value(node.slice, level))[0] == "lit"
+        ):
+            text = f"[{key[1]!r}]"
+        if source[0] not in ("ref", "each") or not _PATH.fullmatch(text):
+            raise Fault('an index must be one constant on a reference, as in $1[0] or $1["a"]')
+        return [source[0], source[1], source[2] + read_path(text)]
+
     def _name(self, atom: str) -> str:
         if atom.isidentifier():
             return atom
@@ -137,13 +164,37 @@ class Reader:
             names = [self.atoms[int(each.arg[1:])] if each.arg else "" for each in call.keywords]
             nodes = [*call.args, *(each.value for each in call.keywords)]
             if call.args and len(nodes) <= 2 and names in ([], ["default"]):
-                source, *default = (self.value(node, level) for node in nodes)
+                source, perhaps = self.value(nodes[0], level), self.perhaps
+                self.perhaps = True
+                default = self.value(nodes[1], level) if nodes[1:] else ["lit", None]
+                self.perhaps = perhaps
                 if source[0] == "ref":
-                    return ["optional", source, default[0] if default else ["lit", None]]
+                    return ["optional", source, default]
             raise Fault('optional takes a step\'s output and a default, as in optional($1.a, "")')
-        if tool_name(name) in self.scope.tools:
-            raise Fault(f"the call to {name} is nested; make it a step, and refer to it as $N")
-        raise Fault(f"{clip(name)}(...) can't be called inside a step; only len and optional can")
+        if spec := self.scope.tools.get(tool_name(name)):
+            return self._nested(spec, call, level)
+        advice = suggest(clip(name), self.scope.tools) or "; only tools, len and optional can"
+        raise Fault(f"{clip(name)}(...) can't be called inside a step{advice}")
+
+    def _nested(self, spec: ToolSpec, call: ast.Call, level: int) -> Expr:
+        """A call inside another is a step of its own, with the same `if`, `for` and `after`."""
+        scope, profile = self.scope, spec.profile
+        if profile.approval or (self.perhaps and (profile.has_effects or profile.ledgered)):
+            why = "needs approval" if profile.approval else "has effects"
+            raise Fault(f"{spec.name} {why}, so it can't be nested here; make it a step")
+        outer = scope.effects, self.logic, self.ending
+        scope.effects, self.logic, self.ending = profile.has_effects, False, False
+        args = bind(spec, *self.arguments(call, level))
+        scope.effects, self.logic, self.ending = outer
+        if len(scope.nested) >= _MAX_NESTED_CALLS:
+            raise Fault(f"the step has over {_MAX_NESTED_CALLS} calls inside it; split it up")
+        id = scope.state.next_id + len(scope.nested)
+        step = PlanStep(id, scope.number, 0, spec.name, args, scope.condition, scope.loop)
+        step.after, step.nested = list(scope.after), not self.ending
+        scope.nested += (step,)
+        if self.ending:
+            scope.number = scope.state.free_number(scope.number + 1)
+        return ["ref" if scope.loop is None else "each", id, []]
 
     def _comparison(self, node: ast.Compare, level: int) -> Expr:
         operands = [self.value(operand, level) for operand in (node.left, *node.comparators)]

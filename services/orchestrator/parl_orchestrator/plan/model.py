@@ -6,6 +6,7 @@ are, so these shapes are a stored format: add kinds, and change none.
     ["lit", value]                  a JSON value
     ["ref", step_id, path]          an earlier step's output; path lists keys and indexes
     ["item", path]                  the current item of a `for`
+    ["each", step_id, path]         that item's result, from a call nested in the `for`
     ["list", expr, ...]
     ["dict", {key: expr}]
     ["text", expr, ...]             strings joined as they are, other values as JSON
@@ -32,6 +33,7 @@ class PlanStep:
     condition: Expr | None = None
     loop: Expr | None = None  # The list that a `for` goes over.
     after: list[int] = field(default_factory=list)
+    nested: bool = False  # Written inside the step that has its number, which comes after it.
 
 
 @dataclass(slots=True)
@@ -59,4 +61,11 @@ class PlanNote:
     text: str
 
 
-PlanItem = PlanStep | PlanEnd | PlanError | PlanNote
+@dataclass(slots=True)
+class PlanVoid:
+    """A lone `</think>`: all that this stream gave before it was a draft."""
+
+    line: int
+
+
+PlanItem = PlanStep | PlanEnd | PlanError | PlanNote | PlanVoid

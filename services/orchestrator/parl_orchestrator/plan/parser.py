@@ -10,10 +10,11 @@ from parl_schemas.tools import ToolSpec
 from .binding import bind
 from .expressions import Reader
 from .faults import TOO_DEEP, Blocked, Fault, clip
-from .model import Expr, PlanEnd, PlanError, PlanItem, PlanNote, PlanStep
+from .json_calls import read_call
+from .model import Expr, PlanEnd, PlanError, PlanItem, PlanNote, PlanStep, PlanVoid
 from .prose import ENDINGS, tool_name
 from .references import Scope
-from .scanner import LONE_THINK_END, Scanner
+from .scanner import Scanner
 from .schema import json_type
 from .state import Block, ParserState
 from .syntax import StepShape, read_expression, read_step
@@ -46,8 +47,11 @@ def _items(scanner: Scanner) -> list[PlanItem]:
     for found in scanner.found:
         if found is None:
             state.ended = True
+        elif isinstance(found, PlanVoid):
+            state.forget_steps()
+            items.append(found)
         elif isinstance(found, PlanError):
-            if state.ended and found.cause != LONE_THINK_END:
+            if state.ended:
                 items.append(PlanNote(found.line, "text after the end of the plan was not run"))
             else:
                 items.append(found)
@@ -59,114 +63,152 @@ def _items(scanner: Scanner) -> list[PlanItem]:
             if found.fault:
                 items.append(PlanError(found.line, found.fault))
         else:
-            items.append(_Step(state, found, scanner.tools, scanner.limits).read())
+            items += _Step(state, found, scanner.tools, scanner.limits).read()
     return items
 
 
 class _Step:
-    """Reads one numbered step or trace-token call."""
+    """Reads one step, in any spelling."""
 
     __slots__ = ("block", "limits", "producer", "scope", "state")
 
     def __init__(
         self, state: ParserState, block: Block, tools: Mapping[str, ToolSpec], limits: Limits
     ) -> None:
-        if block.kind == "numbered":
-            number = int(block.label)
-        else:
-            number = (state.last or 0) + 1
-            while number in state.ids:
-                number += 1
+        numbered = block.kind == "numbered"
+        number = int(block.label) if numbered else state.free_number((state.last or 0) + 1)
         self.state = state
         self.block = block
         self.limits = limits
         self.scope = Scope(state, tools, number)
         self.producer: str | None = None  # The tool, if its output schema describes this step.
 
-    def read(self) -> PlanItem:
-        state, block, number = self.state, self.block, self.scope.number
-        item: PlanItem
+    def read(self) -> list[PlanItem]:
+        """The step, after the calls that are nested in it."""
+        state, block, scope = self.state, self.block, self.scope
+        items: list[PlanItem]
         step_id = None
         try:
-            if number in state.ids:
-                raise Fault(f"the number {number} is used twice; give each step its own")
-            item = self._numbered() if block.kind == "numbered" else self._call()
+            if block.kind == "json":
+                item = self._json()
+            else:
+                self._check()
+                item = self._call() if block.kind == "call" else self._line()
+            for inner in scope.nested:
+                inner.line = block.line
+                if not inner.nested:
+                    state.ids[inner.number] = inner.id
+            items = [*scope.nested, item]
+            state.next_id += len(scope.nested)
             if isinstance(item, PlanStep):
                 step_id = item.id
                 state.next_id += 1
         except Fault as fault:
-            item = PlanError(fault.line or block.line, str(fault))
+            items = [PlanError(fault.line or block.line, str(fault))]
         except Blocked as source:
-            item = PlanNote(block.line, f"step {number} was not run, as {source} could not be read")
+            text = f"step {scope.number} was not run, as {source} could not be read"
+            items = [PlanNote(block.line, text)]
         except RecursionError:  # The caller's own stack was already deep.
-            item = PlanError(block.line, TOO_DEEP)
+            items = [PlanError(block.line, TOO_DEEP)]
 
-        state.ids[number] = step_id
-        state.last = number
+        number = state.last = scope.number
+        if not state.kept or number not in state.ids:  # A replan can't spoil an earlier step.
+            state.ids[number] = step_id
         state.guards.clear()
         if self.producer:
             # Even after an error, so that a bare name never falls back to some other step.
             previous = state.producers.get(self.producer, [])[-1:]
             state.producers[self.producer] = [*previous, (len(state.ids), number)]
-        return item
+        return items
 
-    def _numbered(self) -> PlanStep | PlanEnd:
-        scope, block = self.scope, self.block
-        if block.fault:
-            raise Fault(block.fault)
-        shape, atoms = read_step("".join(block.parts))
+    def _check(self) -> None:
+        state, number = self.state, self.scope.number
+        if number in state.ids:
+            advice = f"go on from {state.free_number(number)}" if state.kept else ""
+            raise Fault(f"the number {number} is used twice; {advice or 'give each step its own'}")
+        if self.block.fault:
+            raise Fault(self.block.fault)
+
+    def _line(self) -> PlanStep | PlanEnd:
+        scope = self.scope
+        shape, atoms = read_step("".join(self.block.parts))
         reader = Reader(scope, atoms, self.limits.max_step_bytes)
         name = atoms[shape.tool]
+        if shape.after:
+            scope.after = _after(shape, reader)
         if name in ENDINGS:
-            return self._end(name, shape, reader)
+            self._begin_end(name, reader, guarded=bool(shape.conditions or shape.loop))
+            return self._end(name, *reader.arguments(shape.call))
         spec = self._tool(name, single=shape.loop is None)
 
-        conditions = self._guards() if self.state.guards else []
-        for node in shape.conditions:
-            conditions.append(reader.condition(node))
-        loop = None
+        if shape.conditions or self.state.guards:
+            conditions = self._guards()
+            for node in shape.conditions:
+                conditions.append(reader.condition(node))
+                scope.condition = _all_of(conditions)
         if shape.loop is not None and shape.variable is not None:
-            loop = reader.value(shape.loop)
-            if json_type(loop) not in (None, "array"):
+            scope.loop = reader.value(shape.loop)
+            if json_type(scope.loop) not in (None, "array"):
                 raise Fault("for goes over a list; give it one, or a reference to one")
             scope.variable = atoms[shape.variable].removeprefix("$")
             if not scope.variable.isidentifier():
                 raise Fault("for needs a name for the item, as in for $item in $1:")
-        after = _after(shape, reader) if shape.after else []
         scope.effects = spec.profile.has_effects
-        args = bind(spec, *reader.arguments(shape.call))
-        condition = _all_of(conditions)
-        return PlanStep(
-            self.state.next_id, scope.number, block.line, spec.name, args, condition, loop, after
-        )
+        return self._step(spec, bind(spec, *reader.arguments(shape.call)))
 
     def _call(self) -> PlanStep:
         scope, block = self.scope, self.block
-        if block.fault:
-            raise Fault(block.fault)
         spec = self._tool(block.label, single=True)
-        condition = _all_of(self._guards())
+        self._guards()
         tree, atoms = read_expression("".join(block.parts).strip() or "{}")
         if not isinstance(tree, ast.Dict):
             raise Fault('the arguments must be one JSON object, as in {"name": "value"}')
         scope.effects = spec.profile.has_effects
         named = Reader(scope, atoms, self.limits.max_step_bytes).entries(tree)
-        args = bind(spec, [], named, implied_from=scope)
-        return PlanStep(self.state.next_id, scope.number, block.line, spec.name, args, condition)
+        return self._step(spec, bind(spec, [], named, implied_from=scope))
 
-    def _end(self, name: str, shape: StepShape, reader: Reader) -> PlanEnd:
-        if shape.conditions or shape.loop or self.state.guards:
+    def _json(self) -> PlanStep | PlanEnd:
+        scope, labels = self.scope, self.state.labels
+        self._check()
+        call = read_call("".join(self.block.parts))
+        if call.number is not None:
+            scope.number = call.number
+            self._check()
+        if call.label in labels:
+            raise Fault(f"the label {clip(call.label)} is used twice; give each step its own")
+        try:
+            reader = Reader(scope, call.atoms, self.limits.max_step_bytes)
+            scope.labelled = True
+            scope.after = tuple(dict.fromkeys(map(scope.labelled_step, call.after)))
+            if call.tool in ENDINGS:
+                self._begin_end(call.tool, reader, guarded=False)
+                return self._end(call.tool, *call.arguments(reader))
+            spec = self._tool(call.tool, single=True)
+            self._guards()
+            scope.effects = spec.profile.has_effects
+            return self._step(spec, bind(spec, *call.arguments(reader)))
+        finally:
+            if call.label is not None:
+                labels[call.label] = (scope.number, tool_name(call.tool))
+
+    def _step(self, spec: ToolSpec, args: dict[str, Expr]) -> PlanStep:
+        scope, line = self.scope, self.block.line
+        id, after = self.state.next_id + len(scope.nested), list(scope.after)
+        return PlanStep(id, scope.number, line, spec.name, args, scope.condition, scope.loop, after)
+
+    def _begin_end(self, name: str, reader: Reader, guarded: bool) -> None:
+        if guarded or self.state.guards:
             raise Fault(f"{name} always ends the plan; take away its condition or its for")
-        self.state.ended = True
-        _after(shape, reader)
-        positional, named = reader.arguments(shape.call)
+        self.state.ended = reader.ending = True
+
+    def _end(self, name: str, positional: list[Expr], named: list[tuple[str, Expr]]) -> PlanEnd:
         values = positional + [expr for _, expr in named]
         if name == "join":
             # Models list the steps to wait for. That is harmless, as join waits for them all.
             if any(expr[0] != "ref" for expr in values):
                 raise Fault("join takes no values; write join(), or finish(value) to answer")
             return PlanEnd(self.block.line)
-        if len(values) != 1 or (named and named[0][0] != "value"):
+        if len(values) != 1 or (named and named[0][0] not in ("value", "answer")):
             raise Fault("finish takes one value; put several in a list or a dict")
         return PlanEnd(self.block.line, values[0])
 
@@ -175,7 +217,7 @@ class _Step:
         spec = tools.get(tool_name(written))
         if spec is None:
             name = clip(tool_name(written))
-            known = [*tools, *ENDINGS] if self.block.kind == "numbered" else tools
+            known = [*tools, *ENDINGS] if self.block.kind != "call" else tools
             advice = suggest(name, known) or "; use one from the catalog"
             raise Fault(f"there is no tool named {name}{advice}")
         if single and spec.returns:
@@ -191,6 +233,7 @@ class _Step:
                 tree, atoms = read_expression("".join(guard.parts))
                 reader = Reader(self.scope, atoms, self.limits.max_step_bytes, implied=True)
                 conditions.append(reader.condition(tree))
+                self.scope.condition = _all_of(conditions)
             except Fault as fault:
                 raise Fault(f"in the condition, {fault}", guard.line) from None
         return conditions
@@ -202,8 +245,8 @@ def _all_of(conditions: list[Expr]) -> Expr | None:
     return conditions[0] if conditions else None
 
 
-def _after(shape: StepShape, reader: Reader) -> list[int]:
+def _after(shape: StepShape, reader: Reader) -> tuple[int, ...]:
     sources = [reader.value(node) for node in shape.after]
-    if any(source[0] != "ref" or source[2] for source in sources):
+    if reader.scope.nested or any(source[0] != "ref" or source[2] for source in sources):
         raise Fault("after takes whole steps, as in after $1, $2")
-    return list(dict.fromkeys(source[1] for source in sources))
+    return tuple(dict.fromkeys(source[1] for source in sources))

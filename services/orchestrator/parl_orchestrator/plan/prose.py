@@ -18,16 +18,23 @@ _HEADER_START = re.compile(r"\s*+\w*+(?:\s++in?)?\s*+")
 _HEADER_CALL = re.compile(rf":[\s`]*+{NAME}\(")
 _ODD_ARGUMENTS = re.compile(r"""[\s`*:]*+(?:$|[{\["'$（]|\w++=)""")  # noqa: RUF001
 _CALL = re.compile(rf"(?<![\w.\-])({NAME})[*`]*+\(")
-_LEADING_CALL = re.compile(
+_UNNUMBERED = re.compile(
+    rf"{_MARGIN}(?:(?:Action|Call|Plan|Tool)\s*+\d*+:)?[\s`*]*+(?=({NAME})\((.*))"
+)
+_MISNUMBERED = re.compile(
     rf"{_MARGIN}(?:(?:Action|Call|Plan|Tool)\s*+\d*+:|\$?\w++\s*+=|\(?\d++[\s.):-]*+)?"
     rf"[\s\[`*]*+({NAME})\((.*)"
+)
+_LIST_ITEM = re.compile(
+    r"[\s\ufeff`,]*+(?:json\b\s*+)?(?:\[TOOL_CALLS\]\s*+)?(?P<opens>\[\s*+)?"
+    rf"""(?:(?P<json>(?=\{{\s*+(?:["']|\Z)))|(?P<call>(?={NAME}\((?!s\))))|(?P<closes>\])|\Z)"""
 )
 _LEADING_HEADER = re.compile(rf"{_MARGIN}(?:if|for)\b(?=.*\$)")
 _INLINE_STEP = re.compile(rf"(?<![\w$.])[0-9]++[.)][\s*`]*+({NAME})\(")
 _STRAY_AFTER = re.compile(r"\s*+after(?:[\s,]++\$\{?[0-9]++\}?)+\s*+$")
 _JSON_CALL = re.compile(
-    r"""["'](?:name|tool|tool_name|function|action)["']\s*+:\s*+["']([^"']*+)"""
-    r"""|["'](?:arguments|args|tool_calls)["']\s*+:"""
+    r"""["'](?:name|function|action)["']\s*+:\s*+["']([^"']*+)"""
+    r"""|["'](?:tool|tool_name|arguments|args|parameters|action_input)["']\s*+:"""
 )
 
 
@@ -49,6 +56,21 @@ def likely_step(text: str, start: int, tools: Container[str]) -> re.Match[str] |
     if head[2] in ("if", "for"):
         return head if _HEADER_CALL.search(head[3]) else None
     return head if _known(head[2], tools) and head[3].lstrip().startswith("(") else None
+
+
+def unnumbered_step(text: str, start: int, tools: Container[str]) -> re.Match[str] | None:
+    """What comes before the call on a line that begins with one."""
+    head = _UNNUMBERED.match(text, start)
+    return head if head and (_known(head[1], tools) or _is_all_call(head[2])) else None
+
+
+def list_item(text: str, start: int) -> re.Match[str] | None:
+    """The punctuation of a list, up to its next JSON object or call, or to its end."""
+    return _LIST_ITEM.match(text, start)
+
+
+def has_json_call(text: str, tools: Container[str]) -> bool:
+    return any(found[1] is None or _known(found[1], tools) for found in _JSON_CALL.finditer(text))
 
 
 def miswritten_step(text: str, tools: Container[str]) -> tuple[str, str] | None:
@@ -81,12 +103,14 @@ def unfinished_step(text: str, tools: Iterable[str]) -> str | None:
 
 def stray_call(text: str, starts_line: bool, tools: Container[str]) -> str | None:
     """What is wrong with prose that holds a call in a form that is not read."""
-    if any(found[1] is None or found[1] in tools for found in _JSON_CALL.finditer(text)):
-        return "a plan in JSON is not supported; write each call as a line, as in 1. tool(a=1)"
+    if has_json_call(text, tools):
+        return "a call in JSON is inside other text; start it on a line of its own"
     if starts_line:
-        call = _LEADING_CALL.match(text)
+        call = _MISNUMBERED.match(text)
         if call and (_known(call[1], tools) or _is_all_call(call[2])):
-            return f"the call to {clip(call[1])} has no number; write 1. {clip(call[1])}(...)"
+            return (
+                f"the call to {clip(call[1])} has no usable number; write 1. {clip(call[1])}(...)"
+            )
         if _LEADING_HEADER.match(text) and _HEADER_CALL.search(text):
             return "this step has no number; start the line with one, as in 1. if ..."
         if _STRAY_AFTER.match(text):

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from parl_schemas.tools import ToolSpec
 
 from .faults import Blocked, Fault, clip
-from .model import Expr
-from .schema import offers
+from .model import Expr, PlanStep
+from .schema import names_whole_output, offers
 from .state import ParserState
 from .syntax import FIELD, PATH
 
@@ -32,6 +32,12 @@ class Scope:
     number: int
     variable: str | None = None  # The name that its `for` gives to an item.
     effects: bool = False  # The text being read goes to a tool with effects.
+    labelled: bool = False  # It is in JSON, where "$label.name$" is a reference.
+    # The calls inside it so far, and what they share with it.
+    nested: tuple[PlanStep, ...] = ()
+    condition: Expr | None = None
+    loop: Expr | None = None
+    after: tuple[int, ...] = ()
 
     def unquoted(self, atom: str) -> Expr:
         """A reference that stands outside any string."""
@@ -48,14 +54,14 @@ class Scope:
         """A name with no `$`: the item, or where `implied` allows, a field of an earlier step."""
         match = _UNQUOTED.fullmatch(atom)
         if match and match[1] == self.variable:
-            return ["item", _path(match[2])]
+            return ["item", read_path(match[2])]
         if not match or not implied:
             raise Fault(f"{clip(atom)} has no value; put text in quotes, or refer to a step as $1")
         sources = self.offering(match[1])
         number = sources[-1] if sources else self.state.last
         if number is None:
             raise Fault(f"no earlier step can give {clip(match[1])}; put a call before this one")
-        return ["ref", self.step_id(number), [match[1], *_path(match[2])]]
+        return ["ref", self.step_id(number), [match[1], *read_path(match[2])]]
 
     def string(self, text: str) -> Expr:
         """A string's value: a literal, one reference that keeps its type, or interpolated text."""
@@ -64,14 +70,18 @@ class Scope:
         parts: list[Expr] = []
         literal: list[str] = []
         at = 0
-        for match in _IN_TEXT.finditer(text):
+        while match := _IN_TEXT.search(text, at):
             literal.append(text[at : match.start()])
             at = match.end()
             braced, braced_path, target, path, malformed = match.groups()
             whole = match.start() == 0 and at == len(text)
             if malformed:
                 raise Fault("a ${...} can't be read; write ${1.field}, or $$ for a dollar sign")
-            if braced:
+            if self.labelled and self._is_label(braced or target, match):
+                source = self._by_label(braced or target, braced_path or path or "")
+                at += bool(target) and text.startswith("$", at)
+                whole = match.start() == 0 and at == len(text)
+            elif braced:
                 if match.start() == 0 and not braced_path and _ONLY_PATH.fullmatch(text, at):
                     return self._resolve(braced, text[at:], quoted=True)
                 source = self._resolve(braced, braced_path, quoted=True)
@@ -107,6 +117,26 @@ class Scope:
             raise Blocked(f"step {number}")
         return step_id
 
+    def labelled_step(self, label: str) -> int:
+        """The id of the step that has this label or number."""
+        source = self._by_label(label, "") if label in self.state.labels else None
+        return int((source or self._resolve(label, ""))[1])
+
+    def _is_label(self, target: str | None, match: re.Match[str]) -> bool:
+        if target in self.state.labels:
+            return True
+        # "$x$" may be a formula, but "$var_9.result$" can only be a mistake.
+        if match[4] and match.start() == 0 and match.string[match.end() :] == "$":
+            raise Fault(f"{clip(match.string)} names no earlier step's label; use one from above")
+        return False
+
+    def _by_label(self, label: str, text: str) -> Expr:
+        number, tool = self.state.labels[label]
+        step_id, path = self.step_id(number), read_path(text)
+        if path and names_whole_output(self.tools[tool].returns, path[0]):
+            del path[0]
+        return ["ref", step_id, path]
+
     def _is_reference(self, target: str, path: str, whole: bool) -> bool:
         """Whether an unbraced `$target` in a string is more than text."""
         if not target.isdecimal():
@@ -127,17 +157,17 @@ class Scope:
         if target.isdecimal() and len(target) <= _MAX_NUMBER_DIGITS:
             number = int(target)
             if number in self.state.ids:
-                return ["ref", self.step_id(number), _path(path) if path else []]
+                return ["ref", self.step_id(number), read_path(path) if path else []]
             what = "this step itself" if number == self.number else "not an earlier step"
         elif target == self.variable:
-            return ["item", _path(path)]
+            return ["item", read_path(path)]
         else:
             what = "neither an earlier step nor the item of a for"
         advice = ", or write $$ for a dollar sign" if quoted else ""
         raise Fault(f"${clip(target)} is {what}; refer to a step above this one{advice}")
 
 
-def _path(text: str) -> list[str | int]:
+def read_path(text: str) -> list[str | int]:
     return [
         int(index) if index else name or double or single
         for name, index, double, single in _PATH_PART.findall(text)

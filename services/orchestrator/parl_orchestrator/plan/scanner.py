@@ -1,7 +1,8 @@
 """Finds where each step begins and ends in a stream of text.
 
 Chunks are first regrouped into segments, which end after a newline, after `[TOOL_END]`, or when
-WINDOW characters have gone by without either. The text alone decides those places, and the rest
+WINDOW characters have gone by without either; in a list of calls, also after each of them.
+The text alone decides those places, and the rest
 of the scanner sees only segments, so nothing can depend on where chunks were cut. The window
 bounds both the buffer and what any regex looks at, which keeps time linear.
 """
@@ -13,7 +14,7 @@ from parl_schemas.limits import Limits
 from parl_schemas.tools import ToolSpec
 
 from . import prose
-from .model import PlanError
+from .model import PlanError, PlanVoid
 from .state import Block, ParserState
 
 WINDOW = 4096
@@ -22,6 +23,11 @@ _OVERLAP = 256
 _TOOL_END = "[TOOL_END]"
 
 _SEGMENT_END = re.compile(r"\n|\[TOOL_END\]")
+_ITEM_END = re.compile(r"\n|\[TOOL_END\]|\)[,\]]|\}")
+_OPENS_LIST = re.compile(
+    r"[ \t\ufeff`,]{0,40}+(?:json ?)?(?:</?tool_call> ?){0,2}(?:\{|\[(?!TOOL_[SE]|COND))"
+)
+_AFTER_ITEM = re.compile(r"[ \t]*+[,\]]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _THINK_END = re.compile(r"</think(?:ing)?>")
 _MARKER = re.compile(
@@ -53,15 +59,15 @@ _INSIDE = {
 }
 _UNFINISHED = {
     "numbered": "this step is not finished; close its brackets and end it with a call",
+    "unnumbered": "this call is not finished; close its brackets",
+    "json": "this JSON object is not finished; close its brackets",
     "call": "this call is not finished; end it with [TOOL_END]",
     "condition": "this condition is not finished; end it with ]",
 }
-
-# An error even after the end of the plan, as that end may have been part of the draft.
-LONE_THINK_END = "</think> has no opening tag, so drafts can't be told from steps; add <think>"
+_LINES = ("numbered", "unnumbered")  # The kinds of block that end with their line.
 
 # None stands for an end marker.
-Found = Block | PlanError | None
+Found = Block | PlanError | PlanVoid | None
 
 
 class Scanner:
@@ -94,10 +100,13 @@ class Scanner:
                 if not (state.block or state.think_line) and _CUT_MARKER.search(text):
                     state.block = Block("call", state.line)
         block = state.block
-        if block and block.kind == "numbered" and block.quote in ("", "#") and _is_whole(block):
+        if block and block.kind in _LINES and block.quote in ("", "#") and _is_whole(block):
             self._finish(block)
         elif block:
             self._finish(block, "the plan was cut off in this step; write the step in full")
+        elif state.listed and not state.halted:
+            cause = "the plan was cut off, as this list of calls never ends; close it with ]"
+            self.found.append(PlanError(state.list_line, cause))
         if state.think_line:
             cause = "<think> is never closed, so nothing in it runs; end it with </think>"
             self.found.append(PlanError(state.think_line, cause))
@@ -109,7 +118,11 @@ class Scanner:
         text = state.pending + chunk
         start = 0
         while not state.halted:
-            end = _SEGMENT_END.search(text, max(start, searched), start + WINDOW)
+            in_list = state.list_line or (
+                state.block.kind == "json" if state.block else _OPENS_LIST.match(text, start)
+            )
+            ends = _ITEM_END if in_list else _SEGMENT_END
+            end = ends.search(text, max(start, searched), start + WINDOW)
             if end:
                 segment = text[start : end.end()]
                 start += len(segment)
@@ -163,6 +176,11 @@ class Scanner:
                 if tag[1]:
                     self.found.append(None)
                 return tag.end()
+            if (end := self._in_list(text, at)) is not None:
+                return end
+            if head := prose.unnumbered_step(text, at, self.tools):
+                state.block = Block("unnumbered", state.line)
+                return head.end()
         marker = _MARKER.search(text, at)
         if marker is None or marker.start() >= stop:
             self._check_prose(text[at : marker.start() if marker else len(text)])
@@ -170,6 +188,28 @@ class Scanner:
         self._check_prose(text[at : marker.start()])
         self._open(marker)
         return marker.end()
+
+    def _in_list(self, text: str, at: int) -> int | None:
+        """Reads up to a list's next call or JSON object. None if the text is no such thing."""
+        state = self.state
+        item = prose.list_item(text, at)
+        if item is None:
+            if state.listed and not _THINK_END.search(text, at):
+                cause = "the list of calls has an item that is not one; take it out"
+                self.found.append(PlanError(state.line, cause))
+            state.list_line, state.listed = 0, False
+            return None
+        if item["opens"]:
+            state.list_line = state.list_line or state.line
+        if item["closes"]:
+            state.list_line, state.listed = 0, False
+        elif item["json"] is not None:
+            state.block = Block("json", state.line)
+        elif item["call"] is not None:
+            if not state.list_line:
+                return None
+            state.block, state.listed = Block("unnumbered", state.line), True
+        return item.end()
 
     def _check_prose(self, text: str) -> None:
         if not text or text.isspace():
@@ -196,7 +236,8 @@ class Scanner:
             cause = "[TOOL_END] ends no call; start the call with [TOOL_START:name]"
             self.found.append(PlanError(state.line, cause))
         else:
-            self.found.append(PlanError(state.line, LONE_THINK_END))
+            self.found.append(PlanVoid(state.line))
+            state.list_line, state.listed = 0, False
 
     def _in_block(self, block: Block, text: str, at: int, stop: int) -> int:
         self.state.mid_line = True
@@ -221,6 +262,12 @@ class Scanner:
             elif token in "([{":
                 if token == "[" and not block.depth and self._tag_ends(block, text, start, begin):
                     return begin
+                if (
+                    token == "{"
+                    and block.kind == "json"
+                    and self._unwraps(block, text[start:begin])
+                ):
+                    return begin
                 block.depth += 1
                 if block.depth > self.limits.max_nesting:
                     self._halt(block, "has brackets nested deeper than", "max_nesting")
@@ -228,11 +275,13 @@ class Scanner:
             elif token in ")]}":
                 if block.depth:
                     block.depth -= 1
+                    if not block.depth and self._item_ends(block, text, start, at):
+                        return at
                 elif token == "]" and block.kind == "condition":
                     self._finish(block, last=text[start:begin])
                     return at
             elif token == "\n":
-                if not block.depth and block.kind == "numbered":
+                if not block.depth and block.kind in _LINES:
                     if not self._keep(block, text[start:begin]):
                         return at
                     if not _awaits_call(block):
@@ -242,12 +291,15 @@ class Scanner:
             elif token in _INSIDE:
                 if token != "#":
                     block.quote = token
-                elif block.kind == "numbered":
+                elif block.kind in _LINES:
                     if not self._keep(block, text[start:begin]):
                         return at
                     block.quote = token
             elif token == "<":
                 if not block.depth and self._tag_ends(block, text, start, begin):
+                    return begin
+                if _THINK_END.match(text, begin):
+                    self._finish(block, _UNFINISHED[block.kind])
                     return begin
             elif token == _TOOL_END and block.kind == "call":
                 self._finish(block, last=text[start:begin])
@@ -259,9 +311,36 @@ class Scanner:
             self._keep(block, text[start:at])
         return at
 
+    def _unwraps(self, block: Block, unkept: str) -> bool:
+        """Drops the start of an object such as {"plan": [ so that its calls come one by one."""
+        if block.is_call or not ("".join(block.parts[-2:]) + unkept).rstrip().endswith("["):
+            return False
+        state = self.state
+        block.is_call = prose.has_json_call("".join(block.parts) + unkept, self.tools)
+        if not block.is_call:
+            state.block, state.mid_line, state.list_line = None, False, block.line
+        return not block.is_call
+
+    def _item_ends(self, block: Block, text: str, start: int, end: int) -> bool:
+        """Ends a JSON object, or a call in a list, at the bracket that closes it."""
+        state = self.state
+        if block.kind == "json":
+            if state.listed or prose.has_json_call(
+                "".join(block.parts) + text[start:end], self.tools
+            ):
+                self._finish(block, last=text[start:end])
+                state.listed = bool(state.list_line)
+            state.block = None
+        elif block.kind == "unnumbered" and state.listed and _AFTER_ITEM.match(text, end):
+            self._finish(block, last=text[start:end])
+        else:
+            return False
+        state.mid_line = False
+        return True
+
     def _tag_ends(self, block: Block, text: str, start: int, begin: int) -> bool:
         """Ends a numbered step at a tag such as <END_OF_PLAN>, which is then read as prose."""
-        if block.kind != "numbered" or not _TAG_HERE.match(text, begin):
+        if block.kind not in _LINES or not _TAG_HERE.match(text, begin):
             return False
         self._finish(block, last=text[start:begin])
         self.state.mid_line = False

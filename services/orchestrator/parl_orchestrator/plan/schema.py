@@ -68,6 +68,13 @@ def offers(returns: dict[str, Any] | None, name: str) -> bool:
     return returns is not None and _offers(returns, returns, name, _MAX_HOPS)
 
 
+def names_whole_output(returns: dict[str, Any] | None, name: str | int) -> bool:
+    """In "$label.result$", `result` is what the plan calls the output, unless it can be a field."""
+    if name not in ("result", "output") or offers(returns, str(name)):
+        return False
+    return returns is None or returns.get("type") != "object" or "properties" in returns
+
+
 def _offers(schema: Any, root: dict[str, Any], name: str, hops: int) -> bool:
     if not isinstance(schema, dict) or not hops:
         return False

@@ -6,9 +6,9 @@ from typing import Literal
 
 @dataclass(slots=True)
 class Block:
-    """The text of one numbered step, trace-token call or condition."""
+    """The text of one step, in any spelling, or of a trace-token condition."""
 
-    kind: Literal["numbered", "call", "condition"]
+    kind: Literal["numbered", "unnumbered", "json", "call", "condition"]
     line: int
     label: str = ""  # A numbered step's number, or a call's tool.
     parts: list[str] = field(default_factory=list)
@@ -16,6 +16,7 @@ class Block:
     depth: int = 0
     quote: str = ""  # What opened the string that the scanner is in, or "#" in a comment.
     fault: str = ""  # Why the block can't be read.
+    is_call: bool = False  # A JSON object that is known not to be a wrapper around a list of calls.
 
 
 @dataclass(slots=True)
@@ -28,6 +29,8 @@ class ParserState:
     mid_line: bool = False
     block: Block | None = None
     think_line: int = 0  # Where the open <think> began.
+    list_line: int = 0  # Where the open list began, which may hold calls.
+    listed: bool = False  # It does.
     damaged: bool = False  # U+FFFD has stood in for a surrogate, which no snapshot could hold.
     halted: bool = False  # A limit was passed, and nothing more is read.
 
@@ -37,5 +40,36 @@ class ParserState:
     # For each tool with an output schema, the position in the plan and the number of its last two
     # steps. Two are enough to tell "exactly one" from "several".
     producers: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
+    labels: dict[str, tuple[int, str]] = field(default_factory=dict)  # Number and tool, in JSON.
     guards: list[Block] = field(default_factory=list)  # Conditions that wait for their call.
     ended: bool = False
+    # What a replan goes on from: how many of `ids` are from before it, and `producers` as it was.
+    kept: int = 0
+    kept_producers: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
+
+    def free_number(self, number: int) -> int:
+        """This one, or the next that no step has."""
+        while number in self.ids:
+            number += 1
+        return number
+
+    def forget_steps(self) -> None:
+        """Those of this stream. Their ids stay used."""
+        while len(self.ids) > self.kept:
+            self.ids.popitem()
+        self.last = max(self.ids, default=None)
+        self.producers = dict(self.kept_producers)
+        self.labels, self.guards, self.ended = {}, [], False
+
+    def restarted(self) -> "ParserState":
+        """For a stream that takes the place of this one."""
+        self.forget_steps()
+        state = ParserState(self.next_id, ids=self.ids, last=self.last, producers=self.producers)
+        state.kept, state.kept_producers = self.kept, self.kept_producers
+        return state
+
+    def continued(self) -> "ParserState":
+        """For a replan, which may refer to these steps. The number of `join()` is free again."""
+        self.ids = {number: id for number, id in self.ids.items() if id is not None}
+        self.kept, self.kept_producers = len(self.ids), self.producers
+        return self.restarted()

@@ -34,9 +34,10 @@ _ATOM = re.compile(
     r"|[0-9]{4}-[0-9]{2}-[0-9]{2}|\.?[0-9][\w.]*+(?:(?<=[eE])[+-][0-9]++)?)",
     re.DOTALL,
 )
-_UNEXPECTED = re.compile(r"[^\s\w()\[\]{},:=<>!+\-*/%]", re.ASCII)
+_UNEXPECTED = re.compile(r"[^\s\w()\[\]{},:=<>!+\-*/%.]|(?<![)\]])\.", re.ASCII)
 _STRUCTURE = re.compile(r"[()\[\]{}:]")
 _LOOP = re.compile(r"for _([0-9]+) in\b(.*)")
+_ASSIGNMENT = re.compile(r"[^(]*?(?<![<>=!])=(?![<>=])")
 _CACHED_SIZE = 400
 
 _STEP_FORM = "write [if CONDITION:] [for $item in LIST:] tool(arguments) [after $N]"
@@ -94,7 +95,7 @@ def _step(glue: tuple[str, ...]) -> StepShape:
         raise Fault(f"a colon is missing; {_STEP_FORM}")
     if ")" in body and not body.rstrip().endswith(")"):
         raise Fault("there is text after the call; write one call a line, and remarks after a #")
-    call = _parse(body)
+    call = _parse(body) if "(" in body else None
     if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name):
         raise Fault(f"a step is exactly one call; {_STEP_FORM}")
     after: tuple[ast.expr, ...] = ()
@@ -140,6 +141,8 @@ def _parse(source: str) -> ast.expr:
         # Python's own words vary by version, and would quote the placeholders.
         if error.msg.startswith("positional argument follows"):
             raise Fault("a positional argument follows a named one; name it too") from None
+        if _ASSIGNMENT.match(source):
+            raise Fault("a single = compares nothing; write == in a condition") from None
         raise Fault("the syntax is wrong; check the commas, quotes and brackets") from None
     except (RecursionError, MemoryError):  # How the parser reports a very long chain of operators.
         raise Fault(TOO_DEEP) from None

@@ -1,0 +1,126 @@
+"""A run's requests to the model: for a plan, a repair, the answer, or a further plan."""
+
+from typing import Literal
+
+from parl_orchestrator.machine import graph, reuse
+from parl_orchestrator.machine.report import report_steps
+from parl_orchestrator.machine.state import Phase, Stream
+from parl_orchestrator.machine.turn import Turn
+from parl_orchestrator.plan import render
+from parl_schemas.messages import PlanRequest, Rejected
+
+_MAX_NOTES = 20
+
+
+def ask(turn: Turn, attempt: int = 1) -> None:
+    """For what the run's phase needs. A planner drops the run's earlier request."""
+    run, silence = turn.run, turn.limits.plan_silence_ms
+    kind: Literal["plan", "repair", "join", "replan"]
+    if run.phase is Phase.JOINING:
+        kind = "join"
+    else:
+        kind = "repair" if run.rejected else "replan" if run.replans else "plan"
+    run.stream = Stream(run.stream.round + 1, attempt, silent_at=run.now + silence)
+    run.stream.joining = kind == "join"
+    turn.commands.append(
+        PlanRequest(
+            request_id=run.request_id,
+            tenant=run.tenant,
+            round=run.stream.round,
+            kind=kind,
+            question=run.question or "",
+            brief=run.brief,
+            catalog=run.catalog,
+            steps=report_steps(run, turn.catalog),
+            may_replan=run.replans < turn.limits.max_replans,
+            reason=run.reason,
+            rejected=run.rejected,
+            heartbeat_ms=max(silence // 4, 1),
+        )
+    )
+
+
+def ask_joiner(turn: Turn) -> None:
+    run = turn.run
+    run.phase, run.repairs, run.reason = Phase.JOINING, 0, None
+    ask(turn)
+
+
+def stop(turn: Turn) -> None:
+    """The run is over, so the model's tokens would only cost money."""
+    run, stream = turn.run, turn.run.stream
+    if stream.silent_at is not None:
+        stream.silent_at = None
+        turn.commands.append(
+            PlanRequest(
+                request_id=run.request_id,
+                tenant=run.tenant,
+                round=stream.round + 1,
+                kind="stop",
+                catalog=run.catalog,
+            )
+        )
+
+
+def reject(turn: Turn, text: str, problems: list[str]) -> None:
+    """Give the model its plan or its answer back to correct, or else fail the run."""
+    run = turn.run
+    if not run.question or run.repairs >= turn.limits.max_repairs:
+        tries = f" (after {run.repairs} repairs)" if run.repairs else ""
+        turn.fail(problems[0] + tries)
+        return
+    run.repairs += 1
+    run.rejected = Rejected(text=text, problems=problems)
+    forget(turn, problems[0])
+    add_note(turn, f"sent back to the model: {problems[0]}", keep=True)
+    ask(turn)
+
+
+def replan(turn: Turn, reason: str | None) -> None:
+    """The joiner wants more calls. The rest of its stream is a plan that follows this one."""
+    run, limit = turn.run, turn.limits.max_replans
+    if run.replans >= limit:
+        why = f": {reason}" if reason else ""
+        turn.fail(f"the model still wanted more calls after {limit} replans (max_replans){why}")
+        return
+    assert run.parser is not None
+    if run.answer_text:
+        forget(turn, "the model went on to make more calls")
+    run.replans += 1
+    run.phase, run.reason, run.rejected, run.repairs = Phase.PLANNING, reason, None, 0
+    run.parser = run.parser.continued()
+    run.earlier_plan = render(step.plan for step in run.steps.values())
+    run.plan, run.end = [], None
+    run.first_id, run.earlier_size, run.kept_notes = run.parser.next_id, run.size, len(run.notes)
+    reuse.offer_earlier(turn)
+    turn.note("replan", reason)
+
+
+def forget(turn: Turn, cause: str) -> None:
+    """Whatever the present stream has said."""
+    run = turn.run
+    run.answer_text = []
+    if run.phase is Phase.JOINING:
+        turn.note("restart", [cause, []])
+        return
+    assert run.parser is not None
+    run.parser, run.plan = run.parser.restarted(), []
+    withdraw_steps(turn, cause)
+
+
+def withdraw_steps(turn: Turn, cause: str) -> None:
+    run = turn.run
+    turn.note("restart", [cause, graph.discard(turn)])
+    run.end, run.errors = None, []
+    del run.notes[run.kept_notes :]
+    if run.replans:
+        reuse.offer_earlier(turn)
+
+
+def add_note(turn: Turn, text: str, keep: bool = False) -> None:
+    """With `keep`, it stays though the plan is replaced."""
+    run = turn.run
+    if len(run.notes) < _MAX_NOTES:
+        run.notes.append(text)
+    if keep:
+        run.kept_notes = len(run.notes)

@@ -1,0 +1,60 @@
+"""Calls that a later plan finds already made, matched by tool and arguments, one to one.
+
+A *spare* call belonged to a plan that was replaced, and moves to the step that claims it. An
+*earlier* call belongs to a step from before a replan, so the step that repeats it gets a copy.
+"""
+
+from typing import Any
+
+from parl_orchestrator.machine.state import CallState, Pool
+from parl_orchestrator.machine.turn import Turn
+from parl_schemas.outcomes import Status
+from parl_schemas.values import likeness
+
+
+def spare(turn: Turn, call: CallState) -> None:
+    call.step = None
+    _put(turn.run.spare, call)
+
+
+def offer_earlier(turn: Turn) -> None:
+    run = turn.run
+    run.earlier = {}
+    for step in run.steps.values():
+        for id in step.calls:
+            call = run.calls[id]
+            if call.copy_of is None and (call.status is Status.SUCCESS or call.applied):
+                _put(run.earlier, call)
+
+
+def find(turn: Turn, id: str, tool: str, args: dict[str, Any]) -> CallState | None:
+    """`id` names the copy, if one is made."""
+    run = turn.run
+    if (found := _take(run.spare, tool, args)) is not None:
+        return run.calls[found]
+    profile = turn.catalog.tools[tool].profile
+    while (found := _take(run.earlier, tool, args)) is not None:
+        old = run.calls[found]
+        # A read is made again once another call has changed the world. A write never is.
+        if profile.ledgered or old.changes + profile.has_effects == run.changes:
+            copy = run.calls[id] = CallState(id, tool, args, old.number, copy_of=old.id)
+            copy.status, copy.output, copy.error = old.status, old.output, old.error
+            old.copies += (id,)
+            return copy
+    return None
+
+
+def _put(pool: Pool, call: CallState) -> None:
+    pool.setdefault(call.tool, {}).setdefault(likeness(call.args), []).append(call.id)
+
+
+def _take(pool: Pool, tool: str, args: dict[str, Any]) -> str | None:
+    if tool not in pool or (name := likeness(args)) not in pool[tool]:
+        return None
+    by_arguments = pool[tool]
+    id = by_arguments[name].pop(0)
+    if not by_arguments[name]:
+        del by_arguments[name]
+    if not by_arguments:
+        del pool[tool]
+    return id

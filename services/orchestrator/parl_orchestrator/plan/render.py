@@ -1,0 +1,97 @@
+"""Writes steps as a numbered plan, which parses back to the same steps."""
+
+import json
+import re
+from collections.abc import Iterable
+
+from .model import Expr, PlanEnd, PlanStep
+from .syntax import FIELD
+
+_FIELD = re.compile(FIELD)
+_LOGIC = ("compare", "and", "or", "not")
+
+
+def render(steps: Iterable[PlanStep], end: PlanEnd | None = None) -> str:
+    writer = _Writer({step.id: step for step in steps})
+    listed = [step for step in writer.steps.values() if not step.nested]
+    lines = [f"{step.number}. {writer.step(step)}\n" for step in listed]
+    if end is not None:
+        ending = "join()" if end.value is None else f"finish({writer.value(end.value)})"
+        lines.append(f"{max((step.number for step in listed), default=0) + 1}. {ending}\n")
+    return "".join(lines)
+
+
+class _Writer:
+    def __init__(self, steps: dict[int, PlanStep]) -> None:
+        self.steps = steps
+
+    def step(self, step: PlanStep) -> str:
+        text = self._call(step)
+        if step.loop is not None:
+            text = f"for $item in {self.value(step.loop)}: {text}"
+        if step.condition is not None:
+            text = f"if {self.value(step.condition)}: {text}"
+        after = ", ".join(f"${self.steps[id].number}" for id in step.after)
+        return f"{text} after {after}" if after else text
+
+    def _call(self, step: PlanStep) -> str:
+        args = (
+            f"{name if _FIELD.fullmatch(name) else _json(name)}={self.value(expr)}"
+            for name, expr in step.args.items()
+        )
+        return f"{step.tool}({', '.join(args)})"
+
+    def value(self, expr: Expr) -> str:
+        match expr:
+            case ["lit", value]:
+                return _literal(value)
+            case ["ref" | "each", id, path] if self.steps[id].nested:
+                return self._call(self.steps[id]) + _path(path)
+            case ["ref" | "item", *_]:
+                return f"${self._target(expr)}"
+            case ["list", *items]:
+                return f"[{', '.join(map(self.value, items))}]"
+            case ["dict", entries]:
+                pairs = (f"{_literal(key)}: {self.value(item)}" for key, item in entries.items())
+                return f"{{{', '.join(pairs)}}}"
+            case ["text", *parts]:
+                return self._text(parts)
+            case ["compare", op, left, right]:
+                return f"{self._operand(left)} {op} {self._operand(right)}"
+            case ["and" | "or" as kind, *operands]:
+                return f" {kind} ".join(map(self._operand, operands))
+            case ["not", operand]:
+                return f"not {self._operand(operand)}"
+        return f"{expr[0]}({', '.join(map(self.value, expr[1:]))})"
+
+    def _operand(self, expr: Expr) -> str:
+        return f"({self.value(expr)})" if expr[0] in _LOGIC else self.value(expr)
+
+    def _target(self, expr: Expr) -> str:
+        return f"{'item' if expr[0] == 'item' else self.steps[expr[1]].number}{_path(expr[-1])}"
+
+    def _text(self, parts: list[Expr]) -> str:
+        pieces = (
+            part[1].replace("$", "$$") if part[0] == "lit" else f"${{{self._target(part)}}}"
+            for part in parts
+        )
+        return _json("".join(pieces))
+
+
+def _path(path: list[str | int]) -> str:
+    def part(key: str | int) -> str:
+        if isinstance(key, int):
+            return f"[{key}]"
+        if _FIELD.fullmatch(key):
+            return f".{key}"
+        return f"['{key}']" if '"' in key else f'["{key}"]'
+
+    return "".join(map(part, path))
+
+
+def _literal(value: object) -> str:
+    return _json(value).replace("$", "$$")
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
