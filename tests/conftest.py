@@ -5,9 +5,9 @@ import os
 import pytest
 
 from parl.stack import KafkaServer, RedisServer
+from parl.testing import ScriptedModel
 from tests.harness.fleet import Fleet
 from tests.harness.hosts import EmbeddedHost, KafkaHost
-from tests.harness.model import ScriptedModel
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -2,9 +2,10 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterable, Callable
+from collections.abc import Callable
 from typing import Any, TypeVar
 
+from parl.briefs import Options
 from parl.client import connect
 from parl.interrupts import next_ctrl_c_ends_process
 from parl_executor.tool import Tool
@@ -67,23 +68,18 @@ class App:
                 raise ConfigError(f"tool {undo}: to undo {name} it must take args and output")
         return list(self._tools.values())
 
-    def run(
-        self,
-        question: str | None = None,
-        *,
-        plan: str | AsyncIterable[str] | None = None,
-        request_id: str | None = None,
-        tenant: str | None = None,
-        **settings: Any,
-    ) -> Outcome:
-        """One run, for a script. Ctrl-C cancels it. In async code, use `parl.connect`."""
+    def run(self, question: str | None = None, **keywords: Any) -> Outcome:
+        """One run, for a script. Ctrl-C cancels it. In async code, use `parl.connect`.
+
+        The keywords are those of `Client.submit`, such as `plan`, and any settings.
+        """
+        options = {k: v for k, v in keywords.items() if k in Options.__annotations__}
+        settings = {k: v for k, v in keywords.items() if k not in options}
 
         async def work() -> Outcome:
             async with connect(self, **settings) as client:
                 try:
-                    return await client.run(
-                        question, plan=plan, request_id=request_id, tenant=tenant
-                    )
+                    return await client.run(question, **options)
                 except asyncio.CancelledError:
                     arm()
                     raise

@@ -2,14 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterable, AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from pathlib import Path
 from secrets import token_hex
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from pydantic import ValidationError
 
+from parl.briefs import Options, brief_of, context_of
 from parl.embedded import Embedded
 from parl.interrupts import noticing_ctrl_c
 from parl.mailbox import Slot
@@ -20,7 +21,7 @@ from parl_infra.tasks import Tasks
 from parl_schemas.base import DEFAULT_TENANT, Record
 from parl_schemas.errors import ConfigError, ParlError, explain
 from parl_schemas.outcomes import Outcome, Status, Summary
-from parl_schemas.records import Reused, Submit
+from parl_schemas.records import Brief, Reused, Submit
 from parl_schemas.settings import Settings, load_settings
 from parl_schemas.streams import TokenStream
 from parl_schemas.values import escape_surrogates, printable
@@ -44,24 +45,29 @@ class Client:
         plan: str | AsyncIterable[str] | None = None,
         request_id: str | None = None,
         tenant: str | None = None,
+        history: Iterable[Mapping[str, Any]] | None = None,
+        instructions: str | None = None,
+        tools: Iterable[str] | None = None,
+        output_type: Any = None,
+        context: Mapping[str, Any] | None = None,
     ) -> Run:
         """Starts a run, and returns once it is in the log.
 
         With a question the model plans and answers; with both it only answers. A `request_id`
         that was submitted before attaches to that run, or raises `Conflict` if the request differs.
-        """
-        return await self._submit(question, plan, request_id, tenant, None)
 
-    async def run(
-        self,
-        question: str | None = None,
-        *,
-        plan: str | AsyncIterable[str] | None = None,
-        request_id: str | None = None,
-        tenant: str | None = None,
-    ) -> Outcome:
+        The model is shown `history` (dicts of role and content) and `instructions`, and may call
+        only the named `tools`. The answer is an `output_type`. Tools find `context` in their
+        `parl.Context`, and the model never sees it.
+        """
+        brief = brief_of(history, instructions, tools, output_type)
+        return await self._submit(
+            question, plan, request_id, tenant, brief, context_of(context), output_type
+        )
+
+    async def run(self, question: str | None = None, **options: Unpack[Options]) -> Outcome:
         """`submit`, then `result`."""
-        return await (await self._submit(question, plan, request_id, tenant, None)).result()
+        return await (await self.submit(question, **options)).result()
 
     async def _submit(
         self,
@@ -69,9 +75,13 @@ class Client:
         plan: str | AsyncIterable[str] | None,
         request_id: str | None,
         tenant: str | None,
-        reuse: list[Reused] | None,
+        brief: Brief | None,
+        context: dict[str, Any] | None,
+        output_type: Any = None,
+        reuse: list[Reused] | None = None,
     ) -> Run:
-        if not isinstance(plan, str | AsyncIterable | None):
+        streamed = not isinstance(plan, str | None)
+        if streamed and not isinstance(plan, AsyncIterable):
             raise ConfigError(f"plan is a string or an async iterable, not {type(plan).__name__}")
         try:
             submit = Submit(
@@ -79,7 +89,9 @@ class Client:
                 tenant=DEFAULT_TENANT if tenant is None else tenant,
                 question=escape_surrogates(question) if isinstance(question, str) else question,
                 plan=escape_surrogates(plan) if isinstance(plan, str) else None,
-                streamed=isinstance(plan, AsyncIterable),
+                streamed=streamed,
+                brief=brief,
+                context=context,
                 reuse=reuse,
             )
         except ValidationError as error:
@@ -87,12 +99,12 @@ class Client:
         slot = self.transport.mailbox.open(submit.tenant, submit.request_id)
         named = request_id is not None
         self.transport.mailbox.hold(slot)
-        run = Run(self.transport, slot, submit.fingerprint if named else None)
+        run = Run(self.transport, slot, submit.fingerprint if named else None, output_type)
         await self.transport.submit(submit, slot, named)
-        if slot.fingerprint not in (None, submit.fingerprint):
+        if named and slot.fingerprint not in (None, submit.fingerprint):
             self.transport.mailbox.release(slot)
             raise slot.conflict()
-        if isinstance(plan, AsyncIterable) and slot.outcome is None:
+        if not isinstance(plan, str | None) and slot.outcome is None:
             self._streams.spawn(self._stream(plan, submit, slot))
         return run
 
@@ -110,7 +122,9 @@ class Client:
         else:
             stream.end("stop")
 
-    async def get(self, request_id: str, *, tenant: str | None = None) -> Run:
+    async def get(
+        self, request_id: str, *, tenant: str | None = None, output_type: Any = None
+    ) -> Run:
         """A run that any process submitted. Embedded, it is resumed if its own has died."""
         try:
             name = Record(request_id=request_id, tenant=tenant or DEFAULT_TENANT)
@@ -118,7 +132,7 @@ class Client:
             raise ConfigError(explain(error)) from None
         slot = self.transport.mailbox.open(name.tenant, name.request_id)
         await self.transport.attach(slot)
-        return Run(self.transport, slot)
+        return Run(self.transport, slot, output_type=output_type)
 
     async def runs(
         self, *, limit: int = 20, status: Status | None = None, tenant: str | None = None
@@ -140,9 +154,12 @@ class Client:
         A write that stands is never made again: the same call takes its result, and a call to
         that tool with other arguments waits for approval.
         """
-        outcome = await run.status()
-        reuse = reusable(outcome, from_step, (await run.replay()).catalog())
-        return await self._submit(outcome.question, outcome.plan, request_id, run.tenant, reuse)
+        outcome, replay = await run.status(), await run.replay()
+        reuse = reusable(outcome, from_step, replay.catalog())
+        assert replay.submit is not None
+        brief, context = replay.submit.brief, replay.submit.context
+        request = (outcome.question, outcome.plan, request_id, run.tenant, brief, context)
+        return await self._submit(*request, run.output_type, reuse)
 
     async def _close(self, cancel: bool) -> None:
         await self._streams.cancel()

@@ -65,7 +65,7 @@ def complain(error: str) -> None:
 
 
 def call_text(step: StepOutcome | None, limit: int | None = None) -> str:
-    calls = [] if step is None else step.children or [step]
+    calls = [] if step is None else step.items or [step]
     texts = (
         f"{call.tool}({', '.join(f'{k}={_value(v, limit)}' for k, v in (call.args or {}).items())})"
         for call in calls
@@ -118,8 +118,8 @@ class _Progress:
             self.answer.append(event.text or "")
         elif event.kind == "restart":
             self.answer = []
-            if any(row.ended_at is None for row in self.rows.values()):
-                self.rows = {}
+            for number in event.withdrawn or ():
+                self.rows.pop(number, None)
         elif event.step is not None and event.status is not None:
             if event.status is Status.NOT_STARTED or event.step not in self.rows:
                 self.rows[event.step] = _Row(event.tool or "", event.status, event.at)

@@ -51,7 +51,7 @@ class Embedded:
         self._journal = Journal(self._database, app or "", settings.retention_ms)
         store = SqliteStore(self._database)
         ledger = Ledger.open(store, settings, alone=True)
-        self._planner = Planner(settings, self._append_own)
+        self._planner = Planner(settings, self.catalogs, self._append_own)
         services = Services(
             Executor(tools, store, ledger).run, self._planner.answer, self.mailbox.deliver
         )

@@ -25,7 +25,7 @@ def settled(
     step = (dict(enumerate(amended.superseded)) if superseded else amended.steps).get(number)
     if step is None:
         raise Conflict(f"run {outcome.request_id} has no such step as {number}")
-    doubtful = {i: call for i, call in enumerate(step.children or [step]) if _in_doubt(call)}
+    doubtful = {i: call for i, call in enumerate(step.calls) if _in_doubt(call)}
     if item is None and len(doubtful) > 1:
         raise Conflict(f"items {list(doubtful)} of step {number} are UNKNOWN; name one")
     call = doubtful.get(next(iter(doubtful), 0) if item is None else item)
@@ -42,14 +42,22 @@ def settled(
         call.output = call.output if output is None else output
     else:
         call.status, call.error, call.output = Status.FAILED, "settled: it did not happen", None
-    if step.children and not any(map(_in_doubt, step.children)):
-        step.applied = None
-        if all(child.status is Status.SUCCESS for child in step.children):
-            step.status, step.error = Status.SUCCESS, None
-            step.output = [child.output for child in step.children]
-        else:
-            step.status = Status.FAILED
+    for part in (*step.children, step):
+        _recount(part)
     return amended
+
+
+def _recount(step: StepOutcome) -> None:
+    """A `for` that was in doubt takes its status from its items."""
+    items = step.items
+    if not items or not (_in_doubt(step) or step.applied) or any(map(_in_doubt, items)):
+        return
+    step.applied = None
+    if all(item.status is Status.SUCCESS for item in items):
+        step.status, step.error = Status.SUCCESS, None
+        step.output = [item.output for item in items]
+    else:
+        step.status = Status.FAILED
 
 
 def reusable(outcome: Outcome, from_step: int, catalog: Catalog) -> list[Reused]:
@@ -64,10 +72,10 @@ def reusable(outcome: Outcome, from_step: int, catalog: Catalog) -> list[Reused]
     steps += [(f"superseded call {i}", call, False) for i, call in enumerate(outcome.superseded)]
     reused = []
     for name, step, is_earlier in steps:
-        is_write = catalog.tools[step.tool].profile.ledgered
-        for call in step.children or [step]:
+        for call in step.calls:
+            is_write = catalog.tools[call.tool].profile.ledgered
             if is_write and _in_doubt(call):
-                raise Conflict(f"{name} ({step.tool}) may have happened; `parl settle` it first")
+                raise Conflict(f"{name} ({call.tool}) may have happened; `parl settle` it first")
             if call.status is Status.SUCCESS and call.args is not None and (is_earlier or is_write):
                 reused.append(Reused(tool=call.tool, args=call.args, output=call.output))
     return reused

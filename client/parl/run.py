@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import Any
 
+from parl.briefs import typed
 from parl.mailbox import Slot
 from parl.recovery import settled
 from parl.transport import Transport
@@ -15,9 +16,16 @@ from parl_schemas.values import digest, printable
 
 
 class Run:
-    def __init__(self, transport: Transport, slot: Slot, fingerprint: str | None = None) -> None:
+    def __init__(
+        self,
+        transport: Transport,
+        slot: Slot,
+        fingerprint: str | None = None,
+        output_type: Any = None,
+    ) -> None:
         self.request_id = slot.request_id
         self.tenant = slot.tenant
+        self.output_type = output_type
         self._transport = transport
         self._slot = slot
         self._fingerprint = fingerprint
@@ -35,8 +43,9 @@ class Run:
         """Waits for the end. A failed run is returned, not raised."""
         await self._slot.until(self._check)
         self._check()
-        assert self._slot.outcome is not None
-        return self._slot.outcome
+        outcome = self._slot.outcome
+        assert outcome is not None
+        return outcome if self.output_type is None else typed(outcome, self.output_type)
 
     async def status(self) -> Outcome:
         """How it stands now: its outcome, or the same shape with RUNNING or WAITING."""

@@ -1,5 +1,5 @@
 """Plans and calls that other people wrote: IBM's NESTFUL, and Berkeley's BFCL. Both are
-Apache-2.0, and are read from a `shared/data` folder beside the checkout."""
+Apache-2.0."""
 
 import asyncio
 import json
@@ -11,11 +11,9 @@ from collections import defaultdict
 import pytest
 
 import parl
-from tests.harness.fleet import ROOT
+from tests.harness.data import json_schema, needs_data, rows
 
-DATA = ROOT.parent / "shared" / "data"
-
-pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="the outside data is not in ../shared")
+pytestmark = needs_data
 
 ARITHMETIC = {
     "add": operator.add,
@@ -38,14 +36,10 @@ ARITHMETIC = {
 }
 
 
-def rows(path):
-    return [json.loads(line) for line in (DATA / path).read_text().splitlines()]
-
-
 async def in_pieces(text, seed):
     chance = random.Random(seed)
     while text:
-        size = chance.randint(1, 12)
+        size = chance.randint(1, max(12, len(text) // 8))
         piece, text = text[:size], text[size:]
         yield piece
         await asyncio.sleep(0)
@@ -60,7 +54,14 @@ def nestful_plan(calls):
     return "\n".join(lines)
 
 
-async def test_every_nestful_plan_gives_its_authors_answer(host, app):
+def json_plan(calls):
+    """As NESTFUL itself spells a plan."""
+    steps = [{"name": c["name"], "arguments": c["args"], "label": c["label"]} for c in calls]
+    return json.dumps(steps, indent=1)
+
+
+@pytest.mark.parametrize("spell", [nestful_plan, json_plan])
+async def test_every_nestful_plan_gives_its_authors_answer(host, app, spell):
     def register(name, function):
         @app.tool(name=name, idempotent=True)
         async def tool(arg_0: int | float, arg_1: int | float | None = None):
@@ -70,24 +71,11 @@ async def test_every_nestful_plan_gives_its_authors_answer(host, app):
         register(name, function)
     items = rows("nestful/math.jsonl")
     async with host.serve(app) as client:
-        plans = [in_pieces(nestful_plan(item["calls"]), item["id"]) for item in items]
+        plans = [in_pieces(spell(item["calls"]), item["id"]) for item in items]
         outcomes = await asyncio.gather(*(client.run(plan=plan) for plan in plans))
     assert len(items) == 442
     assert [o.error for o in outcomes if o.error] == []
     assert [o.answer for o in outcomes] == pytest.approx([i["answer"] for i in items], rel=1e-9)
-
-
-def json_schema(schema):
-    """BFCL has its own names for three types."""
-    kind = schema["type"]
-    schema = schema | {
-        "type": {"dict": "object", "float": "number", "tuple": "array"}.get(kind, kind)
-    }
-    if "properties" in schema:
-        schema["properties"] = {k: json_schema(v) for k, v in schema["properties"].items()}
-    if "items" in schema:
-        schema["items"] = json_schema(schema["items"])
-    return schema
 
 
 def first_choices(accepted):

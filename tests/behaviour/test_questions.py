@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 import parl
-from tests.harness.model import CUT, Finish, HttpError
+from parl.testing import CUT, Finish, HttpError
 from tests.harness.waiting import statuses, until
 
 
@@ -91,16 +91,16 @@ async def test_a_model_that_thinks_for_long_is_not_taken_for_dead(host, app, ask
 @pytest.mark.parametrize(
     ("scripts", "error"),
     [
-        ([['1. weather("Oslo")\n', Finish("length")]], "cut off at the model's token limit"),
-        ([['1. wether("Oslo")']], "line 1: there is no tool named wether; did you mean weather?"),
-        ([[HttpError(401, "bad key\nsk-secret")]], "answered 401: bad key [the API key]"),
+        ([['1. weather("Oslo")\n', Finish("length")]] * 3, "cut off at the model's token limit"),
+        ([['1. wether("Oslo")']] * 3, "did you mean weather? (after 2 repairs)"),
+        ([[HttpError(401, "bad key\nscripted-key")]], "answered 401: bad key [the API key]"),
         ([["1. wea", CUT]] * 4, "(after 4 attempts)"),
         ([["1. join()"], [" "]], "the model gave an empty answer"),
     ],
 )
 async def test_what_a_model_gets_wrong_fails_the_run(host, app, asked, model, scripts, error):
     model.scripts += scripts
-    async with host.serve(app, model_api_key="sk-secret", **model.settings) as client:
+    async with host.serve(app, **model.settings) as client:
         outcome = await client.run("Oslo?")
     assert outcome.status == "FAILED"
     assert error in outcome.error

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 import parl
-from tests.harness.model import CUT
+from parl.testing import CUT
 from tests.harness.waiting import reaches, statuses, until
 
 

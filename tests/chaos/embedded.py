@@ -9,11 +9,11 @@ from contextlib import suppress
 
 import parl
 from parl.stack import Service
+from parl.testing import ScriptedModel
 from tests.chaos import shop
 from tests.chaos.script import PARKED, SEEN
 from tests.chaos.verdict import judge
 from tests.harness.fleet import environment
-from tests.harness.model import ScriptedModel
 
 SCRIPTS = 3
 _PATIENCE_S = 240
@@ -29,7 +29,7 @@ def _seen(directory):
 
 async def one_pass(directory, seed, runs):
     chance, kills, give_up = random.Random(seed), 0, time.monotonic() + _PATIENCE_S
-    async with ScriptedModel(shop.scripted_model) as model:
+    async with ScriptedModel(responder=shop.scripted_model) as model:
         env = environment(shop.SETTINGS | model.settings | {"data_dir": directory / "data"})
         command = [sys.executable, "-m", "tests.chaos.script"]
         scripts = [

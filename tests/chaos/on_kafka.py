@@ -12,6 +12,7 @@ from itertools import chain, count
 
 import parl
 from parl.stack import KafkaServer, RedisServer
+from parl.testing import ScriptedModel
 from parl_infra.kafka.cluster import Cluster, partition_of
 from parl_schemas.codec import encode
 from parl_schemas.settings import Settings
@@ -19,7 +20,6 @@ from tests.chaos import shop
 from tests.chaos.forking import Forked
 from tests.chaos.verdict import judge
 from tests.harness.fleet import Fleet
-from tests.harness.model import ScriptedModel
 from tests.harness.waiting import reaches
 
 log = logging.getLogger("chaos")
@@ -207,7 +207,7 @@ async def one_pass(directory, seed, runs, kills, rate):
         RedisServer(directory / "redis") as redis,
         Fleet(kafka.address, redis.address, directory) as fleet,
     ):
-        async with ScriptedModel(shop.scripted_model) as model:
+        async with ScriptedModel(responder=shop.scripted_model) as model:
             fleet.settings |= SETTINGS | model.settings
             async with fleet.connect(connect_timeout_ms=15_000) as client:
                 trial = Pass(fleet, client, kafka, redis, seed)

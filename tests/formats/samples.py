@@ -18,11 +18,11 @@ from redis import Redis
 
 import parl
 from parl.stack import KafkaServer, RedisServer
+from parl.testing import ScriptedModel
 from parl_infra.kafka.cluster import Cluster
 from parl_schemas.settings import Settings
 from tests.harness import tools
 from tests.harness.fleet import Fleet
-from tests.harness.model import ScriptedModel
 from tests.harness.waiting import reaches, until
 
 _CENTURY_MS = 100 * 365 * 86_400_000

@@ -1,8 +1,9 @@
 """What a kind of executor supplies: tools that can check their arguments and be called."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from typing import Protocol
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 from parl_schemas.messages import Call
 from parl_schemas.tools import ToolSpec
@@ -29,7 +30,10 @@ class Context:
     attempt: int
     idempotency_key: str
     """The same for every attempt of this call, and for no other call."""
+    context: dict[str, Any] = field(default_factory=dict)
+    """What the request gave as `context`, which the model never sees."""
 
     @classmethod
     def of(cls, call: Call) -> "Context":
-        return cls(call.request_id, call.tenant, call.step, call.attempt, call.idempotency_key)
+        key, context = call.idempotency_key, deepcopy(call.context or {})
+        return cls(call.request_id, call.tenant, call.step, call.attempt, key, context)

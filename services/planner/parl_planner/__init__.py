@@ -1,1 +1,6 @@
-"""The planner: prompts the model and publishes its tokens as they stream."""
+"""The planner: prompts the model and publishes its tokens as they stream.
+
+`planner` serves a request with `prompts` (made of a `toolset` and `results`) and a `grammar`.
+`model` calls the endpoint. `replies` turns what comes back into tokens, with `joiner` for an
+answer and `native` for a provider's tool calls.
+"""

@@ -2,13 +2,16 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from parl_infra.tasks import cancel
-from parl_planner.prompts import join_messages, plan_messages
-from parl_schemas.catalog import Catalog
+from parl_infra.tasks import first_of
+from parl_planner.prompts import Prompt
+from parl_planner.replies import NativeReply, Reply
+from parl_planner.toolset import Toolset
+from parl_schemas.catalog import Catalogs
 from parl_schemas.messages import PlanRequest
-from parl_schemas.records import RunRecord
+from parl_schemas.records import Brief, RunRecord
 from parl_schemas.settings import Settings
 from parl_schemas.streams import TokenStream
 
@@ -16,12 +19,21 @@ if TYPE_CHECKING:
     from parl_planner.model import Model
 
 
+class _Live(NamedTuple):
+    round: int
+    dropped: asyncio.Event
+
+
 class Planner:
-    def __init__(self, settings: Settings, append: Callable[[RunRecord], None]) -> None:
+    def __init__(
+        self, settings: Settings, catalogs: Catalogs, append: Callable[[RunRecord], None]
+    ) -> None:
         self._settings = settings
         self._append = append
         self._model: Model | None = None
         self._loading = asyncio.Lock()
+        self._live: dict[str, _Live] = {}
+        self._toolset = lru_cache(64)(lambda version, only: Toolset(catalogs[version], only))
 
     async def model(self) -> "Model":
         """The SDK takes a second to import, so only a process that needs it does, in a thread."""
@@ -39,20 +51,52 @@ class Planner:
         if self._model is not None:
             await self._model.close()
 
-    async def answer(self, request: PlanRequest, catalog: Catalog) -> None:
+    async def answer(self, request: PlanRequest) -> None:
+        """A run reads one stream at a time, so a newer request closes the one before it."""
+        key = request.key
+        if (earlier := self._live.get(key)) is not None:
+            if earlier.round >= request.round:
+                return
+            earlier.dropped.set()
+        if request.kind == "stop":
+            return
         stream = TokenStream(request, request.round, self._append)
-        if self._settings.model is None:
+        live = self._live[key] = _Live(request.round, asyncio.Event())
+        try:
+            beating = _beat(stream, request.heartbeat_ms / 1000)
+            await first_of(self._ask(request, stream), beating, live.dropped.wait())
+        finally:
+            if self._live.get(key) is live:
+                del self._live[key]
+
+    async def _ask(self, request: PlanRequest, stream: TokenStream) -> None:
+        settings, brief = self._settings, request.brief or Brief()
+        if settings.model is None:
             stream.end("error", "a question needs a model: set PARL_MODEL where the planner runs")
             return
-        if request.kind == "plan":
-            messages = plan_messages(catalog, request.question)
-        else:
-            messages = join_messages(request.question, request.steps)
-        heart = asyncio.create_task(_beat(stream, request.heartbeat_ms / 1000))
-        try:
-            stream.end(*await (await self.model()).stream(messages, stream.write))
-        finally:
-            await cancel(heart)
+        model = await self.model()
+        tools = self._toolset(
+            request.catalog, None if brief.tools is None else frozenset(brief.tools)
+        )
+        must_answer = request.kind == "join" and not (request.may_replan and tools.specs)
+        extra: dict[str, Any] = {}
+        reply = Reply(request, stream)
+        if settings.model_spelling == "native":
+            reply = NativeReply(request, stream, tools)
+            if tools.specs and not must_answer:
+                extra["tools"] = tools.definitions
+        elif request.kind != "join":
+            if tools.specs and await model.constrains():
+                grammar = tools.grammar
+                trace = settings.model_spelling == "trace"
+                extra = model.grammar(
+                    grammar.trace if trace else grammar.numbered(request.next_step)
+                )
+        elif brief.output_schema and (must_answer or request.rejected) and await model.constrains():
+            # Not at first, as it leaves the model no way to ask for more calls.
+            schema = {"name": "answer", "schema": brief.output_schema}
+            extra["response_format"] = {"type": "json_schema", "json_schema": schema}
+        stream.end(*await model.stream(Prompt(request, tools, settings).messages(), extra, reply))
 
 
 async def _beat(stream: TokenStream, seconds: float) -> None:

@@ -12,14 +12,14 @@ from parl_schemas.codec import read_plan_request
 
 
 async def serve(link: Link, ready: Callable[[], None], stop: asyncio.Event) -> None:
-    async with aclosing(Planner(link.settings, link.append)) as planner:
+    async with aclosing(Planner(link.settings, link.catalog.known, link.append)) as planner:
 
         async def handle(fetched: Fetched) -> None:
             request = await link.take(fetched, read_plan_request)
             if request is None:
                 return
             if await link.catalog.need(request.catalog):
-                await planner.answer(request, link.catalog.known[request.catalog])
+                await planner.answer(request)
             else:
                 link.outbox.dead_letter(fetched, f"there is no catalog version {request.catalog}")
 

@@ -1,0 +1,228 @@
+"""A scripted model for tests, behind a real OpenAI-compatible HTTP server on loopback."""
+
+import asyncio
+import json
+import threading
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, Self
+
+__all__ = ["CUT", "Chunk", "Finish", "HttpError", "Pause", "ScriptedModel", "ToolCall"]
+
+
+class _Cut(Enum):
+    CUT = "cut"
+
+
+CUT = _Cut.CUT
+"""Drops the connection."""
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A native tool call."""
+
+    name: str
+    args: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Pause:
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Finish:
+    """The `finish_reason` that the reply ends with, such as "length"."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class HttpError:
+    """In place of a reply."""
+
+    status: int
+    message: str = ""
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """One event of the stream, exactly as given."""
+
+    data: dict[str, Any]
+
+
+Wait = Pause | asyncio.Event | Callable[[], Awaitable[object]]
+Item = str | ToolCall | Chunk | Finish | HttpError | _Cut | Wait
+Script = Sequence[Item]
+
+
+class ScriptedModel:
+    """Each request takes the next reply: a text, or a list of chunks and other items.
+
+    With a `responder`, that makes the reply from the request's body instead. `async with` serves
+    on the running event loop, and `with` in a thread.
+    """
+
+    def __init__(
+        self,
+        *replies: str | Script,
+        responder: Callable[[dict[str, Any]], str | Script] | None = None,
+        owned_by: str = "scripted",
+    ) -> None:
+        self.scripts = list(replies)
+        self.responder = responder
+        self.requests: list[dict[str, Any]] = []
+        """The bodies of those that took a reply from `scripts`."""
+        self._owned_by = owned_by
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    def says(self, *script: Item) -> None:
+        """Adds a reply."""
+        self.scripts.append(script)
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """For `parl.connect` or `App.run`. They keep a real key from being sent."""
+        return {"model": "scripted", "model_url": self.url, "model_api_key": "scripted-key"}
+
+    @property
+    def open_requests(self) -> int:
+        return len(self._tasks)
+
+    async def __aenter__(self) -> Self:
+        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0, backlog=2048)
+        self.url = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}/v1"
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        self._server.close()
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def __enter__(self) -> Self:
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        return asyncio.run_coroutine_threadsafe(self.__aenter__(), self._loop).result()
+
+    def __exit__(self, *error: object) -> None:
+        asyncio.run_coroutine_threadsafe(self.__aexit__(), self._loop).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        task = asyncio.current_task()
+        assert task is not None
+        self._tasks.add(task)
+        try:
+            with suppress(ConnectionError, asyncio.IncompleteReadError, asyncio.CancelledError):
+                await self._respond(reader, _Response(writer), task)
+        finally:
+            self._tasks.discard(task)
+            writer.close()
+
+    async def _respond(
+        self, reader: asyncio.StreamReader, response: "_Response", task: asyncio.Task[Any]
+    ) -> None:
+        head = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1").lower()
+        if head.startswith("get "):
+            response.whole(200, {"data": [{"id": "scripted", "owned_by": self._owned_by}]}, {})
+            return
+        length = int(head.partition("content-length:")[2].split()[0])
+        request = json.loads(await reader.readexactly(length))
+        if self.responder is not None:
+            script = self.responder(request)
+        else:
+            self.requests.append(request)
+            script = self.scripts.pop(0) if self.scripts else [HttpError(400, "no script left")]
+
+        async def stop_when_hung_up() -> None:
+            with suppress(ConnectionError):
+                await reader.read()
+            task.cancel()
+
+        watching = asyncio.create_task(stop_when_hung_up())
+        try:
+            await response.play([script] if isinstance(script, str) else script)
+        finally:
+            watching.cancel()
+
+
+class _Response:
+    def __init__(self, writer: asyncio.StreamWriter) -> None:
+        self._writer = writer
+
+    def whole(self, status: int, body: object, headers: Mapping[str, str]) -> None:
+        data = json.dumps(body).encode()
+        self._head(status, "application/json", {"content-length": str(len(data)), **headers})
+        self._writer.write(data)
+
+    async def play(self, script: Script) -> None:
+        """Its usage counts 100 tokens of prompt, and one for each text or call."""
+        if script and isinstance(error := script[0], HttpError):
+            self.whole(error.status, {"error": {"message": error.message}}, error.headers)
+            return
+        self._head(200, "text/event-stream", {"transfer-encoding": "chunked"})
+        self._delta({"role": "assistant", "content": None})
+        reason, texts, calls, finished = None, 0, 0, False
+        for item in script:
+            await self._writer.drain()
+            if item is CUT:
+                return
+            if isinstance(item, str):
+                self._delta({"content": item})
+                texts += 1
+            elif isinstance(item, ToolCall):
+                function = {"name": item.name, "arguments": json.dumps(item.args)}
+                call = {"index": calls, "id": f"call_{calls}", "type": "function"}
+                self._delta({"tool_calls": [call | {"function": function}]})
+                calls += 1
+            elif isinstance(item, Chunk):
+                self._event(json.dumps(item.data))
+                finished |= any(c.get("finish_reason") for c in item.data.get("choices") or ())
+            elif isinstance(item, Finish):
+                reason = item.reason
+            else:
+                await _wait(item)
+        if not finished:
+            self._delta({}, reason or ("tool_calls" if calls else "stop"))
+            self._chunk([], usage={"prompt_tokens": 100, "completion_tokens": texts + calls})
+        self._event("[DONE]")
+        self._writer.write(b"0\r\n\r\n")
+        await self._writer.drain()
+
+    def _head(self, status: int, kind: str, headers: Mapping[str, str]) -> None:
+        fields = {"content-type": kind, "connection": "close", **headers}
+        lines = [f"HTTP/1.1 {status} Scripted", *(f"{k}: {v}" for k, v in fields.items()), "", ""]
+        self._writer.write("\r\n".join(lines).encode())
+
+    def _delta(self, delta: dict[str, Any], reason: str | None = None) -> None:
+        self._chunk([{"index": 0, "delta": delta, "finish_reason": reason}])
+
+    def _chunk(self, choices: list[Any], **more: Any) -> None:
+        base = {"id": "1", "object": "chat.completion.chunk", "created": 0, "model": "scripted"}
+        self._event(json.dumps({**base, "choices": choices, **more}))
+
+    def _event(self, data: str) -> None:
+        if self._writer.is_closing():
+            raise ConnectionResetError
+        body = f"data: {data}\n\n".encode()
+        self._writer.write(b"%x\r\n%s\r\n" % (len(body), body))
+
+
+async def _wait(item: object) -> None:
+    if isinstance(item, Pause):
+        await asyncio.sleep(item.seconds)
+    elif isinstance(item, asyncio.Event):
+        await item.wait()
+    elif callable(item):
+        await item()
+    else:
+        raise TypeError(f"a script can't have {item!r} there")

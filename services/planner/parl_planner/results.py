@@ -1,0 +1,62 @@
+"""A run's calls as lines of a prompt, each with its own arguments and outcome, within a size."""
+
+from bisect import bisect_right
+from typing import NamedTuple
+
+from parl_planner.spelling import as_json, keyword
+from parl_schemas.outcomes import Status, StepOutcome
+
+_LEAST_CHARS = 120  # Of one value. Below this, whole lines are left out instead.
+_NOTE_CHARS = 60
+
+
+class _Line(NamedTuple):
+    head: str
+    args: str
+    verb: str
+    outcome: str
+    succeeded: bool
+
+    def size(self, cap: int) -> int:
+        values = min(len(self.args), cap) + min(len(self.outcome), cap)
+        return len(self.head) + len(self.verb) + values + 1
+
+    def text(self, cap: int) -> str:
+        return self.head + shorten(self.args, cap) + self.verb + shorten(self.outcome, cap)
+
+
+def listing(steps: dict[int, StepOutcome], chars: int) -> str:
+    """Small values stay whole, and the large ones share what is left equally."""
+    lines = [_line(number, call) for number, step in steps.items() for call in step.calls]
+    if not lines:
+        return "No tool was called."
+    caps = range(_LEAST_CHARS, chars + 1)
+    fitting = bisect_right(caps, chars, key=lambda cap: sum(line.size(cap) for line in lines))
+    if fitting:
+        return "\n".join(line.text(caps[fitting - 1]) for line in lines)
+
+    room, shown = chars - _NOTE_CHARS, []
+    for index in sorted(range(len(lines)), key=lambda index: lines[index].succeeded):
+        room -= lines[index].size(_LEAST_CHARS)
+        if room < 0:
+            break
+        shown.append(index)
+    texts = [lines[index].text(_LEAST_CHARS) for index in sorted(shown)]
+    return "\n".join([*texts, f"[... {len(lines) - len(shown):,} more calls not shown]"])
+
+
+def _line(number: int, call: StepOutcome) -> _Line:
+    args = ", ".join(f"{keyword(k)}={as_json(v)}" for k, v in (call.args or {}).items())
+    head = f"{number}. {call.tool}("
+    if call.status is Status.SUCCESS:
+        return _Line(head, args, ") returned ", as_json(call.output), True)
+    return _Line(head, args, f") {call.status.lower()}: ", as_json(call.error), False)
+
+
+def shorten(text: str, chars: int) -> str:
+    """To at most this many characters: its start, its end, and how much is missing."""
+    if len(text) <= chars:
+        return text
+    kept = chars - _NOTE_CHARS
+    head, tail = text[: kept - kept // 4], text[len(text) - kept // 4 :]
+    return f"{head} [... {len(text) - kept:,} characters not shown ...] {tail}"

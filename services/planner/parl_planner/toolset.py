@@ -1,0 +1,95 @@
+"""The tools that one request may use, as a model is shown them."""
+
+import json
+import re
+from functools import cached_property
+from typing import Any
+from zlib import crc32
+
+from parl_planner.grammar import Grammar
+from parl_schemas.catalog import Catalog
+from parl_schemas.tools import ToolSpec
+
+_NOT_IN_NATIVE_NAMES = re.compile(r"[^a-zA-Z0-9_-]")
+_NATIVE_NAME_CHARS = 64
+
+
+class Toolset:
+    def __init__(self, catalog: Catalog, only: frozenset[str] | None) -> None:
+        undos = {spec.profile.undo for spec in catalog.tools.values()}  # Those are the engine's.
+        names = catalog.tools.keys() - undos if only is None else catalog.tools.keys() & only
+        # Sorted, so that a prompt's prefix is the same whatever order they were given in.
+        self.specs = {name: catalog.tools[name] for name in sorted(names)}
+
+    @cached_property
+    def listing(self) -> str:
+        return "\n".join(map(_signature, self.specs.values())) or "(none)"
+
+    @cached_property
+    def grammar(self) -> Grammar:
+        return Grammar(self.specs.values())
+
+    @cached_property
+    def by_native_name(self) -> dict[str, ToolSpec]:
+        """Providers refuse dots, other scripts and long names."""
+        named = {}
+        for name, spec in self.specs.items():
+            alias = _NOT_IN_NATIVE_NAMES.sub("_", name)[:_NATIVE_NAME_CHARS]
+            if alias != name and (alias in self.specs or alias in named):
+                alias = f"{alias[: _NATIVE_NAME_CHARS - 9]}_{crc32(name.encode()):08x}"
+            named[alias] = spec
+        return named
+
+    @cached_property
+    def definitions(self) -> list[dict[str, Any]]:
+        """The `tools` of a request for native calls."""
+        return [
+            {
+                "type": "function",
+                "function": {
+                    "name": name,
+                    "description": spec.description,
+                    "parameters": spec.parameters,
+                },
+            }
+            for name, spec in self.by_native_name.items()
+        ]
+
+
+def _signature(spec: ToolSpec) -> str:
+    line = f"- {spec.name}({_fields(spec.parameters, spec.parameters, 0)})"
+    if spec.returns and (returns := _type(spec.returns, spec.returns, 0)) not in ("object", "any"):
+        line += f" -> {returns}"
+    if spec.description:
+        line += f": {' '.join(spec.description.split())}"
+    for name, schema in spec.parameters.get("properties", {}).items():
+        if isinstance(schema, dict) and schema.get("description"):
+            line += f"\n    {name}: {' '.join(schema['description'].split())}"
+    return line
+
+
+def _fields(schema: dict[str, Any], root: dict[str, Any], depth: int) -> str:
+    required = schema.get("required", ())
+    return ", ".join(
+        f"{name}{'' if name in required else '?'}: {_type(field, root, depth + 1)}"
+        for name, field in schema.get("properties", {}).items()
+    )
+
+
+def _type(schema: Any, root: dict[str, Any], depth: int) -> str:
+    """A schema in far fewer tokens than its JSON. The depth ends recursive ones."""
+    if not isinstance(schema, dict) or depth > 6:
+        return "any"
+    if "$ref" in schema:
+        definitions = root.get("$defs") or root.get("definitions") or {}
+        return _type(definitions.get(schema["$ref"].rpartition("/")[2]), root, depth + 1)
+    if values := schema.get("enum") or ("const" in schema and [schema["const"]]):
+        return " | ".join(json.dumps(value, ensure_ascii=False) for value in values)
+    if options := schema.get("anyOf") or schema.get("oneOf"):
+        return " | ".join(_type(option, root, depth + 1) for option in options)
+    if schema.get("properties"):
+        return f"{{{_fields(schema, root, depth)}}}"
+    kind = schema.get("type", "any")
+    if kind == "array":
+        return f"list[{_type(schema.get('items'), root, depth + 1)}]"
+    return " | ".join(kind) if isinstance(kind, list) else str(schema.get("format", kind))
