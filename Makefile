@@ -6,7 +6,7 @@ PY := $(BIN)/python
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help install dev tools demo demo-kafka lint schemas test test-model bench chaos simulate clean
+.PHONY: help install dev tools demo demo-kafka lint schemas test test-model bench chaos simulate fuzz clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' Makefile
@@ -37,10 +37,11 @@ schemas: install ## Write the JSON Schemas again
 test: tools lint ## Install what is missing, lint, and run pytest with ARGS
 	$(PY) -m pytest $(ARGS)
 
-test-model: install ## Ask a real small model a question through Kafka
+test-model: dev ## Try a real small model: a question through Kafka, then 30 from BFCL
 	$(PY) -m scripts.check_model
+	$(PY) -m scripts.score_model $(ARGS)
 
-bench: install ## Run the benchmarks with ARGS
+bench: .venv/.installed-bench ## Run the benchmarks with ARGS
 	$(PY) -m benchmarks.run $(ARGS)
 
 chaos: dev ## Kill real processes under load, with ARGS
@@ -48,6 +49,9 @@ chaos: dev ## Kill real processes under load, with ARGS
 
 simulate: dev ## Run the fault simulator with ARGS
 	$(PY) -m tests.simulator.run $(ARGS)
+
+fuzz: .venv/.installed-fuzz ## Fuzz the plan parser, with libFuzzer's ARGS
+	$(PY) -m tests.orchestrator.plan.fuzz $(ARGS)
 
 clean: ## Remove .venv, build output and tool caches; keep the runs in .parl
 	rm -rf .venv dist .mypy_cache .pytest_cache .ruff_cache .import_linter_cache
@@ -63,6 +67,6 @@ $(BIN)/pip:
 	$(PY) -m pip install --quiet --disable-pip-version-check --editable .
 	@touch $@
 
-.venv/.installed-dev: pyproject.toml | $(BIN)/pip
-	$(PY) -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+.venv/.installed-%: pyproject.toml | $(BIN)/pip
+	$(PY) -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
 	@touch $@ .venv/.installed

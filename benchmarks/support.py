@@ -1,0 +1,34 @@
+"""What the benchmarks share: a fleet of real processes, and how a figure is shown."""
+
+import os
+import statistics
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from parl.stack import KafkaServer, RedisServer, Service
+
+
+@contextmanager
+def fleet(*services: str, **settings: object) -> Iterator[tuple[str, Path]]:
+    """Gives Kafka's address and a scratch folder."""
+    with TemporaryDirectory(prefix="parl-bench-") as folder, ExitStack() as stack:
+        directory = Path(folder)
+        kafka = stack.enter_context(KafkaServer(directory / "kafka")).address
+        redis = stack.enter_context(RedisServer(directory / "redis")).address
+        settings |= {"kafka": kafka, "redis": redis}
+        env = os.environ | {f"PARL_{key.upper()}": str(value) for key, value in settings.items()}
+        for name in services:
+            stack.enter_context(Service(name, [sys.executable, "-m", "parl", "serve", name], env))
+        yield kafka, directory
+
+
+def spread(values: list[float]) -> str:
+    """The median, then the range."""
+
+    def show(value: float) -> str:
+        return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+    return f"{show(statistics.median(values))} ({show(min(values))} to {show(max(values))})"
