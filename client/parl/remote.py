@@ -143,9 +143,6 @@ class Remote:
                         self._on_listening()
             except DOWN:
                 if self._tail is None:
-                    log.warning(
-                        "Redis is away: outcomes come from Kafka, and events only at the end"
-                    )
                     self._tail = self._link.tasks.spawn(self._read_outcomes())
             self._tried.set()
             await asyncio.sleep(0.2)
@@ -191,11 +188,15 @@ class Remote:
     async def _recover(self) -> None:
         """A reply can be lost, so a run that has been awaited for a while is also looked up."""
         earlier: set[str] = set()
+        told_of = None
         while True:
             await asyncio.sleep(_RECOVER_EVERY_S)
             awaited = [slot for slot in self.mailbox.slots.values() if slot.awaited]
             slow = [slot for slot in awaited if slot.key in earlier]
             earlier = {slot.key for slot in awaited}
+            if awaited and self._tail not in (None, told_of):  # Once an outage, if a run feels it.
+                told_of = self._tail
+                log.warning("Redis is away: outcomes come from Kafka, and events only at the end")
             for slot in awaited:
                 if slot.reading and slot.gap:
                     self.follow(slot)

@@ -179,4 +179,4 @@ async def test_a_question_that_no_planner_takes_says_so(fleet):
         outcome = await client.run("Anyone?")
     assert outcome.error.startswith("no planner answered; start one with `parl serve planner`")
     rounds = await fleet.values(fleet.topics.plan_requests, outcome.request_id)
-    assert [request["round"] for request in rounds] == [1, 2, 3, 4]
+    assert [request["round"] for request in rounds if request["kind"] == "plan"] == [1, 2, 3, 4]
