@@ -61,6 +61,7 @@ def main() -> None:
             "PARL_MODEL": MODEL,
             "PARL_MODEL_URL": model.address,
             "PARL_MODEL_API_KEY": "unused",  # In place of a real key in the environment.
+            "PARL_MODEL_TEMPERATURE": "0",
         }
         with temporary_stack({**os.environ, **settings}) as env:
             outcome = ask(env)

@@ -66,7 +66,8 @@ async def plan(row: Row, **settings: Any) -> tuple[parl.Outcome, bool]:
             if event.kind == "text":  # The joiner's answer is not scored.
                 await run.cancel()
         outcome = await run.result()
-    return outcome, outcome.status != "FAILED" and bool(outcome.steps)
+    joined = outcome.status != "FAILED" or "(max_replans)" in (outcome.error or "")
+    return outcome, joined and bool(outcome.steps)
 
 
 async def score(url: str, count: int) -> None:

@@ -143,6 +143,7 @@ async def test_replans_are_capped_and_the_run_is_undone(host, app, called, model
     assert outcome.error.endswith("after 1 replans (max_replans): yet more")
     assert (called, statuses(outcome)) == (["charge 5", "refund 5"], {1: "UNDONE", 2: "UNDONE"})
     assert ["No more calls" in said(model, n) for n in (1, 2)] == [False, True]
+    assert ["Replan:" in str(model.requests[n]) for n in (1, 2)] == [True, False]
 
 
 async def test_a_repair_that_rewords_a_write_needs_approval(host, app, called, model):

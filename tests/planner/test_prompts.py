@@ -65,6 +65,7 @@ def test_two_requests_share_all_but_their_own_end(spelling, kind):
         return json.dumps([toolset(tools).definitions, messages])
 
     first = prompt(TOOLS, "Oslo?", ["Hello"], may_replan=True)
-    second = prompt(dict(reversed(TOOLS.items())), "Rome?", ["Hello", "Oslo?"], steps={1: done(1)})
+    shuffled = dict(reversed(TOOLS.items()))
+    second = prompt(shuffled, "Rome?", ["Hello", "Oslo?"], may_replan=True, steps={1: done(1)})
     shared = first[: first.index("Hello")]
     assert second.startswith(shared) and "Be terse." in shared and len(first) - len(shared) < 130

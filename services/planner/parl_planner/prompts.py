@@ -113,7 +113,8 @@ class Prompt:
 
     def _join(self) -> list[Message]:
         request, rules = self._request, [_ANSWER]
-        if self._tools.specs:
+        # A small model that is shown how to replan does so, though it is then told not to.
+        if self._tools.specs and request.may_replan:
             replan = _REPLAN.format(example=_REPLAN_EXAMPLES[self._spelling])
             rules.append(f"{replan}\n{self._tools.listing}")
         parts = [f"Results:\n{self._results()}"]
