@@ -2,10 +2,10 @@
 
 import argparse
 import os
+from importlib import import_module
 
-from benchmarks import agents, engine, parsing
-
-PARTS = {"engine": engine.run, "agents": agents.run, "parsing": parsing.run}
+# Each is imported in its turn, so that the engine's figures don't pay for the model SDK's heap.
+PARTS = ("engine", "agents", "parsing")
 
 
 def main() -> None:
@@ -17,7 +17,7 @@ def main() -> None:
         del os.environ[name]
     for name in [options.only] if options.only else PARTS:
         print(f"\n## {name}\n", flush=True)
-        PARTS[name](options.rounds)
+        import_module(f"benchmarks.{name}").run(options.rounds)
 
 
 if __name__ == "__main__":

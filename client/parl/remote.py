@@ -29,6 +29,9 @@ log = logging.getLogger("parl")
 _RECOVER_EVERY_S = 1.0
 _LOOK_BACK_MS = 60_000  # Covers outcomes not yet recorded when Redis went, and clock skew.
 _PAGE = 1000
+# Then their callers get to use and drop them. Hundreds of outcomes read at once would all reach
+# the garbage collector's oldest generation, and set off passes over the whole program.
+_REPLIES_A_TURN = 4
 
 
 class Remote:
@@ -137,8 +140,10 @@ class Remote:
         while True:
             try:
                 async for replies in listen(self._link.store, self._inbox):
-                    for data in replies:
+                    for count, data in enumerate(replies, 1):
                         self._deliver(data)
+                        if not count % _REPLIES_A_TURN:
+                            await asyncio.sleep(0)
                     if not replies:
                         self._on_listening()
             except DOWN:

@@ -39,6 +39,8 @@ _JVM = (
     "-Xms128m",
     "-Xmx512m",
     "-XX:+ExitOnOutOfMemoryError",
+    # The optimising compiler would take half a core from the services for the first minutes.
+    "-XX:TieredStopAtLevel=1",
     "-XX:-UsePerfData",  # A killed JVM would leave this file behind.
     "-Djava.awt.headless=true",
     "-Djava.net.preferIPv4Stack=true",
@@ -80,7 +82,7 @@ class KafkaServer(Server):
         if not (self.directory / "data" / "meta.properties").exists():
             # Any 22 base64 digits make a cluster id; hex ones can't be taken for an option.
             cluster = uuid.uuid4().hex[:21] + "A"
-            tool = ["-XX:TieredStopAtLevel=1", "kafka.tools.StorageTool", "format"]
+            tool = ["kafka.tools.StorageTool", "format"]
             self._java([*java, *tool, "-t", cluster, "-c", config]).finish()
         return self._java([*java, "kafka.Kafka", config])
 
