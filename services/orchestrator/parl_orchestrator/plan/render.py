@@ -1,4 +1,9 @@
-"""Writes steps as a numbered plan, which parses back to the same steps."""
+"""Writes steps as a numbered plan, which parses back to the same steps.
+
+The text is shown to the model in a replan, and is never run. Two forms come back changed: a call in
+the middle of a chained comparison is written twice, and a JSON plan's "$label$.txt" becomes
+"${1}.txt", which reads as a field.
+"""
 
 import json
 import re
