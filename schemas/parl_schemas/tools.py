@@ -122,3 +122,13 @@ class ToolSpec(BaseModel):
             if name not in names or name in self.parameters.get("required", ()):
                 raise ValueError(f"optional names {name}, which is not a parameter with a default")
         return self
+
+
+def follow_ref(ref: Any, root: dict[str, Any]) -> Any:
+    """What a `$ref` points to inside a tool's JSON Schema, or None."""
+    if not isinstance(ref, str) or not ref.startswith("#/"):
+        return None
+    node: Any = root
+    for key in ref[2:].split("/"):
+        node = node.get(key) if isinstance(node, dict) else None
+    return node

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
-from parl_planner.spelling import as_json, keyword, literal
-from parl_schemas.tools import ToolSpec
+from parl_schemas.spelling import as_json, keyword, literal
+from parl_schemas.tools import ToolSpec, follow_ref
 
 _COUNTED_LINES = 24  # These must be numbered in order. Later lines take any number.
 _MAX_DEPTH = 6
@@ -103,9 +103,7 @@ class _Rules:
         if not isinstance(schema, dict) or depth > _MAX_DEPTH:
             return ["any"]
         if "$ref" in schema:
-            definitions = root.get("$defs") or root.get("definitions") or {}
-            target = definitions.get(schema["$ref"].rpartition("/")[2])
-            return self._choices(target, root, depth + 1)
+            return self._choices(follow_ref(schema["$ref"], root), root, depth + 1)
         if values := schema.get("enum") or ("const" in schema and [schema["const"]]):
             return [_text(literal(value)) for value in values]
         if options := schema.get("anyOf") or schema.get("oneOf"):

@@ -5,11 +5,11 @@ tools, the caller's instructions, the conversation, and only then this request.
 """
 
 from parl_planner import results
-from parl_planner.spelling import as_json
 from parl_planner.toolset import Toolset
 from parl_schemas.messages import PlanRequest
 from parl_schemas.records import Brief
 from parl_schemas.settings import Settings
+from parl_schemas.spelling import as_json
 
 Message = dict[str, str]
 

@@ -4,10 +4,10 @@ import re
 from itertools import count
 from typing import Any
 
-from parl_planner import spelling
 from parl_planner.joiner import Joiner
 from parl_planner.native import Assembler
 from parl_planner.toolset import Toolset
+from parl_schemas import spelling
 from parl_schemas.messages import PlanRequest
 from parl_schemas.streams import TokenStream
 

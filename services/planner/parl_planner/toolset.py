@@ -1,6 +1,5 @@
 """The tools that one request may use, as a model is shown them."""
 
-import json
 import re
 from functools import cached_property
 from typing import Any
@@ -8,7 +7,8 @@ from zlib import crc32
 
 from parl_planner.grammar import Grammar
 from parl_schemas.catalog import Catalog
-from parl_schemas.tools import ToolSpec
+from parl_schemas.spelling import as_json
+from parl_schemas.tools import ToolSpec, follow_ref
 
 _NOT_IN_NATIVE_NAMES = re.compile(r"[^a-zA-Z0-9_-]")
 _NATIVE_NAME_CHARS = 64
@@ -81,10 +81,9 @@ def _type(schema: Any, root: dict[str, Any], depth: int) -> str:
     if not isinstance(schema, dict) or depth > 6:
         return "any"
     if "$ref" in schema:
-        definitions = root.get("$defs") or root.get("definitions") or {}
-        return _type(definitions.get(schema["$ref"].rpartition("/")[2]), root, depth + 1)
+        return _type(follow_ref(schema["$ref"], root), root, depth + 1)
     if values := schema.get("enum") or ("const" in schema and [schema["const"]]):
-        return " | ".join(json.dumps(value, ensure_ascii=False) for value in values)
+        return " | ".join(map(as_json, values))
     if options := schema.get("anyOf") or schema.get("oneOf"):
         return " | ".join(_type(option, root, depth + 1) for option in options)
     if schema.get("properties"):

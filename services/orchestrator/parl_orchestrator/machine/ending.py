@@ -51,7 +51,7 @@ def _conclude(turn: Turn) -> None:
             if step.status is Status.FAILED and not step.tolerated:
                 _blame(turn, step)
                 return
-    schema = run.brief.output_schema if run.brief else None
+    schema = run.output_schema
     if schema is not None and (problems := answers.problems(answer, schema)):
         if run.question:
             asking.ask_joiner(turn)

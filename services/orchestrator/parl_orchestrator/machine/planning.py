@@ -204,7 +204,7 @@ def _add_error(turn: Turn, error: str) -> None:
 def _end_answer(turn: Turn, cut: bool) -> None:
     run = turn.run
     text = "".join(run.answer_text).strip()
-    schema = run.brief.output_schema if run.brief else None
+    schema = run.output_schema
     if not text:
         limit = ", within its token limit; raise model_max_tokens" if cut else ""
         turn.fail(f"the model gave an empty answer{limit}")

@@ -154,6 +154,10 @@ class Run:
     def key(self) -> str:
         return run_key(self.tenant, self.request_id)
 
+    @property
+    def output_schema(self) -> dict[str, Any] | None:
+        return self.brief.output_schema if self.brief else None
+
     def output(self, step: Step) -> Any:
         if step.plan.loop is None:
             return self.calls[step.calls[0]].output

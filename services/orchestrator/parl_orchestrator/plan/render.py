@@ -5,9 +5,10 @@ the middle of a chained comparison is written twice, and a JSON plan's "$label$.
 "${1}.txt", which reads as a field.
 """
 
-import json
 import re
 from collections.abc import Iterable
+
+from parl_schemas.spelling import as_json, literal
 
 from .model import Expr, PlanEnd, PlanStep
 from .syntax import FIELD
@@ -41,7 +42,7 @@ class _Writer:
 
     def _call(self, step: PlanStep) -> str:
         args = (
-            f"{name if _FIELD.fullmatch(name) else _json(name)}={self.value(expr)}"
+            f"{name if _FIELD.fullmatch(name) else as_json(name)}={self.value(expr)}"
             for name, expr in step.args.items()
         )
         return f"{step.tool}({', '.join(args)})"
@@ -49,7 +50,7 @@ class _Writer:
     def value(self, expr: Expr) -> str:
         match expr:
             case ["lit", value]:
-                return _literal(value)
+                return literal(value)
             case ["ref" | "each", id, path] if self.steps[id].nested:
                 return self._call(self.steps[id]) + _path(path)
             case ["ref" | "item", *_]:
@@ -57,7 +58,7 @@ class _Writer:
             case ["list", *items]:
                 return f"[{', '.join(map(self.value, items))}]"
             case ["dict", entries]:
-                pairs = (f"{_literal(key)}: {self.value(item)}" for key, item in entries.items())
+                pairs = (f"{literal(key)}: {self.value(item)}" for key, item in entries.items())
                 return f"{{{', '.join(pairs)}}}"
             case ["text", *parts]:
                 return self._text(parts)
@@ -80,7 +81,7 @@ class _Writer:
             part[1].replace("$", "$$") if part[0] == "lit" else f"${{{self._target(part)}}}"
             for part in parts
         )
-        return _json("".join(pieces))
+        return as_json("".join(pieces))
 
 
 def _path(path: list[str | int]) -> str:
@@ -92,11 +93,3 @@ def _path(path: list[str | int]) -> str:
         return f"['{key}']" if '"' in key else f'["{key}"]'
 
     return "".join(map(part, path))
-
-
-def _literal(value: object) -> str:
-    return _json(value).replace("$", "$$")
-
-
-def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)

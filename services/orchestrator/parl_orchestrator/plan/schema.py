@@ -7,6 +7,8 @@ parser never refuses a value that the schema accepts.
 import json
 from typing import Any
 
+from parl_schemas.tools import follow_ref
+
 from .faults import clip
 from .model import Expr
 
@@ -43,7 +45,7 @@ def wanted(schema: Any, root: dict[str, Any], expr: Expr, hops: int = _MAX_HOPS)
     if actual is None or not isinstance(schema, dict) or not hops or "$id" in schema:
         return None
     if "$ref" in schema:
-        return wanted(_target(schema["$ref"], root), root, expr, hops - 1)
+        return wanted(follow_ref(schema["$ref"], root), root, expr, hops - 1)
     declared = schema.get("type")
     if declared != actual and declared and isinstance(declared, str | list):
         types = [declared] if isinstance(declared, str) else declared
@@ -80,7 +82,7 @@ def _offers(schema: Any, root: dict[str, Any], name: str, hops: int) -> bool:
         return False
     if isinstance(fields := schema.get("properties"), dict) and name in fields:
         return True
-    others = [_target(schema["$ref"], root)] if "$ref" in schema else _branches(schema)
+    others = [follow_ref(schema["$ref"], root)] if "$ref" in schema else _branches(schema)
     return any(_offers(other, root, name, hops - 1) for other in others)
 
 
@@ -93,12 +95,3 @@ def _among(value: Any, choices: list[Any]) -> bool:
 def _branches(schema: dict[str, Any]) -> list[Any]:
     branches = schema.get("anyOf") or schema.get("oneOf")
     return branches if isinstance(branches, list) else []
-
-
-def _target(ref: Any, root: dict[str, Any]) -> Any:
-    if not isinstance(ref, str) or not ref.startswith("#/"):
-        return None
-    node: Any = root
-    for key in ref[2:].split("/"):
-        node = node.get(key) if isinstance(node, dict) else None
-    return node
