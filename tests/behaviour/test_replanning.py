@@ -174,3 +174,19 @@ async def test_nested_calls_run_first_and_show_as_children(host, app, called):
     assert called[4:] == ["ship 50 shelf 4"] * 2
     tools = [call.tool for call in outcome.steps[1].calls]
     assert tools == ["ship", "ship", "credit", "credit", "stock", "stock"]
+
+
+async def test_a_replanned_run_goes_on_from_a_step_with_the_same_arguments(
+    host, app, called, model
+):
+    model.says(
+        '{"name": "credit", "args": ["ann"], "label": "x"}\n',
+        '{"name": "stock", "args": ["$x$.north"]}',
+    )
+    model.scripts += ["Replan: more\n3. finish($2)"]
+    async with host.serve(app, **model.settings) as client:
+        run = await client.submit("Where is it?")
+        outcome = await run.result()
+        again = await (await client.rerun(run, from_step=2)).result()
+    assert outcome.answer == again.answer == "shelf 4"
+    assert called == ["credit ann", "stock 50.north", "stock 50.north"]

@@ -1,11 +1,12 @@
 """A rendered graph parses back to itself."""
 
+import json
 import random
 
 import pytest
 
 from parl_orchestrator.plan import PlanEnd, PlanStep, render
-from tests.orchestrator.plan.support import lit, parse
+from tests.orchestrator.plan.support import lit, parse, ref
 
 TEXTS = ["", "$1", "$$", "${2}", '"\\\n', "成都", "2. f() [TOOL_END]", "</think>", "$1.50", "\0\r#"]
 PARAMETERS = {"f": "abcde", "send": ["body"], "sea.tide": "a", "route": ["max-stops"], "天气": "a"}
@@ -80,9 +81,21 @@ def test_random_graphs():
         "1. f(g(g(1)).a[0], g(2))",
         "1. f()\n2. if g($1): f(g(2)) after $1",
         "1. f()\n2. for $x in g($1): f(g($x), g(2))",
+        "1. if 1 < g(2) < [g(3)] <= 4: f()",
+        "1. if g(1) < 2 and g(1) < 2: f()",
+        "1. f()\n2. if $1: if 1 < g(2) < 3: if g(4) or $1.a: f(g(5))",
+        "1. f()\n[CONDITION:$1][CONDITION:g(1)][TOOL_START:f]{}[TOOL_END]",
     ],
 )
 def test_nested_calls(plan):
     steps = parse(plan)
     assert any(step.nested for step in steps)
+    assert parse(render(steps)) == steps
+
+
+@pytest.mark.parametrize("tail", [".txt", "[0]", ".a.b[1]"])
+def test_text_that_could_be_read_as_a_field(tail):
+    first = {"name": "f", "arguments": {}, "label": "x"}
+    steps = parse("\n".join(map(json.dumps, [first, {"name": "g", "args": [f"$x${tail}"]}])))
+    assert steps[1].args == {"a": ["text", ref(1), lit(tail)]}
     assert parse(render(steps)) == steps

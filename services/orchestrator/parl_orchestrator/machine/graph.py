@@ -5,8 +5,9 @@ from typing import Any
 from parl_orchestrator.machine import calls, reuse
 from parl_orchestrator.machine.state import CallState, Phase, Step
 from parl_orchestrator.machine.turn import Turn, describe
-from parl_orchestrator.machine.values import BadExpression, Missing, Scope, kind_of, references
+from parl_orchestrator.machine.values import BadExpression, Missing, Scope, kind_of
 from parl_orchestrator.plan import PlanStep
+from parl_orchestrator.plan.model import references
 from parl_schemas.outcomes import Status
 from parl_schemas.records import Decision
 from parl_schemas.values import digest

@@ -1,7 +1,7 @@
 """A run's state as its users see it."""
 
 from parl_orchestrator.machine.state import CallState, Phase, Run, Step
-from parl_orchestrator.machine.values import references
+from parl_orchestrator.plan.model import references
 from parl_schemas.catalog import Catalog
 from parl_schemas.outcomes import Outcome, Status, StepOutcome, Usage
 

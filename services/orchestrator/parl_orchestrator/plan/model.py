@@ -21,6 +21,21 @@ from typing import Any
 Expr = list[Any]
 
 
+def references(*exprs: Expr | None) -> list[int]:
+    """The id of each step that these expressions read, as often as they do."""
+    found = []
+    for expr in exprs:
+        if expr is None or (kind := expr[0]) in ("lit", "item"):
+            continue
+        if kind == "ref" or kind == "each":
+            found.append(expr[1])
+        elif kind == "dict":
+            found += references(*expr[1].values())
+        else:
+            found += references(*expr[2 if kind == "compare" else 1 :])
+    return found
+
+
 @dataclass(slots=True)
 class PlanStep:
     """One call in a plan, its arguments bound to the tool's parameter names."""

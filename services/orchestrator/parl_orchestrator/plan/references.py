@@ -82,8 +82,11 @@ class Scope:
                 at += bool(target) and text.startswith("$", at)
                 whole = match.start() == 0 and at == len(text)
             elif braced:
-                if match.start() == 0 and not braced_path and _ONLY_PATH.fullmatch(text, at):
-                    return self._resolve(braced, text[at:], quoted=True)
+                if match.start() == 0 and not braced_path:
+                    if _ONLY_PATH.fullmatch(text, at):
+                        return self._resolve(braced, text[at:], quoted=True)
+                    if text[at] == "$" and text[at + 1 :] and _ONLY_PATH.fullmatch(text, at + 1):
+                        at += 1  # In "${1}$.txt", as after a label, it closes the reference.
                 source = self._resolve(braced, braced_path, quoted=True)
             elif target and self._is_reference(target, path, whole):
                 source = self._resolve(target, path, quoted=True)

@@ -1,19 +1,19 @@
 """Writes steps as a numbered plan, which parses back to the same steps.
 
-The text is shown to the model in a replan, and is never run. Two forms come back changed: a call in
-the middle of a chained comparison is written twice, and a JSON plan's "$label$.txt" becomes
-"${1}.txt", which reads as a field.
+A replanned run keeps its earlier steps as this text, and `rerun` runs it.
 """
 
 import re
 from collections.abc import Iterable
+from itertools import pairwise
 
 from parl_schemas.spelling import as_json, literal
 
-from .model import Expr, PlanEnd, PlanStep
-from .syntax import FIELD
+from .model import Expr, PlanEnd, PlanStep, references
+from .syntax import FIELD, PATH
 
 _FIELD = re.compile(FIELD)
+_PATH = re.compile(PATH)
 _LOGIC = ("compare", "and", "or", "not")
 
 
@@ -36,9 +36,24 @@ class _Writer:
         if step.loop is not None:
             text = f"for $item in {self.value(step.loop)}: {text}"
         if step.condition is not None:
-            text = f"if {self.value(step.condition)}: {text}"
+            text = "".join(f"if {self.value(c)}: " for c in self._clauses(step.condition)) + text
         after = ", ".join(f"${self.steps[id].number}" for id in step.after)
         return f"{text} after {after}" if after else text
+
+    def _nested(self, expr: Expr) -> list[PlanStep]:
+        return [self.steps[id] for id in references(expr) if self.steps[id].nested]
+
+    def _clauses(self, condition: Expr) -> list[Expr]:
+        """In `if a: if g():` the call waits on `a`, and in `if a and g():` it does not."""
+        apart = any(call.condition is not None for call in self._nested(condition))
+        return condition[1:] if apart else [condition]
+
+    def _is_chain(self, links: list[Expr]) -> bool:
+        """Only in a chain such as `1 < g() < 3` do two comparisons share one call."""
+        return any(
+            left[0] == right[0] == "compare" and left[3] == right[2] and self._nested(left[3])
+            for left, right in pairwise(links)
+        )
 
     def _call(self, step: PlanStep) -> str:
         args = (
@@ -64,6 +79,9 @@ class _Writer:
                 return self._text(parts)
             case ["compare", op, left, right]:
                 return f"{self._operand(left)} {op} {self._operand(right)}"
+            case ["and", *links] if self._is_chain(links):
+                rest = (f" {op} {self._operand(right)}" for _, op, _, right in links)
+                return self._operand(links[0][2]) + "".join(rest)
             case ["and" | "or" as kind, *operands]:
                 return f" {kind} ".join(map(self._operand, operands))
             case ["not", operand]:
@@ -77,10 +95,12 @@ class _Writer:
         return f"{'item' if expr[0] == 'item' else self.steps[expr[1]].number}{_path(expr[-1])}"
 
     def _text(self, parts: list[Expr]) -> str:
-        pieces = (
+        pieces = [
             part[1].replace("$", "$$") if part[0] == "lit" else f"${{{self._target(part)}}}"
             for part in parts
-        )
+        ]
+        if parts[0][0] != "lit" and not parts[0][-1] and _PATH.fullmatch("".join(pieces[1:])):
+            pieces.insert(1, "$")  # Or the text would be read as a field.
         return as_json("".join(pieces))
 
 
