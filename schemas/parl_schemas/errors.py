@@ -1,4 +1,4 @@
-"""The exceptions that users see, and the two that their tools raise."""
+"""The exceptions that users see, and those that their tools raise."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -26,12 +26,30 @@ class Conflict(ParlError, ValueError):
     """The request contradicts the state of the run that it names."""
 
 
-class NotApplied(Exception):
+class ToolError(Exception):
+    """Raised by a tool. With `retry_after_ms`, any further attempt waits at least that long."""
+
+    retry_after_ms: int | None = None
+
+    def __init__(self, *args: object, retry_after_ms: int | None = None) -> None:
+        super().__init__(*args)
+        self.retry_after_ms = retry_after_ms
+
+
+class NotApplied(ToolError):
     """Raised by a tool: nothing happened, so another attempt is safe."""
 
 
 class PermanentError(Exception):
     """Raised by a tool: it failed for good, and another attempt would not help."""
+
+
+class Refused(PermanentError, NotApplied):
+    """Raised by a tool: it failed for good, and none of it happened. A batch is then split."""
+
+
+class BadOutput(Exception):
+    """Raised by a tool: it succeeded, but its result can't be read or is too large."""
 
 
 def explain(error: ValidationError) -> str:

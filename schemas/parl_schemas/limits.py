@@ -23,6 +23,8 @@ class Limits(BaseModel):
     """One attempt of a tool that sets no `timeout_ms`."""
     business_timeout_ms: PositiveInt = 600_000
     """A whole run. Waiting for approval stops this clock."""
+    deadline_ms: PositiveInt | None = None
+    """A run's soft deadline. With under 500 ms left, steps that aren't critical are skipped."""
     approval_timeout_ms: PositiveInt = 86_400_000
     """How long a step waits for a decision before it fails."""
     unserved_timeout_ms: PositiveInt = 20_000

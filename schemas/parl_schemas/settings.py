@@ -12,6 +12,7 @@ from pydantic import (
     Field,
     NonNegativeInt,
     PositiveInt,
+    PrivateAttr,
     SecretStr,
     ValidationError,
     ValidatorFunctionWrapHandler,
@@ -51,6 +52,14 @@ class Settings(Limits):
     """A bundle of limits. Any other setting overrides it."""
     app: str | None = None
     """Where the tools are, as `module:attr`."""
+    name: str = Field(default="tools", pattern=NAME_PATTERN, max_length=64)
+    """Of the app that the `http`, `openapi` and `mcp` tools make up."""
+    http: dict[str, dict[str, Any]] = Field(default_factory=dict, repr=False)
+    """HTTP endpoints as tools, by name."""
+    openapi: dict[str, dict[str, Any]] = Field(default_factory=dict, repr=False)
+    """APIs whose operations are tools, by name."""
+    mcp: dict[str, dict[str, Any]] = Field(default_factory=dict, repr=False)
+    """MCP servers, by name."""
     data_dir: Path | None = None
     """Embedded runs are kept here; `:memory:` keeps nothing. Defaults to `.parl/<app name>`."""
     sqlite_synchronous: Literal["NORMAL", "FULL"] = "NORMAL"
@@ -109,16 +118,30 @@ class Settings(Limits):
     lease_ms: PositiveInt = 10_000
     """How long a silent executor keeps a claimed write or a lock."""
     global_concurrency_limit: PositiveInt | Literal["auto"] = 1500
-    """Calls that one executor runs at once. `auto` is 3.2 a core, up to 1500."""
-
-    deadline_ms: PositiveInt | None = None
-    """Reserved: a run's soft deadline."""
+    """Calls that the fleet runs at once. `auto` is 3.2 for each of its cores, up to 1500."""
+    resources: dict[str, PositiveInt] = Field(default_factory=dict)
+    """The sizes of the pools that tools name in `resources`."""
+    call_order: Literal["path", "arrival"] = "path"
+    """Which of a tenant's waiting calls goes first."""
+    queue_mb: PositiveInt = 64
+    """The records that one service takes from Kafka ahead of its work."""
     tool_batch_size: PositiveInt = 4
-    """Reserved: calls in a batch."""
+    """Calls in a batch, for a tool with a bulk form and no `batch_size`."""
+    batch_wait_ms: NonNegativeInt = 8
+    """How long a batch may wait to fill, while its tool is busy."""
+    stale_ms: NonNegativeInt = 600_000
+    """How long past `cache_ttl_ms` a result may stand in for a tool that is down."""
+    breaker_open_ms: PositiveInt = 1000
+    """How long an open breaker waits before a probe."""
+    health_interval_ms: PositiveInt = 1000
+    """How long the finding of a health check stands."""
+
     wasm_memory_limit_mb: PositiveInt = 128
     """Reserved: a WASM agent's memory."""
     max_exec_time_ms: PositiveInt = 500
     """Reserved: one step of a WASM agent."""
+
+    _origins: dict[str, str] = PrivateAttr(default_factory=dict)
 
     @field_validator("kafka")
     @classmethod
@@ -152,6 +175,11 @@ class Settings(Limits):
                 raise ValueError("expected a URL such as http://127.0.0.1:8000/v1")
         return value
 
+    @field_validator("http", "openapi", "mcp", "resources", mode="before")
+    @classmethod
+    def _table(cls, value: Any) -> Any:
+        return from_json(value) if isinstance(value, str) else value
+
     @field_validator("model_options", mode="before")
     @classmethod
     def _json_object(cls, value: Any) -> Any:
@@ -164,6 +192,10 @@ class Settings(Limits):
             return check(value)
         except ValidationError:  # It would name both arms of the union, in pydantic's words.
             raise ValueError("expected a whole number above 0, or auto") from None
+
+    def where(self, key: str) -> str:
+        """The start of a message about this setting: its file and its name, or its variable."""
+        return self._origins.get(key, key)
 
     @property
     def limits(self) -> Limits:
@@ -204,10 +236,18 @@ def load_settings(**arguments: Any) -> Settings:
     }
     given = {key: value for key, value in arguments.items() if value is not None}
     values: dict[str, Any] = {}
+    origins: dict[str, str] = {}
     for source, layer in ((FILE, _read_file()), ("PARL_", environment), ("arguments", given)):
         _check(source, layer)
         values |= layer
-    return Settings.model_validate(PRESETS.get(values.get("preset", ""), {}) | values)
+        origins |= {key: _origin(source, key) for key in layer}
+    settings = Settings.model_validate(PRESETS.get(values.get("preset", ""), {}) | values)
+    settings._origins = origins
+    return settings
+
+
+def _origin(source: str, key: str) -> str:
+    return {FILE: f"{FILE}: {key}", "PARL_": f"PARL_{key.upper()}"}.get(source, key)
 
 
 def _read_file() -> dict[str, Any]:

@@ -15,17 +15,13 @@ from pydantic import (
 
 TOOL_NAME = r"^[^\W\d][\w.\-]*$"
 
-# Keys that are checked and kept in the catalog, but that no executor acts on yet.
-RESERVED_KEYS = frozenset(
-    {"max_qps", "max_concurrency", "p95_latency_ms", "error_rate", "batch_size", "coalesce"}
-    | {"cache_ttl_ms", "resources", "implicit_deps", "fallback", "critical", "speculative"}
-)
-
 
 class ToolProfile(BaseModel):
     """How a tool may be run. The keys are the keywords of `@app.tool`."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
 
     idempotent: bool
     """Safe to run twice. A tool that is not is a write, and goes through the ledger."""
@@ -47,21 +43,36 @@ class ToolProfile(BaseModel):
     """Undone when the run fails or is cancelled. Needs `undo`, which implies it."""
     undo: str | None = None
     """The tool that gets this step's `args` and `output` to undo it."""
+    undo_args: dict[str, str] | None = None
+    """Other arguments for `undo`, each a path such as `output.id` or `args.city`."""
     eager: bool = False
     """May start before the plan has ended, though it has effects."""
 
     max_qps: PositiveFloat | None = None
+    """Requests in any one second, across the fleet."""
     max_concurrency: PositiveInt | None = None
-    p95_latency_ms: PositiveFloat | None = None
-    error_rate: float | None = Field(default=None, ge=0, le=1)
-    batch_size: PositiveInt | None = None
-    coalesce: bool = False
-    cache_ttl_ms: PositiveInt | None = None
+    """Requests at once, across the fleet."""
     resources: tuple[str, ...] = ()
+    """Pools that a request holds a place in while it runs."""
+    p95_latency_ms: PositiveFloat | None = None
+    """Orders calls and times pre-warming, until observed values take over."""
+    batch_size: PositiveInt | None = None
+    """Calls in one request to the bulk form. Defaults to the setting `tool_batch_size`."""
+    coalesce: bool = False
+    """Identical calls of one tenant that are in flight together share one request."""
+    cache_ttl_ms: PositiveInt | None = None
+    """How long a result is reused within its tenant."""
+
+    error_rate: float | None = Field(default=None, ge=0, le=1)
+    """The usual share of attempts that fail. The breaker opens well above it."""
     implicit_deps: tuple[str, ...] = ()
+    """Tools or health checks that must be healthy."""
     fallback: str | None = None
+    """The tool that takes the call when this one is down, or has used up its retries."""
     critical: bool = True
+    """If not, the step is skipped near the soft deadline."""
     speculative: bool = False
+    """May start before its condition is known."""
 
     @cached_property
     def has_effects(self) -> bool:
@@ -71,8 +82,10 @@ class ToolProfile(BaseModel):
 
     @cached_property
     def ledgered(self) -> bool:
-        """Writes go through the ledger; so does what may be undone, to learn if it happened."""
-        return not self.idempotent or self.undo is not None
+        """Writes go through the ledger. So does an effect that may be undone, or left to a
+        fallback, to learn if it happened."""
+        replaced = self.has_effects and self.fallback is not None
+        return not self.idempotent or self.undo is not None or replaced
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
@@ -80,6 +93,11 @@ class ToolProfile(BaseModel):
             raise ValueError("approval and undo imply effects, so effects can't be False")
         if self.transactional and not self.undo:
             raise ValueError("transactional needs undo, the name of the tool that reverses it")
+        if self.undo_args is not None and not self.undo:
+            raise ValueError("undo_args needs undo, the name of the tool that takes them")
+        for name, path in (self.undo_args or {}).items():
+            if path.split(".")[0] not in ("args", "output"):
+                raise ValueError(f"undo_args.{name} must start with args or output, as output.id")
         if self.has_effects or not self.idempotent:
             for key in ("coalesce", "cache_ttl_ms", "speculative"):
                 if getattr(self, key):
@@ -101,6 +119,8 @@ class ToolSpec(BaseModel):
     profile: ToolProfile
     keyed: bool = False
     """The tool takes `idempotency_key`, so an attempt in doubt may be repeated."""
+    warms: bool = False
+    """It has something to get ready before a call: a hook, or a connection."""
 
     @cached_property
     def repeatable(self) -> bool:
@@ -111,8 +131,8 @@ class ToolSpec(BaseModel):
         names = self.parameters.get("properties", {})
         if "order_id" in names and not self.repeatable:
             raise ValueError(
-                "it takes order_id but is not idempotent; add an idempotency_key parameter "
-                "and pass it to the system that it calls"
+                "it takes order_id but is not idempotent; give it an idempotency_key, "
+                "and pass that to the system that it calls"
             )
         if self.profile.lock is not None and self.profile.lock not in names:
             raise ValueError(f"lock names {self.profile.lock}, which is not one of its parameters")

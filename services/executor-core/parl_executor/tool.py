@@ -1,9 +1,10 @@
 """What a kind of executor supplies: tools that can check their arguments and be called."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 from parl_schemas.messages import Call
 from parl_schemas.tools import ToolSpec
@@ -13,11 +14,24 @@ class BadArguments(Exception):
     """The arguments don't fit the tool's schema."""
 
 
-class Tool(Protocol):
-    spec: ToolSpec
+Bulk = Callable[[list[Call]], Awaitable[object]]
+"""Runs calls that have each passed `bind`. Gives a list, in which an item may be an exception."""
 
+
+class Tool(ABC):
+    spec: ToolSpec
+    where: str
+    """Where it is declared, as the start of an error message."""
+    bulk: Bulk | None = None
+    is_check = False
+    """A health check: plans can't call it, and it is healthy unless it raises or gives False."""
+
+    @abstractmethod
     def bind(self, call: Call) -> Callable[[], Awaitable[object]]:
         """Check the arguments, or raise `BadArguments`. Nothing runs until the result is called."""
+
+    async def warm(self) -> None:  # noqa: B027
+        """Get ready for a call that is about to come. Only called if `spec.warms`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,6 +11,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
 from typing_extensions import TypedDict
 
+from parl_executor.schemas import Validator, check_schema
 from parl_executor.tool import BadArguments, Context
 from parl_schemas.errors import ConfigError, explain
 
@@ -116,18 +117,7 @@ class SchemaArguments:
     """From a JSON Schema given in place of the signature."""
 
     def __init__(self, schema: dict[str, Any], signature: Signature) -> None:
-        # Here, as it takes 0.1 s to import and most apps have no use for it.
-        from jsonschema import Draft202012Validator, SchemaError, validators
-        from referencing import Registry
-
-        validator = validators.validator_for(schema, default=Draft202012Validator)
-        try:
-            validator.check_schema(schema)
-        except SchemaError as error:
-            where = error.json_path.replace("$", "parameters", 1)
-            raise ConfigError(f"{where} is not valid JSON Schema: {error.message}") from None
-        if schema.get("type", "object") != "object":
-            raise ConfigError('parameters must be a JSON Schema of type "object"')
+        check_schema(schema)
         names = {parameter.name for parameter in signature.visible}
         if not signature.takes_extra and (extra := schema.get("properties", {}).keys() - names):
             raise ConfigError(f"parameters has {min(extra)}, which the function does not take")
@@ -141,19 +131,7 @@ class SchemaArguments:
         self.schema["properties"] = _with_nulls(self.schema, signature)
         if not signature.takes_extra:
             self.schema.setdefault("additionalProperties", False)
-        # An empty registry, so that a $ref never makes the engine fetch a URL.
-        self._validator = validator(self.schema, registry=Registry())
-
-    def check(self, args: dict[str, Any]) -> dict[str, Any]:
-        try:
-            error = next(self._validator.iter_errors(args), None)
-        except Exception as broken:  # A $ref that leads nowhere shows only when it is followed.
-            raise BadArguments(f"the tool's schema can't be applied: {broken}") from None
-        if error is not None:
-            where = ".".join(map(str, error.absolute_path))
-            raise BadArguments(f"{where}: {error.message}" if where else error.message)
-        copy: dict[str, Any] = from_json(to_json(args))
-        return copy
+        self.check = Validator(self.schema).check
 
 
 def _with_nulls(schema: dict[str, Any], signature: Signature) -> dict[str, Any]:

@@ -9,19 +9,19 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from parl_executor.tool import Context
+from parl_executor.tool import Context, Tool
 from parl_executor_python.signature import Arguments, SchemaArguments, Signature, TypedArguments
 from parl_executor_python.threads import Threads
 from parl_schemas.errors import ConfigError, explain, suggest
 from parl_schemas.messages import Call
-from parl_schemas.tools import RESERVED_KEYS, TOOL_NAME, ToolProfile, ToolSpec
+from parl_schemas.tools import TOOL_NAME, ToolProfile, ToolSpec
 
 log = logging.getLogger("parl")
 
 _threads = Threads()
 
 
-class PythonTool:
+class PythonTool(Tool):
     def __init__(
         self,
         function: Callable[..., Any],
@@ -81,7 +81,4 @@ def _profile(tool: str, keys: dict[str, Any]) -> ToolProfile:
         raise ConfigError(f"{key} is not a profile key{suggest(key, ToolProfile.model_fields)}")
     if "idempotent" not in keys:
         raise ConfigError("say whether it is safe to run twice: idempotent=True or False")
-    profile = ToolProfile(**keys)
-    if reserved := [key for key in keys if key in RESERVED_KEYS]:
-        log.warning("tool %s: this version does not act on %s", tool, ", ".join(reserved))
-    return profile
+    return ToolProfile(**keys)

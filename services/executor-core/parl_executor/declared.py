@@ -1,0 +1,125 @@
+"""Tools that are declared in parl.toml: reading their tables, and the keys that all kinds share."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from hashlib import sha256
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from parl_executor.tool import BadArguments, Tool
+from parl_schemas.errors import BadOutput, ConfigError, PermanentError, Refused, explain, suggest
+from parl_schemas.messages import Call
+from parl_schemas.settings import Settings
+from parl_schemas.tools import TOOL_NAME, ToolProfile, ToolSpec
+
+
+class Table(BaseModel):
+    """A table of parl.toml."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+
+
+T = TypeVar("T", bound=Table)
+
+
+class Batch(Table):
+    """Another tool of the same kind as the bulk form."""
+
+    tool: str
+    argument: str  # The parameter of that tool which takes the list of arguments.
+    results: str | None = None  # The field of its result which is the list, unless it is one.
+    error: str = "error"  # An item that has this field has failed.
+
+
+class Shared(Table):
+    """What any declared tool may say, besides its profile."""
+
+    name: str | None = None
+    description: str | None = None
+    batch: Batch | None = None
+    check: bool = False
+
+
+@contextmanager
+def located(where: str) -> Iterator[None]:
+    """Puts the place in front of a fault: "parl.toml: http.price: max_qps: ..."."""
+    try:
+        yield
+    except ValidationError as error:
+        raise ConfigError(f"{where}: {explain(error)}") from None
+    except ConfigError as error:
+        raise ConfigError(f"{where}: {error}") from None
+
+
+def read_table(values: Mapping[str, Any], own: type[T]) -> tuple[T, dict[str, Any]]:
+    """The keys that `own` has, and the profile keys beside them. Call it inside `located`."""
+    profile = {key: value for key, value in values.items() if key not in own.model_fields}
+    for key in profile:
+        if key not in ToolProfile.model_fields:
+            hint = suggest(key, [*own.model_fields, *ToolProfile.model_fields])
+            if key in Settings.model_fields:
+                hint = "; a setting goes above the first [table]"
+            raise ConfigError(f"{key} is not a key of this table{hint}")
+    return own.model_validate({k: v for k, v in values.items() if k not in profile}), profile
+
+
+def make_spec(name: str, profile: Mapping[str, Any], **fields: Any) -> ToolSpec:
+    """`fields` are the others of `ToolSpec`. Call it inside `located`."""
+    if not re.fullmatch(TOOL_NAME, name):
+        raise ConfigError("give it a name= of letters, digits, _, . and -, a letter first")
+    for key in profile.keys() - ToolProfile.model_fields.keys():
+        raise ConfigError(f"{key} is not a profile key{suggest(key, ToolProfile.model_fields)}")
+    if "idempotent" not in profile:
+        raise ConfigError("say whether it is safe to run twice: idempotent=True or False")
+    for key, value in profile.items():
+        # Pydantic would read true as 1.
+        if isinstance(value, bool) and "bool" not in str(ToolProfile.model_fields[key].annotation):
+            raise ConfigError(f"{key} can't be true or false")
+    return ToolSpec(name=name, profile=ToolProfile(**profile), **fields)
+
+
+def assemble(declared: list[tuple[Tool, Shared]]) -> list[Tool]:
+    """The tools of one kind, with `check` and `batch` applied."""
+    tools = {tool.spec.name: tool for tool, _ in declared}
+    for tool, shared in declared:
+        with located(tool.where):
+            tool.is_check = shared.check
+            if (batch := shared.batch) is None:
+                continue
+            if batch.tool not in tools:
+                hint = suggest(batch.tool, tools)
+                raise ConfigError(f"batch.tool: no tool of this kind is named {batch.tool}{hint}")
+            if batch.argument not in tools[batch.tool].spec.parameters["properties"]:
+                raise ConfigError(f"batch.argument: {batch.tool} has no parameter {batch.argument}")
+            tool.bulk = partial(_through, tools[batch.tool], batch, tool.spec.keyed)
+    return [tool for tool, _ in declared]
+
+
+async def _through(bulk: Tool, batch: Batch, keyed: bool, calls: list[Call]) -> object:
+    items = [
+        call.args | {"idempotency_key": call.idempotency_key} if keyed else call.args
+        for call in calls
+    ]
+    # A name of its own, as one idempotency key must never stand for two different requests.
+    name = sha256(" ".join(call.idempotency_key for call in calls).encode()).hexdigest()
+    whole = {"call": f"batch.{name}", "tool": batch.tool, "args": {batch.argument: items}}
+    try:
+        invoke = bulk.bind(calls[0].model_copy(update=whole))
+    except BadArguments as error:
+        raise Refused(f"{batch.tool} does not take this batch: {error}") from None
+    results = await invoke()
+    if batch.results is not None:
+        if not isinstance(results, dict) or batch.results not in results:
+            raise BadOutput(f"the result of {batch.tool} has no field {batch.results}")
+        results = results[batch.results]
+    if not isinstance(results, list):
+        return results
+    return [
+        PermanentError(item[batch.error])
+        if isinstance(item, dict) and item.get(batch.error)
+        else item
+        for item in results
+    ]

@@ -1,0 +1,50 @@
+"""Checking arguments against a JSON Schema.
+
+The library is imported on first use, as that takes 0.1 s and many apps have no need of it.
+"""
+
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from parl_executor.tool import BadArguments
+from parl_schemas.errors import ConfigError
+
+
+def _dialect(schema: dict[str, Any]) -> Any:
+    from jsonschema import Draft202012Validator, validators
+
+    return validators.validator_for(schema, default=Draft202012Validator)
+
+
+def check_schema(schema: dict[str, Any]) -> None:
+    """That it can be a tool's `parameters`."""
+    from jsonschema import SchemaError
+
+    try:
+        _dialect(schema).check_schema(schema)
+    except SchemaError as error:
+        where = error.json_path.replace("$", "parameters", 1)
+        raise ConfigError(f"{where} is not valid JSON Schema: {error.message}") from None
+    if schema.get("type", "object") != "object":
+        raise ConfigError('parameters must be a JSON Schema of type "object"')
+
+
+class Validator:
+    def __init__(self, schema: dict[str, Any]) -> None:
+        from referencing import Registry
+
+        # An empty registry, so that a $ref never makes the engine fetch a URL.
+        self._validator = _dialect(schema)(schema, registry=Registry())
+
+    def check(self, args: dict[str, Any]) -> dict[str, Any]:
+        """Gives a copy, since a tool may change its arguments and the run still holds them."""
+        try:
+            error = next(self._validator.iter_errors(args), None)
+        except Exception as broken:  # A $ref that leads nowhere shows only when it is followed.
+            raise BadArguments(f"the tool's schema can't be applied: {broken}") from None
+        if error is not None:
+            where = ".".join(map(str, error.absolute_path))
+            raise BadArguments(f"{where}: {error.message}" if where else error.message)
+        copy: dict[str, Any] = from_json(to_json(args))
+        return copy

@@ -1,0 +1,1 @@
+"""HTTP endpoints as tools: from parl.toml, or from an OpenAPI file."""
