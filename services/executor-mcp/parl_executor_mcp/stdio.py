@@ -1,0 +1,144 @@
+"""A server as a child process.
+
+The SDK starts it in a session of its own. So the terminal's Ctrl-C does not reach it, and it is
+still there for the undos of the run that was interrupted.
+"""
+
+import asyncio
+import logging
+import os
+import shlex
+import shutil
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import anyio
+from anyio.abc import ObjectSendStream
+from mcp.client.stdio import StdioServerParameters, stdio_client
+from mcp.shared.exceptions import ConnectionClosedError
+from pydantic import ValidationError
+
+from parl_executor_mcp.secrets import Secrets
+from parl_executor_mcp.tables import ServerTable
+from parl_executor_mcp.transport import Transport
+from parl_infra.tasks import happened
+from parl_schemas.errors import ConfigError, Unreachable
+from parl_schemas.values import printable
+
+log = logging.getLogger("parl")
+
+
+def read_command(table: ServerTable, secrets: Secrets) -> StdioServerParameters:
+    words = table.command or []
+    if isinstance(words, str):
+        try:
+            is_program = table.args is not None or shutil.which(words)
+            words = [words] if is_program else shlex.split(words)
+        except ValueError as error:
+            raise ConfigError(f"command: {error}") from None
+    if table.cwd is not None and not table.cwd.is_dir():
+        raise ConfigError(f"cwd: {table.cwd} is not a folder")
+    passed = {name: secrets.read("env", variable) for name, variable in table.env.items()}
+    return StdioServerParameters(
+        command=words[0],
+        args=[*words[1:], *(table.args or ())],
+        env=table.env_values | passed,
+        cwd=table.cwd and table.cwd.resolve(),
+    )
+
+
+class Stdio(Transport):
+    key = "command"
+    is_remote = False
+
+    def __init__(self, name: str, command: StdioServerParameters, secrets: Secrets) -> None:
+        self._name = name
+        self._command = command
+        self._secrets = secrets
+        self._stderr = _Stderr(name, secrets)
+        self._junk: str | None = None
+        self._started = False
+
+    @asynccontextmanager
+    async def open(self, on_lost: Callable[[], None]) -> AsyncIterator[tuple[Any, Any]]:
+        ours, theirs = os.pipe()
+        with os.fdopen(ours, "rb") as source, os.fdopen(theirs, "w") as errlog:
+            loop = asyncio.get_running_loop()
+            pipe, _ = await loop.connect_read_pipe(lambda: self._stderr, source)
+            relayed, inbox = anyio.create_memory_object_stream[Any]()
+            try:
+                async with (
+                    stdio_client(self._command, errlog) as (read, write),
+                    anyio.create_task_group() as group,
+                ):
+                    self._started = True
+                    group.start_soon(self._relay, read, relayed, on_lost)
+                    yield inbox, write
+                    group.cancel_scope.cancel()
+            finally:
+                relayed.close()
+                inbox.close()
+                errlog.close()
+                with anyio.CancelScope(shield=True):
+                    # Its last words are the cause of a failed start. Its own child may hold
+                    # the pipe open, though.
+                    await happened(self._stderr.ended, 0.2)
+                    pipe.close()
+                    await self._stderr.ended.wait()
+
+    async def _relay(
+        self, read: Any, relayed: ObjectSendStream[Any], on_lost: Callable[[], None]
+    ) -> None:
+        """The SDK tells of the end of the output only by failing the next request."""
+        async with relayed:
+            with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+                async for item in read:
+                    if isinstance(item, ValidationError):
+                        self._note_junk(str(item.errors()[0]["input"]))
+                    else:
+                        await relayed.send(item)
+            on_lost()
+
+    def _note_junk(self, line: str) -> None:
+        if self._junk is None and line.strip():
+            self._junk = printable(self._secrets.hide(line.strip()), 120)
+            log.info("MCP server %s prints what is not MCP on stdout: %r", self._name, self._junk)
+
+    def explain(self, error: BaseException) -> Exception:
+        program = self._command.command
+        if not self._started and isinstance(error, OSError | ValueError):
+            return ConfigError(f"can't run {program}: {getattr(error, 'strerror', error)}")
+        if isinstance(error, ConnectionClosedError):
+            cause = f"{program} ended before it answered"
+        else:
+            cause = f"{program}: {error}"
+        if self._junk is not None:
+            cause += f"; its stdout is for MCP alone, but it printed {self._junk!r}"
+        if self._stderr.last:
+            cause += f"; its stderr ends: {' | '.join(self._stderr.last)}"
+        return Unreachable(cause)
+
+
+class _Stderr(asyncio.Protocol):
+    """Goes to the log, as it would garble the step table, and may show a secret."""
+
+    def __init__(self, name: str, secrets: Secrets) -> None:
+        self._name = name
+        self._secrets = secrets
+        self._unfinished = b""
+        self.last: deque[str] = deque(maxlen=3)
+        self.ended = asyncio.Event()
+
+    def data_received(self, data: bytes) -> None:
+        *lines, rest = (self._unfinished + data).split(b"\n")
+        self._unfinished = rest[:65536]
+        for line in lines:
+            if text := printable(self._secrets.hide(line.decode(errors="replace").strip()), 300):
+                self.last.append(text)
+                log.info("MCP server %s: %s", self._name, text)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.data_received(b"\n")
+        self.ended.set()

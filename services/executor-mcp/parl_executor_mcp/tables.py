@@ -1,0 +1,73 @@
+"""The keys of `[mcp.NAME]` and `[mcp.NAME.tools.TOOL]`."""
+
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, PositiveInt, field_validator, model_validator
+
+from parl_executor.declared import Shared, Table
+
+Errors = Literal["refused", "failed", "ambiguous"]
+Output = Literal["auto", "text", "json"]
+
+
+class Auth(Table):
+    """Each value is the name of an environment variable."""
+
+    bearer: str | None = None
+    headers: dict[str, str] = Field(default_factory=dict)
+
+
+class Reading(Table):
+    """How a tool's replies are read. A server's table gives its tools' defaults."""
+
+    errors: Errors | None = None
+    output: Output | None = None
+
+
+class ToolTable(Shared, Reading):
+    key_parameter: str | None = None  # Gets the idempotency key, in place of `idempotency_key`.
+
+
+class ServerTable(Reading):
+    command: str | list[str] | None = None
+    args: list[str] | None = None
+    cwd: Path | None = None
+    env: dict[str, str] = Field(default_factory=dict)  # The server's variable, then ours.
+    env_values: dict[str, str] = Field(default_factory=dict)
+
+    url: str | None = None
+    auth: Auth = Auth()
+    headers: dict[str, str] = Field(default_factory=dict)
+
+    protocol: Literal["auto", "legacy"] = "auto"
+    start_timeout_ms: PositiveInt = Field(default=30_000, strict=True)
+    include: list[str] | None = None
+    exclude: list[str] = Field(default_factory=list)
+    prefix: str = ""
+    hints: bool = True
+    tools: dict[str, dict[str, Any]] = Field(default_factory=dict)
+
+    @field_validator("env", mode="before")
+    @classmethod
+    def _names(cls, value: Any) -> Any:
+        return {str(name): name for name in value} if isinstance(value, list) else value
+
+    @field_validator("command", mode="before")
+    @classmethod
+    def _words(cls, value: Any) -> Any:
+        words = value if isinstance(value, list) else [value]
+        if not words or not all(isinstance(word, str) for word in words) or not words[0].strip():
+            raise ValueError("expected a program, or a list of a program and its arguments")
+        return value
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> Self:
+        if (self.command is None) == (self.url is None):
+            raise ValueError("give either command, a program to start, or url, a running server")
+        other, keys = "url", {"auth", "headers"}
+        if self.url is not None:
+            other, keys = "command", {"args", "cwd", "env", "env_values"}
+        for key in sorted(keys & self.model_fields_set):
+            raise ValueError(f"{key} is for a server that has a {other}")
+        return self

@@ -1,0 +1,132 @@
+"""One tool of an MCP server."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from mcp import types
+from pydantic import ValidationError
+from pydantic_core import to_json
+
+from parl_executor.declared import make_spec
+from parl_executor.schemas import Validator, check_schema
+from parl_executor.tool import Tool
+from parl_executor_mcp import profiles
+from parl_executor_mcp.failures import Reported
+from parl_executor_mcp.results import Results, text_of
+from parl_executor_mcp.server import Server
+from parl_executor_mcp.tables import Errors, ToolTable
+from parl_schemas.errors import (
+    BadOutput,
+    ConfigError,
+    PermanentError,
+    Refused,
+    ToolError,
+    explain,
+    suggest,
+)
+from parl_schemas.messages import Call
+from parl_schemas.tools import ToolProfile
+
+_RAISED: dict[Errors, type[Exception]] = {
+    "refused": Refused,
+    "failed": PermanentError,
+    "ambiguous": ToolError,
+}
+
+
+class McpTool(Tool):
+    def __init__(
+        self,
+        server: Server,
+        listed: types.Tool,
+        name: str,
+        table: ToolTable,
+        defaults: dict[str, Any],
+        own: dict[str, Any],
+    ) -> None:
+        """`defaults` and `own` are the profile keys of the server's table and of the tool's."""
+        self.where = f"{server.where}.tools.{listed.name}"
+        self._server = server
+        self._remote_name = listed.name
+        secrets = server.secrets
+        parameters, self._key = _parameters(listed.input_schema, table.key_parameter)
+        self._validator = Validator(parameters)
+        self._results = Results(listed.output_schema, table.output or server.table.output or "auto")
+        hints = profiles.hinted(listed.annotations if server.table.hints else None)
+        profile = profiles.merge(name, parameters, hints, defaults, own)
+        if "order_id" in parameters["properties"] and not (profile["idempotent"] or self._key):
+            raise ConfigError(
+                "it takes order_id but is not idempotent; say idempotent = true if it is safe to "
+                "run twice, name the parameter that takes an idempotency key in key_parameter, "
+                "or exclude it"
+            )
+        self.spec = make_spec(
+            name,
+            profile,
+            description=table.description or secrets.hide(listed.description or listed.title or ""),
+            parameters=secrets.hide_in_schema(parameters),
+            returns=secrets.hide_in_schema(self._results.returns),
+            keyed=self._key is not None,
+            warms=True,
+        )
+        self._raised = _RAISED[table.errors or server.table.errors or _errors(self.spec.profile)]
+
+    def bind(self, call: Call) -> Callable[[], Awaitable[object]]:
+        args = self._validator.check(call.args)
+        if self._key is not None:
+            args[self._key] = call.idempotency_key
+        return partial(self._call, args, call.timeout_ms)
+
+    async def warm(self) -> None:
+        await self._server.warm()
+
+    async def _call(self, args: dict[str, Any], timeout_ms: int) -> object:
+        hide = self._server.secrets.hide
+        try:
+            return self._results.read(await self._result(args, timeout_ms))
+        except Reported as error:
+            raise self._raised(hide(str(error))) from None
+        except (ToolError, BadOutput) as error:
+            error.args = (hide(str(error)),)
+            raise error from None
+
+    async def _result(self, args: dict[str, Any], timeout_ms: int) -> types.CallToolResult:
+        is_write = self.spec.profile.ledgered
+        try:
+            reply = await self._server.call(self._remote_name, args, timeout_ms, is_write)
+        except ValidationError as error:
+            # Not BadOutput, as it may have been meant as an error.
+            raise ToolError(f"the answer is not valid MCP: {explain(error)}") from None
+        if isinstance(reply, types.InputRequiredResult):
+            raise Reported("the tool asks for more input, which PARL can't give")
+        if reply.is_error:
+            detail = reply.structured_content
+            text = text_of(reply) or (to_json(detail).decode() if detail else "")
+            raise Reported(text or "the tool failed, and gave no reason")
+        return reply
+
+
+def _errors(profile: ToolProfile) -> Errors:
+    """Servers report any exception so, a time-out after the card was charged as well."""
+    if profile.ledgered:
+        return "ambiguous"
+    return "failed" if profile.has_effects else "refused"
+
+
+def _parameters(schema: dict[str, Any], key: str | None) -> tuple[dict[str, Any], str | None]:
+    """The schema that plans see, and the parameter that is hidden from it."""
+    try:
+        check_schema(schema)
+    except ConfigError as error:
+        raise ConfigError(f"the server's {error}; exclude the tool") from None
+    fields = dict(schema.get("properties", {}))
+    if key is not None and key not in fields:
+        raise ConfigError(f"key_parameter: it has no parameter {key}{suggest(key, fields)}")
+    if key is None and "idempotency_key" in fields:
+        key = "idempotency_key"
+    fields.pop(key, None)
+    visible = schema | {"type": "object", "properties": fields}
+    if "required" in schema:
+        visible["required"] = [name for name in schema["required"] if name != key]
+    return visible, key

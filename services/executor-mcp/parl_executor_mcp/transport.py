@@ -1,0 +1,59 @@
+"""What a connection needs of stdio and of HTTP, beyond what the SDK gives."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+
+class Unsent(Exception):
+    """The server can't have run the call, so it may be sent again."""
+
+
+@dataclass
+class Exchange:
+    """What became of one request on the wire. The SDK's exceptions don't say."""
+
+    connect_s: float
+    begun: bool = False
+    unconnected: Exception | None = None
+    status: int | None = None
+    had_session: bool = False
+    retry_after_ms: int | None = None
+
+
+exchange: ContextVar[Exchange | None] = ContextVar("exchange", default=None)
+"""The SDK sends each request in a copy of its caller's context, so the HTTP client sees this."""
+
+
+class Transport(ABC):
+    """Good for one connection."""
+
+    key: str
+    """The key of the table that says where the server is."""
+    is_remote: bool
+
+    @abstractmethod
+    def open(self, on_lost: Callable[[], None]) -> AbstractAsyncContextManager[tuple[Any, Any]]:
+        """The SDK's pair of streams."""
+
+    @abstractmethod
+    def explain(self, error: BaseException) -> Exception:
+        """Why the connection could not be made, as a ConfigError or as Unreachable."""
+
+
+in_connection = ContextVar("in_connection", default=False)
+"""True in the tasks that the SDK starts for one of our connections."""
+
+
+def _is_for_others(record: logging.LogRecord) -> bool:
+    is_ours = in_connection.get() or exchange.get() is not None
+    return not is_ours or logging.getLogger(record.name).isEnabledFor(logging.DEBUG)
+
+
+# These log a traceback for faults that PARL reports itself, and it may quote a secret.
+for _name in ("mcp.client.stdio", "mcp.client.streamable_http"):
+    logging.getLogger(_name).addFilter(_is_for_others)
