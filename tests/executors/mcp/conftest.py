@@ -1,0 +1,38 @@
+import gc
+import logging
+import warnings
+
+import pytest
+
+from tests.executors.mcp.support import Peer
+
+
+@pytest.fixture
+def puppet(tmp_path):
+    return Peer(tmp_path)
+
+
+@pytest.fixture(params=["stdio", "http"])
+async def peer(request, tmp_path):
+    async with Peer(tmp_path, transport=request.param) as peer:
+        yield peer
+
+
+@pytest.fixture
+async def remote(tmp_path):
+    async with Peer(tmp_path, transport="http") as peer:
+        yield peer
+
+
+@pytest.fixture
+def quiet(caplog):
+    """The test leaves no warning, in the log or from an object that was not closed."""
+    gc.collect()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        yield
+        gc.collect()
+    assert [str(warning.message) for warning in caught] == []
+    assert [
+        r.getMessage() for r in caplog.get_records("call") if r.levelno >= logging.WARNING
+    ] == []
