@@ -1,0 +1,156 @@
+"""The parts of a description that matter here, and its operations, each with a name."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any, Literal
+from zlib import crc32
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from parl_executor.declared import located
+from parl_executor_http.openapi.files import Files
+from parl_schemas.errors import ConfigError
+
+# Not TRACE, whose reply is the request, credentials and all.
+_METHODS = ("get", "head", "post", "put", "patch", "delete", "options")
+_PLAN_WORDS = ("join", "finish", "optional", "len")
+_NAME_CHARS = 96  # A tool's name has up to 128, with its prefix.
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True, hide_input_in_errors=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, value: Any) -> Any:
+        """In YAML, a key with nothing after it is null."""
+        if not isinstance(value, dict | None):
+            raise ValueError("expected an object")
+        return {key: item for key, item in (value or {}).items() if item is not None}
+
+
+class Variable(Part):
+    default: str | None = None
+    enum: list[str] = []
+
+
+class Server(Part):
+    url: str
+    variables: dict[str, Variable] = {}
+
+
+class Encoding(Part):
+    style: str | None = None
+    explode: bool | None = None
+
+
+class Media(Part):
+    rules: Any = Field(None, alias="schema")
+    encoding: dict[str, Encoding] = {}
+
+
+class Content(Part):
+    """A request's body, or a response."""
+
+    content: dict[str, Media] = {}
+    required: bool = False
+    description: str = ""
+
+
+class Parameter(Content, Encoding):
+    name: str
+    place: Literal["path", "query", "header", "cookie"] = Field(alias="in")
+    rules: Any = Field(None, alias="schema")
+
+
+class Details(Part):
+    """Of an operation or a path item. What may be a `$ref` is read when it is needed."""
+
+    id: str = Field("", alias="operationId")
+    summary: str = ""
+    description: str = ""
+    tags: list[str] = []
+    servers: list[Server] = []
+    parameters: list[Any] = []
+    body: Any = Field(None, alias="requestBody")
+    responses: dict[str, Any] = {}
+
+
+class Root(Part):
+    servers: list[Server] = []
+    paths: dict[str, Any] = {}
+
+
+@dataclass(slots=True)
+class Operation:
+    method: str
+    path: str
+    details: Details
+    name: str = ""
+
+    @property
+    def route(self) -> str:
+        return f"{self.method} {self.path}"
+
+    def is_called(self, key: str) -> bool:
+        return key in (self.name, self.details.id, self.route)
+
+    def matches(self, pattern: str) -> bool:
+        tags = [f"tag:{tag}" for tag in self.details.tags]
+        words = filter(None, (self.name, self.details.id, self.route, *tags))
+        return any(word == pattern or fnmatchcase(word, pattern) for word in words)
+
+
+def operations(files: Files) -> list[Operation]:
+    if not isinstance(files.root, dict) or not {"openapi", "swagger"} & files.root.keys():
+        raise ConfigError("is not an OpenAPI description: it has no key openapi")
+    version = str(files.root.get("openapi") or files.root.get("swagger"))
+    if not re.match(r"3\.[01](\.|$)", version):
+        raise ConfigError(f"openapi: it is version {version}; convert it to OpenAPI 3.0 or 3.1")
+    root, found = Root.model_validate(files.root), []
+    for path, written in root.paths.items():
+        if path.startswith("x-"):
+            continue
+        with located(f"paths.{path}"):
+            if not path.startswith("/"):
+                raise ConfigError("a path must start with /")
+            item = files.resolve(written) or {}
+            shared = Details.model_validate(item)
+            for method in filter(_METHODS.__contains__, item):
+                with located(method):
+                    details = Details.model_validate(item[method])
+                details.servers = details.servers or shared.servers or root.servers
+                details.parameters = [*shared.parameters, *details.parameters]
+                found.append(Operation(method.upper(), path, details))
+    _name(found)
+    return found
+
+
+def identifier(text: str) -> str:
+    """As near to the text as a plan can spell."""
+    name = re.sub(r"[^\w.-]+", "_", text)
+    name = name if name == text else name.strip("_")
+    name = name.strip(".-")
+    return f"_{name}" if name[:1].isdigit() else name
+
+
+def _name(found: list[Operation]) -> None:
+    """Operations that want one name all lose it, so that the file's order never decides which
+    of them a name, and the profile that goes with it, stands for."""
+    for each in found:
+        name = identifier(each.details.id) or _from_route(each)
+        each.name = f"{name}_" if name in _PLAN_WORDS else name
+    counts = Counter(each.name for each in found)
+    for each in found:
+        if counts[each.name] > 1:
+            each.name = _from_route(each)
+    counts = Counter(each.name for each in found)
+    for each in found:
+        if counts[each.name] > 1 or len(each.name) > _NAME_CHARS:
+            each.name = f"{each.name[: _NAME_CHARS - 9]}_{crc32(each.route.encode()):08x}"
+
+
+def _from_route(operation: Operation) -> str:
+    return "_".join([operation.method.lower(), *re.findall(r"\w+", operation.path)])

@@ -1,0 +1,91 @@
+"""The keywords of an OpenAPI schema that hold no other schema, as plain JSON Schema.
+
+The server has the last word on arguments. So a rule that can't be kept exactly is dropped, and
+what remains never refuses a value that the description allows.
+"""
+
+import math
+import re
+from typing import Any
+
+from parl_executor_http.styles import text
+from parl_schemas.errors import ConfigError, suggest
+
+_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
+_BOUNDS = {"minimum": "exclusiveMinimum", "maximum": "exclusiveMaximum"}
+_COUNTS = ("minLength", "maxLength", "minItems", "maxItems")
+# Python would read these otherwise than ECMA 262 or Java does: [[:alpha:]], [a&&b], [^].
+_FOREIGN_PATTERN = re.compile(r"\[\[|\[\^?\]|&&|\|\||~~|--")
+
+
+def types(schema: dict[str, Any]) -> list[str]:
+    written = schema.get("type") or []
+    written = written if isinstance(written, list) else [written]
+    # In YAML, an unquoted null is no string.
+    names = ["null" if name is None else str(name) for name in written]
+    if "file" in names:  # Left over from Swagger 2 in many descriptions.
+        return []
+    for name in names:
+        if name not in _TYPES:
+            raise ConfigError(f"{name} is not a type of JSON Schema{suggest(name, _TYPES)}")
+    if names and schema.get("nullable") is True:
+        names.append("null")
+    return list(dict.fromkeys(names))
+
+
+def outline(schema: dict[str, Any]) -> dict[str, Any]:
+    """The least that is said of a schema."""
+    names = types(schema)
+    return {"type": names if len(names) > 1 else names[0]} if names else {}
+
+
+def rules(schema: dict[str, Any]) -> dict[str, Any]:
+    """What an argument must keep to, besides its type."""
+    kept: dict[str, Any] = {}
+    choices = [schema["const"]] if "const" in schema else schema.get("enum")
+    if isinstance(choices, list) and choices:
+        if set(types(schema)) - {"null"} == {"string"}:  # As in enum: [1, 2] or [true, auto].
+            choices = [text(c) if isinstance(c, int | float) else c for c in choices]
+        lacks_null = schema.get("nullable") is True and None not in choices
+        kept["enum"] = [*choices, None] if lacks_null else choices
+    for bound, exclusive in _BOUNDS.items():
+        if _is_number(schema.get(bound)):
+            kept[exclusive if schema.get(exclusive) is True else bound] = schema[bound]
+        if _is_number(schema.get(exclusive)):
+            kept[exclusive] = schema[exclusive]
+    # Whole numbers only: in floating point, 19.99 is no multiple of 0.01.
+    for key in (*_COUNTS, "multipleOf"):
+        if type(schema.get(key)) is int and schema[key] >= (key == "multipleOf"):
+            kept[key] = schema[key]
+    if schema.get("uniqueItems") is True:
+        kept["uniqueItems"] = True
+    if isinstance(schema.get("format"), str):
+        kept["format"] = schema["format"]
+    if _is_pattern(schema.get("pattern")):
+        kept["pattern"] = schema["pattern"]
+    if schema.get("default") is not None:
+        kept["default"] = schema["default"]
+    return kept
+
+
+def brief(value: Any, limit: int) -> str:
+    """The first paragraph of a description, on one line."""
+    if not isinstance(value, str):
+        return ""
+    words = " ".join(re.split(r"\n\s*\n", value.strip(), maxsplit=1)[0].split())
+    words = words.encode(errors="replace").decode()  # JSON can hold half of a surrogate pair.
+    return words if len(words) <= limit else f"{words[:limit].rsplit(' ', 1)[0]}..."
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) is int or (type(value) is float and math.isfinite(value))
+
+
+def _is_pattern(value: Any) -> bool:
+    if not isinstance(value, str) or _FOREIGN_PATTERN.search(value):
+        return False
+    try:
+        re.compile(value)
+    except (re.error, OverflowError):
+        return False
+    return True

@@ -1,0 +1,199 @@
+"""One operation of a description as an endpoint, with the schemas of its arguments and result."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from parl_executor.declared import located
+from parl_executor_http.endpoint import (
+    FORM,
+    JSON,
+    PLACEHOLDER,
+    UNTYPED,
+    Address,
+    Endpoint,
+    Slot,
+    bare,
+    is_json,
+)
+from parl_executor_http.openapi import keywords
+from parl_executor_http.openapi.document import (
+    Content,
+    Encoding,
+    Media,
+    Operation,
+    Parameter,
+    identifier,
+)
+from parl_executor_http.openapi.files import Files
+from parl_executor_http.openapi.schemas import Schema, Schemas
+from parl_executor_http.options import IDEMPOTENCY_KEY, Options, check_header_name
+
+_MAX_FIELDS = 100  # A body with more is one argument, so that its schema can be cut.
+_DESCRIPTION_CHARS = 400
+
+
+class Unsupported(Exception):
+    """The operation is valid, but can't be a tool. Completes the sentence "It ..."."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Argument:
+    slot: Slot
+    rules: Any
+    required: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Translation:
+    endpoint: Endpoint
+    description: str
+    parameters: Schema
+    returns: Schema | None
+    declares_key: bool
+
+
+class Translator:
+    def __init__(self, files: Files) -> None:
+        self._files, self._schemas = files, Schemas(files)
+
+    def translate(self, operation: Operation, base: Address, options: Options) -> Translation:
+        details = operation.details
+        address = Address.parse(f"{base.origin}{base.path.rstrip('/')}{operation.path}")
+        address = replace(address, query="&".join(filter(None, [base.query, address.query])))
+        if "{" in address.query:
+            raise Unsupported("has a placeholder after the ? of its path")
+        declared = self._declared(operation)
+        arguments = self._parameters(declared, address, options)
+        endpoint = Endpoint(operation.method, address, [], options)
+        with located("requestBody"):
+            body = Content.model_validate(self._files.resolve(details.body))
+            if body.content:
+                media_type, fields = self._body(body)
+                arguments += fields
+                endpoint = replace(endpoint, media_type=media_type, needs_body=body.required)
+        named = _named(arguments)
+        with located("responses"):
+            accept, returns = self._response(operation)
+        slots = [replace(argument.slot, argument=name) for name, argument in named.items()]
+        summary = keywords.brief(details.summary, _DESCRIPTION_CHARS)
+        more = keywords.brief(details.description, _DESCRIPTION_CHARS)
+        if summary and more and not more.startswith(summary.rstrip(".")):
+            more = f"{summary.rstrip('.')}. {more}"
+        return Translation(
+            replace(endpoint, slots=slots, accept=accept or endpoint.accept),
+            more or summary or operation.route,
+            self._schemas.parameters(
+                {name: argument.rules for name, argument in named.items()},
+                [name for name, argument in named.items() if argument.required],
+            ),
+            returns,
+            declares_key=("header", IDEMPOTENCY_KEY.lower()) in declared,
+        )
+
+    def _declared(self, operation: Operation) -> dict[tuple[str, str], Parameter]:
+        """An operation's parameter replaces its path's of the same place and name."""
+        declared = {}
+        for written in operation.details.parameters:
+            with located("parameters"):
+                each = Parameter.model_validate(self._files.resolve(written))
+            name = each.name.lower() if each.place == "header" else each.name
+            declared[str(each.place), name] = each
+        return declared
+
+    def _parameters(
+        self, declared: dict[tuple[str, str], Parameter], address: Address, options: Options
+    ) -> list[_Argument]:
+        in_path = [
+            declared.get(("path", name))
+            or Parameter.model_validate({"name": name, "in": "path", "schema": UNTYPED})
+            for name in dict.fromkeys(PLACEHOLDER.findall(address.path))
+        ]
+        fixed = {pair.partition("=")[0] for pair in address.query.split("&")}
+        arguments = []
+        for each in (*in_path, *(p for p in declared.values() if p.place != "path")):
+            if each.place == "cookie":
+                if each.required and "cookie" not in map(str.lower, options.fixed_headers):
+                    raise Unsupported(f"needs the cookie {each.name}")
+                continue
+            if options.sets(each.place, each.name) or (
+                each.place == "query" and each.name in fixed
+            ):
+                continue
+            if each.place == "header" and each.name.lower() == "accept":  # OpenAPI ignores it.
+                continue
+            rules, style = each.rules, each.style
+            for media_type, media in each.content.items():
+                rules, style = media.rules, "json" if is_json(media_type) else None
+            if each.description and isinstance(rules, dict | None):
+                rules = (rules or {}) | {"description": each.description}
+            with located(f"parameters.{each.name}"):
+                if each.place == "header":
+                    check_header_name("name", each.name)
+                slot = Slot.of(each.name, each.place, each.name, style, each.explode)
+                keywords.types(self._schemas.merged(rules))
+            arguments.append(_Argument(slot, rules, each.required or each.place == "path"))
+        return arguments
+
+    def _body(self, body: Content) -> tuple[str, list[_Argument]]:
+        media_type, media = self._media(body)
+        whole = Slot("body", "whole_body", "body")
+        if not is_json(media_type) and bare(media_type) != FORM:
+            rules = {"type": "string", "description": f"As {bare(media_type)}. {body.description}"}
+            return media_type, [_Argument(whole, rules, body.required)]
+        schema = self._schemas.merged(media.rules)
+        fields = self._schemas.fields(schema, "readOnly")
+        open_ended = any(
+            schema.get(key) not in (None, False)
+            for key in ("anyOf", "oneOf", "additionalProperties", "patternProperties")
+        )
+        unlisted = set(schema.get("required", ())) - schema.get("properties", {}).keys()
+        closed = schema.get("additionalProperties") is False
+        if open_ended or unlisted or len(fields) > _MAX_FIELDS or not (fields or closed):
+            return media_type, [_Argument(whole, media.rules, body.required)]
+        arguments = []
+        for name, rules in fields.items():
+            encoding = media.encoding.get(name, Encoding())
+            style = encoding.style
+            is_object = "object" in keywords.types(self._schemas.merged(rules))
+            if style is None and encoding.explode is None and is_object:
+                style = "json"  # OpenAPI's default for an object in a form.
+            slot = Slot.of(name, "body", name, style, encoding.explode)
+            arguments.append(_Argument(slot, rules, body.required and name in schema["required"]))
+        return media_type, arguments
+
+    def _media(self, body: Content) -> tuple[str, Media]:
+        for fits in (is_json, lambda name: bare(name) in (FORM, "*/*"), _is_text):
+            for name in sorted(filter(fits, body.content), key=lambda name: bare(name) != JSON):
+                if self._schemas.merged(body.content[name].rules).get("format") != "binary":
+                    concrete = "text/plain" if _is_text(name) else JSON
+                    return concrete if "*" in name else name, body.content[name]
+        raise Unsupported(f"takes a body of {', '.join(body.content)}")
+
+    def _response(self, operation: Operation) -> tuple[str | None, Schema | None]:
+        """What to ask for, and its schema: the first success that has JSON."""
+        responses = operation.details.responses
+        successes = sorted(status for status in responses if status.startswith("2"))
+        for status in successes or responses.keys() & {"default"}:
+            content = Content.model_validate(self._files.resolve(responses[status])).content
+            for name in sorted(content, key=lambda name: bare(name) != JSON):
+                if (is_json(name) or name == "*/*") and operation.method != "HEAD":
+                    # A lone default often describes the errors.
+                    returns = self._schemas.returns(content[name].rules) if successes else None
+                    return None if "*" in name or not name.isprintable() else name, returns
+        return None, None
+
+
+def _is_text(media_type: str) -> bool:
+    name = bare(media_type)
+    return name.startswith("text/") or name.endswith(("xml", "yaml", "ndjson", "graphql"))
+
+
+def _named(arguments: list[_Argument]) -> dict[str, _Argument]:
+    """By the names that a plan uses, with the required ones first."""
+    named: dict[str, _Argument] = {}
+    for argument in arguments:
+        name = identifier(argument.slot.name) or "value"
+        while name in named:
+            name += f"_{argument.slot.place.removeprefix('whole_')}"
+        named[name] = argument
+    return dict(sorted(named.items(), key=lambda item: not item[1].required))

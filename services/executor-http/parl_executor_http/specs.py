@@ -1,0 +1,27 @@
+"""What HTTP tools put in the catalog, and whether it fits there."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from parl_executor.declared import make_spec
+from parl_schemas.errors import ConfigError
+from parl_schemas.tools import ToolSpec
+
+CATALOG_BYTES = 900_000
+"""An app's tools are one record, and a broker takes 1 MB unless it is told otherwise."""
+
+
+def http_spec(
+    name: str, profile: Mapping[str, Any], parameters: dict[str, Any], keyed: bool, **fields: Any
+) -> ToolSpec:
+    # ToolSpec refuses this too, but with advice that is meant for a Python function.
+    if "order_id" in parameters["properties"] and not (keyed or profile["idempotent"]):
+        raise ConfigError(
+            "it takes order_id but is not idempotent; set keyed = true if the server honours "
+            "Idempotency-Key, or idempotent = true if it is safe to run twice"
+        )
+    return make_spec(name, profile, parameters=parameters, keyed=keyed, warms=True, **fields)
+
+
+def size(spec: ToolSpec) -> int:
+    return len(spec.model_dump_json(exclude_none=True).encode())

@@ -1,0 +1,83 @@
+"""Spells a value for a path, a query, a header or a form, in the styles of OpenAPI."""
+
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import quote
+
+from pydantic_core import to_json
+
+_FORM_STYLES = ("form", "spaceDelimited", "pipeDelimited", "deepObject", "json")
+STYLES = {
+    "path": ("simple", "label", "matrix", "json"),
+    "header": ("simple", "json"),
+    "query": _FORM_STYLES,
+    "body": _FORM_STYLES,
+}
+"""By place, the default first. `json` stands for a parameter with JSON `content`."""
+
+_DELIMITERS = {"spaceDelimited": "%20", "pipeDelimited": "%7C"}
+
+
+def text(value: Any) -> str:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)  # JSON Schema takes 7.0 for an integer, and servers don't.
+    return value if isinstance(value, str) else to_json(value).decode()
+
+
+def escape(value: Any) -> str:
+    return quote(text(value), safe="")
+
+
+def inline(
+    name: str, value: Any, style: str, explode: bool, spell: Callable[[Any], str] = escape
+) -> str:
+    """For a path or a header."""
+    if style == "json":
+        return spell(to_json(value).decode())
+    if explode and isinstance(value, dict):
+        items = [f"{spell(key)}={spell(item)}" for key, item in value.items()]
+        if style == "matrix":
+            return "".join(f";{item}" for item in items)
+    else:
+        items = [spell(item) for item in _items(value)]
+    if style == "label":
+        return "." + ("." if explode else ",").join(items)
+    if style == "matrix":
+        return "".join(
+            f";{spell(name)}={item}" for item in (items if explode else [",".join(items)])
+        )
+    return ",".join(items)
+
+
+def pairs(name: str, value: Any, style: str, explode: bool) -> list[tuple[str, str]]:
+    """For a query or a form. The values are escaped, and the keys not yet."""
+    if value is None:
+        return []
+    if style == "json":
+        return [(name, escape(to_json(value).decode()))]
+    if style == "deepObject" and isinstance(value, dict | list):
+        entries = value.items() if isinstance(value, dict) else enumerate(value)
+        return [
+            pair for key, item in entries for pair in pairs(f"{name}[{key}]", item, style, True)
+        ]
+    if explode and isinstance(value, dict):
+        return [pair for key, item in value.items() for pair in _repeated(key, item)]
+    if explode:
+        return _repeated(name, value)
+    items = _items(value)
+    return [(name, _DELIMITERS.get(style, ",").join(map(escape, items)))] if items else []
+
+
+def join(escaped: list[tuple[str, str]]) -> str:
+    return "&".join(f"{escape(key)}={value}" for key, value in escaped)
+
+
+def _repeated(name: str, value: Any) -> list[tuple[str, str]]:
+    items = value if isinstance(value, list) else [value]
+    return [(name, escape(item)) for item in items if item is not None]
+
+
+def _items(value: Any) -> list[Any]:
+    if isinstance(value, dict):
+        return [part for pair in value.items() for part in pair]
+    return value if isinstance(value, list) else [value]

@@ -1,0 +1,79 @@
+"""An HTTP endpoint as a tool. One attempt is one request."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from uuid import uuid4
+
+from aiohttp import ClientResponse
+
+from parl_executor.declared import Shared
+from parl_executor.schemas import Validator
+from parl_executor.tool import Tool
+from parl_executor_http import replies, statuses
+from parl_executor_http.endpoint import Endpoint, Request
+from parl_executor_http.options import REQUEST_ID
+from parl_executor_http.pool import NoReply, NotSent, Pool
+from parl_schemas.errors import NotApplied, ToolError
+from parl_schemas.messages import Call
+from parl_schemas.tools import ToolSpec
+
+
+@dataclass(frozen=True, slots=True)
+class Declaration:
+    """What a table of parl.toml or an operation of an API comes to."""
+
+    where: str
+    spec: ToolSpec
+    endpoint: Endpoint
+    shared: Shared
+
+
+class HttpTool(Tool):
+    def __init__(self, declaration: Declaration, pool: Pool) -> None:
+        self.spec, self.where = declaration.spec, declaration.where
+        self._endpoint, self._pool = declaration.endpoint, pool
+        self._validator = Validator(self.spec.parameters)
+        required = self.spec.parameters.get("required", ())
+        slots = self._endpoint.slots
+        self._omissible = {s.argument for s in slots if s.place in ("query", "header")}
+        self._omissible.difference_update(required)
+
+    def bind(self, call: Call) -> Callable[[], Awaitable[object]]:
+        # A query or a header has no null, so there it means "left out", as in a last page's cursor.
+        args = {k: v for k, v in call.args.items() if v is not None or k not in self._omissible}
+        return partial(self._send, self._endpoint.request(self._validator.check(args)), call)
+
+    async def warm(self) -> None:
+        await self._pool.warm(self._endpoint.address.origin)
+
+    async def _send(self, request: Request, call: Call) -> object:
+        options, request_id = self._endpoint.options, uuid4().hex
+        ids = {name.lower(): call.idempotency_key for name in options.key_headers}
+        request = replace(request, headers=request.headers | ids | {REQUEST_ID: request_id})
+        # Not the path or the query, which may hold a secret.
+        what = f"{request.method} {self._endpoint.address.origin}"
+        try:
+            response = await self._pool.send(request, call.timeout_ms)
+        except NotSent as error:
+            raise NotApplied(f"{what} was not sent: {error}") from None
+        except NoReply as error:
+            raise ToolError(f"{what} got no answer: {error}") from None
+        async with response:
+            if options.check_request_id and _answers_another(response, request_id):
+                raise ToolError(
+                    f"{what}: the reply has another {REQUEST_ID}, and was discarded; "
+                    "if this server makes up its own ids, set check_request_id = false"
+                )
+            if 200 <= response.status < 300:
+                return await replies.result(response, call, options.credentials)
+            words = await replies.complaint(response, call, options.credentials)
+            raise statuses.failure(
+                response.status, response.headers, f"{what}: {words}", call, options.not_applied
+            )
+
+
+def _answers_another(response: ClientResponse, request_id: str) -> bool:
+    """A proxy may add an id of its own beside the echo, or spell a UUID with hyphens."""
+    echoed = ",".join(response.headers.getall(REQUEST_ID, ())).strip()
+    return bool(echoed) and request_id not in echoed.lower().replace("-", "")
