@@ -2,6 +2,7 @@
 
 import re
 import time
+from base64 import b64encode
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from email.utils import parsedate_to_datetime
@@ -14,6 +15,8 @@ from parl_executor_mcp.secrets import Secrets
 from parl_executor_mcp.tables import ServerTable
 from parl_executor_mcp.transport import Transport, exchange
 from parl_schemas.errors import ConfigError, Unreachable
+
+_LONGEST_WAIT_S = 86_400
 
 
 def read_url(table: ServerTable) -> httpx2.URL:
@@ -30,13 +33,24 @@ def read_url(table: ServerTable) -> httpx2.URL:
 
 def read_headers(table: ServerTable, secrets: Secrets) -> dict[str, str]:
     given = [(f"headers.{name}", name, value) for name, value in table.headers.items()]
-    for name, variable in table.auth.headers.items():
-        key = f"auth.headers.{name}"
+    for name, variable in table.auth.header.items():
+        key = f"auth.header.{name}"
         given.append((key, name, secrets.read(key, variable).strip()))
     if table.auth.bearer is not None:
         token = secrets.read("auth.bearer", table.auth.bearer).strip()
         given.append(("auth.bearer", "Authorization", f"Bearer {token}"))
+    if table.auth.basic is not None:
+        pair = secrets.read("auth.basic", table.auth.basic).strip()
+        if ":" not in pair:
+            raise ConfigError('auth.basic: expected a colon, as in "$API_USER:$API_PASSWORD"')
+        token = b64encode(pair.encode()).decode()
+        secrets.keep(token, pair.partition(":")[2])
+        given.append(("auth.basic", "Authorization", f"Basic {token}"))
+    named = set()
     for key, name, value in given:
+        if name.lower() in named:
+            raise ConfigError(f"{key}: the header {name} is given twice")
+        named.add(name.lower())
         # The HTTP client's own complaint would quote the value.
         if not re.fullmatch(r"[!#-'*+\-.\w^`|~]+", name, re.ASCII):
             raise ConfigError(f"{key}: that can't be the name of a header")
@@ -128,11 +142,12 @@ class _Client(httpx2.AsyncClient):
 
 
 def _retry_after_ms(header: str) -> int | None:
-    if not header:
-        return None
     try:
-        if header.isdecimal():
-            return int(header) * 1000
-        return max(0, int((parsedate_to_datetime(header).timestamp() - time.time()) * 1000))
-    except ValueError:
+        seconds = (
+            float(header)
+            if header.isdecimal()
+            else parsedate_to_datetime(header).timestamp() - time.time()
+        )
+    except (ValueError, OverflowError):
         return None
+    return int(min(max(seconds, 0), _LONGEST_WAIT_S) * 1000)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from string import Template
 from typing import Any
 
 from parl_schemas.errors import ConfigError
@@ -14,7 +15,14 @@ class Secrets:
     def __init__(self) -> None:
         self._values: list[str] = []
 
-    def read(self, key: str, variable: str) -> str:
+    def read(self, key: str, text: str) -> str:
+        """The text is a variable's name, or has `$VARIABLES` in it."""
+        template = Template(text)
+        if template.is_valid() and (names := template.get_identifiers()):
+            return template.substitute({name: self._variable(key, name) for name in names})
+        return self._variable(key, text)
+
+    def _variable(self, key: str, variable: str) -> str:
         value = os.environ.get(variable)
         if not value:
             if re.fullmatch(r"[A-Z][A-Z\d]{0,15}(_+[A-Z\d]{1,16})*", variable):
@@ -22,11 +30,12 @@ class Secrets:
             # It may be the secret itself, written where its variable's name goes.
             raise ConfigError(f"{key} must name an environment variable that is set")
         # The last word alone is the secret of "Bearer abc".
-        for part in (value.strip(), *value.split()[-1:]):
-            if len(part) >= _SHORTEST:
-                self._values.append(part)
-        self._values.sort(key=len, reverse=True)
+        self.keep(value.strip(), *value.split()[-1:])
         return value
+
+    def keep(self, *values: str) -> None:
+        self._values += [value for value in values if len(value) >= _SHORTEST]
+        self._values.sort(key=len, reverse=True)
 
     def hide(self, text: str) -> str:
         for value in self._values:

@@ -12,10 +12,11 @@ Output = Literal["auto", "text", "json"]
 
 
 class Auth(Table):
-    """Each value is the name of an environment variable."""
+    """Each value is the name of an environment variable, or text with `$VARIABLES` in it."""
 
     bearer: str | None = None
-    headers: dict[str, str] = Field(default_factory=dict)
+    basic: str | None = None  # user:password
+    header: dict[str, str] = Field(default_factory=dict)
 
 
 class Reading(Table):

@@ -19,6 +19,7 @@ from parl_executor_mcp.tables import Errors, ToolTable
 from parl_schemas.errors import (
     BadOutput,
     ConfigError,
+    NotApplied,
     PermanentError,
     Refused,
     ToolError,
@@ -76,19 +77,27 @@ class McpTool(Tool):
         args = self._validator.check(call.args)
         if self._key is not None:
             args[self._key] = call.idempotency_key
-        return partial(self._call, args, call.timeout_ms)
+        return partial(self._call, args, call)
 
     async def warm(self) -> None:
         await self._server.warm()
 
-    async def _call(self, args: dict[str, Any], timeout_ms: int) -> object:
+    async def _call(self, args: dict[str, Any], call: Call) -> object:
         hide = self._server.secrets.hide
         try:
-            return self._results.read(await self._result(args, timeout_ms))
+            return self._results.read(await self._result(args, call.timeout_ms))
         except Reported as error:
             raise self._raised(hide(str(error))) from None
         except (ToolError, BadOutput) as error:
             error.args = (hide(str(error)),)
+            if (
+                isinstance(error, Refused)
+                and call.ledgered
+                and call.repeatable
+                and call.attempt > 1
+            ):
+                # The server turned this attempt away, which says nothing of the one before.
+                raise NotApplied(*error.args) from None
             raise error from None
 
     async def _result(self, args: dict[str, Any], timeout_ms: int) -> types.CallToolResult:

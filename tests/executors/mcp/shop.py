@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mcp.server.mcpserver import Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import ToolAnnotations
+from mcp.types import InputRequiredResult, ToolAnnotations
 from pydantic import BaseModel
 
 folder = Path(sys.argv[1])
@@ -82,6 +82,12 @@ def charge(order_id: str, idempotency_key: str) -> str:
 def ship() -> None:
     note("ship")
     raise TimeoutError("the carrier did not answer")
+
+
+@server.tool()
+def ask() -> str | InputRequiredResult:
+    note("ask")
+    return InputRequiredResult(request_state="again")
 
 
 @server.tool()

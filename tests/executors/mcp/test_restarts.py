@@ -39,8 +39,10 @@ async def test_a_server_on_the_sdk_may_restart_and_die(tmp_path, transport, prot
         await call(tools["book"], room="1")
         await shop.restart()
         await call(tools["book"], room="2")
+        # The SDK's own client would answer this by sending the call again.
+        assert type(await failure(call(tools["ask"]))) is ToolError
         assert type(await failure(call(tools["crash"]))) is ToolError
-    assert shop.did == ["book 1", "book 2", "crash"]
+    assert shop.did == ["book 1", "book 2", "ask", "crash"]
 
 
 @pytest.mark.parametrize("status", [404, 400])

@@ -38,13 +38,22 @@ async def test_a_child_gets_the_named_variables_and_its_folder(puppet):
 
 
 async def test_http_sends_auth_and_headers(remote):
-    remote.script(needs={"authorization": f"Bearer {SECRET}", "x-key": SECRET, "x-team": "blue"})
+    remote.script(
+        needs={"authorization": f"Bearer {SECRET}", "x-key": f"k {SECRET}", "x-team": "blue"}
+    )
     await remote.restart()
-    auth = {"bearer": "SHOP_TOKEN", "headers": {"X-Key": "SHOP_TOKEN"}}
+    auth = {"bearer": "SHOP_TOKEN", "header": {"X-Key": "k $SHOP_TOKEN"}}
     async with remote.tools(auth=auth, headers={"X-Team": "blue"}) as tools:
         await call(tools["write"])
     message = await refusal(remote.tools(auth=auth), ConfigError)
     assert message == f"mcp.s: url: http://127.0.0.1:{remote.port} answered HTTP 401; check auth"
+
+
+async def test_http_sends_basic_auth(remote):
+    remote.script(needs={"authorization": "Basic bWU6czNjcmV0LXRva2Vu"})
+    await remote.restart()
+    async with remote.tools(auth={"basic": "me:$SHOP_TOKEN"}) as tools:
+        await call(tools["write"])
 
 
 async def test_a_redirect_on_the_same_server_is_followed(remote):
@@ -88,6 +97,8 @@ async def test_a_secret_that_the_server_repeats_is_hidden(puppet):
         ({"url": URL, "auth": {"bearer": "SHOP_UNSET"}}, "auth.bearer: the environment variable"),
         ({"url": URL, "auth": {"bearer": SECRET}}, "auth.bearer must name an environment"),
         ({"url": URL, "auth": {"bearer": "SHOP_LINES"}}, "auth.bearer: a header's value must be"),
+        ({"url": URL, "auth": {"basic": "SHOP_TOKEN"}}, "auth.basic: expected a colon"),
+        ({"url": URL, "headers": {"a": "1", "A": "2"}}, "headers.A: the header A is given twice"),
         ({"url": URL, "headers": {"a b": "c"}}, "headers.a b: that can't be the name"),
     ],
 )
