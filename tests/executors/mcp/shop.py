@@ -34,11 +34,10 @@ def price(item: str) -> int:
 
 
 @read
-def prices(items: list[dict]) -> list[dict]:
+def prices(items: list[dict]) -> list[int | dict]:
     note(f"prices {len(items)}")
     return [
-        {"error": "no such item"} if i["item"] == "nothing" else {"cents": 100 * len(i["item"])}
-        for i in items
+        {"error": "no such item"} if i["item"] == "nothing" else 100 * len(i["item"]) for i in items
     ]
 
 
