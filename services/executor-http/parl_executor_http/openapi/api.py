@@ -179,15 +179,14 @@ class _Api:
             unfit += _FOR_READS  # Safe to repeat is not yet safe to answer from a cache.
         if defaults.get("undo") == name:
             unfit += ["undo", "undo_args", "transactional"]
-        if defaults.get("fallback") == name:
-            unfit.append("fallback")
+        unfit += [
+            key for key in ("fallback", "implicit_deps") if name in _listed(defaults.get(key))
+        ]
         if defaults.get("lock") not in parameters["properties"]:
             unfit.append("lock")
         if "optional" in defaults:
             optional = parameters["properties"].keys() - parameters["required"]
             defaults["optional"] = [each for each in defaults["optional"] if each in optional]
-        if "implicit_deps" in defaults:
-            defaults["implicit_deps"] = [each for each in defaults["implicit_deps"] if each != name]
         return {key: value for key, value in defaults.items() if key not in unfit}
 
 

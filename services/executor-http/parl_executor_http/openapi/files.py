@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from urllib.parse import quote, unquote
 
 import yaml
+from pydantic_core import from_json
 
 from parl_schemas.errors import ConfigError
 
@@ -82,9 +83,9 @@ class Files:
 
 def _read(path: Path) -> Any:
     try:
-        data = path.read_bytes()  # Both parsers take the encoding from the first bytes.
+        data = path.read_bytes()
         if path.suffix.lower() == ".json":
-            return json.loads(data)
+            return from_json(data.decode(json.detect_encoding(data)))
         document = yaml.load(data, _Loader)
         if _count(document, {}) > len(data) + _MAX_ALIASED_VALUES:
             raise ConfigError("its aliases stand for over a million values; use $ref instead")

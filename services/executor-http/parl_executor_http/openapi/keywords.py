@@ -73,7 +73,6 @@ def brief(value: Any, limit: int) -> str:
     if not isinstance(value, str):
         return ""
     words = " ".join(re.split(r"\n\s*\n", value.strip(), maxsplit=1)[0].split())
-    words = words.encode(errors="replace").decode()  # JSON can hold half of a surrogate pair.
     return words if len(words) <= limit else f"{words[:limit].rsplit(' ', 1)[0]}..."
 
 

@@ -1,0 +1,186 @@
+"""Reading a description: its files, its refs and its schemas."""
+
+import json
+import re
+
+import pytest
+
+from parl_executor.tool import BadArguments
+from parl_schemas.errors import ConfigError
+from tests.executors.http.support import NOWHERE, call_of, content, description, ref, run, save
+
+YAML = """\
+openapi: 3.0
+x-shared: &shared {in: query, required: true}
+paths:
+  /lamp:
+    get:
+      operationId: lamp
+      summary: Über a lamp
+      description: |
+        Switches it,
+        in two lines.
+
+        And more.
+      parameters:
+        - {<<: *shared, name: on, schema: {type: string, enum: [on, off, NO, 12:30, 007, 1, true]}}
+        - {<<: *shared, name: day, schema: {type: string, default: 2024-01-31}}
+        - {name: n, in: query, schema: {type: [number, null], maximum: 1e3}}
+      responses:
+        200:
+          content:
+            application/json:
+              schema: {properties: {no: {type: integer}, 404: {}, null: {}}}
+"""
+
+
+def posting(schema, schemas=None, version="3.0.3"):
+    """One operation, `post`, whose argument `x` has this schema."""
+    body = content({"properties": {"x": schema}})
+    operation = {"requestBody": body, "responses": {"200": content(schema)}}
+    return description({"/": {"post": operation}}, version, components={"schemas": schemas or {}})
+
+
+def takes(tool, value):
+    try:
+        tool.bind(call_of(tool, {"x": value}))
+    except BadArguments:
+        return False
+    return True
+
+
+async def test_yaml_is_read_as_openapi_means_it(api):
+    spec = (await api(YAML))["lamp"].spec
+    assert spec.parameters["properties"] == {
+        "on": {"type": "string", "enum": ["on", "off", "NO", "12:30", "007", "1", "true"]},
+        "day": {"type": "string", "default": "2024-01-31"},
+        "n": {"type": ["number", "null"], "maximum": 1000},
+    }
+    assert list(spec.returns["properties"]) == ["no", "404", "null"]
+    assert spec.description == "Über a lamp. Switches it, in two lines."
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("suffix", ["yaml", "json"])
+async def test_a_file_saved_on_windows_reads_like_a_clean_one(api, tmp_path, suffix, encoding):
+    clean = YAML if suffix == "yaml" else posting({"description": "Über"})
+    text = clean if suffix == "yaml" else json.dumps(clean, indent=1, ensure_ascii=False)
+    path = tmp_path / f"saved.{suffix}"
+    path.write_text(text, encoding=encoding, newline="\r\n")
+    (expected,), (got,) = (await api(clean)).values(), (await api({}, file=str(path))).values()
+    assert got.spec == expected.spec
+
+
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        ({"type": "string", "nullable": True}, [None, "a"], [1]),
+        ({"type": "string", "enum": ["a"], "nullable": True}, [None, "a"], ["b"]),
+        ({"allOf": [ref("Named")], "nullable": True}, [None, {"name": "a"}], [{}]),
+        ({"oneOf": [ref("Named")], "nullable": True}, [None], [1]),
+        ({"minimum": 0, "exclusiveMinimum": True}, [0.1], [0]),
+        ({"maximum": 9, "exclusiveMaximum": False}, [9], [10]),
+        ({"exclusiveMinimum": 0}, [1], [0]),
+        ({"const": "a"}, ["a"], ["b"]),
+        (ref("Named") | {"required": ["age"]}, [{"name": "a", "age": 1}], [{"name": "a"}]),
+        ({"oneOf": [{"type": "number"}, {"type": "integer"}]}, [1], ["a"]),
+        ({"prefixItems": [{"type": "string"}], "items": {"type": "integer"}}, [["a", 1]], [[1]]),
+        ({"additionalProperties": {"type": "integer"}}, [{"a": 1}], [{"a": "b"}]),
+        ({"pattern": "^a"}, ["ab"], ["b"]),
+        ({"pattern": r"^\p{L}+$", "type": "string"}, ["é"], [1]),
+        ({"multipleOf": 0.01, "required": True}, [19.99], []),
+        (ref("Tree"), [{"kids": [{"kids": [{"n": 1}]}]}], [{"kids": [{"kids": [{"n": "a"}]}]}]),
+        (ref("Pet"), [{"lives": 9}, {"barks": True}], [{"lives": "nine"}]),
+        (ref("Loop"), [1], []),
+    ],
+)
+async def test_a_schema_takes_what_the_description_allows(api, schema, good, bad):
+    named = {"name": {"type": "string"}, "id": {"type": "integer", "readOnly": True}}
+    schemas = {
+        "Named": {"type": "object", "properties": named, "required": ["id", "name"]},
+        "Tree": {"properties": {"n": {"type": "integer"}, "kids": {"items": ref("Tree")}}},
+        "Pet": {"oneOf": [ref("Cat"), ref("Dog")]},
+        "Cat": {"allOf": [ref("Pet"), {"properties": {"lives": {"type": "integer"}}}]},
+        "Dog": {"allOf": [ref("Pet")], "required": ["barks"]},
+        "Loop": {"anyOf": [{"anyOf": [ref("Loop")]}, {"type": "integer"}]},
+    }
+    post = (await api(posting(schema, schemas)))["post"]
+    assert [value for value in good + bad if takes(post, value)] == good
+
+
+async def test_a_result_has_the_read_only_fields_and_not_the_write_only_ones(api):
+    fields = {"id": {"readOnly": True}, "password": {"writeOnly": True}}
+    spec = (await api(posting(ref("User"), {"User": {"properties": fields}})))["post"].spec
+    assert list(spec.returns["properties"]) == ["id"]
+    assert list(spec.parameters["$defs"]["User"]["properties"]) == ["password"]
+
+
+async def test_refs_reach_other_files_and_each_is_relative_to_its_own(api, wire, tmp_path):
+    item = {"get": {"parameters": [{"$ref": "../my%20parts.yaml#/a~1b/0"}]}}
+    save(tmp_path / "paths" / "item.json", item)
+    save(
+        tmp_path / "my parts.yaml",
+        "a/b: [{name: x, in: query, schema: {$ref: '#/own'}}]\n"
+        "own: {$ref: 'api.json#/components/schemas/N'}",
+    )
+    paths = {"/": {"$ref": "./paths/item.json"}}
+    get = (await api(description(paths, components={"schemas": {"N": {"type": "integer"}}})))["get"]
+    await run(get, {"x": 1})
+    assert wire.last.target == "/?x=1" and not takes(get, "a")
+
+
+@pytest.mark.parametrize("count", [20, 200])
+async def test_a_tools_size_does_not_grow_with_the_schemas_that_it_reaches(api, count):
+    schemas = {
+        f"S{n}": {
+            "type": "object",
+            "properties": {f"to{k}": ref(f"S{(n * 7 + k) % count}") for k in range(12)},
+        }
+        for n in range(count)
+    }
+    post = (await api(posting(ref("S0"), schemas)))["post"]
+    assert len(post.spec.model_dump_json()) < 13_000
+    assert takes(post, {"to1": {"to2": {"to3": {"to4": {}}}}}) and not takes(post, {"to1": 1})
+
+
+async def test_an_api_too_large_for_the_catalog_is_refused_until_it_is_narrowed(api):
+    wide = {"properties": {f"field_with_a_long_name_{n}": {"type": "string"} for n in range(90)}}
+    operation = {"requestBody": content(ref("W")), "responses": {"200": content(ref("W"))}}
+    paths = {f"/p{n}": {"post": operation} for n in range(120)}
+    document = description(paths, components={"schemas": {"W": wide}})
+    with pytest.raises(ConfigError, match=r"^openapi\.a: 120 tools take .* include = "):
+        await api(document)
+    assert len(await api(document, include=["POST /p1?"])) == 10
+
+
+LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
+
+
+@pytest.mark.parametrize(
+    ("document", "message"),
+    [
+        ("", "is not an OpenAPI description"),
+        ("swagger: '2.0'", "openapi: it is version 2.0; convert it"),
+        ("a: 1\nb: [", "is not valid YAML: line 3"),
+        ("a: !!python/name:os.getcwd", "is not valid YAML: line 1"),
+        (LAUGHS, "its aliases stand for over a million values"),
+        ("a: &a [*a]", "is nested too deeply, or an alias holds itself"),
+        (description([]), "paths: Input should be a valid dictionary"),
+        (description({"pets": {}}), "paths.pets: a path must start with /"),
+        (description({"/": {"get": 3}}), "paths./: get: expected an object"),
+        (description({"/": {"$ref": "#/paths/~1"}}), "paths./: $ref #/paths/~1 leads back"),
+        (description({"/": {"get": {"parameters": [{"name": "a"}]}}}), "GET /: parameters: in: "),
+        (posting(ref("Gone")), "POST /: requestBody: $ref #/components/schemas/Gone leads nowhere"),
+        (posting({"$ref": f"{NOWHERE}/a.json"}), "is a URL, which is never fetched"),
+        (posting({"$ref": "../other.json"}), "leaves the folder of the description"),
+        (posting({"$ref": "gone.yaml"}), "gone.yaml: can't be read"),
+        (posting({"type": "strng"}), "strng is not a type of JSON Schema; did you mean string?"),
+        (posting("string"), 'expected a schema, not "string"'),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
+)
+async def test_a_bad_description_is_refused_with_the_file_and_the_cause(api, document, message):
+    with pytest.raises(
+        ConfigError, match=rf"^openapi\.a.*api\.(json|yaml): .*{re.escape(message)}"
+    ):
+        await api(document)
