@@ -3,7 +3,9 @@
 import asyncio
 import re
 from collections.abc import Callable
-from typing import Any, TypeVar
+from contextlib import suppress
+from functools import partial
+from typing import Any, ParamSpec, Protocol, TypeVar, cast
 
 from parl.briefs import Options
 from parl.client import connect
@@ -15,6 +17,16 @@ from parl_schemas.outcomes import Outcome
 from parl_schemas.settings import NAME_PATTERN
 
 F = TypeVar("F", bound=Callable[..., Any])
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
+
+
+class ToolFunction(Protocol[P, R]):
+    """A registered function, with two decorators of its own."""
+
+    def __call__(self, *args: P.args, **keywords: P.kwargs) -> R: ...
+    def batch(self, function: F) -> F: ...
+    def warm(self, function: F) -> F: ...
 
 
 class App:
@@ -23,7 +35,7 @@ class App:
         if not re.fullmatch(NAME_PATTERN, name):
             raise ConfigError(f"an app's name has letters, digits, _, . and -, unlike {name!r}")
         self.name = name
-        self._tools: dict[str, Tool] = {}
+        self._tools: dict[str, PythonTool] = {}
 
     def tool(
         self,
@@ -34,8 +46,8 @@ class App:
         description: str | None = None,
         parameters: dict[str, Any] | None = None,
         **profile: Any,
-    ) -> Callable[[F], F]:
-        """Registers a function, sync or async, and leaves it as it is.
+    ) -> Callable[[Callable[P, R]], ToolFunction[P, R]]:
+        """Registers a function, sync or async, which can still be called as before.
 
         Its schema comes from its signature, or from `parameters`, a JSON Schema. The other
         keywords are its profile, of which `idempotent` is required.
@@ -43,29 +55,43 @@ class App:
         if bare is not None:
             raise ConfigError("write @app.tool(idempotent=True), or False if it is a write")
 
-        def register(function: F) -> F:
-            known_as = name or getattr(function, "__name__", "")
-            if known_as in self._tools:
-                raise ConfigError(f"the app {self.name} already has a tool named {known_as}")
-            self._tools[known_as] = PythonTool(function, known_as, description, parameters, profile)
-            return function
+        def register(function: Callable[P, R]) -> ToolFunction[P, R]:
+            tool = self._add(function, name, description, parameters, profile)
+            with suppress(AttributeError):  # A bound method takes none: see `batch` and `warm`.
+                for hook in (self.batch, self.warm):
+                    setattr(function, hook.__name__, hook(tool.spec.name))
+            return cast("ToolFunction[P, R]", function)
 
         return register
 
+    def batch(self, tool: str) -> Callable[[F], F]:
+        """Registers a tool's bulk form: `list[dict] -> list`, where an item may be an exception."""
+        return partial(_hook, self._named(tool).set_bulk)
+
+    def warm(self, tool: str) -> Callable[[F], F]:
+        """Registers what to call shortly before the tool is."""
+        return partial(_hook, self._named(tool).set_warm)
+
+    def check(self, function: F) -> F:
+        """Registers a health check, for `implicit_deps`. It raises or gives False if unhealthy."""
+        self._add(function, None, None, None, {"idempotent": True}).is_check = True
+        return function
+
+    def _add(self, function: Callable[..., Any], name: str | None, *details: Any) -> PythonTool:
+        name = name or str(getattr(function, "__name__", ""))
+        if name in self._tools:
+            raise ConfigError(f"the app {self.name} already has a tool named {name}")
+        tool = self._tools[name] = PythonTool(function, name, *details)
+        return tool
+
+    def _named(self, tool: str) -> PythonTool:
+        if tool not in self._tools:
+            hint = suggest(tool, self._tools)
+            raise ConfigError(f"the app {self.name} has no tool named {tool}{hint}")
+        return self._tools[tool]
+
     def tools(self) -> list[Tool]:
-        """All of them, once the checks that span several have passed."""
-        for name, tool in self._tools.items():
-            undo = tool.spec.profile.undo
-            if undo is None:
-                continue
-            if undo not in self._tools:
-                hint = suggest(undo, self._tools)
-                raise ConfigError(f"tool {name}: its undo, {undo}, is not a tool of this app{hint}")
-            schema = self._tools[undo].spec.parameters
-            given = {"args", "output"}
-            fits = given <= schema["properties"].keys() or schema.get("additionalProperties")
-            if not fits or not given >= set(schema.get("required", ())):
-                raise ConfigError(f"tool {undo}: to undo {name} it must take args and output")
+        """Its tools and checks."""
         return list(self._tools.values())
 
     def run(self, question: str | None = None, **keywords: Any) -> Outcome:
@@ -92,3 +118,8 @@ class App:
             raise ConfigError("an event loop is running here: use `async with parl.connect(app)`")
         with next_ctrl_c_ends_process() as arm:
             return asyncio.run(work())
+
+
+def _hook(register: Callable[[Callable[..., Any]], None], function: F) -> F:
+    register(function)
+    return function

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from secrets import token_hex
 from typing import TYPE_CHECKING, Any, Unpack
@@ -16,6 +16,7 @@ from parl.interrupts import noticing_ctrl_c
 from parl.mailbox import Slot
 from parl.recovery import reusable
 from parl.run import Run
+from parl.sources import open_all
 from parl.transport import Transport
 from parl_infra.tasks import Tasks
 from parl_schemas.base import DEFAULT_TENANT, Record
@@ -209,12 +210,16 @@ def _reach(settings: Settings) -> AbstractAsyncContextManager[Transport]:
     return Remote.running(settings)
 
 
-def embed(app: "App | None", settings: Settings) -> AbstractAsyncContextManager[Embedded]:
+@asynccontextmanager
+async def embed(app: "App | None", settings: Settings) -> AsyncIterator[Embedded]:
     directory = settings.data_dir
     if directory is None:
         if app is None:
             raise ConfigError("give connect() an app, kafka= (or PARL_KAFKA), or data_dir=")
         directory = DATA_ROOT / app.name
     kept = None if str(directory) == ":memory:" else directory.expanduser().absolute()
-    name, tools = (app.name, app.tools()) if app else (None, [])
-    return Embedded(settings, kept, name, tools).running()
+    async with AsyncExitStack() as stack:
+        kinds = await stack.enter_async_context(open_all(app, settings)) if app else {}
+        tools = [tool for tools in kinds.values() for tool in tools]
+        engine = Embedded(settings, kept, app.name if app else None, tools)
+        yield await stack.enter_async_context(engine.running())

@@ -37,7 +37,7 @@ class Embedded:
         self._app = app
         self._entries: list[CatalogEntry] = [
             FleetEntry(limits=settings.limits),
-            AppEntry(app=app or "", tools=[tool.spec for tool in tools]),
+            AppEntry(app=app or "", tools=[tool.spec for tool in tools if not tool.is_check]),
         ]
         for entry in self._entries:
             self.catalogs.add(entry.name, entry)
@@ -52,9 +52,8 @@ class Embedded:
         store = SqliteStore(self._database)
         ledger = Ledger.open(store, settings, alone=True)
         self._planner = Planner(settings, self.catalogs, self._append_own)
-        services = Services(
-            Executor(tools, store, ledger).run, self._planner.answer, self.mailbox.deliver
-        )
+        self._executor = Executor(tools, (), settings, store, ledger, self._crash)
+        services = Services(self._executor, self._planner.answer, self.mailbox.deliver)
         self._host = Host(settings, self._journal, self.catalogs, ledger, services, self._crash)
 
     @asynccontextmanager
@@ -64,7 +63,9 @@ class Embedded:
             stack.push_async_callback(self._database.close)
             stack.push_async_callback(self._planner.aclose)
             await self._journal.open(self._entries)
+            stack.push_async_callback(self._executor.close)
             stack.push_async_callback(self._stop)
+            self._executor.start()
             self._host.start(sweep=self._app is not None)
             self._crash.tell(self.mailbox.close)
             yield self

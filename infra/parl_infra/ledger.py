@@ -3,7 +3,7 @@
 A key holds nothing, a claim, or a result, and changes only by compare-and-swap:
 
     nothing ── claim ──> claimed ── record, or the lease lapses ──> result
-       └────── revoke ─────────────────────────────────────────────> result
+       └────── revoke, decline ────────────────────────────────────> result
     result (safe to retry) ── a later attempt ──> as from nothing
 
 A lease has no expiry time, so no two clocks need agree. Its holder keeps changing the claim, and
@@ -75,11 +75,14 @@ class Ledger:
 
     async def revoke(self, call: Call) -> Result:
         """See that this attempt never starts or, if it has, wait for its result."""
-        revoked = call.failed(Failure.REVOKED, "it was taken back")
-        found = await self._take(call, _result_value(revoked))
+        return await self.decline(call, call.failed(Failure.REVOKED, "it was taken back"))
+
+    async def decline(self, call: Call, result: Result) -> Result:
+        """End this attempt without running it, unless a duplicate of it has been claimed."""
+        found = await self._take(call, _result_value(result))
         if isinstance(found, Result):
             return found
-        return _forgotten(call) if self._lost(call, found) else revoked
+        return _forgotten(call) if self._lost(call, found) else result
 
     async def renew(self, claim: Claim) -> None:
         value = self._claim_value(claim.call)
@@ -149,8 +152,8 @@ def _allows(entry: Entry, call: Call) -> bool:
 
 def _denies(entry: Entry, call: Call) -> bool:
     """Whether the entry says that this attempt was never claimed."""
-    revoked = entry.result is not None and entry.result.failure is Failure.REVOKED
-    return revoked or entry.attempt < call.attempt
+    failure = entry.result and entry.result.failure
+    return failure in (Failure.REVOKED, Failure.UNAVAILABLE) or entry.attempt < call.attempt
 
 
 def _result_value(result: Result) -> bytes:

@@ -4,7 +4,6 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cached_property
 from typing import TypeVar, cast
-from zlib import crc32
 
 from parl_infra.kafka.catalog import CatalogTopic
 from parl_infra.kafka.cluster import Cluster, Fetched
@@ -106,10 +105,9 @@ class Link:
             self.send(self.topics.runs, record.instead)
         return whole
 
-    def send(self, topic: str, record: Record, spread: str = "") -> None:
-        """With `spread`, a run's records don't all go to one partition, and so to one worker."""
+    def send(self, topic: str, record: Record, part: int | None = None) -> None:
+        """`part`, modulo the topic's count, is the partition. Without it the run decides."""
         key = record.request_id.encode()
-        part = crc32(key + spread.encode()) if spread else None
         self.pack(record, lambda data: self.outbox.send(topic, key, data, part))
 
     def append(self, record: RunRecord) -> None:

@@ -51,6 +51,10 @@ class Catalog:
     tools: dict[str, ToolSpec]
     apps: dict[str, str]  # The app that serves each tool.
     limits: Limits
+    # Whether any tool has the feature. A run pays for none that its catalog lacks.
+    warms: bool = False
+    speculates: bool = False
+    sheds: bool = False
 
     @classmethod
     def of(cls, entries: Iterable[CatalogEntry]) -> "Catalog":
@@ -61,7 +65,14 @@ class Catalog:
                 continue
             for tool in entry.tools:
                 tools[tool.name], apps[tool.name] = tool, entry.app
-        return cls(tools, apps, limits)
+        return cls(
+            tools,
+            apps,
+            limits,
+            warms=any(tool.warms for tool in tools.values()),
+            speculates=any(tool.profile.speculative for tool in tools.values()),
+            sheds=not all(tool.profile.critical for tool in tools.values()),
+        )
 
 
 class Catalogs:

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from parl_schemas.catalog import CatalogEntry
 from parl_schemas.errors import explain
-from parl_schemas.messages import Blob, Call, PlanRequest, Reply
+from parl_schemas.messages import Blob, Call, PlanRequest, Reply, Warm, Withdraw
 from parl_schemas.outcomes import Outcome
 from parl_schemas.records import Result, RunRecord
 from parl_schemas.values import BadValue, check_nesting, printable
@@ -52,7 +52,7 @@ class Reader(Generic[T]):
 
 read_run_record: Reader[RunRecord | Blob] = Reader(RunRecord | Blob)
 read_logged: Reader[RunRecord] = Reader(RunRecord)  # Where no blob can stand in.
-read_call: Reader[Call | Blob] = Reader(Call | Blob)
+read_call: Reader[Call | Withdraw | Warm | Blob] = Reader(Call | Withdraw | Warm | Blob)
 read_plan_request: Reader[PlanRequest | Blob] = Reader(PlanRequest | Blob)
 read_outcome: Reader[Outcome | Blob] = Reader(Outcome | Blob)
 read_reply: Reader[Reply | Blob] = Reader(Reply | Blob)

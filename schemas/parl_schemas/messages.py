@@ -30,6 +30,12 @@ class Call(Record):
     ledgered: bool = False
     repeatable: bool = True
     context: dict[str, Any] | None = None
+    alone: bool | None = None
+    """Not to be batched, as it may be what failed a batch."""
+    shared: bool | None = None
+    """Its tool coalesces, so identical calls go to one partition."""
+    path_ms: int = 0
+    """The expected time from this call's start to its run's end, by the longest path."""
 
     @property
     def ledger_key(self) -> str:
@@ -51,6 +57,26 @@ class Call(Record):
 
     def failed(self, failure: Failure, error: str) -> Result:
         return self.result(failure=failure, error=error)
+
+    def withdrawal(self) -> "Withdraw":
+        return Withdraw(
+            request_id=self.request_id, tenant=self.tenant, call=self.call, attempt=self.attempt
+        )
+
+
+class Withdraw(Record):
+    """The run no longer wants this attempt. An executor drops it, unless it has started."""
+
+    type: Literal["withdraw"] = "withdraw"
+    call: str
+    attempt: int
+
+
+class Warm(Versioned):
+    """A call to this tool is about to come."""
+
+    type: Literal["warm"] = "warm"
+    tool: str
 
 
 class Rejected(Model):

@@ -24,6 +24,9 @@ class Status(StrEnum):
     UNKNOWN = "UNKNOWN"
 
 
+Cached = Literal["fresh", "stale"]
+
+
 # The parts of an outcome are plain dataclasses, which cost a fifth as much to make as models do.
 # Pydantic still checks them whenever an outcome is read.
 @dataclass(slots=True)
@@ -62,6 +65,14 @@ class StepOutcome:
     """True for a FAILED call whose tool succeeded, but gave a result that can't be carried."""
     settled: str | None = None
     """Set once a person has settled an UNKNOWN call: their note."""
+    resources: list[str] | None = None
+    """Resource edges: the pools that it takes a place in."""
+    implicit_deps: list[str] | None = None
+    """Resource edges: the tools and checks that must be healthy."""
+    cached: Cached | None = None
+    """The output is from the cache: `stale` if it had expired, but the tool was down."""
+    fallback: str | None = None
+    """The tool that took the call, because its own was down."""
 
     @property
     def duration_ms(self) -> int | None:

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from parl_schemas.base import Model, Record
 from parl_schemas.limits import Limits
-from parl_schemas.outcomes import Usage
+from parl_schemas.outcomes import Cached, Usage
 from parl_schemas.values import digest, likeness
 
 
@@ -122,13 +122,16 @@ class Failure(StrEnum):
     OUTPUT = "output"  # The tool succeeded, but its result can't be carried.
     REVOKED = "revoked"  # It never began, and now never will.
     FORGOTTEN = "forgotten"  # The ledger was emptied after it was dispatched.
+    UNAVAILABLE = "unavailable"  # Not tried: its breaker is open, or a dependency is unhealthy.
+    BATCH = "batch"  # Its batch failed as a whole. It may run alone, which is not a retry.
 
 
 AMBIGUOUS = frozenset({Failure.ERROR, Failure.TIMEOUT, Failure.LOST})
+_HARMLESS = frozenset({Failure.NOT_APPLIED, Failure.UNAVAILABLE, Failure.BATCH})
 
 
 def may_retry(failure: Failure | None, repeatable: bool) -> bool:
-    return failure is Failure.NOT_APPLIED or (repeatable and failure in AMBIGUOUS)
+    return failure in _HARMLESS or (repeatable and failure in AMBIGUOUS)
 
 
 class Result(Record):
@@ -144,6 +147,9 @@ class Result(Record):
     error: str | None = None
     started_at: int | None = None
     ended_at: int | None = None
+    retry_after_ms: int | None = None
+    """Another attempt at this tool should wait at least so long."""
+    cached: Cached | None = None
 
 
 class Timer(Record):

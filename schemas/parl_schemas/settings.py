@@ -211,12 +211,6 @@ class Settings(Limits):
         """How long to keep what is written during a run, so that it outlasts the outcome."""
         return self.retention_ms + self.business_timeout_ms
 
-    @property
-    def concurrency(self) -> int:
-        if self.global_concurrency_limit == "auto":
-            return min(1500, int(0.8 * 4 * (os.cpu_count() or 1)))
-        return self.global_concurrency_limit
-
 
 def _split(url: str) -> SplitResult | None:
     """None for a bad URL, since urllib's own errors quote what may be part of a password."""

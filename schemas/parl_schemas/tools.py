@@ -144,6 +144,26 @@ class ToolSpec(BaseModel):
         return self
 
 
+def cannot_stand_in(tool: ToolSpec, fallback: ToolSpec) -> str | None:
+    """Why a call to `tool` can't go to `fallback`, which would start with no checks of its own."""
+    own, other = tool.profile, fallback.profile
+    if (other.has_effects and not own.has_effects) or (other.ledgered and not own.ledgered):
+        return "it has effects, and this tool has none"
+    if other.approval and not own.approval:
+        return "it needs approval, and this tool does not"
+    if own.undo and not other.undo:
+        return "it has no undo, and this tool has"
+    if own.eager and other.has_effects and not other.eager:
+        return "it is not eager, and this tool is"
+    given, taken = tool.parameters, fallback.parameters
+    unknown = given.get("properties", {}).keys() - taken.get("properties", {}).keys()
+    if unknown and taken.get("additionalProperties") is False:
+        return f"it does not take {min(unknown)}"
+    if lacking := set(taken.get("required", ())) - set(given.get("required", ())):
+        return f"it needs {min(lacking)}, which a call to this tool may lack"
+    return None
+
+
 def follow_ref(ref: Any, root: dict[str, Any]) -> Any:
     """What a `$ref` points to inside a tool's JSON Schema, or None."""
     if not isinstance(ref, str) or not ref.startswith("#/"):

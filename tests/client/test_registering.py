@@ -6,7 +6,7 @@ import socket
 import pytest
 
 import parl
-from parl_schemas.tools import RESERVED_KEYS, ToolProfile
+from parl_schemas.tools import ToolProfile
 from tests.harness.fleet import ROOT
 
 READ, WRITE = {"idempotent": True}, {"idempotent": False}
@@ -20,8 +20,12 @@ def book(room: str, nights: int = 1):
 def refusal(app, function=book, **keywords):
     with pytest.raises(parl.ConfigError) as caught:
         app.tool(**keywords)(function)
-        app.tools()
-    return str(caught.value)
+        app.run(plan="1. finish(1)", data_dir=":memory:")
+    place, _, message = str(caught.value).partition(": tool ")
+    if not message:
+        return place
+    assert place == f"test_registering.py:{function.__code__.co_firstlineno}"
+    return f"tool {message}"
 
 
 @pytest.mark.parametrize(
@@ -37,7 +41,17 @@ def refusal(app, function=book, **keywords):
         (WRITE | {"transactional": True}, "transactional needs undo"),
         (WRITE | {"effects": False, "approval": True}, "approval and undo imply effects"),
         (WRITE | {"undo": "refund"}, "its undo, refund, is not a tool of this app"),
-        (WRITE | {"undo": "book"}, "to undo book it must take args and output"),
+        (WRITE | {"undo": "book"}, "to undo it, book must take args and output"),
+        (WRITE | {"undo": "book", "undo_args": {"room": "room"}}, "undo_args.room must start with"),
+        (READ | {"max_qps": 0}, "max_qps: Input should be greater than 0"),
+        (READ | {"max_qps": float("inf")}, "max_qps: Input should be a finite number"),
+        (READ | {"max_concurrency": True}, "max_concurrency can't be true or false"),
+        (READ | {"resources": "gpu"}, "resources: Input should be a valid tuple"),
+        (READ | {"batch_size": 8}, "batch_size needs a bulk form"),
+        (READ | {"fallback": "bok"}, "its fallback, bok, is not a tool of this app; did you mean"),
+        (READ | {"fallback": "book"}, "fallback: book -> book goes in a circle"),
+        (READ | {"implicit_deps": ["db"]}, "implicit_deps: db is neither a tool nor a check"),
+        (READ | {"implicit_deps": ["book"]}, "implicit_deps: it depends on itself"),
         (READ | {"parameters": {"type": "array"}}, "parameters must be a JSON Schema of type"),
         (READ | {"parameters": {"type": "dict"}}, "parameters.type is not valid JSON Schema"),
         (READ | {"parameters": {"properties": {"bed": {}}}}, "parameters has bed, which the"),
@@ -57,7 +71,7 @@ def test_a_tool_with_effects_is_not_merged_cached_or_started_on_a_guess(app, pro
 
 def test_a_write_that_takes_an_order_id_needs_a_key(app):
     message = refusal(app, lambda order_id: 0, name="ship", **WRITE)
-    assert "takes order_id but is not idempotent; add an idempotency_key parameter" in message
+    assert "takes order_id but is not idempotent; give it an idempotency_key" in message
     app.tool(name="ship", **WRITE)(lambda order_id, idempotency_key: 0)
     app.tool(name="track", **READ)(lambda order_id: 0)
 
@@ -84,14 +98,42 @@ def test_the_decorator_without_brackets_says_how_to_write_it(app):
         app.tool(book)
 
 
-def test_a_key_that_is_not_acted_on_is_kept_with_a_warning(app, caplog):
-    app.tool(max_qps=5, **READ)(book)
-    assert app.tools()[0].spec.profile.max_qps == 5
-    assert caplog.messages == ["tool book: this version does not act on max_qps"]
+@pytest.mark.parametrize(
+    ("own", "other", "cause"),
+    [
+        (READ, WRITE, "it has effects, and this tool has none"),
+        (WRITE, WRITE | {"approval": True}, "it needs approval, and this tool does not"),
+        (WRITE | {"undo": "free", "undo_args": {}}, WRITE, "it has no undo, and this tool has"),
+        (WRITE | {"eager": True}, WRITE, "it is not eager, and this tool is"),
+    ],
+)
+def test_a_fallback_may_not_need_more_care_than_its_tool_gets(app, own, other, cause):
+    app.tool(name="spare", **other)(lambda room, nights=1: 0)
+    app.tool(name="free", **WRITE)(lambda: 0)
+    assert refusal(app, fallback="spare", **own).endswith(f"spare can't stand in, as {cause}")
 
 
-def test_the_manual_has_a_row_for_each_key_that_acts_and_lists_the_others():
+def test_a_fallback_must_take_the_same_arguments(app):
+    app.tool(name="spare", **READ)(lambda room: 0)
+    assert refusal(app, fallback="spare", **READ).endswith("as it does not take nights")
+
+
+def test_a_pool_with_no_size_is_refused_beside_one_that_has(app):
+    app.tool(resources=["gpus"], **READ)(book)
+    with pytest.raises(parl.ConfigError, match=r"gives gpus no size; did you mean gpu\?"):
+        app.run(plan="1. finish(1)", data_dir=":memory:", resources={"gpu": 2})
+
+
+def test_a_hook_of_the_wrong_shape_is_refused(app):
+    tool = app.tool(**READ)(book)
+    with pytest.raises(parl.ConfigError, match="its bulk form must take one list of dicts"):
+        tool.batch(lambda: [])
+    with pytest.raises(parl.ConfigError, match="its warm hook must take no arguments"):
+        app.warm("book")(lambda room: None)
+    with pytest.raises(parl.ConfigError, match="no tool named bok; did you mean book"):
+        app.batch("bok")
+
+
+def test_the_manual_has_a_row_for_each_key():
     text = (ROOT / "docs/tools.md").read_text(encoding="utf-8")
-    rows = set(re.findall(r"^\| `(\w+)` \|", text, re.MULTILINE))
-    assert rows & ToolProfile.model_fields.keys() == ToolProfile.model_fields.keys() - RESERVED_KEYS
-    assert all(f"`{key}`" in text for key in RESERVED_KEYS)
+    assert set(re.findall(r"^\| `(\w+)` \|", text, re.MULTILINE)) >= ToolProfile.model_fields.keys()

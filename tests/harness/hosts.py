@@ -5,9 +5,10 @@ services too, but run in the test's process, where it can watch its tools and ho
 """
 
 import asyncio
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import parl
+from parl.sources import Kind, declared_kinds, open_kind
 from parl_executor import service as executor
 from parl_infra.link import Link
 from parl_infra.tasks import first_of
@@ -50,12 +51,21 @@ class KafkaHost:
 
 @asynccontextmanager
 async def workers(app, settings, retire=True):
-    """An executor for the app, and a planner. With `retire`, its tools then leave the catalog."""
+    """An executor for each kind of tool, and a planner. With `retire`, the tools then leave the
+    catalog."""
     stop, ready = asyncio.Event(), asyncio.Semaphore(0)
-    async with Link.open(Settings(**{"drain_timeout_ms": 200} | settings), service=True) as link:
+    chosen = Settings(**{"drain_timeout_ms": 200, "name": app.name} | settings)
+    serves = not all(tool.is_check for tool in app.tools())
+    async with AsyncExitStack() as stack:
+        boxes = [
+            await stack.enter_async_context(open_kind(kind, chosen, lambda: app))
+            for kind in [Kind.PYTHON] * serves + declared_kinds(chosen)
+        ]
+        link = await stack.enter_async_context(Link.open(chosen, service=True))
         services = [planner.serve(link, ready.release, stop)]
-        if app.tools():
-            services.append(executor.serve(link, app.name, app.tools(), ready.release, stop))
+        services += [
+            executor.serve(link, b.app, b.tools, b.others, ready.release, stop) for b in boxes
+        ]
         running = asyncio.gather(*services)
 
         async def watch():
@@ -68,6 +78,6 @@ async def workers(app, settings, retire=True):
         finally:
             stop.set()
             await running
-            if retire:
-                await link.catalog.publish(AppEntry(app=app.name, tools=[]))
+            for box in boxes if retire else ():
+                await link.catalog.publish(AppEntry(app=box.app, tools=[]))
         assert link.crash.error is None

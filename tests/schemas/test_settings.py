@@ -105,11 +105,15 @@ def test_a_file_saved_on_windows_is_read(toml):
     assert (load_settings().model, load_settings().partitions) == ("café", 2)
 
 
-@pytest.mark.parametrize(("cores", "limit"), [(None, 3), (2, 6), (10, 32), (1000, 1500)])
-def test_auto_concurrency_follows_the_cores(monkeypatch, cores, limit):
-    monkeypatch.setattr(os, "cpu_count", lambda: cores)
-    monkeypatch.setenv("PARL_GLOBAL_CONCURRENCY_LIMIT", "auto")
-    assert load_settings().concurrency == limit
+def test_a_table_comes_from_the_file_or_as_json_and_knows_its_origin(toml, monkeypatch):
+    toml.write_text("[resources]\ngpu = 2\n")
+    settings = load_settings()
+    assert (settings.resources, settings.where("resources")) == ({"gpu": 2}, "parl.toml: resources")
+    monkeypatch.setenv("PARL_RESOURCES", '{"gpu": 3}')
+    settings = load_settings()
+    assert (settings.resources, settings.where("resources")) == ({"gpu": 3}, "PARL_RESOURCES")
+    toml.write_text("[resources]\ngpu = 0\n")
+    assert refusal() == "parl.toml: resources.gpu: Input should be greater than 0"
 
 
 def test_a_secret_is_never_shown():

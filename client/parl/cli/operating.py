@@ -19,6 +19,7 @@ from parl.cli.options import (
     KafkaOption,
     TenantOption,
     as_flags,
+    has_tools,
     load_app,
 )
 from parl.cli.output import reserve_stdout
@@ -49,7 +50,7 @@ class Place:
 
     def _folder(self) -> Path:
         folder = self.settings.data_dir
-        if folder is None and self.settings.app is not None:
+        if folder is None and has_tools(self.settings):
             folder = DATA_ROOT / load_app(self.settings).name
         if folder is None:
             found = sorted(path.parent for path in DATA_ROOT.glob(f"*/{FILE}"))
@@ -78,7 +79,7 @@ class Place:
                 print(await action(run))
                 if await _attended(client, run):
                     return
-            if self.settings.app is None:
+            if not has_tools(self.settings):
                 print(_UNATTENDED)
                 return
             async with self.client(running=True) as client:

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from parl.app import App
+from parl.sources import declared_kinds
 from parl_schemas.errors import ConfigError, ParlError
 from parl_schemas.settings import Settings
 
@@ -34,10 +35,19 @@ def as_flags(given: dict[str, Any]) -> list[str]:
     return [f"--{key.replace('_', '-')}={value}" for key, value in given.items() if value]
 
 
+def has_tools(settings: Settings) -> bool:
+    return settings.app is not None or bool(declared_kinds(settings))
+
+
 def load_app(settings: Settings) -> App:
-    """`module:attr` or `file.py:attr`, from the current folder. `attr` defaults to `app`."""
+    """`module:attr` or `file.py:attr`, from the current folder. `attr` defaults to `app`.
+
+    The tools of parl.toml need no Python app, and get an empty one.
+    """
     if settings.app is None:
-        raise ConfigError("say where the tools are: --app module:attr, or app in parl.toml")
+        if declared_kinds(settings):
+            return App(settings.name)
+        raise ConfigError("say where the tools are: --app module:attr, or in parl.toml")
     name, _, attr = settings.app.partition(":")
     folder = Path.cwd()
     if name.endswith(".py"):

@@ -5,14 +5,17 @@ import gc
 import logging
 import signal
 from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from enum import StrEnum
+from functools import partial
 from typing import Annotated, Any
 
 import typer
 
-from parl.cli.options import AppOption, DataDirOption, KafkaOption, load_app
+from parl.app import App
+from parl.cli.options import AppOption, DataDirOption, KafkaOption, has_tools, load_app
 from parl.client import DATA_ROOT, embed
+from parl.sources import Kind, open_all, open_kind
 from parl_infra.tasks import first_of, happened
 from parl_schemas.base import DEFAULT_TENANT
 from parl_schemas.errors import ConfigError
@@ -25,6 +28,8 @@ class ServiceName(StrEnum):
     ORCHESTRATOR = "orchestrator"
     PLANNER = "planner"
     EXECUTOR_PYTHON = "executor-python"
+    EXECUTOR_HTTP = "executor-http"
+    EXECUTOR_MCP = "executor-mcp"
 
 
 def serve(
@@ -38,9 +43,9 @@ def serve(
     settings = load_settings(app=app, kafka=kafka)
     if settings.kafka is None:
         raise ConfigError("a service needs Kafka: set PARL_KAFKA, or pass --kafka host:port")
-    # Each service imports only its own libraries.
+    # Each service imports only its own libraries, and does so before the collector is frozen.
     run: Callable[..., Coroutine[Any, Any, None]]
-    arguments: tuple[Any, ...] = ()
+    kind = None
     if service is ServiceName.ORCHESTRATOR:
         from parl_orchestrator.fleet.service import serve as run
     elif service is ServiceName.PLANNER:
@@ -48,16 +53,19 @@ def serve(
     else:
         from parl_executor.service import serve as run
 
-        tools = load_app(settings)
-        if not tools.tools():
-            raise ConfigError(f"the app {tools.name} has no tools to serve")
-        arguments = (tools.name, tools.tools())
+        kind = Kind(service.removeprefix("executor-"))
+        if kind is Kind.PYTHON:
+            load_app(settings)  # Outside the event loop, as a script would import it.
 
     async def work() -> None:
-        async with (
-            _lifetime(service, settings) as (ready, stop),
-            Link.open(settings, service=True) as link,
-        ):
+        async with AsyncExitStack() as stack:
+            arguments: tuple[Any, ...] = ()
+            if kind is not None:
+                app = partial(load_app, settings) if settings.app or kind is Kind.PYTHON else None
+                box = await stack.enter_async_context(open_kind(kind, settings, app))
+                arguments = (box.app, box.tools, box.others)
+            ready, stop = await stack.enter_async_context(_lifetime(service, settings))
+            link = await stack.enter_async_context(Link.open(settings, service=True))
             await first_of(run(link, *arguments, ready, stop), link.crash.watch())
 
     _run_forever(work())
@@ -96,14 +104,21 @@ def up(
         raise ConfigError("Kafka and Redis need a folder, so data_dir can't be :memory: here")
     services = [] if infra_only else [ServiceName.ORCHESTRATOR, ServiceName.PLANNER]
     env = {}
-    if services and settings.app is not None:
-        load_app(settings).tools()  # A fault shows now, not after the servers have started.
-        services.append(ServiceName.EXECUTOR_PYTHON)
-        env["PARL_APP"] = settings.app
+    if services and has_tools(settings):
+        # A fault shows now, not after the servers have started.
+        kinds = asyncio.run(_kinds_to_serve(load_app(settings), settings))
+        services += [ServiceName(f"executor-{kind}") for kind in kinds]
+        if settings.app is not None:
+            env["PARL_APP"] = settings.app
     elif services:
         typer.echo("No --app: start tools with `parl serve executor-python --app ...`", err=True)
     directory = (settings.data_dir or DATA_ROOT).expanduser() / ".stack"
     raise typer.Exit(stack.up(directory, [name.value for name in services], env))
+
+
+async def _kinds_to_serve(app: App, settings: Settings) -> list[Kind]:
+    async with open_all(app, settings) as kinds:
+        return [kind for kind, tools in kinds.items() if not all(tool.is_check for tool in tools)]
 
 
 @asynccontextmanager

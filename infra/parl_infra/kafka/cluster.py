@@ -25,6 +25,7 @@ MAX_BATCH_BYTES = 900_000  # Under the broker's default limit of 1 MiB.
 FETCH_BYTES = 4 << 20
 _MAX_CATALOG_BYTES = 16 << 20
 _TOPICS_A_REQUEST = 100
+_S_A_TOPIC = 0.5  # A busy broker is slow to make their logs, which is not being unreachable.
 
 
 class Fetched(Protocol):
@@ -71,10 +72,10 @@ class Cluster:
         )
 
     @asynccontextmanager
-    async def reaching(self) -> AsyncIterator[None]:
+    async def reaching(self, extra_s: float = 0) -> AsyncIterator[None]:
         """Turns a broker that fails or is silent into one line, within the connect time-out."""
         try:
-            async with asyncio.timeout(self.settings.connect_timeout_ms / 1000):
+            async with asyncio.timeout(self.settings.connect_timeout_ms / 1000 + extra_s):
                 yield
         except ParlError:
             raise
@@ -101,8 +102,9 @@ class Cluster:
             return
         async with self._admin() as admin:
             for start in range(0, len(pending), _TOPICS_A_REQUEST):
-                async with self.reaching():
-                    await self._create(admin, pending[start : start + _TOPICS_A_REQUEST])
+                some = pending[start : start + _TOPICS_A_REQUEST]
+                async with self.reaching(_S_A_TOPIC * len(some)):
+                    await self._create(admin, some)
 
     async def _create(self, admin: Any, names: list[str]) -> None:
         if missing := sorted(set(names) - set(await admin.list_topics())):
@@ -166,6 +168,11 @@ class Cluster:
                 return None
             topics.update(ConsumerProtocolMemberMetadata.decode(metadata).subscription)
         return topics
+
+    async def commits(self, group: str) -> dict[Any, tuple[int, str | None]]:
+        """The group's offset and metadata for each partition. A consumer gives only the first."""
+        async with self._admin() as admin, self.reaching():
+            return dict(await admin.list_consumer_group_offsets(group))
 
     @asynccontextmanager
     async def reader(self, topic: str, partitions: Iterable[int]) -> AsyncIterator[Any]:

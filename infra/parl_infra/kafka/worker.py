@@ -1,36 +1,79 @@
-"""Consuming work as one of a group: records run concurrently, and an offset is committed only
-when everything before it is done and its results are acknowledged."""
+"""Consuming work as one of a group. Records finish in any order, and count as done only once
+their results are acknowledged.
+
+It reads ahead of the work, so that a call at the back of a topic can be seen and go first. Past
+`queue_mb` it stops reading the topics that have the most waiting, and the rest waits in Kafka.
+"""
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol
 
 from aiokafka import ConsumerRebalanceListener
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaError, OffsetMetadataTooLargeError
 
 from parl_infra.kafka.cluster import Fetched, close_client
+from parl_infra.kafka.progress import MAX_CHARS, read_progress, write_progress
 from parl_infra.link import Link
-from parl_infra.tasks import Tasks, first_of, happened
+from parl_infra.tasks import first_of
+from parl_schemas.errors import Unreachable
+from parl_schemas.limits import MIB
 
 log = logging.getLogger("parl")
 
 _COMMIT_EVERY_S = 0.2
+_RECORDS_A_PASS = 1000
+_OVERHEAD_BYTES = 1200  # The objects that go with a waiting record.
+
+
+class _Part:
+    """One partition, while it is this worker's."""
+
+    def __init__(self, topic: str, done: set[int]) -> None:
+        self.topic = topic
+        self.done = done  # By its last owner, past the committed offset.
+        self.open: dict[int, Job] = {}  # Oldest first.
+        self.next = 0
+        self.mine = True
+        self.changed = False
+
+
+class Job:
+    """One record, until it is finished."""
+
+    __slots__ = ("_offset", "_part", "_weight", "_worker", "drop")
+
+    def __init__(self, worker: "Worker", part: _Part, offset: int, weight: int) -> None:
+        self._worker, self._part, self._offset, self._weight = worker, part, offset, weight
+        self.drop: Callable[[], None] | None = None
+        """Called when its partition goes to another worker, which will get the record too."""
+
+    @property
+    def wanted(self) -> bool:
+        return self._part.mine
+
+    def finish(self) -> None:
+        self.drop = None
+        self._worker.finished(self._part, self._offset, self._weight)
+
+
+class Handler(Protocol):
+    def begin(self, fetched: Fetched, job: Job) -> None: ...
+
+    async def drain(self, seconds: float) -> None:
+        """Finish what is running, and start nothing more."""
 
 
 class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
-    def __init__(
-        self,
-        link: Link,
-        group: str,
-        topics: list[str],
-        handle: Callable[[Fetched], Awaitable[None]],
-    ) -> None:
+    def __init__(self, link: Link, group: str, topics: list[str], handler: Handler) -> None:
         settings = link.settings
         self._link = link
+        self._group = group
         self._topics = topics
-        self._handle = handle
+        self._handler = handler
         self._consumer = link.cluster.consumer(
             group_id=group,
             session_timeout_ms=settings.session_timeout_ms,
@@ -38,13 +81,13 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
             max_poll_interval_ms=settings.max_poll_interval_ms,
             fetch_max_wait_ms=100,
         )
-        self._tasks = Tasks(link.crash)
-        self._open: dict[Any, dict[int, None]] = {}  # Offsets being handled, oldest first.
-        self._next: dict[Any, int] = {}
-        self._committed: dict[Any, int] = {}
-        self._count = 0
+        self._parts: dict[Any, _Part] = {}
+        self._budget = settings.queue_mb * MIB
+        self._weights: Counter[str] = Counter()
+        self._weight = 0
+        self._paused: set[str] = set()
+        self._max_chars = MAX_CHARS
         self._assigned = asyncio.Event()
-        self._room = asyncio.Event()
         self._progress = asyncio.Event()
 
     async def run(self, ready: Callable[[], None], stop: asyncio.Event) -> None:
@@ -55,61 +98,87 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
                 await self._consumer.start()
             self._consumer.subscribe(self._topics, listener=self)
             await first_of(self._serve(ready), self._keep_committing(), stop.wait())
-            await self._tasks.wait(link.settings.drain_timeout_ms / 1000)
+            await self._handler.drain(link.settings.drain_timeout_ms / 1000)
             await self._commit_soon()
         finally:
-            await self._tasks.cancel()
+            self._paused = set()
             await close_client(self._consumer)
 
     async def on_partitions_revoked(self, revoked: Any) -> None:
         await self._commit_soon()
 
     async def on_partitions_assigned(self, assigned: Any) -> None:
+        self._paused = set()
+        for place in self._parts.keys() - assigned:
+            part = self._parts.pop(place)
+            part.mine = False
+            for job in list(part.open.values()):
+                if job.drop is not None:
+                    job.drop()
+        commits = {}
+        with suppress(KafkaError, Unreachable):  # Then more records run again, and that is all.
+            commits = await self._link.cluster.commits(self._group)
+        for place in assigned:
+            done = read_progress(*commits[place]) if place in commits else set()
+            self._parts.setdefault(place, _Part(place.topic, done))
         self._assigned.set()
 
     async def _serve(self, ready: Callable[[], None]) -> None:
-        consumer, settings = self._consumer, self._link.settings
-        capacity = settings.concurrency
         await self._assigned.wait()
         ready()
         while True:
-            if self._count >= capacity:
-                self._room.clear()
-                if await happened(self._room, settings.max_poll_interval_ms / 3000):
-                    continue
-                # Still full. Poll for nothing, or Kafka takes this worker for dead.
-                consumer.pause(*consumer.assignment())
             try:
-                fetched = await consumer.getmany(
-                    timeout_ms=0 if self._count >= capacity else 1000,
-                    max_records=max(capacity - self._count, 1),
-                )
+                fetched = await self._consumer.getmany(timeout_ms=1000, max_records=_RECORDS_A_PASS)
             except KafkaError as error:
                 log.warning("can't read from Kafka, and will try again: %r", error)
                 fetched = {}
                 await asyncio.sleep(0.5)
-            if self._count >= capacity:
-                consumer.resume(*consumer.paused())
             for place, records in fetched.items():
-                self._begin(place, records)
+                self._begin(self._parts.setdefault(place, _Part(place.topic, set())), records)
+            if self._weight >= self._budget:
+                self._throttle()
+            await asyncio.sleep(0)  # What was begun gets to run before the next records do.
 
-    def _begin(self, place: Any, records: list[Fetched]) -> None:
-        open_offsets = self._open.setdefault(place, {})
-        # A rebalance rewinds to the committed offset, past records that this worker has taken.
-        first = self._next.get(place, 0)
+    def _begin(self, part: _Part, records: list[Fetched]) -> None:
         for record in records:
-            if record.offset >= first:
-                open_offsets[record.offset] = None
-                self._count += 1
-                self._tasks.spawn(self._run_one(record, open_offsets))
-        self._next[place] = max(first, records[-1].offset + 1)
+            offset = record.offset
+            # A rebalance rewinds to the committed offset, past records that this worker has taken.
+            if offset < part.next:
+                continue
+            part.next, part.changed = offset + 1, True
+            if offset in part.done:
+                part.done.remove(offset)
+                self._progress.set()
+                continue
+            weight = len(record.value or b"") + _OVERHEAD_BYTES
+            self._weight += weight
+            self._weights[part.topic] += weight
+            job = part.open[offset] = Job(self, part, offset, weight)
+            self._handler.begin(record, job)
 
-    async def _run_one(self, record: Fetched, open_offsets: dict[int, None]) -> None:
-        await self._handle(record)
-        del open_offsets[record.offset]
-        self._count -= 1
-        self._room.set()
+    def finished(self, part: _Part, offset: int, weight: int) -> None:
+        del part.open[offset]
+        part.changed = True
+        self._weight -= weight
+        self._weights[part.topic] -= weight
         self._progress.set()
+        if part.topic in self._paused and not self._heavy(part.topic, 0.8):
+            self._paused.remove(part.topic)
+            self._consumer.resume(*self._places(part.topic))
+
+    def _heavy(self, topic: str, level: float) -> bool:
+        """A topic within its even part of the budget is always read, so its tool keeps moving."""
+        limit = level * self._budget
+        return self._weight >= limit and self._weights[topic] >= limit / len(self._topics)
+
+    def _throttle(self) -> None:
+        for topic in self._weights:
+            if self._heavy(topic, 1):
+                self._paused.add(topic)
+                self._consumer.pause(*self._places(topic))
+
+    def _places(self, topic: str) -> list[Any]:
+        return [place for place in self._consumer.assignment() if place.topic == topic]
 
     async def _keep_committing(self) -> None:
         while True:
@@ -124,17 +193,24 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
                 await self._commit()
 
     async def _commit(self) -> None:
-        done = {place: next(iter(self._open[place]), end) for place, end in self._next.items()}
-        await self._link.flush()
-        mine = self._consumer.assignment()
-        news = {p: end for p, end in done.items() if p in mine and end != self._committed.get(p)}
-        if not news:
-            return
+        parts = {place: part for place, part in self._parts.items() if part.changed}
+        news, committed = {}, False
+        for place, part in parts.items():
+            first, part.changed = next(iter(part.open), part.next), False
+            news[place] = (first, write_progress(first, part.next, part.open, self._max_chars))
         try:
-            await self._consumer.commit(news)
+            await self._link.flush()
+            mine = self._consumer.assignment()
+            if news := {place: news[place] for place in news if place in mine}:
+                await self._consumer.commit(news)
+            committed = True
         except KafkaError as error:
             # A rebalance is under way. At worst the records run again.
             log.debug("commit failed: %r", error)
-            self._progress.set()
-        else:
-            self._committed |= news
+            if isinstance(error, OffsetMetadataTooLargeError):
+                self._max_chars //= 2
+        finally:
+            if not committed:
+                self._progress.set()
+                for part in parts.values():
+                    part.changed = True

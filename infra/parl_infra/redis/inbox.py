@@ -6,14 +6,14 @@ A reply may be lost. It is only the fast way to learn what the log and the store
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator
-from contextlib import suppress
+from contextlib import aclosing, suppress
 
 from parl_infra.redis.store import DOWN, RedisStore
 from parl_infra.tasks import cancel
 
 
-def _channel(store: RedisStore, inbox: str) -> str:
-    return store.key(f"parl:inbox:{inbox}")
+def _channel(inbox: str) -> str:
+    return f"parl:inbox:{inbox}"
 
 
 class Post:
@@ -37,7 +37,7 @@ class Post:
             queue, self._queue = self._queue, defaultdict(list)
             pipe = self._store.client.pipeline(transaction=False)
             for inbox, records in queue.items():
-                pipe.publish(_channel(self._store, inbox), b"\n".join(records))
+                pipe.publish(self._store.key(_channel(inbox)), b"\n".join(records))
             with suppress(*DOWN):
                 await pipe.execute()
         self._task = None
@@ -45,13 +45,6 @@ class Post:
 
 async def listen(store: RedisStore, inbox: str) -> AsyncIterator[list[bytes]]:
     """Batches of replies. An empty one means "subscribed": earlier replies were missed."""
-    async with store.client.pubsub() as channel:
-        await channel.subscribe(_channel(store, inbox))
-        while True:
-            message = await channel.get_message(timeout=10)
-            if message is None:
-                await channel.ping()  # Finds a connection that died without a word.
-            elif message["type"] == "subscribe":
-                yield []
-            elif message["type"] == "message":
-                yield message["data"].split(b"\n")
+    async with aclosing(store.listen(_channel(inbox))) as messages:
+        async for message in messages:
+            yield [] if message is None else message.split(b"\n")

@@ -1,8 +1,9 @@
-"""The connection to Redis, and compare-and-swap on it."""
+"""The connection to Redis, and the store on it."""
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -40,6 +41,9 @@ redis.call('SET', KEYS[1], born)
 return born
 """
 
+_NUDGES = "parl:nudges"
+_BRIEF_S = 1
+
 _Swap = tuple[str, bytes | None, bytes | None, int]
 
 
@@ -60,13 +64,16 @@ class RedisStore:
         self.client: Any = Redis.from_pool(pool)
         self._prefix = "" if settings.topic_prefix == "parl" else f"{settings.topic_prefix}:"
         self._swaps = Batcher(self._swap_all)
-        self._down = False
+        self._gets = Batcher(self._get_all)
+        self._puts = Batcher(self._put_all)
+        self.down = False
 
     def key(self, name: str) -> str:
         return self._prefix + name
 
     async def close(self) -> None:
-        await self._swaps.cancel()
+        for batcher in (self._swaps, self._gets, self._puts):
+            await batcher.cancel()
         await self.client.aclose()
 
     async def patiently(self, work: Callable[[], Awaitable[T]]) -> T:
@@ -76,13 +83,13 @@ class RedisStore:
             try:
                 result = await work()
             except DOWN as error:
-                if not self._down:
+                if not self.down:
                     log.warning("Redis at %s failed; waiting for it: %r", self.address, error)
-                self._down = True
+                self.down = True
                 await asyncio.sleep(pause)
                 pause = min(pause * 2, 0.25)
             else:
-                self._down = False
+                self.down = False
                 return result
 
     async def promptly(self, work: Awaitable[T]) -> T:
@@ -111,7 +118,9 @@ class RedisStore:
             return ["its settings can't be read (CONFIG GET was refused)"]
         return [f"{k} is {found.get(k)}, not {v}" for k, v in wanted.items() if found.get(k) != v]
 
-    async def swap(self, key: str, old: bytes | None, new: bytes | None, ttl_ms: int) -> Swapped:
+    async def swap(
+        self, key: str, old: bytes | None, new: bytes | None, ttl_ms: int, *, sync: bool = True
+    ) -> Swapped:
         return await self._swaps((key, old, new, ttl_ms))
 
     async def _swap_all(self, swaps: list[_Swap]) -> list[Swapped]:
@@ -119,12 +128,61 @@ class RedisStore:
             pipe = self.client.pipeline(transaction=False)
             for key, old, new, ttl_ms in swaps:
                 pipe.eval(_SWAP, 1, self.key(key), old or b"", new or b"", ttl_ms)
+            pipe.time()
             # Last, so that it shows a loss that any of the swaps could have met.
             pipe.eval(_BORN, 1, self.key("parl:born"))
             return list(await pipe.execute())
 
-        *replies, born = await self.patiently(attempt)
+        *replies, (seconds, micros), born = await self.patiently(attempt)
         return [
-            Swapped(swap[2] if reply == 1 else reply or None, int(born))
+            Swapped(
+                swap[2] if reply == 1 else reply or None, int(born), seconds * 1000 + micros // 1000
+            )
             for swap, reply in zip(swaps, replies, strict=True)
         ]
+
+    async def get(self, key: str) -> bytes | None:
+        return await self._gets(self.key(key))
+
+    async def put(self, key: str, value: bytes, ttl_ms: int) -> None:
+        await self._puts((self.key(key), value, ttl_ms))
+
+    async def _get_all(self, keys: list[str]) -> list[bytes | None]:
+        return await self._briefly(self.client.mget(keys)) or [None] * len(keys)
+
+    async def _put_all(self, puts: list[tuple[str, bytes, int]]) -> list[None]:
+        pipe = self.client.pipeline(transaction=False)
+        for key, value, ttl_ms in puts:
+            pipe.set(key, value, px=ttl_ms)
+        await self._briefly(pipe.execute())
+        return [None] * len(puts)
+
+    async def nudge(self, key: str) -> None:
+        await self._briefly(self.client.publish(self.key(_NUDGES), key))
+
+    async def nudges(self) -> AsyncIterator[str | None]:
+        while True:
+            with suppress(*DOWN):
+                async for message in self.listen(_NUDGES):
+                    yield None if message is None else message.decode()
+            yield None
+            await asyncio.sleep(0.25)
+
+    async def listen(self, channel: str) -> AsyncGenerator[bytes | None, None]:
+        """None means "subscribed": earlier messages were missed."""
+        async with self.client.pubsub() as listener:
+            await listener.subscribe(self.key(channel))
+            while True:
+                message = await listener.get_message(timeout=10)
+                if message is None:
+                    await listener.ping()  # Finds a connection that died without a word.
+                elif message["type"] == "subscribe":
+                    yield None
+                elif message["type"] == "message":
+                    yield message["data"]
+
+    async def _briefly(self, work: Awaitable[T]) -> T | None:
+        with suppress(*DOWN):
+            async with asyncio.timeout(_BRIEF_S):
+                return await work
+        return None

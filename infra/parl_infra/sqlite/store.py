@@ -1,29 +1,64 @@
-"""Compare-and-swap on SQLite."""
+"""The store on SQLite."""
 
+import asyncio
 import sqlite3
+from collections.abc import AsyncIterator
+from secrets import token_bytes
 
 from parl_infra.sqlite.database import Database, Mode
 from parl_infra.store import Swapped
 from parl_infra.tasks import now_ms
 
+_NUDGE = "parl:nudge"
+_LOOK_EVERY_S = 0.05
+
 
 class SqliteStore:
+    down = False
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def swap(self, key: str, old: bytes | None, new: bytes | None, ttl_ms: int) -> Swapped:
+    async def swap(
+        self, key: str, old: bytes | None, new: bytes | None, ttl_ms: int, *, sync: bool = True
+    ) -> Swapped:
         def work(db: sqlite3.Connection) -> bytes | None:
-            now = now_ms()
-            query = "SELECT value FROM store WHERE key = ? AND expires_at > ?"
-            (value,) = db.execute(query, (key, now)).fetchone() or (None,)
+            value = _read(db, key)
             if value != old or old == new:
-                return None if value is None else bytes(value)
-            if new is None:
-                db.execute("DELETE FROM store WHERE key = ?", (key,))
-            else:
-                db.execute("REPLACE INTO store VALUES (?, ?, ?)", (key, now + ttl_ms, new))
+                return value
+            _write(db, key, new, ttl_ms)
             return new
 
-        value = await self._database.run(work, Mode.READ if old == new else Mode.SYNC)
+        mode = Mode.READ if old == new else Mode.SYNC if sync else Mode.WRITE
         # The ledger shares its file with the log, so it can't be lost while its runs go on.
-        return Swapped(value, born=0)
+        return Swapped(await self._database.run(work, mode), born=0, now=now_ms())
+
+    async def get(self, key: str) -> bytes | None:
+        return await self._database.run(lambda db: _read(db, key), Mode.READ)
+
+    async def put(self, key: str, value: bytes, ttl_ms: int) -> None:
+        await self._database.run(lambda db: _write(db, key, value, ttl_ms), Mode.WRITE)
+
+    async def nudge(self, key: str) -> None:
+        await self.put(_NUDGE, token_bytes(8), 60_000)
+
+    async def nudges(self) -> AsyncIterator[None]:
+        """Processes that share a file can't call one another, so each looks at one key."""
+        seen = None
+        while self._database.directory is not None:
+            await asyncio.sleep(_LOOK_EVERY_S)
+            if seen != (seen := await self.get(_NUDGE)):
+                yield None
+
+
+def _read(db: sqlite3.Connection, key: str) -> bytes | None:
+    query = "SELECT value FROM store WHERE key = ? AND expires_at > ?"
+    row = db.execute(query, (key, now_ms())).fetchone()
+    return None if row is None else bytes(row[0])
+
+
+def _write(db: sqlite3.Connection, key: str, value: bytes | None, ttl_ms: int) -> None:
+    if value is None:
+        db.execute("DELETE FROM store WHERE key = ?", (key,))
+    else:
+        db.execute("REPLACE INTO store VALUES (?, ?, ?)", (key, now_ms() + ttl_ms, value))

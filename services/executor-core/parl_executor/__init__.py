@@ -1,1 +1,1 @@
-"""What every kind of executor shares: attempts, time-outs, locks and the ledger."""
+"""What every kind of executor shares: gates, attempts, the ledger, breakers and the cache."""

@@ -1,96 +1,291 @@
-"""Runs calls: the lock, then the ledger's claim, then one timed attempt."""
+"""A call's way through an executor:
+
+    coalescing ─> cache ─> dependencies ─> breaker ─> gates ─> lock ─> ledger ─> attempt
+                                └─────────────┴─> a stale result, or else "unavailable"
+
+A tool pays only for the stages that its profile asks for. A fallback is the orchestrator's to
+call, since it may be another executor's tool.
+"""
 
 import asyncio
 import logging
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack
+from functools import partial
+from itertools import compress
+from time import time
+from typing import TypeVar
 
-from parl_executor.leases import Locks, renewing
-from parl_executor.tool import BadArguments, Tool
-from parl_infra.ledger import Ledger
+from parl_executor.attempts import attempt, failure_of, timed
+from parl_executor.breaker import Breaker
+from parl_executor.gates import Gates, Lane, Pass
+from parl_executor.health import Health
+from parl_executor.leases import renewing
+from parl_executor.locks import Locks, lock_key
+from parl_executor.queues import Ticket
+from parl_executor.references import dependencies
+from parl_executor.sharing import Cache, Flight, identity
+from parl_executor.tool import Tool
+from parl_infra.ledger import Claim, Ledger
 from parl_infra.store import Store
-from parl_infra.tasks import now_ms
-from parl_schemas.errors import NotApplied, PermanentError
-from parl_schemas.messages import Call
-from parl_schemas.records import Failure, Result, Unserved
-from parl_schemas.values import BadValue, likeness, plain, printable
+from parl_infra.tasks import Crash, Tasks
+from parl_schemas.messages import Call, Withdraw
+from parl_schemas.records import Failure, Result, RunRecord, Unserved
+from parl_schemas.settings import Settings
 
 log = logging.getLogger("parl")
 
+T = TypeVar("T")
+
+# A call goes ahead of those of older runs by this many times the difference in their paths. So a
+# long path comes first, and yet a call that waits is overtaken for only so long.
+_PATH_WEIGHT = 4
+
+
+class _Served:
+    """What an executor keeps for one tool."""
+
+    def __init__(self, lane: Lane, needs: list[str], settings: Settings) -> None:
+        self.lane = lane
+        self.spec = spec = lane.tool.spec
+        self.needs = needs
+        self.cached = spec.profile.cache_ttl_ms is not None
+        self.breaker = Breaker(spec.profile.error_rate, settings.breaker_open_ms)
+        self.probe: Ticket | None = None
+        self.after_probe: list[Ticket] = []
+        self.warming = False
+
 
 class Executor:
-    def __init__(self, tools: Iterable[Tool], store: Store, ledger: Ledger) -> None:
-        self.tools = {tool.spec.name: tool for tool in tools}
+    def __init__(
+        self,
+        tools: Iterable[Tool],
+        others: Iterable[Tool],
+        settings: Settings,
+        store: Store,
+        ledger: Ledger,
+        crash: Crash,
+    ) -> None:
+        """`others` are tools that it does not serve, but that its own may depend on."""
+        tools = list(tools)
+        known = {tool.spec.name: tool for tool in (*others, *tools)}
+        self._settings = settings
         self._ledger = ledger
-        self._locks = Locks(store, ledger.lease_ms)
+        self._reads, self._writes, self._chores = Tasks(crash), Tasks(crash), Tasks(crash)
+        self._records = Tasks(crash)  # Writes to the store that nothing waits for.
+        self._gates = Gates(settings, store, crash, self._start)
+        self._locks = Locks(store, settings.lease_ms, crash)
+        self._cache = Cache(store, settings.stale_ms, self._records)
+        checks = (tool for tool in known.values() if tool.is_check)
+        self._health = Health(checks, store, settings, self._chores)
+        self._served: Mapping[str, _Served] = {
+            tool.spec.name: _Served(
+                Lane(tool, self._gates.pools, settings), dependencies(tool, known), settings
+            )
+            for tool in tools
+            if not tool.is_check
+        }
+        self._by_path = settings.call_order == "path"
+        self._open: dict[tuple[str, str, str, int], Ticket] = {}
+        self._flights: dict[str, Flight] = {}
 
-    async def run(self, call: Call) -> Result | Unserved:
-        tool = self.tools.get(call.tool)
-        if tool is None:  # The run pinned an older version of the app.
-            return Unserved(request_id=call.request_id, tenant=call.tenant, tool=call.tool)
-        run = self._write if call.ledgered else attempt
-        name = tool.spec.profile.lock
-        if name is None:
-            return await run(tool, call)
-        # The lock comes first, so that a write that queues for it can still be revoked.
-        value = call.args.get(name, tool.spec.parameters["properties"][name].get("default"))
-        async with self._locks.hold(f"tenant:{call.tenant}:lock:{name}:{_lock_name(value)}"):
-            return await run(tool, call)
+    def start(self) -> None:
+        if self._served:
+            self._gates.open()
 
-    async def _write(self, tool: Tool, call: Call) -> Result:
-        ledger = self._ledger
-        claim = await ledger.claim(call)
-        if isinstance(claim, Result):
-            return claim
-        if ledger.alone:
-            result = await attempt(tool, call)
+    async def drain(self, seconds: float, *, reads: bool) -> None:
+        """Start nothing more, and wait for the writes that are running, and perhaps the reads."""
+        self._gates.closed = True
+        await self._chores.cancel()
+        await asyncio.gather(
+            self._writes.wait(seconds), self._reads.wait(seconds) if reads else self._reads.cancel()
+        )
+
+    async def close(self) -> None:
+        self._gates.closed = True
+        await self._records.wait(1)
+        for tasks in (self._reads, self._writes, self._chores, self._records):
+            await tasks.cancel()
+        await self._locks.close()
+        await self._gates.pools.close()
+
+    def submit(
+        self, call: Call, done: Callable[[RunRecord | None], None], data: bytes | None = None
+    ) -> Ticket | None:
+        """`done` gets what to log, or None if the call was dropped."""
+        served = self._served.get(call.tool)
+        if served is None:  # The run pinned an older version of the app.
+            done(Unserved(request_id=call.request_id, tenant=call.tenant, tool=call.tool))
+            return None
+        name = (call.tenant, call.request_id, call.call, call.attempt)
+        rank = call.created_at - _PATH_WEIGHT * call.path_ms if self._by_path else time()
+        ticket = self._open[name] = Ticket(call, partial(self._finish, name, done), rank, data)
+        if not served.spec.profile.coalesce:
+            self._screen(served, ticket)
+        elif (key := identity(served.spec, call)) in self._flights:
+            self._flights[key].join(ticket)
         else:
-            async with renewing(lambda: ledger.renew(claim), ledger.lease_ms):
-                result = await attempt(tool, call)
-        return await ledger.record(claim, result)
+            flight = self._flights[key] = Flight(ticket, partial(self._flights.pop, key))
+            flight.join(ticket)
+            self._screen(served, flight.ticket)
+        return ticket
 
+    def _finish(
+        self,
+        name: tuple[str, str, str, int],
+        done: Callable[[RunRecord | None], None],
+        result: Result | None,
+    ) -> None:
+        self._open.pop(name, None)
+        done(result)
 
-def _lock_name(value: object) -> str:
-    """7, 7.0 and "7" may all reach a tool as the same value, so they are the same lock."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return likeness(str(value) if isinstance(value, int | float) else value)
+    def withdraw(self, withdraw: Withdraw) -> None:
+        name = (withdraw.tenant, withdraw.request_id, withdraw.call, withdraw.attempt)
+        if name in self._open:
+            self._open[name].drop()
 
+    def warm(self, tool: str) -> None:
+        async def work(served: _Served) -> None:
+            timeout_ms = served.spec.profile.timeout_ms or self._settings.tool_timeout_ms
+            if failed := failure_of(await timed(served.lane.tool.warm, timeout_ms), timeout_ms):
+                log.warning("%s could not be warmed: %s", tool, failed[1])
+            await asyncio.sleep(0.05)  # The same news comes on each partition.
+            served.warming = False
 
-async def attempt(tool: Tool, call: Call) -> Result:
-    try:
-        invoke = tool.bind(call)
-    except BadArguments as error:
-        return call.failed(Failure.ARGUMENTS, printable(f"wrong arguments: {error}"))
+        served = self._served.get(tool)
+        if served and not (served.warming or served.breaker.is_open or self._gates.closed):
+            served.warming = True
+            self._chores.spawn(work(served))
 
-    started_at = now_ms()
-    timeout = asyncio.timeout(call.timeout_ms / 1000)
-    try:
-        async with timeout:
-            returned = await invoke()
-    except (Exception, SystemExit, asyncio.CancelledError) as error:
-        task = asyncio.current_task()
-        if task is not None and task.cancelling():
-            raise  # The process is stopping. Any other cancellation is the tool's own failure.
-        failure, cause = _classify(error, call, timeout.expired())
-    else:
+    def _screen(self, served: _Served, ticket: Ticket) -> None:
+        if served.cached or served.needs:
+            self._chores.spawn(self._look_first(served, ticket))
+        else:
+            self._admit(served, ticket)
+
+    async def _look_first(self, served: _Served, ticket: Ticket) -> None:
+        if served.cached and ticket.open:
+            found = await self._cache.find(served.spec, ticket.call, stale=False)
+            if found is not None:
+                ticket.finish(found)
+        if not ticket.open:
+            return
+        if served.needs and (cause := await self._health.fault(served.needs)):
+            await self._turn_away(served, ticket, cause, self._settings.health_interval_ms)
+        else:
+            self._admit(served, ticket)
+
+    def _admit(self, served: _Served, ticket: Ticket) -> None:
+        breaker = served.breaker
+        if not ticket.open:
+            return
+        if not breaker.is_open:
+            self._gates.enter(served.lane, ticket)
+        elif served.probe is None and not breaker.wait_ms:
+            served.probe, ticket.alone = ticket, True
+            ticket.then(partial(self._probe_ended, served))
+            self._gates.enter(served.lane, ticket)
+        else:
+            cause = f"{served.spec.name} keeps failing, so its breaker is open"
+            self._chores.spawn(self._turn_away(served, ticket, cause, breaker.wait_ms))
+
+    def _probe_ended(self, served: _Served) -> None:
+        waiting, served.after_probe, served.probe = served.after_probe, [], None
+        for ticket in waiting:
+            self._admit(served, ticket)
+
+    async def _turn_away(self, served: _Served, ticket: Ticket, cause: str, wait_ms: int) -> None:
+        if not ticket.open:
+            return
+        call = ticket.call
+        result = await self._cache.find(served.spec, call, stale=True) if served.cached else None
+        if result is None:
+            if not wait_ms and served.spec.profile.fallback is None:
+                # A probe is out. With nowhere else to go, the call waits to hear how that went.
+                if served.probe is None:
+                    self._admit(served, ticket)
+                else:
+                    served.after_probe.append(ticket)
+                return
+            result = call.result(failure=Failure.UNAVAILABLE, error=cause, retry_after_ms=wait_ms)
+            if call.ledgered:  # Another executor may have run a duplicate of this attempt.
+                result = await self._ledger.decline(call, result)
+        ticket.finish(result)
+
+    def _start(self, lane: Lane, tickets: list[Ticket], places: Pass) -> None:
+        tasks = self._writes if tickets[0].call.ledgered else self._reads
+        tasks.spawn(self._request(self._served[lane.tool.spec.name], tickets, places))
+
+    async def _request(self, served: _Served, tickets: list[Ticket], places: Pass) -> None:
+        down = None
         try:
-            output, size = plain(returned, call.max_result_bytes)
-        except BadValue as error:
-            failure, cause = Failure.OUTPUT, f"the result of {call.tool} {error}"
+            if served.spec.profile.lock is None and not any(t.call.ledgered for t in tickets):
+                calls = [ticket.call for ticket in tickets]
+                results, down = await attempt(served.lane.tool, calls, places.use)
+            else:
+                tickets, results, down = await self._guarded(served, tickets, places)
+        finally:
+            places.give_back()
+        if down is not None:
+            self._judge(served, tickets[0], down)
+        for ticket, result in zip(tickets, results, strict=True):
+            if served.cached and result.failure is None:
+                self._cache.keep(served.spec, ticket.call, result)
+            elif served.cached and down and served.breaker.is_open:
+                result = await self._cache.find(served.spec, ticket.call, stale=True) or result
+            ticket.finish(result)
+
+    async def _guarded(
+        self, served: _Served, tickets: list[Ticket], places: Pass
+    ) -> tuple[list[Ticket], list[Result], bool | None]:
+        """Under locks and the ledger's claims. Gives only the tickets that were attempted."""
+        ledger, spec = self._ledger, served.spec
+        async with AsyncExitStack() as held:
+            # The lock comes first, so that a write that waits for it can still be revoked.
+            if spec.profile.lock is not None:
+                keys, back = [lock_key(spec, t.call) for t in tickets], partial(self._admit, served)
+                tries = [self._locks.take(k, t, back) for k, t in zip(keys, tickets, strict=True)]
+                taken = await _all(tries)
+                for key in compress(keys, taken):
+                    await held.enter_async_context(self._locks.holding(key))
+                tickets = list(compress(tickets, taken))
+
+            async def claim(ticket: Ticket) -> Claim | None:
+                found = await ledger.claim(ticket.call) if ticket.call.ledgered else None
+                if isinstance(found, Result):
+                    ticket.finish(found)
+                    return None
+                if found is not None and not ledger.alone:
+                    renew = partial(ledger.renew, found)
+                    await renewals.enter_async_context(renewing(renew, ledger.lease_ms))
+                return found
+
+            async def record(claim: Claim | None, result: Result) -> Result:
+                return result if claim is None else await ledger.record(claim, result)
+
+            async with AsyncExitStack() as renewals:
+                claims = await _all([claim(ticket) for ticket in tickets])
+                claims = [c for c, ticket in zip(claims, tickets, strict=True) if ticket.open]
+                tickets = [ticket for ticket in tickets if ticket.open]
+                calls = [ticket.call for ticket in tickets]
+                results, down = await attempt(served.lane.tool, calls, places.use)
+            return tickets, await _all(list(map(record, claims, results))), down
+
+    def _judge(self, served: _Served, ticket: Ticket, down: bool) -> None:
+        breaker, name = served.breaker, served.spec.name
+        if ticket is served.probe:
+            breaker.probed(down)
+            if not down:
+                log.info("%s answers again, and its breaker is closed", name)
+        elif breaker.observe(down, ticket.call.key if down else ""):
+            log.warning("%s keeps failing, and its breaker is open", name)
+            for waiting in served.lane.queue.take_all():
+                self._admit(served, waiting)
         else:
-            return call.result(output=output, size=size, started_at=started_at, ended_at=now_ms())
-    return call.result(
-        failure=failure, error=printable(cause), started_at=started_at, ended_at=now_ms()
-    )
+            return
+        self._health.announce(name, breaker.is_open)
 
 
-def _classify(error: BaseException, call: Call, timed_out: bool) -> tuple[Failure, str]:
-    if timed_out:
-        return Failure.TIMEOUT, f"timed out after {call.timeout_ms} ms"
-    cause = f"{type(error).__name__}: {error}".removesuffix(": ")
-    if isinstance(error, NotApplied):
-        return Failure.NOT_APPLIED, cause
-    if isinstance(error, PermanentError):
-        return Failure.PERMANENT, cause
-    log.info("%s raised in run %s", call.tool, call.request_id, exc_info=error)
-    return Failure.ERROR, cause
+async def _all(work: Sequence[Awaitable[T]]) -> list[T]:
+    """`gather`, without a task for what is nearly always one item."""
+    return [await work[0]] if len(work) == 1 else list(await asyncio.gather(*work))

@@ -2,37 +2,121 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 
 from parl_executor.executor import Executor
 from parl_executor.tool import Tool
 from parl_infra.kafka.cluster import Fetched
-from parl_infra.kafka.worker import Worker
+from parl_infra.kafka.worker import Job, Worker
 from parl_infra.ledger import Ledger
 from parl_infra.link import Link
+from parl_infra.tasks import Tasks
 from parl_schemas.catalog import AppEntry
-from parl_schemas.codec import read_call
+from parl_schemas.codec import Unreadable, read_call
+from parl_schemas.limits import MIB
+from parl_schemas.messages import Blob, Call, Warm, Withdraw
+from parl_schemas.records import RunRecord
 
 log = logging.getLogger("parl")
 
 
 async def serve(
-    link: Link, app: str, tools: list[Tool], ready: Callable[[], None], stop: asyncio.Event
+    link: Link,
+    app: str,
+    tools: list[Tool],
+    others: Iterable[Tool],
+    ready: Callable[[], None],
+    stop: asyncio.Event,
 ) -> None:
     await link.store.check()
-    if any(tool.spec.profile.ledgered for tool in tools) and (risks := await link.store.risks()):
+    specs = [tool.spec for tool in tools if not tool.is_check]
+    if any(spec.profile.ledgered for spec in specs) and (risks := await link.store.risks()):
         log.warning(
             "Redis may lose the record of a write, and then repeat it: %s", "; ".join(risks)
         )
-    executor = Executor(tools, link.store, Ledger.open(link.store, link.settings))
-
-    async def handle(fetched: Fetched) -> None:
-        call = await link.take(fetched, read_call)
-        # Two apps may have a tool of one name, and so read one topic.
-        if call is not None and call.app == app:
-            link.append(await executor.run(call))
-
-    topics = sorted({link.topics.tool(tool.spec.name) for tool in tools})
+    ledger = Ledger.open(link.store, link.settings)
+    executor = Executor(tools, others, link.settings, link.store, ledger, link.crash)
+    intake = _Intake(link, app, executor)
+    topics = sorted({link.topics.tool(spec.name) for spec in specs})
     await link.cluster.create_topics(topics)
-    await link.catalog.publish(AppEntry(app=app, tools=[tool.spec for tool in tools]))
-    await Worker(link, link.topics.executors(app), topics, handle).run(ready, stop)
+    await link.catalog.publish(AppEntry(app=app, tools=specs))
+    executor.start()
+    try:
+        await Worker(link, link.topics.executors(app), topics, intake).run(ready, stop)
+    finally:
+        await intake.close()
+
+
+class _Loaded:
+    """The bytes of one topic's large calls that have been fetched from the store."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.turn = asyncio.Lock()
+        self.shrunk = asyncio.Event()
+
+
+class _Intake:
+    def __init__(self, link: Link, app: str, executor: Executor) -> None:
+        self._link = link
+        self._app = app
+        self._executor = executor
+        self._loading = Tasks(link.crash)
+        self._loaded: dict[str, _Loaded] = defaultdict(_Loaded)
+
+    def begin(self, fetched: Fetched, job: Job) -> None:
+        try:
+            record = read_call(fetched.value)
+        except Unreadable as error:
+            self._link.outbox.dead_letter(fetched, str(error))
+            job.finish()
+            return
+        if isinstance(record, Blob):
+            self._loading.spawn(self._load(fetched, record.size, job))
+        else:
+            self._take(record, fetched.value, job, job.finish)
+
+    def _take(
+        self, record: object, data: bytes | None, job: Job, finish: Callable[[], None]
+    ) -> None:
+        def done(result: RunRecord | None) -> None:
+            if result is not None:
+                self._link.append(result)
+            finish()
+
+        # Two apps may have a tool of one name, and so read one topic.
+        if isinstance(record, Call) and record.app == self._app:
+            if (ticket := self._executor.submit(record, done, data)) is not None:
+                job.drop = ticket.drop
+            return
+        if isinstance(record, Withdraw):
+            self._executor.withdraw(record)
+        elif isinstance(record, Warm):
+            self._executor.warm(record.tool)
+        finish()
+
+    async def _load(self, fetched: Fetched, size: int, job: Job) -> None:
+        """A blob's record is small, so the worker's own bound does not cover what it stands for."""
+        loaded = self._loaded[fetched.topic]
+
+        def finish() -> None:
+            loaded.size -= size
+            loaded.shrunk.set()
+            job.finish()
+
+        async with loaded.turn:
+            while loaded.size >= self._link.settings.queue_mb * MIB:
+                loaded.shrunk.clear()
+                await loaded.shrunk.wait()
+            loaded.size += size
+        record = await self._link.take(fetched, read_call) if job.wanted else None
+        self._take(record, None, job, finish)
+
+    async def drain(self, seconds: float) -> None:
+        await self._loading.cancel()
+        await self._executor.drain(seconds, reads=True)
+
+    async def close(self) -> None:
+        await self._loading.cancel()
+        await self._executor.close()

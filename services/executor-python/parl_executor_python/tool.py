@@ -1,22 +1,17 @@
 """A Python function, sync or async, as a tool."""
 
 import inspect
-import logging
-import re
 from collections.abc import Awaitable, Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
+from parl_executor.declared import located, make_spec
 from parl_executor.tool import Context, Tool
 from parl_executor_python.signature import Arguments, SchemaArguments, Signature, TypedArguments
 from parl_executor_python.threads import Threads
-from parl_schemas.errors import ConfigError, explain, suggest
+from parl_schemas.errors import ConfigError
 from parl_schemas.messages import Call
-from parl_schemas.tools import TOOL_NAME, ToolProfile, ToolSpec
-
-log = logging.getLogger("parl")
 
 _threads = Threads()
 
@@ -30,39 +25,64 @@ class PythonTool(Tool):
         parameters: dict[str, Any] | None,
         profile: dict[str, Any],
     ) -> None:
-        self._function = function
-        self._is_async = inspect.iscoroutinefunction(function)
-        try:
-            if not re.fullmatch(TOOL_NAME, name):
-                raise ConfigError("give it a name= of letters, digits, _, . and -, a letter first")
+        self._function = _awaitable(function)
+        self._warm: Callable[[], Awaitable[object]] | None = None
+        self.where = f"{_place(function)}tool {name}"
+        with located(self.where):
             self._signature = signature = Signature(function)
             self._arguments: Arguments = (
                 TypedArguments(signature)
                 if parameters is None
                 else SchemaArguments(parameters, signature)
             )
-            self.spec = ToolSpec(
-                name=name,
+            self.spec = make_spec(
+                name,
+                profile,
                 description=description or _docstring(function),
                 parameters=self._arguments.schema,
                 returns=signature.returns(),
-                profile=_profile(name, profile),
                 keyed=signature.keyed,
             )
-        except ValidationError as error:
-            raise ConfigError(f"tool {name}: {explain(error)}") from None
-        except ConfigError as error:
-            raise ConfigError(f"tool {name}: {error}") from None
 
     def bind(self, call: Call) -> Callable[[], Awaitable[object]]:
+        keywords = self._keywords(call)
+        positional = [keywords.pop(p.name, p.default) for p in self._signature.positional]
+        return partial(self._function, *positional, **keywords)
+
+    def _keywords(self, call: Call) -> dict[str, Any]:
         signature, keywords = self._signature, self._arguments.check(call.args)
         if signature.keyed:
             keywords["idempotency_key"] = call.idempotency_key
         for name in signature.contexts:
             keywords[name] = Context.of(call)
-        positional = [keywords.pop(p.name, p.default) for p in signature.positional]
-        bound = partial(self._function, *positional, **keywords)
-        return bound if self._is_async else partial(_in_thread, bound)
+        return keywords
+
+    def set_bulk(self, function: Callable[..., Any]) -> None:
+        """It takes a list of dicts, each with every argument that the tool itself would get."""
+        self._check_hook(function, "bulk form", "one list of dicts", [])
+        run, visible = _awaitable(function), self._signature.visible
+        defaults = {p.name: p.default for p in visible if p.default is not p.empty}
+        self.bulk = lambda calls: run([defaults | self._keywords(call) for call in calls])
+
+    def set_warm(self, function: Callable[..., Any]) -> None:
+        self._check_hook(function, "warm hook", "no arguments")
+        self._warm = _awaitable(function)
+        self.spec = self.spec.model_copy(update={"warms": True})
+
+    async def warm(self) -> None:
+        if self._warm is not None:
+            await self._warm()
+
+    def _check_hook(self, hook: Callable[..., Any], what: str, takes: str, *given: object) -> None:
+        try:
+            inspect.signature(hook).bind(*given)
+        except TypeError:
+            raise ConfigError(f"{self.where}: its {what} must take {takes}") from None
+
+
+def _place(function: Callable[..., Any]) -> str:
+    code = getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", None)
+    return f"{Path(code.co_filename).name}:{code.co_firstlineno}: " if code else ""
 
 
 def _docstring(function: Callable[..., Any]) -> str:
@@ -70,15 +90,11 @@ def _docstring(function: Callable[..., Any]) -> str:
     return inspect.cleandoc(documented.__doc__ or "")
 
 
-async def _in_thread(function: Callable[[], object]) -> object:
-    result = await _threads.run(function)
+def _awaitable(function: Callable[..., Any]) -> Callable[..., Awaitable[object]]:
+    return function if inspect.iscoroutinefunction(function) else partial(_in_thread, function)
+
+
+async def _in_thread(function: Callable[..., object], /, *args: Any, **keywords: Any) -> object:
+    result = await _threads.run(partial(function, *args, **keywords))
     # An async function behind a plain decorator looks sync until it is called.
     return await result if inspect.isawaitable(result) else result
-
-
-def _profile(tool: str, keys: dict[str, Any]) -> ToolProfile:
-    for key in keys.keys() - ToolProfile.model_fields.keys():
-        raise ConfigError(f"{key} is not a profile key{suggest(key, ToolProfile.model_fields)}")
-    if "idempotent" not in keys:
-        raise ConfigError("say whether it is safe to run twice: idempotent=True or False")
-    return ToolProfile(**keys)

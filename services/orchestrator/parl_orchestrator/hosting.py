@@ -1,4 +1,4 @@
-"""What both hosts do for the machine: run it safely, keep its timers, and revoke its writes."""
+"""What both hosts do for the machine: run it safely, time it, and revoke its writes."""
 
 import asyncio
 import logging
@@ -6,18 +6,26 @@ from collections.abc import Callable
 
 from parl_infra.ledger import Ledger
 from parl_infra.tasks import Tasks
+from parl_orchestrator.forecast import Forecast
 from parl_orchestrator.machine import Machine
 from parl_orchestrator.machine.commands import Command, Wake
 from parl_schemas.base import run_key
 from parl_schemas.messages import Call
-from parl_schemas.records import Cancel, RunRecord, Timer
+from parl_schemas.records import Cancel, Result, RunRecord, Timer
 from parl_schemas.values import printable
 
 log = logging.getLogger("parl")
 
 
 class Chores:
-    def __init__(self, append: Callable[[RunRecord], None], ledger: Ledger, tasks: Tasks) -> None:
+    def __init__(
+        self,
+        append: Callable[[RunRecord], None],
+        warm: Callable[[str], None],
+        ledger: Ledger,
+        tasks: Tasks,
+    ) -> None:
+        self.forecast = Forecast(warm)
         self._append = append
         self._ledger = ledger
         self._tasks = tasks
@@ -27,6 +35,8 @@ class Chores:
     def apply(self, machine: Machine, record: RunRecord, offset: int, at: int) -> list[Command]:
         """A fault in the machine fails one run. Raised, it would come back on every replay."""
         try:
+            if type(record) is Result:
+                self.forecast.observe(machine, record)
             return machine.apply(record, offset, at)
         except Exception as error:
             log.exception("run %s: the machine failed on a %s record", record.key, record.type)
@@ -53,6 +63,7 @@ class Chores:
             timer.cancel()
 
     def clear_timers(self) -> None:
+        self.forecast.clear()
         for key in list(self._timers):
             self.clear_timer(key)
 

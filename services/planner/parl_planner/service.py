@@ -5,26 +5,51 @@ from collections.abc import Callable
 from contextlib import aclosing
 
 from parl_infra.kafka.cluster import Fetched
-from parl_infra.kafka.worker import Worker
+from parl_infra.kafka.worker import Job, Worker
 from parl_infra.link import Link
+from parl_infra.tasks import Tasks
 from parl_planner.planner import Planner
 from parl_schemas.codec import read_plan_request
+
+_AT_ONCE = 1500
 
 
 async def serve(link: Link, ready: Callable[[], None], stop: asyncio.Event) -> None:
     async with aclosing(Planner(link.settings, link.catalog.known, link.append)) as planner:
-
-        async def handle(fetched: Fetched) -> None:
-            request = await link.take(fetched, read_plan_request)
-            if request is None:
-                return
-            if await link.catalog.need(request.catalog):
-                await planner.answer(request)
-            else:
-                link.outbox.dead_letter(fetched, f"there is no catalog version {request.catalog}")
-
         if link.settings.model is not None:
             await planner.model()
-        await Worker(link, link.topics.planners, [link.topics.plan_requests], handle).run(
-            ready, stop
-        )
+        topics, intake = link.topics, _Intake(link, planner)
+        try:
+            await Worker(link, topics.planners, [topics.plan_requests], intake).run(ready, stop)
+        finally:
+            await intake.tasks.cancel()
+
+
+class _Intake:
+    def __init__(self, link: Link, planner: Planner) -> None:
+        self.tasks = Tasks(link.crash)
+        self._link = link
+        self._planner = planner
+        self._room = asyncio.Semaphore(_AT_ONCE)
+        self._draining = False
+
+    def begin(self, fetched: Fetched, job: Job) -> None:
+        self.tasks.spawn(self._handle(fetched, job))
+
+    async def drain(self, seconds: float) -> None:
+        self._draining = True
+        await self.tasks.wait(seconds)
+
+    async def _handle(self, fetched: Fetched, job: Job) -> None:
+        link = self._link
+        async with self._room:
+            if self._draining:
+                return
+            request = await link.take(fetched, read_plan_request) if job.wanted else None
+            if request is None:
+                pass
+            elif await link.catalog.need(request.catalog):
+                await self._planner.answer(request)
+            else:
+                link.outbox.dead_letter(fetched, f"there is no catalog version {request.catalog}")
+        job.finish()

@@ -2,31 +2,38 @@
 process that replays a run's log reaches the state that the dead one acted on."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from itertools import count
-from typing import Any
+from typing import Any, Protocol
 
 from parl_infra.ledger import Ledger
 from parl_infra.sqlite.journal import Ended, Journal, Stored
 from parl_infra.tasks import Crash, Tasks, now_ms
 from parl_orchestrator.hosting import Chores
 from parl_orchestrator.machine import Machine
-from parl_orchestrator.machine.commands import Command, Publish, Revoke, Tell, Wake
+from parl_orchestrator.machine.commands import Command, Drop, Expect, Publish, Revoke, Tell, Wake
 from parl_schemas.catalog import Catalogs
 from parl_schemas.errors import ParlError
-from parl_schemas.messages import Call, PlanRequest, Reply
+from parl_schemas.messages import Call, PlanRequest, Reply, Withdraw
 from parl_schemas.records import Cancel, Logged, Resume, RunRecord, Submit, Watch
 from parl_schemas.settings import Settings
 
 _MAIL_EVERY_S = 0.1
 
 
+class Executor(Protocol):
+    def submit(self, call: Call, done: Callable[[RunRecord | None], None]) -> object: ...
+    def withdraw(self, withdraw: Withdraw) -> None: ...
+    def warm(self, tool: str) -> None: ...
+    async def drain(self, seconds: float, *, reads: bool) -> None: ...
+
+
 @dataclass(frozen=True, slots=True)
 class Services:
-    """The other services, as functions."""
+    """The other services."""
 
-    run_call: Callable[[Call], Awaitable[RunRecord]]
+    executor: Executor
     plan: Callable[[PlanRequest], Coroutine[Any, Any, None]]
     reply: Callable[[Reply], None]
 
@@ -47,9 +54,7 @@ class Host:
         self._services = services
         self._loops = Tasks(crash)
         self._work = Tasks(crash)
-        self._writes = Tasks(crash)
-        self._chores = Chores(self.append, ledger, self._work)
-        self._room = asyncio.Semaphore(settings.concurrency)
+        self._chores = Chores(self.append, services.executor.warm, ledger, self._work)
         self._offsets = count()
         self._records: list[RunRecord] = []
         self._outcomes: list[Ended] = []
@@ -71,13 +76,13 @@ class Host:
         if self._stopped is not None:
             return
         await self._work.cancel()
-        await self._writes.wait(self._settings.drain_timeout_ms / 1000)
+        await self._services.executor.drain(self._settings.drain_timeout_ms / 1000, reads=False)
         await self.flush()
         await self.flush()  # The outcomes that the first one led to.
 
     async def close(self) -> None:
         self._closing = True
-        for tasks in (self._loops, self._work, self._writes):
+        for tasks in (self._loops, self._work):
             await tasks.cancel()
         self._chores.clear_timers()
 
@@ -179,18 +184,22 @@ class Host:
             case _ if self._closing:
                 pass  # Whoever resumes the run sends it again.
             case Call():
-                (self._writes if command.ledgered else self._work).spawn(self._call(command))
+                self._chores.forecast.rank(self.machine, command)
+                self._services.executor.submit(command, self._called)
             case Wake():
                 self._chores.set_timer(command)
             case Revoke():
                 self._chores.revoke(command.call)
+            case Drop():
+                self._services.executor.withdraw(command.call.withdrawal())
+            case Expect():
+                self._chores.forecast.expect(self.machine, command)
             case PlanRequest():
                 self._work.spawn(self._services.plan(command))
 
-    async def _call(self, call: Call) -> None:
-        async with self._room:
-            if not self._closing and call.key in self.machine.runs:
-                self.append(await self._services.run_call(call))
+    def _called(self, record: RunRecord | None) -> None:
+        if record is not None:
+            self.append(record)
 
     async def _read_mail(self) -> None:
         """Other processes can't call this one, so while it has runs it looks for their records."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from zlib import crc32
 
 from aiokafka.errors import KafkaError
 
@@ -15,6 +16,8 @@ from parl_orchestrator.machine import Machine
 from parl_orchestrator.machine.commands import (
     AskAdmission,
     Command,
+    Drop,
+    Expect,
     Probe,
     Publish,
     Recall,
@@ -25,18 +28,26 @@ from parl_orchestrator.machine.commands import (
 from parl_schemas.base import Record, run_key
 from parl_schemas.codec import encode
 from parl_schemas.errors import Unreachable
-from parl_schemas.messages import Call, Events, PlanRequest, Receipt
+from parl_schemas.messages import Call, Events, PlanRequest, Receipt, Warm
 from parl_schemas.outcomes import Outcome
 from parl_schemas.records import Admit, Unserved
+from parl_schemas.values import likeness
 
 _PROBE_EVERY_S = 0.5
+
+
+def _place(call: Call) -> int:
+    """A run's calls spread over the executors, but those that may coalesce meet at one."""
+    if call.shared:
+        return crc32(likeness([call.tenant, call.args]).encode())
+    return crc32(f"{call.request_id}{call.call}".encode())
 
 
 class Effects:
     def __init__(
         self, link: Link, ledger: Ledger, post: Post, recorder: Recorder, tasks: Tasks
     ) -> None:
-        self.chores = Chores(link.append, ledger, tasks)
+        self.chores = Chores(link.append, self._warm, ledger, tasks)
         self._link = link
         self._post = post
         self._recorder = recorder
@@ -47,7 +58,8 @@ class Effects:
         link, topics = self._link, self._link.topics
         match command:
             case Call():
-                link.send(topics.tool(command.tool), command, spread=command.call)
+                self.chores.forecast.rank(machine, command)
+                link.send(topics.tool(command.tool), command, _place(command))
             case Publish():
                 self._publish(command.outcome, topics.outcomes, command.inboxes, partition)
             case Wake():
@@ -59,6 +71,10 @@ class Effects:
                 self._publish(command.reply, topic, command.inboxes, partition)
             case Revoke():
                 self.chores.revoke(command.call)
+            case Drop(call=call):
+                link.send(topics.tool(call.tool), call.withdrawal(), _place(call))
+            case Expect():
+                self.chores.forecast.expect(machine, command)
             case AskAdmission():
                 self._tasks.spawn(self._admit(command, partition))
             case Recall():
@@ -68,6 +84,12 @@ class Effects:
                 if name not in self._probing:
                     self._tasks.spawn(self._probe(*name))
                 self._probing.setdefault(name, []).append(command)
+
+    def _warm(self, tool: str) -> None:
+        """On every partition, as the calls of a loop will be."""
+        link, data = self._link, encode(Warm(tool=tool))
+        for part in range(link.cluster.partitions(link.topics.runs)):
+            link.outbox.send(link.topics.tool(tool), b"", data, part)
 
     def _publish(self, record: Record, topic: str | None, inboxes: list[str], part: int) -> None:
         def deliver(data: bytes) -> None:

@@ -5,11 +5,9 @@ from typing import Literal
 from parl_orchestrator.machine import graph, reuse
 from parl_orchestrator.machine.report import report_steps
 from parl_orchestrator.machine.state import Phase, Stream
-from parl_orchestrator.machine.turn import Turn
+from parl_orchestrator.machine.turn import MAX_NOTES, Turn
 from parl_orchestrator.plan import render
 from parl_schemas.messages import PlanRequest, Rejected
-
-_MAX_NOTES = 20
 
 
 def ask(turn: Turn, attempt: int = 1) -> None:
@@ -32,7 +30,7 @@ def ask(turn: Turn, attempt: int = 1) -> None:
             brief=run.brief,
             catalog=run.catalog,
             steps=report_steps(run, turn.catalog),
-            may_replan=run.replans < turn.limits.max_replans,
+            may_replan=run.replans < turn.limits.max_replans and not run.shed,
             reason=run.reason,
             rejected=run.rejected,
             heartbeat_ms=max(silence // 4, 1),
@@ -120,7 +118,7 @@ def withdraw_steps(turn: Turn, cause: str) -> None:
 def add_note(turn: Turn, text: str, keep: bool = False) -> None:
     """With `keep`, it stays though the plan is replaced."""
     run = turn.run
-    if len(run.notes) < _MAX_NOTES:
+    if len(run.notes) < MAX_NOTES:
         run.notes.append(text)
     if keep:
         run.kept_notes = len(run.notes)

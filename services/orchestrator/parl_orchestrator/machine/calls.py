@@ -1,13 +1,14 @@
-"""A call's life: dispatch, results, retries with back-off, and being taken back."""
+"""A call's life: dispatch, results, retries with back-off, fallbacks, and being taken back."""
 
 from zlib import crc32
 
-from parl_orchestrator.machine.commands import Probe, Revoke
+from parl_orchestrator.machine.commands import Drop, Probe, Revoke
 from parl_orchestrator.machine.state import CallState
 from parl_orchestrator.machine.turn import Turn
 from parl_schemas.messages import Call
 from parl_schemas.outcomes import Status
 from parl_schemas.records import AMBIGUOUS, Failure, Result, may_retry
+from parl_schemas.tools import cannot_stand_in
 
 MAX_BACKOFF_MS = 300_000
 
@@ -34,23 +35,26 @@ def _attempt(turn: Turn, call: CallState) -> None:
 
 
 def message(turn: Turn, call: CallState) -> Call:
-    run, spec = turn.run, turn.catalog.tools[call.tool]
+    run, tool = turn.run, call.server
+    spec = turn.catalog.tools[tool]
     return Call(
         request_id=run.request_id,
         tenant=run.tenant,
         call=call.id,
         step=call.number,
         attempt=call.attempt,
-        app=turn.catalog.apps[call.tool],
-        tool=call.tool,
+        app=turn.catalog.apps[tool],
+        tool=tool,
         args=call.args,
         timeout_ms=spec.profile.timeout_ms or turn.limits.tool_timeout_ms,
         max_result_bytes=turn.limits.max_result_bytes,
         created_at=run.created_at,
         dispatched_at=call.dispatched_at,
-        ledgered=call.undoes is not None or spec.profile.ledgered,
+        ledgered=is_ledgered(turn, call),
         repeatable=spec.repeatable,
         context=run.context,
+        alone=call.alone or None,
+        shared=spec.profile.coalesce or None,
     )
 
 
@@ -68,7 +72,7 @@ def on_result(turn: Turn, result: Result) -> None:
         or call.attempt != result.attempt
     ):
         return  # A duplicate, or late, or for an attempt that another has superseded.
-    spec, failure = turn.catalog.tools[call.tool], result.failure
+    spec, failure = turn.catalog.tools[call.server], result.failure
     call.started_at = call.started_at or result.started_at
     call.ended_at = result.ended_at
     if spec.profile.has_effects and call.undoes is None and failure in (None, Failure.OUTPUT):
@@ -78,6 +82,10 @@ def on_result(turn: Turn, result: Result) -> None:
     if failure is None:
         call.output = result.output
         run.result_bytes += result.size
+        if result.cached is not None:
+            call.cached = result.cached
+            if result.cached == "stale":
+                turn.remark(f"step {call.number}: {call.server} is down, so its result is stale")
         _end(turn, call, Status.SUCCESS, None)
         return
 
@@ -88,27 +96,74 @@ def on_result(turn: Turn, result: Result) -> None:
         call.in_doubt = is_ledgered(turn, call)
     if failure is Failure.REVOKED:
         _give_up(turn, call, call.revoking or error)
-    elif not may_retry(failure, spec.repeatable) or call.attempt > spec.profile.retries:
-        _end(turn, call, Status.UNKNOWN if call.in_doubt else Status.FAILED, error)
-    elif call.revoking is not None:
-        _give_up(turn, call, error)
+    elif not may_retry(failure, spec.repeatable):
+        _fail(turn, call, error)
     else:
-        call.backing_off, call.error = True, error
-        turn.set_timer(_backoff(run.key, call, spec.profile.backoff_ms), "retry", call.id)
+        _try_again(turn, call, result, error)
+
+
+def _try_again(turn: Turn, call: CallState, result: Result, error: str) -> None:
+    run, profile, failure = turn.run, turn.catalog.tools[call.server].profile, result.failure
+    call.spent += failure is Failure.BATCH
+    call.alone |= failure is Failure.BATCH or failure in AMBIGUOUS
+    wait = result.retry_after_ms or 0
+    exhausted = call.attempt - call.spent > profile.retries
+    if call.revoking is not None:
+        (_fail if exhausted else _give_up)(turn, call, error)
+        return
+    if wait and call.undoes is None and (run.paused_at or run.now) + wait >= run.deadline:
+        exhausted, error = True, f"{error}; the run would time out in the {wait:,} ms it must wait"
+    call.error = error
+    if (exhausted or failure is Failure.UNAVAILABLE) and _fall_back(turn, call):
+        return
+    if exhausted:
+        _fail(turn, call, error)
+    elif failure is Failure.BATCH and not wait:
+        _again(turn, call)
+    else:
+        call.backing_off = True
+        turn.set_timer(max(wait, _backoff(run.key, call, profile.backoff_ms)), "retry", call.id)
+
+
+def _fall_back(turn: Turn, call: CallState) -> bool:
+    """Never for a write in doubt: both tools could then have applied it."""
+    tools = turn.catalog.tools
+    name = tools[call.server].profile.fallback
+    if name is None or call.in_doubt or name in (call.tool, *call.fallbacks):
+        return False
+    # Executors check this when they start, but another app's tool may have changed since.
+    if name not in tools or cannot_stand_in(tools[call.server], tools[name]) or lacks(turn, name):
+        return False
+    turn.remark(f"step {call.number}: {call.server} failed, so the call went to {name}")
+    call.fallbacks, call.spent, call.alone = (*call.fallbacks, name), call.attempt, False
+    _again(turn, call)
+    return True
+
+
+def lacks(turn: Turn, tool: str) -> str | None:
+    """The tool's undo, if its executor had not announced it when the run began."""
+    undo = turn.catalog.tools[tool].profile.undo
+    return undo if undo is not None and undo not in turn.catalog.tools else None
 
 
 def _backoff(run_key: str, call: CallState, base_ms: int) -> int:
     """Doubles each time, plus up to a half in jitter, which a hash keeps the same on replay."""
-    delay = min(base_ms << min(call.attempt - 1, 30), max(base_ms, MAX_BACKOFF_MS))
+    delay = min(
+        base_ms << min(max(call.attempt - call.spent - 1, 0), 30), max(base_ms, MAX_BACKOFF_MS)
+    )
     return delay + delay * (crc32(f"{run_key}/{call.id}/{call.attempt}".encode()) % 500) // 1000
 
 
 def on_retry_due(turn: Turn, id: str) -> None:
     call = turn.run.calls[id]
     if call.status is Status.RUNNING and call.backing_off:
-        _attempt(turn, call)
-        if call.step is not None and (step := turn.run.steps[call.step]).plan.loop is None:
-            turn.mark(step, Status.RUNNING, call.attempt, call.error)
+        _again(turn, call)
+
+
+def _again(turn: Turn, call: CallState) -> None:
+    _attempt(turn, call)
+    if call.step is not None and (step := turn.run.steps[call.step]).plan.loop is None:
+        turn.mark(step, Status.RUNNING, call.attempt, call.error)
 
 
 def on_check_due(turn: Turn) -> None:
@@ -117,7 +172,7 @@ def on_check_due(turn: Turn) -> None:
     patience = turn.limits.unserved_timeout_ms // 2
     run.check_at = run.now + max(patience, 1) if run.open_calls else None
     repeat_revokes(turn)
-    for tool in dict.fromkeys(call.tool for call in in_flight(turn) if call.revoking is None):
+    for tool in dict.fromkeys(call.server for call in in_flight(turn) if call.revoking is None):
         turn.commands.append(
             Probe(run.tenant, run.request_id, turn.catalog.apps[tool], tool, patience)
         )
@@ -130,18 +185,37 @@ def repeat_revokes(turn: Turn) -> None:
 
 def on_unserved(turn: Turn, tool: str) -> None:
     for call in in_flight(turn):
-        if call.tool == tool:
-            app = turn.catalog.apps[tool]
-            stop(turn, call, f"no executor serves {tool}; start one for the app {app}")
+        if call.server == tool:
+            cause = f"no executor serves {tool}; start one for the app {turn.catalog.apps[tool]}"
+            if is_ledgered(turn, call) or not _fall_back(turn, call):
+                stop(turn, call, cause)
 
 
 def stop(turn: Turn, call: CallState, reason: str) -> None:
     """A read is abandoned. A write in flight ends only when the ledger says how."""
     if call.backing_off or not is_ledgered(turn, call):
+        _drop(turn, call)
         _give_up(turn, call, reason)
     elif call.revoking is None:
         call.revoking = reason
         turn.commands.append(Revoke(message(turn, call)))
+        _drop(turn, call)
+
+
+def skip(turn: Turn, call: CallState, reason: str) -> None:
+    """Abandon a read, which is no failure."""
+    if call.status is Status.RUNNING:
+        _drop(turn, call)
+        _end(turn, call, Status.SKIPPED, reason)
+
+
+def _drop(turn: Turn, call: CallState) -> None:
+    if not call.backing_off:
+        turn.commands.append(Drop(message(turn, call)))
+
+
+def _fail(turn: Turn, call: CallState, error: str) -> None:
+    _end(turn, call, Status.UNKNOWN if call.in_doubt else Status.FAILED, error)
 
 
 def _give_up(turn: Turn, call: CallState, reason: str) -> None:
@@ -160,4 +234,4 @@ def _end(turn: Turn, call: CallState, status: Status, error: str | None) -> None
     run.open_writes -= is_ledgered(turn, call)
     turn.ended.append(call)
     if status is Status.UNKNOWN:
-        turn.fail(f"step {call.number} ({call.tool}) may or may not have happened: {error}")
+        turn.fail(f"step {call.number} ({call.server}) may or may not have happened: {error}")

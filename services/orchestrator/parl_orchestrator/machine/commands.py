@@ -42,6 +42,22 @@ class Revoke:
 
 
 @dataclass(slots=True)
+class Drop:
+    """Tell the executor that has this call not to start it."""
+
+    call: Call
+
+
+@dataclass(slots=True)
+class Expect:
+    """A running step feeds one whose tool can be readied. Warm it when its inputs are near."""
+
+    run: str
+    step: int
+    source: int
+
+
+@dataclass(slots=True)
 class Probe:
     """Log `Unserved` if no executor turns up for this tool within `patience_ms`."""
 
@@ -70,4 +86,16 @@ class Recall:
     inbox: str
 
 
-Command = Call | PlanRequest | Publish | Tell | Wake | Revoke | Probe | AskAdmission | Recall
+Command = (
+    Call
+    | PlanRequest
+    | Publish
+    | Tell
+    | Wake
+    | Revoke
+    | Drop
+    | Expect
+    | Probe
+    | AskAdmission
+    | Recall
+)

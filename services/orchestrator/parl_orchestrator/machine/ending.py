@@ -3,7 +3,7 @@
 from parl_orchestrator.machine import answers, asking, calls, graph
 from parl_orchestrator.machine.state import CallState, Phase, Step
 from parl_orchestrator.machine.turn import Turn, describe
-from parl_orchestrator.machine.values import BadExpression, Missing, Scope
+from parl_orchestrator.machine.values import BadExpression, Missing, Scope, pick
 from parl_schemas.outcomes import Status
 
 
@@ -88,13 +88,19 @@ def _undo_next(turn: Turn) -> bool:
         done = run.calls[run.undoable[-1]]
         undo = run.calls.get(f"{done.id}.undo")
         if undo is None:
-            tool = turn.catalog.tools[done.tool].profile.undo
-            assert tool is not None
+            profile = turn.catalog.tools[done.server].profile
+            assert profile.undo is not None
             args = {"args": done.args, "output": done.output}
-            undo = CallState(f"{done.id}.undo", tool, args, done.number, undoes=done.id)
+            undo = CallState(f"{done.id}.undo", profile.undo, args, done.number, undoes=done.id)
             run.calls[undo.id] = undo
-            calls.start(turn, undo)
-            return True
+            try:
+                if profile.undo_args is not None:
+                    undo.args = {name: pick(args, path) for name, path in profile.undo_args.items()}
+            except BadExpression as error:
+                undo.status, undo.error = Status.FAILED, f"undo_args: {error}"
+            else:
+                calls.start(turn, undo)
+                return True
         run.undoable.pop()
         _record_undo(turn, done, undo)
     return False

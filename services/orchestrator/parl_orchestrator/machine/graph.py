@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from parl_orchestrator.machine import calls, reuse
+from parl_orchestrator.machine import calls, guesses, reuse
+from parl_orchestrator.machine.commands import Expect
 from parl_orchestrator.machine.state import CallState, Phase, Step
 from parl_orchestrator.machine.turn import Turn, describe
 from parl_orchestrator.machine.values import BadExpression, Missing, Scope, kind_of
@@ -13,7 +14,8 @@ from parl_schemas.records import Decision
 from parl_schemas.values import digest
 
 # When a loop's items differ, the first of these that any has is the step's status.
-_WORST_FIRST = (Status.UNKNOWN, Status.FAILED, Status.CANCELLED)
+_WORST_FIRST = (Status.UNKNOWN, Status.FAILED, Status.CANCELLED, Status.SKIPPED)
+_TOO_LATE = "it is not critical, and the run was near its deadline (deadline_ms)"
 _OPEN = (Status.NOT_STARTED, Status.RUNNING)
 
 
@@ -41,6 +43,12 @@ def add(turn: Turn, plan: PlanStep) -> None:
             step.unmet += 1
     if not step.unmet:
         turn.ready.append(step)
+        return
+    if turn.catalog.speculates:
+        guesses.consider(turn, step)
+    if turn.catalog.warms and turn.catalog.tools[plan.tool].warms:
+        running = (id for id in sources if run.steps[id].status is Status.RUNNING)
+        turn.commands.extend(Expect(run.key, plan.id, id) for id in running)
 
 
 def _grow(turn: Turn, step: Step, count: int) -> bool:
@@ -89,11 +97,22 @@ def _prepare(turn: Turn, step: Step) -> None:
     if inputs is None:
         end(turn, step, Status.SKIPPED, "its condition was false")
         return
+    profile = turn.catalog.tools[plan.tool].profile
+    if run.hurried and not profile.critical and not step.guesses:
+        _shed(turn, step)
+        end(turn, step, Status.SKIPPED, _TOO_LATE)
+        return
+    if profile.undo is not None and calls.lacks(turn, plan.tool):
+        end(turn, step, Status.FAILED, f"no executor has announced its undo, {profile.undo}")
+        return
 
-    fresh = False
+    fresh, guessed = False, guesses.confirm(turn, step) if step.guesses else ()
     for index, args in enumerate(inputs):
         id = str(plan.id) if plan.loop is None else f"{plan.id}.{index}"
-        call = reuse.find(turn, id, plan.tool, args) if run.spare or run.earlier else None
+        if guessed:
+            call: CallState | None = run.calls[guessed[index]]
+        else:
+            call = reuse.find(turn, id, plan.tool, args) if run.spare or run.earlier else None
         if call is None:
             call = run.calls[id] = CallState(id, plan.tool, args, plan.number)
             fresh = True
@@ -101,11 +120,13 @@ def _prepare(turn: Turn, step: Step) -> None:
         step.calls.append(call.id)
         step.open_calls += call.status in _OPEN
 
-    profile = turn.catalog.tools[plan.tool].profile
     if not step.open_calls:
         _collect(turn, step)
+    elif run.hurried and not profile.critical:
+        _abandon(turn, step)
     elif not fresh:
         turn.mark(step, Status.RUNNING, run.calls[step.calls[0]].attempt)
+        _announce(turn, step)
     elif (profile.ledgered and plan.tool in run.spare) or (
         run.phase is Phase.PLANNING and profile.has_effects and (run.errors or not profile.eager)
     ):
@@ -125,26 +146,14 @@ def _inputs(turn: Turn, step: Step) -> list[dict[str, Any]] | None:
         if run.steps[id].cause is not None:
             raise Missing(run.steps[id])
     optional = turn.catalog.tools[plan.tool].profile.optional
-
-    def arguments(index: int = 0, item: Any = None) -> dict[str, Any]:
-        scope.index, scope.item, args = index, item, {}
-        for name, expr in plan.args.items():
-            try:
-                args[name] = scope.evaluate(expr)
-            except Missing as missing:
-                if name not in optional:
-                    raise
-                scope.tolerate(missing.source)
-        return args
-
     if plan.loop is None:
-        return [arguments()]
+        return [scope.arguments(plan, optional)]
     items = scope.evaluate(plan.loop)
     if not isinstance(items, list):
         raise BadExpression(f"for needs a list, and got {kind_of(items)}")
     if not _grow(turn, step, len(items)):
         raise BadExpression(f"it has {len(items):,} items, too many for max_steps")
-    return [arguments(index, item) for index, item in enumerate(items)]
+    return [scope.arguments(plan, optional, index, item) for index, item in enumerate(items)]
 
 
 def _skip(turn: Turn, step: Step, source: Step) -> None:
@@ -182,6 +191,44 @@ def _start(turn: Turn, step: Step) -> None:
     for id in step.calls:
         if (call := turn.run.calls[id]).status is Status.NOT_STARTED:
             calls.start(turn, call)
+    if turn.catalog.warms:
+        _announce(turn, step)
+
+
+def _announce(turn: Turn, source: Step) -> None:
+    run, tools = turn.run, turn.catalog.tools
+    for id in source.dependents:
+        if tools[run.steps[id].plan.tool].warms:
+            turn.commands.append(Expect(run.key, id, source.plan.id))
+
+
+def hurry(turn: Turn) -> None:
+    """The soft deadline is near. An effect that has been dispatched is left to finish."""
+    run, tools = turn.run, turn.catalog.tools
+    run.hurried = True
+    held = set(run.held)
+    for id, step in run.steps.items():
+        profile = tools[step.plan.tool].profile
+        if profile.critical:
+            continue
+        if id in held and not any(run.calls[call].attempt for call in step.calls):
+            held.remove(id)
+            _abandon(turn, step)
+        elif step.status is Status.RUNNING and not (profile.has_effects or profile.ledgered):
+            _abandon(turn, step)
+    run.held = [id for id in run.held if id in held]
+
+
+def _abandon(turn: Turn, step: Step) -> None:
+    _shed(turn, step)
+    refuse(turn, step, _TOO_LATE, Status.SKIPPED)
+    for id in step.calls:
+        calls.skip(turn, turn.run.calls[id], _TOO_LATE)
+
+
+def _shed(turn: Turn, step: Step) -> None:
+    turn.run.shed = True
+    turn.remark(f"{describe(step)} was skipped: {_TOO_LATE}")
 
 
 def on_decision(turn: Turn, decision: Decision) -> None:
@@ -241,8 +288,10 @@ def _collect(turn: Turn, step: Step) -> None:
 def end(turn: Turn, step: Step, status: Status, error: str | None, attempts: int = 0) -> None:
     run = turn.run
     step.error, step.ended_at = error, run.now
-    if status in _WORST_FIRST:
+    if status is not Status.SUCCESS and status is not Status.SKIPPED:
         step.cause = step.plan.id
+    if step.guesses:
+        guesses.drop(turn, step)
     turn.mark(step, status, attempts, error)
     run.open_steps -= 1
     for id in step.dependents:
@@ -250,6 +299,8 @@ def end(turn: Turn, step: Step, status: Status, error: str | None, attempts: int
         dependent.unmet -= 1
         if not dependent.unmet:
             turn.ready.append(dependent)
+        elif dependent.unmet_inputs:
+            guesses.source_ended(turn, dependent, step)
     step.dependents = []
 
 
@@ -262,6 +313,7 @@ def discard(turn: Turn) -> list[int]:
     gone = [step for id, step in run.steps.items() if id >= run.first_id]
     for step in gone:
         stop_waiting(turn, step)
+        guesses.drop(turn, step)
         del run.steps[step.plan.id]
         for id in step.calls:
             call = run.calls[id]

@@ -108,6 +108,8 @@ class Machine:
             run.limits = record.limits or {}
         turn, told = Turn(run, self.catalogs[run.catalog]), len(run.journal)
         _HANDLERS[type(record)](turn, record)
+        if turn.catalog.sheds:
+            clocks.check_hurry(turn)
         graph.advance(turn)
         ending.advance(turn)
         if run.readers and len(run.journal) > told:

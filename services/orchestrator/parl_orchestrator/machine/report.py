@@ -78,7 +78,11 @@ def report_steps(run: Run, catalog: Catalog) -> dict[int, StepOutcome]:
 def _step(run: Run, step: Step, catalog: Catalog) -> StepOutcome:
     plan = step.plan
     shown = StepOutcome(plan.tool, step.status, error=step.error, planned_at=step.planned_at)
-    shown.ended_at, shown.lock = step.ended_at, catalog.tools[plan.tool].profile.lock
+    profile = catalog.tools[plan.tool].profile
+    shown.ended_at, shown.lock = step.ended_at, profile.lock
+    if profile.resources or profile.implicit_deps:
+        shown.resources = list(profile.resources) or None
+        shown.implicit_deps = list(profile.implicit_deps) or None
     if plan.after or plan.condition is not None:
         shown.needs = _numbers(run, references(*plan.args.values(), plan.loop))
         shown.follows = _numbers(run, references(plan.condition) + plan.after)
@@ -91,11 +95,14 @@ def _step(run: Run, step: Step, catalog: Catalog) -> StepOutcome:
         shown.attempts = max((item.attempts for item in items), default=0)
         shown.started_at = min((item.started_at for item in items if item.started_at), default=None)
         shown.applied = any(item.applied for item in items) or None
+        shown.fallback = next((item.fallback for item in items if item.fallback), None)
+        shown.cached = "stale" if any(item.cached == "stale" for item in items) else None
     elif step.calls:
         call = run.calls[step.calls[0]]
         shown.args, shown.attempts, shown.applied = call.args, call.attempt, call.applied or None
         shown.output, shown.started_at = call.output, _started_at(call)
         shown.ended_at = step.ended_at and (call.ended_at or step.ended_at)
+        shown.cached, shown.fallback = call.cached, call.server if call.fallbacks else None
     return shown
 
 
@@ -126,4 +133,6 @@ def _call(call: CallState) -> StepOutcome:
         started_at=_started_at(call),
         ended_at=call.ended_at,
         applied=call.applied or None,
+        cached=call.cached,
+        fallback=call.server if call.fallbacks else None,
     )

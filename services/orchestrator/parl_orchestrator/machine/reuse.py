@@ -39,6 +39,7 @@ def find(turn: Turn, id: str, tool: str, args: dict[str, Any]) -> CallState | No
         if profile.ledgered or old.changes + profile.has_effects == run.changes:
             copy = run.calls[id] = CallState(id, tool, args, old.number, copy_of=old.id)
             copy.status, copy.output, copy.error = old.status, old.output, old.error
+            copy.fallbacks, copy.cached = old.fallbacks, old.cached
             old.copies += (id,)
             return copy
     return None

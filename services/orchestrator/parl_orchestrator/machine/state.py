@@ -10,7 +10,7 @@ from pydantic import Field
 from parl_orchestrator.plan import ParserState, PlanEnd, PlanStep
 from parl_schemas.base import run_key
 from parl_schemas.messages import Rejected
-from parl_schemas.outcomes import Entry, Status
+from parl_schemas.outcomes import Cached, Entry, Status
 from parl_schemas.records import Brief
 
 Pool = dict[str, dict[str, list[str]]]  # Ids of calls: by tool, then by arguments.
@@ -49,6 +49,15 @@ class CallState:
     error: str | None = None
     started_at: int | None = None
     ended_at: int | None = None
+    fallbacks: tuple[str, ...] = ()  # The tools that it has gone on to, in order.
+    spent: int = 0  # Attempts that don't count against the present tool's retries.
+    alone: bool = False
+    cached: Cached | None = None
+
+    @property
+    def server(self) -> str:
+        """The tool that its attempts now go to."""
+        return self.fallbacks[-1] if self.fallbacks else self.tool
 
 
 @dataclass(slots=True)
@@ -67,6 +76,9 @@ class Step:
     tolerated: bool = False  # It failed, and something took a default in its place.
     undone: int = 0  # How many of its calls.
     ended_at: int | None = None
+    unmet_inputs: int = 0  # Of a speculative step: open sources, besides its condition's.
+    guesses: tuple[str, ...] = ()  # Calls made before its condition was known.
+    inputs: Annotated[set[int] | None, Field(exclude=True)] = field(default=None, compare=False)
     items: Annotated[list[Any] | None, Field(exclude=True)] = None  # A cache of a loop's output.
 
 
@@ -99,6 +111,7 @@ class Run:
     brief: Brief | None = None
     context: dict[str, Any] | None = None
     offered: Annotated[Any, Field(exclude=True)] = None  # A cache of the brief's tools.
+    paths: Annotated[Any, Field(exclude=True)] = None  # A cache of the host's forecast.
     catalog: str = ""
     limits: dict[str, int] = field(default_factory=dict)
     inboxes: list[str] = field(default_factory=list)
@@ -126,6 +139,7 @@ class Run:
 
     steps: dict[int, Step] = field(default_factory=dict)
     size: int = 0  # Steps and loop items.
+    guessed: int = 0  # Speculative calls, which have the same limit.
     open_steps: int = 0
     held: list[int] = field(default_factory=list)  # Steps with effects, until the plan ends.
     waiting: dict[int, int] = field(default_factory=dict)  # For approval: ids, by number.
@@ -140,6 +154,8 @@ class Run:
     undoable: list[str] = field(default_factory=list)  # In order of completion.
 
     deadline: int = 0
+    hurried: bool = False  # The soft deadline is near.
+    shed: bool = False  # And a step was skipped for it.
     paused_at: int | None = None
     check_at: int | None = None
     timers: list[tuple[int, str, str]] = field(default_factory=list)  # A heap: due, kind, id.

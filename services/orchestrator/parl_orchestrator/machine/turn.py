@@ -9,6 +9,8 @@ from parl_orchestrator.machine.state import CallState, Run, Step
 from parl_schemas.catalog import Catalog
 from parl_schemas.outcomes import Status
 
+MAX_NOTES = 20
+
 
 class Turn:
     __slots__ = ("catalog", "commands", "ended", "limits", "ready", "run")
@@ -34,6 +36,11 @@ class Turn:
             run.journal.append(
                 (run.now - run.created_at, status, plan.number, plan.tool, attempt, detail)
             )
+
+    def remark(self, text: str) -> None:
+        """For the outcome's notes, once."""
+        if len(self.run.notes) < MAX_NOTES and text not in self.run.notes:
+            self.run.notes.append(text)
 
     def set_timer(self, delay_ms: int, kind: str, id: str) -> None:
         heappush(self.run.timers, (self.run.now + delay_ms, kind, id))

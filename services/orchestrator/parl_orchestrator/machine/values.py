@@ -7,7 +7,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from parl_orchestrator.machine.state import Run, Step
-from parl_orchestrator.plan.model import Expr
+from parl_orchestrator.plan.model import Expr, PlanStep
 from parl_schemas.outcomes import Status
 
 _COMPARE: dict[str, Callable[[Any, Any], Any]] = {
@@ -89,6 +89,20 @@ class Scope:
                 return len(value)
         raise BadExpression(f"this release does not know the expression {expr[0]!r}")
 
+    def arguments(
+        self, plan: PlanStep, optional: tuple[str, ...], index: int = 0, item: Any = None
+    ) -> dict[str, Any]:
+        """Of one call. Those named in `optional` are left out when their source has no output."""
+        self.index, self.item, args = index, item, {}
+        for name, expr in plan.args.items():
+            try:
+                args[name] = self.evaluate(expr)
+            except Missing as missing:
+                if name not in optional:
+                    raise
+                self.tolerate(missing.source)
+        return args
+
     def tolerate(self, source: Step) -> None:
         if source.cause is not None:
             self.run.steps[source.cause].tolerated = True
@@ -113,6 +127,13 @@ class Scope:
             if size > self.max_text:
                 raise BadExpression(f"the text grows past {self.max_text:,} (max_result_bytes)")
         return "".join(pieces)
+
+
+def pick(values: dict[str, Any], path: str) -> Any:
+    """By a path such as `output.items.0.id`."""
+    name, *parts = path.split(".")
+    numbered = [int(part) if part.isdecimal() else part for part in parts]
+    return _follow(values[name], numbered, name)
 
 
 def _follow(value: Any, path: list[str | int], name: str) -> Any:

@@ -1,0 +1,122 @@
+"""One timed request to a tool, for one call or a batch, and what its end means for each."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from parl_executor.tool import BadArguments, Tool
+from parl_infra.tasks import now_ms
+from parl_schemas.errors import BadOutput, NotApplied, PermanentError, ToolError
+from parl_schemas.messages import Call
+from parl_schemas.records import Failure, Result
+from parl_schemas.values import BadValue, plain, printable
+
+log = logging.getLogger("parl")
+
+_DOWN = frozenset({Failure.ERROR, Failure.TIMEOUT, Failure.NOT_APPLIED})
+
+
+class _Raised:
+    __slots__ = ("error", "timed_out")
+
+    def __init__(self, error: BaseException, timed_out: bool = False) -> None:
+        self.error, self.timed_out = error, timed_out
+
+
+async def attempt(
+    tool: Tool, calls: list[Call], starting: Callable[[], None]
+) -> tuple[list[Result], bool | None]:
+    """A result for each call, and whether the tool seemed down, if it was asked at all."""
+    results: dict[int, Result] = {}
+    bound = {}
+    for index, call in enumerate(calls):
+        try:
+            bound[index] = tool.bind(call)
+        except BadArguments as error:
+            results[index] = call.failed(Failure.ARGUMENTS, printable(f"wrong arguments: {error}"))
+    if not bound:
+        return list(results.values()), None
+
+    starting()
+    started_at = now_ms()
+    if len(bound) == 1:
+        ((index, invoke),) = bound.items()
+        call = calls[index]
+        result = results[index] = _result(call, await timed(invoke, call.timeout_ms), started_at)
+        down = result.failure in _DOWN
+    else:
+        ran, down = await _batch(tool, [calls[index] for index in bound], started_at)
+        results.update(zip(bound, ran, strict=True))
+    return [results[index] for index in range(len(calls))], down
+
+
+async def timed(invoke: Callable[[], Awaitable[object]], timeout_ms: int) -> object:
+    """What it returned, or else how it failed, for `failure_of`."""
+    timeout = asyncio.timeout(timeout_ms / 1000)
+    try:
+        async with timeout:
+            return await invoke()
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        task = asyncio.current_task()
+        if task is not None and task.cancelling():
+            raise  # The process is stopping. Any other cancellation is the tool's own failure.
+        return _Raised(error, timeout.expired())
+
+
+def failure_of(returned: object, timeout_ms: int) -> tuple[Failure, str] | None:
+    if not isinstance(returned, _Raised):
+        return None
+    error = returned.error
+    if returned.timed_out:
+        return Failure.TIMEOUT, f"timed out after {timeout_ms} ms"
+    cause = printable(f"{type(error).__name__}: {error}".removesuffix(": "))
+    if isinstance(error, PermanentError):
+        return Failure.PERMANENT, cause
+    if isinstance(error, NotApplied):
+        return Failure.NOT_APPLIED, cause
+    return Failure.OUTPUT if isinstance(error, BadOutput) else Failure.ERROR, cause
+
+
+def _result(call: Call, returned: object, started_at: int) -> Result:
+    ended = partial(call.result, started_at=started_at, ended_at=now_ms())
+    if not isinstance(returned, _Raised):
+        try:
+            output, size = plain(returned, call.max_result_bytes)
+        except BadValue as bad:
+            return ended(
+                failure=Failure.OUTPUT, error=printable(f"the result of {call.tool} {bad}")
+            )
+        return ended(output=output, size=size)
+    failed, error = failure_of(returned, call.timeout_ms), returned.error
+    assert failed is not None
+    wait = error.retry_after_ms if isinstance(error, ToolError) else None
+    if failed[0] is Failure.ERROR and not isinstance(error, ToolError):
+        log.info("%s raised in run %s", call.tool, call.request_id, exc_info=error)
+    return ended(failure=failed[0], error=failed[1], retry_after_ms=wait)
+
+
+async def _batch(tool: Tool, calls: list[Call], started_at: int) -> tuple[list[Result], bool]:
+    assert tool.bulk is not None
+    returned = await timed(partial(tool.bulk, calls), max(call.timeout_ms for call in calls))
+    if isinstance(returned, list | tuple) and len(returned) == len(calls):
+        results = [
+            _result(call, _Raised(item) if isinstance(item, BaseException) else item, started_at)
+            for call, item in zip(calls, returned, strict=True)
+        ]
+        return results, all(result.failure in _DOWN for result in results)
+    if not isinstance(returned, _Raised):
+        cause = f"the bulk form of {tool.spec.name} must give a list of {len(calls)} results"
+        log.warning("%s", cause)
+        returned = _Raised(BadOutput(cause))
+
+    whole = _result(calls[0], returned, started_at)
+    failure = whole.failure
+    if failure is not Failure.NOT_APPLIED:
+        # Any one item may be at fault, and those before it may have been applied.
+        if not calls[0].ledgered or isinstance(returned.error, NotApplied):
+            failure = Failure.BATCH
+        elif failure is not Failure.TIMEOUT:
+            failure = Failure.ERROR
+    fields = whole.model_dump(include={"error", "retry_after_ms", "started_at", "ended_at"})
+    return [call.result(failure=failure, **fields) for call in calls], whole.failure in _DOWN

@@ -1,0 +1,96 @@
+"""What a host expects of the calls to come, from the latencies that it has seen.
+
+It orders queues and times pre-warming. Both are advice that changes no run, so this stays
+outside the machine, whose commands must not depend on other runs.
+"""
+
+import asyncio
+from collections.abc import Callable
+
+from parl_orchestrator.machine import Machine
+from parl_orchestrator.machine.commands import Expect
+from parl_orchestrator.machine.state import Phase, Run
+from parl_schemas.catalog import Catalog
+from parl_schemas.messages import Call
+from parl_schemas.outcomes import Status
+from parl_schemas.records import Result
+
+_UNKNOWN_MS = 50
+_MEMORY = 10  # Results in the moving average.
+_LEAD_S = 0.1
+
+
+class Forecast:
+    def __init__(self, warm: Callable[[str], None]) -> None:
+        self._warm = warm
+        self._latency: dict[str, float] = {}
+        self._seen: dict[str, int] = {}
+        self._timers: dict[tuple[str, int], tuple[float, asyncio.TimerHandle]] = {}
+        self._warmed: dict[str, float] = {}
+
+    def observe(self, machine: Machine, result: Result) -> None:
+        run = machine.runs.get(result.key)
+        if run is None or result.failure or not result.started_at or not result.ended_at:
+            return
+        if (call := run.calls.get(result.call)) is not None:
+            tool, took = call.server, max(result.ended_at - result.started_at, 1)
+            seen = self._seen[tool] = min(self._seen.get(tool, 0) + 1, _MEMORY)
+            mean = self._latency.get(tool, 0)
+            self._latency[tool] = mean + (took - mean) / seen
+
+    def _expected(self, catalog: Catalog, tool: str) -> float:
+        return self._latency.get(tool) or catalog.tools[tool].profile.p95_latency_ms or _UNKNOWN_MS
+
+    def rank(self, machine: Machine, call: Call) -> None:
+        """Fills in `path_ms`."""
+        run = machine.runs.get(call.key)
+        if run is None or not run.steps or (step := run.calls[call.call].step) is None:
+            return
+        last = next(reversed(run.steps))
+        # While a plan streams, only after it has grown by an eighth, which keeps this linear.
+        slack = len(run.steps) // 8 if run.phase is Phase.PLANNING else 0
+        if run.paths is None or not 0 <= last - run.paths[0] <= slack:
+            run.paths = (last, self._paths(run, machine.catalogs[run.catalog]))
+        call.path_ms = run.paths[1].get(step, 0)
+
+    def _paths(self, run: Run, catalog: Catalog) -> dict[int, int]:
+        paths: dict[int, int] = {}
+        for id, step in reversed(run.steps.items()):
+            rest = max([paths[later] for later in step.dependents]) if step.dependents else 0
+            paths[id] = rest + int(self._expected(catalog, step.plan.tool))
+        return paths
+
+    def expect(self, machine: Machine, expect: Expect) -> None:
+        """A step's inputs are due when the last of its sources is."""
+        run = machine.runs.get(expect.run)
+        if run is None or (source := run.steps.get(expect.source)) is None:
+            return
+        left_ms = self._expected(machine.catalogs[run.catalog], source.plan.tool)
+        if source.calls:
+            left_ms -= run.now - run.calls[source.calls[-1]].dispatched_at
+        loop, name = asyncio.get_running_loop(), (expect.run, expect.step)
+        at = loop.time() + max(left_ms / 1000 - _LEAD_S, 0)
+        if name in self._timers:
+            if self._timers[name][0] >= at:
+                return
+            self._timers[name][1].cancel()
+        self._timers[name] = (at, loop.call_at(at, self._due, machine, *name))
+
+    def _due(self, machine: Machine, key: str, id: int) -> None:
+        del self._timers[key, id]
+        run = machine.runs.get(key)
+        if run is None or run.verdict is not None or (step := run.steps.get(id)) is None:
+            return
+        tool, now = step.plan.tool, asyncio.get_running_loop().time()
+        if not step.unmet or now - self._warmed.get(tool, -_LEAD_S) < _LEAD_S:
+            return
+        # A source that has yet to start will be announced in its turn.
+        sources = (run.steps[source] for source in reversed(step.sources))
+        if all(source.ended_at or source.status is Status.RUNNING for source in sources):
+            self._warmed[tool] = now
+            self._warm(tool)
+
+    def clear(self) -> None:
+        for _, timer in self._timers.values():
+            timer.cancel()
+        self._timers.clear()
