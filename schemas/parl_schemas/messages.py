@@ -30,6 +30,8 @@ class Call(Record):
     ledgered: bool = False
     repeatable: bool = True
     context: dict[str, Any] | None = None
+    in_doubt: bool | None = None
+    """An earlier attempt of this write may have been applied."""
     alone: bool | None = None
     """Not to be batched, as it may be what failed a batch."""
     shared: bool | None = None

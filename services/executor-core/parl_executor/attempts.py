@@ -7,7 +7,7 @@ from functools import partial
 
 from parl_executor.tool import BadArguments, Tool
 from parl_infra.tasks import now_ms
-from parl_schemas.errors import BadOutput, NotApplied, PermanentError, ToolError
+from parl_schemas.errors import BadOutput, NotApplied, PermanentError, Refused, ToolError
 from parl_schemas.messages import Call
 from parl_schemas.records import Failure, Result
 from parl_schemas.values import BadValue, plain, printable
@@ -93,6 +93,9 @@ def _result(call: Call, returned: object, started_at: int) -> Result:
     wait = error.retry_after_ms if isinstance(error, ToolError) else None
     if failed[0] is Failure.ERROR and not isinstance(error, ToolError):
         log.info("%s raised in run %s", call.tool, call.request_id, exc_info=error)
+    if call.in_doubt and isinstance(error, Refused):
+        # It says nothing of the earlier attempt, whose doubt a permanent failure would clear.
+        return ended(failure=Failure.NOT_APPLIED, error=failed[1], retry_after_ms=wait)
     return ended(failure=failed[0], error=failed[1], retry_after_ms=wait)
 
 

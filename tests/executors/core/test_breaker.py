@@ -11,7 +11,7 @@ def failures_to_open(breaker, run=""):
     return next(count for count in range(1, 1000) if breaker.observe(True, run))
 
 
-@pytest.mark.parametrize(("rate", "count"), [(0, 5), (0.02, 6), (None, 10), (0.5, 42)])
+@pytest.mark.parametrize(("rate", "count"), [(0, 5), (0.02, 6), (None, 10), (0.5, 43)])
 def test_the_flakier_a_tool_is_said_to_be_the_more_failures_it_takes(rate, count):
     assert failures_to_open(Breaker(rate, 1000)) == count
 

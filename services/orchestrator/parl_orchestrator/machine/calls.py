@@ -53,6 +53,7 @@ def message(turn: Turn, call: CallState) -> Call:
         ledgered=is_ledgered(turn, call),
         repeatable=spec.repeatable,
         context=run.context,
+        in_doubt=call.in_doubt or None,
         alone=call.alone or None,
         shared=spec.profile.coalesce or None,
     )
