@@ -12,17 +12,27 @@ from parl.stack import KafkaServer, RedisServer, Service
 
 
 @contextmanager
-def fleet(*services: str, **settings: object) -> Iterator[tuple[str, Path]]:
-    """Gives Kafka's address and a scratch folder."""
+def servers() -> Iterator[tuple[dict[str, str], Path]]:
+    """Gives the settings that reach Kafka and Redis, and a scratch folder."""
     with TemporaryDirectory(prefix="parl-bench-") as folder, ExitStack() as stack:
         directory = Path(folder)
         kafka = stack.enter_context(KafkaServer(directory / "kafka")).address
         redis = stack.enter_context(RedisServer(directory / "redis")).address
-        settings |= {"kafka": kafka, "redis": redis}
-        env = os.environ | {f"PARL_{key.upper()}": str(value) for key, value in settings.items()}
+        yield {"kafka": kafka, "redis": redis}, directory
+
+
+def service(name: str, **settings: object) -> Service:
+    env = os.environ | {f"PARL_{key.upper()}": str(value) for key, value in settings.items()}
+    return Service(name, [sys.executable, "-m", "parl", "serve", name], env)
+
+
+@contextmanager
+def fleet(*services: str, **settings: object) -> Iterator[tuple[str, Path]]:
+    """Gives Kafka's address and a scratch folder."""
+    with servers() as (addresses, directory), ExitStack() as stack:
         for name in services:
-            stack.enter_context(Service(name, [sys.executable, "-m", "parl", "serve", name], env))
-        yield kafka, directory
+            stack.enter_context(service(name, **settings, **addresses))
+        yield addresses["kafka"], directory
 
 
 def spread(values: list[float]) -> str:

@@ -6,6 +6,7 @@ import pytest
 
 from parl.stack import KafkaServer, RedisServer
 from parl.testing import ScriptedModel
+from parl_executor.executor import Executor
 from tests.harness.fleet import Fleet
 from tests.harness.hosts import EmbeddedHost, KafkaHost
 
@@ -64,3 +65,20 @@ def app():
 async def model():
     async with ScriptedModel() as model:
         yield model
+
+
+@pytest.fixture
+def arrived(monkeypatch):
+    """The calls and withdrawals that have reached an executor in this process."""
+    seen = []
+
+    def spy(real):
+        def method(self, record, *more):
+            seen.append(record)
+            return real(self, record, *more)
+
+        return method
+
+    for name in ("submit", "withdraw"):
+        monkeypatch.setattr(Executor, name, spy(getattr(Executor, name)))
+    return seen

@@ -62,7 +62,11 @@ class Call(Record):
 
     def withdrawal(self) -> "Withdraw":
         return Withdraw(
-            request_id=self.request_id, tenant=self.tenant, call=self.call, attempt=self.attempt
+            request_id=self.request_id,
+            tenant=self.tenant,
+            app=self.app,
+            call=self.call,
+            attempt=self.attempt,
         )
 
 
@@ -70,6 +74,7 @@ class Withdraw(Record):
     """The run no longer wants this attempt. An executor drops it, unless it has started."""
 
     type: Literal["withdraw"] = "withdraw"
+    app: str
     call: str
     attempt: int
 
@@ -78,6 +83,7 @@ class Warm(Versioned):
     """A call to this tool is about to come."""
 
     type: Literal["warm"] = "warm"
+    app: str
     tool: str
 
 

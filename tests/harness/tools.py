@@ -52,3 +52,8 @@ async def pay(cents: int):
 async def busy(context: parl.Context):
     await _note(f"busy {context.attempt}")
     raise parl.NotApplied("try later")
+
+
+@app.tool(idempotent=True, timeout_ms=120_000, max_concurrency=1, max_qps=500, resources=["disk"])
+async def scarce(name: str, gate: str = ""):
+    return await _note(f"scarce {name}", gate)

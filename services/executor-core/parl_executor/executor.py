@@ -29,7 +29,7 @@ from parl_executor.tool import Tool
 from parl_infra.ledger import Claim, Ledger
 from parl_infra.store import Store
 from parl_infra.tasks import Crash, Tasks
-from parl_schemas.messages import Call, Withdraw
+from parl_schemas.messages import Call, Warm, Withdraw
 from parl_schemas.records import Failure, Result, RunRecord, Unserved
 from parl_schemas.settings import Settings
 
@@ -144,15 +144,15 @@ class Executor:
         if name in self._open:
             self._open[name].drop()
 
-    def warm(self, tool: str) -> None:
+    def warm(self, warm: Warm) -> None:
         async def work(served: _Served) -> None:
             timeout_ms = served.spec.profile.timeout_ms or self._settings.tool_timeout_ms
             if failed := failure_of(await timed(served.lane.tool.warm, timeout_ms), timeout_ms):
-                log.warning("%s could not be warmed: %s", tool, failed[1])
+                log.warning("%s could not be warmed: %s", warm.tool, failed[1])
             await asyncio.sleep(0.05)  # The same news comes on each partition.
             served.warming = False
 
-        served = self._served.get(tool)
+        served = self._served.get(warm.tool)
         if served and not (served.warming or served.breaker.is_open or self._gates.closed):
             served.warming = True
             self._chores.spawn(work(served))

@@ -78,22 +78,27 @@ class _Intake:
             self._take(record, fetched.value, job, job.finish)
 
     def _take(
-        self, record: object, data: bytes | None, job: Job, finish: Callable[[], None]
+        self,
+        record: Call | Withdraw | Warm | None,
+        data: bytes | None,
+        job: Job,
+        finish: Callable[[], None],
     ) -> None:
         def done(result: RunRecord | None) -> None:
             if result is not None:
                 self._link.append(result)
             finish()
 
-        # Two apps may have a tool of one name, and so read one topic.
-        if isinstance(record, Call) and record.app == self._app:
+        if record is None or record.app != self._app:
+            pass  # Two apps may have a tool of one name, and so read one topic.
+        elif isinstance(record, Call):
             if (ticket := self._executor.submit(record, done, data)) is not None:
                 job.drop = ticket.drop
             return
-        if isinstance(record, Withdraw):
+        elif isinstance(record, Withdraw):
             self._executor.withdraw(record)
-        elif isinstance(record, Warm):
-            self._executor.warm(record.tool)
+        else:
+            self._executor.warm(record)
         finish()
 
     async def _load(self, fetched: Fetched, size: int, job: Job) -> None:
@@ -111,6 +116,7 @@ class _Intake:
                 await loaded.shrunk.wait()
             loaded.size += size
         record = await self._link.take(fetched, read_call) if job.wanted else None
+        assert not isinstance(record, Blob)
         self._take(record, None, job, finish)
 
     async def drain(self, seconds: float) -> None:

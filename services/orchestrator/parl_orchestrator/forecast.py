@@ -11,7 +11,7 @@ from parl_orchestrator.machine import Machine
 from parl_orchestrator.machine.commands import Expect
 from parl_orchestrator.machine.state import Phase, Run
 from parl_schemas.catalog import Catalog
-from parl_schemas.messages import Call
+from parl_schemas.messages import Call, Warm
 from parl_schemas.outcomes import Status
 from parl_schemas.records import Result
 
@@ -21,10 +21,10 @@ _LEAD_S = 0.1
 
 
 class Forecast:
-    def __init__(self, warm: Callable[[str], None]) -> None:
+    def __init__(self, warm: Callable[[Warm], None]) -> None:
         self._warm = warm
-        self._latency: dict[str, float] = {}
-        self._seen: dict[str, int] = {}
+        self._latency: dict[tuple[str, str], float] = {}  # By app and tool.
+        self._seen: dict[tuple[str, str], int] = {}
         self._timers: dict[tuple[str, int], tuple[float, asyncio.TimerHandle]] = {}
         self._warmed: dict[str, float] = {}
 
@@ -33,13 +33,15 @@ class Forecast:
         if run is None or result.failure or not result.started_at or not result.ended_at:
             return
         if (call := run.calls.get(result.call)) is not None:
-            tool, took = call.server, max(result.ended_at - result.started_at, 1)
+            tool = (machine.catalogs[run.catalog].apps[call.server], call.server)
+            took = max(result.ended_at - result.started_at, 1)
             seen = self._seen[tool] = min(self._seen.get(tool, 0) + 1, _MEMORY)
             mean = self._latency.get(tool, 0)
             self._latency[tool] = mean + (took - mean) / seen
 
     def _expected(self, catalog: Catalog, tool: str) -> float:
-        return self._latency.get(tool) or catalog.tools[tool].profile.p95_latency_ms or _UNKNOWN_MS
+        observed = self._latency.get((catalog.apps[tool], tool))
+        return observed or catalog.tools[tool].profile.p95_latency_ms or _UNKNOWN_MS
 
     def rank(self, machine: Machine, call: Call) -> None:
         """Fills in `path_ms`."""
@@ -88,7 +90,7 @@ class Forecast:
         sources = (run.steps[source] for source in reversed(step.sources))
         if all(source.ended_at or source.status is Status.RUNNING for source in sources):
             self._warmed[tool] = now
-            self._warm(tool)
+            self._warm(Warm(app=machine.catalogs[run.catalog].apps[tool], tool=tool))
 
     def clear(self) -> None:
         for _, timer in self._timers.values():

@@ -10,7 +10,7 @@ from parl_orchestrator.forecast import Forecast
 from parl_orchestrator.machine import Machine
 from parl_orchestrator.machine.commands import Command, Wake
 from parl_schemas.base import run_key
-from parl_schemas.messages import Call
+from parl_schemas.messages import Call, Warm
 from parl_schemas.records import Cancel, Result, RunRecord, Timer
 from parl_schemas.values import printable
 
@@ -21,7 +21,7 @@ class Chores:
     def __init__(
         self,
         append: Callable[[RunRecord], None],
-        warm: Callable[[str], None],
+        warm: Callable[[Warm], None],
         ledger: Ledger,
         tasks: Tasks,
     ) -> None:

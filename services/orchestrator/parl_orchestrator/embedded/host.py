@@ -15,7 +15,7 @@ from parl_orchestrator.machine import Machine
 from parl_orchestrator.machine.commands import Command, Drop, Expect, Publish, Revoke, Tell, Wake
 from parl_schemas.catalog import Catalogs
 from parl_schemas.errors import ParlError
-from parl_schemas.messages import Call, PlanRequest, Reply, Withdraw
+from parl_schemas.messages import Call, PlanRequest, Reply, Warm, Withdraw
 from parl_schemas.records import Cancel, Logged, Resume, RunRecord, Submit, Watch
 from parl_schemas.settings import Settings
 
@@ -25,7 +25,7 @@ _MAIL_EVERY_S = 0.1
 class Executor(Protocol):
     def submit(self, call: Call, done: Callable[[RunRecord | None], None]) -> object: ...
     def withdraw(self, withdraw: Withdraw) -> None: ...
-    def warm(self, tool: str) -> None: ...
+    def warm(self, warm: Warm) -> None: ...
     async def drain(self, seconds: float, *, reads: bool) -> None: ...
 
 

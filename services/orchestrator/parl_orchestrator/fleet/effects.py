@@ -85,11 +85,11 @@ class Effects:
                     self._tasks.spawn(self._probe(*name))
                 self._probing.setdefault(name, []).append(command)
 
-    def _warm(self, tool: str) -> None:
+    def _warm(self, warm: Warm) -> None:
         """On every partition, as the calls of a loop will be."""
-        link, data = self._link, encode(Warm(tool=tool))
+        link, data = self._link, encode(warm)
         for part in range(link.cluster.partitions(link.topics.runs)):
-            link.outbox.send(link.topics.tool(tool), b"", data, part)
+            link.outbox.send(link.topics.tool(warm.tool), b"", data, part)
 
     def _publish(self, record: Record, topic: str | None, inboxes: list[str], part: int) -> None:
         def deliver(data: bytes) -> None:

@@ -1,0 +1,116 @@
+"""Work that starts before it is due: pre-warming, and speculative reads."""
+
+import asyncio
+
+import pytest
+
+from tests.harness.waiting import reaches, statuses, until
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_a_tool_is_warmed_shortly_before_its_inputs_are_due(host, app, streamed):
+    warmed, began = asyncio.Event(), asyncio.Event()
+
+    @app.tool(idempotent=True, p95_latency_ms=400)
+    async def source():
+        began.set()
+        await warmed.wait()
+
+    @app.tool(idempotent=True)
+    async def model(text):
+        return "ran"
+
+    @model.warm
+    async def load():
+        warmed.set()
+
+    async def lines():
+        yield "1. source()\n2. mod"
+        await began.wait()
+        yield "el($1)"
+
+    async with host.serve(app) as client:
+        outcome = await client.run(plan=lines() if streamed else "1. source()\n2. model($1)")
+    assert outcome.answer == "ran"
+    assert outcome.steps[1].ended_at - outcome.steps[1].planned_at >= 290
+
+
+async def test_a_hook_that_fails_or_is_not_due_changes_nothing(host, app, caplog):
+    go = asyncio.Event()
+
+    async def wait(value=None):
+        await go.wait()
+
+    app.tool(name="near", idempotent=True, p95_latency_ms=1)(wait)
+    app.tool(name="far", idempotent=True, p95_latency_ms=600_000)(wait)
+    for name in ("soon", "late"):
+        app.tool(name=name, idempotent=True)(lambda a, b=None: 0)
+        app.warm(name)(lambda: 1 / 0)
+    async with host.serve(app) as client:
+        run = await client.submit(plan="1. near()\n2. far()\n3. late($1, $2)\n4. soon($1)")
+        await until(lambda: "soon could not be warmed: ZeroDivisionError" in caplog.text)
+        go.set()
+        assert (await run.result()).status == "SUCCESS"
+    assert "late could not" not in caplog.text
+
+
+class Guessing:
+    """`decide` answers only once `look` has been called."""
+
+    def __init__(self, app, decides=None):
+        self.looked = []
+
+        @app.tool(idempotent=True, speculative=True, retries=0)
+        async def look(key: str):
+            self.looked.append(key)
+            if key == "bad":
+                raise KeyError(key)
+            if key == "endless":
+                await asyncio.Event().wait()
+            return f"{key} {len(self.looked)}"
+
+        @app.tool(**decides or {"idempotent": True})
+        async def decide(value: bool):
+            await until(lambda: self.looked)
+            return value
+
+        app.tool(name="echo", idempotent=True)(lambda value: value)
+
+
+async def test_a_guess_that_was_right_is_the_steps_one_call(host, app):
+    tools = Guessing(app)
+    plan = '1. decide(true)\n2. echo(["a"])\n3. if $1: for $key in $2: look($key)'
+    async with host.serve(app) as client:
+        outcome = await client.run(plan=plan)
+    assert (outcome.answer, tools.looked) == (["a 1"], ["a"])
+
+
+@pytest.mark.parametrize("key", ["a", "bad", "endless"])
+async def test_a_guess_that_was_wrong_leaves_no_trace(host, app, key):
+    Guessing(app)
+    async with host.serve(app) as client:
+        outcome = await client.run(plan=f'1. decide(false)\n2. if $1: look("{key}")\n3. finish($2)')
+    assert (outcome.status, outcome.answer) == ("SUCCESS", None)
+    assert (outcome.steps[2].status, outcome.steps[2].output) == ("SKIPPED", None)
+
+
+async def test_a_guess_from_before_a_write_is_made_again(host, app):
+    Guessing(app, decides={"idempotent": False})
+    async with host.serve(app) as client:
+        assert (await client.run(plan='1. decide(true)\n2. if $1: look("a")')).answer == "a 2"
+
+
+async def test_a_guess_waits_for_after_and_is_not_made_on_what_its_condition_guards(host, app):
+    tools, go = Guessing(app), asyncio.Event()
+
+    @app.tool(idempotent=True)
+    async def slow():
+        await go.wait()
+
+    plan = '1. slow()\n2. echo({})\n3. if $1: look($2.key)\n4. if $1: look("a") after $1'
+    async with host.serve(app) as client:
+        run = await client.submit(plan=plan)
+        await reaches(run, 2, "SUCCESS")
+        go.set()
+        outcome = await run.result()
+    assert (statuses(outcome)[3], statuses(outcome)[4], tools.looked) == ("SKIPPED", "SKIPPED", [])
