@@ -1,6 +1,7 @@
 """Tools that are declared in parl.toml: reading their tables, and the keys that all kinds share."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -14,6 +15,9 @@ from parl_schemas.errors import BadOutput, ConfigError, PermanentError, Refused,
 from parl_schemas.messages import Call
 from parl_schemas.settings import Settings
 from parl_schemas.tools import TOOL_NAME, ToolProfile, ToolSpec
+
+CATALOG_BYTES = 900_000
+"""The tools of one kind are one record, and a broker takes 1 MB unless it is told otherwise."""
 
 
 class Table(BaseModel):
@@ -74,16 +78,27 @@ def make_spec(name: str, profile: Mapping[str, Any], **fields: Any) -> ToolSpec:
         raise ConfigError(f"{key} is not a profile key{suggest(key, ToolProfile.model_fields)}")
     if "idempotent" not in profile:
         raise ConfigError("say whether it is safe to run twice: idempotent=True or False")
+    check_booleans(profile)
+    return ToolSpec(name=name, profile=ToolProfile(**profile), **fields)
+
+
+def check_booleans(profile: Mapping[str, Any]) -> None:
     for key, value in profile.items():
         # Pydantic would read true as 1.
         if isinstance(value, bool) and "bool" not in str(ToolProfile.model_fields[key].annotation):
             raise ConfigError(f"{key} can't be true or false")
-    return ToolSpec(name=name, profile=ToolProfile(**profile), **fields)
 
 
 def assemble(declared: list[tuple[Tool, Shared]]) -> list[Tool]:
     """The tools of one kind, with `check` and `batch` applied."""
-    tools = {tool.spec.name: tool for tool, _ in declared}
+    tools: dict[str, Tool] = {}
+    for tool, _ in declared:
+        if (first := tools.setdefault(tool.spec.name, tool)) is not tool:
+            raise ConfigError(
+                f"{tool.where}: the name {tool.spec.name} is taken by {first.where}; "
+                "give one of them a name, or its API or server a prefix"
+            )
+    _check_size(list(tools.values()))
     for tool, shared in declared:
         with located(tool.where):
             tool.is_check = shared.check
@@ -96,6 +111,19 @@ def assemble(declared: list[tuple[Tool, Shared]]) -> list[Tool]:
                 raise ConfigError(f"batch.argument: {batch.tool} has no parameter {batch.argument}")
             tool.bulk = partial(_through, tools[batch.tool], batch, tool.spec.keyed)
     return [tool for tool, _ in declared]
+
+
+def _check_size(tools: list[Tool]) -> None:
+    sizes: Counter[str] = Counter()
+    for tool in tools:
+        table = tool.where.partition(".tools.")[0]
+        sizes[table] += len(tool.spec.model_dump_json(exclude_none=True).encode())
+    if sizes.total() > CATALOG_BYTES:
+        raise ConfigError(
+            f"{sizes.most_common(1)[0][0]}: {len(tools):,} tools take {sizes.total() // 1000:,} kB "
+            f"of the catalog, which holds {CATALOG_BYTES // 1000} kB; "
+            "name those that you need in include"
+        )
 
 
 async def _through(bulk: Tool, batch: Batch, keyed: bool, calls: list[Call]) -> object:

@@ -21,6 +21,8 @@ UNTYPED = {"type": ["string", "number"]}
 
 _URL = re.compile(r"(https?://[^/?#]+)([^?#]*)\??([^#]*)(?:#.*)?", re.IGNORECASE)
 _SLASH = re.compile(r"[/\\]")
+# What some URL parser drops from a decoded segment: its end, or blanks and control characters.
+_DROPPED = re.compile(r"[;?#\x00].*|[\s\x00-\x1f]", re.DOTALL)
 
 
 def is_json(media_type: str) -> bool:
@@ -122,7 +124,7 @@ class Endpoint:
         for slot, value in given.get("header", []):
             if value is not None:
                 headers[slot.name.lower()] = _header(slot, value)
-        headers |= {name.lower(): value for name, value in self.options.fixed_headers.items()}
+        headers |= {name.lower(): value for name, value in self.options.credentials.headers.items()}
         path, query = self._path(given.get("path", [])), self._query(given.get("query", []), args)
         # Marked as encoded, or yarl would decode and normalise what has just been checked.
         url = URL(f"{self.address.origin}{path}{'?' if query else ''}{query}", encoded=True)
@@ -145,7 +147,7 @@ class Endpoint:
     def _check_segment(self, names: str, segment: str) -> None:
         # Escaping is not enough: many servers decode before they route, and behind a proxy twice.
         parts = _SLASH.split(unquote(unquote(segment)))
-        if any(part.partition(";")[0].strip() in (".", "..") for part in parts):
+        if any(_DROPPED.sub("", part) in (".", "..") for part in parts):
             raise BadArguments(f"{names}: a part of the path can't be . or ..")
         if len(parts) > 1 and not (self.options.encoded_slashes and all(parts)):
             raise BadArguments(f"{names}: a part of the path can't hold a slash")

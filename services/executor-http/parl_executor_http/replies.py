@@ -6,20 +6,22 @@ from contextlib import suppress
 from aiohttp import ClientError, ClientResponse
 from pydantic_core import from_json
 
-from parl_executor_http.auth import Credentials
+from parl_executor.secrets import Secrets
 from parl_executor_http.endpoint import is_json
 from parl_schemas.errors import BadOutput, ToolError
 from parl_schemas.messages import Call
 
+# A shorter secret may well be an ordinary word of a result, which must not be changed.
+_UNMISTAKABLE = 16
 _ERROR_BYTES = 65_536
 _ERROR_CHARS = 500
 _ERROR_WAIT_S = 0.25
 
 
-async def result(response: ClientResponse, call: Call, credentials: Credentials) -> object:
+async def result(response: ClientResponse, call: Call, secrets: Secrets) -> object:
     """Of a 2xx."""
     if response.method == "HEAD":
-        headers = {k.lower(): credentials.mask_result(v) for k, v in response.headers.items()}
+        headers = {k.lower(): secrets.mask(v, _UNMISTAKABLE) for k, v in response.headers.items()}
         return {name: value for name, value in headers.items() if name != "set-cookie"}
     body, limit = bytearray(), call.max_result_bytes
     try:
@@ -36,7 +38,8 @@ async def result(response: ClientResponse, call: Call, credentials: Credentials)
         text = body.decode(response.charset or "utf-8").removeprefix("\ufeff")
     except (UnicodeError, LookupError):
         raise BadOutput(f"the reply is neither JSON nor text ({response.content_type})") from None
-    text = credentials.mask_result(text)
+    # A link to the next page, for one, repeats a key that was sent in the query.
+    text = secrets.mask(text, _UNMISTAKABLE)
     says_json = is_json(response.content_type)
     if says_json or "Content-Type" not in response.headers:
         try:
@@ -47,7 +50,7 @@ async def result(response: ClientResponse, call: Call, credentials: Credentials)
     return text
 
 
-async def complaint(response: ClientResponse, call: Call, credentials: Credentials) -> str:
+async def complaint(response: ClientResponse, call: Call, secrets: Secrets) -> str:
     """The status and the start of the body, which often tells a planner what to correct."""
     body = bytearray()
     # The status is known. A body that stalls must not turn it into a time-out, and so a doubt.
@@ -60,7 +63,7 @@ async def complaint(response: ClientResponse, call: Call, credentials: Credentia
     elif text := body.decode(errors="replace").strip():
         words += f": {text}"
     # Masked before it is cut, which could leave half of a secret.
-    words = " ".join(credentials.mask(words).split())
+    words = " ".join(secrets.mask(words).split())
     return words if len(words) <= _ERROR_CHARS else f"{words[:_ERROR_CHARS]}..."
 
 

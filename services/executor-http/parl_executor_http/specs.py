@@ -1,4 +1,4 @@
-"""What HTTP tools put in the catalog, and whether it fits there."""
+"""What HTTP tools put in the catalog."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,9 +6,6 @@ from typing import Any
 from parl_executor.declared import make_spec
 from parl_schemas.errors import ConfigError
 from parl_schemas.tools import ToolSpec
-
-CATALOG_BYTES = 900_000
-"""An app's tools are one record, and a broker takes 1 MB unless it is told otherwise."""
 
 
 def http_spec(
@@ -21,7 +18,3 @@ def http_spec(
             "Idempotency-Key, or idempotent = true if it is safe to run twice"
         )
     return make_spec(name, profile, parameters=parameters, keyed=keyed, warms=True, **fields)
-
-
-def size(spec: ToolSpec) -> int:
-    return len(spec.model_dump_json(exclude_none=True).encode())

@@ -8,11 +8,12 @@ from urllib.parse import unquote
 from pydantic import ConfigDict, Field, field_validator
 from pydantic_core import from_json, to_json
 
+from parl_executor.auth import check_header_name
 from parl_executor.declared import Shared, Table, located, read_table
 from parl_executor.schemas import Validator, check_schema
 from parl_executor.tool import BadArguments
 from parl_executor_http.endpoint import FORM, JSON, PLACEHOLDER, UNTYPED, Address, Endpoint, Slot
-from parl_executor_http.options import READS, Options, check_header_name, method_profile
+from parl_executor_http.options import READS, Options, method_profile
 from parl_executor_http.specs import http_spec
 from parl_executor_http.tool import Declaration
 from parl_schemas.errors import ConfigError, suggest

@@ -66,8 +66,8 @@ class HttpTool(Tool):
                     "if this server makes up its own ids, set check_request_id = false"
                 )
             if 200 <= response.status < 300:
-                return await replies.result(response, call, options.credentials)
-            words = await replies.complaint(response, call, options.credentials)
+                return await replies.result(response, call, options.credentials.secrets)
+            words = await replies.complaint(response, call, options.credentials.secrets)
             raise statuses.failure(
                 response.status, response.headers, f"{what}: {words}", call, options.not_applied
             )

@@ -27,6 +27,7 @@ log = logging.getLogger("parl")
 MAX_PAGES = 1000
 _PING_S = 0.5
 _GOODBYE_S = 1.0
+_SESSION_GONE = (404, 400)  # The specification has 404. Many servers answer 400.
 
 Reply = types.CallToolResult | types.InputRequiredResult
 
@@ -107,6 +108,10 @@ class Connection:
             try:
                 # Not `Client.call_tool`, which sends some calls again by itself.
                 return await session.call_tool(name, args, allow_input_required=True)
+            except MCPError:
+                if seen.had_session and seen.status in _SESSION_GONE:
+                    seen.session_is_gone = await _is_forgotten(session, seen)
+                raise
             finally:
                 self._sent -= 1
                 exchange.reset(token)
@@ -126,6 +131,21 @@ class Connection:
                     await session.send_ping()
             except ConnectionClosedError:
                 self.retire()
+
+
+async def _is_forgotten(session: ClientSession, call: Exchange) -> bool:
+    """A server may also give that status for a tool that has run and failed. A ping tells which."""
+    ping = Exchange(call.connect_s)
+    token = exchange.set(ping)
+    try:
+        with suppress(MCPError, ValidationError, TimeoutError):
+            async with asyncio.timeout(call.connect_s):
+                await session.send_ping()
+    finally:
+        exchange.reset(token)
+    if ping.status is None or ping.status >= 500:  # It can't say, so go by the specification.
+        return call.status == 404
+    return ping.status == call.status
 
 
 async def _list_tools(client: Client) -> dict[str, types.Tool]:

@@ -3,7 +3,7 @@
 from mcp import types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
-from parl_executor_mcp.http import network_fault
+from parl_executor_mcp.http import network_fault, words
 from parl_executor_mcp.transport import Exchange, Unsent
 from parl_schemas.errors import NotApplied, Refused, ToolError
 
@@ -30,13 +30,13 @@ def classify(error: MCPError, seen: Exchange) -> Exception:
     if isinstance(error, ConnectionClosedError):
         return ToolError("the connection was lost before the server answered")
     status, wait = seen.status or 200, seen.retry_after_ms
-    text = f"{error.message} ({f'HTTP {status}' if status >= 400 else f'error {error.code}'})"
+    text = f"{words(error)} ({f'HTTP {status}' if status >= 400 else f'error {error.code}'})"
     if error.code in _FROM_THE_TOOL:
         return Reported(text)
-    # The specification has 404 for a forgotten session. Many servers answer 400.
-    if (seen.had_session and status in (400, 404)) or (status == 400 and error.code in _STALE):
+    if seen.session_is_gone or (status == 400 and error.code in _STALE):
         return Unsent(text)
-    if status in _TRY_LATER:
+    # A 404 in a session that is alive is the tool's own.
+    if status in _TRY_LATER and not (status == 404 and seen.had_session):
         return NotApplied(text, retry_after_ms=wait)
     if status in _TURNED_AWAY or error.code == types.METHOD_NOT_FOUND:
         return Refused(text)

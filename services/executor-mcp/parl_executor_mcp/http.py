@@ -1,22 +1,19 @@
 """A server that is reached over streamable HTTP."""
 
-import re
-import time
-from base64 import b64encode
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 import httpx2
 from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 
-from parl_executor_mcp.secrets import Secrets
+from parl_executor.auth import Credentials
+from parl_executor.retry_after import retry_after_ms
 from parl_executor_mcp.tables import ServerTable
 from parl_executor_mcp.transport import Transport, exchange
 from parl_schemas.errors import ConfigError, Unreachable
 
-_LONGEST_WAIT_S = 86_400
+OWN_HEADERS = ("accept", "content-type", MCP_SESSION_ID, "mcp-protocol-version")
 
 
 def read_url(table: ServerTable) -> httpx2.URL:
@@ -31,47 +28,25 @@ def read_url(table: ServerTable) -> httpx2.URL:
     return url
 
 
-def read_headers(table: ServerTable, secrets: Secrets) -> dict[str, str]:
-    given = [(f"headers.{name}", name, value) for name, value in table.headers.items()]
-    for name, variable in table.auth.header.items():
-        key = f"auth.header.{name}"
-        given.append((key, name, secrets.read(key, variable).strip()))
-    if table.auth.bearer is not None:
-        token = secrets.read("auth.bearer", table.auth.bearer).strip()
-        given.append(("auth.bearer", "Authorization", f"Bearer {token}"))
-    if table.auth.basic is not None:
-        pair = secrets.read("auth.basic", table.auth.basic).strip()
-        if ":" not in pair:
-            raise ConfigError('auth.basic: expected a colon, as in "$API_USER:$API_PASSWORD"')
-        token = b64encode(pair.encode()).decode()
-        secrets.keep(token, pair.partition(":")[2])
-        given.append(("auth.basic", "Authorization", f"Basic {token}"))
-    named = set()
-    for key, name, value in given:
-        if name.lower() in named:
-            raise ConfigError(f"{key}: the header {name} is given twice")
-        named.add(name.lower())
-        # The HTTP client's own complaint would quote the value.
-        if not re.fullmatch(r"[!#-'*+\-.\w^`|~]+", name, re.ASCII):
-            raise ConfigError(f"{key}: that can't be the name of a header")
-        if not (value.isascii() and value.isprintable()):
-            raise ConfigError(f"{key}: a header's value must be one line of ASCII")
-    return {name: value.strip() for _, name, value in given}
-
-
 class Http(Transport):
     key = "url"
     is_remote = True
 
-    def __init__(self, url: httpx2.URL, headers: dict[str, str], connect_s: float) -> None:
-        self._url = url
-        self._client = _Client(
-            headers=headers,
-            # The core times calls, and bounds how many there are.
-            timeout=httpx2.Timeout(None, connect=connect_s),
-            # Servers close an idle connection after 5 s, and a write sent just then is in doubt.
-            limits=httpx2.Limits(max_connections=None, keepalive_expiry=1.5),
-        )
+    def __init__(self, url: httpx2.URL, credentials: Credentials, connect_s: float) -> None:
+        self._url = url.copy_merge_params(credentials.query) if credentials.query else url
+        try:
+            self._client = _Client(
+                headers=credentials.headers,
+                # The core times calls, and bounds how many there are.
+                timeout=httpx2.Timeout(None, connect=connect_s),
+                # Servers close an idle connection after 5 s. A write sent just then is in doubt.
+                limits=httpx2.Limits(max_connections=None, keepalive_expiry=1.5),
+            )
+        except (OSError, ImportError, ValueError, httpx2.InvalidURL) as error:
+            # Not its text, which may quote a proxy's password.
+            raise ConfigError(
+                f"url: SSL_CERT_FILE or a *_PROXY variable can't be used ({type(error).__name__})"
+            ) from None
 
     @asynccontextmanager
     async def open(self, on_lost: Callable[[], None]) -> AsyncIterator[tuple[Any, Any]]:
@@ -97,8 +72,14 @@ class Http(Transport):
         if status in (404, 405):
             return Unreachable(f"{server} answered HTTP {status}; is the path that of its MCP API?")
         if status >= 400:
-            return Unreachable(f"{server} answered HTTP {status}: {error}")
-        return Unreachable(f"{server}: {error}")
+            return Unreachable(f"{server} answered HTTP {status}: {words(error)}")
+        return Unreachable(f"{server}: {words(error)}")
+
+
+def words(error: BaseException) -> str:
+    """The SDK quotes a reply that it can't parse, cut so that half of a secret may show."""
+    text = str(error)
+    return "the answer is not valid MCP" if text.startswith("Failed to parse ") else text
 
 
 def network_fault(error: BaseException) -> str:
@@ -137,17 +118,5 @@ class _Client(httpx2.AsyncClient):
             return response
         seen.status = response.status_code
         seen.had_session = MCP_SESSION_ID in request.headers
-        seen.retry_after_ms = _retry_after_ms(response.headers.get("retry-after", ""))
+        seen.retry_after_ms = retry_after_ms(response.headers)
         return response
-
-
-def _retry_after_ms(header: str) -> int | None:
-    try:
-        seconds = (
-            float(header)
-            if header.isdecimal()
-            else parsedate_to_datetime(header).timestamp() - time.time()
-        )
-    except (ValueError, OverflowError):
-        return None
-    return int(min(max(seconds, 0), _LONGEST_WAIT_S) * 1000)

@@ -9,20 +9,20 @@ from typing import Any
 from mcp import types
 
 from parl_executor.declared import Shared, assemble, located, read_table
+from parl_executor.defaults import Defaults
 from parl_executor.tool import Tool
-from parl_executor_mcp import names, profiles
+from parl_executor_mcp import names
 from parl_executor_mcp.server import Server
 from parl_executor_mcp.tables import ServerTable, ToolTable
 from parl_executor_mcp.tool import McpTool
 from parl_infra.tasks import cancel
-from parl_schemas.errors import ConfigError
 from parl_schemas.settings import Settings
 
 
 @dataclass(frozen=True)
 class _Declared:
     server: Server
-    defaults: dict[str, Any]
+    defaults: Defaults
     tools: dict[str, tuple[ToolTable, dict[str, Any]]]
 
 
@@ -36,7 +36,6 @@ async def load(settings: Settings) -> AsyncIterator[list[Tool]]:
         tools = []
         for item, offered in zip(declared, await asyncio.gather(*starts), strict=True):
             tools += _build(item, offered)
-        _check_distinct([tool for tool, _ in tools])
         yield assemble(tools)
     finally:
         for start in starts:
@@ -48,8 +47,8 @@ async def load(settings: Settings) -> AsyncIterator[list[Tool]]:
 
 def _read(name: str, settings: Settings) -> _Declared:
     with located(f"{settings.where('mcp')}.{name}"):
-        table, defaults = read_table(settings.mcp[name], ServerTable)
-        profiles.check_defaults(defaults)
+        table, profile = read_table(settings.mcp[name], ServerTable)
+        defaults = Defaults(profile)
         server = Server(name, table, settings)
     tools = {}
     for tool, values in table.tools.items():
@@ -70,15 +69,5 @@ def _build(declared: _Declared, offered: list[types.Tool]) -> list[tuple[Tool, S
             tool = McpTool(server, listed[remote], name, table, declared.defaults, own)
         built.append((tool, table))
     with located(server.where):
-        profiles.check_defaults_fit(declared.defaults, [tool.spec.profile for tool, _ in built])
+        declared.defaults.check_names(tool.spec for tool, _ in built)
     return built
-
-
-def _check_distinct(tools: list[Tool]) -> None:
-    named: dict[str, Tool] = {}
-    for tool in tools:
-        if (first := named.setdefault(tool.spec.name, tool)) is not tool:
-            raise ConfigError(
-                f"{tool.where}: the name {tool.spec.name} is taken by {first.where}; "
-                "give a server a prefix, or a tool a name"
-            )

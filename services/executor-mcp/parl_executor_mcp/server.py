@@ -8,10 +8,11 @@ from typing import Any
 from mcp import types
 from mcp.shared.exceptions import MCPError
 
+from parl_executor.auth import Credentials
+from parl_executor.declared import located
 from parl_executor_mcp.connection import Connection, Reply
 from parl_executor_mcp.failures import classify
-from parl_executor_mcp.http import Http, read_headers, read_url
-from parl_executor_mcp.secrets import Secrets
+from parl_executor_mcp.http import OWN_HEADERS, Http, read_url
 from parl_executor_mcp.stdio import Stdio, read_command
 from parl_executor_mcp.tables import ServerTable
 from parl_executor_mcp.transport import Exchange, Transport, Unsent
@@ -28,24 +29,25 @@ class Server:
         self.name = name
         self.table = table
         self.where = f"{settings.where('mcp')}.{name}"
-        self.secrets = Secrets()
+        credentials = Credentials(table.auth, table.headers, OWN_HEADERS)
+        self.secrets = credentials.secrets
         self._connect_s = settings.connect_timeout_ms / 1000
         self._transport: Callable[[], Transport]
         if table.url is None:
             self._transport = partial(Stdio, name, read_command(table, self.secrets), self.secrets)
         else:
-            url, headers = read_url(table), read_headers(table, self.secrets)
-            self._transport = partial(Http, url, headers, self._connect_s)
+            self._transport = partial(Http, read_url(table), credentials, self._connect_s)
         self._current: Connection | None = None
         self._open: set[Connection] = set()
         self._down_since: float | None = None
         self._closed = False
 
     async def start(self) -> list[types.Tool]:
-        connection = self._connection()
+        with located(self.where):
+            connection = self._connection()
         await connection.settled.wait()
         if (failure := connection.failure) is not None:
-            cause = printable(" ".join(self.secrets.hide(str(failure)).split()))
+            cause = printable(" ".join(self.secrets.mask(str(failure)).split()))
             raise type(failure)(f"{self.where}: {connection.transport.key}: {cause}")
         return list(connection.tools.values())
 

@@ -20,7 +20,7 @@ from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.shared.exceptions import ConnectionClosedError
 from pydantic import ValidationError
 
-from parl_executor_mcp.secrets import Secrets
+from parl_executor.secrets import WORD, Secrets, fill
 from parl_executor_mcp.tables import ServerTable
 from parl_executor_mcp.transport import Transport
 from parl_infra.tasks import happened
@@ -40,7 +40,12 @@ def read_command(table: ServerTable, secrets: Secrets) -> StdioServerParameters:
             raise ConfigError(f"command: {error}") from None
     if table.cwd is not None and not table.cwd.is_dir():
         raise ConfigError(f"cwd: {table.cwd} is not a folder")
-    passed = {name: secrets.read("env", variable) for name, variable in table.env.items()}
+    passed = {}
+    for name, text in table.env.items():
+        passed[name], values = fill("env", text)
+        # The last word alone is the secret of "Bearer abc", and stderr is masked line by line.
+        lines = [line.strip() for value in values for line in value.splitlines()]
+        secrets.keep(*values, *lines, *(value.split()[-1] for value in values), shortest=WORD)
     return StdioServerParameters(
         command=words[0],
         args=[*words[1:], *(table.args or ())],
@@ -103,7 +108,7 @@ class Stdio(Transport):
 
     def _note_junk(self, line: str) -> None:
         if self._junk is None and line.strip():
-            self._junk = printable(self._secrets.hide(line.strip()), 120)
+            self._junk = printable(self._secrets.mask(line.strip()), 120)
             log.info("MCP server %s prints what is not MCP on stdout: %r", self._name, self._junk)
 
     def explain(self, error: BaseException) -> Exception:
@@ -135,7 +140,7 @@ class _Stderr(asyncio.Protocol):
         *lines, rest = (self._unfinished + data).split(b"\n")
         self._unfinished = rest[:65536]
         for line in lines:
-            if text := printable(self._secrets.hide(line.decode(errors="replace").strip()), 300):
+            if text := printable(self._secrets.mask(line.decode(errors="replace").strip()), 300):
                 self.last.append(text)
                 log.info("MCP server %s: %s", self._name, text)
 

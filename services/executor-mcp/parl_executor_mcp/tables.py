@@ -5,18 +5,11 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
+from parl_executor.auth import Auth
 from parl_executor.declared import Shared, Table
 
 Errors = Literal["refused", "failed", "ambiguous"]
 Output = Literal["auto", "text", "json"]
-
-
-class Auth(Table):
-    """Each value is the name of an environment variable, or text with `$VARIABLES` in it."""
-
-    bearer: str | None = None
-    basic: str | None = None  # user:password
-    header: dict[str, str] = Field(default_factory=dict)
 
 
 class Reading(Table):
@@ -34,7 +27,7 @@ class ServerTable(Reading):
     command: str | list[str] | None = None
     args: list[str] | None = None
     cwd: Path | None = None
-    env: dict[str, str] = Field(default_factory=dict)  # The server's variable, then ours.
+    env: dict[str, str] = Field(default_factory=dict)  # Each value has `$VARIABLES` in it.
     env_values: dict[str, str] = Field(default_factory=dict)
 
     url: str | None = None
@@ -52,7 +45,10 @@ class ServerTable(Reading):
     @field_validator("env", mode="before")
     @classmethod
     def _names(cls, value: Any) -> Any:
-        return {str(name): name for name in value} if isinstance(value, list) else value
+        if not isinstance(value, list):
+            return value
+        names = [str(name).removeprefix("$") for name in value]
+        return {name: f"${{{name}}}" for name in names}
 
     @field_validator("command", mode="before")
     @classmethod

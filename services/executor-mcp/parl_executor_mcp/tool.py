@@ -9,9 +9,10 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 
 from parl_executor.declared import make_spec
+from parl_executor.defaults import Defaults
 from parl_executor.schemas import Validator, check_schema
+from parl_executor.secrets import WORD
 from parl_executor.tool import Tool
-from parl_executor_mcp import profiles
 from parl_executor_mcp.failures import Reported
 from parl_executor_mcp.results import Results, text_of
 from parl_executor_mcp.server import Server
@@ -19,7 +20,6 @@ from parl_executor_mcp.tables import Errors, ToolTable
 from parl_schemas.errors import (
     BadOutput,
     ConfigError,
-    NotApplied,
     PermanentError,
     Refused,
     ToolError,
@@ -43,19 +43,19 @@ class McpTool(Tool):
         listed: types.Tool,
         name: str,
         table: ToolTable,
-        defaults: dict[str, Any],
+        defaults: Defaults,
         own: dict[str, Any],
     ) -> None:
-        """`defaults` and `own` are the profile keys of the server's table and of the tool's."""
+        """`own` are the profile keys of the tool's table."""
         self.where = f"{server.where}.tools.{listed.name}"
         self._server = server
         self._remote_name = listed.name
-        secrets = server.secrets
+        mask = partial(server.secrets.mask, shortest=WORD)
         parameters, self._key = _parameters(listed.input_schema, table.key_parameter)
         self._validator = Validator(parameters)
         self._results = Results(listed.output_schema, table.output or server.table.output or "auto")
-        hints = profiles.hinted(listed.annotations if server.table.hints else None)
-        profile = profiles.merge(name, parameters, hints, defaults, own)
+        hints = _hinted(listed.annotations if server.table.hints else None)
+        profile = defaults.profile(name, parameters, table, hints, own)
         if "order_id" in parameters["properties"] and not (profile["idempotent"] or self._key):
             raise ConfigError(
                 "it takes order_id but is not idempotent; say idempotent = true if it is safe to "
@@ -65,9 +65,9 @@ class McpTool(Tool):
         self.spec = make_spec(
             name,
             profile,
-            description=table.description or secrets.hide(listed.description or listed.title or ""),
-            parameters=secrets.hide_in_schema(parameters),
-            returns=secrets.hide_in_schema(self._results.returns),
+            description=table.description or mask(listed.description or listed.title or ""),
+            parameters=_masked(parameters, mask),
+            returns=_masked(self._results.returns, mask),
             keyed=self._key is not None,
             warms=True,
         )
@@ -83,21 +83,13 @@ class McpTool(Tool):
         await self._server.warm()
 
     async def _call(self, args: dict[str, Any], call: Call) -> object:
-        hide = self._server.secrets.hide
+        mask = self._server.secrets.mask
         try:
             return self._results.read(await self._result(args, call.timeout_ms))
         except Reported as error:
-            raise self._raised(hide(str(error))) from None
+            raise self._raised(mask(str(error))) from None
         except (ToolError, BadOutput) as error:
-            error.args = (hide(str(error)),)
-            if (
-                isinstance(error, Refused)
-                and call.ledgered
-                and call.repeatable
-                and call.attempt > 1
-            ):
-                # The server turned this attempt away, which says nothing of the one before.
-                raise NotApplied(*error.args) from None
+            error.args = (mask(str(error)),)
             raise error from None
 
     async def _result(self, args: dict[str, Any], timeout_ms: int) -> types.CallToolResult:
@@ -114,6 +106,26 @@ class McpTool(Tool):
             text = text_of(reply) or (to_json(detail).decode() if detail else "")
             raise Reported(text or "the tool failed, and gave no reason")
         return reply
+
+
+def _hinted(hints: types.ToolAnnotations | None) -> dict[str, Any]:
+    if hints is None:
+        return {"idempotent": False}
+    if hints.read_only_hint:  # The other hints are then void, by the specification.
+        return {"idempotent": True}
+    if hints.read_only_hint is False or hints.idempotent_hint or hints.destructive_hint:
+        return {"idempotent": bool(hints.idempotent_hint), "effects": True}
+    return {"idempotent": False}
+
+
+def _masked(node: Any, mask: Callable[[str], str], is_remark: bool = False) -> Any:
+    """Only in a schema's remarks, as its other keywords decide which calls are valid."""
+    if isinstance(node, dict):
+        remarks = ("title", "description", "default", "examples")
+        return {k: _masked(v, mask, is_remark or k in remarks) for k, v in node.items()}
+    if isinstance(node, list):
+        return [_masked(item, mask, is_remark) for item in node]
+    return mask(node) if is_remark and isinstance(node, str) else node
 
 
 def _errors(profile: ToolProfile) -> Errors:

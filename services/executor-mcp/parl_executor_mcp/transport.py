@@ -22,6 +22,7 @@ class Exchange:
     unconnected: Exception | None = None
     status: int | None = None
     had_session: bool = False
+    session_is_gone: bool = False
     retry_after_ms: int | None = None
 
 
@@ -54,6 +55,7 @@ def _is_for_others(record: logging.LogRecord) -> bool:
     return not is_ours or logging.getLogger(record.name).isEnabledFor(logging.DEBUG)
 
 
-# These log a traceback for faults that PARL reports itself, and it may quote a secret.
-for _name in ("mcp.client.stdio", "mcp.client.streamable_http"):
+# These log each request's URL, and tracebacks for faults that PARL reports itself. Either may
+# quote a secret.
+for _name in ("mcp.client.stdio", "mcp.client.streamable_http", "httpx2"):
     logging.getLogger(_name).addFilter(_is_for_others)

@@ -28,14 +28,18 @@ def reply(status=200, body=b"{}", **headers):
 
 
 class Wire:
-    def __init__(self):
+    def __init__(self, tls=None):
+        self._tls = tls
         self.seen, self.connections = [], []
         self.answer = reply()
         """Bytes, DROP, a list of those to send in turn, or a function of the request."""
 
     async def __aenter__(self):
-        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0, backlog=1024)
-        self.url = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
+        self._server = await asyncio.start_server(
+            self._serve, "127.0.0.1", 0, backlog=1024, ssl=self._tls
+        )
+        scheme = "https" if self._tls else "http"
+        self.url = f"{scheme}://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
         return self
 
     async def __aexit__(self, *_):

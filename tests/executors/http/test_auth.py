@@ -61,6 +61,13 @@ async def test_no_error_result_or_spec_shows_a_secret(tool, wire, auth):
     assert not [text for text in shown if "sesame" in text or BASIC[:12] in text]
 
 
+@pytest.mark.parametrize("basic", ["$SHOP_KEY:", "$SHOP_KEY:X"])
+async def test_a_key_that_goes_as_the_user_is_masked(tool, wire, basic):
+    wire.answer = reply(401, f"X: bad key {SECRET}".encode())
+    with pytest.raises(ToolError, match=r"X: bad key \*\*\*$"):
+        await run(await tool(auth={"basic": basic}))
+
+
 async def test_a_short_secret_is_masked_in_errors_but_does_not_change_results(
     tool, wire, monkeypatch
 ):
@@ -80,7 +87,10 @@ async def test_a_short_secret_is_masked_in_errors_but_does_not_change_results(
         ({"bearer": SECRET}, "auth.bearer: name an environment variable"),
         (SECRET, "auth: Input should be"),
         ({"basic": "$SHOP_KEY"}, "auth.basic: expected a colon"),
-        ({"bearer": "$SHOP_KEY", "basic": "a:$SHOP_KEY"}, "auth: give only one"),
+        (
+            {"bearer": "$SHOP_KEY", "basic": "a:$SHOP_KEY"},
+            "auth.basic: the header Auth",
+        ),
     ],
 )
 async def test_bad_auth_is_refused_at_start_up_without_its_value(tool, auth, message):

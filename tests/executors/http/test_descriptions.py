@@ -148,7 +148,7 @@ async def test_an_api_too_large_for_the_catalog_is_refused_until_it_is_narrowed(
     operation = {"requestBody": content(ref("W")), "responses": {"200": content(ref("W"))}}
     paths = {f"/p{n}": {"post": operation} for n in range(120)}
     document = description(paths, components={"schemas": {"W": wide}})
-    with pytest.raises(ConfigError, match=r"^openapi\.a: 120 tools take .* include = "):
+    with pytest.raises(ConfigError, match=r"^openapi\.a: 120 tools take .* in include$"):
         await api(document)
     assert len(await api(document, include=["POST /p1?"])) == 10
 

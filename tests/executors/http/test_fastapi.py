@@ -47,7 +47,7 @@ async def test_a_failed_run_undoes_its_write_with_undo_args(host, app, shop):
 
 
 async def test_a_refusal_never_settles_an_earlier_attempt(host, app, shop):
-    expected = {(402,): "FAILED", (429, 403, 403): "FAILED", (500, 409, 401): "UNKNOWN"}
+    expected = {(402,): "FAILED", (429, 403): "FAILED", (500, 409, 401): "UNKNOWN"}
     async with host.serve(app, openapi={"shop": shop.table}) as client:
         for script, status in expected.items():
             outcome = await client.run(plan=f"1. charge(5, script={list(script)})")

@@ -187,6 +187,15 @@ async def test_an_apis_defaults_go_to_the_operations_that_they_fit(api):
     assert (add.idempotent, add.has_effects, add.cache_ttl_ms) == (True, True, None)
 
 
+async def test_a_post_that_is_safe_to_repeat_is_not_thereby_spared_approval_or_cached(api):
+    async def add(**own):
+        found = await api(PETS, approval=True, cache_ttl_ms=5, tools={"add": own})
+        return found["add"].spec.profile.approval, found["add"].spec.profile.cache_ttl_ms
+
+    assert await add(idempotent=True) == (True, None)
+    assert await add(idempotent=True, effects=False) == (False, 5)
+
+
 async def test_a_write_is_keyed_only_if_the_description_or_the_table_says_so(api):
     async def keyed(**table):
         return {name for name, tool in (await api(PETS, **table)).items() if tool.spec.keyed}
@@ -219,7 +228,7 @@ async def test_the_server_is_the_nearest_one_with_its_variables(api, wire):
         ({"exclude": ["*"]}, ": no operation of"),
         ({"variables": {"v": "1"}}, ": variables.v: the server has no such variable"),
         ({"max_qps": -1}, ": max_qps: Input should be greater than 0"),
-        ({"lock": "idd"}, ": lock: no operation has a parameter idd; did you mean id?"),
+        ({"lock": "idd"}, ": lock: no tool has a parameter idd; did you mean id?"),
         ({"tools": {"ad": {}}}, ": tools.ad: "),
         ({"tools": {"add": {}}, "exclude": ["add"]}, ": tools.add: include or exclude leaves"),
         ({"tools": {"add": {"cache_ttl_ms": 1}}}, ".tools.add: cache_ttl_ms is for reads"),

@@ -9,44 +9,49 @@ import aiohttp
 import pytest
 
 from parl_executor_http.loading import load
-from parl_schemas.errors import BadOutput, NotApplied, Refused, ToolError
+from parl_schemas.errors import BadOutput, NotApplied, PermanentError, Refused, ToolError
 from parl_schemas.settings import Settings
 from tests.executors.http.support import DROP, NOWHERE, call_of, reply, run
 from tests.harness.waiting import until
 
 
 async def failure(tool, **fields):
-    with pytest.raises((ToolError, BadOutput)) as raised:
+    with pytest.raises((ToolError, PermanentError, BadOutput)) as raised:
         await run(tool, **fields)
     return raised.value
 
 
 @pytest.mark.parametrize(
-    ("status", "read", "write", "resent"),
+    ("status", "read", "write"),
     [
-        *[(status, Refused, Refused, NotApplied) for status in (400, 401, 403, 404, 422, 307, 501)],
-        *[(status, NotApplied, NotApplied, NotApplied) for status in (408, 425, 429)],
-        *[(status, ToolError, ToolError, ToolError) for status in (500, 502, 503, 504)],
-        *[(status, Refused, ToolError, ToolError) for status in (301, 302, 303)],
-        (409, Refused, Refused, ToolError),
+        *[(status, Refused, Refused) for status in (400, 401, 403, 404, 409, 422, 307, 501)],
+        *[(status, NotApplied, NotApplied) for status in (408, 425, 429)],
+        *[(status, ToolError, ToolError) for status in (500, 502, 503, 504)],
+        *[(status, Refused, ToolError) for status in (301, 302, 303)],
     ],
 )
-async def test_a_status_says_what_became_of_the_call(tool, wire, status, read, write, resent):
+async def test_a_status_says_what_became_of_the_call(tool, wire, status, read, write):
     wire.answer = reply(status, Location=f"{wire.url}/moved")
-    assert type(await failure(await tool(), attempt=2)) is read
-    # A write with no key reaches a second attempt only if the first was not applied.
-    assert type(await failure(await tool(method="POST"), attempt=2)) is write
-    keyed = await tool(method="POST", keyed=True)
-    assert type(await failure(keyed)) is write
-    assert type(await failure(keyed, attempt=2)) is resent
-    assert [seen.target for seen in wire.seen] == ["/"] * 4
+    assert type(await failure(await tool())) is read
+    assert type(await failure(await tool(method="POST"))) is write
+    assert type(await failure(await tool(method="POST", keyed=True), attempt=2)) is write
+    assert [seen.target for seen in wire.seen] == ["/"] * 3
 
 
 async def test_a_replayed_refusal_is_the_last_word_on_its_key(tool, wire):
     wire.answer = reply(402, b'{"error":\n "declined"}', Idempotent_Replayed="true")
-    error = await failure(await tool(method="POST", keyed=True), attempt=2)
-    assert type(error) is Refused
+    error = await failure(await tool(method="POST", keyed=True), attempt=2, in_doubt=True)
+    assert type(error) is PermanentError
     assert str(error) == f'POST {wire.url}: 402 Status: {{"error": "declined"}}'
+
+
+@pytest.mark.parametrize(("replayed", "status"), [("true", "FAILED"), (None, "UNKNOWN")])
+async def test_only_a_replayed_refusal_settles_a_doubt(host, app, wire, replayed, status):
+    wire.answer = lambda _: reply(402, Idempotent_Replayed=replayed) if wire.seen[1:] else DROP
+    pay = {"url": wire.url, "method": "POST", "keyed": True, "backoff_ms": 1}
+    async with host.serve(app, http={"pay": pay}) as client:
+        assert (await client.run(plan="1. pay()")).steps[1].status == status
+    assert len(wire.seen) == (2 if replayed else 3)
 
 
 async def test_a_table_may_name_statuses_that_leave_a_write_unapplied(tool, wire):

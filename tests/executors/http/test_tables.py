@@ -101,7 +101,11 @@ async def test_the_method_seeds_the_profile(tool, table, idempotent, effects):
 
 
 @pytest.mark.parametrize(
-    "value", ["..", ".", "", "/", "a/b", "a\\b", "%2F", "%2e%2e", "..;x", "//other", "../admin"]
+    "value",
+    [
+        *("", "/", "a/b", "a\\b", "%2F", "//other", "../admin"),
+        *("..", ".", "%2e%2e", "..;x", "..?x", "..#", "..\0x", ".\t.", ".\n."),
+    ],
 )
 async def test_an_argument_cannot_leave_its_path_segment(tool, value):
     read = await tool("/users/{id}/name")
@@ -150,6 +154,7 @@ async def test_an_argument_cannot_add_a_header(tool, value):
         ({"method": "PUT", "cache_ttl_ms": 1}, "cache_ttl_ms is for reads"),
         ({"method": "GET", "body": "json"}, "body: a GET has no body"),
         ({"keyed": "false"}, "keyed: write true or false without quotes"),
+        ({"keyed": "Host"}, "keyed: the header Host has another use"),
         ({"returns": {"type": "thing"}}, "returns.type is not valid JSON Schema"),
         ({"headers": {"Host": "x"}}, "headers.Host: the engine sets this header"),
         ({"headers": {"A b": "x"}}, "headers.A b: 'A b' can't be the name of a header"),

@@ -5,6 +5,13 @@ import warnings
 import pytest
 
 from tests.executors.mcp.support import Peer
+from tests.harness.waiting import PATIENCE_S
+
+
+@pytest.fixture(autouse=True)
+def patient_pings(monkeypatch):
+    """On a busy machine, a killed server may take longer to die than a ping is waited for."""
+    monkeypatch.setattr("parl_executor_mcp.connection._PING_S", PATIENCE_S)
 
 
 @pytest.fixture
@@ -27,11 +34,12 @@ async def remote(tmp_path):
 @pytest.fixture
 def quiet(caplog):
     """The test leaves no warning, in the log or from an object that was not closed."""
-    gc.collect()
+    gc.freeze()  # Older objects are not this test's, and they make a collection slow.
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         yield
         gc.collect()
+    gc.unfreeze()
     assert [str(warning.message) for warning in caught] == []
     assert [
         r.getMessage() for r in caplog.get_records("call") if r.levelno >= logging.WARNING

@@ -74,7 +74,7 @@ class Handler(BaseHTTPRequestHandler):
         args = message.get("params", {}).get("arguments", {})
         if self.path == "/moved":
             return self.send(307, headers={"location": "/mcp"})
-        if self.path != "/mcp":
+        if self.path != script.get("path", "/mcp"):
             return self.send(404)
         if any(self.headers[name] != value for name, value in script.get("needs", {}).items()):
             return self.send(401)
@@ -83,7 +83,7 @@ class Handler(BaseHTTPRequestHandler):
         if "id" not in message:
             return self.send(202)
         if "status" in args:
-            note("turned away")
+            note(f"status {args['status']}")
             return self.send(args["status"], headers=args.get("headers", {}))
         if args.get("resumable"):
             stream = {"content-type": "text/event-stream", "content-length": 999}

@@ -2,11 +2,12 @@
 
 import json
 import os
+import random
 import signal
 import socket
 import subprocess
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from parl_executor_mcp.loading import load
@@ -23,9 +24,11 @@ def listed(name, *parameters, **fields):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Below the ephemeral range, where any connection could take it while its server is down."""
+    while True:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", random.SystemRandom().randrange(20_000, 32_000)))
+            return probe.getsockname()[1]
 
 
 def is_alive(pid):
@@ -45,6 +48,7 @@ class Peer:
         self._process = None
         self._command = [
             sys.executable,
+            *(["-S"] if program == "puppet" else []),  # It starts sooner, and needs no package.
             str(Path(__file__).with_name(f"{program}.py")),
             str(folder),
         ]

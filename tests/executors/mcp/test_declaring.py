@@ -54,6 +54,22 @@ async def test_a_servers_default_goes_to_the_tools_that_it_fits(puppet):
         assert those(tools, "coalesce") == []
 
 
+async def test_a_tool_that_is_safe_to_repeat_is_not_thereby_a_read(puppet):
+    defaults = {"approval": True, "cache_ttl_ms": 9, "batch_size": 4}
+    async with puppet.tools(**defaults, tools={"plain": {"idempotent": True}}) as tools:
+        assert those(tools, "approval") == ["put", "add", "plain"]
+        assert those(tools, "cache_ttl_ms") == ["get"]
+        assert those(tools, "batch_size") == []
+
+
+async def test_a_server_too_large_for_the_catalog_is_refused_until_it_is_narrowed(puppet):
+    puppet.script(*(listed(f"t{n}", description="x" * 100_000) for n in range(10)))
+    message = await refusal(puppet.tools(), ConfigError)
+    assert message.startswith("mcp.s: 10 tools take 1,00") and "include" in message
+    async with puppet.tools(include=["t1"]) as tools:
+        assert list(tools) == ["t1"]
+
+
 async def test_tools_are_chosen_and_renamed(puppet):
     own = {"get": {"name": "healthy", "description": "Up?", "check": True}}
     keys = {"include": ["p*", "get"], "exclude": ["plain"], "prefix": "db.", "tools": own}
@@ -84,7 +100,7 @@ def test_mended_names_stay_apart_in_any_order():
     [
         ({"exclude": ["plan"]}, ": exclude: the server has no tool named plan; did you mean plain"),
         ({"exclude": ["*"]}, ": include and exclude leave no tool"),
-        ({"lock": "di"}, ": lock names di, which fits none"),
+        ({"lock": "di"}, ": lock: no tool has a parameter di"),
         ({"tools": {"gett": {}}}, ": tools.gett: the server has no such tool; did you mean get?"),
         ({"tools": {"get": {"retry": 1}}}, ".tools.get: retry is not a key of this table"),
         ({"tools": {"add": {"cache_ttl_ms": 1}}}, ".tools.add: cache_ttl_ms is for reads"),

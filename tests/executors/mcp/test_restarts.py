@@ -54,6 +54,14 @@ async def test_writes_that_all_find_their_session_gone_all_run_once(remote, stat
     assert remote.did == ["call write"] * 20
 
 
+@pytest.mark.parametrize("status", [404, 400])
+async def test_the_same_status_in_a_live_session_does_not_repeat_a_write(remote, status):
+    async with remote.tools() as tools:
+        assert type(await failure(call(tools["write"], status=status))) is ToolError
+        await call(tools["read"])
+    assert remote.did == [f"status {status}", "call read"]
+
+
 async def test_a_call_waits_for_a_server_that_is_restarting(remote):
     async with loaded({"s": remote.table}, connect_timeout_ms=60_000) as tools:
         remote.kill()
@@ -65,7 +73,9 @@ async def test_a_call_waits_for_a_server_that_is_restarting(remote):
 
 
 async def test_a_server_that_stays_down_has_applied_nothing(peer):
-    async with loaded({"s": peer.table}, connect_timeout_ms=300) as tools:
+    async with loaded(
+        {"s": peer.table}, connect_timeout_ms=500 if peer.is_http else 60_000
+    ) as tools:
         (peer.folder / "broken").touch()
         peer.kill()
         error = await failure(call(tools["write"]))

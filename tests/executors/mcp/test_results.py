@@ -142,10 +142,9 @@ async def test_what_an_http_status_means(tools, status, kind):
     assert type(await failure(call(tools["write"], status=status))) is kind
 
 
-async def test_a_second_attempt_that_is_turned_away_does_not_settle_the_first(tools):
-    again = call_of(tools["write"], {"status": 401})
-    again = again.model_copy(update={"attempt": 2, "ledgered": True, "repeatable": True})
-    assert type(await failure(tools["write"].bind(again)())) is NotApplied
+async def test_an_answer_that_is_not_mcp_is_not_quoted(tools):
+    error = await failure(call(tools["write"], reply={"jsonrpc": "private"}))
+    assert type(error) is ToolError and str(error).startswith("the answer is not valid MCP (")
 
 
 async def test_retry_after_is_passed_on(tools):

@@ -61,6 +61,15 @@ async def test_batches_undos_and_a_write_in_flight(host, app, shop):
     assert len(shop.pids) == 2 and not any(map(is_alive, shop.pids))
 
 
+@pytest.fixture
+def interruptible():
+    """A shell's background job ignores SIGINT, and its children would inherit that."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("interruptible")
 async def test_the_terminals_ctrl_c_leaves_the_server_there_for_undos(shop, tmp_path):
     (tmp_path / "plan").write_text('1. book("12")\n2. wait() after $1')
     (tmp_path / "parl.toml").write_text(

@@ -29,7 +29,7 @@ def python(code, **keys):
 
 
 async def test_a_child_gets_the_named_variables_and_its_folder(puppet):
-    keys = {"env": {"TOKEN": "SHOP_TOKEN"}, "env_values": {"MODE": "x"}, "cwd": str(puppet.folder)}
+    keys = {"env": {"TOKEN": "$SHOP_TOKEN"}, "env_values": {"MODE": "x"}, "cwd": str(puppet.folder)}
     async with puppet.tools(command=shlex.join(puppet.table["command"]), **keys) as tools:
         seen = await call(tools["read"])
     assert (seen["env"]["TOKEN"], seen["env"]["MODE"]) == (SECRET, "x")
@@ -42,7 +42,7 @@ async def test_http_sends_auth_and_headers(remote):
         needs={"authorization": f"Bearer {SECRET}", "x-key": f"k {SECRET}", "x-team": "blue"}
     )
     await remote.restart()
-    auth = {"bearer": "SHOP_TOKEN", "header": {"X-Key": "k $SHOP_TOKEN"}}
+    auth = {"bearer": "$SHOP_TOKEN", "header": {"X-Key": "k $SHOP_TOKEN"}}
     async with remote.tools(auth=auth, headers={"X-Team": "blue"}) as tools:
         await call(tools["write"])
     message = await refusal(remote.tools(auth=auth), ConfigError)
@@ -54,6 +54,16 @@ async def test_http_sends_basic_auth(remote):
     await remote.restart()
     async with remote.tools(auth={"basic": "me:$SHOP_TOKEN"}) as tools:
         await call(tools["write"])
+
+
+async def test_a_key_in_the_query_is_sent_and_not_logged(remote, caplog):
+    caplog.set_level(logging.INFO)
+    remote.script(path=f"/mcp?v=1&key={SECRET}")
+    await remote.restart()
+    keys = {"url": remote.table["url"] + "?v=1", "auth": {"query": {"key": "$SHOP_TOKEN"}}}
+    async with remote.tools(**keys) as tools:
+        await call(tools["write"])
+    assert SECRET not in caplog.text
 
 
 async def test_a_redirect_on_the_same_server_is_followed(remote):
@@ -87,24 +97,35 @@ async def test_a_secret_that_the_server_repeats_is_hidden(puppet):
         ({"command": "parl-no-such-program"}, "command: can't run parl-no-such-program: No such"),
         ({"command": "x", "cwd": "no/such"}, "cwd: no/such is not a folder"),
         ({"command": "x", "env": ["SHOP_UNSET"]}, "env: the environment variable SHOP_UNSET is"),
-        ({"command": "x", "env": {"TOKEN": SECRET}}, "env must name an environment variable"),
+        ({"command": "x", "env": {"TOKEN": SECRET}}, "env: name an environment variable"),
         ({"command": "x", "auth": {"bearer": "A"}}, "auth is for a server that has a url"),
         ({"command": "x", "max_qps": 0}, "max_qps: Input should be greater than 0"),
         ({"command": "x", "retries": True}, "retries can't be true or false"),
         ({"url": URL, "env": []}, "env is for a server that has a command"),
         ({"url": "127.0.0.1:1"}, "url: expected a URL"),
         ({"url": f"http://me:{SECRET}@127.0.0.1:1"}, "url: it can't hold a user or a password"),
-        ({"url": URL, "auth": {"bearer": "SHOP_UNSET"}}, "auth.bearer: the environment variable"),
-        ({"url": URL, "auth": {"bearer": SECRET}}, "auth.bearer must name an environment"),
-        ({"url": URL, "auth": {"bearer": "SHOP_LINES"}}, "auth.bearer: a header's value must be"),
-        ({"url": URL, "auth": {"basic": "SHOP_TOKEN"}}, "auth.basic: expected a colon"),
+        ({"url": URL, "auth": {"bearer": "$SHOP_UNSET"}}, "auth.bearer: the environment variable"),
+        ({"url": URL, "auth": {"bearer": SECRET}}, "auth.bearer: name an environment"),
+        ({"url": URL, "auth": {"bearer": "SHOP_TOKEN"}}, "auth.bearer: name an environment"),
+        ({"url": URL, "headers": {"Mcp-Session-Id": "1"}}, "headers.Mcp-Session-Id: the engine"),
+        ({"url": URL, "headers": {"a": "é"}}, "headers.a: a header's value must be one line"),
+        ({"url": URL, "auth": {"bearer": "$SHOP_LINES"}}, "auth.bearer: its value holds a control"),
+        ({"url": URL, "auth": {"basic": "$SHOP_TOKEN"}}, "auth.basic: expected a colon"),
         ({"url": URL, "headers": {"a": "1", "A": "2"}}, "headers.A: the header A is given twice"),
-        ({"url": URL, "headers": {"a b": "c"}}, "headers.a b: that can't be the name"),
+        ({"url": URL, "headers": {"a b": "c"}}, "headers.a b: 'a b' can't be the name"),
     ],
 )
 async def test_a_wrong_table_is_refused(table, says):
     message = await refusal(loaded({"s": table}), ConfigError)
     assert message.startswith(f"mcp.s: {says}") and SECRET not in message
+
+
+@pytest.mark.parametrize(("name", "value"), [("SSL_CERT_FILE", "no.pem"), ("ALL_PROXY", "no://x")])
+async def test_an_environment_that_http_cannot_use_is_refused(monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    monkeypatch.setenv(name.lower(), value)
+    message = await refusal(loaded({"s": {"url": URL}}), ConfigError)
+    assert message.startswith("mcp.s: url: SSL_CERT_FILE or a *_PROXY variable can't be used")
 
 
 async def test_a_fault_names_the_file(tmp_path, monkeypatch):
@@ -119,6 +140,12 @@ async def test_a_server_that_dies_at_once_has_the_last_word(quiet):
     assert await refusal(dying, Unreachable) == (
         f"mcp.s: command: {sys.executable} ended before it answered; its stderr ends: bad key ***"
     )
+
+
+async def test_a_secret_of_several_lines_is_masked_on_stderr(monkeypatch):
+    monkeypatch.setenv("SHOP_PEM", "first line\nsecond line")
+    dying = python("import os; exit(os.environ['SHOP_PEM'])", env=["SHOP_PEM"])
+    assert (await refusal(dying, Unreachable)).endswith("its stderr ends: *** | ***")
 
 
 async def test_junk_on_stdout_is_quoted(quiet):
@@ -151,7 +178,8 @@ async def test_a_url_that_leads_nowhere(remote, quiet):
 
 async def test_one_failed_start_stops_the_other_servers(puppet, quiet):
     (puppet.folder / "slow").touch()
-    code = f"import os\nwhile not os.path.exists({str(puppet.folder / 'journal')!r}): pass"
+    journal = str(puppet.folder / "journal")
+    code = f"import os, time\nwhile not os.path.exists({journal!r}): time.sleep(0.01)"
     tables = {"slow": puppet.table, "dying": {"command": [sys.executable, "-c", code]}}
     assert (await refusal(loaded(tables), Unreachable)).startswith("mcp.dying: command: ")
     assert not any(map(is_alive, puppet.pids))

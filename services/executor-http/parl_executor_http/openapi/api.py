@@ -5,23 +5,20 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from parl_executor.declared import Shared, located, read_table
+from parl_executor.defaults import Defaults
 from parl_executor_http.endpoint import PLACEHOLDER, Address
 from parl_executor_http.openapi.document import Operation, operations
 from parl_executor_http.openapi.files import Files
 from parl_executor_http.openapi.operation import Translator, Unsupported
-from parl_executor_http.options import READS, Options, method_profile
+from parl_executor_http.options import Options, method_profile
 from parl_executor_http.specs import http_spec
 from parl_executor_http.tool import Declaration
 from parl_schemas.errors import ConfigError, suggest
-from parl_schemas.tools import ToolProfile
 
 log = logging.getLogger("parl")
-
-_FOR_READS = ("coalesce", "cache_ttl_ms", "speculative")
-_FOR_WRITES = ("approval", "undo", "undo_args", "transactional", "eager")
 
 
 class ApiTable(Options):
@@ -57,21 +54,17 @@ def declare(where: str, values: Mapping[str, Any]) -> list[Declaration]:
         raise ConfigError(f"{where}: no operation of {api.table.file} is left. {reasons}".strip())
     if left_out:
         log.warning("%s: left out %d of the operations: %s", where, len(left_out), reasons)
-    names = {name for each in declarations for name in each.spec.parameters["properties"]}
-    for key in ("lock", "optional"):
-        for name in _listed(api.defaults.get(key)):
-            if name not in names:
-                hint = suggest(name, names)
-                raise ConfigError(f"{where}: {key}: no operation has a parameter {name}{hint}")
+    with located(where):
+        api.defaults.check_names(each.spec for each in declarations)
     return declarations
 
 
 class _Api:
     def __init__(self, values: Mapping[str, Any]) -> None:
-        self.table, self.defaults = table, defaults = read_table(values, ApiTable)
+        table, defaults = read_table(values, ApiTable)
+        self.table, self.defaults = table, Defaults(defaults)
         self._options = {key: values[key] for key in values.keys() & Options.model_fields.keys()}
         table.verify()
-        _check_values(defaults)
         if "://" in table.file:
             raise ConfigError("file: a URL is never fetched; save the description and name that")
         with located(table.file):
@@ -151,53 +144,13 @@ class _Api:
             except RecursionError:
                 raise ConfigError("a schema is nested too deeply") from None
         name = table.name or self.table.prefix + operation.name
-        defaults = self._defaults_for(name, operation.method, own, found.parameters)
-        if table.batch is None:
-            defaults.pop("batch_size", None)
+        seed = method_profile(operation.method, own)
         spec = http_spec(
             name,
-            method_profile(operation.method, own) | defaults | own,
+            self.defaults.profile(name, found.parameters, table, seed, own),
             description=found.description if table.description is None else table.description,
             parameters=found.parameters,
             returns=found.returns,
             keyed=found.declares_key if table.keyed is None else bool(table.keyed),
         )
         return Declaration(where, spec, found.endpoint, table)
-
-    def _defaults_for(
-        self, name: str, method: str, own: dict[str, Any], parameters: dict[str, Any]
-    ) -> dict[str, Any]:
-        """Those of the API's defaults that make sense for one operation."""
-        defaults, said = dict(self.defaults), self.defaults | own
-        is_read = (
-            said.get("idempotent", method in READS)
-            and not said.get("effects", method not in READS and own.get("idempotent") is not True)
-            and not (own.get("approval") or own.get("undo"))
-        )
-        unfit = [*(_FOR_WRITES if is_read else _FOR_READS)]
-        if method not in READS and own.get("effects") is not False:
-            unfit += _FOR_READS  # Safe to repeat is not yet safe to answer from a cache.
-        if defaults.get("undo") == name:
-            unfit += ["undo", "undo_args", "transactional"]
-        unfit += [
-            key for key in ("fallback", "implicit_deps") if name in _listed(defaults.get(key))
-        ]
-        if defaults.get("lock") not in parameters["properties"]:
-            unfit.append("lock")
-        if "optional" in defaults:
-            optional = parameters["properties"].keys() - parameters["required"]
-            defaults["optional"] = [each for each in defaults["optional"] if each in optional]
-        return {key: value for key, value in defaults.items() if key not in unfit}
-
-
-def _check_values(defaults: dict[str, Any]) -> None:
-    """Each on its own. Whether they agree depends on the operation."""
-    try:
-        ToolProfile.model_validate({"idempotent": True} | defaults)
-    except ValidationError as error:
-        if any(problem["loc"] for problem in error.errors()):
-            raise
-
-
-def _listed(value: Any) -> list[str]:
-    return [value] if isinstance(value, str) else list(value or ())

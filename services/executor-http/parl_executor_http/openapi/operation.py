@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from parl_executor.auth import check_header_name
 from parl_executor.declared import located
 from parl_executor_http.endpoint import (
     FORM,
@@ -26,7 +27,7 @@ from parl_executor_http.openapi.document import (
 )
 from parl_executor_http.openapi.files import Files
 from parl_executor_http.openapi.schemas import Schema, Schemas
-from parl_executor_http.options import IDEMPOTENCY_KEY, Options, check_header_name
+from parl_executor_http.options import IDEMPOTENCY_KEY, Options
 
 _MAX_FIELDS = 100  # A body with more is one argument, so that its schema can be cut.
 _DESCRIPTION_CHARS = 400
@@ -112,7 +113,7 @@ class Translator:
         arguments = []
         for each in (*in_path, *(p for p in declared.values() if p.place != "path")):
             if each.place == "cookie":
-                if each.required and "cookie" not in map(str.lower, options.fixed_headers):
+                if each.required and "cookie" not in map(str.lower, options.credentials.headers):
                     raise Unsupported(f"needs the cookie {each.name}")
                 continue
             if options.sets(each.place, each.name) or (
