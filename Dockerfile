@@ -8,7 +8,7 @@ COPY schemas schemas
 COPY infra infra
 COPY services services
 COPY client client
-RUN /opt/parl/bin/pip install --no-cache-dir .
+RUN /opt/parl/bin/pip install --no-cache-dir '.[mcp]'
 
 FROM python:3.12-slim
 RUN useradd --uid 10001 --create-home parl && install --directory --owner parl /data

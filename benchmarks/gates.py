@@ -86,9 +86,7 @@ async def uncontended(client: parl.Client, rounds: int) -> None:
             took[tool].append(await timed(client, chain(tool, n, 20), n + 20))
         for tool in ("limited", "locked"):
             ratios[tool].append(median(took[tool]) / median(took["free"]))
-    print(
-        f"A chain with a rate, a concurrency and a pool, over one without: {spread(ratios['limited'])}"
-    )
+    print(f"A chain with three limits, over one without: {spread(ratios['limited'])}")
     print(f"A chain with a lock, over one without: {spread(ratios['locked'])}\n")
 
 

@@ -7,7 +7,7 @@ from enum import StrEnum
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from parl_executor.references import check_references, named_by
+from parl_executor.references import check_references, check_size, named_by
 from parl_executor.tool import Tool
 from parl_schemas.errors import ConfigError
 from parl_schemas.settings import Settings
@@ -42,6 +42,8 @@ async def open_all(app: "App", settings: Settings) -> AsyncIterator[dict[Kind, l
             kind: await stack.enter_async_context(_load(kind, settings, lambda: app))
             for kind in (Kind.PYTHON, *declared_kinds(settings))
         }
+        for tools in kinds.values():
+            check_size(tools)
         check_references(chain(*kinds.values()), settings.resources)
         yield kinds
 
@@ -60,6 +62,7 @@ async def open_kind(
         tools = await stack.enter_async_context(_load(kind, settings, app))
         if all(tool.is_check for tool in tools):
             raise ConfigError(f"the app {name} has no tools to serve")
+        check_size(tools)
         loaded = list(tools)
         kinds.remove(kind)
         while kinds and named_by(loaded) - {tool.spec.name for tool in loaded}:

@@ -16,6 +16,8 @@ from parl_schemas.limits import Limits
 from parl_schemas.tools import ToolSpec
 from parl_schemas.values import digest
 
+MAX_ENTRY_BYTES = 16_000_000
+
 
 class _Entry(Versioned):
     @cached_property

@@ -6,6 +6,8 @@ import math
 import pytest
 from pydantic import BaseModel
 
+import parl
+
 
 async def test_a_20_mb_result_reaches_the_next_step_and_the_answer(host, app):
     text = "0123456789" * 2_000_000
@@ -141,3 +143,13 @@ async def test_an_awkward_argument_is_exact_or_a_clear_error(host, app):
         for text in refused:
             assert (await client.run(plan=f"1. echo({text})")).error.startswith("line 1: ")
         assert (await client.run(plan="1. echo(1)")).answer == 1
+
+
+async def test_a_catalog_may_be_larger_than_a_brokers_usual_record_but_has_a_limit(host, app):
+    app.tool(name="wordy", idempotent=True, description="x" * 1_500_000)(lambda: 1)
+    async with host.serve(app) as client:
+        assert (await client.run(plan="1. wordy()")).answer == 1
+    app.tool(name="wordier", idempotent=True, description="x" * 15_500_000)(lambda: 1)
+    with pytest.raises(parl.ConfigError, match=r"tool wordier: the tools take 17\.0 MB"):
+        async with host.serve(app):
+            pass

@@ -11,7 +11,7 @@ from tests.cli.shell import Shell
 from tests.harness.fleet import ROOT
 
 
-@pytest.mark.parametrize("page", ["cli.md", "models.md", "tools.md"])
+@pytest.mark.parametrize("page", ["cli.md", "gates.md", "models.md", "tools.md"])
 def test_a_manuals_example_prints_what_it_says(page, tmp_path):
     text = (ROOT / "docs" / page).read_text(encoding="utf-8")
     (code,) = re.findall(r"```python\n(.*?)```", text, re.DOTALL)

@@ -127,7 +127,7 @@ def test_a_pool_with_no_size_is_refused_beside_one_that_has(app):
 def test_a_hook_of_the_wrong_shape_is_refused(app):
     tool = app.tool(**READ)(book)
     with pytest.raises(parl.ConfigError, match="its bulk form must take one list of dicts"):
-        tool.batch(lambda: [])
+        tool.batch(lambda: 0)
     with pytest.raises(parl.ConfigError, match="its warm hook must take no arguments"):
         app.warm("book")(lambda room: None)
     with pytest.raises(parl.ConfigError, match="no tool named bok; did you mean book"):

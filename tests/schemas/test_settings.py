@@ -1,6 +1,5 @@
 """Where settings come from, and what is said of wrong ones."""
 
-import os
 import re
 from pathlib import Path
 

@@ -13,6 +13,7 @@ from aiokafka.coordinator.protocol import ConsumerProtocolMemberMetadata
 from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
 from aiokafka.partitioner import murmur2
 
+from parl_schemas.catalog import MAX_ENTRY_BYTES
 from parl_schemas.errors import ParlError, Unreachable
 from parl_schemas.settings import Settings
 from parl_schemas.topics import Topics
@@ -23,7 +24,7 @@ if logging.getLogger("aiokafka").level == logging.NOTSET:
 
 MAX_BATCH_BYTES = 900_000  # Under the broker's default limit of 1 MiB.
 FETCH_BYTES = 4 << 20
-_MAX_CATALOG_BYTES = 16 << 20
+_MAX_CATALOG_BYTES = MAX_ENTRY_BYTES + (1 << 20)  # With room for the envelope.
 _TOPICS_A_REQUEST = 100
 _S_A_TOPIC = 0.5  # A busy broker is slow to make their logs, which is not being unreachable.
 

@@ -1,7 +1,6 @@
 """Tools that are declared in parl.toml: reading their tables, and the keys that all kinds share."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -15,9 +14,6 @@ from parl_schemas.errors import BadOutput, ConfigError, PermanentError, Refused,
 from parl_schemas.messages import Call
 from parl_schemas.settings import Settings
 from parl_schemas.tools import TOOL_NAME, ToolProfile, ToolSpec
-
-CATALOG_BYTES = 900_000
-"""The tools of one kind are one record, and a broker takes 1 MB unless it is told otherwise."""
 
 
 class Table(BaseModel):
@@ -36,6 +32,7 @@ class Batch(Table):
     argument: str  # The parameter of that tool which takes the list of arguments.
     results: str | None = None  # The field of its result which is the list, unless it is one.
     error: str = "error"  # An item that has this field has failed.
+    atomic: bool = False  # If it refuses a batch, it has applied none of it.
 
 
 class Shared(Table):
@@ -98,7 +95,6 @@ def assemble(declared: list[tuple[Tool, Shared]]) -> list[Tool]:
                 f"{tool.where}: the name {tool.spec.name} is taken by {first.where}; "
                 "give one of them a name, or its API or server a prefix"
             )
-    _check_size(list(tools.values()))
     for tool, shared in declared:
         with located(tool.where):
             tool.is_check = shared.check
@@ -113,19 +109,6 @@ def assemble(declared: list[tuple[Tool, Shared]]) -> list[Tool]:
     return [tool for tool, _ in declared]
 
 
-def _check_size(tools: list[Tool]) -> None:
-    sizes: Counter[str] = Counter()
-    for tool in tools:
-        table = tool.where.partition(".tools.")[0]
-        sizes[table] += len(tool.spec.model_dump_json(exclude_none=True).encode())
-    if sizes.total() > CATALOG_BYTES:
-        raise ConfigError(
-            f"{sizes.most_common(1)[0][0]}: {len(tools):,} tools take {sizes.total() // 1000:,} kB "
-            f"of the catalog, which holds {CATALOG_BYTES // 1000} kB; "
-            "name those that you need in include"
-        )
-
-
 async def _through(bulk: Tool, batch: Batch, keyed: bool, calls: list[Call]) -> object:
     items = [
         call.args | {"idempotency_key": call.idempotency_key} if keyed else call.args
@@ -138,7 +121,13 @@ async def _through(bulk: Tool, batch: Batch, keyed: bool, calls: list[Call]) -> 
         invoke = bulk.bind(calls[0].model_copy(update=whole))
     except BadArguments as error:
         raise Refused(f"{batch.tool} does not take this batch: {error}") from None
-    results = await invoke()
+    try:
+        results = await invoke()
+    except Refused as error:
+        if batch.atomic:
+            raise
+        # It may have applied the items before the one that it refused.
+        raise PermanentError(*error.args) from None
     if batch.results is not None:
         if not isinstance(results, dict) or batch.results not in results:
             raise BadOutput(f"the result of {batch.tool} has no field {batch.results}")

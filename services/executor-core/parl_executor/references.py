@@ -1,9 +1,12 @@
 """Checks on what profiles say of other tools and of pools, made when an executor starts."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from parl_executor.declared import located
 from parl_executor.tool import Tool
+from parl_schemas.catalog import MAX_ENTRY_BYTES
+from parl_schemas.codec import encode
 from parl_schemas.errors import ConfigError, suggest
 from parl_schemas.tools import ToolProfile, cannot_stand_in
 
@@ -39,6 +42,18 @@ def check_references(tools: Iterable[Tool], pools: Mapping[str, int]) -> None:
                 f"{tool.where}: resources: the setting resources gives {name} no size"
                 + suggest(name, pools)
             )
+
+
+def check_size(tools: Iterable[Tool]) -> None:
+    """The tools of one executor are one record of the catalog."""
+    sizes: Counter[str] = Counter()
+    for tool in tools:
+        sizes[tool.where.partition(".tools.")[0]] += len(encode(tool.spec))
+    if sizes.total() > MAX_ENTRY_BYTES:
+        raise ConfigError(
+            f"{sizes.most_common(1)[0][0]}: the tools take {sizes.total() / 1e6:.1f} MB of the "
+            f"catalog, which holds {MAX_ENTRY_BYTES / 1e6:g} MB; serve fewer, as with include"
+        )
 
 
 def _names_exist(tool: Tool, known: Mapping[str, Tool]) -> None:

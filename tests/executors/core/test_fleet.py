@@ -52,7 +52,9 @@ def new_call(tool, ledgered=False, **args):
     now = now_ms()
     fixed = {"call": "1", "step": 1, "attempt": 1, "app": "a", "max_result_bytes": 1000}
     times = {"timeout_ms": 120_000, "created_at": now, "dispatched_at": now}
-    return Call(request_id=str(next(_ids)), tool=tool, args=args, ledgered=ledgered, **fixed, **times)
+    return Call(
+        request_id=str(next(_ids)), tool=tool, args=args, ledgered=ledgered, **fixed, **times
+    )
 
 
 def send(executor, call):

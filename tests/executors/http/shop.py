@@ -86,6 +86,11 @@ class Shop:
                 raise HTTPException(status)
             return {"id": idempotency_key}
 
+        @app.post("/refunds")
+        async def refund_many(wanted: Wanted) -> list:
+            self.batches.append([each["cents"] for each in wanted.items])
+            raise HTTPException(422, "the second is too large")
+
         @app.delete("/charges/{id}", status_code=204)
         async def refund(id: str) -> None:
             self.refunds.append(self.charges[id])

@@ -143,16 +143,6 @@ async def test_a_tools_size_does_not_grow_with_the_schemas_that_it_reaches(api, 
     assert takes(post, {"to1": {"to2": {"to3": {"to4": {}}}}}) and not takes(post, {"to1": 1})
 
 
-async def test_an_api_too_large_for_the_catalog_is_refused_until_it_is_narrowed(api):
-    wide = {"properties": {f"field_with_a_long_name_{n}": {"type": "string"} for n in range(90)}}
-    operation = {"requestBody": content(ref("W")), "responses": {"200": content(ref("W"))}}
-    paths = {f"/p{n}": {"post": operation} for n in range(120)}
-    document = description(paths, components={"schemas": {"W": wide}})
-    with pytest.raises(ConfigError, match=r"^openapi\.a: 120 tools take .* in include$"):
-        await api(document)
-    assert len(await api(document, include=["POST /p1?"])) == 10
-
-
 LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
 
 

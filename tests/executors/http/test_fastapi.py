@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+import parl
 from parl_executor.tool import BadArguments
 from parl_schemas.errors import Refused
 from tests.cli.shell import Shell
@@ -70,6 +71,17 @@ async def test_calls_go_in_batches_and_a_bad_item_fails_alone(host, app, shop):
             outcome = await client.run(plan=plan + "\n5. finish([$1, $2, optional($3, 0), $4])")
             assert outcome.answer == [450, 300, 0, 200]
             assert "no gold" in outcome.steps[3].error
+
+
+@pytest.mark.parametrize("atomic", [False, True])
+async def test_a_refused_batch_of_writes_is_split_only_if_it_is_atomic(app, shop, atomic):
+    batch = {"tool": "refund_many", "argument": "items", "atomic": atomic}
+    charge = {"batch": batch, "keyed": False}
+    shop.table["tools"] = {"charge": charge}
+    async with parl.connect(app, data_dir=":memory:", openapi={"shop": shop.table}) as client:
+        outcome = await client.run(plan="1. for $cents in [1, 2]: charge($cents)")
+    assert (shop.batches, len(shop.charges)) == ([[1, 2]], 2 * atomic)
+    assert statuses(outcome) == {1: "SUCCESS" if atomic else "UNKNOWN"}
 
 
 @pytest.mark.parametrize("healthy", [True, False])

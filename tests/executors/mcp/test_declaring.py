@@ -62,14 +62,6 @@ async def test_a_tool_that_is_safe_to_repeat_is_not_thereby_a_read(puppet):
         assert those(tools, "batch_size") == []
 
 
-async def test_a_server_too_large_for_the_catalog_is_refused_until_it_is_narrowed(puppet):
-    puppet.script(*(listed(f"t{n}", description="x" * 100_000) for n in range(10)))
-    message = await refusal(puppet.tools(), ConfigError)
-    assert message.startswith("mcp.s: 10 tools take 1,00") and "include" in message
-    async with puppet.tools(include=["t1"]) as tools:
-        assert list(tools) == ["t1"]
-
-
 async def test_tools_are_chosen_and_renamed(puppet):
     own = {"get": {"name": "healthy", "description": "Up?", "check": True}}
     keys = {"include": ["p*", "get"], "exclude": ["plain"], "prefix": "db.", "tools": own}
