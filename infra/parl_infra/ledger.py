@@ -38,6 +38,10 @@ class Claim:
     value: bytes
 
 
+class Claimed(Exception):
+    pass
+
+
 class Ledger:
     def __init__(
         self,
@@ -64,10 +68,11 @@ class Ledger:
     def open(cls, store: Store, settings: Settings, *, alone: bool = False) -> "Ledger":
         return cls(store, token_hex(8), settings.lease_ms, settings.keep_ms, alone=alone)
 
-    async def claim(self, call: Call) -> Claim | Result:
-        """The right to run this attempt, or what became of it if somebody else had it."""
+    async def claim(self, call: Call, *, wait: bool = True) -> Claim | Result:
+        """The right to run this attempt, or what became of it if somebody else had it. Without
+        `wait`, it raises `Claimed` if somebody has it now."""
         mine = self._claim_value(call)
-        found = await self._take(call, mine)
+        found = await self._take(call, mine, wait)
         if isinstance(found, Result):
             return found
         claim = Claim(call, mine)
@@ -104,7 +109,7 @@ class Ledger:
             return _lapsed(call)  # The run has gone on to a later attempt, and ignores this.
         return _forgotten(call)
 
-    async def _take(self, call: Call, mine: bytes) -> Swapped | Result:
+    async def _take(self, call: Call, mine: bytes, wait: bool = True) -> Swapped | Result:
         found = await self._swap(call, None, mine)
         still_ms, pause_ms = 0, 5
         while found.value != mine:
@@ -122,6 +127,8 @@ class Ledger:
             elif (entry.owner != self._owner) if self.alone else (still_ms >= self.lease_ms):
                 lapsed = _lapsed(call).model_copy(update={"attempt": entry.attempt})
                 found = await self._swap(call, seen, _result_value(lapsed))
+            elif not wait:
+                raise Claimed
             else:
                 await self._sleep(pause_ms / 1000)
                 still_ms += pause_ms

@@ -34,6 +34,8 @@ class Call(Record):
     """An earlier attempt of this write may have been applied."""
     alone: bool | None = None
     """Not to be batched, as it may be what failed a batch."""
+    fresh: bool | None = None
+    """It must see its run's latest write, so it takes no shared or cached result."""
     shared: bool | None = None
     """Its tool coalesces, so identical calls go to one partition."""
     path_ms: int = 0

@@ -57,10 +57,10 @@ async def test_a_hook_that_fails_or_is_not_due_changes_nothing(host, app, caplog
 class Guessing:
     """`decide` answers only once `look` has been called."""
 
-    def __init__(self, app, decides=None):
+    def __init__(self, app, decides=None, **profile):
         self.looked = []
 
-        @app.tool(idempotent=True, speculative=True, retries=0)
+        @app.tool(idempotent=True, speculative=True, retries=0, **profile)
         async def look(key: str):
             self.looked.append(key)
             if key == "bad":
@@ -94,8 +94,9 @@ async def test_a_guess_that_was_wrong_leaves_no_trace(host, app, key):
     assert (outcome.steps[2].status, outcome.steps[2].output) == ("SKIPPED", None)
 
 
-async def test_a_guess_from_before_a_write_is_made_again(host, app):
-    Guessing(app, decides={"idempotent": False})
+@pytest.mark.parametrize("sharing", [{}, {"coalesce": True, "cache_ttl_ms": 600_000}])
+async def test_a_guess_from_before_a_write_is_made_again(host, app, sharing):
+    Guessing(app, decides={"idempotent": False}, **sharing)
     async with host.serve(app) as client:
         assert (await client.run(plan='1. decide(true)\n2. if $1: look("a")')).answer == "a 2"
 

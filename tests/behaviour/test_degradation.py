@@ -124,6 +124,14 @@ async def test_a_write_that_was_not_applied_falls_back_and_that_tool_is_undone(h
     assert (statuses(outcome), undone) == ({1: "UNDONE", 2: "FAILED"}, [("undo_spare", "spare x")])
 
 
+async def test_a_fallback_in_doubt_is_the_tool_that_the_error_names(host, app):
+    main = Service(app, error=parl.NotApplied(), fallback="spare", idempotent=False)
+    main.down = Service(app, "spare", idempotent=False).down = True
+    async with host.serve(app) as client:
+        outcome = await client.run(plan="1. main()")
+    assert outcome.error == "step 1 (spare) may or may not have happened: OSError: down"
+
+
 async def test_an_undo_whose_argument_is_missing_is_reported(host, app):
     Service(app, idempotent=False, undo="free", undo_args={"key": "output.id"})
     free = Service(app, "free", idempotent=False)

@@ -80,13 +80,16 @@ async def test_tenants_take_turns(host, gate):
 
 
 async def test_tenants_take_turns_across_tools_at_the_watermark(host, gate):
-    gate.declare()
-    gate.declare("other")
+    for name in ("step", "second", "third", "other"):
+        gate.declare(name)
     async with host.serve(gate.app, global_concurrency_limit=1) as client:
         await gate.queue(client, '1. step("first")')
-        a = await gate.queue(client, loop("a" * 20), 20, tenant="a")
+        a = [
+            await gate.queue(client, loop("a" * 5, tool), 5, tenant="a")
+            for tool in ("step", "second", "third")
+        ]
         b = await gate.queue(client, loop("bb", "other"), 2, tenant="b")
-        await gate.release(a, b)
+        await gate.release(*a, b)
     assert "".join(gate.order[1:7]) == "ababaa"
 
 

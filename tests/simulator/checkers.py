@@ -1,7 +1,7 @@
 """Judges a simulation from outside: by the log, the effects and the published outcome.
 
 Each violation carries the name of its checker: ends, raises, snapshot, one-outcome, once, honest,
-approval, undo or answer.
+approval, undo, waits, deadline or answer.
 """
 
 from dataclasses import replace
@@ -10,7 +10,7 @@ from parl_orchestrator.fleet.changelog import load_run
 from parl_schemas.codec import encode
 from parl_schemas.records import Decision, Failure, Result
 from tests.simulator.sequential import evaluate
-from tests.simulator.tools import TOOLS, UNDOS, fate, name_of
+from tests.simulator.tools import READS, SOFT, TOOLS, UNDOS, fate, name_of
 from tests.simulator.world import Violation
 
 _STREAM_FAULTS = ("stream broke", "stream lost a piece", "stream went silent")
@@ -41,6 +41,9 @@ def check(sim):
     _check_honest(sim, reported)
     _check_approvals(sim)
     _check_undos(sim, reported)
+    _check_waits(sim)
+    _check_deadline(sim)
+    _count(sim, reported)
     cause = _cause(sim, reported)
     if cause is None:
         _check_answer(sim)
@@ -59,7 +62,7 @@ def _happened(call):
 
 
 def _undo_name(call):
-    undo = TOOLS[call.tool].profile.undo
+    undo = TOOLS[call.fallback or call.tool].profile.undo
     if undo is None:
         return None
     destiny = fate(name_of(call.tool, call.args))
@@ -74,7 +77,7 @@ def _check_honest(sim, reported):
             require(name in reported, "honest", f"{name} was applied, and is not in the outcome")
     for name, call in reported.items():
         require(call.status not in ("RUNNING", "WAITING"), "honest", f"{name} is {call.status}")
-        if call.tool != "read" and call.status != "UNKNOWN":
+        if call.tool not in READS and call.status != "UNKNOWN":
             detail = f"{name} is {call.status}, and was applied {applied[name]} times"
             require(_happened(call) == (name in applied), "honest", detail)
 
@@ -129,12 +132,60 @@ def _check_undos(sim, reported):
     require([name for name in applied if name in sure] == sure, "undo", "applied out of order")
 
 
+def _check_waits(sim):
+    seen = set()
+    for _, at, record in sim.log.records:
+        if not isinstance(record, Result) or (name := (record.call, record.attempt)) in seen:
+            continue
+        seen.add(name)
+        retry = sim.sent.get((record.call, record.attempt + 1))
+        if retry and record.retry_after_ms and name in sim.sent:
+            waited = retry.dispatched_at - at
+            heeded = waited >= record.retry_after_ms or retry.tool != sim.sent[name].tool
+            require(heeded, "waits", f"call {record.call} was retried after only {waited} ms")
+
+
+def _is_shed(step):
+    return step.status == "SKIPPED" and "deadline_ms" in step.error
+
+
+def _check_deadline(sim):
+    outcome = sim.outcome
+    shed = [step for step in outcome.steps.values() if _is_shed(step)]
+    if sim.catalog not in SOFT:
+        require(not shed, "deadline", "a step was skipped for a deadline that the run has not")
+        return
+    near = outcome.created_at + SOFT[sim.catalog]
+    for step in shed:
+        allowed = not TOOLS[step.tool].profile.critical and step.ended_at >= near
+        require(allowed, "deadline", f"{step.tool} was skipped, {step.ended_at - near} ms in")
+    # Admission, approvals and a dead process each move the deadline.
+    if sim.named or sim.embedded or any(entry[1] == "WAITING" for entry in outcome.journal):
+        return
+    for call in sim.sent.values():
+        if call.attempt == 1 and not TOOLS[call.tool].profile.critical:
+            late = call.dispatched_at - near
+            require(late < 0, "deadline", f"call {call.call} ({call.tool}) began {late} ms late")
+
+
+def _count(sim, reported):
+    """So that a sweep shows that it reaches these."""
+    sim.world.faults.update(
+        {
+            "(a call fell back)": sum(call.fallback is not None for call in reported.values()),
+            "(a call was speculative)": sum(id.endswith("guess") and n == 1 for id, n in sim.sent),
+            "(a step was shed)": sum(map(_is_shed, sim.outcome.steps.values())),
+        }
+    )
+
+
 def _cause(sim, reported):
     """An outcome may give a cause only if the simulation injected it."""
-    outcome, faults = sim.outcome, sim.world.faults
+    outcome, outside, faults = sim.outcome, sim.outside, sim.world.faults
     stalled = (name for name, (c, _) in sim.writes.items() if c.ledger_key in sim.store.stalled)
-    doubted = sim.outside.doubted.union(stalled)
+    doubted = outside.doubted.union(stalled)
     error = outcome.error or ""
+    errors = [call.error or "" for call in reported.values()]
     unknown = {name: call for name, call in reported.items() if call.status == "UNKNOWN"}
     for name, call in unknown.items():
         injected = name in doubted or _undo_name(call) in doubted or faults["store emptied"]
@@ -143,7 +194,7 @@ def _cause(sim, reported):
     broken = sum(faults[name] for name in _STREAM_FAULTS)
     if outcome.status == "CANCELLED":
         cause, injected = "cancelled", faults["cancelled"]
-    elif error.startswith("the run timed out"):
+    elif error.startswith("the run timed out") or any("would time out" in e for e in errors):
         cause, injected = "deadline", faults["short deadline"]
     elif error.startswith("the plan's stream broke"):
         cause, injected = "client's stream broke", broken
@@ -152,10 +203,12 @@ def _cause(sim, reported):
         cause, injected = "planner gave up", broken + sum(faults[f] for f in _HOST_FAULTS) >= 4
     elif unknown:
         cause, injected = "unknown write", True
-    elif any("no executor serves" in (call.error or "") for call in reported.values()) or (
+    elif any("no executor serves" in e for e in errors) or (
         faults["tool reported unserved"] and _was_revoked(sim)
     ):
         cause, injected = "unserved", faults["tool reported unserved"]
+    elif any(reported[name].status == "FAILED" for name in reported.keys() & outside.turned_away):
+        cause, injected = "breaker", True
     else:
         return None
     require(injected, "answer", f"{outcome.status} ({error}), for a cause that was not injected")
@@ -177,7 +230,8 @@ def _check_answer(sim):
     outcome = sim.outcome
     graph = sim.streams.told.get(outcome.plan)
     require(graph is not None, "answer", f"nobody wrote this plan ({outcome.error})")
-    expected = evaluate(graph, has_joiner=sim.submit.question is not None)
+    shed = {graph.nodes[n - 1].tag for n, step in outcome.steps.items() if _is_shed(step)}
+    expected = evaluate(graph, sim.submit.question is not None, shed)
     steps = [_before_undo(step) for step in outcome.steps.values()]
     found = (outcome.status.value, outcome.answer, steps)
     if found != expected:

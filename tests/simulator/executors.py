@@ -3,8 +3,8 @@
 The real `Executor` needs an asyncio loop for its time-outs and renewals, so this follows its order.
 """
 
-from parl_schemas.records import Result
-from tests.simulator.tools import LEASE_MS, name_of
+from parl_schemas.records import Failure, Result
+from tests.simulator.tools import LEASE_MS, TOOLS, name_of
 from tests.simulator.world import pause
 
 
@@ -23,6 +23,8 @@ class Executors:
         world.spawn(None, self._consume(call), self._delay())
         if world.fault("call duplicated"):
             world.spawn(None, self._consume(call), world.between(0, world.random.choice((9, 900))))
+        if TOOLS[call.tool].profile.fallback and world.fault("duplicate met an open breaker"):
+            world.spawn(None, self._consume(call, is_open=True), world.between(0, 30))
 
     def run_in(self, host, call):
         """In the embedded host, where it dies only with everything else."""
@@ -37,11 +39,12 @@ class Executors:
     def _delay(self):
         return self._world.between(1, 2000 if self._world.fault("call delayed") else 10)
 
-    async def _consume(self, call):
+    async def _consume(self, call, is_open=False):
         while True:
             try:
                 self._may_crash("executor crashed before the claim")
-                result = await self._run(call, self._sim.store.ledger() if call.ledgered else None)
+                ledger = self._sim.store.ledger() if call.ledgered else None
+                result = await self._run(call, ledger, is_open)
                 self._may_crash("executor crashed before publishing")
             except _Crashed:
                 await pause(self._world.between(10, 1000))  # Its offset was never committed.
@@ -49,8 +52,16 @@ class Executors:
                 self._sim.log.send(result)
                 return
 
-    async def _run(self, call, ledger):
+    async def _run(self, call, ledger, is_open=False):
         world, outside, name = self._world, self._sim.outside, name_of(call.tool, call.args)
+        has_fallback = TOOLS[call.tool].profile.fallback is not None
+        fault = "breaker open, with a fallback" if has_fallback else "breaker open"
+        if is_open or (call.tool, name) in outside.down or world.fault(fault):
+            if not has_fallback:
+                outside.turned_away.add(name)
+            wait_ms = world.between(0, 300)
+            result = call.result(failure=Failure.UNAVAILABLE, error="down", retry_after_ms=wait_ms)
+            return await ledger.decline(call, result) if call.ledgered else result
         if not call.ledgered:
             await pause(world.between(0, 40))
             return outside.invoke(call, name)

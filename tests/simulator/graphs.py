@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from tests.simulator.tools import WRITES
+from tests.simulator.tools import READS, TOOLS, WRITES
 
 
 class Ref(NamedTuple):
@@ -69,12 +69,12 @@ def random_graph(world):
         return Ref(source.tag, field, chance(0.3))
 
     for index in range(world.between(1, 6)):
-        node = Node(f"{'abcdef'[index]}{salt}", choice(writes) if chance(0.55) else "read")
+        node = Node(f"{'abcdef'[index]}{salt}", choice(writes if chance(0.55) else READS))
         single = [other for other in nodes if other.loop is None]
         for name in ("x", "y"):
             if nodes and chance(0.4):
                 node.args[name] = ref(choice(nodes))
-        if single and chance(0.2):
+        if single and chance(0.8 if TOOLS[node.tool].profile.speculative else 0.2):
             node.condition = (Ref(choice(single).tag, "v", chance(0.2)), world.between(3, 9))
         if chance(0.17):
             node.loop = Ref(choice(single).tag, "items") if single and chance(0.7) else [1, 2]
@@ -92,7 +92,7 @@ def retold(world, graph):
         left.remove(node)
         placed.add(node.tag)
         nodes.append(node)
-    writes = [index for index, node in enumerate(nodes) if node.tool != "read"]
+    writes = [index for index, node in enumerate(nodes) if node.tool in WRITES]
     if writes and world.fault("retry reworded a write"):
         index = world.random.choice(writes)
         nodes[index] = replace(nodes[index], args=nodes[index].args | {"y": world.between(10, 99)})

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from parl_infra.ledger import Ledger
-from parl_orchestrator.machine import Machine, ending, graph, machine
+from parl_orchestrator.machine import Machine, calls, ending, graph, machine
 from parl_orchestrator.machine.commands import Wake
+from parl_orchestrator.machine.turn import Turn
 from parl_schemas.messages import Call
 from parl_schemas.records import Decision, Failure, Result
 
@@ -13,6 +14,7 @@ from parl_schemas.records import Decision, Failure, Result
 class Plant(NamedTuple):
     install: Callable  # Takes a `pytest.MonkeyPatch`.
     checker: str  # The one that should catch it.
+    start: int = 0  # Where the search for a seed that shows it begins. It only saves time.
 
 
 def _attempt_in_key(patch):
@@ -44,6 +46,40 @@ def _revoke_skips_ledger(patch):
     patch.setattr(Ledger, "revoke", revoke)
 
 
+def _decline_skips_ledger(patch):
+    decline = Ledger.decline
+
+    async def unrecorded(ledger, call, result):
+        if result.failure is Failure.UNAVAILABLE:
+            return result
+        return await decline(ledger, call, result)
+
+    patch.setattr(Ledger, "decline", unrecorded)
+
+
+def _fallback_in_doubt(patch):
+    fall_back = calls._fall_back
+
+    def regardless(turn, call):
+        in_doubt, call.in_doubt = call.in_doubt, False
+        fell = fall_back(turn, call)
+        call.in_doubt = in_doubt and not fell
+        return fell
+
+    patch.setattr(calls, "_fall_back", regardless)
+
+
+def _retry_after_ignored(patch):
+    def on_result(turn, result):
+        calls.on_result(turn, result.model_copy(update={"retry_after_ms": None}))
+
+    patch.setitem(machine._HANDLERS, Result, on_result)
+
+
+def _never_hurries(patch):
+    patch.setattr(Turn, "hurry_at", None)
+
+
 def _decision_for_any_arguments(patch):
     def on_decision(turn, decision):
         graph.on_decision(turn, decision.model_copy(update={"args_hash": None}))
@@ -64,9 +100,13 @@ def _undos_oldest_first(patch):
 
 PLANTS = {
     "attempt-in-key": Plant(_attempt_in_key, "once"),
-    "superseded-result": Plant(_superseded_result, "answer"),
+    "superseded-result": Plant(_superseded_result, "answer", 184),
     "timers-not-rearmed": Plant(_timers_not_rearmed, "ends"),
     "revoke-skips-ledger": Plant(_revoke_skips_ledger, "honest"),
-    "decision-for-any-arguments": Plant(_decision_for_any_arguments, "approval"),
+    "decline-skips-ledger": Plant(_decline_skips_ledger, "once", 193),
+    "fallback-in-doubt": Plant(_fallback_in_doubt, "once", 458),
+    "retry-after-ignored": Plant(_retry_after_ignored, "waits"),
+    "never-hurries": Plant(_never_hurries, "deadline"),
+    "decision-for-any-arguments": Plant(_decision_for_any_arguments, "approval", 122),
     "undos-oldest-first": Plant(_undos_oldest_first, "undo"),
 }

@@ -4,7 +4,7 @@ import json
 from typing import Any, NamedTuple
 
 from tests.simulator.graphs import Ref
-from tests.simulator.tools import RETRIES, decision_on, fate, name_of
+from tests.simulator.tools import decision_on, fate, name_of, succeeds
 
 
 class Ended(NamedTuple):
@@ -33,7 +33,8 @@ def joined(steps):
     return json.dumps(list(steps), sort_keys=True)
 
 
-def evaluate(graph, has_joiner):
+def evaluate(graph, has_joiner, shed):
+    """`shed` has the tags of the steps that the soft deadline caught."""
     ended, excused = {}, set()
 
     def value(ref, in_finish=False):
@@ -62,9 +63,11 @@ def evaluate(graph, has_joiner):
             {"tag": node.tag, **{name: value(arg) for name, arg in node.args.items()}, **item}
             for item in items
         ]
+        if node.tag in shed:
+            return Ended("SKIPPED")
         fates = [fate(name_of(node.tool, args)) for args in calls]
         refused = calls and decision_on(node.tool, calls) != "approve"
-        if refused or any(one.end != "ok" or one.stumbles > RETRIES for one in fates):
+        if refused or not all(succeeds(node.tool, one) for one in fates):
             return Ended("FAILED", blame=node.tag)
         outputs = [one.output for one in fates]
         return Ended("SUCCESS", outputs[0] if node.loop is None else outputs)

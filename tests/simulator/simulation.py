@@ -12,7 +12,7 @@ from tests.simulator.outside import Outside
 from tests.simulator.person import Person
 from tests.simulator.store import Store
 from tests.simulator.streams import Streams
-from tests.simulator.tools import HURRIED, PATIENT, name_of
+from tests.simulator.tools import HURRIED, PATIENT, SOFT, name_of
 from tests.simulator.world import Violation, World
 
 
@@ -24,6 +24,8 @@ class Simulation:
         self.embedded = world.chance(0.25)
         self.named = not self.embedded and world.chance(0.4)
         self.catalog = HURRIED if world.fault("short deadline") else PATIENT
+        if self.catalog == PATIENT and world.fault("soft deadline"):
+            self.catalog = world.random.choice(list(SOFT))
         self.log = Log(world)
         self.store = Store(world, self.embedded)
         self.outside = Outside(world)
@@ -34,6 +36,7 @@ class Simulation:
         self.key = self.submit.key
 
         self.writes = {}  # By logical write: its first call, and the offset that led to it.
+        self.sent = {}  # Each attempt, by its call and its number.
         self.outcome = None
         self.cause = None  # Why the answer was not compared.
         self.violation = None
@@ -70,7 +73,8 @@ class Simulation:
 
     def dispatched(self, call, offset):
         self.world.note("send", call)
-        if call.tool != "read":
+        self.sent[call.call, call.attempt] = call
+        if call.ledgered:
             self.writes.setdefault(name_of(call.tool, call.args), (call, offset))
 
     def publish(self, outcome):

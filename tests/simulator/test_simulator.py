@@ -18,6 +18,13 @@ def test_500_seeds_pass_and_reach_every_fault():
     assert not totals.failures, explain(min(totals.failures))
     assert totals.compared > 350
     assert not RATES.keys() - totals.faults.keys()
+    for event in (
+        "a batch failed",
+        "a call fell back",
+        "a call was speculative",
+        "a step was shed",
+    ):
+        assert totals.faults[f"({event})"] > 10
 
 
 def test_a_seed_gives_the_same_trace():
@@ -44,7 +51,7 @@ def test_a_seed_gives_the_same_trace_in_another_process():
 def test_a_planted_fault_is_caught(name, monkeypatch):
     plant = PLANTS[name]
     plant.install(monkeypatch)
-    for seed in range(3000):
+    for seed in range(plant.start, plant.start + 3000):
         violation = Simulation(seed).run().violation
         if violation and violation.checker == plant.checker:
             break

@@ -27,6 +27,12 @@ TOOLS = {
     tool.name: tool
     for tool in (
         _tool("read", idempotent=True),
+        _tool("mirrored", idempotent=True, fallback="mirror"),
+        _tool("mirror", idempotent=True),
+        _tool("guess", idempotent=True, speculative=True, fallback="second_guess"),
+        _tool("second_guess", idempotent=True),
+        _tool("extra", idempotent=True, critical=False),
+        _tool("extra_guess", idempotent=True, critical=False, speculative=True),
         _tool("send"),
         _tool("charge", keyed=True),
         _tool("eager_send", eager=True),
@@ -35,18 +41,31 @@ TOOLS = {
         _tool("gated_book", keyed=True, approval=True, eager=True, undo="unhold"),
         _tool("book", undo="unbook"),
         _tool("hold", keyed=True, eager=True, undo="unhold"),
+        _tool("extra_send", critical=False),
+        _tool("extra_hold", keyed=True, eager=True, critical=False, undo="unhold"),
+        _tool("pay", keyed=True, fallback="pay_by_card"),
+        _tool("pay_by_card", fallback="pay_by_post"),
+        _tool("pay_by_post", keyed=True),
+        _tool("rent", eager=True, undo="unbook", fallback="lease"),
+        _tool("lease", keyed=True, eager=True, undo="unlease"),
+        _tool("unlease", keyed=True, fallback="unlease_by_post"),
+        _tool("unlease_by_post"),
         _tool("unbook"),
         _tool("unhold", keyed=True),
     )
 }
-UNDOS = ("unbook", "unhold")
-WRITES = tuple(name for name in TOOLS if name != "read" and name not in UNDOS)
+# By fallback, the tool that it stands in for. No plan names a fallback.
+PRIMARIES = {tool.profile.fallback: name for name, tool in TOOLS.items() if tool.profile.fallback}
+UNDOS = tuple(name for name in TOOLS if name.startswith("un"))
+READS = tuple(name for name in TOOLS if TOOLS[name].profile.idempotent and name not in PRIMARIES)
+WRITES = tuple(name for name in TOOLS if name not in (*READS, *UNDOS, *PRIMARIES))
 
 CATALOGS = Catalogs()
 
 
-def _version(business_timeout_ms):
+def _version(business_timeout_ms, deadline_ms=None):
     limits = Limits(
+        deadline_ms=deadline_ms,
         business_timeout_ms=business_timeout_ms,
         approval_timeout_ms=30_000,
         unserved_timeout_ms=3000,
@@ -58,12 +77,19 @@ def _version(business_timeout_ms):
 
 
 PATIENT, HURRIED = _version(300_000), _version(150)
+# With a soft deadline, and how long after a run's start its steps may be skipped.
+SOFT = {_version(300_000, 500 + ms): ms for ms in (20, 80, 250)}
 
 _canonical = json.JSONEncoder(sort_keys=True).encode
 
 
 def name_of(tool, args):
-    """A logical call. Each step has a tag of its own, so no plan asks for one twice."""
+    """A logical call. Each step has a tag of its own, so no plan asks for one twice.
+
+    It keeps its name when it goes to a fallback, so an effect by each counts as two.
+    """
+    while tool in PRIMARIES:
+        tool = PRIMARIES[tool]
     return f"{tool}{_canonical(args)}"
 
 
@@ -72,18 +98,28 @@ class Fate(NamedTuple):
     end: str  # "ok", "permanent", or "unsendable": applied, with a result that can't be carried.
     decision: str  # What a person says, if the tool is gated: "approve", "deny" or "ignore".
     output: dict
+    spoiled: bool  # Any batch that it is in fails as a whole.
+    wait_ms: int | None  # What its stumbles give as `retry_after_ms`.
 
 
-_STUMBLES = (0,) * 24 + (1, 1, 1, 1, 2, 2, RETRIES + 1)
+HOPELESS = 99  # Its fallbacks are down too.
+_STUMBLES = (0,) * 23 + (1, 1, 1, 2, 2, RETRIES + 1, RETRIES + 1, HOPELESS)
 _ENDS = ("ok",) * 34 + ("permanent", "permanent", "unsendable")
 _DECISIONS = ("approve",) * 9 + ("deny", "ignore")
+_WAITS = (None, None, 400)
 
 
 def fate(name):
     # The tables' lengths share no factor, so the parts of a fate are independent.
     roll = crc32(name.encode())
     output = {"v": roll % 10, "id": roll, "items": list(range((roll >> 8) % 4))}
-    return Fate(_STUMBLES[roll % 31], _ENDS[roll % 37], _DECISIONS[roll % 11], output)
+    stumbles, end, decision = _STUMBLES[roll % 31], _ENDS[roll % 37], _DECISIONS[roll % 11]
+    return Fate(stumbles, end, decision, output, roll % 7 == 0, _WAITS[roll % 3])
+
+
+def succeeds(tool, destiny):
+    covered = TOOLS[tool].profile.fallback is not None and destiny.stumbles != HOPELESS
+    return destiny.end == "ok" and (destiny.stumbles <= RETRIES or covered)
 
 
 def decision_on(tool, calls):

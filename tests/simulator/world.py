@@ -23,13 +23,17 @@ RATES = {
     "tool outlasted its lease": 0.05,
     "ambiguous error before the effect": 0.03,
     "ambiguous error after the effect": 0.04,
+    "breaker open": 0.04,
+    "breaker open, with a fallback": 0.3,
+    "tool went down after the effect": 0.12,
+    "duplicate met an open breaker": 0.15,
     "swap repeated after a lost reply": 0.1,
     "store unreachable past a lease": 0.01,
     "store emptied": 0.008,
     "orchestrator crashed": 0.06,
     "orchestrator crashed in a checkpoint": 0.05,
     "owner went stale": 0.05,
-    "tool reported unserved": 0.02,
+    "tool reported unserved": 0.1,
     "stream broke": 0.07,
     "stream lost a piece": 0.04,
     "stream went silent": 0.07,
@@ -39,6 +43,7 @@ RATES = {
     "resubmitted": 0.4,
     "cancelled": 0.12,
     "short deadline": 0.04,
+    "soft deadline": 0.3,
 }
 
 

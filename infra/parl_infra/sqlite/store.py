@@ -10,7 +10,7 @@ from parl_infra.store import Swapped
 from parl_infra.tasks import now_ms
 
 _NUDGE = "parl:nudge"
-_LOOK_EVERY_S = 0.05
+_SOONEST_S, _LATEST_S = 0.01, 0.25
 
 
 class SqliteStore:
@@ -43,11 +43,14 @@ class SqliteStore:
         await self.put(_NUDGE, token_bytes(8), 60_000)
 
     async def nudges(self) -> AsyncIterator[None]:
-        """Processes that share a file can't call one another, so each looks at one key."""
-        seen = None
+        """Processes that share a file can't call one another, so each looks at one key: often
+        just after it has changed, and then seldom."""
+        seen, pause = None, _LATEST_S
         while self._database.directory is not None:
-            await asyncio.sleep(_LOOK_EVERY_S)
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.2, _LATEST_S)
             if seen != (seen := await self.get(_NUDGE)):
+                pause = _SOONEST_S
                 yield None
 
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
+from math import ceil
 
 from parl_executor.tool import BadArguments, Tool
 from parl_infra.tasks import now_ms
@@ -15,6 +16,7 @@ from parl_schemas.values import BadValue, plain, printable
 log = logging.getLogger("parl")
 
 _DOWN = frozenset({Failure.ERROR, Failure.TIMEOUT, Failure.NOT_APPLIED})
+_LONGEST_WAIT_MS = 86_400_000
 
 
 class _Raised:
@@ -90,13 +92,20 @@ def _result(call: Call, returned: object, started_at: int) -> Result:
         return ended(output=output, size=size)
     failed, error = failure_of(returned, call.timeout_ms), returned.error
     assert failed is not None
-    wait = error.retry_after_ms if isinstance(error, ToolError) else None
+    wait = _wait_ms(error.retry_after_ms) if isinstance(error, ToolError) else None
     if failed[0] is Failure.ERROR and not isinstance(error, ToolError):
         log.info("%s raised in run %s", call.tool, call.request_id, exc_info=error)
     if call.in_doubt and isinstance(error, Refused):
         # It says nothing of the earlier attempt, whose doubt a permanent failure would clear.
         return ended(failure=Failure.NOT_APPLIED, error=failed[1], retry_after_ms=wait)
     return ended(failure=failed[0], error=failed[1], retry_after_ms=wait)
+
+
+def _wait_ms(given: object) -> int | None:
+    """From the tool's own code, so it may be anything."""
+    return (
+        ceil(min(given, _LONGEST_WAIT_MS)) if isinstance(given, int | float) and given > 0 else None
+    )
 
 
 async def _batch(tool: Tool, calls: list[Call], started_at: int) -> tuple[list[Result], bool]:

@@ -26,7 +26,7 @@ from parl_executor.queues import Ticket
 from parl_executor.references import dependencies
 from parl_executor.sharing import Cache, Flight, identity
 from parl_executor.tool import Tool
-from parl_infra.ledger import Claim, Ledger
+from parl_infra.ledger import Claim, Claimed, Ledger
 from parl_infra.store import Store
 from parl_infra.tasks import Crash, Tasks
 from parl_schemas.messages import Call, Warm, Withdraw
@@ -118,9 +118,12 @@ class Executor:
             done(Unserved(request_id=call.request_id, tenant=call.tenant, tool=call.tool))
             return None
         name = (call.tenant, call.request_id, call.call, call.attempt)
+        if name in self._open:  # Delivered again. One result will do for both.
+            self._open[name].then(partial(done, None))
+            return None
         rank = call.created_at - _PATH_WEIGHT * call.path_ms if self._by_path else time()
         ticket = self._open[name] = Ticket(call, partial(self._finish, name, done), rank, data)
-        if not served.spec.profile.coalesce:
+        if not served.spec.profile.coalesce or call.fresh:
             self._screen(served, ticket)
         elif (key := identity(served.spec, call)) in self._flights:
             self._flights[key].join(ticket)
@@ -164,7 +167,7 @@ class Executor:
             self._admit(served, ticket)
 
     async def _look_first(self, served: _Served, ticket: Ticket) -> None:
-        if served.cached and ticket.open:
+        if served.cached and ticket.open and not ticket.call.fresh:
             found = await self._cache.find(served.spec, ticket.call, stale=False)
             if found is not None:
                 ticket.finish(found)
@@ -179,7 +182,7 @@ class Executor:
         breaker = served.breaker
         if not ticket.open:
             return
-        if not breaker.is_open:
+        if not breaker.is_open or ticket is served.probe:
             self._gates.enter(served.lane, ticket)
         elif served.probe is None and not breaker.wait_ms:
             served.probe, ticket.alone = ticket, True
@@ -250,26 +253,35 @@ class Executor:
                     await held.enter_async_context(self._locks.holding(key))
                 tickets = list(compress(tickets, taken))
 
-            async def claim(ticket: Ticket) -> Claim | None:
-                found = await ledger.claim(ticket.call) if ticket.call.ledgered else None
+            claims: dict[Ticket, Claim | None] = {}
+
+            async def claim(ticket: Ticket) -> None:
+                try:
+                    # A batch waits for nobody, as it would hold its other claims meanwhile.
+                    found = await ledger.claim(ticket.call, wait=len(tickets) == 1)
+                except Claimed:
+                    ticket.alone, ticket.started = True, False
+                    self._admit(served, ticket)
+                    return
                 if isinstance(found, Result):
                     ticket.finish(found)
-                    return None
-                if found is not None and not ledger.alone:
+                    return
+                claims[ticket] = found
+                if not ledger.alone:
                     renew = partial(ledger.renew, found)
                     await renewals.enter_async_context(renewing(renew, ledger.lease_ms))
-                return found
 
-            async def record(claim: Claim | None, result: Result) -> Result:
+            async def record(ticket: Ticket, result: Result) -> Result:
+                claim = claims[ticket]
                 return result if claim is None else await ledger.record(claim, result)
 
             async with AsyncExitStack() as renewals:
-                claims = await _all([claim(ticket) for ticket in tickets])
-                claims = [c for c, ticket in zip(claims, tickets, strict=True) if ticket.open]
-                tickets = [ticket for ticket in tickets if ticket.open]
+                claims |= {ticket: None for ticket in tickets if not ticket.call.ledgered}
+                await _all([claim(ticket) for ticket in tickets if ticket not in claims])
+                tickets = [ticket for ticket in tickets if ticket in claims]
                 calls = [ticket.call for ticket in tickets]
                 results, down = await attempt(served.lane.tool, calls, places.use)
-            return tickets, await _all(list(map(record, claims, results))), down
+            return tickets, await _all(list(map(record, tickets, results))), down
 
     def _judge(self, served: _Served, ticket: Ticket, down: bool) -> None:
         breaker, name = served.breaker, served.spec.name

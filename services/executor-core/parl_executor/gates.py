@@ -22,6 +22,7 @@ _TIMER_ERROR_S = 0.002
 _PLENTY = 16  # With so many places spare, the order of calls makes no difference.
 _MISSES = 3
 _STORE_RETRY_S = 0.1
+_STUCK_S = 0.1  # A lane that waits so long for one pool leaves its other places to others.
 
 
 class Lane:
@@ -49,6 +50,8 @@ class Lane:
         self.own = [*self.held, self.rate] if self.rate else self.held
         self.free = not self.own and self.batch_size == 1
         self.misses = 0
+        self.blocker: Pool | None = None
+        self.stuck_at = 0.0
         self._always_lacked: set[Pool] | None = None
 
     def lacks(self, pools: list[Pool]) -> None:
@@ -57,9 +60,11 @@ class Lane:
         always = set(pools) if always is None else always.intersection(pools)
         self.misses += not always
         self._always_lacked = always or set(pools)
+        if self.blocker not in pools or self.misses >= _MISSES:
+            self.blocker, self.stuck_at = pools[0], monotonic() + _STUCK_S
 
     def served(self) -> None:
-        self.misses, self._always_lacked = 0, None
+        self.misses, self.blocker, self._always_lacked = 0, None, None
 
 
 class Pass:
@@ -192,6 +197,8 @@ class Gates:
                     if lane.misses >= _MISSES:
                         # In the same order for every tool, so that no two can block each other.
                         saved.update(pools[: pools.index(lacking[0])])
+                    elif lane.stuck_at > monotonic() and any(pool.contended for pool in pools):
+                        delays.append(_STUCK_S)
                 elif lane.misses >= _MISSES:
                     return [lane], saved, None
                 else:
@@ -209,7 +216,9 @@ class Gates:
     def _start_one(self, ready: list[Lane]) -> None:
         lane = min(ready, key=lambda lane: lane.queue.whose_turn())
         tenant = lane.queue.whose_turn()[1]
-        lane.queue.end_turn(tenant)
+        for other in ready:  # Or a tenant would get a turn for each tool that shares a pool.
+            if other.queue.count(tenant):
+                other.queue.end_turn(tenant)
         if len(ready) > 1:
             own = (n for n in ready if n.queue.count(tenant) and self._delay(n, tenant) <= 0)
             lane = min(own, key=lambda lane: lane.queue.first(tenant).rank)
@@ -225,10 +234,13 @@ class Gates:
         for lane in self._waiting:
             size, watermark = lane.batch_size, self.watermark
             spare = {pool: pool.spare for pool in lane.own} | {watermark: watermark.spare // size}
+            stuck = lane.blocker is not None and lane.stuck_at < monotonic()
             for pool in spare:
+                if stuck and pool is not lane.blocker:
+                    continue
                 others = (max(count, 0) + 1 for other, count in spare.items() if other is not pool)
                 requests = min(-(-lane.queue.size // size), *others, lane.queue.size)
                 waiting[pool] += requests * size if pool is watermark else requests
         for pool in {self.watermark, *self._asked, *waiting}:
             pool.ask(waiting.get(pool, 0), pool in saved)
-        self._asked = set(waiting)
+        self._asked = {pool for lane in self._waiting for pool in lane.own}

@@ -5,6 +5,7 @@ stands aside, so it never holds one while it waits for the other.
 """
 
 import asyncio
+from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
@@ -21,7 +22,9 @@ from parl_schemas.tools import ToolSpec
 from parl_schemas.values import likeness
 
 _POLL_S = 0.02
-_STREAK_S = 0.3  # After passing a lock among its own calls for so long, a process lets others in.
+_STREAK_S = 0.3  # After passing a lock among its own calls for so long, a process lets others in,
+_PAUSE_S = 0.05  # by leaving it free for this long.
+_WANTED_MS = 250
 
 
 def lock_key(spec: ToolSpec, call: Call) -> str:
@@ -52,6 +55,8 @@ class Locks:
         self._beats = count()
         self._mine: dict[str, bytes] = {}  # Held, or being tried for.
         self._aside: dict[str, _Aside] = {}
+        self._streaks: dict[str, float] = {}  # When each began.
+        self._released: OrderedDict[str, float] = OrderedDict()  # Lately, oldest first.
         self._ushers = Tasks(crash)
         self._releases = Tasks(crash)
 
@@ -60,9 +65,10 @@ class Locks:
         if key not in self._mine and (ticket.ushered or key not in self._aside):
             token = self._mine[key] = self._token()
             self._moved(key)
+            await self._give_way(key)
             if await self._swap(key, None, token):
                 return True
-            del self._mine[key]
+            del self._mine[key], self._streaks[key]
             self._moved(key)
         if key not in self._aside:
             self._aside[key] = _Aside()
@@ -78,12 +84,23 @@ class Locks:
         async with renewing(partial(self._renew, key), self._lease_ms):
             yield
         self._releases.spawn(self._swap(key, self._mine.pop(key), None))
+        self._released[key] = monotonic()
         self._moved(key)
 
     async def close(self) -> None:
         await self._ushers.cancel()
         await self._releases.wait(1)
         await self._releases.cancel()
+
+    async def _give_way(self, key: str) -> None:
+        now, released = monotonic(), self._released
+        while released and next(iter(released.values())) < now - _PAUSE_S:
+            del self._streaks[released.popitem(last=False)[0]]
+        released.pop(key, None)
+        if now - self._streaks.setdefault(key, now) > _STREAK_S:
+            if await self._store.get(f"{key}:wanted"):
+                await asyncio.sleep(_PAUSE_S)
+            self._streaks[key] = monotonic()
 
     async def _renew(self, key: str) -> None:
         fresh = self._token()
@@ -92,17 +109,17 @@ class Locks:
             self._mine[key] = fresh
 
     async def _usher(self, key: str, aside: _Aside) -> None:
-        streak_began, pause = monotonic(), 0.001
+        marked, pause = 0.0, 0.001
         while aside.queue.size:
             aside.moved.clear()
             if key in self._mine:
                 await aside.moved.wait()
-            elif monotonic() - streak_began > _STREAK_S:
-                await asyncio.sleep(1.5 * _POLL_S)
-                streak_began = monotonic()
             elif not await self._swap(key, None, None):
+                if monotonic() - marked > _WANTED_MS / 2000:
+                    marked = monotonic()
+                    await self._store.put(f"{key}:wanted", self._token(), _WANTED_MS)
                 await asyncio.sleep(pause)
-                streak_began, pause = monotonic(), min(pause * 2, _POLL_S)
+                pause = min(pause * 2, _POLL_S)
             elif aside.queue.size and key not in self._mine:
                 (ticket,) = aside.queue.take(aside.queue.whose_turn()[1])
                 ticket.ushered, pause = True, 0.001

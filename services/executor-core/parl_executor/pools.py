@@ -45,6 +45,7 @@ class Pool:
             self._share.host, self._share.cores = socket.gethostname(), os.cpu_count() or 1
         self._waiting = 0
         self._pinned = False
+        self._settled = (0, 0, False)  # What the share was last sized for.
         self._most = 1  # The pool's size, and this executor's even part of it, as last seen.
         self._part = size or auto_size({"": self._share})
         self._low = self._peak = 0
@@ -72,7 +73,10 @@ class Pool:
         """So many calls wait for a place. With `pinned`, one is being saved for a call."""
         self._waiting, self._pinned = waiting, pinned
         share, want = self._share, min(self.used + waiting, self._most)
-        if (want > share.held and not share.short) or (self.contended and self.used < share.held):
+        idle = (
+            self.contended and self.used < share.held and self._settled != (want, self.used, pinned)
+        )
+        if idle or (want > share.held and not share.short):
             self.stir()
 
     def stir(self) -> None:
@@ -144,6 +148,7 @@ class Pool:
         size = self._most = self._size or auto_size(others | {owner: old})
         self._part = max(size // (len(others) + 1), 1)
         share = replace(old, want=min(self.used + self._waiting, size))
+        self._settled = (share.want, self.used, self._pinned)
         if share.want and not old.want and not old.held:
             share.since = self._now()
         targets = divide(size, others | {owner: share})

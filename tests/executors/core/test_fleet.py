@@ -10,6 +10,7 @@ from secrets import token_hex
 
 import pytest
 
+import parl
 from parl_executor.executor import Executor
 from parl_infra.ledger import Ledger
 from parl_infra.redis.store import RedisStore
@@ -227,3 +228,99 @@ async def test_one_executors_breaker_and_cache_serve_another(app, start):
     report, cached = await results(send(other, new_call("report")), send(other, new_call("rate")))
     assert report.error == "database is unhealthy: its breaker is open"
     assert (cached.cached, asked) == ("fresh", [1])
+
+
+async def test_a_duplicate_of_a_running_write_does_not_hold_up_its_batch(app, start):
+    made, go = [], asyncio.Event()
+
+    @app.tool(idempotent=False)
+    async def pay(n: int):
+        made.append(n)
+        if n == 0:
+            await go.wait()
+
+    @pay.batch
+    async def many(items):
+        made.extend(item["n"] for item in items)
+        return [None] * len(items)
+
+    one, other = await start(), await start()
+    calls = [new_call("pay", ledgered=True, n=n) for n in range(3)]
+    sent = [send(one, calls[0])]
+    await until(lambda: made)
+    sent += [send(other, call) for call in [calls[1], *calls]]
+    await results(sent[1], sent[-1])
+    go.set()
+    assert [result and result.failure for result in await results(*sent)] == [None] * 5
+    assert sorted(made) == [0, 1, 2]
+
+
+async def test_a_probe_may_wait_for_its_lock(app, start):
+    go, began = asyncio.Event(), asyncio.Event()
+
+    @app.tool(idempotent=True, lock="row")
+    async def hog(row: int):
+        began.set()
+        await go.wait()
+
+    app.tool(name="main", idempotent=True, lock="row", error_rate=0)(lambda row: 1 / row)
+    executor = await start(breaker_open_ms=1)
+    for _ in range(5):
+        await results(send(executor, new_call("main", row=0)))
+    held = send(executor, new_call("hog", row=1))
+    await began.wait()
+    await asyncio.sleep(0.005)
+    probe = send(executor, new_call("main", row=1))
+    await results(send(executor, new_call("hog", row="not a number")))
+    go.set()
+    assert (await results(probe, held))[0].output == 1
+
+
+async def test_two_callers_that_pass_a_lock_between_them_let_another_executor_in(app, start):
+    @app.tool(idempotent=True, lock="row")
+    async def locked(row: int = 0):
+        await asyncio.sleep(0.05)
+
+    busy, quiet, turns = await start(), await start(), []
+
+    async def stream():
+        while True:
+            turns.append(await asyncio.shield(send(busy, new_call("locked"))))
+
+    with ExitStack() as stack:
+        for _ in range(2):
+            stack.callback(asyncio.create_task(stream()).cancel)
+        await until(lambda: turns)
+        await results(send(quiet, new_call("locked")))
+    assert len(turns) < 100
+
+
+async def test_a_place_that_cannot_be_used_goes_to_an_executor_that_can(app, start):
+    gauge, go = Gauge(), asyncio.Event()
+
+    async def hold(name: str):
+        with gauge.inside(name):
+            await go.wait()
+
+    for name, held in {"a": ["a"], "b": ["b"], "both": ["a", "b"]}.items():
+        app.tool(name=name, idempotent=True, resources=held)(hold)
+    one, other = [await start(resources={"a": 2, "b": 1}) for _ in range(2)]
+    sent = [send(one, new_call("b", name="b"))]
+    await until(lambda: gauge.now["b"])
+    sent.append(send(one, new_call("both", name="both")))
+    await asyncio.sleep(0.02)
+    sent += [send(other, new_call("a", name="a")) for _ in range(3)]
+    await until(lambda: gauge.now["a"] == 2)
+    go.set()
+    await results(*sent)
+
+
+@pytest.mark.parametrize(
+    ("given", "wait"), [(1.5, 2), (1e999, 86_400_000), ("1", None), (-1, None)]
+)
+async def test_any_retry_after_is_safe_to_raise(app, start, given, wait):
+    @app.tool(idempotent=True)
+    async def busy():
+        raise parl.NotApplied(retry_after_ms=given)
+
+    assert (await results(send(await start(), new_call("busy"))))[0].retry_after_ms == wait

@@ -55,6 +55,7 @@ def message(turn: Turn, call: CallState) -> Call:
         context=run.context,
         in_doubt=call.in_doubt or None,
         alone=call.alone or None,
+        fresh=call.fresh or None,
         shared=spec.profile.coalesce or None,
     )
 
@@ -83,10 +84,7 @@ def on_result(turn: Turn, result: Result) -> None:
     if failure is None:
         call.output = result.output
         run.result_bytes += result.size
-        if result.cached is not None:
-            call.cached = result.cached
-            if result.cached == "stale":
-                turn.remark(f"step {call.number}: {call.server} is down, so its result is stale")
+        call.cached = result.cached
         _end(turn, call, Status.SUCCESS, None)
         return
 
@@ -135,10 +133,17 @@ def _fall_back(turn: Turn, call: CallState) -> bool:
     # Executors check this when they start, but another app's tool may have changed since.
     if name not in tools or cannot_stand_in(tools[call.server], tools[name]) or lacks(turn, name):
         return False
-    turn.remark(f"step {call.number}: {call.server} failed, so the call went to {name}")
     call.fallbacks, call.spent, call.alone = (*call.fallbacks, name), call.attempt, False
     _again(turn, call)
     return True
+
+
+def remark(turn: Turn, call: CallState) -> None:
+    """Say so, if its result is not simply its own tool's."""
+    if call.fallbacks:
+        turn.remark(f"step {call.number}: {call.tool} failed, so the call went to {call.server}")
+    if call.cached == "stale":
+        turn.remark(f"step {call.number}: {call.server} is down, so its result is stale")
 
 
 def lacks(turn: Turn, tool: str) -> str | None:

@@ -7,25 +7,13 @@ from parl_orchestrator.machine.commands import Wake
 from parl_orchestrator.machine.state import Run
 from parl_orchestrator.machine.turn import Turn
 
-_HURRY_MS = 500
-
 
 def _deadline(run: Run) -> int | None:
     return run.deadline if run.verdict is None and run.paused_at is None else None
 
 
-def _hurry_at(turn: Turn) -> int | None:
-    """Counted back from the time-out, since the two clocks stop together."""
-    run, limits = turn.run, turn.limits
-    if limits.deadline_ms is None or run.hurried or not turn.catalog.sheds:
-        return None
-    if (deadline := _deadline(run)) is None:
-        return None
-    return deadline - limits.business_timeout_ms + limits.deadline_ms - _HURRY_MS
-
-
 def check_hurry(turn: Turn) -> None:
-    if (at := _hurry_at(turn)) is not None and at <= turn.run.now:
+    if turn.is_late and not turn.run.hurried:
         graph.hurry(turn)
 
 
@@ -54,7 +42,8 @@ def arm(turn: Turn) -> None:
     """A timer that moves later is left to fire early, which costs less than moving it each time."""
     run = turn.run
     first = run.timers[0][0] if run.timers else None
-    times = (first, run.check_at, run.stream.silent_at, _deadline(run), _hurry_at(turn))
+    hurry = turn.hurry_at if turn.catalog.sheds and not run.hurried else None
+    times = (first, run.check_at, run.stream.silent_at, _deadline(run), hurry)
     at = min(filter(None, times))
     if run.wake_at is None or at < run.wake_at:
         run.wake_at = at

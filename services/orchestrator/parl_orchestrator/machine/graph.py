@@ -106,7 +106,8 @@ def _prepare(turn: Turn, step: Step) -> None:
         end(turn, step, Status.FAILED, f"no executor has announced its undo, {profile.undo}")
         return
 
-    fresh, guessed = False, guesses.confirm(turn, step) if step.guesses else ()
+    fresh, early = False, bool(step.guesses)
+    guessed = guesses.confirm(turn, step) if early else ()
     for index, args in enumerate(inputs):
         id = str(plan.id) if plan.loop is None else f"{plan.id}.{index}"
         if guessed:
@@ -114,7 +115,7 @@ def _prepare(turn: Turn, step: Step) -> None:
         else:
             call = reuse.find(turn, id, plan.tool, args) if run.spare or run.earlier else None
         if call is None:
-            call = run.calls[id] = CallState(id, plan.tool, args, plan.number)
+            call = run.calls[id] = CallState(id, plan.tool, args, plan.number, fresh=early)
             fresh = True
         call.step, call.number = plan.id, plan.number
         step.calls.append(call.id)
@@ -220,7 +221,8 @@ def hurry(turn: Turn) -> None:
 
 
 def _abandon(turn: Turn, step: Step) -> None:
-    _shed(turn, step)
+    if any(turn.run.calls[id].status in _OPEN for id in step.calls):
+        _shed(turn, step)
     refuse(turn, step, _TOO_LATE, Status.SKIPPED)
     for id in step.calls:
         calls.skip(turn, turn.run.calls[id], _TOO_LATE)
@@ -273,9 +275,13 @@ def _collect(turn: Turn, step: Step) -> None:
     """All of the step's calls have ended."""
     if step.plan.loop is None:
         call = turn.run.calls[step.calls[0]]
+        if call.fallbacks or call.cached:
+            calls.remark(turn, call)
         end(turn, step, call.status, call.error, call.attempt)
         return
     own = [turn.run.calls[id] for id in step.calls]
+    for call in own:
+        calls.remark(turn, call)
     bad = [(index, call) for index, call in enumerate(own) if call.status is not Status.SUCCESS]
     attempts = max((call.attempt for call in own), default=0)
     if not bad:

@@ -36,7 +36,12 @@ def source_ended(turn: Turn, step: Step, source: Step) -> None:
 
 def _guess(turn: Turn, step: Step) -> None:
     run, plan = turn.run, step.plan
-    if run.verdict is not None or run.hurried or plan.tool in run.spare or plan.tool in run.earlier:
+    if (
+        run.verdict is not None
+        or turn.is_late
+        or plan.tool in run.spare
+        or plan.tool in run.earlier
+    ):
         return
     if any(run.steps[id].status is not Status.SUCCESS for id in _inputs(step)):
         return

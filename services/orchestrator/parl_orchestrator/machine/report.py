@@ -52,7 +52,7 @@ def _error(run: Run) -> str | None:
         undo = run.calls.get(f"{call.id}.undo")
         undo_failed = undo is not None and undo.status in _BAD and not undo.applied
         if in_doubt or undo_failed:
-            name = f"step {call.number} ({call.tool})"
+            name = f"step {call.number} ({call.server})"
             if undo_failed or not problems[0].startswith(name):
                 state = "is UNKNOWN" if in_doubt else "still stands"
                 problems.append(f"{name} {state}: {call.error}")

@@ -52,6 +52,7 @@ class CallState:
     fallbacks: tuple[str, ...] = ()  # The tools that it has gone on to, in order.
     spent: int = 0  # Attempts that don't count against the present tool's retries.
     alone: bool = False
+    fresh: bool = False  # It replaces a guess from before a write.
     cached: Cached | None = None
 
     @property

@@ -10,6 +10,7 @@ from parl_schemas.catalog import Catalog
 from parl_schemas.outcomes import Status
 
 MAX_NOTES = 20
+_HURRY_MS = 500
 
 
 class Turn:
@@ -23,6 +24,19 @@ class Turn:
         # Queues instead of recursion: one failure may skip a chain of thousands of steps.
         self.ready: deque[Step] = deque()
         self.ended: deque[CallState] = deque()
+
+    @property
+    def hurry_at(self) -> int | None:
+        """When the soft deadline is near, if the run's clock is going. It is counted back from
+        the time-out, since the two stop together."""
+        run, limits = self.run, self.limits
+        if limits.deadline_ms is None or run.verdict is not None or run.paused_at is not None:
+            return None
+        return run.deadline - limits.business_timeout_ms + limits.deadline_ms - _HURRY_MS
+
+    @property
+    def is_late(self) -> bool:
+        return self.run.hurried or ((at := self.hurry_at) is not None and at <= self.run.now)
 
     def note(self, kind: str, detail: Any = None) -> None:
         run = self.run
