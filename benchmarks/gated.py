@@ -60,7 +60,12 @@ for number in range(7):
     profile: dict[str, Any] = {"idempotent": True, "error_rate": FAILURE_RATE}
     app.tool(name=f"bare{number}", retries=0, **profile)(flaky)
     app.tool(name=f"guarded{number}", fallback=None if number else "standby", **profile)(flaky)
-app.tool(name="standby", **profile)(flaky)
+
+
+@app.tool(**profile)
+async def standby(n: int, down: tuple[float, float] = (0, 0)) -> int:
+    """It fails as often as the others, but has no outage."""
+    return await flaky(n)
 
 
 def http_tools(port: int) -> dict[str, dict[str, Any]]:

@@ -110,8 +110,8 @@ async def tenants(client: parl.Client, rounds: int) -> None:
         await flood.result()
         await asyncio.sleep(1.5)
     print("B's wait behind A's 10,000 calls, in call times; the target is under 5")
-    print(f"  the moment that A's are dispatched: {spread(at_once)}")
-    print(f"  a second later: {spread(later)}\n")
+    print(f"  while A's are still on their way to the executors: {spread(at_once)}")
+    print(f"  with them queued, a second later: {spread(later)}\n")
 
 
 async def batching(client: parl.Client, rounds: int) -> None:
