@@ -73,9 +73,9 @@ def arrived(monkeypatch):
     seen = []
 
     def spy(real):
-        def method(self, record, *more):
+        def method(self, record, *more, **keywords):
             seen.append(record)
-            return real(self, record, *more)
+            return real(self, record, *more, **keywords)
 
         return method
 

@@ -106,11 +106,13 @@ async def test_the_longest_remaining_path_goes_first(host, app, gate, order):
 
 
 async def test_observed_latency_takes_over_from_the_declared(host, app, arrived):
-    @app.tool(idempotent=True, p95_latency_ms=1)
+    @app.tool(idempotent=True, p95_latency_ms=1, max_concurrency=1)
     async def slower_than_said():
         await asyncio.sleep(0.1)
 
-    app.tool(name="quicker_than_said", idempotent=True, p95_latency_ms=600_000)(lambda: 0)
+    @app.tool(idempotent=True, p95_latency_ms=600_000, max_concurrency=1)
+    async def quicker_than_said(): ...
+
     paths = []
     async with host.serve(app) as client:
         for _ in range(2):

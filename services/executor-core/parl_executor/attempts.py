@@ -5,6 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
 from math import ceil
+from typing import cast
 
 from parl_executor.tool import BadArguments, Tool
 from parl_infra.tasks import now_ms
@@ -15,7 +16,7 @@ from parl_schemas.values import BadValue, plain, printable
 
 log = logging.getLogger("parl")
 
-_DOWN = frozenset({Failure.ERROR, Failure.TIMEOUT, Failure.NOT_APPLIED})
+DOWN = frozenset({Failure.ERROR, Failure.TIMEOUT, Failure.NOT_APPLIED})
 _LONGEST_WAIT_MS = 86_400_000
 
 
@@ -24,6 +25,15 @@ class _Raised:
 
     def __init__(self, error: BaseException, timed_out: bool = False) -> None:
         self.error, self.timed_out = error, timed_out
+
+
+async def attempt_one(tool: Tool, call: Call) -> Result:
+    try:
+        invoke = tool.bind(call)
+    except BadArguments as error:
+        return _unfit(call, error)
+    started_at = now_ms()
+    return _result(call, await timed(invoke, call.timeout_ms), started_at)
 
 
 async def attempt(
@@ -36,7 +46,7 @@ async def attempt(
         try:
             bound[index] = tool.bind(call)
         except BadArguments as error:
-            results[index] = call.failed(Failure.ARGUMENTS, printable(f"wrong arguments: {error}"))
+            results[index] = _unfit(call, error)
     if not bound:
         return list(results.values()), None
 
@@ -46,11 +56,15 @@ async def attempt(
         ((index, invoke),) = bound.items()
         call = calls[index]
         result = results[index] = _result(call, await timed(invoke, call.timeout_ms), started_at)
-        down = result.failure in _DOWN
+        down = result.failure in DOWN
     else:
         ran, down = await _batch(tool, [calls[index] for index in bound], started_at)
         results.update(zip(bound, ran, strict=True))
     return [results[index] for index in range(len(calls))], down
+
+
+def _unfit(call: Call, error: BadArguments) -> Result:
+    return call.failed(Failure.ARGUMENTS, printable(f"wrong arguments: {error}"))
 
 
 async def timed(invoke: Callable[[], Awaitable[object]], timeout_ms: int) -> object:
@@ -81,24 +95,26 @@ def failure_of(returned: object, timeout_ms: int) -> tuple[Failure, str] | None:
 
 
 def _result(call: Call, returned: object, started_at: int) -> Result:
-    ended = partial(call.result, started_at=started_at, ended_at=now_ms())
-    if not isinstance(returned, _Raised):
+    wait = None
+    if (failed := failure_of(returned, call.timeout_ms)) is None:
         try:
             output, size = plain(returned, call.max_result_bytes)
         except BadValue as bad:
-            return ended(
-                failure=Failure.OUTPUT, error=printable(f"the result of {call.tool} {bad}")
-            )
-        return ended(output=output, size=size)
-    failed, error = failure_of(returned, call.timeout_ms), returned.error
-    assert failed is not None
-    wait = _wait_ms(error.retry_after_ms) if isinstance(error, ToolError) else None
-    if failed[0] is Failure.ERROR and not isinstance(error, ToolError):
-        log.info("%s raised in run %s", call.tool, call.request_id, exc_info=error)
-    if call.in_doubt and isinstance(error, Refused):
-        # It says nothing of the earlier attempt, whose doubt a permanent failure would clear.
-        return ended(failure=Failure.NOT_APPLIED, error=failed[1], retry_after_ms=wait)
-    return ended(failure=failed[0], error=failed[1], retry_after_ms=wait)
+            failure, cause = Failure.OUTPUT, printable(f"the result of {call.tool} {bad}")
+        else:
+            return call.result(output=output, size=size, started_at=started_at, ended_at=now_ms())
+    else:
+        (failure, cause), error = failed, cast(_Raised, returned).error
+        if isinstance(error, ToolError):
+            wait = _wait_ms(error.retry_after_ms)
+        elif failure is Failure.ERROR:
+            log.info("%s raised in run %s", call.tool, call.request_id, exc_info=error)
+        if call.in_doubt and isinstance(error, Refused):
+            # It says nothing of the earlier attempt, whose doubt a permanent failure would clear.
+            failure = Failure.NOT_APPLIED
+    return call.result(
+        failure=failure, error=cause, retry_after_ms=wait, started_at=started_at, ended_at=now_ms()
+    )
 
 
 def _wait_ms(given: object) -> int | None:
@@ -116,7 +132,7 @@ async def _batch(tool: Tool, calls: list[Call], started_at: int) -> tuple[list[R
             _result(call, _Raised(item) if isinstance(item, BaseException) else item, started_at)
             for call, item in zip(calls, returned, strict=True)
         ]
-        return results, all(result.failure in _DOWN for result in results)
+        return results, all(result.failure in DOWN for result in results)
     if not isinstance(returned, _Raised):
         cause = f"the bulk form of {tool.spec.name} must give a list of {len(calls)} results"
         log.warning("%s", cause)
@@ -131,4 +147,4 @@ async def _batch(tool: Tool, calls: list[Call], started_at: int) -> tuple[list[R
         elif failure is not Failure.TIMEOUT:
             failure = Failure.ERROR
     fields = whole.model_dump(include={"error", "retry_after_ms", "started_at", "ended_at"})
-    return [call.result(failure=failure, **fields) for call in calls], whole.failure in _DOWN
+    return [call.result(failure=failure, **fields) for call in calls], whole.failure in DOWN

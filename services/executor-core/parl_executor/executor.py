@@ -16,7 +16,7 @@ from itertools import compress
 from time import time
 from typing import TypeVar
 
-from parl_executor.attempts import attempt, failure_of, timed
+from parl_executor.attempts import DOWN, attempt, attempt_one, failure_of, timed
 from parl_executor.breaker import Breaker
 from parl_executor.gates import Gates, Lane, Pass
 from parl_executor.health import Health
@@ -50,6 +50,7 @@ class _Served:
         self.spec = spec = lane.tool.spec
         self.needs = needs
         self.cached = spec.profile.cache_ttl_ms is not None
+        self.plain = not (self.cached or needs or spec.profile.coalesce or lane.needs_store)
         self.breaker = Breaker(spec.profile.error_rate, settings.breaker_open_ms)
         self.probe: Ticket | None = None
         self.after_probe: list[Ticket] = []
@@ -110,13 +111,25 @@ class Executor:
         await self._gates.pools.close()
 
     def submit(
-        self, call: Call, done: Callable[[RunRecord | None], None], data: bytes | None = None
+        self,
+        call: Call,
+        done: Callable[[RunRecord | None], None],
+        data: bytes | None = None,
+        measure: Callable[[Call], None] | None = None,
     ) -> Ticket | None:
-        """`done` gets what to log, or None if the call was dropped."""
+        """`done` gets what to log, or None if the call was dropped. `measure` fills in its
+        `path_ms`, which only a call that may have to wait needs. Only such a call has a ticket."""
         served = self._served.get(call.tool)
         if served is None:  # The run pinned an older version of the app.
             done(Unserved(request_id=call.request_id, tenant=call.tenant, tool=call.tool))
             return None
+        simple = served.plain and not (call.ledgered or served.breaker.is_open)
+        if simple and self._gates.is_clear(served.lane):
+            self._gates.watermark.take()
+            self._reads.spawn(self._run_at_once(served, call, done))
+            return None
+        if measure is not None:
+            measure(call)
         name = (call.tenant, call.request_id, call.call, call.attempt)
         if name in self._open:  # Delivered again. One result will do for both.
             self._open[name].then(partial(done, None))
@@ -132,6 +145,18 @@ class Executor:
             flight.join(ticket)
             self._screen(served, flight.ticket)
         return ticket
+
+    async def _run_at_once(
+        self, served: _Served, call: Call, done: Callable[[Result], None]
+    ) -> None:
+        try:
+            result = await attempt_one(served.lane.tool, call)
+        finally:
+            self._gates.watermark.used -= 1
+            self._gates.released(served.lane)
+        if result.failure is not Failure.ARGUMENTS:
+            self._judge(served, call, result.failure in DOWN, probe=False)
+        done(result)
 
     def _finish(
         self,
@@ -230,7 +255,7 @@ class Executor:
         finally:
             places.give_back()
         if down is not None:
-            self._judge(served, tickets[0], down)
+            self._judge(served, tickets[0].call, down, probe=served.probe in tickets)
         for ticket, result in zip(tickets, results, strict=True):
             if served.cached and result.failure is None:
                 self._cache.keep(served.spec, ticket.call, result)
@@ -283,13 +308,13 @@ class Executor:
                 results, down = await attempt(served.lane.tool, calls, places.use)
             return tickets, await _all(list(map(record, tickets, results))), down
 
-    def _judge(self, served: _Served, ticket: Ticket, down: bool) -> None:
-        breaker, name = served.breaker, served.spec.name
-        if ticket is served.probe:
+    def _judge(self, served: _Served, call: Call, down: bool, *, probe: bool) -> None:
+        breaker, name = served.breaker, call.tool
+        if probe:
             breaker.probed(down)
             if not down:
                 log.info("%s answers again, and its breaker is closed", name)
-        elif breaker.observe(down, ticket.call.key if down else ""):
+        elif breaker.observe(down, call.key if down else ""):
             log.warning("%s keeps failing, and its breaker is open", name)
             for waiting in served.lane.queue.take_all():
                 self._admit(served, waiting)

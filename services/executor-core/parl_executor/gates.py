@@ -136,9 +136,14 @@ class Gates:
         self.pools.start()
         self.watermark.stir()
 
+    def is_clear(self, lane: Lane) -> bool:
+        """Whether a call needs only a place under the watermark, and may take it out of turn."""
+        if not lane.free or self._woken or lane.queue.size or self.closed:
+            return False
+        return self.watermark.spare > _PLENTY and not (lane.needs_store and self._store.down)
+
     def enter(self, lane: Lane, ticket: Ticket) -> None:
-        clear = lane.free and not (self._woken or lane.queue.size or self.closed)
-        if clear and self.watermark.spare > _PLENTY and not (lane.needs_store and self._store.down):
+        if self.is_clear(lane):
             ticket.started = True
             self._start(lane, [ticket], Pass(self, lane, 1))
             return
@@ -147,7 +152,11 @@ class Gates:
         self._wake()
 
     def released(self, lane: Lane) -> None:
-        if self._waiting or self.watermark.contended or any(pool.contended for pool in lane.own):
+        if (
+            self._waiting
+            or self.watermark.contended
+            or (lane.own and any(pool.contended for pool in lane.own))
+        ):
             self._asked.update(lane.own)
             self._wake()
 

@@ -17,6 +17,7 @@ from parl_schemas.records import Result
 
 _UNKNOWN_MS = 50
 _MEMORY = 10  # Results in the moving average.
+_SAMPLES_A_MS = 4
 _LEAD_S = 0.1
 
 
@@ -25,19 +26,24 @@ class Forecast:
         self._warm = warm
         self._latency: dict[tuple[str, str], float] = {}  # By app and tool.
         self._seen: dict[tuple[str, str], int] = {}
+        self._last_ms = self._in_this_ms = 0
         self._timers: dict[tuple[str, int], tuple[float, asyncio.TimerHandle]] = {}
         self._warmed: dict[str, float] = {}
 
     def observe(self, machine: Machine, result: Result) -> None:
-        run = machine.runs.get(result.key)
-        if run is None or result.failure or not result.started_at or not result.ended_at:
+        began, ended = result.started_at, result.ended_at
+        if result.failure or not began or not ended:
+            return
+        # Under load, a sample will do.
+        self._in_this_ms = self._in_this_ms + 1 if ended == self._last_ms else 0
+        self._last_ms = ended
+        if self._in_this_ms >= _SAMPLES_A_MS or (run := machine.runs.get(result.key)) is None:
             return
         if (call := run.calls.get(result.call)) is not None:
             tool = (machine.catalogs[run.catalog].apps[call.server], call.server)
-            took = max(result.ended_at - result.started_at, 1)
             seen = self._seen[tool] = min(self._seen.get(tool, 0) + 1, _MEMORY)
             mean = self._latency.get(tool, 0)
-            self._latency[tool] = mean + (took - mean) / seen
+            self._latency[tool] = mean + (max(ended - began, 1) - mean) / seen
 
     def _expected(self, catalog: Catalog, tool: str) -> float:
         observed = self._latency.get((catalog.apps[tool], tool))

@@ -4,6 +4,7 @@ process that replays a run's log reaches the state that the dead one acted on.""
 import asyncio
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from typing import Any, Protocol
 
@@ -23,7 +24,13 @@ _MAIL_EVERY_S = 0.1
 
 
 class Executor(Protocol):
-    def submit(self, call: Call, done: Callable[[RunRecord | None], None]) -> object: ...
+    def submit(
+        self,
+        call: Call,
+        done: Callable[[RunRecord | None], None],
+        *,
+        measure: Callable[[Call], None],
+    ) -> object: ...
     def withdraw(self, withdraw: Withdraw) -> None: ...
     def warm(self, warm: Warm) -> None: ...
     async def drain(self, seconds: float, *, reads: bool) -> None: ...
@@ -55,6 +62,7 @@ class Host:
         self._loops = Tasks(crash)
         self._work = Tasks(crash)
         self._chores = Chores(self.append, services.executor.warm, ledger, self._work)
+        self._measure = partial(self._chores.forecast.rank, self.machine)
         self._offsets = count()
         self._records: list[RunRecord] = []
         self._outcomes: list[Ended] = []
@@ -184,8 +192,7 @@ class Host:
             case _ if self._closing:
                 pass  # Whoever resumes the run sends it again.
             case Call():
-                self._chores.forecast.rank(self.machine, command)
-                self._services.executor.submit(command, self._called)
+                self._services.executor.submit(command, self._called, measure=self._measure)
             case Wake():
                 self._chores.set_timer(command)
             case Revoke():
