@@ -183,7 +183,11 @@ def show(outcome: Outcome) -> None:
         elif step.error:
             _say(f"{name} {call_text(step, 200)} {step.status}: {_safe(step.error, 400)}")
         elif step.status in (Status.SUCCESS, Status.UNDONE):
-            _say(f"{name} {call_text(step, 200)} -> {_value(step.output, 200)}", "dim")
+            source = " (from the cache)" if step.cached else ""
+            _say(f"{name} {call_text(step, 200)} -> {_value(step.output, 200)}{source}", "dim")
+        for label, names in (("holds", step.resources), ("depends on", step.implicit_deps)):
+            if names and step.attempts and step.ended_at:
+                _say(f"   {label} {_safe(', '.join(names))}", "dim")
     for note in outcome.notes:
         _say(f"note: {_safe(note)}", "yellow")
     took = (end - outcome.created_at) / 1000

@@ -29,7 +29,7 @@ async def _effect(*words):
     await asyncio.sleep(random.uniform(0, 0.04))
 
 
-@app.tool(idempotent=True, retries=20)
+@app.tool(idempotent=True, retries=20, max_qps=5000, coalesce=True)
 async def quote(order: int):
     await asyncio.sleep(random.uniform(0, 0.1))
     return order * 3
@@ -41,7 +41,7 @@ async def charge(order: int, cents: int, idempotency_key: str):
     return cents + 1
 
 
-@app.tool(idempotent=False, undo="release")
+@app.tool(idempotent=False, undo="release", lock="order")
 async def reserve(order: int):
     await _effect("reserve", order)
     return order
@@ -52,10 +52,15 @@ async def release(args: dict, output: int):
     await _effect("release", output)
 
 
-@app.tool(idempotent=False)
+@app.tool(idempotent=False, max_concurrency=64)
 async def ship(order: int, paid: int):
     await _effect("ship", order)
     return paid + 1
+
+
+@ship.batch
+async def ship_many(calls):
+    return await asyncio.gather(*(ship(**call) for call in calls))
 
 
 @app.tool(idempotent=False, approval=True)

@@ -93,6 +93,22 @@ async def test_a_tool_is_called_only_while_its_check_is_healthy(host, app, shop,
     assert (outcome.steps[1].status == "SUCCESS", bool(shop.charges)) == (healthy, healthy)
 
 
+async def test_parl_exec_shows_what_a_step_held_and_depended_on(shop, tmp_path):
+    (tmp_path / "parl.toml").write_text(
+        f"""[openapi.shop]
+        file = "shop.json"
+        url = "{shop.url}"
+        auth = {{ bearer = "$SHOP_TOKEN" }}
+        tools.health.check = true
+        tools.price = {{ implicit_deps = ["health"], resources = ["till"], cache_ttl_ms = 600000 }}
+        """
+    )
+    (tmp_path / "plan").write_text('1. price("tea")\n2. price("tea") after $1')
+    with Shell(tmp_path) as shell:
+        out = (await asyncio.to_thread(shell.parl("exec", "plan").ends)).out
+    assert "-> 450 (from the cache)\n   holds till\n   depends on health\n" in out
+
+
 async def test_parl_exec_needs_only_a_parl_toml(shop, tmp_path):
     (tmp_path / "parl.toml").write_text(
         f'[openapi.shop]\nfile = "shop.json"\nurl = "{shop.url}"\n'
