@@ -15,6 +15,8 @@ from pydantic import (
 
 TOOL_NAME = r"^[^\W\d][\w.\-]*$"
 
+PLAN_WORDS = ("join", "finish", "optional", "len")  # No tool may have one as its name.
+
 
 class ToolProfile(BaseModel):
     """How a tool may be run. The keys are the keywords of `@app.tool`."""
@@ -136,7 +138,7 @@ class ToolSpec(BaseModel):
             )
         if self.profile.lock is not None and self.profile.lock not in names:
             raise ValueError(f"lock names {self.profile.lock}, which is not one of its parameters")
-        if self.name in ("join", "finish", "optional", "len"):
+        if self.name in PLAN_WORDS:
             raise ValueError(f"{self.name} is a word of the plan language; give it another name=")
         for name in self.profile.optional:
             if name not in names or name in self.parameters.get("required", ()):

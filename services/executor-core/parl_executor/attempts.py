@@ -7,6 +7,7 @@ from functools import partial
 from math import ceil
 from typing import cast
 
+from parl_executor.retry_after import LONGEST_WAIT_MS
 from parl_executor.tool import BadArguments, Tool
 from parl_infra.tasks import now_ms
 from parl_schemas.errors import BadOutput, NotApplied, PermanentError, Refused, ToolError
@@ -17,7 +18,6 @@ from parl_schemas.values import BadValue, plain, printable
 log = logging.getLogger("parl")
 
 DOWN = frozenset({Failure.ERROR, Failure.TIMEOUT, Failure.NOT_APPLIED})
-_LONGEST_WAIT_MS = 86_400_000
 
 
 class _Raised:
@@ -120,7 +120,7 @@ def _result(call: Call, returned: object, started_at: int) -> Result:
 def _wait_ms(given: object) -> int | None:
     """From the tool's own code, so it may be anything."""
     return (
-        ceil(min(given, _LONGEST_WAIT_MS)) if isinstance(given, int | float) and given > 0 else None
+        ceil(min(given, LONGEST_WAIT_MS)) if isinstance(given, int | float) and given > 0 else None
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
-_LONGEST_WAIT_S = 86_400
+LONGEST_WAIT_MS = 86_400_000
 
 
 def retry_after_ms(headers: Mapping[str, str]) -> int | None:
@@ -19,7 +19,7 @@ def retry_after_ms(headers: Mapping[str, str]) -> int | None:
         seconds = (until - (_date(headers.get("Date", "")) or datetime.now(UTC))).total_seconds()
     if math.isnan(seconds):
         return None
-    return math.ceil(min(max(seconds, 0), _LONGEST_WAIT_S) * 1000)
+    return math.ceil(min(max(seconds, 0) * 1000, LONGEST_WAIT_MS))
 
 
 def _date(value: str) -> datetime | None:

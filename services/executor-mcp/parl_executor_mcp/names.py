@@ -7,8 +7,8 @@ from zlib import crc32
 
 from parl_executor_mcp.tables import ServerTable
 from parl_schemas.errors import ConfigError, suggest
+from parl_schemas.tools import PLAN_WORDS
 
-_WORDS_OF_PLANS = ("join", "finish", "optional", "len")
 _LONGEST = 128
 
 
@@ -47,6 +47,6 @@ def legal_names(names: list[str], prefix: str) -> dict[str, str]:
 
 def _mend(name: str) -> str:
     name = re.sub(r"[^\w.\-]", "_", name)
-    if name in _WORDS_OF_PLANS:
+    if name in PLAN_WORDS:
         return f"{name}_tool"
     return name if re.match(r"[^\W\d]", name) else f"tool_{name}"

@@ -12,10 +12,10 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from parl_executor.declared import located
 from parl_executor_http.openapi.files import Files
 from parl_schemas.errors import ConfigError
+from parl_schemas.tools import PLAN_WORDS
 
 # Not TRACE, whose reply is the request, credentials and all.
 _METHODS = ("get", "head", "post", "put", "patch", "delete", "options")
-_PLAN_WORDS = ("join", "finish", "optional", "len")
 _NAME_CHARS = 96  # A tool's name has up to 128, with its prefix.
 
 
@@ -141,7 +141,7 @@ def _name(found: list[Operation]) -> None:
     of them a name, and the profile that goes with it, stands for."""
     for each in found:
         name = identifier(each.details.id) or _from_route(each)
-        each.name = f"{name}_" if name in _PLAN_WORDS else name
+        each.name = f"{name}_" if name in PLAN_WORDS else name
     counts = Counter(each.name for each in found)
     for each in found:
         if counts[each.name] > 1:

@@ -5,7 +5,7 @@ from typing import Literal
 from parl_orchestrator.machine import graph, reuse
 from parl_orchestrator.machine.report import report_steps
 from parl_orchestrator.machine.state import Phase, Stream
-from parl_orchestrator.machine.turn import MAX_NOTES, Turn
+from parl_orchestrator.machine.turn import Turn
 from parl_orchestrator.plan import render
 from parl_schemas.messages import PlanRequest, Rejected
 
@@ -70,7 +70,7 @@ def reject(turn: Turn, text: str, problems: list[str]) -> None:
     run.repairs += 1
     run.rejected = Rejected(text=text, problems=problems)
     forget(turn, problems[0])
-    add_note(turn, f"sent back to the model: {problems[0]}", keep=True)
+    turn.add_note(f"sent back to the model: {problems[0]}", keep=True)
     ask(turn)
 
 
@@ -113,12 +113,3 @@ def withdraw_steps(turn: Turn, cause: str) -> None:
     del run.notes[run.kept_notes :]
     if run.replans:
         reuse.offer_earlier(turn)
-
-
-def add_note(turn: Turn, text: str, keep: bool = False) -> None:
-    """With `keep`, it stays though the plan is replaced."""
-    run = turn.run
-    if len(run.notes) < MAX_NOTES:
-        run.notes.append(text)
-    if keep:
-        run.kept_notes = len(run.notes)

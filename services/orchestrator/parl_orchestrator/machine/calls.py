@@ -131,7 +131,11 @@ def _fall_back(turn: Turn, call: CallState) -> bool:
     if name is None or call.in_doubt or name in (call.tool, *call.fallbacks):
         return False
     # Executors check this when they start, but another app's tool may have changed since.
-    if name not in tools or cannot_stand_in(tools[call.server], tools[name]) or lacks(turn, name):
+    if (
+        name not in tools
+        or cannot_stand_in(tools[call.server], tools[name])
+        or lacks_undo(turn, name)
+    ):
         return False
     call.fallbacks, call.spent, call.alone = (*call.fallbacks, name), call.attempt, False
     _again(turn, call)
@@ -146,10 +150,10 @@ def remark(turn: Turn, call: CallState) -> None:
         turn.remark(f"step {call.number}: {call.server} is down, so its result is stale")
 
 
-def lacks(turn: Turn, tool: str) -> str | None:
-    """The tool's undo, if its executor had not announced it when the run began."""
+def lacks_undo(turn: Turn, tool: str) -> bool:
+    """Its undo's executor had not announced it when the run began."""
     undo = turn.catalog.tools[tool].profile.undo
-    return undo if undo is not None and undo not in turn.catalog.tools else None
+    return undo is not None and undo not in turn.catalog.tools
 
 
 def _backoff(run_key: str, call: CallState, base_ms: int) -> int:

@@ -102,7 +102,7 @@ def _prepare(turn: Turn, step: Step) -> None:
         _shed(turn, step)
         end(turn, step, Status.SKIPPED, _TOO_LATE)
         return
-    if profile.undo is not None and calls.lacks(turn, plan.tool):
+    if profile.undo is not None and calls.lacks_undo(turn, plan.tool):
         end(turn, step, Status.FAILED, f"no executor has announced its undo, {profile.undo}")
         return
 

@@ -191,7 +191,7 @@ def _take(turn: Turn, items: list[PlanItem]) -> None:
         elif isinstance(item, PlanError):
             _add_error(turn, str(item))
         elif not isinstance(item, PlanVoid):
-            asking.add_note(turn, f"line {item.line}: {item.text}")
+            turn.add_note(f"line {item.line}: {item.text}")
         elif run.size > run.earlier_size or run.errors or run.end:
             asking.withdraw_steps(turn, f"line {item.line}: </think> shows that this was a draft")
 

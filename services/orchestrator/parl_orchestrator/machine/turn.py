@@ -9,7 +9,7 @@ from parl_orchestrator.machine.state import CallState, Run, Step
 from parl_schemas.catalog import Catalog
 from parl_schemas.outcomes import Status
 
-MAX_NOTES = 20
+_MAX_NOTES = 20
 _HURRY_MS = 500
 
 
@@ -51,10 +51,18 @@ class Turn:
                 (run.now - run.created_at, status, plan.number, plan.tool, attempt, detail)
             )
 
+    def add_note(self, text: str, keep: bool = False) -> None:
+        """For the outcome. With `keep`, it stays though the plan is replaced."""
+        run = self.run
+        if len(run.notes) < _MAX_NOTES:
+            run.notes.append(text)
+        if keep:
+            run.kept_notes = len(run.notes)
+
     def remark(self, text: str) -> None:
-        """For the outcome's notes, once."""
-        if len(self.run.notes) < MAX_NOTES and text not in self.run.notes:
-            self.run.notes.append(text)
+        """A note that the items of a `for` would otherwise repeat."""
+        if text not in self.run.notes:
+            self.add_note(text)
 
     def set_timer(self, delay_ms: int, kind: str, id: str) -> None:
         heappush(self.run.timers, (self.run.now + delay_ms, kind, id))
