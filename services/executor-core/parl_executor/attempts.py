@@ -142,7 +142,7 @@ async def _batch(tool: Tool, calls: list[Call], started_at: int) -> tuple[list[R
     failure = whole.failure
     if failure is not Failure.NOT_APPLIED:
         # Any one item may be at fault, and those before it may have been applied.
-        if not calls[0].ledgered or isinstance(returned.error, NotApplied):
+        if not any(call.ledgered for call in calls) or isinstance(returned.error, NotApplied):
             failure = Failure.BATCH
         elif failure is not Failure.TIMEOUT:
             failure = Failure.ERROR

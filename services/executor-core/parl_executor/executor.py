@@ -241,7 +241,7 @@ class Executor:
         ticket.finish(result)
 
     def _start(self, lane: Lane, tickets: list[Ticket], places: Pass) -> None:
-        tasks = self._writes if tickets[0].call.ledgered else self._reads
+        tasks = self._writes if any(t.call.ledgered for t in tickets) else self._reads
         tasks.spawn(self._request(self._served[lane.tool.spec.name], tickets, places))
 
     async def _request(self, served: _Served, tickets: list[Ticket], places: Pass) -> None:

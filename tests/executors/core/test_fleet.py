@@ -324,3 +324,12 @@ async def test_any_retry_after_is_safe_to_raise(app, start, given, wait):
         raise parl.NotApplied(retry_after_ms=given)
 
     assert (await results(send(await start(), new_call("busy"))))[0].retry_after_ms == wait
+
+
+async def test_a_write_stays_in_doubt_in_a_failed_batch_that_a_plain_call_leads(app, start):
+    """As when an idempotent tool is also another's undo or fallback."""
+    tool = app.tool(name="free", idempotent=True, effects=True)(lambda: None)
+    tool.batch(lambda items: 1 / 0)
+    executor = await start()
+    sent = [send(executor, new_call("free", ledgered)) for ledgered in (False, True)]
+    assert [result.failure for result in await results(*sent)] == ["error", "error"]
