@@ -11,6 +11,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from parl_schemas.agents import AgentVersion, VersionName
 from parl_schemas.base import Versioned
 from parl_schemas.limits import Limits
 from parl_schemas.tools import ToolSpec
@@ -43,7 +44,37 @@ class FleetEntry(_Entry):
     """The store's address, without credentials, for clients that were given none."""
 
 
-CatalogEntry = Annotated[AppEntry | FleetEntry, Field(discriminator="type")]
+class AgentEntry(_Entry):
+    """An agent's deployment."""
+
+    type: Literal["agent"] = "agent"
+    agent: str
+    revision: int
+    """Of two entries with one revision, the first logged counts."""
+    versions: dict[VersionName, AgentVersion]
+    """Those that a request may pin, the oldest first."""
+    weights: dict[str, int]
+    """The percentage of other requests that each version gets. They add up to 100."""
+    before: list[str] = Field(default_factory=list)
+    """The versions that had all requests earlier, for a rollback. The latest is last."""
+    built: str | None = None
+    """The project's own build when this was deployed, so that only a newer one replaces it."""
+
+    @property
+    def main(self) -> str:
+        """The version that is not the canary."""
+        return next(iter(self.weights))
+
+    def pick(self, key: str) -> str:
+        """The version for a run, which a hash keeps the same on replay."""
+        point = int(digest(key), 16) % 100
+        for version, weight in self.weights.items():
+            if (point := point - weight) < 0:
+                return version
+        return self.main
+
+
+CatalogEntry = Annotated[AppEntry | FleetEntry | AgentEntry, Field(discriminator="type")]
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +95,7 @@ class Catalog:
         for entry in entries:
             if isinstance(entry, FleetEntry):
                 limits = entry.limits
+            if not isinstance(entry, AppEntry):
                 continue
             for tool in entry.tools:
                 tools[tool.name], apps[tool.name] = tool, entry.app
@@ -83,6 +115,7 @@ class Catalogs:
     def __init__(self) -> None:
         self.latest = ""
         self.fleet: FleetEntry | None = None
+        self.agents: dict[str, AgentEntry] = {}
         self._entries: dict[str, CatalogEntry] = {}
         self._newest: dict[str | None, str] = {}
         self._versions: dict[str, Catalog] = {}
@@ -92,6 +125,10 @@ class Catalogs:
         if isinstance(entry, FleetEntry):
             self.fleet = entry
         owner = entry.app if isinstance(entry, AppEntry) else None
+        if isinstance(entry, AgentEntry):
+            if (known := self.agents.get(entry.agent)) and known.revision >= entry.revision:
+                return
+            self.agents[entry.agent], owner = entry, f"agent {entry.agent}"
         # Moved to the end: where two apps have a tool of one name, the newer app serves it.
         self._newest.pop(owner, None)
         self._newest[owner] = name

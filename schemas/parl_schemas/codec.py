@@ -6,6 +6,7 @@ from typing import Annotated, Any, Generic, TypeVar, cast
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
+from parl_schemas.agents import AgentTurn, Dismiss, Prepare
 from parl_schemas.catalog import CatalogEntry
 from parl_schemas.errors import explain
 from parl_schemas.messages import Blob, Call, PlanRequest, Reply, Warm, Withdraw
@@ -53,6 +54,9 @@ class Reader(Generic[T]):
 read_run_record: Reader[RunRecord | Blob] = Reader(RunRecord | Blob)
 read_logged: Reader[RunRecord] = Reader(RunRecord)  # Where no blob can stand in.
 read_call: Reader[Call | Withdraw | Warm | Blob] = Reader(Call | Withdraw | Warm | Blob)
+read_turn: Reader[AgentTurn | Dismiss | Prepare | Blob] = Reader(
+    AgentTurn | Dismiss | Prepare | Blob
+)
 read_plan_request: Reader[PlanRequest | Blob] = Reader(PlanRequest | Blob)
 read_outcome: Reader[Outcome | Blob] = Reader(Outcome | Blob)
 read_reply: Reader[Reply | Blob] = Reader(Reply | Blob)

@@ -37,3 +37,16 @@ class Limits(BaseModel):
     """Times that one plan, or one answer, goes back to the model with its errors."""
     max_replans: NonNegativeInt = 3
     """Times in a run that the joiner may ask for more calls."""
+
+    max_exec_time_ms: PositiveInt = 500
+    """The processor time of one step of a WASM module."""
+    wasm_memory_limit_mb: int = Field(default=128, gt=0, le=4096)
+    """The memory of one WASM instance."""
+    max_agent_commands: PositiveInt = 10_000
+    """Commands in one step of an agent."""
+    max_agent_output_bytes: PositiveInt = 8 * MIB
+    """All that one step of a WASM module returns, as JSON."""
+    max_agent_depth: PositiveInt = 8
+    """Runs inside one another: an agent's sub-plans, and the agents that it calls."""
+    max_sleep_ms: PositiveInt = 7 * 86_400_000
+    """How long an agent may sleep in one run. Sleeping stops the run's clocks."""

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
+from parl_schemas.agents import Moves
 from parl_schemas.base import Model, Record
 from parl_schemas.limits import Limits
 from parl_schemas.outcomes import Cached, Usage
@@ -199,7 +200,17 @@ class Resume(Record):
 
 
 RunRecord = Annotated[
-    Submit | Admit | Tokens | Result | Timer | Unserved | Cancel | Decision | Watch | Resume,
+    Submit
+    | Admit
+    | Tokens
+    | Result
+    | Moves
+    | Timer
+    | Unserved
+    | Cancel
+    | Decision
+    | Watch
+    | Resume,
     Field(discriminator="type"),
 ]
 

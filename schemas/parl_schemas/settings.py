@@ -53,13 +53,17 @@ class Settings(Limits):
     app: str | None = None
     """Where the tools are, as `module:attr`."""
     name: str = Field(default="tools", pattern=NAME_PATTERN, max_length=64)
-    """Of the app that the `http`, `openapi` and `mcp` tools make up."""
+    """Of the app that the `http`, `openapi`, `mcp` and `wasm` tools make up."""
     http: dict[str, dict[str, Any]] = Field(default_factory=dict, repr=False)
     """HTTP endpoints as tools, by name."""
     openapi: dict[str, dict[str, Any]] = Field(default_factory=dict, repr=False)
     """APIs whose operations are tools, by name."""
     mcp: dict[str, dict[str, Any]] = Field(default_factory=dict, repr=False)
     """MCP servers, by name."""
+    wasm: dict[str, dict[str, Any]] = Field(default_factory=dict, repr=False)
+    """WASM modules as tools, by name."""
+    agents: dict[str, dict[str, Any]] = Field(default_factory=dict, repr=False)
+    """WASM agents, by name."""
     data_dir: Path | None = None
     """Embedded runs are kept here; `:memory:` keeps nothing. Defaults to `.parl/<app name>`."""
     sqlite_synchronous: Literal["NORMAL", "FULL"] = "NORMAL"
@@ -112,7 +116,7 @@ class Settings(Limits):
     """The most that a run's calls and results take up in one prompt."""
 
     snapshot_interval_ms: PositiveInt = 100
-    """How often an orchestrator checkpoints."""
+    """How often an orchestrator checkpoints, and agents' memories are snapshotted."""
     retention_ms: PositiveInt = 7 * 86_400_000
     """How long a finished run is kept, and its request_id stays taken."""
     lease_ms: PositiveInt = 10_000
@@ -136,10 +140,14 @@ class Settings(Limits):
     health_interval_ms: PositiveInt = 1000
     """How long the finding of a health check stands."""
 
-    wasm_memory_limit_mb: PositiveInt = 128
-    """Reserved: a WASM agent's memory."""
-    max_exec_time_ms: PositiveInt = 500
-    """Reserved: one step of a WASM agent."""
+    wasm_idle_ms: PositiveInt = 30_000
+    """How long an agent's instance stays in memory while it waits."""
+    wasm_max_instances: PositiveInt = 4096
+    """Instances in one executor. Past that, the longest idle is evicted."""
+    wasm_snapshot_dir: Path | None = None
+    """Where agents' snapshots go. Defaults to a folder in shared memory."""
+    wasm_snapshot_mb: NonNegativeInt = 512
+    """The most that one executor's snapshots take there. With 0 there are none."""
 
     _origins: dict[str, str] = PrivateAttr(default_factory=dict)
 
@@ -175,7 +183,7 @@ class Settings(Limits):
                 raise ValueError("expected a URL such as http://127.0.0.1:8000/v1")
         return value
 
-    @field_validator("http", "openapi", "mcp", "resources", mode="before")
+    @field_validator("http", "openapi", "mcp", "wasm", "agents", "resources", mode="before")
     @classmethod
     def _table(cls, value: Any) -> Any:
         return from_json(value) if isinstance(value, str) else value

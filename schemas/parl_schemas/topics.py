@@ -9,6 +9,7 @@ class Topics:
         self.prefix = prefix
         self.runs = f"{prefix}.runs"
         self.plan_requests = f"{prefix}.plan-requests"
+        self.turns = f"{prefix}.turns"
         self.events = f"{prefix}.events"
         self.outcomes = f"{prefix}.outcomes"
         self.changelog = f"{prefix}.changelog"
@@ -16,6 +17,7 @@ class Topics:
         self.dead = f"{prefix}.dead"
         self.orchestrators = f"{prefix}.orchestrator"
         self.planners = f"{prefix}.planner"
+        self.agent_hosts = f"{prefix}.agents"
 
     def tool(self, name: str) -> str:
         return f"{self.prefix}.tool.{_legal(name)}"

@@ -1,0 +1,1 @@
+"""`parl init` and `parl build`: from a template to a WASM module."""

@@ -1,0 +1,1 @@
+"""Runs WASM modules on wasmtime: agents, turn by turn, and plain tools."""
