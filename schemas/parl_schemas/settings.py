@@ -92,6 +92,13 @@ class Settings(Limits):
     ready_file: Path | None = None
     """A file that exists while a service serves, for health checks."""
 
+    gateway_host: str = "127.0.0.1"
+    """The address that the gateway listens on. It must be a loopback one."""
+    gateway_port: int = Field(default=8080, ge=0, le=65535)
+    """With 0 the gateway takes a free port."""
+    max_body_bytes: PositiveInt = 1_048_576
+    """The body of one request to the gateway."""
+
     model: str | None = None
     """The model that plans and answers."""
     model_url: str | None = Field(default=None, repr=False)
