@@ -7,6 +7,7 @@ COPY pyproject.toml README.md ./
 COPY schemas schemas
 COPY infra infra
 COPY services services
+COPY guest guest
 COPY client client
 RUN /opt/parl/bin/pip install --no-cache-dir '.[mcp]'
 
