@@ -20,6 +20,14 @@ class Kind(StrEnum):
     PYTHON = "python"
     HTTP = "http"
     MCP = "mcp"
+    WASM = "wasm"
+
+
+_TABLES = {
+    Kind.HTTP: "[http.NAME] or [openapi.NAME]",
+    Kind.MCP: "[mcp.NAME]",
+    Kind.WASM: "[wasm.NAME]",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +38,12 @@ class Toolbox:
 
 
 def declared_kinds(settings: Settings) -> list[Kind]:
-    tables = {Kind.HTTP: settings.http or settings.openapi, Kind.MCP: settings.mcp}
+    """Those that have tools. Agents are no kind of tool: they are deployed."""
+    tables = {
+        Kind.HTTP: settings.http or settings.openapi,
+        Kind.MCP: settings.mcp,
+        Kind.WASM: settings.wasm,
+    }
     return [kind for kind, declared in tables.items() if declared]
 
 
@@ -55,8 +68,7 @@ async def open_kind(
     """For one executor of a fleet. `app` imports the Python app, if there is one."""
     kinds = [Kind.PYTHON] * (app is not None) + declared_kinds(settings)
     if kind not in kinds:
-        tables = "[http.NAME] or [openapi.NAME]" if kind is Kind.HTTP else "[mcp.NAME]"
-        raise ConfigError(f"there are no {kind} tools to serve: add {tables} to parl.toml")
+        raise ConfigError(f"there are no {kind} tools to serve: add {_TABLES[kind]} to parl.toml")
     name = app().name if app and kind is Kind.PYTHON else f"{settings.name}.{kind}"
     async with AsyncExitStack() as stack:
         tools = await stack.enter_async_context(_load(kind, settings, app))
@@ -79,6 +91,8 @@ def _load(
         return nullcontext(app().tools() if app else [])
     if kind is Kind.HTTP:
         from parl_executor_http.loading import load
+    elif kind is Kind.WASM:
+        from parl_executor_wasm.loading import load
     else:
         try:
             from parl_executor_mcp.loading import load

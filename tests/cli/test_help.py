@@ -13,7 +13,10 @@ COMMANDS = get_command(cli).commands
 
 
 def test_the_version_is_the_installed_one(local):
-    assert local.parl("version").ends().out == f"parl {version('parl-runtime')}\n"
+    first, *others = local.parl("version").ends().out.splitlines()
+    assert first == f"parl {version('parl-runtime')}"
+    parts = [re.fullmatch(r"(.*) \d[\d.]*", line)[1] for line in others]
+    assert parts == ["ABI", "wasmtime", "Rust SDK", "Python SDK"]
 
 
 def test_a_usage_error_exits_with_2(local):

@@ -87,8 +87,8 @@ def test_parl_run_resumes_runs_killed_before_and_after_it_started(local):
     local.sees("hold", "early")
     local.sees("hold", "late")
     early.kill()
-    server = local.parl("run", "--app", APP).prints("shop ready")
-    assert server.out == "resumed early\nshop ready\n"
+    server = local.parl("run", "--app", APP, "--port", 0).prints("ready")
+    assert re.fullmatch(r"resumed early\nshop on http://127.0.0.1:\d+ is ready\n", server.out)
     late.kill()
     server.prints("resumed late")
     local.let_go("early")

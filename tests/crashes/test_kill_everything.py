@@ -39,7 +39,7 @@ class Embedded:
                 process.wait()
 
     async def restart(self):
-        service = Service("run", [*PARL, "run"], self._env, cwd=self.directory)
+        service = Service("run", [*PARL, "run", "--port=0"], self._env, cwd=self.directory)
         self._processes.append(service)
         await asyncio.to_thread(service.start)
 

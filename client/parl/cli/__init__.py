@@ -2,13 +2,12 @@
 
 import logging
 import sys
-from importlib.metadata import version as installed
 from io import TextIOWrapper
 
 import typer
 
 from parl import display
-from parl.cli import asking, operating, serving
+from parl.cli import asking, operating, projects, serving
 from parl_schemas.errors import ParlError
 
 cli = typer.Typer(
@@ -20,11 +19,8 @@ cli = typer.Typer(
 )
 
 
-def version() -> None:
-    """Print the version."""
-    print(f"parl {installed('parl-runtime')}")
-
-
+cli.command()(projects.init)
+cli.command()(projects.build)
 cli.command("exec")(asking.execute)
 cli.command()(asking.ask)
 cli.command()(serving.run)
@@ -37,7 +33,7 @@ cli.command()(operating.deny)
 cli.command()(operating.cancel)
 cli.command()(operating.settle)
 cli.command()(operating.replay)
-cli.command()(version)
+cli.command()(projects.version)
 
 
 def main() -> None:

@@ -22,6 +22,10 @@ KafkaOption = Annotated[
 DataDirOption = Annotated[
     Path | None, typer.Option("--data-dir", metavar="DIR", help="Where embedded runs are kept.")
 ]
+PortOption = Annotated[
+    int | None,
+    typer.Option("--port", min=0, max=65535, help="The gateway's: 8080, or 0 for a free one."),
+]
 TenantOption = Annotated[str | None, typer.Option("--tenant", help="The run's tenant.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
 RequestIdOption = Annotated[
@@ -36,16 +40,16 @@ def as_flags(given: dict[str, Any]) -> list[str]:
 
 
 def has_tools(settings: Settings) -> bool:
-    return settings.app is not None or bool(declared_kinds(settings))
+    return settings.app is not None or bool(declared_kinds(settings) or settings.agents)
 
 
 def load_app(settings: Settings) -> App:
     """`module:attr` or `file.py:attr`, from the current folder. `attr` defaults to `app`.
 
-    The tools of parl.toml need no Python app, and get an empty one.
+    The tools and agents of parl.toml need no Python app, and get an empty one.
     """
     if settings.app is None:
-        if declared_kinds(settings):
+        if has_tools(settings):
             return App(settings.name)
         raise ConfigError("say where the tools are: --app module:attr, or in parl.toml")
     name, _, attr = settings.app.partition(":")

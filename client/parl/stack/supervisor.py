@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from parl.stack.child import say
+from parl.stack.gateway import Gateway
 from parl.stack.kafka import KafkaServer
 from parl.stack.ports import PortBusy, free_port, is_free
 from parl.stack.process import Process
@@ -19,6 +20,7 @@ from parl.stack.redis import RedisServer
 from parl.stack.server import Server
 from parl.stack.service import Service
 from parl_schemas.errors import ParlError
+from parl_schemas.settings import Settings
 
 KAFKA_PORT = 9092
 REDIS_PORT = 6379
@@ -26,17 +28,23 @@ MAX_RESTARTS = 5
 RESTART_WINDOW_S = 60
 
 
-def up(directory: Path, services: Sequence[str], env: Mapping[str, str]) -> int:
+def up(
+    directory: Path,
+    services: Sequence[str],
+    env: Mapping[str, str],
+    settings: Settings | None = None,
+) -> int:
     """Run the stack until a signal (0) or a failure (1, explained on stderr).
 
     Call it from the main thread, which alone can take signals.
+    `settings` give the gateway's first choice of a port, and how long it takes to stop.
     """
     stack = _Stack(directory)
     try:
         with _exclusive(directory), _StopSignals() as signals:
             try:
                 signals.arm()
-                stack.start(services, env)
+                stack.start(services, env, settings or Settings())
                 stack.watch()
             finally:
                 signals.disarm()
@@ -56,9 +64,10 @@ class _Stack:
         # Redis comes first: it launches at once, while Kafka may have to be fetched and formatted.
         self._servers: list[Server] = [self._redis, self._kafka]
         self._services: list[Service] = []
+        self._gateway: Gateway | None = None
         self._directory = directory
 
-    def start(self, names: Sequence[str], env: Mapping[str, str]) -> None:
+    def start(self, names: Sequence[str], env: Mapping[str, str], settings: Settings) -> None:
         say(f"Starting Kafka and Redis in {self._directory}; Ctrl-C stops everything")
         for server in self._servers:
             server.start(wait=False)
@@ -70,15 +79,21 @@ class _Stack:
                 server.start()
 
         addresses = {"PARL_KAFKA": self._kafka.address, "PARL_REDIS": self._redis.address}
+        env = {**os.environ, **env, **addresses}
         for name in names:
             command = [sys.executable, "-m", "parl", "serve", name]
-            self._services.append(Service(name, command, {**os.environ, **env, **addresses}))
+            if name == "gateway":
+                self._gateway = Gateway(command, env, settings)
+                self._services.append(self._gateway)
+            else:
+                self._services.append(Service(name, command, env))
             self._services[-1].start(wait=False)
         self._wait_for(self._services)
 
         # One write, so that no service's line lands among these.
         lines = "".join(f"{variable}={address}\n" for variable, address in addresses.items())
-        print(f"{lines}PARL is ready\n", end="", flush=True)
+        where = f" on {self._gateway.url}" if self._gateway else ""
+        print(f"{lines}PARL{where} is ready\n", end="", flush=True)
 
     def watch(self) -> None:
         """Restart services that die. Raises when the stack can't go on."""
@@ -101,8 +116,13 @@ class _Stack:
 
     def stop(self) -> None:
         say("Stopping")
-        # Services go first, as they need the servers to save their state.
-        groups: list[Sequence[Process]] = [self._services, self._servers]
+        # The gateway needs the services to finish its requests, and they need the servers to save
+        # their state.
+        groups: list[Sequence[Process]] = [
+            [self._gateway] if self._gateway else [],
+            [service for service in self._services if service is not self._gateway],
+            self._servers,
+        ]
         with ThreadPoolExecutor() as pool:
             for group in groups:
                 list(pool.map(lambda process: process.stop(), group))

@@ -1,0 +1,92 @@
+"""`parl run --debug`: a line for each thing that happens, in every run of an engine."""
+
+import shlex
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from parl.display import _safe, _value
+from parl_schemas.base import DEFAULT_TENANT
+from parl_schemas.outcomes import Event, Status
+
+_CAUSE_CHARS = 2000
+
+
+@dataclass(slots=True)
+class _Step:
+    started_at: int
+    attempts: int = 1
+
+
+@dataclass(slots=True)
+class _Run:
+    """What its earlier events said. A resumed run's are not seen again."""
+
+    began: int
+    memory_bytes: int | None = None
+    steps: dict[int, _Step] = field(default_factory=dict)
+
+
+class Debug:
+    def __init__(self) -> None:
+        self._runs: dict[str, _Run] = {}
+
+    def take(self, key: str, events: list[Event]) -> None:
+        name, lines = _safe(key.removeprefix(f"{DEFAULT_TENANT}/")), []
+        for event in events:
+            run = self._runs.setdefault(key, _Run(event.at))
+            # Every line has the run's name in front, so no agent can print one of the engine's.
+            start = f"{name} {event.at - run.began:>6} ms  "
+            lines += [start + _safe(line) for line in _tell(key, run, event)]
+            if event.kind == "end":
+                del self._runs[key]
+        if lines:
+            with suppress(OSError):  # Runs go on when the terminal has gone.
+                print("\n".join(lines), flush=True)
+
+
+def _tell(key: str, run: _Run, event: Event) -> list[str]:
+    if event.kind == "step":
+        return _tell_step(key, run, event)
+    if event.kind == "turn":
+        run.memory_bytes = event.memory_bytes
+        took = f"{(event.took_us or 0) / 1000:.2f} ms"
+        source = f", restored by {event.restored}" if event.restored else ""
+        return [f"turn {event.turn} in {took}{_memory(run)}{source}"]
+    if event.kind == "log":
+        return [f"| {line}" for line in (event.text or "").splitlines()]
+    if event.kind == "end":
+        return [f"run {event.status}{_cause(event)}"]
+    if event.kind == "text":
+        return []
+    return [f"{event.kind}{_cause(event)}"]
+
+
+def _tell_step(key: str, run: _Run, event: Event) -> list[str]:
+    assert event.step is not None
+    name = f"step {event.step} {event.tool}"
+    if event.status is Status.NOT_STARTED:
+        return []
+    if event.status is Status.WAITING:
+        tenant, _, request_id = key.partition("/")
+        how = ["parl", "approve", request_id, str(event.step)]
+        how += [f"--tenant={tenant}"] * (tenant != DEFAULT_TENANT)
+        return [f"{name} {_value(event.args)} waits for: {shlex.join(how)}"]
+    if event.status is Status.RUNNING:
+        step = run.steps.setdefault(event.step, _Step(event.at))
+        step.attempts = max(step.attempts, event.attempt)
+        if event.attempt > 1:
+            return [f"{name} retry {event.attempt - 1}{_cause(event)}"]
+        return [f"{name} started"]
+    if (ran := run.steps.pop(event.step, None)) is None:
+        return [f"{name} {event.status}{_cause(event)}"]
+    retries = max(ran.attempts, event.attempt) - 1
+    figures = f"{event.at - ran.started_at} ms, {retries} {'retry' if retries == 1 else 'retries'}"
+    return [f"{name} {event.status} in {figures}{_memory(run)}{_cause(event)}"]
+
+
+def _memory(run: _Run) -> str:
+    return f", memory {run.memory_bytes / 2**20:.1f} MB" if run.memory_bytes else ""
+
+
+def _cause(event: Event) -> str:
+    return f": {' '.join(event.text[:_CAUSE_CHARS].split())}" if event.text else ""

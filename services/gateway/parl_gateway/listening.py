@@ -1,0 +1,42 @@
+"""The gateway's socket. It is opened before the engine starts, so that a busy port shows first."""
+
+import errno
+import socket
+
+from parl_gateway.origins import is_loopback
+from parl_schemas.errors import ConfigError
+from parl_schemas.settings import Settings
+
+BACKLOG = 2048
+
+
+def host_of(settings: Settings) -> str:
+    host = settings.gateway_host
+    if not is_loopback(host):
+        raise ConfigError(
+            f"{settings.where('gateway_host')}: the gateway has no authentication, so it listens "
+            f"only on a loopback address such as 127.0.0.1, not on {host}"
+        )
+    return "127.0.0.1" if host.lower() == "localhost" else host
+
+
+def listen(settings: Settings) -> socket.socket:
+    host, port = host_of(settings), settings.gateway_port
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=BACKLOG)
+    except OSError as error:
+        busy = error.errno == errno.EADDRINUSE
+        cause = "the port is busy" if busy else str(error.strerror).partition(" (")[0]
+        raise ConfigError(
+            f"can't listen on {_address(host, port)}: {cause}; "
+            "pass --port with another, or with 0 for a free one"
+        ) from None
+
+
+def url_of(listener: socket.socket) -> str:
+    return f"http://{_address(*listener.getsockname()[:2])}"
+
+
+def _address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

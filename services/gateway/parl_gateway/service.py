@@ -1,0 +1,60 @@
+"""The gateway on uvicorn, inside the caller's event loop."""
+
+import asyncio
+import math
+import socket
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+
+import uvicorn
+
+from parl_gateway.app import create_app
+from parl_gateway.context import Context
+from parl_gateway.engine import Engine
+from parl_gateway.listening import BACKLOG
+from parl_schemas.settings import Settings
+
+_LAST_WORDS_S = 1  # After the drain, for the answers that say so.
+
+
+class _Server(uvicorn.Server):
+    """The signals are the caller's, which has an engine to stop after this."""
+
+    def __init__(self, context: Context, ready: Callable[[], None], stop: asyncio.Event) -> None:
+        self._drain_s = context.settings.drain_timeout_ms / 1000
+        config = uvicorn.Config(
+            create_app(context),
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            backlog=BACKLOG,
+            timeout_graceful_shutdown=math.ceil(self._drain_s) + _LAST_WORDS_S,
+        )
+        super().__init__(config)
+        self._drain, self._ready, self._stop = context.drain, ready, stop
+
+    def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
+        return nullcontext()
+
+    async def main_loop(self) -> None:
+        ticking = asyncio.create_task(super().main_loop())  # It keeps the Date header current.
+        try:
+            self._ready()
+            await self._stop.wait()
+        finally:
+            ticking.cancel()
+        self._drain.begin(self._drain_s)
+
+
+async def serve(
+    engine: Engine,
+    settings: Settings,
+    listener: socket.socket,
+    ready: Callable[[], None],
+    stop: asyncio.Event,
+) -> None:
+    """Until `stop`. Then it accepts no more, and requests in flight have `drain_timeout_ms`."""
+    await _Server(Context(engine, settings), ready, stop).serve([listener])
