@@ -1,0 +1,1 @@
+"""Tests of the guest SDKs, and the probe agents that other tests run."""
