@@ -101,6 +101,15 @@ services:
     <<: *service
     command: [serve, executor-python]
 
+  executor-wasm:
+    <<: *service
+    command: [serve, executor-wasm]
+    # Agents' snapshots take up to wasm_snapshot_mb there, and Docker's default is 64 MB.
+    shm_size: 640m
+
+  # No gateway: it listens only on loopback, which a container can't publish. Run
+  # `parl serve gateway` on the host.
+
 volumes:
   kafka:
   redis:

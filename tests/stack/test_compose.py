@@ -15,7 +15,7 @@ from parl_schemas.settings import Settings
 from scripts.install_tools import COMPOSE
 
 ROOT = Path(__file__).parents[2]
-SERVICES = ["orchestrator", "planner", "executor-python"]
+SERVICES = ["orchestrator", "planner", "executor-python", "executor-wasm"]
 
 
 def read(**env: str) -> dict[str, Any]:
@@ -67,6 +67,10 @@ def test_a_service_waits_for_the_servers_and_finds_them(stack: dict[str, Any], n
     assert env["PARL_APP"] == "examples.dispatch:app"
     assert env["PARL_READY_FILE"] in service["healthcheck"]["test"]
     assert {key.removeprefix("PARL_").lower() for key in env} <= Settings.model_fields.keys()
+
+
+def test_agents_snapshots_fit_in_shared_memory(stack: dict[str, Any]) -> None:
+    assert int(stack["executor-wasm"]["shm_size"]) > Settings().wasm_snapshot_mb << 20
 
 
 def test_the_shell_chooses_the_app_the_model_and_the_ports() -> None:

@@ -4,6 +4,7 @@ from fastapi import FastAPI
 
 from parl_gateway import errors
 from parl_gateway.context import Context
+from parl_gateway.metrics import Counted
 from parl_gateway.origins import SameOrigin
 from parl_gateway.routes import agents, health
 
@@ -15,4 +16,5 @@ def create_app(context: Context) -> FastAPI:
         app.include_router(routes.router(context))
     errors.add_handlers(app)
     app.add_middleware(SameOrigin)
+    app.add_middleware(Counted)
     return app

@@ -10,6 +10,7 @@ from parl_gateway.context import Context
 from parl_gateway.engine import Engine
 from parl_gateway.errors import Refusal
 from parl_gateway.waiting import while_connected
+from parl_schemas.base import Record
 from parl_schemas.errors import explain
 from parl_schemas.outcomes import Outcome
 
@@ -37,7 +38,7 @@ def router(context: Context) -> APIRouter:
                 agent=await _only_agent(engine) if asked.agent is None else asked.agent,
                 intent=asked.intent,
                 version=_header(request, VERSION_HEADER),
-                request_id=_header(request, KEY_HEADER),
+                request_id=_key(request),
             )
         again = f"the run is kept, so send the request again with {KEY_HEADER}: {run.request_id}"
         async with drain.bounded(again):
@@ -66,6 +67,15 @@ def _header(request: Request, name: str) -> str | None:
         return value and value.encode("latin-1").decode()
     except UnicodeError:
         raise Refusal(422, f"the header {name} is not UTF-8 text") from None
+
+
+def _key(request: Request) -> str | None:
+    key = _header(request, KEY_HEADER)
+    try:
+        return key and Record(request_id=key).request_id
+    except ValidationError:
+        rule = "up to 256 characters, and no control character"
+        raise Refusal(422, f"the header {KEY_HEADER} names the run, so it has {rule}") from None
 
 
 async def _only_agent(engine: Engine) -> str:

@@ -1,0 +1,26 @@
+"""Counting requests. The labels are bounded: a path that is no route counts as `other`."""
+
+from prometheus_client import Counter, Gauge
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+_REQUESTS = Counter("parl_gateway_requests", "Requests answered.", ["route", "status"])
+_IN_FLIGHT = Gauge("parl_gateway_requests_in_flight", "Requests that wait for their answer.")
+
+
+class Counted:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        status = 500  # An exception is answered further out.
+
+        async def noting(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        try:
+            with _IN_FLIGHT.track_inprogress():
+                await self._app(scope, receive, noting)
+        finally:
+            _REQUESTS.labels(getattr(scope.get("route"), "path", "other"), status).inc()

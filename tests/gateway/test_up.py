@@ -1,0 +1,35 @@
+"""The gateway and the WASM executor under `parl up`."""
+
+import signal
+import socket
+from contextlib import closing
+
+from tests.cli.shell import Shell
+from tests.gateway.support import ECHO, Gateway, answer_of, write_project
+from tests.stack.watching import descendants, running, wait_until
+
+
+def refuses(gateway):
+    try:
+        with closing(gateway.connect()) as connection:
+            connection.connect()
+    except ConnectionError:
+        return True
+    return False
+
+
+def test_up_serves_agents_on_a_free_port_and_finishes_requests_before_it_stops(tmp_path):
+    write_project(tmp_path, "probe")
+    with socket.create_server(("127.0.0.1", 0)) as holder, Shell(tmp_path) as shell:
+        up = shell.parl("up", gateway_port=holder.getsockname()[1])
+        gateway = Gateway(shell, up)
+        assert gateway.port != holder.getsockname()[1]
+        assert gateway.post({"intent": ECHO}).outcome()["answer"] == ECHO
+
+        waiting, family = gateway.hold("last"), descendants(up.process.pid)
+        up.process.send_signal(signal.SIGTERM)
+        wait_until(lambda: refuses(gateway))
+        shell.let_go("last")
+        assert answer_of(waiting).outcome()["answer"] == "let go"
+        assert "Traceback" not in up.ends().err
+        assert not running(family)
