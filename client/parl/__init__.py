@@ -12,12 +12,14 @@ from parl_schemas.errors import (
     PermanentError,
     Refused,
     ToolError,
+    UnknownAgent,
     UnknownRun,
     Unreachable,
 )
-from parl_schemas.outcomes import Event, Outcome, Status, StepOutcome, Summary, Usage
+from parl_schemas.outcomes import AgentOutcome, Event, Outcome, Status, StepOutcome, Summary, Usage
 
 __all__ = [
+    "AgentOutcome",
     "App",
     "Client",
     "ConfigError",
@@ -34,6 +36,7 @@ __all__ = [
     "StepOutcome",
     "Summary",
     "ToolError",
+    "UnknownAgent",
     "UnknownRun",
     "Unreachable",
     "Usage",

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterable, Iterable, Mapping
 from functools import lru_cache
 from typing import Any, TypedDict
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from parl_schemas.errors import ConfigError, ParlError, explain
@@ -14,12 +14,16 @@ from parl_schemas.records import Brief
 from parl_schemas.values import BadValue, escape_surrogates, plain
 
 _MAX_CONTEXT_BYTES = MIB  # It goes with every call.
+_MAX_INTENT_BYTES = 16 * MIB
 
 
 class Options(TypedDict, total=False):
     """The keywords of `Client.submit`."""
 
     plan: str | AsyncIterable[str] | None
+    agent: str | None
+    intent: Mapping[str, Any] | BaseModel | None
+    version: str | None
     request_id: str | None
     tenant: str | None
     history: Iterable[Mapping[str, Any]] | None
@@ -51,14 +55,22 @@ def brief_of(
 
 
 def context_of(context: Mapping[str, Any] | None) -> dict[str, Any] | None:
-    if context is None:
-        return None
-    if not isinstance(context, Mapping):
-        raise ConfigError(f"context is a dict, not {type(context).__name__}")
+    return None if context is None else _object("context", context, _MAX_CONTEXT_BYTES)
+
+
+def intent_of(intent: Mapping[str, Any] | BaseModel | None) -> dict[str, Any] | None:
+    if isinstance(intent, BaseModel):
+        intent = intent.model_dump(mode="json")
+    return None if intent is None else _object("intent", intent, _MAX_INTENT_BYTES)
+
+
+def _object(name: str, value: Mapping[str, Any], max_bytes: int) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise ConfigError(f"{name} is a dict, not {type(value).__name__}")
     try:
-        return dict(plain(dict(context), _MAX_CONTEXT_BYTES)[0])
+        return dict(plain(dict(value), max_bytes)[0])
     except BadValue as error:
-        raise ConfigError(f"context {error}".removesuffix(" (max_result_bytes)")) from None
+        raise ConfigError(f"{name} {error}".removesuffix(" (max_result_bytes)")) from None
 
 
 def typed(outcome: Outcome, output_type: Any) -> Outcome:

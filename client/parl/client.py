@@ -8,9 +8,10 @@ from pathlib import Path
 from secrets import token_hex
 from typing import TYPE_CHECKING, Any, Unpack
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
-from parl.briefs import Options, brief_of, context_of
+from parl.briefs import Options, brief_of, context_of, intent_of
+from parl.deploying import Deployer
 from parl.embedded import Embedded
 from parl.interrupts import noticing_ctrl_c
 from parl.mailbox import Slot
@@ -20,9 +21,10 @@ from parl.sources import open_all
 from parl.transport import Transport
 from parl_infra.tasks import Tasks
 from parl_schemas.base import DEFAULT_TENANT, Record
+from parl_schemas.catalog import AgentEntry
 from parl_schemas.errors import ConfigError, ParlError, explain
-from parl_schemas.outcomes import Outcome, Status, Summary
-from parl_schemas.records import Brief, Reused, Submit
+from parl_schemas.outcomes import Outcome, Reused, Status, Summary
+from parl_schemas.records import Brief, Submit
 from parl_schemas.settings import Settings, load_settings
 from parl_schemas.streams import TokenStream
 from parl_schemas.values import escape_surrogates, printable
@@ -44,6 +46,9 @@ class Client:
         question: str | None = None,
         *,
         plan: str | AsyncIterable[str] | None = None,
+        agent: str | None = None,
+        intent: Mapping[str, Any] | BaseModel | None = None,
+        version: str | None = None,
         request_id: str | None = None,
         tenant: str | None = None,
         history: Iterable[Mapping[str, Any]] | None = None,
@@ -60,11 +65,12 @@ class Client:
         The model is shown `history` (dicts of role and content) and `instructions`, and may call
         only the named `tools`. The answer is an `output_type`. Tools find `context` in their
         `parl.Context`, and the model never sees it.
+
+        In place of a question or a plan, a deployed `agent` takes an `intent`. `version` pins one.
         """
         brief = brief_of(history, instructions, tools, output_type)
-        return await self._submit(
-            question, plan, request_id, tenant, brief, context_of(context), output_type
-        )
+        request = (question, plan, request_id, tenant, brief, context_of(context), output_type)
+        return await self._submit(*request, None, agent, intent_of(intent), version)
 
     async def run(self, question: str | None = None, **options: Unpack[Options]) -> Outcome:
         """`submit`, then `result`."""
@@ -80,6 +86,9 @@ class Client:
         context: dict[str, Any] | None,
         output_type: Any = None,
         reuse: list[Reused] | None = None,
+        agent: str | None = None,
+        intent: dict[str, Any] | None = None,
+        version: str | None = None,
     ) -> Run:
         streamed = not isinstance(plan, str | None)
         if streamed and not isinstance(plan, AsyncIterable):
@@ -91,12 +100,17 @@ class Client:
                 question=escape_surrogates(question) if isinstance(question, str) else question,
                 plan=escape_surrogates(plan) if isinstance(plan, str) else None,
                 streamed=streamed,
+                agent=agent,
+                intent=intent,
+                version=version,
                 brief=brief,
                 context=context,
                 reuse=reuse,
             )
         except ValidationError as error:
             raise ConfigError(explain(error)) from None
+        if agent is not None:
+            await self.transport.registry.require(agent, version)
         slot = self.transport.mailbox.open(submit.tenant, submit.request_id)
         named = request_id is not None
         self.transport.mailbox.hold(slot)
@@ -157,10 +171,40 @@ class Client:
         """
         outcome, replay = await run.status(), await run.replay()
         reuse = reusable(outcome, from_step, replay.catalog())
-        assert replay.submit is not None
-        brief, context = replay.submit.brief, replay.submit.context
-        request = (outcome.question, outcome.plan, request_id, run.tenant, brief, context)
-        return await self._submit(*request, run.output_type, reuse)
+        first = replay.submit
+        assert first is not None
+        plan = outcome.plan if first.agent is None else None
+        request = (outcome.question, plan, request_id, run.tenant, first.brief, first.context)
+        agent = (first.agent, first.intent, first.version)
+        return await self._submit(*request, run.output_type, reuse, *agent)
+
+    async def agents(self) -> dict[str, AgentEntry]:
+        """The deployed agents, each with its `versions` and their `weights`."""
+        self.transport.mailbox.check()
+        return dict(await self.transport.registry.agents())
+
+    async def deploy(
+        self,
+        agent: str,
+        wasm: str | Path | None = None,
+        *,
+        version: str,
+        weight: int = 100,
+        tools: Iterable[str] | None = None,
+    ) -> AgentEntry:
+        """Compiles the module, then gives this version `weight` percent of the agent's new runs.
+
+        Without `wasm`, the version is one that is deployed, or else the project's build. It may
+        call only `tools`, which defaults to the list in parl.toml, or to the main version's.
+        """
+        self.transport.mailbox.check()
+        path = None if wasm is None else Path(wasm)
+        return await Deployer(self.transport.registry).deploy(agent, path, version, weight, tools)
+
+    async def rollback(self, agent: str) -> AgentEntry:
+        """Ends the canary or, if there is none, goes back to the version before."""
+        self.transport.mailbox.check()
+        return await Deployer(self.transport.registry).rollback(agent)
 
     async def _close(self, cancel: bool) -> None:
         await self._streams.cancel()

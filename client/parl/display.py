@@ -185,9 +185,17 @@ def show(outcome: Outcome) -> None:
         elif step.status in (Status.SUCCESS, Status.UNDONE):
             source = " (from the cache)" if step.cached else ""
             _say(f"{name} {call_text(step, 200)} -> {_value(step.output, 200)}{source}", "dim")
+        if step.run and step.status is not Status.SUCCESS:
+            _say(f"   in run {_safe(step.run)}", "dim")
         for label, names in (("holds", step.resources), ("depends on", step.implicit_deps)):
             if names and step.attempts and step.ended_at:
                 _say(f"   {label} {_safe(', '.join(names))}", "dim")
+    if agent := outcome.agent:
+        for line in agent.log.splitlines():
+            _say(f"| {_safe(line)}")
+        turns = "1 turn" if agent.turns == 1 else f"{agent.turns} turns"
+        memory = f"{agent.memory_bytes / 2**20:.1f} MB of memory"
+        _say(f"agent {agent.name}, version {agent.version}: {turns}, {memory}", "dim")
     for note in outcome.notes:
         _say(f"note: {_safe(note)}", "yellow")
     took = (end - outcome.created_at) / 1000

@@ -1,10 +1,12 @@
 """Every service as a task of this process, on one SQLite file that other processes may share."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
+from parl.deploying import Deployer
+from parl.deploying.local import LazyHost, LocalRegistry
 from parl.mailbox import Mailbox, Slot
 from parl_executor.executor import Executor
 from parl_executor.tool import Tool
@@ -19,7 +21,7 @@ from parl_planner.planner import Planner
 from parl_schemas.catalog import AppEntry, CatalogEntry, Catalogs, FleetEntry
 from parl_schemas.errors import ConfigError
 from parl_schemas.messages import Events, Receipt
-from parl_schemas.outcomes import Outcome, Summary, summarize
+from parl_schemas.outcomes import Event, Outcome, Summary, summarize
 from parl_schemas.records import Logged, RunRecord, Submit
 from parl_schemas.settings import Settings
 
@@ -39,9 +41,6 @@ class Embedded:
             FleetEntry(limits=settings.limits),
             AppEntry(app=app or "", tools=[tool.spec for tool in tools if not tool.is_check]),
         ]
-        for entry in self._entries:
-            self.catalogs.add(entry.name, entry)
-        self._version = self.catalogs.latest
         self._crash = Crash()
         self._tasks = Tasks(self._crash)
         self._posting = Tasks(self._crash)
@@ -53,7 +52,11 @@ class Embedded:
         ledger = Ledger.open(store, settings, alone=True)
         self._planner = Planner(settings, self.catalogs, self._append_own)
         self._executor = Executor(tools, (), settings, store, ledger, self._crash)
-        services = Services(self._executor, self._planner.answer, self.mailbox.deliver)
+        self._agents = LazyHost(settings, store, self._crash)
+        self.registry = LocalRegistry(self._agents, self._journal, self.catalogs, self._entries)
+        services = Services(
+            self._executor, self._agents, self._planner.answer, self.mailbox.deliver
+        )
         self._host = Host(settings, self._journal, self.catalogs, ledger, services, self._crash)
 
     @asynccontextmanager
@@ -63,6 +66,10 @@ class Embedded:
             stack.push_async_callback(self._database.close)
             stack.push_async_callback(self._planner.aclose)
             await self._journal.open(self._entries)
+            stack.push_async_callback(self._agents.close)
+            await self.registry.agents()
+            if self._app is not None and self.registry.settings.agents:
+                await Deployer(self.registry).deploy_builds(again=True)
             stack.push_async_callback(self._executor.close)
             stack.push_async_callback(self._stop)
             self._executor.start()
@@ -79,13 +86,19 @@ class Embedded:
             await self._host.close()
             self.mailbox.close()
 
+    def observe(self, observer: Callable[[str, list[Event]], None]) -> None:
+        """It is given each run's key and events, as they happen in this process."""
+        self._host.observer = observer
+
     def _owns(self, key: str) -> bool:
         return key in self._host.machine.runs
 
     async def submit(self, submit: Submit, slot: Slot, named: bool) -> None:
         if self._app is None:
             raise ConfigError("to submit a run, give connect() an app, or kafka=")
-        submit.catalog = self._version
+        if self.catalogs.agents and submit.agent is None:  # A plan may call one.
+            await self.registry.agents()
+        submit.catalog = self.registry.version
         if not named:
             self._host.append(submit)
             await self._host.flush()
@@ -141,6 +154,7 @@ class Embedded:
 
     async def resume_all(self) -> list[str]:
         """Take over every run of this app that has no live owner."""
+        await self.registry.agents()  # For plans, which learn of a first agent in no other way.
         keys = await self._journal.unattended()
         await asyncio.gather(*map(self._host.adopt, keys))
         return keys

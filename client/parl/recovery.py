@@ -5,8 +5,7 @@ from typing import Any
 from parl_schemas.catalog import Catalog
 from parl_schemas.errors import ConfigError, Conflict
 from parl_schemas.limits import Limits
-from parl_schemas.outcomes import Outcome, Status, StepOutcome
-from parl_schemas.records import Reused
+from parl_schemas.outcomes import Outcome, Reused, Status, StepOutcome
 from parl_schemas.values import BadValue, plain, printable
 
 

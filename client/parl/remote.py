@@ -9,6 +9,7 @@ from secrets import token_hex
 from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
+from parl.deploying.fleet import FleetRegistry
 from parl.mailbox import Mailbox, Slot
 from parl_infra.kafka.cluster import partition_of
 from parl_infra.link import Link
@@ -38,6 +39,7 @@ class Remote:
     def __init__(self, link: Link) -> None:
         self.mailbox = Mailbox()
         self.catalogs = link.catalog.known
+        self.registry = FleetRegistry(link)
         self._link = link
         self._settings = link.settings
         self._inbox = token_hex(8)
@@ -66,8 +68,11 @@ class Remote:
     async def submit(self, submit: Submit, slot: Slot, named: bool) -> None:
         submit.reply_to, submit.receipt = self._inbox, named
         submit.limits = self._settings.chosen_limits or None
-        if not named and self.catalogs.fleet is not None:
-            submit.catalog = self.catalogs.latest
+        if self.catalogs.fleet is not None:
+            if not named:
+                submit.catalog = self.catalogs.latest
+            elif submit.agent is not None:  # The orchestrator may not have read of it yet.
+                submit.pin = self.catalogs.latest
         self.append(submit)
         await self.flush()
         if named:

@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+from parl.deploying import Registry
 from parl.mailbox import Mailbox, Slot
 from parl_schemas.catalog import Catalogs
 from parl_schemas.outcomes import Outcome, Summary
@@ -11,6 +12,9 @@ from parl_schemas.records import Logged, RunRecord, Submit
 class Transport(Protocol):
     mailbox: Mailbox
     catalogs: Catalogs
+
+    @property
+    def registry(self) -> Registry: ...
 
     async def submit(self, submit: Submit, slot: Slot, named: bool) -> None:
         """Returns once it is in the log. `named`: the user chose the id, so it may be taken."""

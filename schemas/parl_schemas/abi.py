@@ -23,6 +23,7 @@ class Fault(StrEnum):
     TIME = "time"
     TRAP = "trap"  # Any other.
     OUTPUT = "output"  # Its reply is not the ABI's, or is over a limit.
+    REFUSED = "refused"  # It asked for what it may not have: a tool off its list, say.
     DIVERGED = "diverged"  # A replayed turn gave another reply.
     MODULE = "module"  # The store has lost it, or it does not load.
 

@@ -5,19 +5,25 @@ the names of some entries with "+", so any process can build a version without a
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from parl_schemas.agents import AgentVersion, VersionName
 from parl_schemas.base import Versioned
+from parl_schemas.errors import UnknownAgent, suggest
 from parl_schemas.limits import Limits
-from parl_schemas.tools import ToolSpec
+from parl_schemas.tools import ToolProfile, ToolSpec
 from parl_schemas.values import digest
 
 MAX_ENTRY_BYTES = 16_000_000
+
+# An agent's commands other than `call` show as steps with these tools. No plan can name them.
+ASK, PLAN, AGENT, SLEEP = "parl.ask", "parl.plan", "parl.agent", "parl.sleep"
+BUILT_IN = (ASK, PLAN, AGENT, SLEEP)
+_ANY_OBJECT = {"type": "object", "additionalProperties": True}
 
 
 class _Entry(Versioned):
@@ -73,8 +79,45 @@ class AgentEntry(_Entry):
                 return version
         return self.main
 
+    @cached_property
+    def spec(self) -> ToolSpec:
+        """As a tool. It may write, so it counts as a write."""
+        main = self.versions[self.main]
+        return ToolSpec(
+            name=self.agent,
+            description=main.description,
+            parameters=main.parameters or _ANY_OBJECT,
+            profile=ToolProfile(idempotent=False, retries=0),
+        )
+
+
+def find_agent(agents: dict[str, AgentEntry], name: str, version: str | None = None) -> AgentEntry:
+    entry = agents.get(name)
+    if entry is None:
+        hint = suggest(name[:200], agents) or "; see `parl build` and `parl deploy`"
+        raise UnknownAgent(f"no agent named {name[:200]} is deployed{hint}")
+    if version is not None and version not in entry.versions:
+        known = ", ".join(entry.versions)
+        raise UnknownAgent(f"the agent {name} has no version {version[:200]}; it has {known}")
+    return entry
+
 
 CatalogEntry = Annotated[AppEntry | FleetEntry | AgentEntry, Field(discriminator="type")]
+
+
+class _WithBuiltIns(dict[str, ToolSpec]):
+    """They can be looked up, but are never listed."""
+
+    def __missing__(self, name: str) -> ToolSpec:
+        if name not in BUILT_IN:
+            raise KeyError(name)
+        return _built_in(name)
+
+
+@cache
+def _built_in(name: str) -> ToolSpec:
+    profile = ToolProfile(idempotent=name in (ASK, SLEEP), retries=0)
+    return ToolSpec.model_construct(name=name, parameters=_ANY_OBJECT, profile=profile)
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,17 +131,25 @@ class Catalog:
     warms: bool = False
     speculates: bool = False
     sheds: bool = False
+    agents: dict[str, AgentEntry] = field(default_factory=dict)
+    inner: frozenset[str] = frozenset()  # The tools that no executor serves: the machine does.
 
     @classmethod
     def of(cls, entries: Iterable[CatalogEntry]) -> "Catalog":
-        tools, apps, limits = {}, {}, Limits()
+        tools, apps, agents, limits = {}, {}, {}, Limits()
         for entry in entries:
             if isinstance(entry, FleetEntry):
                 limits = entry.limits
-            if not isinstance(entry, AppEntry):
-                continue
-            for tool in entry.tools:
-                tools[tool.name], apps[tool.name] = tool, entry.app
+            elif isinstance(entry, AgentEntry):
+                agents[entry.agent] = entry
+            else:
+                for tool in entry.tools:
+                    tools[tool.name], apps[tool.name] = tool, entry.app
+        inner = []
+        if agents:
+            # A tool keeps its name, if an agent has it too.
+            callable_agents = {n: entry.spec for n, entry in agents.items() if n not in tools}
+            tools, inner = _WithBuiltIns(tools | callable_agents), [*BUILT_IN, *callable_agents]
         return cls(
             tools,
             apps,
@@ -106,6 +157,8 @@ class Catalog:
             warms=any(tool.warms for tool in tools.values()),
             speculates=any(tool.profile.speculative for tool in tools.values()),
             sheds=not all(tool.profile.critical for tool in tools.values()),
+            agents=agents,
+            inner=frozenset(inner),
         )
 
 

@@ -22,6 +22,10 @@ class UnknownRun(ParlError, LookupError):
     """No run has this request_id, or it is older than `retention_ms`."""
 
 
+class UnknownAgent(ParlError, LookupError):
+    """No agent of this name is deployed, or it has no such version."""
+
+
 class Conflict(ParlError, ValueError):
     """The request contradicts the state of the run that it names."""
 

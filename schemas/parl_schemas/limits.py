@@ -49,4 +49,4 @@ class Limits(BaseModel):
     max_agent_depth: PositiveInt = 8
     """Runs inside one another: an agent's sub-plans, and the agents that it calls."""
     max_sleep_ms: PositiveInt = 7 * 86_400_000
-    """How long an agent may sleep in one run. Sleeping stops the run's clocks."""
+    """How long after its run began an agent's sleep may end. Sleeping stops the run's clocks."""

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from parl_schemas.abi import Fault
 from parl_schemas.base import Model, Record, Versioned
 from parl_schemas.values import digest
 
@@ -73,6 +74,8 @@ class StepOutcome:
     """The output is from the cache: `stale` if it had expired, but the tool was down."""
     fallback: str | None = None
     """The tool that took the call, because its own was down."""
+    run: str | None = None
+    """The request_id of the run that made this call: an agent's, or a sub-question's."""
 
     @property
     def duration_ms(self) -> int | None:
@@ -97,6 +100,46 @@ class StepOutcome:
         return digest([item.args for item in self.items] or [self.args])
 
 
+@dataclass(slots=True)
+class AgentOutcome:
+    name: str
+    version: str
+    turns: int = 0
+    memory_bytes: int = 0
+    """The size of its linear memory after its last turn."""
+    log: str = ""
+    """What it printed."""
+    fault: Fault | None = None
+
+
+class Reused(Model):
+    """A call that another run made."""
+
+    tool: str
+    args: dict[str, Any]
+    output: Any = None
+
+
+class Parent(Model):
+    """The call of another run, in the same tenant, that a run was started for."""
+
+    request_id: str
+    call: str
+    depth: int = 1
+
+
+class Handover(Model):
+    """What a parent takes over from its child, besides the answer."""
+
+    paused_ms: int = 0
+    """Asleep, or waiting for approval."""
+    in_doubt: bool = False
+    changes: int = 0
+    """Its calls with effects that stand."""
+    undoable: list[Reused] = Field(default_factory=list)
+    """Those that the parent undoes if it fails, in order of completion."""
+
+
 # One change in a run: (ms since it began, what, step number, tool, attempt, detail). `what` is a
 # step's status or an event's kind. A run keeps these, so every reader sees the same events.
 Entry = tuple[int, str, int | None, str | None, int, Any]
@@ -111,7 +154,10 @@ class Outcome(Record):
     error: str | None = None
     usage: Usage = Field(default_factory=Usage)
     steps: dict[int, StepOutcome] = Field(default_factory=dict)
-    """By the plan's numbers."""
+    """By the plan's numbers. An agent's calls count from 1."""
+    agent: AgentOutcome | None = Field(default=None, repr=False)
+    parent: Parent | None = Field(default=None, repr=False)
+    handover: Handover | None = Field(default=None, repr=False)
     superseded: list[StepOutcome] = Field(default_factory=list, repr=False)
     """Writes that a broken plan started and the plan that replaced it did not ask for."""
     notes: list[str] = Field(default_factory=list, repr=False)
@@ -130,9 +176,9 @@ class Event(Model):
     seq: int
     """Counts from 0 with no gaps, and is the same for every reader."""
     at: int
-    kind: Literal["step", "text", "restart", "replan", "end"]
+    kind: Literal["step", "text", "restart", "replan", "turn", "log", "end"]
     """A step changed; a piece of the answer; the answer so far and the steps in `withdrawn` are
-    void; the joiner wants more calls; the run ended."""
+    void; the joiner wants more calls; an agent took a turn; it printed `text`; the run ended."""
     step: int | None = None
     tool: str | None = None
     status: Status | None = None
@@ -142,6 +188,11 @@ class Event(Model):
     text: str | None = None
     """The piece of the answer, or the cause of a failure, skip, retry, restart or replan."""
     withdrawn: list[int] | None = None
+    turn: int | None = None
+    memory_bytes: int | None = None
+    took_us: int | None = None
+    restored: str | None = None
+    """`snapshot` or `replay`, if the agent's instance had to come back for this turn."""
 
 
 def read_journal(journal: list[Entry], created_at: int, start: int = 0) -> list[Event]:
@@ -153,6 +204,9 @@ def read_journal(journal: list[Entry], created_at: int, start: int = 0) -> list[
             fields |= {"attempt": attempt, "args" if what == Status.WAITING else "text": detail}
         elif what == "restart":
             fields = {"kind": what, "text": detail[0], "withdrawn": detail[1]}
+        elif what == "turn":
+            fields = dict(zip(("turn", "memory_bytes", "took_us", "restored"), detail, strict=True))
+            fields["kind"] = what
         else:
             fields = {"kind": what, "status" if what == "end" else "text": detail}
         events.append(Event(seq=seq, at=created_at + ms, **fields))

@@ -8,16 +8,8 @@ from pydantic import Field, model_validator
 from parl_schemas.agents import Moves
 from parl_schemas.base import Model, Record
 from parl_schemas.limits import Limits
-from parl_schemas.outcomes import Cached, Usage
+from parl_schemas.outcomes import Cached, Handover, Outcome, Parent, Reused, Status, Usage
 from parl_schemas.values import digest, likeness
-
-
-class Reused(Model):
-    """A call of an earlier run. A step with the same tool and arguments takes its output."""
-
-    tool: str
-    args: dict[str, Any]
-    output: Any = None
 
 
 class Message(Model):
@@ -46,15 +38,24 @@ class Submit(Record):
     plan: str | None = None
     streamed: bool = False
     """The plan follows as `tokens` records of round 0."""
+    agent: str | None = None
+    """Run this agent on `intent`, in place of a question or a plan."""
+    intent: dict[str, Any] | None = None
+    version: str | None = None
+    """Of the agent. Without it, the deployment's weights pick one."""
+    parent: Parent | None = None
     brief: Brief | None = None
     context: dict[str, Any] | None = None
     """For the tools. The model never sees it."""
     catalog: str | None = None
     """The catalog version to pin. Give it only with a request_id that was never used: without
     it, the orchestrator first looks for an earlier run in the store."""
+    pin: str | None = None
+    """The catalog version to pin after that look, in place of the orchestrator's latest."""
     limits: dict[str, int] | None = None
     """Limits that differ from the orchestrator's."""
     reuse: list[Reused] | None = None
+    """A step with the same tool and arguments as one of these takes its output."""
     reply_to: str | None = None
     """The inbox that gets the outcome."""
     receipt: bool = False
@@ -63,14 +64,23 @@ class Submit(Record):
     @property
     def fingerprint(self) -> str:
         request: list[Any] = [self.question, self.plan, self.streamed]
-        if self.brief is None and self.context is None:
+        if self.agent is not None:
+            request += [self.agent, self.intent, self.version]
+        elif self.brief is None and self.context is None:
             return digest(request)
         brief = self.brief and self.brief.model_dump(exclude_none=True)
         return likeness([*request, brief, self.context])
 
     @model_validator(mode="after")
     def _has_one_request(self) -> Self:
-        if self.plan is None and not self.streamed and not (self.question or "").strip():
+        if self.agent is not None:
+            if self.plan is not None or self.streamed or self.question is not None:
+                raise ValueError("an agent takes an intent, and no question or plan")
+            if self.brief and (self.brief.history or self.brief.instructions):
+                raise ValueError("history and instructions are for a model; use the intent")
+        elif self.intent is not None or self.version is not None:
+            raise ValueError("intent and version need an agent")
+        elif self.plan is None and not self.streamed and not (self.question or "").strip():
             raise ValueError("give a question or a plan")
         if self.plan is not None and self.streamed:
             raise ValueError("a streamed plan comes in tokens records, not in plan")
@@ -153,6 +163,34 @@ class Result(Record):
     cached: Cached | None = None
 
 
+class ChildEnded(Record):
+    """How the run that was started for one of this run's calls ended."""
+
+    type: Literal["child_ended"] = "child_ended"
+    call: str
+    child: str
+    status: Status
+    answer: Any = None
+    error: str | None = None
+    usage: Usage = Field(default_factory=Usage)
+    handover: Handover = Field(default_factory=Handover)
+
+    @classmethod
+    def of(cls, outcome: Outcome, parent: Parent) -> "ChildEnded":
+        return cls(
+            request_id=parent.request_id,
+            tenant=outcome.tenant,
+            call=parent.call,
+            child=outcome.request_id,
+            status=outcome.status,
+            answer=outcome.answer,
+            error=outcome.error,
+            usage=outcome.usage,
+            # Without one, the outcome only stands in for another that the store has lost.
+            handover=outcome.handover or Handover(in_doubt=True),
+        )
+
+
 class Timer(Record):
     """Whatever the run set for `at` or earlier is due."""
 
@@ -205,6 +243,7 @@ RunRecord = Annotated[
     | Tokens
     | Result
     | Moves
+    | ChildEnded
     | Timer
     | Unserved
     | Cancel

@@ -140,6 +140,8 @@ class ToolSpec(BaseModel):
             raise ValueError(f"lock names {self.profile.lock}, which is not one of its parameters")
         if self.name in PLAN_WORDS:
             raise ValueError(f"{self.name} is a word of the plan language; give it another name=")
+        if self.name.startswith("parl."):
+            raise ValueError("names that start with parl. are the engine's; give it another name=")
         for name in self.profile.optional:
             if name not in names or name in self.parameters.get("required", ()):
                 raise ValueError(f"optional names {name}, which is not a parameter with a default")

@@ -7,7 +7,7 @@ from io import TextIOWrapper
 import typer
 
 from parl import display
-from parl.cli import asking, operating, projects, serving
+from parl.cli import asking, deploying, operating, projects, serving
 from parl_schemas.errors import ParlError
 
 cli = typer.Typer(
@@ -21,6 +21,9 @@ cli = typer.Typer(
 
 cli.command()(projects.init)
 cli.command()(projects.build)
+cli.command()(deploying.deploy)
+cli.command()(deploying.rollback)
+cli.command()(deploying.agents)
 cli.command("exec")(asking.execute)
 cli.command()(asking.ask)
 cli.command()(serving.run)

@@ -41,14 +41,16 @@ _UNATTENDED = "No process has this run. It goes on under `parl run`, or when res
 class Place:
     """Where the runs are: a fleet, or the journal of an app."""
 
-    def __init__(self, app: str | None, kafka: str | None, data_dir: Path | None) -> None:
+    def __init__(
+        self, app: str | None, kafka: str | None, data_dir: Path | None, create: bool = False
+    ) -> None:
         self._given: dict[str, Any] = {"kafka": kafka, "data_dir": data_dir}
         self.settings = load_settings(app=app, **self._given)
         self.embedded = is_embedded(self.settings, self._given)
         if self.embedded:
-            self._given["data_dir"] = self._folder()
+            self._given["data_dir"] = self._folder(create)
 
-    def _folder(self) -> Path:
+    def _folder(self, create: bool) -> Path:
         folder = self.settings.data_dir
         if folder is None and has_tools(self.settings):
             folder = DATA_ROOT / load_app(self.settings).name
@@ -59,7 +61,7 @@ class Place:
                 problem = which if found else "no app has runs"
                 raise ConfigError(f"{problem} in {DATA_ROOT}; pass --app, --data-dir or --kafka")
             folder = found[0]
-        if not (folder.expanduser() / FILE).exists():
+        if not create and not (folder.expanduser() / FILE).exists():
             raise ConfigError(f"there are no runs in {folder}")
         return folder
 

@@ -146,7 +146,7 @@ class Cluster:
     async def create_core_topics(self) -> None:
         topics = self.topics
         await self.create_topics([topics.runs])  # First: the others follow its partition count.
-        others = [topics.plan_requests, topics.events, topics.catalog, topics.dead]
+        others = [topics.plan_requests, topics.turns, topics.events, topics.catalog, topics.dead]
         await self.create_topics([topics.changelog, topics.outcomes, *others])
         for name in (topics.changelog, topics.outcomes):
             if self._partitions[name] != self._partitions[topics.runs]:

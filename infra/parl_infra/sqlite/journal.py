@@ -40,6 +40,7 @@ class Journal:
         self._app = app
         self._retention_ms = retention_ms
         self._owners = Owners(database.directory)
+        self._read_to = 0  # In the catalog.
 
     async def open(self, entries: list[CatalogEntry]) -> None:
         rows = [(entry.name, encode(entry)) for entry in entries]
@@ -52,6 +53,20 @@ class Journal:
 
     def close(self) -> None:
         self._owners.leave()
+
+    async def publish(self, entry: CatalogEntry) -> None:
+        rows = [(entry.name, encode(entry))]
+        await self._database.run(
+            lambda db: insert(db, "catalog", rows, "ON CONFLICT DO NOTHING"), Mode.SYNC
+        )
+
+    async def deployments(self) -> list[tuple[str, CatalogEntry]]:
+        """The agents' entries that no earlier call gave, in the order that they were written."""
+        query = """SELECT rowid, name, CASE json_extract(CAST(entry AS TEXT), '$.type')
+                   WHEN 'agent' THEN entry END FROM catalog WHERE rowid > ? ORDER BY rowid"""
+        rows = [row for row in await self._select(query, self._read_to) if row[0] > self._read_to]
+        self._read_to = rows[-1][0] if rows else self._read_to
+        return [(name, read_catalog_entry(entry)) for _, name, entry in rows if entry]
 
     async def load_catalog(self, catalogs: Catalogs, version: str) -> None:
         if version in catalogs:

@@ -40,19 +40,22 @@ class Forecast:
         if self._in_this_ms >= _SAMPLES_A_MS or (run := machine.runs.get(result.key)) is None:
             return
         if (call := run.calls.get(result.call)) is not None:
-            tool = (machine.catalogs[run.catalog].apps[call.server], call.server)
+            tool = (machine.catalogs[run.catalog].apps.get(call.server, ""), call.server)
             seen = self._seen[tool] = min(self._seen.get(tool, 0) + 1, _MEMORY)
             mean = self._latency.get(tool, 0)
             self._latency[tool] = mean + (max(ended - began, 1) - mean) / seen
 
     def _expected(self, catalog: Catalog, tool: str) -> float:
-        observed = self._latency.get((catalog.apps[tool], tool))
+        observed = self._latency.get((catalog.apps.get(tool, ""), tool))
         return observed or catalog.tools[tool].profile.p95_latency_ms or _UNKNOWN_MS
 
     def rank(self, machine: Machine, call: Call) -> None:
         """Fills in `path_ms`."""
         run = machine.runs.get(call.key)
         if run is None or not run.steps or (step := run.calls[call.call].step) is None:
+            return
+        if run.agent is not None:  # Its steps have no edges.
+            call.path_ms = int(self._expected(machine.catalogs[run.catalog], call.tool))
             return
         last = next(reversed(run.steps))
         # While a plan streams, only after it has grown by an eighth, which keeps this linear.

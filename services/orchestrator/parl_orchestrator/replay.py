@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from parl_orchestrator.machine import Machine
-from parl_orchestrator.machine.commands import Command, Publish, Revoke
+from parl_orchestrator.machine.commands import Child, Command, Publish, Revoke
 from parl_schemas import records
+from parl_schemas.agents import AgentTurn, Moves
 from parl_schemas.catalog import Catalog, Catalogs
 from parl_schemas.errors import UnknownRun
 from parl_schemas.messages import Call, PlanRequest
@@ -81,6 +82,8 @@ class Replay:
 
 def _cause(record: RunRecord) -> str:
     match record:
+        case records.Submit(agent=str()):
+            return f"submitted: an intent for {record.agent}"
         case records.Submit():
             return f"submitted: {record.question or 'a plan'}"
         case records.Tokens(fault=str()):
@@ -94,6 +97,12 @@ def _cause(record: RunRecord) -> str:
         case records.Result():
             what = f"failed ({record.failure}): {record.error}" if record.failure else "succeeded"
             return f"call {record.call}, attempt {record.attempt}, {what}"
+        case Moves(replay_from=int()):
+            return f"the agent's instance is gone, and needs the turns from {record.replay_from}"
+        case Moves():
+            return f"the agent's turn {record.turn} {'failed' if record.fault else 'ended'}"
+        case records.ChildEnded():
+            return f"run {record.child}, of call {record.call}, ended {record.status}"
         case records.Decision():
             return f"step {record.step} was {'approved' if record.approve else 'denied'}"
         case records.Cancel():
@@ -114,6 +123,11 @@ def _event(event: Event) -> str:
         return f"step {event.step} ({event.tool}) {what}{why}"
     if event.kind == "end":
         return f"the run ended {event.status}"
+    if event.kind == "turn":
+        source = f", restored by {event.restored}" if event.restored else ""
+        return f"it took {event.took_us} us, with {event.memory_bytes} bytes of memory{source}"
+    if event.kind == "log":
+        return f"it printed {(event.text or '')[:200]!r}"
     if event.kind == "replan":
         return f"the joiner wants more calls: {event.text or 'it gives no reason'}"
     return f"the stream begins again: {event.text}" if event.kind == "restart" else "answer text"
@@ -125,6 +139,10 @@ def _command(command: Command) -> str | None:
             return f"call {command.call} ({command.tool}) dispatched, attempt {command.attempt}"
         case Revoke():
             return f"call {command.call.call} ({command.call.tool}) is being taken back"
+        case AgentTurn():
+            return f"the agent is sent turn {command.turn}"
+        case Child():
+            return f"run {command.submit.request_id} is {'cancelled' if command.cancel else 'submitted'}"
         case PlanRequest():
             return f"the model is asked {_ASKED[command.kind]}"
     return None

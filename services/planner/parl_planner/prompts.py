@@ -81,10 +81,13 @@ class Prompt:
         self._chars = settings.model_results_chars
 
     def messages(self) -> list[Message]:
-        if self._spelling == "native":
+        request = self._request
+        if request.kind == "join" and not request.steps and not self._tools.specs:
+            messages = self._chat([], [request.question])  # An agent's `ask`.
+        elif self._spelling == "native":
             messages = self._native()
         else:
-            messages = self._join() if self._request.kind == "join" else self._plan()
+            messages = self._join() if request.kind == "join" else self._plan()
         return messages + self._correction()
 
     def _plan(self) -> list[Message]:
@@ -140,7 +143,8 @@ class Prompt:
             schema = as_json(brief.output_schema)
             rules = [*rules, f"The answer is only JSON, and fits this JSON Schema: {schema}"]
         history = [_message(turn.role, turn.content) for turn in brief.history or ()]
-        return [_message("system", *rules), *history, _message("user", *parts)]
+        system = [_message("system", *rules)] if rules else []
+        return [*system, *history, _message("user", *parts)]
 
     def _results(self) -> str:
         return results.listing(self._request.steps, self._chars)

@@ -13,11 +13,22 @@ from parl_infra.sqlite.journal import Ended, Journal, Stored
 from parl_infra.tasks import Crash, Tasks, now_ms
 from parl_orchestrator.hosting import Chores
 from parl_orchestrator.machine import Machine
-from parl_orchestrator.machine.commands import Command, Drop, Expect, Publish, Revoke, Tell, Wake
+from parl_orchestrator.machine.commands import (
+    Child,
+    Command,
+    Drop,
+    Expect,
+    Publish,
+    Revoke,
+    Tell,
+    Wake,
+)
+from parl_schemas.agents import AgentTurn, Dismiss, Moves
 from parl_schemas.catalog import Catalogs
 from parl_schemas.errors import ParlError
 from parl_schemas.messages import Call, PlanRequest, Reply, Warm, Withdraw
-from parl_schemas.records import Cancel, Logged, Resume, RunRecord, Submit, Watch
+from parl_schemas.outcomes import Event, Outcome, read_journal
+from parl_schemas.records import Cancel, ChildEnded, Logged, Resume, RunRecord, Submit, Watch
 from parl_schemas.settings import Settings
 
 _MAIL_EVERY_S = 0.1
@@ -36,11 +47,17 @@ class Executor(Protocol):
     async def drain(self, seconds: float, *, reads: bool) -> None: ...
 
 
+class Agents(Protocol):
+    async def take(self, turn: AgentTurn) -> Moves | None: ...
+    async def dismiss(self, dismiss: Dismiss) -> None: ...
+
+
 @dataclass(frozen=True, slots=True)
 class Services:
     """The other services."""
 
     executor: Executor
+    agents: Agents
     plan: Callable[[PlanRequest], Coroutine[Any, Any, None]]
     reply: Callable[[Reply], None]
 
@@ -56,6 +73,7 @@ class Host:
         crash: Crash,
     ) -> None:
         self.machine = Machine(catalogs)
+        self.observer: Callable[[str, list[Event]], None] | None = None  # Of every run.
         self._settings = settings
         self._journal = journal
         self._services = services
@@ -175,10 +193,23 @@ class Host:
             raise
 
     def _apply(self, record: RunRecord, at: int) -> None:
-        for command in self._chores.apply(self.machine, record, next(self._offsets), at):
+        apply = self._chores.apply if self.observer is None else self._apply_observed
+        for command in apply(self.machine, record, next(self._offsets), at):
             self._carry_out(command)
         self.machine.finished.clear()  # Here the journal is what keeps a name taken.
         self._busy.set()
+
+    def _apply_observed(
+        self, machine: Machine, record: RunRecord, offset: int, at: int
+    ) -> list[Command]:
+        assert self.observer is not None
+        told = len(before.journal) if (before := machine.runs.get(record.key)) else 0
+        commands = self._chores.apply(machine, record, offset, at)
+        ended = (command.outcome for command in commands if type(command) is Publish)
+        run = machine.runs.get(record.key) or next(ended, None)
+        if run is not None and len(run.journal) > told:
+            self.observer(record.key, read_journal(run.journal, run.created_at, told))
+        return commands
 
     def _carry_out(self, command: Command) -> None:
         match command:
@@ -186,6 +217,8 @@ class Host:
                 self._chores.clear_timer(outcome.key)
                 self._outcomes.append(Ended.of(outcome))
                 self._queued.set()
+                if outcome.parent is not None:
+                    self._tell_parent(outcome)
                 self._services.reply(outcome)
             case Tell():
                 self._services.reply(command.reply)
@@ -203,6 +236,39 @@ class Host:
                 self._chores.forecast.expect(self.machine, command)
             case PlanRequest():
                 self._work.spawn(self._services.plan(command))
+            case AgentTurn():
+                self._work.spawn(self._take(command))
+            case Dismiss():
+                # Not as work, which a script that ends with its run would cancel.
+                self._loops.spawn(self._services.agents.dismiss(command))
+            case Child():
+                self._work.spawn(self._start(command))
+
+    async def _take(self, turn: AgentTurn) -> None:
+        self._called(await self._services.agents.take(turn))
+
+    async def _start(self, child: Child) -> None:
+        submit = child.submit
+        submit.catalog, submit.pin = submit.pin, None
+        if submit.key not in self.machine.runs and not await self.begin(submit):
+            stored = await self.adopt(submit.key)
+            if stored is not None and stored.outcome is not None:
+                self._tell_parent(stored.outcome)
+                return
+        if child.cancel is not None:
+            self._send(child.cancel)
+
+    def _tell_parent(self, outcome: Outcome) -> None:
+        if outcome.parent is not None:
+            # A copy, since the answer also goes to whoever follows the child, who may change it.
+            self._send(ChildEnded.of(outcome, outcome.parent).model_copy(deep=True))
+
+    def _send(self, record: RunRecord) -> None:
+        """To a run that another process may own. If this one is closing, a reminder makes it up."""
+        if record.key in self.machine.runs:
+            self.append(record)
+        elif not self._closing:
+            self._work.spawn(self._journal.post(record))
 
     def _called(self, record: RunRecord | None) -> None:
         if record is not None:

@@ -14,7 +14,9 @@ from parl_orchestrator.fleet.recorder import Recorder
 from parl_orchestrator.hosting import Chores
 from parl_orchestrator.machine import Machine
 from parl_orchestrator.machine.commands import (
+    AGENT_HOSTS,
     AskAdmission,
+    Child,
     Command,
     Drop,
     Expect,
@@ -25,12 +27,13 @@ from parl_orchestrator.machine.commands import (
     Tell,
     Wake,
 )
+from parl_schemas.agents import AgentTurn, Dismiss
 from parl_schemas.base import Record, run_key
-from parl_schemas.codec import encode
+from parl_schemas.codec import encode, read_outcome
 from parl_schemas.errors import Unreachable
-from parl_schemas.messages import Call, Events, PlanRequest, Receipt, Warm
-from parl_schemas.outcomes import Outcome
-from parl_schemas.records import Admit, Unserved
+from parl_schemas.messages import Blob, Call, Events, PlanRequest, Receipt, Warm
+from parl_schemas.outcomes import Outcome, Parent
+from parl_schemas.records import Admit, ChildEnded, Unserved
 from parl_schemas.values import likeness
 
 _PROBE_EVERY_S = 0.5
@@ -60,12 +63,18 @@ class Effects:
             case Call():
                 self.chores.forecast.rank(machine, command)
                 link.send(topics.tool(command.tool), command, _place(command))
-            case Publish():
-                self._publish(command.outcome, topics.outcomes, command.inboxes, partition)
+            case Publish(outcome=outcome):
+                self._publish(outcome, topics.outcomes, command.inboxes, partition)
+                if outcome.parent is not None:
+                    link.append(ChildEnded.of(outcome, outcome.parent))
             case Wake():
                 self.chores.set_timer(command)
             case PlanRequest():
                 link.send(topics.plan_requests, command)
+            case AgentTurn() | Dismiss():
+                link.send(topics.turns, command)
+            case Child():
+                self._start(command)
             case Tell():
                 topic = topics.events if isinstance(command.reply, Events) else None
                 self._publish(command.reply, topic, command.inboxes, partition)
@@ -84,6 +93,15 @@ class Effects:
                 if name not in self._probing:
                     self._tasks.spawn(self._probe(*name))
                 self._probing.setdefault(name, []).append(command)
+
+    def _start(self, child: Child) -> None:
+        def deliver(data: bytes) -> None:
+            link.outbox.send(link.topics.runs, child.submit.request_id.encode(), data)
+            if child.cancel is not None:  # Only now, or it could overtake a large submit.
+                link.append(child.cancel)
+
+        link = self._link
+        link.pack(child.submit, deliver)
 
     def _warm(self, warm: Warm) -> None:
         """On every partition, as the calls of a loop will be."""
@@ -105,7 +123,8 @@ class Effects:
     async def _admit(self, ask: AskAdmission, partition: int) -> None:
         link = self._link
         known = await self._recorder.look_up(ask.tenant, ask.request_id, partition) is not None
-        catalog = None if known else link.catalog.known.latest
+        pin = ask.pin if ask.pin and await link.catalog.need(ask.pin) else None
+        catalog = None if known else pin or link.catalog.known.latest
         link.append(
             Admit(request_id=ask.request_id, tenant=ask.tenant, submit=ask.submit, catalog=catalog)
         )
@@ -119,8 +138,15 @@ class Effects:
             if data is not None or not marked:
                 break
             await asyncio.sleep(0.05)
-        unknown = Receipt(request_id=ask.request_id, tenant=ask.tenant)
-        self._post.send(ask.inbox, data or encode(unknown))
+        if not isinstance(ask.inbox, Parent):
+            unknown = Receipt(request_id=ask.request_id, tenant=ask.tenant)
+            self._post.send(ask.inbox, data or encode(unknown))
+        elif data is not None:  # Else the parent asks again.
+            found = read_outcome(data)
+            if isinstance(found, Blob):
+                assert isinstance(found.instead, Outcome)
+                found = await self._link.unpack(found, read_outcome) or found.instead
+            self._link.append(ChildEnded.of(found, ask.inbox))
 
     async def _probe(self, app: str, tool: str, patience_ms: int) -> None:
         """One probe answers for every run that asks meanwhile."""
@@ -138,8 +164,12 @@ class Effects:
     async def _is_served(self, app: str, tool: str) -> bool:
         """In doubt, yes: the run asks again."""
         topics = self._link.topics
+        if tool == AGENT_HOSTS:
+            group, topic = topics.agent_hosts, topics.turns
+        else:
+            group, topic = topics.executors(app), topics.tool(tool)
         try:
-            consumed = await self._link.cluster.consumed_topics(topics.executors(app))
+            consumed = await self._link.cluster.consumed_topics(group)
         except (KafkaError, Unreachable):
             return True
-        return consumed is None or topics.tool(tool) in consumed
+        return consumed is None or topic in consumed

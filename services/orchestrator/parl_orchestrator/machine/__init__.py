@@ -5,8 +5,10 @@ the same log always gives the same commands. A record passes through three stage
 
 1. Its handler changes what the record is about: a stream (`planning`), a call (`calls`) or a
    step (`graph`). `asking` makes the requests to the model, and `reuse` matches a later plan's
-   calls to those already made.
+   calls to those already made. `agents` turns an agent's commands into steps, and `inner` makes
+   the calls that no executor serves: sleeps, and child runs.
 2. `graph.advance` follows the edges of whatever ended, and starts the steps that became ready.
+   An agent is then sent the results.
 3. `ending.advance` answers, asks the joiner, or closes a failed run: revoke, wait, undo, publish.
 """
 

@@ -10,6 +10,7 @@ from parl_schemas.values import check_nesting, plain, printable
 
 _FENCED = re.compile(r"```(?:json)?\s*+(.*)```", re.DOTALL)
 _MAX_PROBLEMS = 5
+_MISFIT = "the answer does not fit output_type"
 
 
 def read(text: str, schema: dict[str, Any], max_bytes: int) -> tuple[Any, list[str]]:
@@ -28,7 +29,7 @@ def read(text: str, schema: dict[str, Any], max_bytes: int) -> tuple[Any, list[s
     return text, wrong if problems(text, schema) else []
 
 
-def problems(value: Any, schema: dict[str, Any]) -> list[str]:
+def problems(value: Any, schema: dict[str, Any], misfit: str = _MISFIT) -> list[str]:
     from jsonschema import Draft202012Validator  # Slow to import, and few runs need it.
     from referencing import Registry
 
@@ -41,4 +42,4 @@ def problems(value: Any, schema: dict[str, Any]) -> list[str]:
         ]
     except Exception as error:  # A schema that is wrong can raise nearly anything.
         causes = [f"its schema can't be used: {error!r}"]
-    return [printable(f"the answer does not fit output_type: {cause}", 300) for cause in causes]
+    return [printable(f"{misfit}: {cause}", 300) for cause in causes]

@@ -23,8 +23,12 @@ def start(turn: Turn, call: CallState) -> None:
     run.open_calls += 1
     run.open_writes += is_ledgered(turn, call)
     if run.check_at is None:
-        run.check_at = run.now + turn.limits.unserved_timeout_ms // 2
+        set_check(turn)
     _attempt(turn, call)
+
+
+def set_check(turn: Turn) -> None:
+    turn.run.check_at = turn.run.now + max(turn.limits.unserved_timeout_ms // 2, 1)
 
 
 def _attempt(turn: Turn, call: CallState) -> None:
@@ -61,7 +65,13 @@ def message(turn: Turn, call: CallState) -> Call:
 
 
 def in_flight(turn: Turn) -> list[CallState]:
-    return [c for c in turn.run.calls.values() if c.status is Status.RUNNING and not c.backing_off]
+    """The calls that an executor has."""
+    inner = turn.catalog.inner
+    return [
+        call
+        for call in turn.run.calls.values()
+        if call.status is Status.RUNNING and not call.backing_off and call.tool not in inner
+    ]
 
 
 def on_result(turn: Turn, result: Result) -> None:
@@ -85,7 +95,7 @@ def on_result(turn: Turn, result: Result) -> None:
         call.output = result.output
         run.result_bytes += result.size
         call.cached = result.cached
-        _end(turn, call, Status.SUCCESS, None)
+        end(turn, call, Status.SUCCESS, None)
         return
 
     error, call.applied = result.error or failure.value, failure is Failure.OUTPUT
@@ -132,7 +142,7 @@ def _fall_back(turn: Turn, call: CallState) -> bool:
         return False
     # Executors check this when they start, but another app's tool may have changed since.
     if (
-        name not in tools
+        name not in turn.catalog.apps
         or cannot_stand_in(tools[call.server], tools[name])
         or lacks_undo(turn, name)
     ):
@@ -153,7 +163,7 @@ def remark(turn: Turn, call: CallState) -> None:
 def lacks_undo(turn: Turn, tool: str) -> bool:
     """Its undo's executor had not announced it when the run began."""
     undo = turn.catalog.tools[tool].profile.undo
-    return undo is not None and undo not in turn.catalog.tools
+    return undo is not None and undo not in turn.catalog.apps
 
 
 def _backoff(run_key: str, call: CallState, base_ms: int) -> int:
@@ -180,7 +190,9 @@ def on_check_due(turn: Turn) -> None:
     """Calls have been open for a while: see that somebody is there to run them."""
     run = turn.run
     patience = turn.limits.unserved_timeout_ms // 2
-    run.check_at = run.now + max(patience, 1) if run.open_calls else None
+    run.check_at = None
+    if run.open_calls > run.open_sleeps + run.open_children:
+        set_check(turn)
     repeat_revokes(turn)
     for tool in dict.fromkeys(call.server for call in in_flight(turn) if call.revoking is None):
         turn.commands.append(
@@ -216,7 +228,7 @@ def skip(turn: Turn, call: CallState, reason: str) -> None:
     """Abandon a read, which is no failure."""
     if call.status is Status.RUNNING:
         _drop(turn, call)
-        _end(turn, call, Status.SKIPPED, reason)
+        end(turn, call, Status.SKIPPED, reason)
 
 
 def _drop(turn: Turn, call: CallState) -> None:
@@ -225,18 +237,19 @@ def _drop(turn: Turn, call: CallState) -> None:
 
 
 def _fail(turn: Turn, call: CallState, error: str) -> None:
-    _end(turn, call, Status.UNKNOWN if call.in_doubt else Status.FAILED, error)
+    end(turn, call, Status.UNKNOWN if call.in_doubt else Status.FAILED, error)
 
 
 def _give_up(turn: Turn, call: CallState, reason: str) -> None:
     if call.in_doubt:
-        _end(turn, call, Status.UNKNOWN, call.error or reason)
+        end(turn, call, Status.UNKNOWN, call.error or reason)
     else:
         closing = turn.run.verdict is not None and call.undoes is None
-        _end(turn, call, Status.CANCELLED if closing else Status.FAILED, reason)
+        closing |= call.step is not None and turn.run.steps[call.step].unwanted
+        end(turn, call, Status.CANCELLED if closing else Status.FAILED, reason)
 
 
-def _end(turn: Turn, call: CallState, status: Status, error: str | None) -> None:
+def end(turn: Turn, call: CallState, status: Status, error: str | None) -> None:
     run = turn.run
     call.status, call.error, call.backing_off = status, error, False
     call.ended_at = call.ended_at or run.now

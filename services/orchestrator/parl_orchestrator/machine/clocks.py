@@ -2,14 +2,23 @@
 
 from heapq import heappop
 
-from parl_orchestrator.machine import calls, graph, planning
+from parl_orchestrator.machine import agents, calls, graph, inner, planning
 from parl_orchestrator.machine.commands import Wake
 from parl_orchestrator.machine.state import Run
 from parl_orchestrator.machine.turn import Turn
 
+_DUE = {
+    "retry": calls.on_retry_due,
+    "approval": graph.on_approval_expired,
+    "sleep": inner.on_slept,
+    "child": inner.on_reminder_due,
+}
+
 
 def _deadline(run: Run) -> int | None:
-    return run.deadline if run.verdict is None and run.paused_at is None else None
+    """A child has the time that was left, and only it knows whether its clock has stopped."""
+    stopped = run.verdict is not None or run.paused_at is not None or run.open_children
+    return None if stopped else run.deadline
 
 
 def check_hurry(turn: Turn) -> None:
@@ -29,9 +38,10 @@ def on_timer(turn: Turn, at: int) -> None:
     while run.timers and run.timers[0][0] <= at:
         due.append(heappop(run.timers))
     for _, kind, id in due:
-        (calls.on_retry_due if kind == "retry" else graph.on_approval_expired)(turn, id)
+        _DUE[kind](turn, id)
     if run.check_at is not None and run.check_at <= at:
         calls.on_check_due(turn)
+        agents.on_check_due(turn)
     if run.stream.silent_at is not None and run.stream.silent_at <= at:
         graph.advance(turn)  # Steps that just expired must end before their plan is discarded.
         if planning.is_reading(turn):

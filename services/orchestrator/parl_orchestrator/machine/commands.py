@@ -1,17 +1,29 @@
-"""What the machine asks of its host. A `Call` or a `PlanRequest` is a command to send it."""
+"""What the machine asks of its host. A message, such as a `Call`, is a command to send it."""
 
 from dataclasses import dataclass
 
+from parl_schemas.agents import AgentTurn, Dismiss
 from parl_schemas.messages import Call, Events, PlanRequest, Receipt
-from parl_schemas.outcomes import Outcome
+from parl_schemas.outcomes import Outcome, Parent
+from parl_schemas.records import Cancel, Submit
+
+AGENT_HOSTS = "parl.turns"  # What a `Probe` names as its tool, for the executors of agents.
 
 
 @dataclass(slots=True)
 class Publish:
-    """The run has ended."""
+    """The run has ended. If it has a parent, log a `ChildEnded` there."""
 
     outcome: Outcome
     inboxes: list[str]
+
+
+@dataclass(slots=True)
+class Child:
+    """Log these for another run, in this order. If it has ended, its parent is told again."""
+
+    submit: Submit
+    cancel: Cancel | None = None
 
 
 @dataclass(slots=True)
@@ -75,20 +87,24 @@ class AskAdmission:
     tenant: str
     request_id: str
     submit: int
+    pin: str | None = None
 
 
 @dataclass(slots=True)
 class Recall:
-    """The run is not live: answer this inbox from the store."""
+    """The run is not live: answer this inbox, or its parent, from the store."""
 
     tenant: str
     request_id: str
-    inbox: str
+    inbox: str | Parent
 
 
 Command = (
     Call
     | PlanRequest
+    | AgentTurn
+    | Dismiss
+    | Child
     | Publish
     | Tell
     | Wake

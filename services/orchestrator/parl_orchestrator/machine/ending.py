@@ -1,6 +1,6 @@
 """How a run ends: its answer or, after a failure, taking back and undoing what it started."""
 
-from parl_orchestrator.machine import answers, asking, calls, graph
+from parl_orchestrator.machine import agents, answers, asking, calls, graph, inner
 from parl_orchestrator.machine.state import CallState, Phase, Step
 from parl_orchestrator.machine.turn import Turn, describe
 from parl_orchestrator.machine.values import BadExpression, Missing, Scope, pick
@@ -12,7 +12,7 @@ def advance(turn: Turn) -> None:
     if run.verdict is None:
         if run.phase is not Phase.RUNNING or run.open_steps or run.open_writes:
             return
-        _conclude(turn)
+        (_conclude if run.agent is None else agents.conclude)(turn)
         if run.verdict is None:
             return
     if run.phase is not Phase.CLOSING:
@@ -70,6 +70,7 @@ def _close(turn: Turn) -> None:
     run = turn.run
     run.phase = Phase.CLOSING
     asking.stop(turn)
+    agents.dismiss(turn)
     reason = "the run was cancelled" if run.verdict is Status.CANCELLED else "the run ended"
     for id in (*run.waiting.values(), *run.held):
         graph.refuse(turn, run.steps[id], reason, Status.CANCELLED)
@@ -77,7 +78,7 @@ def _close(turn: Turn) -> None:
     if run.open_calls:
         for call in run.calls.values():
             if call.status is Status.RUNNING:
-                calls.stop(turn, call, reason)
+                inner.stop(turn, call, reason)
     graph.advance(turn)
 
 
@@ -117,6 +118,13 @@ def _record_undo(turn: Turn, done: CallState, undo: CallState) -> None:
         if in_doubt:
             done.status = Status.UNKNOWN
     _show_undo(turn, done)
+    if done.within is not None and done.status is Status.UNDONE:
+        turn.remark(f"step {done.number}: its call to {done.tool} was undone")
+        done = run.calls[done.within]
+        done.standing -= 1
+        if not done.standing:
+            done.status = Status.UNDONE
+            _show_undo(turn, done)
     if done.status is Status.UNDONE:
         for copy in filter(None, map(run.calls.get, done.copies)):
             copy.status = Status.UNDONE

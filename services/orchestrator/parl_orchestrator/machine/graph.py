@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from parl_orchestrator.machine import calls, guesses, reuse
+from parl_orchestrator.machine import calls, guesses, inner, reuse
 from parl_orchestrator.machine.commands import Expect
 from parl_orchestrator.machine.state import CallState, Phase, Step
 from parl_orchestrator.machine.turn import Turn, describe
@@ -179,8 +179,7 @@ def _release(turn: Turn, step: Step) -> None:
         _start(turn, step)
         return
     run.waiting[plan.number] = plan.id
-    if run.paused_at is None:
-        run.paused_at = run.now
+    turn.pause()
     turn.set_timer(turn.limits.approval_timeout_ms, "approval", str(plan.id))
     shown = [run.calls[id].args for id in step.calls]
     turn.mark(step, Status.WAITING, detail=shown[0] if plan.loop is None else shown)
@@ -189,9 +188,10 @@ def _release(turn: Turn, step: Step) -> None:
 def _start(turn: Turn, step: Step) -> None:
     step.error = None
     turn.mark(step, Status.RUNNING, 1)
+    start = inner.start if step.plan.tool in turn.catalog.inner else calls.start
     for id in step.calls:
         if (call := turn.run.calls[id]).status is Status.NOT_STARTED:
-            calls.start(turn, call)
+            start(turn, call)
     if turn.catalog.warms:
         _announce(turn, step)
 
@@ -264,11 +264,8 @@ def refuse(turn: Turn, step: Step, reason: str, status: Status = Status.FAILED) 
 
 
 def stop_waiting(turn: Turn, step: Step) -> None:
-    run = turn.run
-    run.waiting.pop(step.plan.number, None)
-    if not run.waiting and run.paused_at is not None:
-        run.deadline += run.now - run.paused_at
-        run.paused_at = None
+    turn.run.waiting.pop(step.plan.number, None)
+    turn.unpause()
 
 
 def _collect(turn: Turn, step: Step) -> None:
@@ -300,6 +297,8 @@ def end(turn: Turn, step: Step, status: Status, error: str | None, attempts: int
         guesses.drop(turn, step)
     turn.mark(step, status, attempts, error)
     run.open_steps -= 1
+    if run.agent is not None:
+        run.agent.news.append(step.plan.id)
     for id in step.dependents:
         dependent = run.steps[id]
         dependent.unmet -= 1

@@ -3,11 +3,20 @@
 from collections.abc import Callable
 from typing import Any
 
-from parl_orchestrator.machine import calls, clocks, ending, graph, planning, reuse
-from parl_orchestrator.machine.commands import AskAdmission, Command, Publish, Recall, Tell, Wake
+from parl_orchestrator.machine import agents, calls, clocks, ending, graph, inner, planning, reuse
+from parl_orchestrator.machine.commands import (
+    AGENT_HOSTS,
+    AskAdmission,
+    Command,
+    Publish,
+    Recall,
+    Tell,
+    Wake,
+)
 from parl_orchestrator.machine.report import report
 from parl_orchestrator.machine.state import CallState, Phase, Run
 from parl_orchestrator.machine.turn import Turn
+from parl_schemas.agents import Moves
 from parl_schemas.catalog import Catalogs
 from parl_schemas.codec import encode, read_logged
 from parl_schemas.messages import Events, Receipt
@@ -15,6 +24,7 @@ from parl_schemas.outcomes import Outcome, Status, read_journal
 from parl_schemas.records import (
     Admit,
     Cancel,
+    ChildEnded,
     Decision,
     Result,
     Resume,
@@ -62,7 +72,7 @@ class Machine:
         if run.wake_at is not None:
             commands.append(Wake(run.tenant, run.request_id, run.wake_at, run.wake_at - now))
         if run.phase is Phase.ADMITTING:
-            return [*commands, AskAdmission(run.tenant, run.request_id, run.submitted)]
+            return [*commands, AskAdmission(run.tenant, run.request_id, run.submitted, run.pin)]
         turn = Turn(run, self.catalogs[run.catalog])
         calls.repeat_revokes(turn)
         if run.readers:
@@ -80,6 +90,7 @@ class Machine:
             run.catalog = record.catalog
             return self._turn(run, record)
         run.early.append(encode(record).decode())
+        run.pin = record.pin
         return _ask_admission(run)
 
     def _apply_early(self, run: Run, record: RunRecord) -> list[Command]:
@@ -95,7 +106,7 @@ class Machine:
         if record.catalog is None:
             del self.runs[run.key]
         elif record.catalog in self.catalogs:
-            run.catalog = record.catalog
+            run.catalog, run.pin = record.catalog, None
         else:
             run.early = early
             return _ask_admission(run)
@@ -111,6 +122,8 @@ class Machine:
         if turn.catalog.sheds:
             clocks.check_hurry(turn)
         graph.advance(turn)
+        if run.agent is not None:
+            agents.advance(turn, run.agent)
         ending.advance(turn)
         if run.readers and len(run.journal) > told:
             turn.commands.append(_events(run, run.readers, told))
@@ -128,15 +141,15 @@ def _on_submit(turn: Turn, submit: Submit) -> None:
     run, fingerprint = turn.run, submit.fingerprint
     if run.phase is Phase.ADMITTING:
         run.fingerprint, run.question = fingerprint, submit.question
-        run.brief, run.context = submit.brief, submit.context
+        run.brief, run.context, run.parent = submit.brief, submit.context, submit.parent
         run.deadline = run.now + turn.limits.business_timeout_ms
         for index, old in enumerate(submit.reuse or ()):
-            if old.tool in turn.catalog.tools:
+            if old.tool in turn.catalog.tools or old.tool in turn.catalog.inner:
                 call = CallState(f"reused.{index}", old.tool, old.args, 0, output=old.output)
                 call.status = Status.SUCCESS
                 run.calls[call.id] = call
                 reuse.spare(turn, call)
-        planning.begin(turn, submit)
+        (planning if submit.agent is None else agents).begin(turn, submit)
     if submit.reply_to is None:
         return
     if fingerprint == run.fingerprint:
@@ -162,6 +175,15 @@ def _on_resume(turn: Turn, resume: Resume) -> None:
     calls.repeat_revokes(turn)
     turn.commands.extend(calls.message(turn, c) for c in calls.in_flight(turn) if not c.revoking)
     planning.ask_again(turn)
+    agents.ask_again(turn)
+    inner.remind_all(turn)
+
+
+def _on_unserved(turn: Turn, unserved: Unserved) -> None:
+    if unserved.tool == AGENT_HOSTS:
+        agents.on_unserved(turn)
+    else:
+        calls.on_unserved(turn, unserved.tool)
 
 
 def _on_cancel(turn: Turn, cancel: Cancel) -> None:
@@ -173,8 +195,10 @@ _HANDLERS: dict[type[RunRecord], Callable[[Turn, Any], None]] = {
     Admit: lambda turn, record: None,  # A second one, from another owner or another try.
     Tokens: planning.on_tokens,
     Result: calls.on_result,
+    Moves: agents.on_moves,
+    ChildEnded: inner.on_child_ended,
     Timer: lambda turn, timer: clocks.on_timer(turn, timer.at),
-    Unserved: lambda turn, unserved: calls.on_unserved(turn, unserved.tool),
+    Unserved: _on_unserved,
     Cancel: _on_cancel,
     Decision: graph.on_decision,
     Watch: _on_watch,
@@ -196,12 +220,14 @@ def _events(run: Run, inboxes: list[str], start: int) -> Tell:
 def _ask_admission(run: Run) -> list[Command]:
     run.wake_at = run.now + _ADMISSION_RETRY_MS
     return [
-        AskAdmission(run.tenant, run.request_id, run.submitted),
+        AskAdmission(run.tenant, run.request_id, run.submitted, run.pin),
         Wake(run.tenant, run.request_id, run.wake_at, _ADMISSION_RETRY_MS),
     ]
 
 
 def _recall(record: RunRecord) -> list[Command]:
+    if type(record) is Submit and record.parent is not None:
+        return [Recall(record.tenant, record.request_id, record.parent)]
     if isinstance(record, Submit | Watch) and record.reply_to is not None:
         return [Recall(record.tenant, record.request_id, record.reply_to)]
     return []

@@ -1,9 +1,17 @@
 """A run's state as its users see it."""
 
-from parl_orchestrator.machine.state import CallState, Phase, Run, Step
+from parl_orchestrator.machine.state import AgentState, CallState, Phase, Run, Step
 from parl_orchestrator.plan.model import references
 from parl_schemas.catalog import Catalog
-from parl_schemas.outcomes import Outcome, Status, StepOutcome, Usage
+from parl_schemas.outcomes import (
+    AgentOutcome,
+    Handover,
+    Outcome,
+    Reused,
+    Status,
+    StepOutcome,
+    Usage,
+)
 
 _HAS_OUTPUT = (Status.SUCCESS, Status.UNDONE)
 _BAD = (Status.FAILED, Status.UNKNOWN)
@@ -13,7 +21,7 @@ def report(run: Run, catalog: Catalog) -> Outcome:
     """The outcome of a finished run, or how an unfinished one stands."""
     done = run.phase is Phase.DONE
     unfinished = Status.WAITING if run.waiting else Status.RUNNING
-    return Outcome(
+    outcome = Outcome(
         request_id=run.request_id,
         tenant=run.tenant,
         status=run.verdict if done and run.verdict else unfinished,
@@ -39,6 +47,31 @@ def report(run: Run, catalog: Catalog) -> Outcome:
         ended_at=run.now if done else None,
         fingerprint=run.fingerprint,
         journal=run.journal if done else [],
+    )
+    if run.agent is not None:
+        outcome.agent = _agent(run, run.agent)
+    if run.parent is not None:
+        outcome.parent, outcome.handover = run.parent, _handover(run) if done else None
+    return outcome
+
+
+def _agent(run: Run, agent: AgentState) -> AgentOutcome:
+    log = "".join(entry[5] for entry in run.journal if entry[1] == "log") if agent.logged else ""
+    turns = len(agent.digests)
+    return AgentOutcome(agent.name, agent.version, turns, agent.memory_bytes, log, agent.fault)
+
+
+def _handover(run: Run) -> Handover:
+    # A copy, or a call that a child made, only shows what was undone.
+    made = [call for call in run.calls.values() if call.copy_of is None and call.child is None]
+    return Handover(
+        paused_ms=run.paused_ms,
+        in_doubt=any(call.status is Status.UNKNOWN for call in run.calls.values()),
+        changes=run.changes - sum(call.status is Status.UNDONE for call in made),
+        undoable=[
+            Reused(tool=call.server, args=call.args, output=call.output)
+            for call in map(run.calls.__getitem__, run.undoable)
+        ],
     )
 
 
@@ -103,6 +136,7 @@ def _step(run: Run, step: Step, catalog: Catalog) -> StepOutcome:
         shown.output, shown.started_at = call.output, _started_at(call)
         shown.ended_at = step.ended_at and (call.ended_at or step.ended_at)
         shown.cached, shown.fallback = call.cached, call.server if call.fallbacks else None
+        shown.run = call.child
     return shown
 
 
@@ -135,4 +169,5 @@ def _call(call: CallState) -> StepOutcome:
         applied=call.applied or None,
         cached=call.cached,
         fallback=call.server if call.fallbacks else None,
+        run=call.child,
     )

@@ -8,9 +8,10 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from parl_orchestrator.plan import ParserState, PlanEnd, PlanStep
+from parl_schemas.abi import Fault
 from parl_schemas.base import run_key
 from parl_schemas.messages import Rejected
-from parl_schemas.outcomes import Cached, Entry, Status
+from parl_schemas.outcomes import Cached, Entry, Parent, Status
 from parl_schemas.records import Brief
 
 Pool = dict[str, dict[str, list[str]]]  # Ids of calls: by tool, then by arguments.
@@ -54,6 +55,10 @@ class CallState:
     alone: bool = False
     fresh: bool = False  # It replaces a guess from before a write.
     cached: Cached | None = None
+    child: str | None = None  # The request_id of the run that makes it.
+    reminders: int = 0  # Sent to that run, in case it has not heard.
+    standing: int = 0  # That run's calls with effects that stand.
+    within: str | None = None  # That call, for one of those that this run has taken over.
 
     @property
     def server(self) -> str:
@@ -77,6 +82,7 @@ class Step:
     tolerated: bool = False  # It failed, and something took a default in its place.
     undone: int = 0  # How many of its calls.
     ended_at: int | None = None
+    unwanted: bool = False  # Its agent has cancelled it.
     unmet_inputs: int = 0  # Of a speculative step: open sources, besides its condition's.
     guesses: tuple[str, ...] = ()  # Calls made before its condition was known.
     inputs: Annotated[set[int] | None, Field(exclude=True)] = field(default=None, compare=False)
@@ -97,6 +103,28 @@ class Stream:
 
 
 @dataclass(slots=True)
+class AgentState:
+    """All that it takes to make each of the agent's turns again."""
+
+    name: str
+    version: str
+    intent: dict[str, Any]
+    times: list[int] = field(default_factory=list)  # Of each turn that has been sent.
+    told: list[list[int]] = field(default_factory=list)  # The steps whose results each brought.
+    digests: list[str] = field(default_factory=list)  # Of each reply so far.
+    news: list[int] = field(default_factory=list)  # Steps that have ended since the last was sent.
+    over: bool = False  # It has finished or failed, so its instance is gone.
+    output: Any = None
+    fault: Fault | None = None
+    memory_bytes: int = 0
+    logged: int = 0  # Characters.
+
+    @property
+    def thinking(self) -> bool:
+        return len(self.digests) < len(self.times)
+
+
+@dataclass(slots=True)
 class Run:
     request_id: str
     tenant: str
@@ -106,9 +134,12 @@ class Run:
     phase: Phase = Phase.ADMITTING
     submitted: int = 0  # The offset of the submit.
     early: list[str] = field(default_factory=list)  # The records that came before admission.
+    pin: str | None = None  # The catalog that it is to be admitted with.
 
     fingerprint: str = ""
     question: str | None = None
+    agent: AgentState | None = None
+    parent: Parent | None = None
     brief: Brief | None = None
     context: dict[str, Any] | None = None
     offered: Annotated[Any, Field(exclude=True)] = None  # A cache of the brief's tools.
@@ -148,6 +179,8 @@ class Run:
     calls: dict[str, CallState] = field(default_factory=dict)
     open_calls: int = 0
     open_writes: int = 0
+    open_sleeps: int = 0
+    open_children: int = 0
     result_bytes: int = 0
     changes: int = 0  # Calls with effects that have been applied.
     spare: Pool = field(default_factory=dict)
@@ -158,6 +191,7 @@ class Run:
     hurried: bool = False  # The soft deadline is near.
     shed: bool = False  # And a step was skipped for it.
     paused_at: int | None = None
+    paused_ms: int = 0  # Before that.
     check_at: int | None = None
     timers: list[tuple[int, str, str]] = field(default_factory=list)  # A heap: due, kind, id.
     wake_at: int | None = None  # What the host was last asked to time.

@@ -67,6 +67,22 @@ class Turn:
     def set_timer(self, delay_ms: int, kind: str, id: str) -> None:
         heappush(self.run.timers, (self.run.now + delay_ms, kind, id))
 
+    def pause(self) -> None:
+        """Stop the run's clocks."""
+        if self.run.paused_at is None:
+            self.run.paused_at = self.run.now
+
+    def unpause(self) -> None:
+        """Unless a step still waits for approval, or sleeps."""
+        run = self.run
+        if run.paused_at is not None and not run.waiting and not run.open_sleeps:
+            self.extend(run.now - run.paused_at)
+            run.paused_at = None
+
+    def extend(self, paused_ms: int) -> None:
+        self.run.deadline += paused_ms
+        self.run.paused_ms += paused_ms
+
     def decide(self, verdict: Status, error: str | None = None) -> None:
         """The first verdict stands."""
         if self.run.verdict is None:

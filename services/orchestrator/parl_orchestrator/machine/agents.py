@@ -1,0 +1,222 @@
+"""An agent as a run's planner: its commands become steps, and their results its next turn.
+
+One turn is out at a time, and whatever ends meanwhile goes into the next. A step's id is that of
+the command that asked for it.
+"""
+
+from typing import Any
+
+from parl_orchestrator.machine import answers, calls, graph, inner, turns
+from parl_orchestrator.machine.commands import AGENT_HOSTS, Probe
+from parl_orchestrator.machine.state import AgentState, Phase, Step
+from parl_orchestrator.machine.turn import Turn
+from parl_orchestrator.plan import PlanStep
+from parl_schemas.abi import Abandon, Ask, CallAgent, CallTool, Fault, Finish, Log, Sleep
+from parl_schemas.agents import Dismiss, Moves
+from parl_schemas.catalog import AGENT, ASK, PLAN, SLEEP, find_agent
+from parl_schemas.errors import UnknownAgent, suggest
+from parl_schemas.outcomes import Status
+from parl_schemas.records import Submit
+from parl_schemas.values import printable
+
+_MAX_LOG_CHARS = 64_000
+_LAST_WORDS_CHARS = 16_000
+
+
+class _Refused(Exception):
+    """A command that fails the run. The message completes the sentence "The agent NAME ..."."""
+
+
+def begin(turn: Turn, submit: Submit) -> None:
+    run, name = turn.run, submit.agent
+    assert name is not None
+    run.phase = Phase.RUNNING
+    try:
+        entry = find_agent(turn.catalog.agents, name, submit.version)
+    except UnknownAgent as error:
+        turn.fail(str(error))
+        return
+    agent = run.agent = AgentState(name, submit.version or entry.pick(run.key), submit.intent or {})
+    schema, misfit = turns.version_of(turn, agent).parameters, f"the intent does not fit {name}"
+    if schema is not None and (problems := answers.problems(agent.intent, schema, misfit)):
+        turn.fail(problems[0])
+    else:
+        turns.send_next(turn, agent, [])
+
+
+def on_moves(turn: Turn, moves: Moves) -> None:
+    agent = _thinking(turn)
+    if agent is None or moves.turn != len(agent.digests):
+        return  # A duplicate, or late.
+    if moves.replay_from is not None:
+        turns.send(turn, agent, max(moves.replay_from, 0))
+        return
+    agent.digests.append(moves.digest)
+    agent.memory_bytes = moves.memory_bytes
+    turn.note("turn", [moves.turn, moves.memory_bytes, moves.took_us, moves.restored])
+    _log(turn, agent, moves)
+    if moves.fault is not None:
+        agent.over, agent.fault = True, moves.fault
+        turn.fail(f"the agent {agent.name} failed: {printable(moves.error or moves.fault)}")
+    elif finish := next((move for move in moves.commands if type(move) is Finish), None):
+        agent.over, agent.output = True, finish.output
+        for step in turn.run.steps.values() if turn.run.open_steps else ():
+            _cancel(turn, step, "the agent finished without it")
+    else:
+        try:
+            _follow(turn, agent, moves)
+        except _Refused as refusal:
+            agent.fault = Fault.REFUSED
+            turn.fail(f"the agent {agent.name} {refusal}")
+
+
+def _log(turn: Turn, agent: AgentState, moves: Moves) -> None:
+    if not (text := "".join([move.text for move in moves.commands if type(move) is Log])):
+        return
+    room = max(_MAX_LOG_CHARS - agent.logged, 0)
+    if len(text) > room:
+        turn.remark(f"the agent's log was cut at {_MAX_LOG_CHARS:,} characters")
+        last_words = text[room:][-_LAST_WORDS_CHARS:] if moves.fault else ""  # A traceback, say.
+        text = text[:room] + last_words
+    if text:
+        agent.logged += len(text)
+        turn.note("log", text)
+
+
+def _follow(turn: Turn, agent: AgentState, moves: Moves) -> None:
+    """What is asked for and cancelled in one turn never starts."""
+    run, limit = turn.run, turn.limits.max_steps
+    cancelled = dict.fromkeys(move.id for move in moves.commands if type(move) is Abandon)
+    for id in cancelled:
+        if id in run.steps:
+            _cancel(turn, run.steps[id], "the agent cancelled it")
+    allowed = _allowed(turn, agent)
+    for move in moves.commands:
+        if not isinstance(move, CallTool | Ask | CallAgent | Sleep):
+            continue
+        if move.id in run.steps:
+            raise _Refused(f"used the id {move.id} twice")
+        if move.id in cancelled:
+            continue
+        if run.size >= limit:
+            raise _Refused(f"went past the limit of {limit:,} steps (max_steps)")
+        tool, args = _call(turn, agent, move, allowed)
+        literals = {name: ["lit", value] for name, value in args.items()}
+        graph.add(turn, PlanStep(move.id, len(run.steps) + 1, 0, tool, literals))
+
+
+def _allowed(turn: Turn, agent: AgentState) -> set[str] | None:
+    """Both its version and the request may list the tools."""
+    lists = (turns.version_of(turn, agent).tools, turn.run.brief and turn.run.brief.tools)
+    given = [set(names) for names in lists if names is not None]
+    return set.intersection(*given) if given else None
+
+
+def _call(
+    turn: Turn,
+    agent: AgentState,
+    move: CallTool | Ask | CallAgent | Sleep,
+    allowed: set[str] | None,
+) -> tuple[str, dict[str, Any]]:
+    run, catalog = turn.run, turn.catalog
+    if isinstance(move, CallTool):
+        _check(move.tool, "tool", catalog.tools, allowed)
+        return move.tool, move.args
+    if isinstance(move, CallAgent):
+        _check(move.name, "agent", catalog.agents, allowed)
+        return AGENT, {"name": move.name, "intent": move.intent}
+    if isinstance(move, Sleep):
+        if run.now + move.ms - run.created_at > (limit := turn.limits.max_sleep_ms):
+            raise _Refused(f"would sleep until over {limit:,} ms into its run (max_sleep_ms)")
+        return SLEEP, {"ms": move.ms}
+    if not move.question.strip():
+        raise _Refused("asked an empty question")
+    args = move.model_dump(exclude={"op", "id", "tools"}, exclude_none=True)
+    if move.op == "ask":
+        return ASK, args
+    for name in move.tools or ():
+        _check(name, "tool", catalog.tools, allowed)
+    return PLAN, args | {
+        "tools": _offer(turn, agent, allowed) if move.tools is None else move.tools
+    }
+
+
+def _check(name: str, kind: str, known: dict[str, Any], allowed: set[str] | None) -> None:
+    if name not in known:
+        hint = suggest(name[:200], known)
+        raise _Refused(f"called {name[:200]}, and there is no {kind} of that name{hint}")
+    if allowed is not None and name not in allowed:
+        raise _Refused(f"may not call {name}: it is not among its tools")
+
+
+def _offer(turn: Turn, agent: AgentState, allowed: set[str] | None) -> list[str]:
+    """For a sub-question: what the agent may call, but not itself, which would only loop."""
+    tools = turn.catalog.tools
+    if allowed is None:
+        allowed = tools.keys() - {spec.profile.undo for spec in tools.values()}
+    return sorted((allowed & tools.keys()) - ({agent.name} & turn.catalog.inner))
+
+
+def _cancel(turn: Turn, step: Step, reason: str) -> None:
+    step.unwanted = True
+    if step.status is Status.WAITING:
+        graph.refuse(turn, step, reason, Status.CANCELLED)
+    elif step.status is Status.RUNNING:
+        call = turn.run.calls[step.calls[0]]
+        if call.status is Status.RUNNING:
+            inner.stop(turn, call, reason)
+
+
+def advance(turn: Turn, agent: AgentState) -> None:
+    run = turn.run
+    if agent.news and not (agent.thinking or agent.over or run.verdict):
+        results, agent.news = [id for id in agent.news if not run.steps[id].unwanted], []
+        if results:
+            turns.send_next(turn, agent, results)
+
+
+def conclude(turn: Turn) -> None:
+    """No step is open."""
+    run, agent = turn.run, turn.run.agent
+    assert agent is not None
+    if agent.thinking:
+        return
+    if not agent.over:
+        agent.fault = Fault.OUTPUT
+        turn.fail(f"the agent {agent.name} has not finished, and waits for nothing that can come")
+    elif (schema := run.output_schema) and (problems := answers.problems(agent.output, schema)):
+        turn.fail(problems[0])
+    else:
+        run.answer, agent.output = agent.output, None
+        turn.decide(Status.SUCCESS)
+
+
+def dismiss(turn: Turn) -> None:
+    run, agent = turn.run, turn.run.agent
+    if agent is not None and agent.times and not agent.over:
+        turn.commands.append(
+            Dismiss(request_id=run.request_id, tenant=run.tenant, created_at=run.created_at)
+        )
+
+
+def ask_again(turn: Turn) -> None:
+    """The turn died with its process."""
+    if (agent := _thinking(turn)) is not None:
+        turns.send(turn, agent)
+
+
+def on_check_due(turn: Turn) -> None:
+    if _thinking(turn) is not None:
+        run, patience = turn.run, turn.limits.unserved_timeout_ms // 2
+        calls.set_check(turn)
+        turn.commands.append(Probe(run.tenant, run.request_id, "", AGENT_HOSTS, patience))
+
+
+def on_unserved(turn: Turn) -> None:
+    if _thinking(turn) is not None:
+        turn.fail("no executor runs agents; start one with `parl serve executor-wasm`")
+
+
+def _thinking(turn: Turn) -> AgentState | None:
+    agent = turn.run.agent
+    return agent if agent is not None and agent.thinking and turn.run.verdict is None else None

@@ -1,0 +1,63 @@
+"""The turns that an agent is sent. Each is built from the run's state, so any can be made again."""
+
+from hashlib import blake2b
+from typing import Any
+
+from parl_orchestrator.machine import calls
+from parl_orchestrator.machine.state import AgentState, Run
+from parl_orchestrator.machine.turn import Turn
+from parl_schemas.agents import AgentTurn, AgentVersion, Bounds
+from parl_schemas.outcomes import Status
+
+
+def version_of(turn: Turn, agent: AgentState) -> AgentVersion:
+    return turn.catalog.agents[agent.name].versions[agent.version]
+
+
+def send_next(turn: Turn, agent: AgentState, results: list[int]) -> None:
+    agent.times.append(turn.run.now)
+    agent.told.append(results)
+    if turn.run.check_at is None:
+        calls.set_check(turn)
+    send(turn, agent)
+
+
+def send(turn: Turn, agent: AgentState, replay_from: int | None = None) -> None:
+    """The latest turn, and with `replay_from` those that lead up to it."""
+    run, limits, version = turn.run, turn.limits, version_of(turn, agent)
+    number, earlier = len(agent.times) - 1, None
+    if replay_from is not None:
+        earlier = [(_event(run, agent, n), agent.digests[n]) for n in range(replay_from, number)]
+    bounds = Bounds(
+        max_exec_time_ms=version.max_exec_time_ms or limits.max_exec_time_ms,
+        wasm_memory_limit_mb=version.wasm_memory_limit_mb or limits.wasm_memory_limit_mb,
+        max_agent_commands=limits.max_agent_commands,
+        max_agent_output_bytes=limits.max_agent_output_bytes,
+    )
+    turn.commands.append(
+        AgentTurn(
+            request_id=run.request_id,
+            tenant=run.tenant,
+            created_at=run.created_at,
+            module=version.module,
+            bounds=bounds,
+            turn=number,
+            event=_event(run, agent, number),
+            earlier=earlier,
+        )
+    )
+
+
+def _event(run: Run, agent: AgentState, number: int) -> dict[str, Any]:
+    seed = blake2b(f"{run.key}/{run.created_at}/{number}".encode(), digest_size=16).hexdigest()
+    event = {"turn": number, "now_ns": agent.times[number] * 1_000_000, "seed": seed}
+    if not number:
+        return event | {"request_id": run.request_id, "tenant": run.tenant, "intent": agent.intent}
+    return event | {"results": [_result(run, id) for id in agent.told[number]]}
+
+
+def _result(run: Run, id: int) -> dict[str, Any]:
+    step = run.steps[id]
+    if step.status is Status.SUCCESS:
+        return {"id": id, "output": run.output(step)}
+    return {"id": id, "error": step.error or step.status.value}
