@@ -43,12 +43,13 @@ def toolchain(say: Callable[[str], None], project: Path | None = None) -> Toolch
         return Toolchain(Path(cargo).absolute())
     else:
         problem = lack
+    need = f"Rust {_WANTED} or newer with the {TARGET} target is needed, but {problem}"
     if not cache.cached(_CACHED) and not conda():
-        raise ParlError(
-            f"Rust {_WANTED} or newer with the {TARGET} target is needed, but {problem},"
-            " or put micromamba on PATH and PARL will install it"
-        )
-    return _from_conda(cache.install(_CACHED, lambda folder: _install(folder, say)))
+        raise ParlError(f"{need}, or put micromamba on PATH and PARL will install it")
+    try:
+        return _from_conda(cache.install(_CACHED, lambda folder: _install(folder, say)))
+    except ParlError as error:
+        raise ParlError(f"{need}. PARL could not install it for you: {error}") from error
 
 
 def _lack(project: Path | None) -> str | None:

@@ -43,7 +43,9 @@ from parl.stack.child import say
 _HOME = cache_dir() / "rust-tests"
 
 TARGET_DIR = _HOME / "target"
-"""A test that builds Rust sets CARGO_TARGET_DIR to this, so that serde is compiled once."""
+
+BUILD_ENVIRONMENT = {"CARGO_TARGET_DIR": str(TARGET_DIR), "XDG_CACHE_HOME": str(_HOME.parents[1])}
+"""A test that builds Rust sets these, so that Rust is fetched once and serde compiled once."""
 
 
 @cache
@@ -52,7 +54,14 @@ def rust_probe() -> Path:
     return built(Path(__file__).parent / "probe")
 
 
+@cache
+def rust_tool() -> Path:
+    """A plain tool's module: {"text": "a b"} gives {"words": 2}, and a blank text fails."""
+    return built(Path(__file__).parent / "word_count")
+
+
 def built(crate: Path) -> Path:
+    """The module of a crate in this folder, from the cache if it is there."""
     sources = [*crate.glob("Cargo.toml"), *sorted(crate.glob("src/*.rs"))]
     sdk = sorted([*rust.SDK.glob("*/Cargo.toml"), *rust.SDK.glob("*/src/**/*.rs")])
     inputs = b"\0".join(path.read_bytes() for path in [*sources, *sdk, Path(rust.__file__)])
@@ -67,6 +76,6 @@ def built(crate: Path) -> Path:
             # cargo would take another checkout's older files for the ones that it last built.
             project = _HOME / crate.name
             shutil.copytree(crate, project, copy_function=shutil.copy, dirs_exist_ok=True)
-            with mock.patch.dict(os.environ, CARGO_TARGET_DIR=str(TARGET_DIR)):
+            with mock.patch.dict(os.environ, BUILD_ENVIRONMENT):
                 rust.build(project / "Cargo.toml", module, say)
     return module
