@@ -1,11 +1,16 @@
 """The `[agents.NAME]` and `[wasm.NAME]` tables of parl.toml."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field, StrictInt
 
-from parl_executor.declared import Shared, Table
+from parl_executor.declared import Shared, Table, located, read_table
+from parl_executor.schemas import check_schema
+from parl_schemas.errors import ConfigError, suggest
+from parl_schemas.settings import Settings
+from parl_schemas.tools import TOOL_NAME
 
 
 class ModuleTable(Table):
@@ -28,3 +33,38 @@ class AgentTable(ModuleTable):
 
 class ToolTable(ModuleTable, Shared):
     pass
+
+
+def agent_tables(settings: Settings) -> dict[str, AgentTable]:
+    tables = {}
+    for name, values in settings.agents.items():
+        with located(f"{settings.where('agents')}.{name}"):
+            for key in values:
+                if key in AgentTable.model_fields:
+                    continue
+                hint = suggest(key, AgentTable.model_fields)
+                if key in Settings.model_fields:
+                    hint = "; a setting goes above the first [table]"
+                raise ConfigError(f"{key} is not a key of this table{hint}")
+            tables[name] = AgentTable.model_validate(values)
+            _check(name, tables[name])
+    return tables
+
+
+def tool_tables(settings: Settings) -> dict[str, ToolTable]:
+    return {name: tool_table(settings, name)[0] for name in settings.wasm}
+
+
+def tool_table(settings: Settings, name: str) -> tuple[ToolTable, dict[str, Any]]:
+    """The table, and the profile keys in it."""
+    with located(f"{settings.where('wasm')}.{name}"):
+        table, profile = read_table(settings.wasm[name], ToolTable)
+        _check(name, table)
+    return table, profile
+
+
+def _check(name: str, table: ModuleTable) -> None:
+    if not re.fullmatch(TOOL_NAME, name):  # It also names a file.
+        raise ConfigError("give it a name of letters, digits, _, . and -, a letter first")
+    if table.parameters is not None:
+        check_schema(table.parameters)
