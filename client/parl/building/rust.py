@@ -1,5 +1,6 @@
 """Building a Cargo project into a WASM module."""
 
+import hashlib
 import json
 import os
 import subprocess
@@ -67,8 +68,11 @@ def _run_cargo(manifest: Path, say: Callable[[str], None]) -> str:
     # Cargo runs in the project, to find its .cargo/config.toml, but the user meant this from here.
     if target_dir := environment.get("CARGO_TARGET_DIR"):
         environment["CARGO_TARGET_DIR"] = str(Path(target_dir).absolute())
-    command = [str(tools.cargo), "build", "--release", "--target", TARGET]
+    command = [str(tools.cargo), "rustc", "--lib", "--release", "--target", TARGET]
     command += ["--manifest-path", str(manifest), "--message-format", "json-render-diagnostics"]
+    # Cargo tells packages apart by name, and changes by time. In a shared target folder it would
+    # hand one checkout the module of another, unless their options differ.
+    command += ["--", "--cfg", f"parl_{hashlib.sha256(bytes(manifest)).hexdigest()[:16]}"]
     try:
         result = subprocess.run(
             command,

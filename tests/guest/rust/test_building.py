@@ -8,6 +8,7 @@ import pytest
 
 from parl.building import rust
 from parl.building.project import Template, create
+from parl_executor_wasm import binary
 from parl_schemas.errors import ParlError
 from tests.guest.rust import BUILD_ENVIRONMENT
 from tests.guest.rust.driver import Program, ok
@@ -74,13 +75,31 @@ def test_a_misused_attribute_says_what_it_needs_and_the_old_module_stays(project
     assert out.read_bytes() == b"old"
 
 
-def test_a_crate_that_is_no_cdylib_is_told_so(tmp_path):
-    (tmp_path / "Cargo.toml").write_text(
-        '[package]\nname = "plain"\nedition = "2024"\n[lib]\npath = "lib.rs"\n[workspace]\n'
+def bare_crate(folder, crate_type, source=""):
+    folder.mkdir(exist_ok=True)
+    (folder / "lib.rs").write_text(source)
+    (folder / "Cargo.toml").write_text(
+        '[package]\nname = "bare"\nedition = "2024"\n[workspace]\n'
+        f'[lib]\npath = "lib.rs"\ncrate-type = ["{crate_type}"]\n'
     )
-    (tmp_path / "lib.rs").touch()
+    return folder / "Cargo.toml"
+
+
+def test_a_crate_that_is_no_cdylib_is_told_so(tmp_path):
     with pytest.raises(ParlError, match=r'crate-type = \["cdylib"\]'):
-        rust.build(tmp_path / "Cargo.toml", tmp_path / "out.wasm", print)
+        rust.build(bare_crate(tmp_path, "lib"), tmp_path / "out.wasm", print)
+
+
+def test_projects_of_one_name_that_share_a_target_folder_get_their_own_modules(tmp_path):
+    manifests = {
+        name: bare_crate(tmp_path / name, "cdylib", f"#[unsafe(no_mangle)] fn {name}() {{}}")
+        for name in ("left", "right")
+    }
+    for name in ("left", "right", "left"):
+        rust.build(manifests[name], tmp_path / "out.wasm", print)
+        sections = binary.read_sections((tmp_path / "out.wasm").read_bytes())
+        exports = binary.entries(sections, binary.Id.EXPORT, binary.Reader.export)
+        assert name in [export.name for export in exports]
 
 
 def test_a_missing_manifest_is_named(tmp_path):
