@@ -17,6 +17,7 @@ _context.set_forkserver_preload(
         "parl.cli",
         "parl_orchestrator.fleet.service",
         "parl_executor.service",
+        "parl_executor_wasm.service",
         "parl_planner.service",
         "parl_planner.model",
         "openai.resources.chat",

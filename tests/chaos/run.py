@@ -15,16 +15,29 @@ from pathlib import Path
 
 import uvloop
 
-from tests.chaos import embedded, on_kafka
+from parl.stack import KafkaServer, RedisServer
+from tests.chaos import agents, embedded, on_kafka
+from tests.harness.fleet import Fleet
+
+PARTS = ["kafka", "embedded", "agents"]
+
+
+async def agents_pass(directory, seed, rounds, rate):
+    with (
+        KafkaServer(directory / "kafka") as kafka,
+        RedisServer(directory / "redis") as redis,
+        Fleet(kafka.address, redis.address, directory) as fleet,
+    ):
+        return await agents.one_pass(fleet, seed, rounds, rate)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--host", choices=["kafka", "embedded", "both"], default="both")
+    parser.add_argument("--only", choices=PARTS)
     parser.add_argument("--passes", type=int, default=1)
     parser.add_argument("--runs", type=int, default=5000, help="At least so many a pass.")
     parser.add_argument("--kills", type=int, default=8, help="Rounds of kills a pass, on Kafka.")
-    parser.add_argument("--rate", type=int, default=60, help="Runs a second, on Kafka.")
+    parser.add_argument("--rate", type=int, default=60, help="Runs a second; half, for agents.")
     parser.add_argument("--seed", type=int, default=1, help="Of the first pass's faults.")
     parser.add_argument("--verbose", action="store_true", help="Report each fault as it ends.")
     options = parser.parse_args()
@@ -34,18 +47,22 @@ def main():
     for name in [name for name in os.environ if name.startswith(("PARL_", "OPENAI_"))]:
         del os.environ[name]
 
-    for host in ["kafka", "embedded"] if options.host == "both" else [options.host]:
+    for host in [options.only] if options.only else PARTS:
         stalls = []
         for seed in range(options.seed, options.seed + options.passes):
             directory, began = Path(tempfile.mkdtemp(prefix="parl-chaos-")), time.monotonic()
             if host == "kafka":
                 work = on_kafka.one_pass(directory, seed, options.runs, options.kills, options.rate)
+            elif host == "agents":
+                work = agents_pass(directory, seed, options.kills, options.rate // 2)
             else:
                 work = embedded.one_pass(directory, seed, options.runs)
             verdict = uvloop.run(work)
             print(f"{host}, seed {seed}, {time.monotonic() - began:.0f} s: {verdict}", flush=True)
             if not verdict.passed:
                 sys.exit(f"The logs are in {directory}")
+            if verdict.turns:
+                print(agents.recovery(verdict.turns))
             shutil.rmtree(directory)
             stalls += verdict.stalls
         if stalls:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.chaos import embedded, on_kafka
+from tests.chaos import agents, embedded, on_kafka
 from tests.chaos.shop import EFFECTS
 from tests.chaos.verdict import judge
 
@@ -19,6 +19,13 @@ async def test_embedded_no_run_is_lost_and_no_write_is_repeated(tmp_path):
     verdict = await embedded.one_pass(tmp_path, seed=1, runs=1500)
     assert verdict.passed, str(verdict)
     assert verdict.faults["kill"] > 0
+
+
+async def test_agents_lose_no_run_and_repeat_no_write(fleet):
+    verdict = await agents.one_pass(fleet, seed=1, rounds=1, rate=20)
+    assert verdict.passed, str(verdict)
+    assert verdict.unknown == 0
+    assert {source for _, source in verdict.turns} == {None, "snapshot", "replay"}
 
 
 def test_the_verdict_sees_each_kind_of_fault(tmp_path):

@@ -17,6 +17,7 @@ class Verdict:
     unknown: int = 0  # Runs with a write that a fault cut short. They fail, and say so.
     faults: Counter = field(default_factory=Counter)
     stalls: list = field(default_factory=list)  # Seconds from an orchestrator's kill.
+    turns: dict = field(default_factory=dict)  # Of agents, by how their instances came back.
 
     @property
     def passed(self):
@@ -63,7 +64,11 @@ def judge(directory, orders, seen):
 def _ended_right(order, outcome):
     if shop.kind(order) == "refused":
         return outcome["status"] == "FAILED" and outcome["steps"]["2"]["status"] == "UNDONE"
-    return outcome["status"] == "SUCCESS" and outcome["answer"] == shop.answer(order)
+    if outcome["status"] != "SUCCESS":
+        return False
+    if "agent" in outcome:  # It gives every step's output.
+        return outcome["answer"][-1] == order * 3 + 2
+    return outcome["answer"] == shop.answer(order)
 
 
 def _truthful(order, steps, effects):

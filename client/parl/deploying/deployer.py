@@ -59,7 +59,7 @@ class Deployer:
         table = self._tables().get(agent)
         old = (await self._registry.agents(fresh=True)).get(agent)
         given = {} if tools is None else {"tools": tools}
-        known, data = old and old.versions.get(name), None
+        known, data = old.versions.get(name) if old else None, None
         if wasm is None and known:
             version = _version(known.model_dump() | given)
         else:
@@ -67,7 +67,7 @@ class Deployer:
                 raise ConfigError(f"{agent} has no version {name}; give its file, with --wasm")
             data, fields = _read(wasm or self._tables()[agent].path(agent))
             # A deployment from outside the project must not lift the agent's limits.
-            source = table or known or (old and old.versions[old.main])
+            source = table or known or (old.versions[old.main] if old else None)
             version = _version(_settings_of(source) | fields | given)
         # Else the next start would take the project's build for new, and deploy it over this.
         built = _build_of(agent, table) if table else None

@@ -142,7 +142,8 @@ def _command(command: Command) -> str | None:
         case AgentTurn():
             return f"the agent is sent turn {command.turn}"
         case Child():
-            return f"run {command.submit.request_id} is {'cancelled' if command.cancel else 'submitted'}"
+            what = "cancelled" if command.cancel else "submitted"
+            return f"run {command.submit.request_id} is {what}"
         case PlanRequest():
             return f"the model is asked {_ASKED[command.kind]}"
     return None

@@ -107,7 +107,8 @@ def _follow(turn: Turn, agent: AgentState, moves: Moves) -> None:
 
 def _allowed(turn: Turn, agent: AgentState) -> set[str] | None:
     """Both its version and the request may list the tools."""
-    lists = (turns.version_of(turn, agent).tools, turn.run.brief and turn.run.brief.tools)
+    brief = turn.run.brief
+    lists = (turns.version_of(turn, agent).tools, brief.tools if brief else None)
     given = [set(names) for names in lists if names is not None]
     return set.intersection(*given) if given else None
 

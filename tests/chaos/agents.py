@@ -1,0 +1,145 @@
+"""One pass of WASM agents on Kafka, while their instances are destroyed and executors killed."""
+
+import asyncio
+import json
+import os
+import random
+import signal
+import statistics
+import time
+from collections import Counter, defaultdict
+from itertools import count, cycle, islice, pairwise
+
+from parl_schemas.codec import encode
+from tests.agents.intents import call, do, script, together
+from tests.chaos import shop
+from tests.chaos.forking import Forked
+from tests.chaos.verdict import judge
+from tests.guest.python import python_probe
+from tests.guest.rust import rust_probe
+
+PROBES = {"rust": rust_probe, "python": python_probe}
+COPIES = 3
+SETTINGS = shop.SETTINGS | {"session_timeout_ms": 1000, "partitions": 6}
+_PATIENCE_S = 120
+
+
+def intent(order):
+    """The shop's order, with a pause in which the instance is snapshotted, and may die."""
+    last = call("ship", order=order, paid=order * 3 + 1)
+    return script(
+        together(call("quote", order=order), call("reserve", order=order)),
+        do("random"),
+        do("sleep", ms=1000),
+        call("charge", order=order, cents=order * 3),
+        call("refuse") if shop.kind(order) == "refused" else last,
+    )
+
+
+class Pass:
+    def __init__(self, fleet, client, seed):
+        self.fleet, self.client, self.chance = fleet, client, random.Random(seed)
+        self.others, self.executors = [], []
+        self.faults, self.orders, self.outcomes = Counter(), [], []
+
+    async def start(self, name, group):
+        group.append(Forked(name, self.fleet.settings, self.fleet.directory))
+        await group[-1].ready()
+
+    async def order(self, order):
+        self.orders.append(order)
+        agent = list(PROBES)[order // 10 % len(PROBES)]
+        self.outcomes.append(
+            await self.client.run(agent=agent, intent=intent(order), request_id=f"order{order}")
+        )
+
+    async def load(self, rate, calm):
+        tasks, began = [], time.monotonic()
+        for order in count():
+            if calm.is_set():
+                return tasks
+            await asyncio.sleep(began + order / rate - time.monotonic())
+            tasks.append(asyncio.create_task(self.order(order)))
+        return tasks
+
+    async def destroy(self):
+        """30% of the instances in every executor."""
+        for executor in self.executors:
+            os.kill(executor.pid, signal.SIGUSR1)
+
+    async def kill_executor(self):
+        self.executors.pop(self.chance.randrange(COPIES)).kill()
+        await asyncio.sleep(1.5)  # So that the others take its runs over.
+        await self.start("executor-wasm", self.executors)
+
+    async def lose_machine(self):
+        """The snapshots go too."""
+        for path in self.fleet.settings["wasm_snapshot_dir"].rglob("*"):
+            if path.is_file():
+                path.unlink(missing_ok=True)
+        await self.kill_executor()
+
+    async def make_trouble(self, rounds, calm):
+        faults = [self.destroy] * 3 + [self.kill_executor, self.lose_machine]
+        for fault in islice(cycle(faults), rounds * len(faults)):
+            await asyncio.sleep(1.2)
+            await fault()
+            self.faults[fault.__name__] += 1
+        calm.set()
+
+    async def run(self, rounds, rate):
+        await asyncio.gather(
+            *(self.start(name, self.others) for name in ("orchestrator", "executor-python"))
+        )
+        for agent, probe in PROBES.items():
+            await self.client.deploy(agent, await asyncio.to_thread(probe), version="1")
+        await asyncio.gather(*(self.start("executor-wasm", self.executors) for _ in range(COPIES)))
+        calm = asyncio.Event()
+        tasks, _ = await asyncio.gather(self.load(rate, calm), self.make_trouble(rounds, calm))
+        _, unheard = await asyncio.wait(tasks, timeout=_PATIENCE_S)
+        for task in unheard:
+            task.cancel()
+        seen = [json.loads(encode(outcome)) for outcome in self.outcomes]
+        seen += [value for _, value in await self.fleet.read(self.fleet.topics.outcomes)]
+        verdict = judge(self.fleet.directory, self.orders, seen)
+        dead = [service.name for service in self.others + self.executors if not service.alive]
+        verdict.wrong += [f"{name} died by itself" for name in dead]
+        verdict.faults, verdict.turns = self.faults, turns_of(self.outcomes)
+        return verdict
+
+
+def turns_of(outcomes):
+    """By language and source: each turn's ms in the executor, and since its results were in."""
+    turns = defaultdict(list)
+    for outcome in outcomes:
+        for (before, *_), (at, what, *_, detail) in pairwise(outcome.journal):
+            if what == "turn":
+                _, _, took_us, restored = detail
+                turns[outcome.agent.name, restored].append((took_us / 1000, at - before))
+    return turns
+
+
+def recovery(turns):
+    lines = [
+        "| agent | instance | turns | ms in the executor | ms in all | worst |",
+        "|---" * 6 + "|",
+    ]
+    names = {None: "alive", "snapshot": "from L0", "replay": "by replay"}
+    for agent in PROBES:
+        for source, name in names.items():
+            if found := turns[agent, source]:
+                took, waited = zip(*found, strict=True)
+                figures = f"{statistics.median(took):.2f} | {statistics.median(waited):.0f}"
+                lines.append(f"| {agent} | {name} | {len(found)} | {figures} | {max(waited)} |")
+    return "\n".join(lines)
+
+
+async def one_pass(fleet, seed, rounds, rate):
+    fleet.settings |= SETTINGS | {"wasm_snapshot_dir": fleet.directory / "snapshots"}
+    async with fleet.connect(connect_timeout_ms=15_000) as client:
+        trial = Pass(fleet, client, seed)
+        try:
+            return await trial.run(rounds, rate)
+        finally:
+            for service in trial.others + trial.executors:
+                service.kill()
