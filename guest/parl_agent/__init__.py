@@ -1,1 +1,39 @@
-"""The SDK for agents in Python."""
+"""The SDK for agents in Python, which `parl build` puts in a WASM module with real CPython.
+
+    from parl_agent import call_tool
+
+    async def handle_intent(intent):
+        return await call_tool("weather", {"city": intent["city"]})
+
+It imports anywhere, for editors and type checkers, but its calls work only in a running agent.
+"""
+
+from parl_agent.calls import (
+    ask,
+    call_agent,
+    call_tool,
+    parl_clock_now,
+    plan,
+    request_id,
+    sleep,
+    tenant,
+)
+from parl_agent.entry import agent, tool
+from parl_agent.errors import CallError, Error
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CallError",
+    "Error",
+    "agent",
+    "ask",
+    "call_agent",
+    "call_tool",
+    "parl_clock_now",
+    "plan",
+    "request_id",
+    "sleep",
+    "tenant",
+    "tool",
+]

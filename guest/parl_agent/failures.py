@@ -1,0 +1,71 @@
+"""Turning an exception into a `fail` command, and a trap into last words."""
+
+import asyncio
+import traceback
+from collections.abc import Iterable
+from traceback import FrameSummary, StackSummary, TracebackException
+from types import FrameType
+
+from parl_agent import wire
+from parl_agent.errors import Error
+
+_LIBRARY = "/python/"
+_PLUMBING = ("parl_agent/", "/python/asyncio/events.py", "<frozen importlib", "/0/parl_boot.py")
+_FRAMES = 40  # Of a deep stack, the innermost.
+_CAUSES = {MemoryError: "memory", RecursionError: "stack", AssertionError: "panic"}
+
+
+def fail(error: str, cause: str = "error") -> str:
+    return wire.command("fail", {"error": wire.readable(error), "cause": cause})
+
+
+def report(error: BaseException, printed: list[str]) -> str:
+    """The command that ends the run. A traceback, if one would help, is added to `printed`."""
+    first = _first(error)
+    if isinstance(first, Error):
+        return fail(str(first))
+    printed.append(format_traceback(error))
+    cause = next((cause for kind, cause in _CAUSES.items() if isinstance(first, kind)), "error")
+    return fail(_summary(first), cause)
+
+
+def format_traceback(error: BaseException) -> str:
+    """As Python prints it, without the SDK's own frames."""
+    whole = TracebackException.from_exception(error, limit=-_FRAMES, lookup_lines=False)
+    waiting = [whole]
+    while waiting:
+        each = waiting.pop()
+        each.stack = _without_plumbing(each.stack)
+        waiting += filter(None, [each.__cause__, each.__context__, *(each.exceptions or ())])
+    return "".join(whole.format())
+
+
+def format_stack(frame: FrameType | None) -> str:
+    """Where the agent was when the host stopped it, or "" if it wasn't in its own code."""
+    stack = _without_plumbing(reversed(StackSummary.extract(traceback.walk_stack(frame), limit=20)))
+    return "".join(["Stopped at (most recent call last):\n", *stack.format()]) if stack else ""
+
+
+def _first(error: BaseException) -> BaseException:
+    """A task group wraps what went wrong, and its own message says nothing."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
+
+
+def _summary(error: BaseException) -> str:
+    if isinstance(error, asyncio.CancelledError):
+        return "the agent was cancelled by its own code, or awaited a task that was"
+    try:
+        message = str(error)
+    except Exception:
+        message = ""
+    place = ""
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        if not frame.f_code.co_filename.startswith((_LIBRARY, "<", *_PLUMBING)):
+            place = f" ({frame.f_code.co_filename}:{line})"
+    return f"{type(error).__name__}{': ' if message else ''}{message}{place}"
+
+
+def _without_plumbing(frames: Iterable[FrameSummary]) -> StackSummary:
+    return StackSummary.from_list([f for f in frames if not f.filename.startswith(_PLUMBING)])

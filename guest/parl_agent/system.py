@@ -1,0 +1,47 @@
+"""The interpreter's view of the world: its output, its clock and its randomness."""
+
+import hashlib
+import io
+import random
+import sys
+import time
+from array import array
+from typing import NoReturn
+
+
+class _Printer(io.TextIOBase):
+    encoding = "utf-8"
+
+    def __init__(self, printed: list[str]) -> None:
+        self._printed = printed
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, text: str) -> int:
+        if not isinstance(text, str):
+            raise TypeError(f"write() argument must be str, not {type(text).__name__}")
+        self._printed.append(text)
+        return len(text)
+
+
+def _refuse_to_block(seconds: float) -> NoReturn:
+    raise RuntimeError("time stands still during a turn: use `await sleep(seconds)`")
+
+
+def install(printed: list[str]) -> None:
+    """Only in the sandbox: it changes the interpreter for good."""
+    printer = _Printer(printed)
+    vars(sys).update(stdout=printer, stderr=printer, __stdout__=printer, __stderr__=printer)
+    sys.stdin = io.StringIO()
+    sys.path.clear()
+    vars(time).update(sleep=_refuse_to_block)
+
+
+def begin_turn(registers: "array[int]", now_ns: int, seed: str, *, first: bool) -> None:
+    """Sets what `time`, `datetime`, `os.urandom` and `uuid` read through the C library."""
+    state = hashlib.sha512(seed.encode()).digest()
+    registers[0] = now_ns
+    memoryview(registers).cast("B")[8:] = state[:32]
+    if first:  # Only then, or it would undo the agent's own `random.seed`.
+        random.seed(int.from_bytes(state[32:]))

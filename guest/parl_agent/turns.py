@@ -1,0 +1,105 @@
+"""A run of the agent, one turn at a time: an event in, commands out."""
+
+import asyncio
+import json
+import sys
+from array import array
+from typing import Any
+
+from parl_agent import failures, system, wire
+from parl_agent.entry import Entry
+from parl_agent.errors import Error
+from parl_agent.loop import Loop
+
+# Given up when memory runs out, so that there is room to say so. Its pages are never written.
+_RESERVE_BYTES = 1 << 20
+
+_current: "Run | None" = None
+
+
+def current() -> "Run":
+    if _current is None:
+        raise RuntimeError(
+            "this works only while PARL runs the agent: not at import, nor outside its module"
+        )
+    return _current
+
+
+class Run:
+    """It is made when the module is built, so each instance starts with a copy."""
+
+    def __init__(self, entry: Entry, outbox: wire.Outbox, registers: "array[int]") -> None:
+        self.loop = Loop(outbox)
+        self.request_id = ""
+        self.tenant = ""
+        self._entry = entry
+        self._outbox = outbox
+        self._registers = registers
+        self._main: asyncio.Task[Any] | None = None
+        self._reserve: bytes | None = bytes(_RESERVE_BYTES)
+
+    def step(self, event: str) -> str:
+        global _current
+        if not event:
+            return self._last_words()
+        _current = self
+        try:
+            return self._outbox.reply(self._turn(json.loads(event)))
+        except BaseException as error:
+            self._reserve = None
+            return self._failed(error)
+        finally:
+            _current = None
+
+    def _turn(self, event: dict[str, Any]) -> list[str] | None:
+        """The command that ends the run, if it has ended."""
+        loop = self.loop
+        loop.now_ns = event["now_ns"]
+        system.begin_turn(self._registers, loop.now_ns, event["seed"], first=self._main is None)
+        if self._main is None:
+            self.request_id, self.tenant = event.get("request_id", ""), event.get("tenant", "")
+            if self._entry.is_tool:
+                asyncio._set_running_loop(None)
+                return _finish(self._entry.function(**event["intent"]))
+            asyncio._set_running_loop(loop)
+            self._main = loop.create_task(self._guarded(event["intent"]))
+        loop.run_ready(self._main)
+        for _ in loop.deliver(event.get("results") or []):
+            loop.run_ready(self._main)
+        if self._main.done():
+            return _finish(self._main.result())
+        if not loop.expects_results:
+            raise Error("the agent is stuck: it waits, but no call or sleep is left to wake it")
+        return None
+
+    async def _guarded(self, intent: Any) -> Any:
+        try:
+            return await self._entry.function(intent)
+        except MemoryError:
+            self._reserve = None  # asyncio needs memory to pass the exception on.
+            raise
+
+    def _failed(self, error: BaseException) -> str:
+        try:
+            return self._outbox.reply([failures.report(error, self._outbox.printed)])
+        except MemoryError:
+            self._outbox.printed.clear()
+            return self._outbox.reply([failures.fail("MemoryError", "memory")])
+
+    def _last_words(self) -> str:
+        """What was printed before a trap, and where it came. The host knows most causes itself."""
+        try:
+            bytes(_RESERVE_BYTES // 4)
+            ending = []
+        except MemoryError:
+            self._reserve = None
+            ending = [failures.fail("MemoryError", "memory")]
+        self._outbox.printed.append(failures.format_stack(sys._getframe()))
+        return self._outbox.reply(ending)
+
+
+def _finish(output: object) -> list[str]:
+    try:
+        return [wire.command("finish", {"output": output})]
+    except (TypeError, ValueError) as error:
+        raise Error(f"the output is not JSON: {error}") from None

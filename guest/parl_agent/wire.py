@@ -1,0 +1,72 @@
+"""Writing commands as JSON, and collecting those of one turn."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from datetime import date, time
+from decimal import Decimal
+from enum import Enum
+from typing import Any
+from uuid import UUID
+
+
+def _plain(value: object) -> object:
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, Decimal | UUID):
+        return str(value)
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, set | frozenset):
+        return list(value)
+    raise TypeError(f"a value of type {type(value).__name__} can't be written as JSON")
+
+
+_ENCODER = json.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain
+)
+
+
+def command(op: str, fields: Mapping[str, Any]) -> str:
+    text = _ENCODER.encode({"op": op, **fields})
+    if not text.isascii():
+        text.encode()  # Half a surrogate pair raises here. On the way out, it would trap.
+    return text
+
+
+def readable(text: str) -> str:
+    """With an escape in place of anything that UTF-8 can't hold."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+class Outbox:
+    """The commands of the turn so far."""
+
+    def __init__(self) -> None:
+        self.printed: list[str] = []
+        self._requests: dict[int, str] = {}
+        self._cancelled: list[int] = []
+
+    def request(self, id: int, op: str, fields: Mapping[str, Any]) -> None:
+        self._requests[id] = command(op, {"id": id, **fields})
+
+    def cancel(self, id: int) -> None:
+        if self._requests.pop(id, None) is None:  # Otherwise the host need never hear of it.
+            self._cancelled.append(id)
+
+    def reply(self, ending: list[str] | None = None) -> str:
+        """Empties the outbox. An ending takes the place of requests, which it would cancel."""
+        text = "".join(self.printed)
+        commands = [command("log", {"text": readable(text)})] if text else []
+        if ending is None:
+            commands += (command("cancel", {"id": id}) for id in self._cancelled)
+            commands += self._requests.values()
+        reply = f'{{"commands":[{",".join(commands + (ending or []))}]}}'
+        self.printed.clear()
+        self._requests.clear()
+        self._cancelled.clear()
+        return reply
