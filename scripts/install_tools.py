@@ -4,7 +4,10 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
+from parl.building import python, rust
+from parl.stack.child import say
 from parl.stack.jars import kafka_jars
 from parl.stack.programs import JAVA, MAVEN, REDIS, Program, conda
 from parl_schemas.errors import ParlError
@@ -54,11 +57,23 @@ def ensure(program: Program) -> None:
     program.require()
 
 
+def install_servers() -> None:
+    # One after another, since apt-get allows no second copy of itself.
+    for program in (JAVA, MAVEN, REDIS, KCAT, COMPOSE):
+        ensure(program)
+    kafka_jars()
+
+
 def main() -> None:
+    with ThreadPoolExecutor() as pool:
+        jobs = [
+            pool.submit(install_servers),
+            pool.submit(rust.toolchain, say),
+            pool.submit(python.runtime, say),
+        ]
     try:
-        for program in (JAVA, MAVEN, REDIS, KCAT, COMPOSE):
-            ensure(program)
-        kafka_jars()
+        for job in jobs:
+            job.result()
     except ParlError as error:
         sys.exit(f"error: {error}")
 
