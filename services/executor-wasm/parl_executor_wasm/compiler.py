@@ -1,0 +1,178 @@
+"""From a module's name to native code: from memory, from the cache on disk, or by compiling."""
+
+import asyncio
+import logging
+import os
+import sys
+import tempfile
+import time
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+import wasmtime
+
+from parl_executor_wasm import binary, engine, folders, modules, native, rewrite
+from parl_executor_wasm.modules import BadModule
+from parl_infra.tasks import cancel
+from parl_schemas.errors import ParlError
+from parl_schemas.limits import MIB
+from parl_schemas.values import printable
+
+log = logging.getLogger("parl")
+
+T = TypeVar("T")
+
+MAX_CACHE_BYTES = 2048 * MIB
+MAX_LOADED = 64
+# A larger module compiles in a process of its own. That can be stopped, gives its memory back,
+# and leaves this process's compiler threads to the small ones.
+IN_PROCESS_BYTES = MIB
+_LONGEST_COMPILE_S = 600
+_LEFTOVER_S = 3600
+
+
+class Program:
+    """A compiled module."""
+
+    def __init__(self, name: str, module: wasmtime.Module) -> None:
+        self.name = name
+        self._module = module
+        self.engine, self.module = native.address_of(engine.engine()), native.address_of(module)
+        exports = {export.name: export for export in module.exports}
+        self.has_start = rewrite.START in exports
+        self.has_post_step = modules.POST_STEP in exports
+        self.globals = [name.encode() for name in exports if name.startswith(rewrite.GLOBAL)]
+        memory = exports[modules.MEMORY].type
+        assert isinstance(memory, wasmtime.MemoryType)
+        self.memory_bytes = memory.limits.min * binary.PAGE_BYTES
+        self.first_globals: list[bytes] | None = None
+        """As in a new instance. The first one notes them."""
+        self.first_memory: bytes | None = None
+        """Likewise, but only where the kernel does not tell which pages have changed."""
+
+
+class Compiler:
+    def __init__(self) -> None:
+        self._loaded: OrderedDict[str, Program] = OrderedDict()
+        self._loading: dict[str, asyncio.Task[Program]] = {}
+        self._threads = ThreadPoolExecutor(32, "parl-compile")
+        self._cleanup = ExitStack()
+
+    async def aclose(self) -> None:
+        await cancel(*self._loading.values())
+        await asyncio.to_thread(self._threads.shutdown, cancel_futures=True)
+        self._loaded.clear()
+        self._cleanup.close()
+
+    async def load(self, name: str, fetch: Callable[[str], Awaitable[bytes]]) -> Program:
+        """Raises a `ParlError`. Those who ask for one module at once share the work."""
+        if (program := self._loaded.get(name)) is not None:
+            self._loaded.move_to_end(name)
+            return program
+        if (task := self._loading.get(name)) is None:
+            task = self._loading[name] = asyncio.create_task(self._load(name, fetch))
+            task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return await asyncio.shield(task)
+
+    async def _load(self, name: str, fetch: Callable[[str], Awaitable[bytes]]) -> Program:
+        label = f"the module {name[:12]}"
+        try:
+            path = self._folder / f"{name}-{engine.fingerprint()}.cwasm"
+            program = await self._aside(_open, name, path)
+            if program is None:
+                await self._compile(await fetch(name), path, label)
+                program = await self._aside(_open, name, path)
+                await self._aside(_prune, path)
+        except engine.CompileError as error:
+            raise BadModule(f"{label} does not compile: {printable(str(error), 500)}") from None
+        except OSError as error:
+            raise ParlError(f"can't compile {label}: {error}") from None
+        finally:
+            del self._loading[name]
+        if program is None:
+            raise ParlError(f"can't load {label} from {path}")
+        self._loaded[name] = program
+        if len(self._loaded) > MAX_LOADED:
+            self._loaded.popitem(last=False)
+        return program
+
+    async def _compile(self, data: bytes, path: Path, label: str) -> None:
+        await self._aside(modules.check, data, label)
+        folders.make_private(path.parent)  # The user may have cleared the cache.
+        if len(data) <= IN_PROCESS_BYTES:
+            await self._aside(engine.compile_to, data, path)
+        else:
+            await _compile_apart(data, path)
+
+    def _aside(self, work: Callable[..., T], *arguments: object) -> Awaitable[T]:
+        return asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
+
+    @cached_property
+    def _folder(self) -> Path:
+        try:
+            home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+            folder = home.absolute() / "parl" / "compiled"
+            folders.make_private(folder)
+        except (OSError, RuntimeError) as error:  # The latter: this user has no home.
+            log.warning("compiled WASM modules won't outlast this process: %s", error)
+            return Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="parl-")))
+        return folder
+
+
+async def _compile_apart(data: bytes, path: Path) -> None:
+    pipe = asyncio.subprocess.PIPE
+    # -P keeps the working folder's files from being imported. In a session of its own it does
+    # not get the terminal's Ctrl-C, which would fail the runs that wait for it.
+    child = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-P", "-m", engine.__name__, str(path)),
+        stdin=pipe,
+        stderr=pipe,
+        stdout=asyncio.subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    try:
+        async with asyncio.timeout(_LONGEST_COMPILE_S):
+            _, complaint = await child.communicate(data)
+    except TimeoutError:
+        raise engine.CompileError(f"it took over {_LONGEST_COMPILE_S} s") from None
+    finally:
+        if child.returncode is None:
+            with suppress(ProcessLookupError):
+                child.kill()
+            await child.wait()
+    if child.returncode:
+        words = complaint.decode(errors="replace").strip().rpartition("\n")[2]
+        raise engine.CompileError(words or f"the compiler ended with status {child.returncode}")
+
+
+def _open(name: str, path: Path) -> Program | None:
+    """A file that this engine can't use is removed."""
+    try:
+        os.utime(path)
+        try:
+            module = wasmtime.Module.deserialize_file(engine.engine(), str(path))
+        except wasmtime.WasmtimeError:  # Its file system may forbid mapping code.
+            module = wasmtime.Module.deserialize(engine.engine(), path.read_bytes())
+    except FileNotFoundError:
+        return None
+    except wasmtime.WasmtimeError:
+        folders.remove(path)
+        return None
+    return Program(name, module)
+
+
+def _prune(newest: Path) -> None:
+    """The least recently loaded go first. A process that has one loaded keeps its mapping."""
+    found = list(folders.files(newest.parent, ".cwasm", ".lock", ".part"))
+    total = 0
+    for path, stat in sorted(found, key=lambda each: -each[1].st_mtime):
+        if path.suffix != ".cwasm":
+            if stat.st_mtime < time.time() - _LEFTOVER_S:
+                folders.remove(path)
+        elif (total := total + stat.st_size) > MAX_CACHE_BYTES and path != newest:
+            folders.remove(path)

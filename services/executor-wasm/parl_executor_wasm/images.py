@@ -1,0 +1,129 @@
+"""The format of a snapshot: an instance's changed pages and its globals, between two turns.
+
+"PARLSNAP", version: u16, CRC-32 of all after it: u32
+the sizes of the next two: u32, u32
+the header, as JSON
+the reply of the last turn
+the pages that the header lists, as one zstd frame
+"""
+
+import struct
+import zlib
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import zstandard
+from pydantic import ConfigDict
+
+from parl_executor_wasm import pages
+from parl_executor_wasm.instance import Instance
+from parl_executor_wasm.native import Trapped
+from parl_executor_wasm.runner import Work
+from parl_schemas.base import Model
+from parl_schemas.limits import MIB
+
+MAGIC, VERSION = b"PARLSNAP", 1
+_PREFIX = struct.Struct("<8sHI")
+_SIZES = struct.Struct("<II")
+
+
+class Unfit(Exception):
+    """It is damaged, or of another version. The turns are replayed instead."""
+
+
+class RunId(NamedTuple):
+    key: str
+    created_at: int
+
+
+class Answered(NamedTuple):
+    """The last turn that an instance took."""
+
+    turn: int
+    event: str  # Its digest.
+    reply: bytes
+
+
+class Header(Model):
+    model_config = ConfigDict(ser_json_bytes="hex", val_json_bytes="hex")
+
+    module: str
+    key: str
+    created_at: int
+    turn: int
+    event: str
+    memory_bytes: int
+    globals: list[bytes]
+    spans: list[pages.Span]
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    header: Header
+    reply: bytes
+    pages: bytes | bytearray | memoryview  # Plain from `capture`, and compressed from `decode`.
+
+    @property
+    def answered(self) -> Answered:
+        return Answered(self.header.turn, self.header.event, self.reply)
+
+
+def capture(instance: Instance, run: RunId, last: Answered) -> Work[Image]:
+    """Only copies, so that the instance is soon free for its next turn."""
+    memory, program = instance.memory, instance.program
+    spans = yield from pages.changed(instance.address, memory, program.first_memory)
+    copied = bytearray()
+    for start, end in spans:
+        for at in range(start, end, MIB):
+            copied += memory[at : min(at + MIB, end)]
+            yield
+    header = Header(
+        module=program.name,
+        key=run.key,
+        created_at=run.created_at,
+        turn=last.turn,
+        event=last.event,
+        memory_bytes=len(memory),
+        globals=instance.read_globals(),
+        spans=spans,
+    )
+    return Image(header, last.reply, copied)
+
+
+def encode(image: Image) -> bytes:
+    header = image.header.model_dump_json().encode()
+    sizes = _SIZES.pack(len(header), len(image.reply))
+    body = b"".join([sizes, header, image.reply, zstandard.compress(image.pages, 1)])
+    return _PREFIX.pack(MAGIC, VERSION, zlib.crc32(body)) + body
+
+
+def decode(data: bytes) -> Image:
+    body = memoryview(data)[_PREFIX.size :]
+    try:
+        if _PREFIX.unpack_from(data) != (MAGIC, VERSION, zlib.crc32(body)):
+            raise Unfit
+        header_size, reply_size = _SIZES.unpack_from(body)
+        reply_at = _SIZES.size + header_size
+        header = Header.model_validate_json(bytes(body[_SIZES.size : reply_at]))
+    except (struct.error, ValueError):
+        raise Unfit from None
+    pages_at = reply_at + reply_size
+    return Image(header, bytes(body[reply_at:pages_at]), body[pages_at:])
+
+
+def apply(image: Image, instance: Instance) -> Work[None]:
+    """Makes a new instance into the one that was captured."""
+    header = image.header
+    try:
+        instance.grow_to(header.memory_bytes)
+        instance.write_globals(header.globals)
+        memory = instance.memory
+        with zstandard.ZstdDecompressor().stream_reader(bytes(image.pages)) as reader:
+            for start, end in header.spans:
+                for at in range(start, end, MIB):
+                    size = min(MIB, end - at)
+                    if reader.readinto(memory[at : at + size]) != size:
+                        raise Unfit
+                    yield
+    except (Trapped, ValueError, zstandard.ZstdError):
+        raise Unfit from None

@@ -1,0 +1,50 @@
+"""Reading what a guest returns, none of which is trusted."""
+
+from hashlib import blake2b
+
+from pydantic import ValidationError
+from pydantic_core import from_json, to_json
+
+from parl_executor_wasm.instance import BadReply
+from parl_schemas.abi import Ask, CallAgent, CallTool, Finish, Move, StepReply
+from parl_schemas.errors import explain
+from parl_schemas.limits import MAX_NESTING
+from parl_schemas.values import BadValue, plain, printable
+
+_VALUES = {CallTool: "args", Ask: "answer_schema", CallAgent: "intent", Finish: "output"}
+
+
+def digest(data: bytes) -> str:
+    return blake2b(data, digest_size=10).hexdigest()
+
+
+def read(reply: bytes, max_commands: int) -> list[Move]:
+    try:
+        value = from_json(reply, allow_inf_nan=False)
+    except ValueError as error:
+        raise BadReply(f"is not JSON ({printable(str(error), 200)})") from None
+    commands = value.get("commands") if type(value) is dict else None
+    if type(commands) is not list:
+        raise BadReply("is not an object with a list of commands")
+    if len(commands) > max_commands:
+        raise BadReply(
+            f"has {len(commands):,} commands, over the limit of {max_commands:,} "
+            "(max_agent_commands)"
+        )
+    try:
+        moves = StepReply.model_validate(value).commands
+    except ValidationError as error:
+        raise BadReply(f"does not follow the ABI: {printable(explain(error), 500)}") from None
+    # 1e999 is JSON, and is read as an infinity.
+    if reply.count(b"[") + reply.count(b"{") > MAX_NESTING or b"Infinity" in to_json(value):
+        _check_values(moves)
+    return moves
+
+
+def _check_values(moves: list[Move]) -> None:
+    for move in moves:
+        if (field := _VALUES.get(type(move))) is not None:
+            try:
+                plain(getattr(move, field), 1 << 62)
+            except BadValue as error:
+                raise BadReply(f"has a value that {error}") from None

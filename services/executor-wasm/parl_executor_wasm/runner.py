@@ -1,0 +1,163 @@
+"""Shares the processor between guests and the event loop.
+
+Work is a generator that yields wherever it may be paused; a guest does so at each tick of the
+engine's clock. Work starts on the event loop, since most of it is over sooner than it could be
+handed to a thread. What is not goes on in threads, a slice at a time, and whatever has had the
+least goes first. So an endless loop delays only other work that is as long.
+"""
+
+import asyncio
+import os
+import threading
+from collections.abc import Callable, Generator
+from concurrent.futures import Future, wait
+from itertools import count
+from queue import PriorityQueue
+from time import monotonic, sleep, thread_time
+from typing import Any, Generic, TypeVar
+
+from parl_executor_wasm import engine, native
+
+T = TypeVar("T")
+Work = Generator[None, None, T]
+
+_TICK_S = 0.004
+_QUIET_TICKS = 50  # With no work for this long, the clock stops.
+_LOOP_SLICE_S = 0.002
+_LOOP_BUDGET_S = 0.02  # For all work in one pass of the event loop.
+_THREAD_SLICE_S = 0.01
+_LARGE_BYTES = 64 << 20
+
+
+class OutOfTime(Exception):
+    pass
+
+
+class _Job(Generic[T]):
+    __slots__ = ("limit", "result", "spent", "work")
+
+    result: T
+
+    def __init__(self, work: Work[T], limit: float) -> None:
+        self.work, self.limit = work, limit
+        self.spent = 0.0
+
+    def advance(self, seconds: float) -> bool:
+        """Whether it has ended. Only its own processor time counts, however busy the machine."""
+        began, until = thread_time(), monotonic() + seconds
+        try:
+            while True:
+                next(self.work)
+                spent = self.spent + thread_time() - began
+                if spent > self.limit:
+                    raise OutOfTime
+                if monotonic() >= until:
+                    self.spent = spent
+                    return False
+        except StopIteration as end:
+            self.result = end.value
+            return True
+
+
+class Runner:
+    def __init__(self) -> None:
+        self._engine = native.address_of(engine.engine())
+        self._waiting: PriorityQueue[tuple[float, int, _Job[Any] | None, Future[bool]]]
+        self._waiting = PriorityQueue()
+        self._order = count()
+        self._running = 0
+        self._worked = False
+        self._ticking = threading.Event()
+        self._closed = False
+        self._loop_spent = 0.0
+        self._wary_until = 0.0
+        self._threads: list[threading.Thread] = []
+        threading.Thread(target=self._keep_ticking, name="parl-wasm-clock", daemon=True).start()
+
+    def close(self) -> None:
+        """Its threads end once the work that it has been given has."""
+        self._closed = True
+        self._ticking.set()
+
+    async def run(self, work: Work[T], limit_ms: float = float("inf"), *, aside: bool = False) -> T:
+        """Raises `OutOfTime` past the limit. With `aside`, none of it runs on the event loop."""
+        job = _Job(work, limit_ms / 1000)
+        self._running += 1
+        self._worked = True
+        if not self._ticking.is_set():
+            self._ticking.set()
+        try:
+            done = not aside and self._begin(job)
+            while not done:
+                done = await self._in_thread(job)
+            return job.result
+        finally:
+            self._running -= 1
+            work.close()
+
+    def discard(self, close: Callable[[], None], size: int) -> None:
+        """Frees an instance. The kernel takes a while over a large one."""
+        if size < _LARGE_BYTES:
+            close()
+        else:
+            threading.Thread(target=close, name="parl-wasm-free").start()
+
+    def _begin(self, job: _Job[T]) -> bool:
+        began = monotonic()
+        if self._loop_spent > _LOOP_BUDGET_S or began < self._wary_until:
+            return False
+        if not self._loop_spent:
+            asyncio.get_running_loop().call_soon(self._next_pass)
+        try:
+            return job.advance(_LOOP_SLICE_S)
+        finally:
+            took = monotonic() - began
+            self._loop_spent += took
+            if took > _LOOP_BUDGET_S:
+                # One instruction can fill a whole memory, and no tick stops it part way.
+                self._wary_until = began + 10 * took
+
+    def _next_pass(self) -> None:
+        self._loop_spent = 0.0
+
+    async def _in_thread(self, job: _Job[T]) -> bool:
+        if not self._threads:
+            for _ in range(max(os.cpu_count() or 1, 2)):
+                thread = threading.Thread(target=self._serve, name="parl-wasm", daemon=True)
+                thread.start()
+                self._threads.append(thread)
+        slice_: Future[bool] = Future()
+        self._waiting.put((job.spent, next(self._order), job, slice_))
+        try:
+            return await asyncio.wrap_future(slice_)
+        except asyncio.CancelledError:
+            if not slice_.cancel():
+                wait([slice_])  # The caller is about to free what the thread is using.
+            raise
+
+    def _serve(self) -> None:
+        while True:
+            _, _, job, slice_ = self._waiting.get()
+            if job is None:
+                return
+            if slice_.set_running_or_notify_cancel():
+                try:
+                    slice_.set_result(job.advance(_THREAD_SLICE_S))
+                except Exception as error:
+                    slice_.set_exception(error)
+            del job, slice_
+
+    def _keep_ticking(self) -> None:
+        quiet = 0
+        while self._running or not self._closed:
+            sleep(_TICK_S)
+            native.tick(self._engine)
+            quiet, self._worked = 0 if self._worked or self._running else quiet + 1, False
+            if quiet >= _QUIET_TICKS:
+                self._ticking.clear()
+                if not (self._running or self._closed):  # Either may have come just before that.
+                    self._ticking.wait()
+                self._ticking.set()
+                quiet = 0
+        for _ in self._threads:
+            self._waiting.put((float("inf"), next(self._order), None, Future()))

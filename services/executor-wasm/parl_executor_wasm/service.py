@@ -1,0 +1,103 @@
+"""The agents' host on Kafka."""
+
+import asyncio
+import logging
+import secrets
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from parl_executor_wasm.host import AgentHost
+from parl_infra.kafka.cluster import Fetched
+from parl_infra.kafka.worker import Job, Worker
+from parl_infra.link import Link
+from parl_infra.tasks import Tasks, first_of
+from parl_schemas.agents import AgentTurn, Dismiss, Prepare
+from parl_schemas.codec import read_turn
+from parl_schemas.errors import ParlError
+
+log = logging.getLogger("parl")
+
+_DESTROYED_SHARE = 0.3
+_REPLY_TTL_MS = 3_600_000
+
+
+async def serve(link: Link, ready: Callable[[], None], stop: asyncio.Event) -> None:
+    host = AgentHost(link.settings, link.store)
+    async with host.running():
+        with _destroying_on_signal(host):
+            # In the group it would be given turns that another executor could take sooner.
+            await first_of(_warm(link, host), stop.wait())
+            if stop.is_set():
+                return
+            topics, intake = link.topics, _Intake(link, host)
+            try:
+                await Worker(link, topics.agent_hosts, [topics.turns], intake).run(ready, stop)
+            finally:
+                await intake.tasks.cancel()
+
+
+async def _warm(link: Link, host: AgentHost) -> None:
+    async def prepare(agent: str, version: str, module: str) -> None:
+        try:
+            await host.prepare(module)
+        except ParlError as error:
+            log.warning("runs of the agent %s, version %s, will fail: %s", agent, version, error)
+
+    async with asyncio.TaskGroup() as group:
+        for entry in link.catalog.known.agents.values():
+            for version in entry.weights:
+                group.create_task(prepare(entry.agent, version, entry.versions[version].module))
+
+
+@contextmanager
+def _destroying_on_signal(host: AgentHost) -> Iterator[None]:
+    def destroy() -> None:
+        count = host.destroy(_DESTROYED_SHARE, secrets.randbits(32))
+        log.warning("SIGUSR1: destroyed %d of %d instances", count, count + host.instances)
+
+    loop = asyncio.get_running_loop()
+    try:
+        loop.add_signal_handler(signal.SIGUSR1, destroy)
+    except (RuntimeError, ValueError):  # Only the main thread has signals.
+        yield
+        return
+    try:
+        yield
+    finally:
+        loop.remove_signal_handler(signal.SIGUSR1)
+
+
+class _Intake:
+    """Each record has a task, so that none waits for another run's step or compile."""
+
+    def __init__(self, link: Link, host: AgentHost) -> None:
+        self.tasks = Tasks(link.crash)
+        self._link = link
+        self._host = host
+
+    def begin(self, fetched: Fetched, job: Job) -> None:
+        self.tasks.spawn(self._handle(fetched, job))
+
+    async def drain(self, seconds: float) -> None:
+        await self.tasks.wait(seconds)
+
+    async def _handle(self, fetched: Fetched, job: Job) -> None:
+        record = await self._link.take(fetched, read_turn) if job.wanted else None
+        if isinstance(record, AgentTurn):
+            if (moves := await self._host.take(record)) is not None:
+                self._link.append(moves)
+        elif isinstance(record, Dismiss):
+            await self._host.dismiss(record)
+        elif isinstance(record, Prepare):
+            await self._prepare(record)
+        job.finish()
+
+    async def _prepare(self, prepare: Prepare) -> None:
+        try:
+            await self._host.prepare(prepare.module)
+        except ParlError as error:
+            reply = str(error).encode()
+        else:
+            reply = b"ok"
+        await self._link.store.swap(prepare.reply_key, None, reply, _REPLY_TTL_MS)

@@ -1,0 +1,140 @@
+"""The folder of snapshots, one file a run. A machine's executors share it, so that one can take
+over from another. It is only a cache: any file may be missing, and no failure here fails a run."""
+
+import asyncio
+import logging
+import os
+import tempfile
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from hashlib import sha256
+from pathlib import Path
+
+from parl_executor_wasm import folders, images
+from parl_executor_wasm.images import Image, RunId
+from parl_executor_wasm.runner import Work
+from parl_schemas.limits import MIB
+from parl_schemas.settings import Settings
+
+log = logging.getLogger("parl")
+
+_SHARED_MEMORY = Path("/dev/shm")
+_SUFFIX, _PART = ".snapshot", ".snapshot-part"
+_SHORTEST_KEEP_S = 600
+
+
+class Snapshots:
+    def __init__(self, settings: Settings) -> None:
+        self._folder = (settings.wasm_snapshot_dir or _default_folder()).absolute()
+        self._budget = settings.wasm_snapshot_mb * MIB
+        self._keep_s = max(settings.business_timeout_ms / 1000, _SHORTEST_KEEP_S)
+        # One thread changes the folder, so a removal comes after the writes asked for before it.
+        self._thread = ThreadPoolExecutor(1, "parl-snapshot")
+        self._sizes: dict[Path, int] = {}  # Of the files that this process wrote, oldest first.
+        self._total = 0
+        self._warned = False
+        if self._budget:
+            try:
+                folders.make_private(self._folder)
+            except OSError as error:
+                log.warning("agents have no snapshots, and will be replayed instead: %s", error)
+                self._budget = 0
+
+    @property
+    def enabled(self) -> bool:
+        return bool(self._budget)
+
+    async def aclose(self) -> None:
+        await asyncio.to_thread(self._thread.shutdown)
+
+    def has(self, run: RunId) -> bool:
+        return self.enabled and os.access(self._path(run), os.F_OK)
+
+    def read(self, run: RunId, module: str) -> Work[Image | None]:
+        pieces = []
+        try:
+            with self._path(run).open("rb", buffering=0) as file:
+                if os.fstat(file.fileno()).st_uid != os.geteuid():
+                    return None  # The folder was removed, and another user has made it again.
+                while piece := file.read(MIB):
+                    pieces.append(piece)
+                    yield
+            image = images.decode(b"".join(pieces))
+        except (OSError, images.Unfit):
+            return None
+        header = image.header
+        return image if (header.key, header.created_at, header.module) == (*run, module) else None
+
+    def write(self, run: RunId, image: Image) -> Awaitable[None]:
+        return self._aside(self._write, self._path(run), image)
+
+    def remove(self, run: RunId) -> None:
+        if self.enabled:
+            self._thread.submit(self._remove, self._path(run))
+
+    async def settled(self) -> None:
+        """Until all that has been asked for is done."""
+        if self.enabled:
+            await self._aside(lambda: None)
+
+    async def sweep(self) -> None:
+        """Removes those that have not changed for longer than a run may take. Their runs have
+        ended while no executor here had them, or wait for so long that a replay adds little."""
+        if self.enabled:
+            await self._aside(self._sweep)
+
+    def _aside(self, work: Callable[..., None], *arguments: object) -> Awaitable[None]:
+        return asyncio.shield(asyncio.wrap_future(self._thread.submit(work, *arguments)))
+
+    def _path(self, run: RunId) -> Path:
+        name = sha256(f"{run.key}/{run.created_at}".encode()).hexdigest()[:32]
+        return self._folder / (name + _SUFFIX)
+
+    def _write(self, path: Path, image: Image) -> None:
+        data = images.encode(image)
+        if len(data) > self._budget:
+            return  # An older one still saves some of the replay.
+        self._total -= self._sizes.pop(path, 0)
+        while self._total + len(data) > self._budget:
+            self._remove(next(iter(self._sizes)))
+        part = path.with_name(f"{path.stem}.{os.getpid()}.{id(self)}{_PART}")
+        try:
+            folders.make_private(self._folder)
+            with open(part, "xb", buffering=0, opener=_for_owner) as file:
+                if file.write(data) != len(data):
+                    raise OSError(f"there is no room in {self._folder}")
+            part.replace(path)
+        except OSError as error:
+            folders.remove(part)
+            folders.remove(path)
+            if not self._warned:
+                log.warning("can't write an agent's snapshot, so it may be replayed: %s", error)
+            self._warned = True
+        else:
+            self._sizes[path] = len(data)
+            self._total += len(data)
+
+    def _remove(self, path: Path) -> None:
+        self._total -= self._sizes.pop(path, 0)
+        folders.remove(path)
+
+    def _sweep(self) -> None:
+        oldest, found = (
+            time.time() - self._keep_s,
+            dict(folders.files(self._folder, _SUFFIX, _PART)),
+        )
+        for path in self._sizes.keys() - found.keys():
+            self._remove(path)
+        for path, stat in found.items():
+            if stat.st_mtime < oldest:
+                self._remove(path)
+
+
+def _default_folder() -> Path:
+    shared = os.access(_SHARED_MEMORY, os.W_OK)
+    return Path(_SHARED_MEMORY if shared else tempfile.gettempdir(), f"parl-{os.geteuid()}")
+
+
+def _for_owner(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)

@@ -1,0 +1,70 @@
+"""A module as a plain tool. Each attempt has a new instance, which must finish in one turn."""
+
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+from hashlib import blake2b
+
+from pydantic_core import to_json
+
+from parl_executor.schemas import Validator
+from parl_executor.tool import Tool
+from parl_executor_wasm import steps
+from parl_executor_wasm.compiler import Program
+from parl_executor_wasm.runner import Runner
+from parl_schemas.abi import Fault, Finish, Log, Move
+from parl_schemas.agents import Bounds
+from parl_schemas.errors import PermanentError
+from parl_schemas.messages import Call
+from parl_schemas.tools import ToolSpec
+from parl_schemas.values import printable
+
+log = logging.getLogger("parl")
+
+
+class WasmTool(Tool):
+    def __init__(
+        self, spec: ToolSpec, where: str, program: Program, bounds: Bounds, runner: Runner
+    ) -> None:
+        self.spec, self.where = spec, where
+        self._program, self._bounds, self._runner = program, bounds, runner
+        self._validator = Validator(spec.parameters)
+
+    def bind(self, call: Call) -> Callable[[], Awaitable[object]]:
+        return partial(self._run, call, self._validator.check(call.args))
+
+    async def _run(self, call: Call, args: object) -> object:
+        event = {
+            "turn": 0,
+            "now_ns": time.time_ns(),
+            "seed": blake2b(call.idempotency_key.encode(), digest_size=16).hexdigest(),
+            "request_id": call.request_id,
+            "tenant": call.tenant,
+            "intent": args,
+        }
+        try:
+            commands = await self._step(to_json(event))
+            for move in commands:
+                if type(move) is Finish:
+                    _log(call, commands)
+                    return move.output
+            reason = "it did not finish in one step; only an agent may call tools, ask or sleep"
+            raise steps.Faulted(Fault.OUTPUT, reason, commands)
+        except steps.Faulted as faulted:
+            faulted.count()
+            _log(call, faulted.logs)
+            # It reaches nothing outside itself, so another attempt would end the same way.
+            raise PermanentError(faulted.error) from None
+
+    async def _step(self, event: bytes) -> list[Move]:
+        instance = await steps.start(self._runner, self._program, self._bounds)
+        try:
+            return (await steps.step(self._runner, instance, event, self._bounds)).commands
+        finally:
+            self._runner.discard(instance.close, instance.memory_bytes)
+
+
+def _log(call: Call, commands: list[Move]) -> None:
+    if text := "".join([move.text for move in commands if type(move) is Log]).rstrip():
+        log.info("%s printed, in run %s: %s", call.tool, call.request_id, printable(text, 16_000))
