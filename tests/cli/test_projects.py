@@ -53,7 +53,7 @@ def test_from_an_empty_folder_to_an_agents_answer(local, template):
         assert wrong["status"] == "FAILED" and "dance" in wrong["error"]
 
         gateway.command.process.send_signal(signal.SIGINT)
-        assert gateway.command.ends().err == ""
+        assert re.fullmatch("INFO parl: deploying .*\n", gateway.command.ends().err)
     lines = [line for line in gateway.command.out.splitlines() if cold["request_id"] in line]
     steps = r"step \d (\w+) SUCCESS in \d+ ms, 0 retries, memory \d+\.\d MB"
     assert re.findall(steps, "\n".join(lines)) == ["weather", "search_shop"]
@@ -130,7 +130,7 @@ def test_run_refuses_an_unbuilt_agent_and_warns_of_an_edited_one(local):
     (local.folder / "a.wasm").write_bytes(rust_probe().read_bytes())
     os.utime(local.folder / "a.wasm", (0, 0))
     run = local.parl("run", "--port=0").prints("ready")
-    assert run.err == "warning: a.py is newer than a.wasm; run `parl build`\n"
+    assert "warning: a.py is newer than a.wasm; run `parl build`" in run.err.splitlines()
 
 
 @pytest.mark.parametrize("source", [".", "Cargo.toml"])

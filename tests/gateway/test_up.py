@@ -1,5 +1,6 @@
 """The gateway and the WASM executor under `parl up`."""
 
+import re
 import signal
 import socket
 from contextlib import closing
@@ -24,7 +25,9 @@ def test_up_serves_agents_on_a_free_port_and_finishes_requests_before_it_stops(t
         up = shell.parl("up", gateway_port=holder.getsockname()[1])
         gateway = Gateway(shell, up)
         assert gateway.port != holder.getsockname()[1]
-        assert gateway.post({"intent": ECHO}).outcome()["answer"] == ECHO
+        kafka = re.search("PARL_KAFKA=(.*)", up.out)[1]
+        copy = Gateway(shell, shell.parl("serve", "gateway", "--port=0", kafka=kafka))
+        assert copy.post({"intent": ECHO}).outcome()["answer"] == ECHO
 
         waiting, family = gateway.hold("last"), descendants(up.process.pid)
         up.process.send_signal(signal.SIGTERM)
@@ -33,3 +36,8 @@ def test_up_serves_agents_on_a_free_port_and_finishes_requests_before_it_stops(t
         assert answer_of(waiting).outcome()["answer"] == "let go"
         assert "Traceback" not in up.ends().err
         assert not running(family)
+
+        # The copy has outlived its broker.
+        assert f"can't reach Kafka at {kafka}" in copy.get("/readyz").refusal(503)
+        copy.post({"intent": ECHO, "agent": "newer"}).refusal(503)
+        copy.get("/healthz").outcome()

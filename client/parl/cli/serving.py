@@ -27,12 +27,14 @@ from parl.debug import Debug
 from parl.embedded import Embedded
 from parl.mailbox import Mailbox
 from parl.sources import Kind, open_all, open_kind
+from parl.transport import Transport
 from parl_infra.tasks import first_of, happened
 from parl_schemas.base import DEFAULT_TENANT
 from parl_schemas.errors import ConfigError
 from parl_schemas.settings import Settings, load_settings
 
 if TYPE_CHECKING:
+    from parl_gateway.context import Context
     from parl_infra.link import Link
 
 _LOOK_EVERY_S = 0.5
@@ -126,8 +128,14 @@ def _serve_wasm(settings: Settings) -> None:
     from parl_executor_wasm.service import serve as serve_agents
 
     async def agents(link: "Link", ready: Ready, stop: asyncio.Event) -> None:
-        await deploy_declared(link)
-        await serve_agents(link, ready, stop)
+        joined = asyncio.Event()
+
+        async def deploy() -> None:
+            await joined.wait()  # Then this executor is among those that compile the builds.
+            await deploy_declared(link)
+            ready()
+
+        await _together(stop, serve_agents(link, joined.set, stop), first_of(deploy(), stop.wait()))
 
     async def work() -> None:
         async with AsyncExitStack() as stack:
@@ -161,8 +169,7 @@ def _serve_gateway(settings: Settings) -> None:
             _lifetime(f"gateway on {url_of(listener)} is", settings) as (ready, stop),
             Remote.running(settings) as remote,
         ):
-            # Not `connect`, whose client would cancel its callers' runs at Ctrl-C.
-            serving = gateway(Client(remote), settings, listener, ready, stop)
+            serving = gateway(_context(remote, settings), listener, ready, stop)
             await _together(stop, serving, _while_sound(remote.mailbox, stop))
 
     with listen(settings) as listener:
@@ -190,8 +197,7 @@ def run(
             _lifetime(f"{tools.name} on {url_of(listener)} is", settings) as (ready, stop),
             embed(tools, settings) as engine,
         ):
-            client = Client(engine)
-            deployed = await client.agents()
+            deployed = await engine.registry.agents()
             for module in modules:
                 if module.name not in deployed and (advice := module.unbuilt()):
                     raise ConfigError(advice)
@@ -200,11 +206,18 @@ def run(
             if debug:
                 engine.observe(Debug().take)
             await _resume(engine)
-            serving = gateway(client, settings, listener, ready, stop)
+            serving = gateway(_context(engine, settings), listener, ready, stop)
             await _together(stop, serving, _keep_resuming(engine, stop))
 
     with listen(settings) as listener:
         _run_forever(work(listener))
+
+
+def _context(transport: Transport, settings: Settings) -> "Context":
+    from parl_gateway.context import Context
+
+    # Not `connect`, whose client would cancel its callers' runs at Ctrl-C.
+    return Context(Client(transport), partial(transport.registry.agents, fresh=True), settings)
 
 
 async def _resume(engine: Embedded) -> None:

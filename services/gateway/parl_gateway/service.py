@@ -10,9 +10,7 @@ import uvicorn
 
 from parl_gateway.app import create_app
 from parl_gateway.context import Context
-from parl_gateway.engine import Engine
 from parl_gateway.listening import BACKLOG
-from parl_schemas.settings import Settings
 
 _LAST_WORDS_S = 1  # After the drain, for the answers that say so.
 
@@ -50,11 +48,7 @@ class _Server(uvicorn.Server):
 
 
 async def serve(
-    engine: Engine,
-    settings: Settings,
-    listener: socket.socket,
-    ready: Callable[[], None],
-    stop: asyncio.Event,
+    context: Context, listener: socket.socket, ready: Callable[[], None], stop: asyncio.Event
 ) -> None:
     """Until `stop`. Then it accepts no more, and requests in flight have `drain_timeout_ms`."""
-    await _Server(Context(engine, settings), ready, stop).serve([listener])
+    await _Server(context, ready, stop).serve([listener])

@@ -7,7 +7,6 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from parl_gateway.bodies import read_json
 from parl_gateway.context import Context
-from parl_gateway.engine import Engine
 from parl_gateway.errors import Refusal
 from parl_gateway.waiting import while_connected
 from parl_schemas.base import Record
@@ -35,7 +34,7 @@ def router(context: Context) -> APIRouter:
         async with drain.bounded("send the request again"):
             asked = _validate(await read_json(request, context.settings.max_body_bytes))
             run = await engine.submit(
-                agent=await _only_agent(engine) if asked.agent is None else asked.agent,
+                agent=await _only_agent(context) if asked.agent is None else asked.agent,
                 intent=asked.intent,
                 version=_header(request, VERSION_HEADER),
                 request_id=_key(request),
@@ -78,8 +77,11 @@ def _key(request: Request) -> str | None:
         raise Refusal(422, f"the header {KEY_HEADER} names the run, so it has {rule}") from None
 
 
-async def _only_agent(engine: Engine) -> str:
-    names = sorted(await engine.agents())
+async def _only_agent(context: Context) -> str:
+    names = sorted(await context.engine.agents())
+    if not names:  # The first may have been deployed a moment ago.
+        await context.refresh()
+        names = sorted(await context.engine.agents())
     if not names:
         raise Refusal(404, "no agent is deployed; see `parl build` and `parl deploy`")
     if len(names) > 1:

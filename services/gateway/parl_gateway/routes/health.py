@@ -16,9 +16,9 @@ def router(context: Context) -> APIRouter:
 
     @routes.get("/readyz")
     async def ready() -> dict[str, str]:
-        """503 unless the engine answers."""
+        """503 unless the log answers. Runs go on without Redis."""
         async with context.drain.bounded("it takes no more requests"):
-            await context.engine.agents()
+            await context.refresh()
         return {"status": "ok"}
 
     @routes.get("/metrics")
