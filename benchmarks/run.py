@@ -5,7 +5,7 @@ import os
 from importlib import import_module
 
 # Each is imported in its turn, so that the engine's figures don't pay for the model SDK's heap.
-PARTS = ("engine", "gates", "agents", "parsing")
+PARTS = ("engine", "gates", "agents", "wasm", "parsing")
 
 
 def main() -> None:

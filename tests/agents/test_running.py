@@ -33,7 +33,7 @@ async def test_an_agent_calls_tools_the_model_and_other_agents_and_sleeps(engine
         name,
     )
     *answers, slept_ns = outcome.answer
-    assert "sold out" in answers.pop(2)
+    assert "sold out" in str(answers.pop(2))
     assert answers == [None, [1, 2], "Blue.", 7, {"do": "echo", "word": "ü"}]
     assert slept_ns >= 30_000_000
     tools = ["read", "charge", "refuse", "parl.ask", "parl.plan", "parl.agent", "parl.sleep"]

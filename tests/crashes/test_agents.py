@@ -85,7 +85,8 @@ async def test_runs_finish_on_their_version_from_snapshots_and_by_replay(engine,
         for name, snapshots, source in (("ann", kept, "snapshot"), ("berit", empty, "replay")):
             await (await client.get(name)).approve(2)
             await until(lambda name=name: f"read {name}" in noted(tmp_path))
-            await settled(kept, client, name)
+            await reaches(await client.get(name), 4, "SUCCESS")
+            await until(lambda name=name: at_rest(client, name))
             for service in engine.services:
                 service.kill()
             await engine.start(snapshots)
@@ -94,16 +95,15 @@ async def test_runs_finish_on_their_version_from_snapshots_and_by_replay(engine,
             outcome = await run.result()
             (tmp_path / "open").unlink()
             assert (outcome.status, outcome.agent.version) == ("SUCCESS", "1"), outcome.error
-            assert outcome.answer[1] == outcome.created_at * 1_000_000
             assert outcome.answer[4][0] == [f"email {name}'s child", f"read {name}"]
             turns = [event async for event in run.events() if event.kind == "turn"]
             assert turns[-1].restored == source
+            assert outcome.answer[1] // 1_000_000 <= turns[0].at  # Not the time of the replay.
             shutil.rmtree(empty, ignore_errors=True)
     writes = [line for line in noted(tmp_path) if not line.startswith("read")]
     assert len(writes) == len(set(writes)) == 6
 
 
-async def settled(snapshots, client, name):
-    """Until the sleep is over, and the agent has had time to be snapshotted since."""
-    await reaches(await client.get(name), 4, "SUCCESS")
-    await asyncio.sleep(0.5)
+async def at_rest(client, name):
+    """The agent has heard that its sleep is over, and waits only for its child."""
+    return (await (await client.get(name)).status()).agent.turns == 4

@@ -18,7 +18,6 @@ from parl_schemas.values import digest
 
 if TYPE_CHECKING:
     from parl_executor_wasm.modules import Modules
-
     from parl_executor_wasm.tables import AgentTable
 
 log = logging.getLogger("parl")
