@@ -80,7 +80,7 @@ class Bench:
 
 @asynccontextmanager
 async def open_bench(folder):
-    database = Database(None)
+    database = Database(None, "NORMAL")
     try:
         yield Bench(SqliteStore(database), folder)
     finally:
