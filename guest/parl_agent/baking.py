@@ -19,6 +19,9 @@ from parl_agent.imports import Import, imports
 from parl_agent.turns import Run
 from parl_agent.wire import Outbox, readable
 
+_LEAST_HOLE_BYTES = 16 << 10
+_plugs: list[object] = []
+
 
 class Bakery:
     def __init__(self, boot: ModuleType) -> None:
@@ -26,7 +29,8 @@ class Bakery:
         self._outbox = Outbox()
         self._own: set[str] = set()
         self._imports: list[Import] = []
-        system.install(self._outbox.printed)
+        self._outbox.printed.capture()
+        system.install()
 
     def handle(self, event: str) -> str:
         request = json.loads(event)
@@ -42,8 +46,7 @@ class Bakery:
             reply["error"] = readable(
                 f"importing it failed:\n{failures.format_traceback(error).rstrip()}"
             )
-        reply["printed"] = readable("".join(self._outbox.printed))
-        self._outbox.printed.clear()
+        reply["printed"] = self._outbox.printed.take()
         return json.dumps(reply)
 
     def _add(self, name: str, path: str, text: str) -> list[str]:
@@ -71,6 +74,7 @@ class Bakery:
         # A collection writes to every object that it examines, which would unshare their pages.
         gc.collect()
         gc.freeze()
+        _plug_holes()
 
     def _provide(self, wanted: Import) -> None:
         """Imports a library module now, so that no turn pays for it."""
@@ -106,3 +110,19 @@ def _rehearse(boot: ModuleType) -> None:
         for ids in ([1], [2, 3]):
             run.step(json.dumps({**turn, "results": [{"id": id, "output": {}} for id in ids]}))
     asyncio._set_running_loop(None)
+
+
+def _plug_holes() -> None:
+    """Fills the small gaps in the heap, so that a turn's objects lie together on a few pages.
+
+    malloc takes the smallest gap that fits, and each gap that it took would unshare a page.
+    """
+    _plugs.extend([None] * 100_000)
+    start = last = 0
+    for index in range(len(_plugs)):
+        _plugs[index] = plug = object()
+        if not 0 < id(plug) - last <= 256:
+            start = id(plug)
+        last = id(plug)
+        if last - start > _LEAST_HOLE_BYTES:
+            break

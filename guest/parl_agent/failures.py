@@ -19,14 +19,13 @@ def fail(error: str, cause: str = "error") -> str:
     return wire.command("fail", {"error": wire.readable(error), "cause": cause})
 
 
-def report(error: BaseException, printed: list[str]) -> str:
-    """The command that ends the run. A traceback, if one would help, is added to `printed`."""
+def report(error: BaseException) -> tuple[str, str]:
+    """The command that ends the run, and a traceback if one would help."""
     first = _first(error)
     if isinstance(first, Error):
-        return fail(str(first))
-    printed.append(format_traceback(error))
+        return fail(str(first)), ""
     cause = next((cause for kind, cause in _CAUSES.items() if isinstance(first, kind)), "error")
-    return fail(_summary(first), cause)
+    return fail(_summary(first), cause), format_traceback(error)
 
 
 def format_traceback(error: BaseException) -> str:

@@ -1,6 +1,8 @@
 """Listing the imports of a source file, those inside functions too, without running it."""
 
 import ast
+import re
+import warnings
 from collections.abc import Iterator
 from importlib.util import resolve_name
 from typing import NamedTuple
@@ -8,7 +10,8 @@ from typing import NamedTuple
 from parl_agent.errors import Error
 
 _NEVER_TRUE = {"TYPE_CHECKING", "typing.TYPE_CHECKING", "__name__ == '__main__'"}
-_CATCHING = {"ImportError", "ModuleNotFoundError"}
+_CATCHING = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
+_ASKS_THE_SYSTEM = re.compile(r"\b(sys|os|platform)\.")
 
 
 class Import(NamedTuple):
@@ -41,13 +44,22 @@ def imports(text: str, path: str, package: str) -> list[Import]:
             for child in node.orelse:
                 yield from walk(child, required)
         elif not isinstance(node, ast.expr):
-            caught = isinstance(node, ast.Try) and any(map(_catches_imports, node.handlers))
+            required = required and not _is_guard(node)
             for inner in ast.iter_child_nodes(node):
-                yield from walk(inner, required and not caught)
+                yield from walk(inner, required)
 
-    return list(walk(ast.parse(text, path), required=True))
+    with warnings.catch_warnings(action="ignore"):  # Compiling it has shown them.
+        return list(walk(ast.parse(text, path), required=True))
+
+
+def _is_guard(node: ast.AST) -> bool:
+    if isinstance(node, ast.If):
+        return bool(_ASKS_THE_SYSTEM.search(ast.unparse(node.test)))
+    return isinstance(node, ast.Try) and any(map(_catches_imports, node.handlers))
 
 
 def _catches_imports(handler: ast.ExceptHandler) -> bool:
-    names = ast.walk(handler.type) if handler.type else ()
+    if handler.type is None:
+        return True
+    names = ast.walk(handler.type)
     return any(isinstance(name, ast.Name) and name.id in _CATCHING for name in names)

@@ -17,11 +17,9 @@ from typing import Any
 from parl_agent.errors import CallError
 from parl_agent.wire import Outbox
 
-_LONGEST_MS = 1 << 53
-
 
 class _Timer(asyncio.TimerHandle):
-    id: int
+    id = 0
 
 
 class _Request(asyncio.Future[Any]):
@@ -112,7 +110,8 @@ class Loop(asyncio.BaseEventLoop):
         timer = _Timer(when, callback, args, self, context)
         # A float holds today's date to a quarter of a microsecond, which must not add a whole ms.
         ms = round((when - self.time()) * 1000, 2)
-        self._send(timer, "sleep", {"ms": math.ceil(min(max(ms, 0), _LONGEST_MS))})
+        if ms != math.inf:  # The host would refuse to wait for ever.
+            self._send(timer, "sleep", {"ms": math.ceil(max(ms, 0))})
         return timer
 
     def _timer_handle_cancelled(self, handle: _Timer) -> None:

@@ -1,4 +1,4 @@
-"""The interpreter's view of the world: its output, its clock and its randomness."""
+"""The interpreter's view of the world: its input, its clock and its randomness."""
 
 import hashlib
 import io
@@ -9,30 +9,12 @@ from array import array
 from typing import NoReturn
 
 
-class _Printer(io.TextIOBase):
-    encoding = "utf-8"
-
-    def __init__(self, printed: list[str]) -> None:
-        self._printed = printed
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, text: str) -> int:
-        if not isinstance(text, str):
-            raise TypeError(f"write() argument must be str, not {type(text).__name__}")
-        self._printed.append(text)
-        return len(text)
-
-
 def _refuse_to_block(seconds: float) -> NoReturn:
     raise RuntimeError("time stands still during a turn: use `await sleep(seconds)`")
 
 
-def install(printed: list[str]) -> None:
+def install() -> None:
     """Only in the sandbox: it changes the interpreter for good."""
-    printer = _Printer(printed)
-    vars(sys).update(stdout=printer, stderr=printer, __stdout__=printer, __stderr__=printer)
     sys.stdin = io.StringIO()
     sys.path.clear()
     vars(time).update(sleep=_refuse_to_block)

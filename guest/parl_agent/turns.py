@@ -81,7 +81,8 @@ class Run:
 
     def _failed(self, error: BaseException) -> str:
         try:
-            return self._outbox.reply([failures.report(error, self._outbox.printed)])
+            command, traceback = failures.report(error)
+            return self._outbox.reply([command], traceback)
         except MemoryError:
             self._outbox.printed.clear()
             return self._outbox.reply([failures.fail("MemoryError", "memory")])
@@ -94,8 +95,7 @@ class Run:
         except MemoryError:
             self._reserve = None
             ending = [failures.fail("MemoryError", "memory")]
-        self._outbox.printed.append(failures.format_stack(sys._getframe()))
-        return self._outbox.reply(ending)
+        return self._outbox.reply(ending, failures.format_stack(sys._getframe()))
 
 
 def _finish(output: object) -> list[str]:

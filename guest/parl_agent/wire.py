@@ -2,12 +2,14 @@
 
 import dataclasses
 import json
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from datetime import date, time
 from decimal import Decimal
 from enum import Enum
 from typing import Any
 from uuid import UUID
+
+from parl_agent.printing import Printed
 
 
 def _plain(value: object) -> object:
@@ -23,7 +25,8 @@ def _plain(value: object) -> object:
         return dict(value)
     if isinstance(value, set | frozenset):
         return list(value)
-    raise TypeError(f"a value of type {type(value).__name__} can't be written as JSON")
+    advice = "; await it first" if isinstance(value, Awaitable) else ""
+    raise TypeError(f"a value of type {type(value).__name__} can't be written as JSON{advice}")
 
 
 _ENCODER = json.JSONEncoder(
@@ -47,7 +50,7 @@ class Outbox:
     """The commands of the turn so far."""
 
     def __init__(self) -> None:
-        self.printed: list[str] = []
+        self.printed = Printed()
         self._requests: dict[int, str] = {}
         self._cancelled: list[int] = []
 
@@ -58,15 +61,14 @@ class Outbox:
         if self._requests.pop(id, None) is None:  # Otherwise the host need never hear of it.
             self._cancelled.append(id)
 
-    def reply(self, ending: list[str] | None = None) -> str:
+    def reply(self, ending: list[str] | None = None, note: str = "") -> str:
         """Empties the outbox. An ending takes the place of requests, which it would cancel."""
-        text = "".join(self.printed)
-        commands = [command("log", {"text": readable(text)})] if text else []
+        text = self.printed.take() + readable(note)
+        commands = [command("log", {"text": text})] if text else []
         if ending is None:
             commands += (command("cancel", {"id": id}) for id in self._cancelled)
             commands += self._requests.values()
         reply = f'{{"commands":[{",".join(commands + (ending or []))}]}}'
-        self.printed.clear()
         self._requests.clear()
         self._cancelled.clear()
         return reply

@@ -55,6 +55,13 @@ class Instance:
             if found := functions.get(f"{wanted.module}/{wanted.name}"):
                 self.spaces[Kind.FUNCTION][index] = found[1]
 
+    def wrap(self, name: str, functions: Exports) -> None:
+        """If it defines the function `name`, makes its own calls go to the one listed instead."""
+        if name in self.exports:
+            own, wrapper = self.exports[name][1], functions[name][1]
+            space = self.spaces[Kind.FUNCTION]
+            space[:] = [wrapper if symbol == own else symbol for symbol in space]
+
 
 def read_instances(component: bytes) -> list[Instance]:
     """In the order that the component makes them. It must have no imports of its own."""

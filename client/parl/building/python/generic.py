@@ -66,6 +66,7 @@ def _flatten(made: bytes, registers: int) -> bytes:
     system = component.Instance.of(bytes(wasmtime.wat2wasm(text)), {"python": python})
     for instance in instances:
         instance.redirect(system.exports)
+        instance.wrap("_Py_Dealloc", system.exports)
     bindings = next(each.exports for each in instances if "step" in each.exports)
     exports = {
         "memory": python["memory"],

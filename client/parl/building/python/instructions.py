@@ -42,7 +42,8 @@ class Use(NamedTuple):
 
 
 def uses(body: bytes) -> list[Use]:
-    reader, found = Reader(body), []
+    reader = Reader(body)
+    found: list[Use] = []
     reader.vector(lambda locals: (locals.uleb(), locals.value_type()))
     while True:
         skipped = _UNCHANGED.match(body, reader.at)

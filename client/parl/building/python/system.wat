@@ -6,6 +6,7 @@
   (import "python" "__stack_high" (global $top (mut i32)))
   (import "python" "step" (func $step (param i32 i32) (result i32)))
   (import "python" "cabi_post_step" (func $post_step (param i32)))
+  (import "python" "_Py_Dealloc" (func $free (param i32)))
   (import "python" "__errno_location" (func $errno (result i32)))
 
   ;; The address of `REGISTERS` in parl_agent/boot.py: the time, then four words of random state.
@@ -23,6 +24,13 @@
   (func (export "cabi_post_step") (param $reply i32)
     (call $post_step (local.get $reply))
     (global.set $stack (global.get $top)))
+
+  ;; CPython frees a long chain of objects by recursion, and breaks it up once the stack pointer
+  ;; runs low. These frames don't move it, so the engine's own stack would overflow first.
+  (func (export "_Py_Dealloc") (param $object i32)
+    (global.set $stack (i32.sub (global.get $stack) (i32.const 512)))
+    (call $free (local.get $object))
+    (global.set $stack (i32.add (global.get $stack) (i32.const 512))))
 
   (func $now (export "wasi:clocks/monotonic-clock@0.2.0/now") (result i64)
     (i64.load (global.get $registers)))
@@ -76,11 +84,13 @@
   (func (export "env/stat") (export "env/lstat") (export "env/access") (export "env/mkdir")
     (export "env/rename") (export "env/link") (export "env/symlink") (export "env/utimes")
     (param i32 i32) (result i32) (call $absent))
-  (func (export "env/open") (export "env/readlink")
+  (func (export "env/open") (export "env/readlink") (export "env/mkdirat")
+    (export "env/unlinkat") (export "env/symlinkat")
     (param i32 i32 i32) (result i32) (call $absent))
   (func (export "env/utimensat") (export "env/faccessat") (export "env/fstatat")
-    (export "env/openat")
+    (export "env/openat") (export "env/readlinkat") (export "env/renameat")
     (param i32 i32 i32 i32) (result i32) (call $absent))
+  (func (export "env/truncate") (param i32 i64) (result i32) (call $absent))
   (func (export "env/opendir") (param i32) (result i32) (drop (call $absent)) (i32.const 0))
   (func (export "env/fopen") (param i32 i32) (result i32) (drop (call $absent)) (i32.const 0))
 
