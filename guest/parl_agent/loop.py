@@ -80,6 +80,7 @@ class Loop(asyncio.BaseEventLoop):
             handle = self._runnable.popleft()
             if not handle.cancelled():
                 handle._run()
+            del handle  # A traceback keeps this frame, and would keep its task from being freed.
             if self.fault is not None:
                 raise self.fault
 

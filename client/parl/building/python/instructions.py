@@ -12,7 +12,7 @@ GLOBAL_GET, GLOBAL_SET = 0x23, 0x24
 I32_CONST, I32_ADD, END = 0x41, 0x6A, 0x0B
 _BRANCH_TABLE = 0x0E
 
-# CPython is three million instructions. The regular expression engine passes over those that
+# CPython is millions of instructions. The regular expression engine passes over those that
 # stay as they are many times faster than a loop could.
 _NUMBER = rb"[\x80-\xff]*+."
 _UNCHANGED = re.compile(
