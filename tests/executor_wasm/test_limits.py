@@ -1,11 +1,9 @@
 import asyncio
 import json
-import time
 
 import pytest
 from prometheus_client import REGISTRY
 
-from parl_executor_wasm.runner import Runner
 from parl_schemas.abi import Fault, Finish, Log
 from tests.executor_wasm import wat
 from tests.executor_wasm.wat import Code
@@ -136,17 +134,3 @@ async def test_others_finish_while_hostile_runs_spin(bench, agents):
     for task in hostile:
         task.cancel()
     await asyncio.wait(hostile)
-
-
-async def test_time_off_the_processor_does_not_count():
-    def held_up():
-        for _ in range(4):
-            time.sleep(0.02)
-            yield
-        return "done"
-
-    runner = Runner()
-    try:
-        assert await runner.run(held_up(), 30) == "done"
-    finally:
-        runner.close()

@@ -72,7 +72,10 @@ def compile_to(data: bytes, path: Path) -> None:
 
 
 if __name__ == "__main__":
+    given, target = sys.stdin.buffer.read(), Path(sys.argv[1])
+    if not target.name.startswith(sha256(given).hexdigest()):
+        sys.exit("it got only a part of the module")  # Its parent was killed meanwhile.
     try:
-        compile_to(sys.stdin.buffer.read(), Path(sys.argv[1]))
+        compile_to(given, target)
     except (CompileError, OSError) as problem:
         sys.exit(str(problem))

@@ -113,7 +113,6 @@ class AgentHost:
 
     async def dismiss(self, dismiss: Dismiss) -> None:
         async with self._residents.hold(RunId(dismiss.key, dismiss.created_at)) as resident:
-            resident.filed = True
             self._end(resident, None)
 
     def destroy(self, share: float, seed: int = 0) -> int:
@@ -182,7 +181,7 @@ class AgentHost:
         """From its snapshot, if that is further on than its instance."""
         if not self._snapshots.has(resident.run):
             return
-        resident.filed = True
+        await self._snapshots.written(resident.run)
         with resident.timed:
             image = await self._runner.run(self._snapshots.read(resident.run, turn.module))
         if image is not None and image.header.turn >= resident.next_turn:
@@ -238,8 +237,7 @@ class AgentHost:
     def _end(self, resident: Resident, moves: Moves | None, size: int = 0) -> None:
         self._residents.drop(resident)
         self._ended.add(resident.run, moves, size)
-        if resident.filed:
-            self._snapshots.remove(resident.run)
+        self._snapshots.remove(resident.run)
 
     async def _keep_sweeping(self) -> None:
         while True:

@@ -25,6 +25,7 @@ from parl_schemas.limits import MIB
 MAGIC, VERSION = b"PARLSNAP", 1
 _PREFIX = struct.Struct("<8sHI")
 _SIZES = struct.Struct("<II")
+_LEVEL = -1  # For CPython, a quarter less time than level 1, and a tenth more bytes.
 
 
 class Unfit(Exception):
@@ -93,7 +94,7 @@ def capture(instance: Instance, run: RunId, last: Answered) -> Work[Image]:
 def encode(image: Image) -> bytes:
     header = image.header.model_dump_json().encode()
     sizes = _SIZES.pack(len(header), len(image.reply))
-    body = b"".join([sizes, header, image.reply, zstandard.compress(image.pages, 1)])
+    body = b"".join([sizes, header, image.reply, zstandard.compress(image.pages, _LEVEL)])
     return _PREFIX.pack(MAGIC, VERSION, zlib.crc32(body)) + body
 
 

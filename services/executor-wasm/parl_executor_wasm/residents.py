@@ -44,7 +44,6 @@ class Resident:
     restored: Literal["snapshot", "replay"] | None = None  # And not yet reported.
     timed: Stopwatch = field(default_factory=Stopwatch)  # Likewise.
     figures: dict[str, Any] = field(default_factory=dict)  # As last reported.
-    filed: bool = False  # It may have a snapshot.
     doomed: bool = False
     used_at: float = 0
     users: int = 0
@@ -138,11 +137,15 @@ class Residents:
         return len(chosen)
 
     async def keep_saving(self) -> None:
+        """With more than it can save in an interval, it rests for as long as it has worked."""
+        took = 0.0
         while True:
             await self._has_changed.wait()
-            await asyncio.sleep(self._settings.snapshot_interval_ms / 1000)
+            await asyncio.sleep(max(self._settings.snapshot_interval_ms / 1000, took))
             self._has_changed.clear()
+            began = monotonic()
             await self.save()
+            took = monotonic() - began
 
     async def save(self) -> None:
         """Snapshots those that have changed. One that is in a turn is left for the next time."""
@@ -174,8 +177,8 @@ class Residents:
 
     async def _evict(self, resident: Resident) -> None:
         async with self.hold(resident.run):
-            await self._capture(resident)
-            await self._snapshots.settled()  # Its next turn must find the file.
+            if (written := await self._capture(resident)) is not None:
+                await written  # So that a burst of evictions can't pile up copies.
             self.drop(resident)
 
     async def _capture(self, resident: Resident) -> Awaitable[None] | None:
@@ -186,6 +189,5 @@ class Residents:
             work = images.capture(resident.instance, resident.run, resident.last)
             image = await self._runner.run(work)
             del self._changed[resident]
-            resident.filed = True
             return self._snapshots.write(resident.run, image)
         return None

@@ -9,6 +9,7 @@ least goes first. So an endless loop delays only other work that is as long.
 import asyncio
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Generator
 from concurrent.futures import Future, wait
 from itertools import count
@@ -23,8 +24,9 @@ Work = Generator[None, None, T]
 
 _TICK_S = 0.004
 _QUIET_TICKS = 50  # With no work for this long, the clock stops.
-_LOOP_SLICE_S = 0.002
-_LOOP_BUDGET_S = 0.02  # For all work in one pass of the event loop.
+_LOOP_SLICE_S = 0.004
+_LOOP_BUDGET_S = 0.01  # For all work in one pass of the event loop.
+_STALL_S = 0.04
 _THREAD_SLICE_S = 0.01
 _LARGE_BYTES = 64 << 20
 
@@ -48,15 +50,15 @@ class _Job(Generic[T]):
         try:
             while True:
                 next(self.work)
-                spent = self.spent + thread_time() - began
-                if spent > self.limit:
+                if self.spent + thread_time() - began > self.limit:
                     raise OutOfTime
                 if monotonic() >= until:
-                    self.spent = spent
                     return False
         except StopIteration as end:
             self.result = end.value
             return True
+        finally:
+            self.spent += thread_time() - began
 
 
 class Runner:
@@ -69,7 +71,9 @@ class Runner:
         self._worked = False
         self._ticking = threading.Event()
         self._closed = False
+        self._counting = False
         self._loop_spent = 0.0
+        self._deferred: deque[tuple[_Job[Any], asyncio.Future[bool]]] = deque()
         self._wary_until = 0.0
         self._threads: list[threading.Thread] = []
         threading.Thread(target=self._keep_ticking, name="parl-wasm-clock", daemon=True).start()
@@ -81,13 +85,20 @@ class Runner:
 
     async def run(self, work: Work[T], limit_ms: float = float("inf"), *, aside: bool = False) -> T:
         """Raises `OutOfTime` past the limit. With `aside`, none of it runs on the event loop."""
+        if self._closed:
+            raise RuntimeError("the WASM runner is closed, and could not stop a guest")
         job = _Job(work, limit_ms / 1000)
         self._running += 1
         self._worked = True
         if not self._ticking.is_set():
             self._ticking.set()
         try:
-            done = not aside and self._begin(job)
+            if aside:
+                done = False
+            elif self._loop_spent > _LOOP_BUDGET_S:
+                done = await self._begin_later(job)
+            else:
+                done = self._begin(job)
             while not done:
                 done = await self._in_thread(job)
             return job.result
@@ -104,21 +115,34 @@ class Runner:
 
     def _begin(self, job: _Job[T]) -> bool:
         began = monotonic()
-        if self._loop_spent > _LOOP_BUDGET_S or began < self._wary_until:
+        if began < self._wary_until:
             return False
-        if not self._loop_spent:
+        if not self._counting:
+            self._counting = True
             asyncio.get_running_loop().call_soon(self._next_pass)
         try:
             return job.advance(_LOOP_SLICE_S)
         finally:
-            took = monotonic() - began
-            self._loop_spent += took
-            if took > _LOOP_BUDGET_S:
+            self._loop_spent += monotonic() - began
+            if job.spent > _STALL_S:
                 # One instruction can fill a whole memory, and no tick stops it part way.
-                self._wary_until = began + 10 * took
+                self._wary_until = began + 10 * job.spent
+
+    async def _begin_later(self, job: _Job[T]) -> bool:
+        """In a later pass of the event loop, so that a burst does not keep it from its I/O."""
+        begun: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._deferred.append((job, begun))
+        return await begun
 
     def _next_pass(self) -> None:
-        self._loop_spent = 0.0
+        self._counting, self._loop_spent = False, 0.0
+        while self._deferred and self._loop_spent <= _LOOP_BUDGET_S:
+            job, begun = self._deferred.popleft()
+            if not begun.cancelled():
+                try:
+                    begun.set_result(self._begin(job))
+                except Exception as error:
+                    begun.set_exception(error)
 
     async def _in_thread(self, job: _Job[T]) -> bool:
         if not self._threads:

@@ -33,6 +33,7 @@ class Snapshots:
         self._thread = ThreadPoolExecutor(1, "parl-snapshot")
         self._sizes: dict[Path, int] = {}  # Of the files that this process wrote, oldest first.
         self._total = 0
+        self._writing: dict[RunId, asyncio.Future[None]] = {}
         self._warned = False
         if self._budget:
             try:
@@ -49,7 +50,7 @@ class Snapshots:
         await asyncio.to_thread(self._thread.shutdown)
 
     def has(self, run: RunId) -> bool:
-        return self.enabled and os.access(self._path(run), os.F_OK)
+        return self.enabled and (run in self._writing or os.access(self._path(run), os.F_OK))
 
     def read(self, run: RunId, module: str) -> Work[Image | None]:
         pieces = []
@@ -67,10 +68,21 @@ class Snapshots:
         return image if (header.key, header.created_at, header.module) == (*run, module) else None
 
     def write(self, run: RunId, image: Image) -> Awaitable[None]:
-        return self._aside(self._write, self._path(run), image)
+        def forget(done: asyncio.Future[None]) -> None:
+            if self._writing.get(run) is done:
+                del self._writing[run]
+
+        writing = asyncio.wrap_future(self._thread.submit(self._write, self._path(run), image))
+        self._writing[run] = writing
+        writing.add_done_callback(forget)
+        return asyncio.shield(writing)
+
+    async def written(self, run: RunId) -> None:
+        if (writing := self._writing.get(run)) is not None:
+            await asyncio.shield(writing)
 
     def remove(self, run: RunId) -> None:
-        if self.enabled:
+        if self.has(run):
             self._thread.submit(self._remove, self._path(run))
 
     async def settled(self) -> None:
@@ -84,8 +96,8 @@ class Snapshots:
         if self.enabled:
             await self._aside(self._sweep)
 
-    def _aside(self, work: Callable[..., None], *arguments: object) -> Awaitable[None]:
-        return asyncio.shield(asyncio.wrap_future(self._thread.submit(work, *arguments)))
+    def _aside(self, work: Callable[[], None]) -> Awaitable[None]:
+        return asyncio.wrap_future(self._thread.submit(work))
 
     def _path(self, run: RunId) -> Path:
         name = sha256(f"{run.key}/{run.created_at}".encode()).hexdigest()[:32]
