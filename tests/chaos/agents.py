@@ -1,4 +1,4 @@
-"""One pass of WASM agents on Kafka, while their instances are destroyed and executors killed."""
+"""One pass of WASM agents on Kafka, while their instances are destroyed and processes killed."""
 
 import asyncio
 import json
@@ -6,12 +6,11 @@ import os
 import random
 import signal
 import statistics
-import time
 from collections import Counter, defaultdict
 from itertools import count, cycle, islice, pairwise
 
 from parl_schemas.codec import encode
-from tests.agents.intents import call, do, script, together
+from tests.agents.intents import call, child, do, script, together
 from tests.chaos import shop
 from tests.chaos.forking import Forked
 from tests.chaos.verdict import judge
@@ -21,14 +20,16 @@ from tests.guest.rust import rust_probe
 PROBES = {"rust": rust_probe, "python": python_probe}
 COPIES = 3
 SETTINGS = shop.SETTINGS | {"session_timeout_ms": 1000, "partitions": 6}
+_IN_FLIGHT = 100
 _PATIENCE_S = 120
 
 
 def intent(order):
     """The shop's order, with a pause in which the instance is snapshotted, and may die."""
     last = call("ship", order=order, paid=order * 3 + 1)
+    inner = child(call("quote", order=order), "rust")
     return script(
-        together(call("quote", order=order), call("reserve", order=order)),
+        together(inner, call("reserve", order=order)),
         do("random"),
         do("sleep", ms=1000),
         call("charge", order=order, cents=order * 3),
@@ -39,8 +40,13 @@ def intent(order):
 class Pass:
     def __init__(self, fleet, client, seed):
         self.fleet, self.client, self.chance = fleet, client, random.Random(seed)
-        self.others, self.executors = [], []
+        self.orchestrators, self.tools, self.executors = [], [], []
+        self.timed = 0
         self.faults, self.orders, self.outcomes = Counter(), [], []
+
+    @property
+    def services(self):
+        return self.orchestrators + self.tools + self.executors
 
     async def start(self, name, group):
         group.append(Forked(name, self.fleet.settings, self.fleet.directory))
@@ -54,12 +60,14 @@ class Pass:
         )
 
     async def load(self, rate, calm):
-        tasks, began = [], time.monotonic()
+        room, tasks = asyncio.Semaphore(_IN_FLIGHT), []
         for order in count():
             if calm.is_set():
                 return tasks
-            await asyncio.sleep(began + order / rate - time.monotonic())
+            await asyncio.sleep(1 / rate)
+            await asyncio.wait_for(room.acquire(), _PATIENCE_S)
             tasks.append(asyncio.create_task(self.order(order)))
+            tasks[-1].add_done_callback(lambda _: room.release())
         return tasks
 
     async def destroy(self):
@@ -85,11 +93,18 @@ class Pass:
             await asyncio.sleep(1.2)
             await fault()
             self.faults[fault.__name__] += 1
+        self.timed = len(self.outcomes)  # What follows delays turns for another reason.
+        for _ in range(rounds):
+            self.orchestrators.pop().kill()
+            await self.start("orchestrator", self.orchestrators)
+            self.faults["kill_orchestrator"] += 1
+            await asyncio.sleep(2.5)
         calm.set()
 
     async def run(self, rounds, rate):
         await asyncio.gather(
-            *(self.start(name, self.others) for name in ("orchestrator", "executor-python"))
+            self.start("orchestrator", self.orchestrators),
+            self.start("executor-python", self.tools),
         )
         for agent, probe in PROBES.items():
             await self.client.deploy(agent, await asyncio.to_thread(probe), version="1")
@@ -102,9 +117,9 @@ class Pass:
         seen = [json.loads(encode(outcome)) for outcome in self.outcomes]
         seen += [value for _, value in await self.fleet.read(self.fleet.topics.outcomes)]
         verdict = judge(self.fleet.directory, self.orders, seen)
-        dead = [service.name for service in self.others + self.executors if not service.alive]
+        dead = [service.name for service in self.services if not service.alive]
         verdict.wrong += [f"{name} died by itself" for name in dead]
-        verdict.faults, verdict.turns = self.faults, turns_of(self.outcomes)
+        verdict.faults, verdict.turns = self.faults, turns_of(self.outcomes[: self.timed])
         return verdict
 
 
@@ -141,5 +156,5 @@ async def one_pass(fleet, seed, rounds, rate):
         try:
             return await trial.run(rounds, rate)
         finally:
-            for service in trial.others + trial.executors:
+            for service in trial.services:
                 service.kill()

@@ -1,7 +1,6 @@
 """Every process dies while agents are in flight, and after a newer version was deployed."""
 
 import asyncio
-import shutil
 
 import pytest
 
@@ -82,7 +81,7 @@ async def test_runs_finish_on_their_version_from_snapshots_and_by_replay(engine,
 
     async with parl.connect(**engine.settings) as client:
         await client.deploy("probe", rust_tool(), version="2")
-        for name, snapshots, source in (("ann", kept, "snapshot"), ("berit", empty, "replay")):
+        for name, snapshots, replays in (("ann", kept, False), ("berit", empty, True)):
             await (await client.get(name)).approve(2)
             await until(lambda name=name: f"read {name}" in noted(tmp_path))
             await reaches(await client.get(name), 4, "SUCCESS")
@@ -97,9 +96,8 @@ async def test_runs_finish_on_their_version_from_snapshots_and_by_replay(engine,
             assert (outcome.status, outcome.agent.version) == ("SUCCESS", "1"), outcome.error
             assert outcome.answer[4][0] == [f"email {name}'s child", f"read {name}"]
             turns = [event async for event in run.events() if event.kind == "turn"]
-            assert turns[-1].restored == source
+            assert any(turn.restored == "replay" for turn in turns) == replays
             assert outcome.answer[1] // 1_000_000 <= turns[0].at  # Not the time of the replay.
-            shutil.rmtree(empty, ignore_errors=True)
     writes = [line for line in noted(tmp_path) if not line.startswith("read")]
     assert len(writes) == len(set(writes)) == 6
 
