@@ -56,7 +56,7 @@ def rollback(
     kafka: KafkaOption = None,
     data_dir: DataDirOption = None,
 ) -> None:
-    """End an agent's canary or, if it has none, go back to the version before."""
+    """End an agent's canary, or else go back one version."""
 
     async def work() -> None:
         place = Place(app, kafka, data_dir)

@@ -94,7 +94,7 @@ class Deployer:
 
     async def deploy_builds(self, *, again: bool) -> None:
         """Each of the project's agents that has been built since it was last deployed. With
-        `again`, also a build that was deployed before and replaced."""
+        `again`, as in a data folder, also a build that was deployed before and replaced."""
         for agent, table in self._tables().items():
             if (built := _build_of(agent, table)) is not None:
                 await self._deploy_build(agent, *built, again)
@@ -118,10 +118,13 @@ class Deployer:
             entry.built = identity
             return entry
 
-        if is_new((await self._registry.agents(fresh=True)).get(agent)):
+        known = (await self._registry.agents(fresh=True)).get(agent)
+        if is_new(known):
             log.info("deploying the build of %s, as version %s", agent, name)
             await self._prepare(version.module, data)
             await self._publish(agent, change)
+        elif not again and known is not None and version in known.versions.values():
+            await self._modules().put(data)  # A fleet's store may have been emptied since.
 
     async def _prepare(self, module: str, data: bytes | None) -> None:
         if data is not None:

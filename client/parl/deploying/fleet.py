@@ -55,7 +55,7 @@ class FleetRegistry:
     async def _ask_executors(self, module: str) -> bool:
         """On every partition, so each of them hears. False if they have all gone meanwhile."""
         link, topic, ask = self._link, self._link.topics.turns, token_hex(8)
-        waiting = [f"prepared:{ask}:{part}" for part in range(link.cluster.partitions(topic))]
+        waiting = [f"parl:prepared:{ask}:{part}" for part in range(link.cluster.partitions(topic))]
         for part, key in enumerate(waiting):
             link.outbox.send(topic, b"", encode(Prepare(module=module, reply_key=key)), part)
         async with link.cluster.reaching():

@@ -10,7 +10,12 @@ from typing import Any, Protocol
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberMetadata
-from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
+from aiokafka.errors import (
+    GroupCoordinatorNotAvailableError,
+    KafkaError,
+    TopicAlreadyExistsError,
+    for_code,
+)
 from aiokafka.partitioner import murmur2
 
 from parl_schemas.catalog import MAX_ENTRY_BYTES
@@ -162,7 +167,10 @@ class Cluster:
     async def consumed_topics(self, group: str) -> set[str] | None:
         """What the group's members read, or None while a rebalance hides it."""
         async with self._admin() as admin, self.reaching():
-            (reply,) = await admin.describe_consumer_groups([group])
+            try:
+                (reply,) = await admin.describe_consumer_groups([group])
+            except GroupCoordinatorNotAvailableError:  # As on a broker that has had no group yet.
+                return None
         topics: set[str] = set()
         for _, _, _, metadata, _ in reply.groups[0][5]:
             if not metadata:
