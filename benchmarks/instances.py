@@ -32,7 +32,7 @@ from parl_schemas.settings import Settings
 
 INTENT = {"city": "beijing", "action": "check_weather"}
 WEATHER = {"city": "beijing", "temperature": 8, "condition": "windy"}
-_STARTS, _PROCESSES, _TURNS = 200, 9, 1000
+_STARTS, _PROCESSES, TURNS = 200, 9, 1000
 _names = count()
 
 
@@ -109,17 +109,16 @@ def process_ms(project: Path) -> float:
     return 1000 * statistics.median(times)
 
 
-async def turn_us(driver: Driver) -> tuple[float, float]:
-    """Of a probe's chain of calls: the mean time of a turn, and the part that is in its step."""
-    moves = await driver.take(driver.first({"do": "chain", "tool": "echo", "n": _TURNS + 1}))
-    whole = inside = 0.0
-    for number in range(_TURNS):
+async def turn_us(driver: Driver) -> float:
+    """The mean, over a chain of calls."""
+    moves = await driver.take(driver.first({"do": "chain", "tool": "echo", "n": TURNS + 1}))
+    whole = 0.0
+    for number in range(TURNS):
         turn, began = driver.answer(moves, number), time.perf_counter()
         moves = await driver.take(turn)
         whole += time.perf_counter() - began
-        inside += moves.took_us
     await driver.dismiss(moves)
-    return 1e6 * whole / _TURNS, inside / _TURNS
+    return 1e6 * whole / TURNS
 
 
 def memory(wasm: Path, alive: int) -> dict[str, float]:

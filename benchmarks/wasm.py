@@ -22,6 +22,7 @@ from benchmarks import instances
 from benchmarks.support import fleet, spread
 from parl.building import project, python, rust
 from parl.stack.child import say
+from tests.executor_wasm import wat
 from tests.guest.python import python_probe
 from tests.guest.rust import BUILD_ENVIRONMENT, rust_probe
 
@@ -58,18 +59,24 @@ def build_templates(directory: Path) -> dict[str, Path]:
 
 
 async def alone(directory: Path, probes: dict[str, Path], rounds: int, figures: Figures) -> None:
+    (idle := directory / "idle.wasm").write_bytes(wat.chain("echo", instances.TURNS + 1))
     for language, wasm in build_templates(directory).items():
-        async with instances.driving(wasm) as agent, instances.driving(probes[language]) as probe:
+        async with (
+            instances.driving(wasm) as agent,
+            instances.driving(probes[language]) as probe,
+            instances.driving(idle) as canned,
+        ):
             for _ in range(rounds):
                 process = instances.process_ms(directory / "in_python")
                 start = await instances.start_ms(agent)
-                whole, step = await instances.turn_us(probe)
                 for row, figure in {
                     "a Python process starts, ms": process,
                     "an agent starts and makes its first call, ms": start,
                     "times faster": process / start,
-                    "one turn on the host, us": whole,
-                    "the part outside the sandbox's step, us": whole - step,
+                    "one turn, us": await instances.turn_us(probe),
+                    "the host's cost of it: a guest of canned replies, us": await instances.turn_us(
+                        canned
+                    ),
                 }.items():
                     figures[row][language].append(figure)
         for alive in (100, 1000):

@@ -7,19 +7,22 @@ import random
 import signal
 import statistics
 from collections import Counter, defaultdict
-from itertools import count, cycle, islice, pairwise
+from itertools import count, cycle, islice
 
 from parl_schemas.codec import encode
+from parl_schemas.outcomes import read_journal
 from tests.agents.intents import call, child, do, script, together
 from tests.chaos import shop
 from tests.chaos.forking import Forked
 from tests.chaos.verdict import judge
 from tests.guest.python import python_probe
 from tests.guest.rust import rust_probe
+from tests.harness.waiting import reaches
 
 PROBES = {"rust": rust_probe, "python": python_probe}
+SOURCES = {None: "alive", "snapshot": "from L0", "replay": "by replay"}
 COPIES = 3
-SETTINGS = shop.SETTINGS | {"session_timeout_ms": 1000, "partitions": 6}
+SETTINGS = shop.SETTINGS | {"session_timeout_ms": 1000, "partitions": 3}
 _IN_FLIGHT = 100
 _PATIENCE_S = 120
 
@@ -41,7 +44,6 @@ class Pass:
     def __init__(self, fleet, client, seed):
         self.fleet, self.client, self.chance = fleet, client, random.Random(seed)
         self.orchestrators, self.tools, self.executors = [], [], []
-        self.timed = 0
         self.faults, self.orders, self.outcomes = Counter(), [], []
 
     @property
@@ -82,10 +84,34 @@ class Pass:
 
     async def lose_machine(self):
         """The snapshots go too."""
-        for path in self.fleet.settings["wasm_snapshot_dir"].rglob("*"):
-            if path.is_file():
-                path.unlink(missing_ok=True)
+        self.drop_snapshots()
         await self.kill_executor()
+
+    def drop_snapshots(self):
+        for path in self.fleet.settings["wasm_snapshot_dir"].glob("*.snapshot"):
+            path.unlink(missing_ok=True)
+
+    async def drill(self, count):
+        """With no load, so that the times are recovery's own: agents that wait for an approval,
+        ten turns in, lose their instances and then go on one at a time."""
+        outcomes, orders = [], iter(range(-1, -1000, -1))
+        for source in SOURCES:
+            runs = []
+            for agent in [*PROBES] * count:
+                steps = [*[do("sleep", ms=0)] * 9, call("refund", order=next(orders))]
+                runs.append(await self.client.submit(agent=agent, intent=script(*steps)))
+            await asyncio.gather(*(reaches(run, 10, "WAITING") for run in runs))
+            await asyncio.sleep(1)
+            if source == "replay":
+                self.drop_snapshots()
+            for _ in range(12 if source else 0):
+                await self.destroy()
+                await asyncio.sleep(0.05)
+            for run in runs:
+                await run.approve(10)
+                outcomes.append(await run.result())
+        assert {outcome.status for outcome in outcomes} == {"SUCCESS"}
+        return outcomes
 
     async def make_trouble(self, rounds, calm):
         faults = [self.destroy] * 3 + [self.kill_executor, self.lose_machine]
@@ -93,7 +119,6 @@ class Pass:
             await asyncio.sleep(1.2)
             await fault()
             self.faults[fault.__name__] += 1
-        self.timed = len(self.outcomes)  # What follows delays turns for another reason.
         for _ in range(rounds):
             self.orchestrators.pop().kill()
             await self.start("orchestrator", self.orchestrators)
@@ -101,7 +126,7 @@ class Pass:
             await asyncio.sleep(2.5)
         calm.set()
 
-    async def run(self, rounds, rate):
+    async def run(self, rounds, rate, drilled):
         await asyncio.gather(
             self.start("orchestrator", self.orchestrators),
             self.start("executor-python", self.tools),
@@ -119,42 +144,40 @@ class Pass:
         verdict = judge(self.fleet.directory, self.orders, seen)
         dead = [service.name for service in self.services if not service.alive]
         verdict.wrong += [f"{name} died by itself" for name in dead]
-        verdict.faults, verdict.turns = self.faults, turns_of(self.outcomes[: self.timed])
+        restored = (turn.restored for outcome in self.outcomes for turn in turns_of(outcome))
+        verdict.faults = self.faults + Counter(f"restored_by_{how}" for how in restored if how)
+        if drilled:
+            verdict.recovery = recovery(await self.drill(drilled))
         return verdict
 
 
-def turns_of(outcomes):
-    """By language and source: each turn's ms in the executor, and since its results were in."""
-    turns = defaultdict(list)
+def turns_of(outcome):
+    events = read_journal(outcome.journal, outcome.created_at)
+    return [event for event in events if event.kind == "turn"]
+
+
+def recovery(outcomes):
+    """Each last turn's time in its executor, and from its call's end until it was in the log."""
+    times = defaultdict(list)
     for outcome in outcomes:
-        for (before, *_), (at, what, *_, detail) in pairwise(outcome.journal):
-            if what == "turn":
-                _, _, took_us, restored = detail
-                turns[outcome.agent.name, restored].append((took_us / 1000, at - before))
-    return turns
-
-
-def recovery(turns):
-    lines = [
-        "| agent | instance | turns | ms in the executor | ms in all | worst |",
-        "|---" * 6 + "|",
-    ]
-    names = {None: "alive", "snapshot": "from L0", "replay": "by replay"}
+        turn = turns_of(outcome)[-1]
+        figures = (turn.took_us / 1000, turn.at - outcome.steps[10].ended_at)
+        times[outcome.agent.name, turn.restored].append(figures)
+    lines = ["| agent | instance | turns | ms in the executor | ms in all |", "|---" * 5 + "|"]
     for agent in PROBES:
-        for source, name in names.items():
-            if found := turns[agent, source]:
-                took, waited = zip(*found, strict=True)
-                figures = f"{statistics.median(took):.2f} | {statistics.median(waited):.0f}"
-                lines.append(f"| {agent} | {name} | {len(found)} | {figures} | {max(waited)} |")
+        for source, name in SOURCES.items():
+            if found := times[agent, source]:
+                took, waited = map(statistics.median, zip(*found, strict=True))
+                lines.append(f"| {agent} | {name} | {len(found)} | {took:.2f} | {waited:.0f} |")
     return "\n".join(lines)
 
 
-async def one_pass(fleet, seed, rounds, rate):
+async def one_pass(fleet, seed, rounds, rate, drilled):
     fleet.settings |= SETTINGS | {"wasm_snapshot_dir": fleet.directory / "snapshots"}
     async with fleet.connect(connect_timeout_ms=15_000) as client:
         trial = Pass(fleet, client, seed)
         try:
-            return await trial.run(rounds, rate)
+            return await trial.run(rounds, rate, drilled)
         finally:
             for service in trial.services:
                 service.kill()

@@ -28,7 +28,7 @@ async def agents_pass(directory, seed, rounds, rate):
         RedisServer(directory / "redis") as redis,
         Fleet(kafka.address, redis.address, directory) as fleet,
     ):
-        return await agents.one_pass(fleet, seed, rounds, rate)
+        return await agents.one_pass(fleet, seed, rounds, rate, drilled=25)
 
 
 def main():
@@ -61,8 +61,8 @@ def main():
             print(f"{host}, seed {seed}, {time.monotonic() - began:.0f} s: {verdict}", flush=True)
             if not verdict.passed:
                 sys.exit(f"The logs are in {directory}")
-            if verdict.turns:
-                print(agents.recovery(verdict.turns))
+            if verdict.recovery:
+                print(verdict.recovery)
             shutil.rmtree(directory)
             stalls += verdict.stalls
         if stalls:

@@ -22,10 +22,10 @@ async def test_embedded_no_run_is_lost_and_no_write_is_repeated(tmp_path):
 
 
 async def test_agents_lose_no_run_and_repeat_no_write(fleet):
-    verdict = await agents.one_pass(fleet, seed=1, rounds=1, rate=20)
+    verdict = await agents.one_pass(fleet, seed=1, rounds=1, rate=30, drilled=0)
     assert verdict.passed, str(verdict)
     assert verdict.unknown == 0
-    assert {source for _, source in verdict.turns} == {None, "snapshot", "replay"}
+    assert verdict.faults["restored_by_snapshot"] and verdict.faults["restored_by_replay"]
 
 
 def test_the_verdict_sees_each_kind_of_fault(tmp_path):

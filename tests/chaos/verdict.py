@@ -17,7 +17,7 @@ class Verdict:
     unknown: int = 0  # Runs with a write that a fault cut short. They fail, and say so.
     faults: Counter = field(default_factory=Counter)
     stalls: list = field(default_factory=list)  # Seconds from an orchestrator's kill.
-    turns: dict = field(default_factory=dict)  # Of agents, by how their instances came back.
+    recovery: str = ""  # A table of how long agents took to come back.
 
     @property
     def passed(self):
