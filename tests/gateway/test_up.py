@@ -22,7 +22,8 @@ def refuses(gateway):
 def test_up_serves_agents_on_a_free_port_and_finishes_requests_before_it_stops(tmp_path):
     write_project(tmp_path, "probe")
     with socket.create_server(("127.0.0.1", 0)) as holder, Shell(tmp_path) as shell:
-        up = shell.parl("up", gateway_port=holder.getsockname()[1])
+        # Five services start at once, and none should take that for a dead broker.
+        up = shell.parl("up", gateway_port=holder.getsockname()[1], connect_timeout_ms=20_000)
         gateway = Gateway(shell, up)
         assert gateway.port != holder.getsockname()[1]
         kafka = re.search("PARL_KAFKA=(.*)", up.out)[1]
