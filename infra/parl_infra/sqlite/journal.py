@@ -1,6 +1,7 @@
 """The embedded log: each run's records, its owner, its outcome, and mail from other processes."""
 
 import sqlite3
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from parl_infra.sqlite.database import Database, Mode, insert
@@ -75,8 +76,15 @@ class Journal:
             for (entry,) in await self._select("SELECT entry FROM catalog WHERE name = ?", name):
                 catalogs.add(name, read_catalog_entry(entry))
 
-    async def append(self, records: list[RunRecord], outcomes: list[Ended], at: int) -> None:
+    async def append(
+        self,
+        records: list[RunRecord],
+        outcomes: list[Ended],
+        at: int,
+        mail: Iterable[RunRecord] = (),
+    ) -> None:
         """A submit among the records must have a request_id that was never used."""
+        posted = [(record.key, encode(record)) for record in mail]
         log = [(record.key, at, encode(record)) for record in records]
         runs = [self._new_row(record, at) for record in records if type(record) is Submit]
         # An upsert is the one way to update many rows with one statement.
@@ -86,6 +94,7 @@ class Journal:
         def work(db: sqlite3.Connection) -> None:
             insert(db, "log (run, at, record)", log)
             insert(db, _RUN_COLUMNS, runs, f"ON CONFLICT (run) DO UPDATE SET {ending}")
+            insert(db, "mail (run, record)", posted)
 
         await self._database.run(work, Mode.WRITE)
 

@@ -24,10 +24,11 @@ from parl_orchestrator.machine.commands import (
     Wake,
 )
 from parl_schemas.agents import AgentTurn, Dismiss, Moves
+from parl_schemas.base import run_key
 from parl_schemas.catalog import Catalogs
 from parl_schemas.errors import ParlError
 from parl_schemas.messages import Call, PlanRequest, Reply, Warm, Withdraw
-from parl_schemas.outcomes import Event, Outcome, read_journal
+from parl_schemas.outcomes import Event, Outcome, Status, read_journal
 from parl_schemas.records import Cancel, ChildEnded, Logged, Resume, RunRecord, Submit, Watch
 from parl_schemas.settings import Settings
 
@@ -84,6 +85,7 @@ class Host:
         self._offsets = count()
         self._records: list[RunRecord] = []
         self._outcomes: list[Ended] = []
+        self._mail: list[RunRecord] = []
         self._queued = asyncio.Event()
         self._applied = asyncio.Event()  # Set once what is now queued has been applied.
         self._busy = asyncio.Event()
@@ -177,9 +179,10 @@ class Host:
                 self._queued.clear()
                 records, outcomes, applied = self._records, self._outcomes, self._applied
                 self._records, self._outcomes, self._applied = [], [], asyncio.Event()
+                mail, self._mail = self._mail, []
                 at = now_ms()
-                if records or outcomes:
-                    await self._journal.append(records, outcomes, at)
+                if records or outcomes or mail:
+                    await self._journal.append(records, outcomes, at, mail)
                 for record in records:
                     self._apply(record, at)
                 applied.set()
@@ -250,13 +253,24 @@ class Host:
     async def _start(self, child: Child) -> None:
         submit = child.submit
         submit.catalog, submit.pin = submit.pin, None
-        if submit.key not in self.machine.runs and not await self.begin(submit):
+        is_ours = submit.key in self.machine.runs
+        if not is_ours and not (self._is_awaited(submit) and await self.begin(submit)):
             stored = await self.adopt(submit.key)
-            if stored is not None and stored.outcome is not None:
+            if stored is None:
+                return
+            if stored.outcome is not None:
                 self._tell_parent(stored.outcome)
                 return
         if child.cancel is not None:
             self._send(child.cancel)
+
+    def _is_awaited(self, child: Submit) -> bool:
+        """A resumed parent asks for its children before it reads its mail. One whose end was in
+        that mail may be past retention, and its name free."""
+        assert child.parent is not None
+        parent = self.machine.runs.get(run_key(child.tenant, child.parent.request_id))
+        call = parent.calls.get(child.parent.call) if parent else None
+        return call is not None and call.status is Status.RUNNING
 
     def _tell_parent(self, outcome: Outcome) -> None:
         if outcome.parent is not None:
@@ -264,11 +278,12 @@ class Host:
             self._send(ChildEnded.of(outcome, outcome.parent).model_copy(deep=True))
 
     def _send(self, record: RunRecord) -> None:
-        """To a run that another process may own. If this one is closing, a reminder makes it up."""
+        """To a run that another process may own. A child's end is committed with its outcome."""
         if record.key in self.machine.runs:
             self.append(record)
-        elif not self._closing:
-            self._work.spawn(self._journal.post(record))
+        else:
+            self._mail.append(record)
+            self._queued.set()
 
     def _called(self, record: RunRecord | None) -> None:
         if record is not None:
