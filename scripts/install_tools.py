@@ -29,6 +29,10 @@ COMPOSE = Program(
         "/usr/lib/docker/cli-plugins",
     ),
 )
+CHROMIUM = Program("Chromium", "chromium-headless-shell", apt="chromium-headless-shell")
+PROMETHEUS = Program(
+    "Prometheus", "prometheus", apt="prometheus", brew="prometheus", conda="prometheus"
+)
 
 
 def install_system_package(program: Program) -> None:
@@ -59,7 +63,7 @@ def ensure(program: Program) -> None:
 
 def install_servers() -> None:
     # One after another, since apt-get allows no second copy of itself.
-    for program in (JAVA, MAVEN, REDIS, KCAT, COMPOSE):
+    for program in (JAVA, MAVEN, REDIS, KCAT, COMPOSE, PROMETHEUS, CHROMIUM):
         ensure(program)
     kafka_jars()
 

@@ -31,6 +31,7 @@ class Options(TypedDict, total=False):
     tools: Iterable[str] | None
     output_type: Any
     context: Mapping[str, Any] | None
+    traceparent: str | None
 
 
 def brief_of(

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from pydantic import BaseModel, ValidationError
 
+from parl import listing
 from parl.briefs import Options, brief_of, context_of, intent_of
 from parl.deploying import Deployer
 from parl.embedded import Embedded
@@ -21,11 +22,12 @@ from parl.sources import open_all
 from parl.transport import Transport
 from parl_infra.tasks import Tasks
 from parl_schemas.base import DEFAULT_TENANT, Record
-from parl_schemas.catalog import AgentEntry
-from parl_schemas.errors import ConfigError, ParlError, explain
-from parl_schemas.outcomes import Outcome, Reused, Status, Summary
+from parl_schemas.catalog import AgentEntry, find_agent
+from parl_schemas.errors import ConfigError, ParlError, UnknownAgent, explain
+from parl_schemas.outcomes import Outcome, Page, Reused, Status, Summary
 from parl_schemas.records import Brief, Submit
 from parl_schemas.settings import Settings, load_settings
+from parl_schemas.stats import ToolStatus
 from parl_schemas.streams import TokenStream
 from parl_schemas.values import escape_surrogates, printable
 
@@ -33,7 +35,7 @@ if TYPE_CHECKING:
     from parl.app import App
 
 DATA_ROOT = Path(".parl")
-_PAGE = 200
+_SPARE_MATCHES, _MOST_MATCHES = 10, 1000  # The filters apply after the search.
 
 
 class Client:
@@ -56,6 +58,7 @@ class Client:
         tools: Iterable[str] | None = None,
         output_type: Any = None,
         context: Mapping[str, Any] | None = None,
+        traceparent: str | None = None,
     ) -> Run:
         """Starts a run, and returns once it is in the log.
 
@@ -67,10 +70,11 @@ class Client:
         `parl.Context`, and the model never sees it.
 
         In place of a question or a plan, a deployed `agent` takes an `intent`. `version` pins one.
+        If runs are traced, this one's spans go under `traceparent`, a W3C header's value.
         """
         brief = brief_of(history, instructions, tools, output_type)
         request = (question, plan, request_id, tenant, brief, context_of(context), output_type)
-        return await self._submit(*request, None, agent, intent_of(intent), version)
+        return await self._submit(*request, None, agent, intent_of(intent), version, traceparent)
 
     async def run(self, question: str | None = None, **options: Unpack[Options]) -> Outcome:
         """`submit`, then `result`."""
@@ -89,6 +93,7 @@ class Client:
         agent: str | None = None,
         intent: dict[str, Any] | None = None,
         version: str | None = None,
+        traceparent: str | None = None,
     ) -> Run:
         streamed = not isinstance(plan, str | None)
         if streamed and not isinstance(plan, AsyncIterable):
@@ -103,6 +108,7 @@ class Client:
                 agent=agent,
                 intent=intent,
                 version=version,
+                traceparent=traceparent,
                 brief=brief,
                 context=context,
                 reuse=reuse,
@@ -110,7 +116,8 @@ class Client:
         except ValidationError as error:
             raise ConfigError(explain(error)) from None
         if agent is not None:
-            await self.transport.registry.require(agent, version)
+            await self._require(agent, version, submit.tenant)
+        await self.transport.admit(submit)
         slot = self.transport.mailbox.open(submit.tenant, submit.request_id)
         named = request_id is not None
         self.transport.mailbox.hold(slot)
@@ -122,6 +129,13 @@ class Client:
         if not isinstance(plan, str | None) and slot.outcome is None:
             self._streams.spawn(self._stream(plan, submit, slot))
         return run
+
+    async def _require(self, agent: str, version: str | None, tenant: str) -> None:
+        try:
+            find_agent(await self.agents(tenant=tenant), agent, version)
+        except UnknownAgent:  # It may have been deployed just now.
+            await self.transport.registry.agents(fresh=True)
+            find_agent(await self.agents(tenant=tenant), agent, version)
 
     async def _stream(self, chunks: AsyncIterable[str], submit: Submit, slot: Slot) -> None:
         stream = TokenStream(submit, 0, self.transport.append)
@@ -141,27 +155,79 @@ class Client:
         self, request_id: str, *, tenant: str | None = None, output_type: Any = None
     ) -> Run:
         """A run that any process submitted. Embedded, it is resumed if its own has died."""
-        try:
-            name = Record(request_id=request_id, tenant=tenant or DEFAULT_TENANT)
-        except ValidationError as error:
-            raise ConfigError(explain(error)) from None
+        name = _name(request_id, tenant)
         slot = self.transport.mailbox.open(name.tenant, name.request_id)
         await self.transport.attach(slot)
         return Run(self.transport, slot, output_type=output_type)
 
     async def runs(
-        self, *, limit: int = 20, status: Status | None = None, tenant: str | None = None
+        self,
+        *,
+        limit: int = 20,
+        status: Status | None = None,
+        tenant: str | None = None,
+        tool: str | None = None,
+        agent: str | None = None,
+        since: int | None = None,
+        until: int | None = None,
+        like: str | None = None,
     ) -> list[Summary]:
-        """The latest runs. `status` UNKNOWN finds those with a step to settle."""
+        """The latest runs or, with `like`, those nearest to that text.
+
+        `status` UNKNOWN finds those with a step to settle. `since` and `until` are of a run's
+        start, in ms since 1970.
+        """
+        wanted, tenant = listing.Filter(status, tool, agent, since, until), _tenant(tenant)
+        if like is not None:
+            count = limit if wanted == listing.Filter() else limit * _SPARE_MATCHES
+            ids = await self.transport.similar(tenant, like, min(count, _MOST_MATCHES))
+            nearest = await self.transport.summaries(tenant, ids)
+            return [run for run in nearest if run is not None and wanted.passes(run)][:limit]
         found: list[Summary] = []
-        start, count = 0, _PAGE if status else min(limit, _PAGE)
+        cursor = None
         while len(found) < limit:
-            page = await self.transport.recent(tenant or DEFAULT_TENANT, start, count)
-            found += [run for run in page if run is not None and _has_status(run, status)]
-            start += count
-            if len(page) < count:
+            page = await listing.page(self.transport, tenant, wanted, limit - len(found), cursor)
+            found += page.runs
+            if (cursor := page.next) is None:
                 break
-        return found[:limit]
+        return found
+
+    async def page(
+        self,
+        *,
+        cursor: str | None = None,
+        limit: int = 20,
+        status: Status | None = None,
+        tenant: str | None = None,
+        tool: str | None = None,
+        agent: str | None = None,
+        since: int | None = None,
+        until: int | None = None,
+    ) -> Page:
+        """As `runs`, with a cursor that new runs don't shift. It reads at most 2,000 runs."""
+        if limit < 1:
+            raise ConfigError(f"limit is 1 or more, not {limit}")
+        wanted = listing.Filter(status, tool, agent, since, until)
+        return await listing.page(self.transport, _tenant(tenant), wanted, limit, cursor)
+
+    async def tools(self, *, tenant: str | None = None) -> list[ToolStatus]:
+        """The tools that the tenant may use, and how each has done in the last minute."""
+        from parl_infra.stats import read_stats
+
+        self.transport.mailbox.check()
+        catalog = self.transport.catalog()
+        specs = {n: s for n, s in catalog.tools_of(_tenant(tenant)).items() if n in catalog.apps}
+        stats = await read_stats(self.transport.registry.store, {catalog.apps[n] for n in specs})
+        return [
+            ToolStatus(
+                name=name,
+                description=spec.description,
+                write=not spec.profile.idempotent,
+                approval=spec.profile.approval,
+                **dict(stats.get(name, ())),
+            )
+            for name, spec in sorted(specs.items())
+        ]
 
     async def rerun(self, run: Run, *, from_step: int, request_id: str | None = None) -> Run:
         """A new run of an ended one's plan, which reuses the results of the steps before this one.
@@ -178,10 +244,11 @@ class Client:
         agent = (first.agent, first.intent, first.version)
         return await self._submit(*request, run.output_type, reuse, *agent)
 
-    async def agents(self) -> dict[str, AgentEntry]:
-        """The deployed agents, each with its `versions` and their `weights`."""
+    async def agents(self, *, tenant: str | None = None) -> dict[str, AgentEntry]:
+        """The deployed agents, or the tenant's, each with its `versions` and their `weights`."""
         self.transport.mailbox.check()
-        return dict(await self.transport.registry.agents())
+        agents = await self.transport.registry.agents()
+        return dict(agents if tenant is None else self.transport.catalog().agents_of(tenant))
 
     async def deploy(
         self,
@@ -220,10 +287,15 @@ def _new_id() -> str:
     return f"{time.time_ns() // 1_000_000:011x}{token_hex(8)}"
 
 
-def _has_status(run: Summary, status: Status | None) -> bool:
-    if status == Status.UNKNOWN:
-        return any(step.status is Status.UNKNOWN for step in run.steps)
-    return status is None or run.status == status
+def _tenant(name: str | None) -> str:
+    return _name("any", name).tenant
+
+
+def _name(request_id: str, tenant: str | None) -> Record:
+    try:
+        return Record(request_id=request_id, tenant=tenant or DEFAULT_TENANT)
+    except ValidationError as error:
+        raise ConfigError(explain(error)) from None
 
 
 @asynccontextmanager

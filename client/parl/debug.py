@@ -4,7 +4,7 @@ import shlex
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from parl.display import _safe, _value
+from parl.display import json_text, safe
 from parl_schemas.base import DEFAULT_TENANT
 from parl_schemas.outcomes import Event, Status
 
@@ -31,12 +31,12 @@ class Debug:
         self._runs: dict[str, _Run] = {}
 
     def take(self, key: str, events: list[Event]) -> None:
-        name, lines = _safe(key.removeprefix(f"{DEFAULT_TENANT}/")), []
+        name, lines = safe(key.removeprefix(f"{DEFAULT_TENANT}/")), []
         for event in events:
             run = self._runs.setdefault(key, _Run(event.at))
             # Every line has the run's name in front, so no agent can print one of the engine's.
             start = f"{name} {event.at - run.began:>6} ms  "
-            lines += [start + _safe(line) for line in _tell(key, run, event)]
+            lines += [start + safe(line) for line in _tell(key, run, event)]
             if event.kind == "end":
                 del self._runs[key]
         if lines:
@@ -70,7 +70,7 @@ def _tell_step(key: str, run: _Run, event: Event) -> list[str]:
         tenant, _, request_id = key.partition("/")
         how = ["parl", "approve", request_id, str(event.step)]
         how += [f"--tenant={tenant}"] * (tenant != DEFAULT_TENANT)
-        return [f"{name} {_value(event.args)} waits for: {shlex.join(how)}"]
+        return [f"{name} {json_text(event.args)} waits for: {shlex.join(how)}"]
     if event.status is Status.RUNNING:
         step = run.steps.setdefault(event.step, _Step(event.at))
         step.attempts = max(step.attempts, event.attempt)

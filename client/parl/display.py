@@ -18,6 +18,7 @@ from parl.run import Run
 from parl_infra.tasks import now_ms
 from parl_orchestrator.replay import Replay
 from parl_schemas.base import DEFAULT_TENANT
+from parl_schemas.masking import masked
 from parl_schemas.outcomes import Event, Outcome, Status, StepOutcome, Summary
 
 _COLOURS = {
@@ -45,14 +46,14 @@ class _Row:
     ended_at: int | None = None
 
 
-def _safe(text: str, limit: int | None = None) -> str:
+def safe(text: str, limit: int | None = None) -> str:
     if limit is not None and len(text) > limit:
         text = text[:limit] + "..."
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-def _value(value: Any, limit: int | None = None) -> str:
-    return _safe(json.dumps(value, ensure_ascii=False), limit)
+def json_text(value: Any, limit: int | None = None) -> str:
+    return safe(json.dumps(value, ensure_ascii=False), limit)
 
 
 def _say(text: str, style: str = "") -> None:
@@ -61,16 +62,16 @@ def _say(text: str, style: str = "") -> None:
 
 def complain(error: str) -> None:
     """One line on standard error."""
-    print(f"error: {_safe(' '.join(error.split()))}", file=sys.stderr)
+    print(f"error: {safe(' '.join(error.split()))}", file=sys.stderr)
 
 
 def call_text(step: StepOutcome | None, limit: int | None = None) -> str:
     calls = [] if step is None else step.items or [step]
-    texts = (
-        f"{call.tool}({', '.join(f'{k}={_value(v, limit)}' for k, v in (call.args or {}).items())})"
-        for call in calls
-    )
-    return _safe("; ".join(texts), limit)
+    texts = []
+    for call in calls:
+        args = (f"{name}={json_text(value, limit)}" for name, value in (call.args or {}).items())
+        texts.append(f"{call.tool}({', '.join(args)})")
+    return safe("; ".join(texts), limit)
 
 
 def as_json(outcome: Outcome) -> str:
@@ -132,7 +133,7 @@ class _Progress:
 
     def __rich__(self) -> RenderableType:
         rows = dict(list(self.rows.items())[-_LIVE_ROWS:])
-        return Group(_timeline(rows, self.began, now_ms()), Text(_safe("".join(self.answer))))
+        return Group(_timeline(rows, self.began, now_ms()), Text(safe("".join(self.answer))))
 
 
 async def watch(run: Run) -> Outcome:
@@ -151,9 +152,11 @@ async def follow(run: Run, flags: Sequence[str] = ()) -> Outcome:
         async for event in run.events():
             progress.take(event)
             if event.status is Status.WAITING:
-                notice = f"Step {event.step} waits for approval: {event.tool} {_value(event.args)}"
+                notice = (
+                    f"Step {event.step} waits for approval: {event.tool} {json_text(event.args)}"
+                )
                 how = shlex.join(["parl", "approve", run.request_id, str(event.step), *flags])
-                console.print(Text(f"{notice}\n  {_safe(how)}", "yellow"), soft_wrap=True)
+                console.print(Text(f"{notice}\n  {safe(how)}", "yellow"), soft_wrap=True)
     return await run.result()
 
 
@@ -165,6 +168,7 @@ def conclude(outcome: Outcome) -> None:
 
 
 def show(outcome: Outcome) -> None:
+    outcome = masked(outcome)
     rows = {
         number: _Row(s.tool, s.status, s.planned_at or outcome.created_at, s.started_at, s.ended_at)
         for number, s in outcome.steps.items()
@@ -179,35 +183,35 @@ def show(outcome: Outcome) -> None:
         if step.status is Status.WAITING:  # In full: a decision is about these arguments.
             _say(f"{name} {call_text(step)} waits for approval (--args-hash {step.args_hash})")
             if step.error:
-                _say(f"   {_safe(step.error)}", "yellow")
+                _say(f"   {safe(step.error)}", "yellow")
         elif step.error:
-            _say(f"{name} {call_text(step, 200)} {step.status}: {_safe(step.error, 400)}")
+            _say(f"{name} {call_text(step, 200)} {step.status}: {safe(step.error, 400)}")
         elif step.status in (Status.SUCCESS, Status.UNDONE):
             source = " (from the cache)" if step.cached else ""
-            _say(f"{name} {call_text(step, 200)} -> {_value(step.output, 200)}{source}", "dim")
+            _say(f"{name} {call_text(step, 200)} -> {json_text(step.output, 200)}{source}", "dim")
         if step.run and step.status is not Status.SUCCESS:
-            _say(f"   in run {_safe(step.run)}", "dim")
+            _say(f"   in run {safe(step.run)}", "dim")
         for label, names in (("holds", step.resources), ("depends on", step.implicit_deps)):
             if names and step.attempts and step.ended_at:
-                _say(f"   {label} {_safe(', '.join(names))}", "dim")
+                _say(f"   {label} {safe(', '.join(names))}", "dim")
     if agent := outcome.agent:
         for line in agent.log.splitlines():
-            _say(f"| {_safe(line)}")
+            _say(f"| {safe(line)}")
         turns = "1 turn" if agent.turns == 1 else f"{agent.turns} turns"
         memory = f"{agent.memory_bytes / 2**20:.1f} MB of memory"
         _say(f"agent {agent.name}, version {agent.version}: {turns}, {memory}", "dim")
     for note in outcome.notes:
-        _say(f"note: {_safe(note)}", "yellow")
+        _say(f"note: {safe(note)}", "yellow")
     took = (end - outcome.created_at) / 1000
     state = "after" if outcome.ended_at else "for"
     if rows:
         print()
-    _say(f"Run {_safe(outcome.request_id)}: {outcome.status} {state} {took:.2f} s", "bold")
+    _say(f"Run {safe(outcome.request_id)}: {outcome.status} {state} {took:.2f} s", "bold")
     if outcome.error:
-        _say(f"error: {_safe(outcome.error)}", "red")
+        _say(f"error: {safe(outcome.error)}", "red")
     elif outcome.status is Status.SUCCESS:
         answer = outcome.answer
-        _say(_safe(answer) if isinstance(answer, str) else _value(answer))
+        _say(safe(answer) if isinstance(answer, str) else json_text(answer))
 
 
 def show_runs(runs: list[Summary]) -> None:
@@ -224,15 +228,15 @@ def show_runs(runs: list[Summary]) -> None:
         count = "1 step" if len(run.steps) == 1 else f"{len(run.steps)} steps"
         detail = ", ".join(steps[:3]) or run.error or count
         print(
-            _safe(f"{run.request_id:{width}}  {began}  {run.status:9}  {' '.join(detail.split())}")
+            safe(f"{run.request_id:{width}}  {began}  {run.status:9}  {' '.join(detail.split())}")
         )
 
 
 def show_story(replay: Replay) -> None:
     for moment in replay.story:
-        _say(f"{moment.at - replay.story[0].at:>7} ms  {_safe(moment.cause)}", "bold")
+        _say(f"{moment.at - replay.story[0].at:>7} ms  {safe(moment.cause)}", "bold")
         for effect in moment.effects:
-            _say(f"{'':12}{_safe(effect)}")
+            _say(f"{'':12}{safe(effect)}")
     if (view := replay.status()) is not None:
         print()
         show(view)

@@ -1,9 +1,11 @@
 """Every service as a task of this process, on one SQLite file that other processes may share."""
 
 import asyncio
+from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from parl.deploying import Deployer
 from parl.deploying.local import LazyHost, LocalRegistry
@@ -11,6 +13,7 @@ from parl.mailbox import Mailbox, Slot
 from parl_executor.executor import Executor
 from parl_executor.tool import Tool
 from parl_infra.ledger import Ledger
+from parl_infra.sqlite import quotas
 from parl_infra.sqlite.database import Database
 from parl_infra.sqlite.journal import Journal, Stored
 from parl_infra.sqlite.store import SqliteStore
@@ -18,13 +21,19 @@ from parl_infra.tasks import Crash, Tasks, first_of
 from parl_orchestrator.embedded.host import Host, Services
 from parl_orchestrator.replay import Replay
 from parl_planner.planner import Planner
-from parl_schemas.catalog import AppEntry, CatalogEntry, Catalogs, FleetEntry
+from parl_schemas.base import run_key
+from parl_schemas.catalog import AppEntry, Catalog, CatalogEntry, Catalogs, FleetEntry
 from parl_schemas.errors import ConfigError
 from parl_schemas.messages import Events, Receipt
-from parl_schemas.outcomes import Event, Outcome, Summary, summarize
+from parl_schemas.outcomes import Event, Outcome, Position, Summary, summarize
 from parl_schemas.records import Logged, RunRecord, Submit
 from parl_schemas.settings import Settings
+from parl_schemas.tenants import policy_of
 
+if TYPE_CHECKING:
+    from parl_infra.similar import Index
+
+_KEPT_SUMMARIES = 2000
 _INBOX = "local"
 _SHADOW_EVERY_S = 0.05
 
@@ -38,13 +47,16 @@ class Embedded:
         self.catalogs = Catalogs()
         self._app = app
         self._entries: list[CatalogEntry] = [
-            FleetEntry(limits=settings.limits),
+            FleetEntry.of(settings),
             AppEntry(app=app or "", tools=[tool.spec for tool in tools if not tool.is_check]),
         ]
         self._crash = Crash()
         self._tasks = Tasks(self._crash)
         self._posting = Tasks(self._crash)
         self._shadowed: set[str] = set()
+        self._settings = settings
+        self._index: Index | None = None
+        self._summaries: OrderedDict[tuple[str, tuple[int, int] | None], Summary] = OrderedDict()
 
         self._database = Database(directory, settings.sqlite_synchronous)
         self._journal = Journal(self._database, app or "", settings.retention_ms)
@@ -70,12 +82,38 @@ class Embedded:
             await self.registry.agents()
             if self._app is not None and self.registry.settings.agents:
                 await Deployer(self.registry).deploy_builds(again=True)
+            await self._start_extras(stack)
             stack.push_async_callback(self._executor.close)
             stack.push_async_callback(self._stop)
             self._executor.start()
             self._host.start(sweep=self._app is not None)
             self._crash.tell(self.mailbox.close)
             yield self
+
+    async def _start_extras(self, stack: AsyncExitStack) -> None:
+        """Each is imported only if it is set up."""
+        settings, directory, host = self._settings, self._database.directory, self._host
+        if settings.embedder is not None:
+            from parl_infra.similar import on_sqlite
+            from parl_orchestrator.indexing import Indexer
+
+            self._index = await stack.enter_async_context(on_sqlite(settings, directory))
+            self._planner.index = self._index
+            indexer = Indexer(settings, self._index, host.machine.views)
+            await stack.enter_async_context(indexer.running())
+            host.on_ended = indexer.ended
+        if self._app is None:
+            return
+        if settings.otlp_url is not None:
+            from parl_infra.tracing import exporting
+
+            stack.enter_context(exporting(settings, self._app))
+        if settings.webhooks:
+            from parl_orchestrator.webhooks import Local
+
+            webhooks = Local(settings, directory)
+            await stack.enter_async_context(webhooks.running())
+            host.on_notice = webhooks.add
 
     async def _stop(self) -> None:
         try:
@@ -92,6 +130,14 @@ class Embedded:
 
     def _owns(self, key: str) -> bool:
         return key in self._host.machine.runs
+
+    def catalog(self) -> Catalog:
+        return self.catalogs[self.registry.version]
+
+    async def admit(self, submit: Submit) -> None:
+        if (policy := policy_of(self._settings.tenants, submit.tenant)).has_quota:
+            await self._host.flush()  # A run is answered before its end is committed.
+            await quotas.admit(self._database, submit.tenant, submit.request_id, policy)
 
     async def submit(self, submit: Submit, slot: Slot, named: bool) -> None:
         if self._app is None:
@@ -200,11 +246,34 @@ class Embedded:
         if self._owns(slot.key):
             self._host.watch(slot.watch(_INBOX, "events"))
 
-    async def recent(self, tenant: str, start: int, count: int) -> list[Summary | None]:
+    async def recent(self, tenant: str, after: Position | None, count: int) -> list[Position]:
         await self._host.flush()
-        keys = await self._journal.recent(tenant, start, count)
-        views = await asyncio.gather(*map(self._status, keys))
-        return [summarize(view) if view else None for view in views]
+        return await self._journal.recent(tenant, after, count)
+
+    async def summaries(self, tenant: str, ids: list[str]) -> list[Summary | None]:
+        keys = [run_key(tenant, id) for id in ids]
+        ended = await self._journal.revisions(keys)
+        return await asyncio.gather(*(self._summary(key, ended.get(key)) for key in keys))
+
+    async def _summary(self, key: str, revision: tuple[int, int] | None) -> Summary | None:
+        """Those of ended runs are kept, as a dashboard asks for the same ones again and again."""
+        if (kept := self._summaries.get((key, revision))) is not None:
+            return kept
+        machine = self._host.machine
+        view = machine.view(machine.runs[key]) if self._owns(key) else await self._status(key)
+        if view is None:
+            return None
+        summary = summarize(view)
+        if revision is not None:
+            self._summaries[key, revision] = summary
+            if len(self._summaries) > _KEPT_SUMMARIES:
+                self._summaries.popitem(last=False)
+        return summary
+
+    async def similar(self, tenant: str, text: str, limit: int) -> list[str]:
+        if self._index is None:
+            raise ConfigError("runs are not indexed; set embedder, to `local` for example")
+        return await self._index.search(tenant, text, limit)
 
     async def history(self, slot: Slot) -> list[Logged]:
         return await self._read(slot.key)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from functools import cached_property
 from secrets import token_hex
 
 from aiokafka import TopicPartition
@@ -14,16 +15,19 @@ from parl.mailbox import Mailbox, Slot
 from parl_infra.kafka.cluster import partition_of
 from parl_infra.link import Link
 from parl_infra.redis.inbox import listen
+from parl_infra.redis.quotas import Quotas
 from parl_infra.redis.store import DOWN
 from parl_infra.redis.views import Views
 from parl_infra.tasks import cancel, happened, now_ms
 from parl_orchestrator.fleet.reading import complete
+from parl_schemas.catalog import Catalog
 from parl_schemas.codec import Unreadable, read_reply, read_run_record
 from parl_schemas.errors import Unreachable
 from parl_schemas.messages import Blob
-from parl_schemas.outcomes import Outcome, Summary
+from parl_schemas.outcomes import Outcome, Position, Summary
 from parl_schemas.records import Logged, RunRecord, Submit
 from parl_schemas.settings import Settings
+from parl_schemas.tenants import policy_of
 
 log = logging.getLogger("parl")
 
@@ -64,6 +68,17 @@ class Remote:
     @property
     def _views(self) -> Views:
         return Views(self._link.store, self._settings.retention_ms)
+
+    @cached_property
+    def _quotas(self) -> Quotas:
+        return Quotas(self._link.store, self._views)
+
+    def catalog(self) -> Catalog:
+        return self.catalogs[self.catalogs.latest] if self.catalogs.latest else Catalog.of([])
+
+    async def admit(self, submit: Submit) -> None:
+        if (policy := policy_of(self.catalogs.tenants, submit.tenant)).has_quota:
+            await self._quotas.admit(submit.tenant, submit.request_id, policy)
 
     async def submit(self, submit: Submit, slot: Slot, named: bool) -> None:
         submit.reply_to, submit.receipt = self._inbox, named
@@ -119,8 +134,16 @@ class Remote:
         slot.gap = False
         self.append(slot.watch(self._inbox, "events"))
 
-    async def recent(self, tenant: str, start: int, count: int) -> list[Summary | None]:
-        return await self._link.store.promptly(self._views.recent(tenant, start, count))
+    async def recent(self, tenant: str, after: Position | None, count: int) -> list[Position]:
+        return await self._link.store.promptly(self._views.recent(tenant, after, count))
+
+    async def summaries(self, tenant: str, ids: list[str]) -> list[Summary | None]:
+        return await self._link.store.promptly(self._views.summaries(tenant, ids))
+
+    async def similar(self, tenant: str, text: str, limit: int) -> list[str]:
+        from parl_infra.similar import search_fleet
+
+        return await search_fleet(self._link, tenant, text, limit)
 
     async def history(self, slot: Slot) -> list[Logged]:
         link, topic = self._link, self._link.topics.runs

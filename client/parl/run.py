@@ -12,7 +12,7 @@ from parl_orchestrator.replay import Replay
 from parl_schemas.errors import Conflict, ParlError
 from parl_schemas.outcomes import Event, Outcome, Status, read_journal
 from parl_schemas.records import Cancel, Decision, RunRecord
-from parl_schemas.values import digest, printable
+from parl_schemas.values import printable
 
 
 class Run:
@@ -74,9 +74,8 @@ class Run:
                 news = read_journal(outcome.journal, outcome.created_at, told)
             told += len(news)
             for event in news:
-                if event.status is Status.WAITING and event.step is not None:
-                    many = isinstance(event.args, list)
-                    self._shown[event.step] = digest(event.args if many else [event.args])
+                if event.args_hash is not None and event.step is not None:
+                    self._shown[event.step] = event.args_hash
                     event = event.model_copy(deep=True)  # The run may hold the same arguments.
                 yield event
             if outcome is not None:

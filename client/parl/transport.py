@@ -4,8 +4,8 @@ from typing import Protocol
 
 from parl.deploying import Registry
 from parl.mailbox import Mailbox, Slot
-from parl_schemas.catalog import Catalogs
-from parl_schemas.outcomes import Outcome, Summary
+from parl_schemas.catalog import Catalog, Catalogs
+from parl_schemas.outcomes import Outcome, Position, Summary
 from parl_schemas.records import Logged, RunRecord, Submit
 
 
@@ -15,6 +15,12 @@ class Transport(Protocol):
 
     @property
     def registry(self) -> Registry: ...
+
+    def catalog(self) -> Catalog:
+        """The one that a new run would get."""
+
+    async def admit(self, submit: Submit) -> None:
+        """Takes a place in its tenant's quotas, if it has any, or raises `OverQuota`."""
 
     async def submit(self, submit: Submit, slot: Slot, named: bool) -> None:
         """Returns once it is in the log. `named`: the user chose the id, so it may be taken."""
@@ -32,8 +38,14 @@ class Transport(Protocol):
     def follow(self, slot: Slot) -> None:
         """Have the run's events delivered, from the first."""
 
-    async def recent(self, tenant: str, start: int, count: int) -> list[Summary | None]:
-        """A page of runs, the latest first. None is one that has just expired."""
+    async def recent(self, tenant: str, after: Position | None, count: int) -> list[Position]:
+        """A page of runs, the latest first."""
+
+    async def summaries(self, tenant: str, ids: list[str]) -> list[Summary | None]:
+        """None is a run that has expired."""
+
+    async def similar(self, tenant: str, text: str, limit: int) -> list[str]:
+        """The request_ids of the runs most like the text, the nearest first."""
 
     async def history(self, slot: Slot) -> list[Logged]:
         """The run's log. Afterwards `catalogs` has the version that it names."""

@@ -44,6 +44,8 @@ class AgentTurn(Record):
     bounds: Bounds
     turn: int
     event: dict[str, Any]
+    traceparent: str | None = None
+    """The run's span, if it is traced."""
     earlier: list[tuple[dict[str, Any], str]] | None = None
     """After `Moves.replay_from`: each turn from that one on, as its event and `Moves.digest`."""
 

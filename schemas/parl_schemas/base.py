@@ -8,7 +8,9 @@ DEFAULT_TENANT = "default"
 
 RequestId = Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f]+$", max_length=256)]
 # No slash or colon: a tenant is the first part of run keys and Redis keys.
-Tenant = Annotated[str, Field(pattern=r"^[\w.@\-]+$", max_length=128)]
+TENANT_PATTERN = r"^[\w.@\-]+$"
+Tenant = Annotated[str, Field(pattern=TENANT_PATTERN, max_length=128)]
+Traceparent = Annotated[str, Field(pattern=r"^00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$")]
 
 
 class Model(BaseModel):

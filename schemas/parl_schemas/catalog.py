@@ -7,7 +7,7 @@ the names of some entries with "+", so any process can build a version without a
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import Field
 
@@ -15,8 +15,12 @@ from parl_schemas.agents import AgentVersion, VersionName
 from parl_schemas.base import Versioned
 from parl_schemas.errors import UnknownAgent, suggest
 from parl_schemas.limits import Limits
+from parl_schemas.settings import Settings
+from parl_schemas.tenants import Policy, policy_of
 from parl_schemas.tools import ToolProfile, ToolSpec
 from parl_schemas.values import digest
+
+T = TypeVar("T")
 
 MAX_ENTRY_BYTES = 16_000_000
 
@@ -48,6 +52,20 @@ class FleetEntry(_Entry):
     limits: Limits = Limits()
     redis: str | None = None
     """The store's address, without credentials, for clients that were given none."""
+    tenants: dict[str, Policy] = Field(default_factory=dict)
+    traced: bool = False
+    notices: bool = False
+    """There are webhooks to tell."""
+
+    @classmethod
+    def of(cls, settings: Settings, redis: str | None = None) -> "FleetEntry":
+        return cls(
+            limits=settings.limits,
+            redis=redis,
+            tenants=settings.tenants,
+            traced=settings.otlp_url is not None,
+            notices=bool(settings.webhooks),
+        )
 
 
 class AgentEntry(_Entry):
@@ -133,13 +151,29 @@ class Catalog:
     sheds: bool = False
     agents: dict[str, AgentEntry] = field(default_factory=dict)
     inner: frozenset[str] = frozenset()  # The tools that no executor serves: the machine does.
+    secretive: frozenset[str] = frozenset()  # The tools that have secret arguments.
+    fleet: FleetEntry = field(default_factory=FleetEntry)
+    _allowed: dict[Policy, dict[str, ToolSpec]] = field(default_factory=dict, compare=False)
+
+    def policy(self, tenant: str) -> Policy:
+        return policy_of(self.fleet.tenants, tenant)
+
+    def tools_of(self, tenant: str) -> dict[str, ToolSpec]:
+        if (policy := self.policy(tenant)).tools is None:
+            return self.tools
+        if policy not in self._allowed:
+            self._allowed[policy] = _only(self.tools, policy)
+        return self._allowed[policy]
+
+    def agents_of(self, tenant: str) -> dict[str, AgentEntry]:
+        return _only(self.agents, self.policy(tenant))
 
     @classmethod
     def of(cls, entries: Iterable[CatalogEntry]) -> "Catalog":
-        tools, apps, agents, limits = {}, {}, {}, Limits()
+        tools, apps, agents, fleet = {}, {}, {}, FleetEntry()
         for entry in entries:
             if isinstance(entry, FleetEntry):
-                limits = entry.limits
+                fleet = entry
             elif isinstance(entry, AgentEntry):
                 agents[entry.agent] = entry
             else:
@@ -153,13 +187,21 @@ class Catalog:
         return cls(
             tools,
             apps,
-            limits,
+            fleet.limits,
             warms=any(tool.warms for tool in tools.values()),
             speculates=any(tool.profile.speculative for tool in tools.values()),
             sheds=not all(tool.profile.critical for tool in tools.values()),
             agents=agents,
             inner=frozenset(inner),
+            secretive=frozenset(name for name, tool in tools.items() if tool.secret),
+            fleet=fleet,
         )
+
+
+def _only(named: dict[str, T], policy: Policy) -> dict[str, T]:
+    if policy.tools is None:
+        return named
+    return {name: named[name] for name in policy.tools if name in named}
 
 
 class Catalogs:
@@ -172,6 +214,10 @@ class Catalogs:
         self._entries: dict[str, CatalogEntry] = {}
         self._newest: dict[str | None, str] = {}
         self._versions: dict[str, Catalog] = {}
+
+    @property
+    def tenants(self) -> dict[str, Policy]:
+        return self.fleet.tenants if self.fleet else {}
 
     def add(self, name: str, entry: CatalogEntry) -> None:
         self._entries[name] = entry

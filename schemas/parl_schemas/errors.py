@@ -26,6 +26,14 @@ class UnknownAgent(ParlError, LookupError):
     """No agent of this name is deployed, or it has no such version."""
 
 
+class OverQuota(ParlError):
+    """The tenant has too many runs, or starts them too fast. Nothing was submitted."""
+
+    def __init__(self, message: str, retry_after_ms: int = 1000) -> None:
+        super().__init__(message)
+        self.retry_after_ms = retry_after_ms
+
+
 class Conflict(ParlError, ValueError):
     """The request contradicts the state of the run that it names."""
 

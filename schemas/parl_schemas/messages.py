@@ -38,6 +38,8 @@ class Call(Record):
     """It must see its run's latest write, so it takes no shared or cached result."""
     shared: bool | None = None
     """Its tool coalesces, so identical calls go to one partition."""
+    traceparent: str | None = None
+    """The run's span, if it is traced."""
     path_ms: int = 0
     """The expected time from this call's start to its run's end, by the longest path."""
 
@@ -112,12 +114,28 @@ class PlanRequest(Record):
     reason: str | None = None
     """Why the joiner wanted a further plan."""
     rejected: Rejected | None = None
+    traceparent: str | None = None
+    """The run's span, if it is traced."""
     heartbeat_ms: int = 1000
     """Send something at least this often, or another planner is asked."""
 
     @property
     def next_step(self) -> int:
         return max(self.steps, default=0) + 1
+
+
+class Notice(Record):
+    """A run needs a person. It may be sent more than once, with the same `id`."""
+
+    type: Literal["notice"] = "notice"
+    id: str
+    kind: Literal["failed", "approval", "unknown"]
+    """The run failed; a step waits for a decision; the run failed with an UNKNOWN step."""
+    at: int
+    step: int | None = None
+    tool: str | None = None
+    args_hash: str | None = None
+    error: str | None = None
 
 
 class Events(Record):

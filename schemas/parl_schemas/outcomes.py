@@ -76,6 +76,10 @@ class StepOutcome:
     """The tool that took the call, because its own was down."""
     run: str | None = None
     """The request_id of the run that made this call: an agent's, or a sub-question's."""
+    secret: list[str] | None = None
+    """The arguments that are masked wherever a person sees them."""
+    hash: str | None = None
+    """Once they are masked, the `args_hash` of the real ones."""
 
     @property
     def duration_ms(self) -> int | None:
@@ -97,7 +101,7 @@ class StepOutcome:
     def args_hash(self) -> str:
         if not self.children:
             return digest([self.args])
-        return digest([item.args for item in self.items] or [self.args])
+        return self.hash or digest([item.args for item in self.items] or [self.args])
 
 
 @dataclass(slots=True)
@@ -155,6 +159,14 @@ class Outcome(Record):
     usage: Usage = Field(default_factory=Usage)
     steps: dict[int, StepOutcome] = Field(default_factory=dict)
     """By the plan's numbers. An agent's calls count from 1."""
+    depth: int = Field(default=0, repr=False)
+    """Its longest chain of steps. An agent's is the number of its turns, less one."""
+    sensitive: bool | None = Field(default=None, repr=False)
+    """It names a tool that has secret arguments."""
+    traceparent: str | None = Field(default=None, repr=False)
+    """If it was traced: the run's own span, in W3C's form."""
+    caller_span: str | None = Field(default=None, repr=False)
+    """The id of the span that submitted it, in the same trace."""
     agent: AgentOutcome | None = Field(default=None, repr=False)
     parent: Parent | None = Field(default=None, repr=False)
     handover: Handover | None = Field(default=None, repr=False)
@@ -187,6 +199,8 @@ class Event(Model):
     """Of a WAITING step: its arguments, or a list of them for a `for`."""
     text: str | None = None
     """The piece of the answer, or the cause of a failure, skip, retry, restart or replan."""
+    args_hash: str | None = None
+    """Of a waiting step's real arguments, as `args` has the secret ones masked."""
     withdrawn: list[int] | None = None
     turn: int | None = None
     memory_bytes: int | None = None
@@ -201,7 +215,8 @@ def read_journal(journal: list[Entry], created_at: int, start: int = 0) -> list[
         fields: dict[str, Any]
         if step is not None:
             fields = {"kind": "step", "step": step, "tool": tool, "status": what}
-            fields |= {"attempt": attempt, "args" if what == Status.WAITING else "text": detail}
+            waits = what == Status.WAITING
+            fields |= {"attempt": attempt} | (detail if waits else {"text": detail})
         elif what == "restart":
             fields = {"kind": what, "text": detail[0], "withdrawn": detail[1]}
         elif what == "turn":
@@ -222,6 +237,9 @@ class StepSummary:
     output_digest: str | None = None
 
 
+Position = tuple[int, str]  # In a tenant's list of runs: a number that orders it, and a request_id.
+
+
 class Summary(Versioned):
     """A run in brief, with none of its values."""
 
@@ -234,6 +252,17 @@ class Summary(Versioned):
     ended_at: int | None = None
     error: str | None = None
     steps: list[StepSummary]
+    depth: int = 0
+    agent: str | None = None
+    version: str | None = None
+    parent: str | None = None
+    """The request_id of the run that this one is inside."""
+
+
+class Page(Model):
+    runs: list[Summary]
+    next: str | None = None
+    """The cursor of the next page, if there may be more. This one may be short though there are."""
 
 
 def summarize(outcome: Outcome) -> Summary:
@@ -245,6 +274,10 @@ def summarize(outcome: Outcome) -> Summary:
         created_at=outcome.created_at,
         ended_at=outcome.ended_at,
         error=outcome.error and outcome.error[:160],
+        depth=outcome.depth,
+        agent=outcome.agent.name if outcome.agent else None,
+        version=outcome.agent.version if outcome.agent else None,
+        parent=outcome.parent.request_id if outcome.parent else None,
         steps=[
             StepSummary(
                 number,

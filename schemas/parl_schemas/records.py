@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import Field, model_validator
 
 from parl_schemas.agents import Moves
-from parl_schemas.base import Model, Record
+from parl_schemas.base import Model, Record, Traceparent
 from parl_schemas.limits import Limits
 from parl_schemas.outcomes import Cached, Handover, Outcome, Parent, Reused, Status, Usage
 from parl_schemas.values import digest, likeness
@@ -44,6 +44,8 @@ class Submit(Record):
     version: str | None = None
     """Of the agent. Without it, the deployment's weights pick one."""
     parent: Parent | None = None
+    traceparent: Traceparent | None = None
+    """The caller's span. If runs are traced, this one's spans go under it."""
     brief: Brief | None = None
     context: dict[str, Any] | None = None
     """For the tools. The model never sees it."""

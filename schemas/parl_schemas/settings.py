@@ -20,8 +20,15 @@ from pydantic import (
 )
 from pydantic_core import from_json, to_json
 
+from parl_schemas.base import TENANT_PATTERN
 from parl_schemas.errors import ConfigError, explain, suggest
 from parl_schemas.limits import Limits
+from parl_schemas.sections.gateway import GatewaySettings
+from parl_schemas.sections.metrics import MetricsSettings
+from parl_schemas.sections.similar import SimilarSettings
+from parl_schemas.sections.tracing import TracingSettings
+from parl_schemas.sections.webhooks import WebhookSettings
+from parl_schemas.tenants import OTHERS, Policy
 
 FILE = "parl.toml"
 NAME_PATTERN = r"^[A-Za-z0-9_][A-Za-z0-9_.\-]*$"
@@ -45,7 +52,9 @@ PRESETS = {
 }
 
 
-class Settings(Limits):
+class Settings(
+    Limits, GatewaySettings, MetricsSettings, TracingSettings, WebhookSettings, SimilarSettings
+):
     model_config = ConfigDict(extra="forbid", protected_namespaces=(), hide_input_in_errors=True)
 
     preset: Literal["interactive", "finance", "ecommerce", "support"] | None = None
@@ -64,6 +73,8 @@ class Settings(Limits):
     """WASM modules as tools, by name."""
     agents: dict[str, dict[str, Any]] = Field(default_factory=dict, repr=False)
     """WASM agents, by name."""
+    tenants: dict[str, Policy] = Field(default_factory=dict, repr=False)
+    """Tenants' tools and quotas, by name. `*` is for the others."""
     data_dir: Path | None = None
     """Embedded runs are kept here; `:memory:` keeps nothing. Defaults to `.parl/<app name>`."""
     sqlite_synchronous: Literal["NORMAL", "FULL"] = "NORMAL"
@@ -91,13 +102,6 @@ class Settings(Limits):
     """How long a stopping process waits for the calls that it is running."""
     ready_file: Path | None = None
     """A file that exists while a service serves, for health checks."""
-
-    gateway_host: str = "127.0.0.1"
-    """The address that the gateway listens on. It must be a loopback one."""
-    gateway_port: int = Field(default=8080, ge=0, le=65535)
-    """With 0 the gateway takes a free port."""
-    max_body_bytes: PositiveInt = 1_048_576
-    """The body of one request to the gateway."""
 
     model: str | None = None
     """The model that plans and answers."""
@@ -194,6 +198,23 @@ class Settings(Limits):
     @classmethod
     def _table(cls, value: Any) -> Any:
         return from_json(value) if isinstance(value, str) else value
+
+    @field_validator("tenants", mode="before")
+    @classmethod
+    def _tenants(cls, value: Any) -> Any:
+        """A policy's own model ignores unknown keys, as it also travels in the catalog."""
+        tables = from_json(value) if isinstance(value, str) else value
+        for name, table in tables.items() if isinstance(tables, dict) else ():
+            if name != OTHERS and not re.fullmatch(TENANT_PATTERN, name):
+                raise ValueError(f"{name!r} can't name a tenant: use letters, digits and _ . @ -")
+            for key in table if isinstance(table, dict) else ():
+                if key not in Policy.model_fields:
+                    raise ValueError(
+                        f"{name}: {key} is not a key{suggest(key, Policy.model_fields)}"
+                    )
+                if isinstance(table[key], bool):
+                    raise ValueError(f"{name}: {key} can't be true or false")
+        return tables
 
     @field_validator("model_options", mode="before")
     @classmethod

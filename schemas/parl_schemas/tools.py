@@ -39,6 +39,8 @@ class ToolProfile(BaseModel):
     """Parameters that take their default when their source fails."""
     lock: str | None = None
     """An argument whose value is locked fleet-wide while the call runs."""
+    secret: tuple[str, ...] = ()
+    """Parameters whose values are masked in logs, events and the dashboard."""
     approval: bool = False
     """A person must approve each call."""
     transactional: bool = False
@@ -128,6 +130,12 @@ class ToolSpec(BaseModel):
     def repeatable(self) -> bool:
         return self.profile.idempotent or self.keyed
 
+    @cached_property
+    def secret(self) -> list[str]:
+        """Those that the profile names, and those that the schema marks, as a SecretStr's does."""
+        schemas = self.parameters.get("properties", {}).items()
+        return sorted({*self.profile.secret, *(name for name, s in schemas if _is_password(s))})
+
     @model_validator(mode="after")
     def _profile_fits_parameters(self) -> Self:
         names = self.parameters.get("properties", {})
@@ -138,6 +146,9 @@ class ToolSpec(BaseModel):
             )
         if self.profile.lock is not None and self.profile.lock not in names:
             raise ValueError(f"lock names {self.profile.lock}, which is not one of its parameters")
+        for name in self.profile.secret:
+            if name not in names and self.parameters.get("additionalProperties") is not True:
+                raise ValueError(f"secret names {name}, which is not one of its parameters")
         if self.name in PLAN_WORDS:
             raise ValueError(f"{self.name} is a word of the plan language; give it another name=")
         if self.name.startswith("parl."):
@@ -146,6 +157,12 @@ class ToolSpec(BaseModel):
             if name not in names or name in self.parameters.get("required", ()):
                 raise ValueError(f"optional names {name}, which is not a parameter with a default")
         return self
+
+
+def _is_password(schema: Any) -> bool:
+    if not isinstance(schema, dict):
+        return False
+    return schema.get("format") == "password" or any(map(_is_password, schema.get("anyOf", ())))
 
 
 def cannot_stand_in(tool: ToolSpec, fallback: ToolSpec) -> str | None:

@@ -10,6 +10,7 @@ class Topics:
         self.runs = f"{prefix}.runs"
         self.plan_requests = f"{prefix}.plan-requests"
         self.turns = f"{prefix}.turns"
+        self.notices = f"{prefix}.notices"
         self.events = f"{prefix}.events"
         self.outcomes = f"{prefix}.outcomes"
         self.changelog = f"{prefix}.changelog"

@@ -111,6 +111,11 @@ def runs(
         Status | None,
         typer.Option(case_sensitive=False, help="Only these. UNKNOWN: runs with a step to settle."),
     ] = None,
+    tool: Annotated[str | None, typer.Option(help="Only those that call this tool.")] = None,
+    agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
+    like: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="The nearest to this, not the latest.")
+    ] = None,
     app: AppOption = None,
     kafka: KafkaOption = None,
     data_dir: DataDirOption = None,
@@ -122,7 +127,9 @@ def runs(
 
     async def work() -> None:
         async with Place(app, kafka, data_dir).client() as client:
-            found = await client.runs(limit=limit, status=status, tenant=tenant)
+            found = await client.runs(
+                limit=limit, status=status, tenant=tenant, tool=tool, agent=agent, like=like
+            )
         if emit:
             emit(jsonlib.dumps([summary.model_dump(mode="json") for summary in found]))
         else:

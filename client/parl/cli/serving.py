@@ -28,6 +28,7 @@ from parl.embedded import Embedded
 from parl.mailbox import Mailbox
 from parl.sources import Kind, open_all, open_kind
 from parl.transport import Transport
+from parl_infra import logs, tracing
 from parl_infra.tasks import first_of, happened
 from parl_schemas.base import DEFAULT_TENANT
 from parl_schemas.errors import ConfigError
@@ -166,7 +167,7 @@ def _serve_gateway(settings: Settings) -> None:
 
     async def work(listener: socket.socket) -> None:
         async with (
-            _lifetime(f"gateway on {url_of(listener)} is", settings) as (ready, stop),
+            _lifetime(ServiceName.GATEWAY, settings, url_of(listener)) as (ready, stop),
             Remote.running(settings) as remote,
         ):
             serving = gateway(_context(remote, settings), listener, ready, stop)
@@ -194,7 +195,7 @@ def run(
 
     async def work(listener: socket.socket) -> None:
         async with (
-            _lifetime(f"{tools.name} on {url_of(listener)} is", settings) as (ready, stop),
+            _lifetime(tools.name, settings, url_of(listener)) as (ready, stop),
             embed(tools, settings) as engine,
         ):
             deployed = await engine.registry.agents()
@@ -293,7 +294,9 @@ async def _kinds_to_serve(app: App, settings: Settings) -> list[Kind]:
 
 
 @asynccontextmanager
-async def _lifetime(name: str, settings: Settings) -> AsyncIterator[tuple[Ready, asyncio.Event]]:
+async def _lifetime(
+    name: str, settings: Settings, url: str | None = None
+) -> AsyncIterator[tuple[Ready, asyncio.Event]]:
     """A function that announces the service, and an event that asks it to drain."""
     loop, stop, announced = asyncio.get_running_loop(), asyncio.Event(), False
 
@@ -307,7 +310,7 @@ async def _lifetime(name: str, settings: Settings) -> AsyncIterator[tuple[Ready,
             announced = True
             if settings.ready_file is not None:
                 settings.ready_file.touch()
-            print(f"{name} ready", flush=True)
+            print(f"{name} on {url} is ready" if url else f"{name} ready", flush=True)
 
     def withdraw() -> None:
         if settings.ready_file is not None:
@@ -316,8 +319,10 @@ async def _lifetime(name: str, settings: Settings) -> AsyncIterator[tuple[Ready,
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, on_signal, number)
     withdraw()  # One that a killed process left.
+    logs.configure(settings, name)
     try:
-        yield ready, stop
+        with tracing.exporting(settings, name):
+            yield ready, stop
     finally:
         withdraw()
 

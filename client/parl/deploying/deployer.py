@@ -36,9 +36,6 @@ class Registry(Protocol):
     async def agents(self, *, fresh: bool = False) -> dict[str, AgentEntry]:
         """With `fresh`, nothing that was published before this call is missing."""
 
-    async def require(self, agent: str, version: str | None) -> None:
-        """Raises `UnknownAgent`."""
-
     async def prepare(self, module: str) -> None:
         """Until whoever will run the module has compiled it."""
 

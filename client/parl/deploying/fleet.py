@@ -8,9 +8,9 @@ from parl.deploying.local import LazyHost
 from parl_infra.link import Link
 from parl_infra.store import Store
 from parl_schemas.agents import Prepare
-from parl_schemas.catalog import AgentEntry, find_agent
+from parl_schemas.catalog import AgentEntry
 from parl_schemas.codec import encode
-from parl_schemas.errors import ParlError, UnknownAgent, Unreachable
+from parl_schemas.errors import ParlError, Unreachable
 
 _COMPILE_S = 180
 _LOOK_EVERY_S = 0.05
@@ -30,12 +30,6 @@ class FleetRegistry:
         if fresh:
             await self._link.catalog.catch_up()
         return self._link.catalog.known.agents
-
-    async def require(self, agent: str, version: str | None) -> None:
-        try:
-            find_agent(await self.agents(), agent, version)
-        except UnknownAgent:
-            find_agent(await self.agents(fresh=True), agent, version)
 
     async def publish(self, entry: AgentEntry) -> None:
         await self._link.catalog.publish(entry)

@@ -7,7 +7,7 @@ from parl_infra.sqlite.journal import Journal
 from parl_infra.store import Store
 from parl_infra.tasks import Crash, Tasks
 from parl_schemas.agents import AgentTurn, Dismiss, Moves
-from parl_schemas.catalog import AgentEntry, CatalogEntry, Catalogs, find_agent
+from parl_schemas.catalog import AgentEntry, CatalogEntry, Catalogs
 from parl_schemas.settings import Settings
 
 if TYPE_CHECKING:
@@ -82,9 +82,6 @@ class LocalRegistry:
         for name, entry in await self._journal.deployments():
             self._add(name, entry)
         return self._current.agents
-
-    async def require(self, agent: str, version: str | None) -> None:
-        find_agent(await self.agents(), agent, version)
 
     async def prepare(self, module: str) -> None:
         """The other processes of this machine then find it in the cache of compiled modules."""

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
 
+from parl_infra.quotas import places_key
 from parl_infra.redis.store import DOWN, RedisStore
 from parl_infra.tasks import cancel
 
@@ -20,10 +21,19 @@ class Post:
     def __init__(self, store: RedisStore) -> None:
         self._store = store
         self._queue: dict[str, list[bytes]] = defaultdict(list)
+        self._released: list[tuple[str, str]] = []
         self._task: asyncio.Task[None] | None = None
 
     def send(self, inbox: str, data: bytes) -> None:
         self._queue[inbox].append(data)
+        self._wake()
+
+    def release(self, tenant: str, request_id: str) -> None:
+        """Frees the run's place in its tenant's quota, before any later reply is sent."""
+        self._released.append((tenant, request_id))
+        self._wake()
+
+    def _wake(self) -> None:
         if self._task is None:
             self._task = asyncio.create_task(self._drain())
 
@@ -33,9 +43,12 @@ class Post:
             await cancel(task)
 
     async def _drain(self) -> None:
-        while self._queue:
+        while self._queue or self._released:
             queue, self._queue = self._queue, defaultdict(list)
             pipe = self._store.client.pipeline(transaction=False)
+            released, self._released = self._released, []
+            for tenant, request_id in released:
+                pipe.zrem(self._store.key(places_key(tenant)), request_id)
             for inbox, records in queue.items():
                 pipe.publish(self._store.key(_channel(inbox)), b"\n".join(records))
             with suppress(*DOWN):

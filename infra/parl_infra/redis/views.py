@@ -9,7 +9,7 @@ from typing import NamedTuple
 from parl_infra.redis.store import RedisStore
 from parl_infra.tasks import now_ms
 from parl_schemas.codec import encode
-from parl_schemas.outcomes import Summary
+from parl_schemas.outcomes import Position, Summary
 
 # Writes arrive twice and out of order, so a value yields only to one of a revision as high.
 _KEEP_NEWER = """
@@ -23,6 +23,7 @@ for i, key in ipairs(KEYS) do
   end
 end
 """
+_TOP = (1 << 63, "")
 _RECORD = b',"record":'
 _OUTCOME = b'{"v":1,"revision":%d' + _RECORD + b"%s}"
 
@@ -39,6 +40,9 @@ class Views:
 
     def _key(self, tenant: str, kind: str, request_id: str) -> str:
         return self._store.key(f"tenant:{tenant}:{kind}:{request_id}")
+
+    def summary_key(self, tenant: str, request_id: str) -> str:
+        return self._key(tenant, "dag", request_id)
 
     def _list_key(self, tenant: str) -> str:
         return self._store.key(f"tenant:{tenant}:runs")
@@ -59,11 +63,12 @@ class Views:
             if outcome is not None:
                 keys.append(self._key(tenant, "outcome", id))
                 values += (_OUTCOME % (revision, outcome), revision, expiry)
-            listed[tenant][id] = changed_at
+            listed[tenant][id] = summary.created_at
         pipe.eval(_KEEP_NEWER, len(keys), *keys, *values)
         for tenant, scores in listed.items():
             pipe.zadd(self._list_key(tenant), scores)
-            pipe.zremrangebyscore(self._list_key(tenant), 0, now - self._retention_ms)
+            # The list is by start, and a run is kept for `retention_ms` from its end.
+            pipe.zremrangebyscore(self._list_key(tenant), 0, now - 2 * self._retention_ms)
             pipe.pexpire(self._list_key(tenant), self._retention_ms)
         await pipe.execute()
 
@@ -80,10 +85,22 @@ class Views:
         value = await self._store.client.get(self._key(tenant, "dag", request_id))
         return Summary.model_validate_json(value) if value else None
 
-    async def recent(self, tenant: str, start: int, count: int) -> list[Summary | None]:
-        """A page of the list, latest change first. None is a run that has just expired."""
-        client = self._store.client
-        ids = await client.zrevrange(self._list_key(tenant), start, start + count - 1)
-        keys = [self._key(tenant, "dag", id.decode()) for id in ids]
-        values = await client.mget(keys) if keys else []
+    async def summaries(self, tenant: str, ids: list[str]) -> list[Summary | None]:
+        keys = [self.summary_key(tenant, id) for id in ids]
+        values = await self._store.client.mget(keys) if keys else []
         return [Summary.model_validate_json(value) if value else None for value in values]
+
+    async def recent(self, tenant: str, after: Position | None, count: int) -> list[Position]:
+        """A page of the list, the latest first."""
+        found: list[Position] = []
+        top, skipped = "+inf" if after is None else after[0], 0
+        while len(found) < count:  # Runs of the cursor's own millisecond may fill a whole page.
+            page = await self._store.client.zrevrangebyscore(
+                self._list_key(tenant), top, "-inf", skipped, count, withscores=True
+            )
+            places = [(int(score), id.decode()) for id, score in page]
+            found += [place for place in places if place < (found[-1] if found else after or _TOP)]
+            skipped += count
+            if len(page) < count:
+                break
+        return found[:count]

@@ -9,7 +9,7 @@ from parl_infra.sqlite.owners import Owners
 from parl_infra.tasks import now_ms
 from parl_schemas.catalog import CatalogEntry, Catalogs
 from parl_schemas.codec import encode, read_catalog_entry, read_logged
-from parl_schemas.outcomes import Outcome
+from parl_schemas.outcomes import Outcome, Position
 from parl_schemas.records import Logged, RunRecord, Submit
 
 _RUN_COLUMNS = "runs (run, tenant, app, fingerprint, created_at, owner, ended_at, outcome)"
@@ -156,12 +156,20 @@ class Journal:
         values = (encode(outcome), outcome.key, outcome.revision - 1)
         await self._database.run(lambda db: db.execute(query, values).rowcount, Mode.SYNC)
 
-    async def recent(self, tenant: str, start: int, count: int) -> list[str]:
-        """Keys of runs, the latest first."""
-        query = """SELECT run FROM runs WHERE tenant = ? AND (ended_at ISNULL OR ended_at > ?)
-                   ORDER BY rowid DESC LIMIT ? OFFSET ?"""
-        rows = await self._select(query, tenant, now_ms() - self._retention_ms, count, start)
-        return [key for (key,) in rows]
+    async def recent(self, tenant: str, after: Position | None, count: int) -> list[Position]:
+        """A page of the tenant's runs, the latest first."""
+        query = """SELECT rowid, run FROM runs WHERE rowid < ? AND tenant = ?
+                   AND (ended_at ISNULL OR ended_at > ?) ORDER BY rowid DESC LIMIT ?"""
+        below = after[0] if after else 1 << 62
+        rows = await self._select(query, below, tenant, now_ms() - self._retention_ms, count)
+        return [(row, key.partition("/")[2]) for row, key in rows]
+
+    async def revisions(self, keys: list[str]) -> dict[str, tuple[int, int]]:
+        """For those that have ended: when, and the revision of the outcome."""
+        query = f"""SELECT run, ended_at, json_extract(CAST(outcome AS TEXT), '$.revision')
+                    FROM runs WHERE ended_at > ? AND run IN ({",".join("?" * len(keys))})"""
+        rows = await self._select(query, now_ms() - self._retention_ms, *keys)
+        return {key: (ended_at, revision) for key, ended_at, revision in rows}
 
     async def unattended(self) -> list[str]:
         """Keys of this app's unfinished runs whose owner is dead."""

@@ -11,6 +11,7 @@ from parl_orchestrator.machine import Machine
 from parl_orchestrator.machine.commands import Command, Wake
 from parl_schemas.base import run_key
 from parl_schemas.messages import Call, Warm
+from parl_schemas.outcomes import Outcome
 from parl_schemas.records import Cancel, Result, RunRecord, Timer
 from parl_schemas.values import printable
 
@@ -46,6 +47,13 @@ class Chores:
                     Cancel(request_id=record.request_id, tenant=record.tenant, error=cause)
                 )
             return []
+
+    def ended(self, outcome: Outcome) -> None:
+        """Once for each run, as its outcome is published."""
+        if outcome.traceparent is not None:
+            from parl_orchestrator import spans
+
+            spans.ended(outcome)
 
     def set_timer(self, wake: Wake) -> None:
         key = run_key(wake.tenant, wake.request_id)

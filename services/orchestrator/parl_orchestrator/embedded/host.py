@@ -27,7 +27,7 @@ from parl_schemas.agents import AgentTurn, Dismiss, Moves
 from parl_schemas.base import run_key
 from parl_schemas.catalog import Catalogs
 from parl_schemas.errors import ParlError
-from parl_schemas.messages import Call, PlanRequest, Reply, Warm, Withdraw
+from parl_schemas.messages import Call, Notice, PlanRequest, Reply, Warm, Withdraw
 from parl_schemas.outcomes import Event, Outcome, Status, read_journal
 from parl_schemas.records import Cancel, ChildEnded, Logged, Resume, RunRecord, Submit, Watch
 from parl_schemas.settings import Settings
@@ -75,6 +75,8 @@ class Host:
     ) -> None:
         self.machine = Machine(catalogs)
         self.observer: Callable[[str, list[Event]], None] | None = None  # Of every run.
+        self.on_ended: Callable[[Outcome], None] | None = None
+        self.on_notice: Callable[[Notice], None] | None = None
         self._settings = settings
         self._journal = journal
         self._services = services
@@ -161,7 +163,8 @@ class Host:
         mail = [(id, record) for id, record in await self._journal.mail() if record.key == key]
         for _, at, record in log:
             for command in self._chores.apply(self.machine, record, next(self._offsets), at):
-                if isinstance(command, Publish):  # It ended, and its owner died before saying so.
+                # It ended, or needs a person, and its owner may have died before saying so.
+                if isinstance(command, Publish | Notice):
                     self._carry_out(command)
         self.machine.finished.clear()
         # A cancel goes first, so that resuming does not send writes that it would take back.
@@ -222,7 +225,12 @@ class Host:
                 self._queued.set()
                 if outcome.parent is not None:
                     self._tell_parent(outcome)
+                self._chores.ended(outcome)
+                if self.on_ended is not None:
+                    self.on_ended(outcome)
                 self._services.reply(outcome)
+            case Notice() if self.on_notice is not None:
+                self.on_notice(command)
             case Tell():
                 self._services.reply(command.reply)
             case _ if self._closing:

@@ -31,9 +31,10 @@ from parl_schemas.agents import AgentTurn, Dismiss
 from parl_schemas.base import Record, run_key
 from parl_schemas.codec import encode, read_outcome
 from parl_schemas.errors import Unreachable
-from parl_schemas.messages import Blob, Call, Events, PlanRequest, Receipt, Warm
+from parl_schemas.messages import Blob, Call, Events, Notice, PlanRequest, Receipt, Warm
 from parl_schemas.outcomes import Outcome, Parent
 from parl_schemas.records import Admit, ChildEnded, Unserved
+from parl_schemas.tenants import policy_of
 from parl_schemas.values import likeness
 
 _PROBE_EVERY_S = 0.5
@@ -64,6 +65,9 @@ class Effects:
                 self.chores.forecast.rank(machine, command)
                 link.send(topics.tool(command.tool), command, _place(command))
             case Publish(outcome=outcome):
+                if policy_of(link.catalog.known.tenants, outcome.tenant).max_runs:
+                    self._post.release(outcome.tenant, outcome.request_id)
+                self.chores.ended(outcome)
                 self._publish(outcome, topics.outcomes, command.inboxes, partition)
                 if outcome.parent is not None:
                     link.append(ChildEnded.of(outcome, outcome.parent))
@@ -73,6 +77,8 @@ class Effects:
                 link.send(topics.plan_requests, command)
             case AgentTurn() | Dismiss():
                 link.send(topics.turns, command)
+            case Notice():
+                link.send(topics.notices, command)
             case Child():
                 self._start(command)
             case Tell():

@@ -1,23 +1,24 @@
 """The orchestrator on Kafka."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from tempfile import TemporaryDirectory
 
 from parl_infra.kafka.cluster import Fetched
 from parl_infra.ledger import Ledger
 from parl_infra.link import Link
 from parl_infra.redis.inbox import Post
-from parl_infra.tasks import cancel, first_of
+from parl_infra.tasks import Tasks, cancel, first_of
 from parl_orchestrator.fleet.faust_app import FaustSource
 from parl_orchestrator.fleet.term import Term
 from parl_schemas.catalog import FleetEntry
 from parl_schemas.errors import ParlError
+from parl_schemas.outcomes import Outcome
 
 
 async def serve(link: Link, ready: Callable[[], None], stop: asyncio.Event) -> None:
     await link.store.check()
-    await link.catalog.publish(FleetEntry(limits=link.settings.limits, redis=link.store.address))
+    await link.catalog.publish(FleetEntry.of(link.settings, link.store.address))
     ledger, post = Ledger.open(link.store, link.settings), Post(link.store)
     term: Term | None = None
 
@@ -38,6 +39,18 @@ async def serve(link: Link, ready: Callable[[], None], stop: asyncio.Event) -> N
         if term is not None:
             await term.feed(number, batch)
 
+    def live() -> Iterator[Outcome]:
+        return term.live() if term is not None else iter(())
+
+    extras = Tasks(link.crash)
+    if link.settings.webhooks:
+        from parl_orchestrator import webhooks
+
+        extras.spawn(webhooks.serve(link))
+    if link.settings.embedder is not None:
+        from parl_orchestrator import indexing
+
+        extras.spawn(indexing.serve(link, live))
     with TemporaryDirectory(prefix="parl-faust-") as directory:  # Faust insists on one.
         source = FaustSource(link.cluster, directory, assigned, revoked, feed)
         running = asyncio.create_task(source.run())
@@ -49,6 +62,7 @@ async def serve(link: Link, ready: Callable[[], None], stop: asyncio.Event) -> N
                 await term.drain()
         finally:
             await revoked()
+            await extras.cancel()
             await post.close()
             await asyncio.wait([asyncio.create_task(source.stop())], timeout=10)
             await cancel(running)

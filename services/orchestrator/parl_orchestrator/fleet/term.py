@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from typing import Protocol, TypeVar
 
@@ -19,7 +19,7 @@ from parl_orchestrator.fleet.effects import Effects
 from parl_orchestrator.fleet.partition import Partition
 from parl_orchestrator.fleet.recorder import Recorder
 from parl_schemas.errors import ParlError, Unreachable
-from parl_schemas.outcomes import Summary, summarize
+from parl_schemas.outcomes import Outcome, Summary, summarize
 
 log = logging.getLogger("parl")
 
@@ -76,6 +76,10 @@ class Term:
         self._stopping = True
         await self._tasks.cancel()
         self._effects.chores.clear_timers()
+
+    def live(self) -> Iterator[Outcome]:
+        for partition in list(self._partitions.values()):
+            yield from partition.machine.views()
 
     async def feed(self, number: int, batch: list[Fetched]) -> None:
         """Records of a partition that is not restored yet are fetched again once it is."""

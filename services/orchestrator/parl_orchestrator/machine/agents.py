@@ -32,7 +32,7 @@ def begin(turn: Turn, submit: Submit) -> None:
     assert name is not None
     run.phase = Phase.RUNNING
     try:
-        entry = find_agent(turn.catalog.agents, name, submit.version)
+        entry = find_agent(turn.catalog.agents_of(run.tenant), name, submit.version)
     except UnknownAgent as error:
         turn.fail(str(error))
         return
@@ -53,6 +53,8 @@ def on_moves(turn: Turn, moves: Moves) -> None:
         return
     agent.digests.append(moves.digest)
     agent.memory_bytes = moves.memory_bytes
+    agent.took_us += moves.took_us
+    quota_ms = turn.catalog.policy(turn.run.tenant).max_agent_time_ms
     turn.note("turn", [moves.turn, moves.memory_bytes, moves.took_us, moves.restored])
     _log(turn, agent, moves)
     if moves.fault is not None:
@@ -62,6 +64,9 @@ def on_moves(turn: Turn, moves: Moves) -> None:
         agent.over, agent.output = True, finish.output
         for step in turn.run.steps.values() if turn.run.open_steps else ():
             _cancel(turn, step, "the agent finished without it")
+    elif quota_ms is not None and agent.took_us > quota_ms * 1000:
+        agent.fault = Fault.TIME
+        turn.fail(f"the agent {agent.name} has run for over {quota_ms:,} ms (max_agent_time_ms)")
     else:
         try:
             _follow(turn, agent, moves)
@@ -121,10 +126,10 @@ def _call(
 ) -> tuple[str, dict[str, Any]]:
     run, catalog = turn.run, turn.catalog
     if isinstance(move, CallTool):
-        _check(move.tool, "tool", catalog.tools, allowed)
+        _check(move.tool, "tool", catalog.tools_of(run.tenant), allowed)
         return move.tool, move.args
     if isinstance(move, CallAgent):
-        _check(move.name, "agent", catalog.agents, allowed)
+        _check(move.name, "agent", catalog.agents_of(run.tenant), allowed)
         return AGENT, {"name": move.name, "intent": move.intent}
     if isinstance(move, Sleep):
         if run.now + move.ms - run.created_at > (limit := turn.limits.max_sleep_ms):
@@ -136,7 +141,7 @@ def _call(
     if move.op == "ask":
         return ASK, args
     for name in move.tools or ():
-        _check(name, "tool", catalog.tools, allowed)
+        _check(name, "tool", catalog.tools_of(run.tenant), allowed)
     return PLAN, args | {
         "tools": _offer(turn, agent, allowed) if move.tools is None else move.tools
     }
@@ -152,7 +157,7 @@ def _check(name: str, kind: str, known: dict[str, Any], allowed: set[str] | None
 
 def _offer(turn: Turn, agent: AgentState, allowed: set[str] | None) -> list[str]:
     """For a sub-question: what the agent may call, but not itself, which would only loop."""
-    tools = turn.catalog.tools
+    tools = turn.catalog.tools_of(turn.run.tenant)
     if allowed is None:
         allowed = tools.keys() - {spec.profile.undo for spec in tools.values()}
     return sorted((allowed & tools.keys()) - ({agent.name} & turn.catalog.inner))

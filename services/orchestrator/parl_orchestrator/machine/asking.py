@@ -33,6 +33,7 @@ def ask(turn: Turn, attempt: int = 1) -> None:
             may_replan=run.replans < turn.limits.max_replans and not run.shed,
             reason=run.reason,
             rejected=run.rejected,
+            traceparent=run.traceparent,
             heartbeat_ms=max(silence // 4, 1),
         )
     )

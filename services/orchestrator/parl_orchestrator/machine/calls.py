@@ -61,6 +61,7 @@ def message(turn: Turn, call: CallState) -> Call:
         alone=call.alone or None,
         fresh=call.fresh or None,
         shared=spec.profile.coalesce or None,
+        traceparent=run.traceparent,
     )
 
 

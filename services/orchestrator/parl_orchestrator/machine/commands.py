@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from parl_schemas.agents import AgentTurn, Dismiss
-from parl_schemas.messages import Call, Events, PlanRequest, Receipt
+from parl_schemas.messages import Call, Events, Notice, PlanRequest, Receipt
 from parl_schemas.outcomes import Outcome, Parent
 from parl_schemas.records import Cancel, Submit
 
@@ -104,6 +104,7 @@ Command = (
     | PlanRequest
     | AgentTurn
     | Dismiss
+    | Notice
     | Child
     | Publish
     | Tell

@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from parl_orchestrator.machine import calls, guesses, inner, reuse
+from parl_orchestrator.machine import calls, guesses, inner, reuse, signals
 from parl_orchestrator.machine.commands import Expect
 from parl_orchestrator.machine.state import CallState, Phase, Step
 from parl_orchestrator.machine.turn import Turn, describe
 from parl_orchestrator.machine.values import BadExpression, Missing, Scope, kind_of
 from parl_orchestrator.plan import PlanStep
 from parl_orchestrator.plan.model import references
+from parl_schemas.masking import masked_args
 from parl_schemas.outcomes import Status
 from parl_schemas.records import Decision
 from parl_schemas.values import digest
@@ -182,7 +183,13 @@ def _release(turn: Turn, step: Step) -> None:
     turn.pause()
     turn.set_timer(turn.limits.approval_timeout_ms, "approval", str(plan.id))
     shown = [run.calls[id].args for id in step.calls]
-    turn.mark(step, Status.WAITING, detail=shown[0] if plan.loop is None else shown)
+    args_hash = digest(shown)
+    if secret := turn.catalog.tools[plan.tool].secret:
+        shown = [masked_args(args, secret) for args in shown]
+    detail = {"args": shown[0] if plan.loop is None else shown, "args_hash": args_hash}
+    turn.mark(step, Status.WAITING, detail=detail)
+    if turn.catalog.fleet.notices:
+        signals.notify(turn, "approval", step=plan.number, tool=plan.tool, args_hash=args_hash)
 
 
 def _start(turn: Turn, step: Step) -> None:

@@ -123,6 +123,7 @@ def _child(turn: Turn, call: CallState) -> Child:
         tenant=run.tenant,
         parent=Parent(request_id=run.request_id, call=call.id, depth=_depth(turn)),
         context=run.context,
+        traceparent=run.traceparent,
         pin=run.catalog,
         limits=_limits(turn, call),
         **_request(call),

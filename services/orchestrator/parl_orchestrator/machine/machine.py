@@ -1,9 +1,19 @@
 """The runs of one log, and the one method that changes them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from parl_orchestrator.machine import agents, calls, clocks, ending, graph, inner, planning, reuse
+from parl_orchestrator.machine import (
+    agents,
+    calls,
+    clocks,
+    ending,
+    graph,
+    inner,
+    planning,
+    reuse,
+    signals,
+)
 from parl_orchestrator.machine.commands import (
     AGENT_HOSTS,
     AskAdmission,
@@ -65,6 +75,12 @@ class Machine:
 
     def view(self, run: Run) -> Outcome:
         return report(run, self.catalogs[run.catalog])
+
+    def views(self) -> Iterator[Outcome]:
+        """Of the runs that are live now, and still are when their turn comes."""
+        for run in list(self.runs.values()):
+            if run.catalog and run.phase is not Phase.DONE:
+                yield self.view(run)
 
     def restart(self, run: Run, now: int) -> list[Command]:
         """What a new owner must do for a restored run, as its old host's own work is gone."""
@@ -131,7 +147,10 @@ class Machine:
             key = run.key
             del self.runs[key]
             self.finished[key] = run.offset
-            turn.commands.append(Publish(report(run, turn.catalog), run.inboxes))
+            outcome = report(run, turn.catalog)
+            if turn.catalog.fleet.notices:
+                signals.notify_end(turn, outcome)
+            turn.commands.append(Publish(outcome, run.inboxes))
         else:
             clocks.arm(turn)
         return turn.commands
@@ -143,6 +162,8 @@ def _on_submit(turn: Turn, submit: Submit) -> None:
         run.fingerprint, run.question = fingerprint, submit.question
         run.brief, run.context, run.parent = submit.brief, submit.context, submit.parent
         run.deadline = run.now + turn.limits.business_timeout_ms
+        if turn.catalog.fleet.traced:
+            signals.begin_trace(run, submit.traceparent)
         for index, old in enumerate(submit.reuse or ()):
             if old.tool in turn.catalog.tools or old.tool in turn.catalog.inner:
                 call = CallState(f"reused.{index}", old.tool, old.args, 0, output=old.output)

@@ -9,7 +9,7 @@ from parl_orchestrator.machine.turn import Turn
 from parl_orchestrator.plan import ParserState, PlanEnd, PlanError, PlanItem, PlanStep, PlanVoid
 from parl_schemas.errors import suggest
 from parl_schemas.outcomes import Status
-from parl_schemas.records import Submit, Tokens
+from parl_schemas.records import Brief, Submit, Tokens
 from parl_schemas.tools import ToolSpec
 
 _MAX_ERRORS = 5
@@ -20,11 +20,15 @@ _CUT = "the plan was cut off at the model's token limit; shorten it, or raise mo
 def begin(turn: Turn, submit: Submit) -> None:
     turn.run.phase = Phase.PLANNING
     turn.run.parser = ParserState()
-    known = turn.catalog.tools
+    known = turn.catalog.tools_of(submit.tenant)
     for name in (submit.brief and submit.brief.tools) or ():
         if name not in known:
             turn.fail(f"tools: there is no tool named {name[:200]}{suggest(name[:200], known)}")
             return
+    brief = submit.brief
+    if known is not turn.catalog.tools and (brief is None or brief.tools is None):
+        # The planner is shown only the brief's tools, and the parser knows no others.
+        turn.run.brief = (brief or Brief()).model_copy(update={"tools": sorted(known)})
     if submit.plan is not None:
         if _read(turn, submit.plan):
             _end_plan(turn)

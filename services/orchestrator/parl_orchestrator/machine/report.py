@@ -47,12 +47,29 @@ def report(run: Run, catalog: Catalog) -> Outcome:
         ended_at=run.now if done else None,
         fingerprint=run.fingerprint,
         journal=run.journal if done else [],
+        depth=max([step.depth for step in run.steps.values()], default=0),
+        traceparent=run.traceparent,
+        caller_span=run.caller_span,
     )
+    if catalog.secretive:
+        _mark_secrets(outcome, catalog)
     if run.agent is not None:
         outcome.agent = _agent(run, run.agent)
+        outcome.depth = max(outcome.agent.turns - 1, outcome.depth)
     if run.parent is not None:
         outcome.parent, outcome.handover = run.parent, _handover(run) if done else None
     return outcome
+
+
+def _mark_secrets(outcome: Outcome, catalog: Catalog) -> None:
+    """The plan's text counts too: a line that is unfinished, or wrong, has no step."""
+    steps = [*outcome.steps.values(), *outcome.superseded]
+    for step in steps:
+        steps += step.children
+        if step.tool in catalog.secretive:
+            step.secret, outcome.sensitive = catalog.tools[step.tool].secret, True
+    if any(name in (outcome.plan or "") for name in catalog.secretive):
+        outcome.sensitive = True
 
 
 def _agent(run: Run, agent: AgentState) -> AgentOutcome:

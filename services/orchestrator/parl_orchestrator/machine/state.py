@@ -118,6 +118,7 @@ class AgentState:
     fault: Fault | None = None
     memory_bytes: int = 0
     logged: int = 0  # Characters.
+    took_us: int = 0
 
     @property
     def thinking(self) -> bool:
@@ -140,6 +141,8 @@ class Run:
     question: str | None = None
     agent: AgentState | None = None
     parent: Parent | None = None
+    traceparent: str | None = None
+    caller_span: str | None = None
     brief: Brief | None = None
     context: dict[str, Any] | None = None
     offered: Annotated[Any, Field(exclude=True)] = None  # A cache of the brief's tools.

@@ -28,9 +28,12 @@ def send(turn: Turn, agent: AgentState, replay_from: int | None = None) -> None:
     number, earlier = len(agent.times) - 1, None
     if replay_from is not None:
         earlier = [(_event(run, agent, n), agent.digests[n]) for n in range(replay_from, number)]
+    policy = turn.catalog.policy(run.tenant)
+    time_ms = version.max_exec_time_ms or limits.max_exec_time_ms
+    memory_mb = version.wasm_memory_limit_mb or limits.wasm_memory_limit_mb
     bounds = Bounds(
-        max_exec_time_ms=version.max_exec_time_ms or limits.max_exec_time_ms,
-        wasm_memory_limit_mb=version.wasm_memory_limit_mb or limits.wasm_memory_limit_mb,
+        max_exec_time_ms=min(time_ms, policy.max_exec_time_ms or time_ms),
+        wasm_memory_limit_mb=min(memory_mb, policy.wasm_memory_limit_mb or memory_mb),
         max_agent_commands=limits.max_agent_commands,
         max_agent_output_bytes=limits.max_agent_output_bytes,
     )
@@ -43,6 +46,7 @@ def send(turn: Turn, agent: AgentState, replay_from: int | None = None) -> None:
             bounds=bounds,
             turn=number,
             event=_event(run, agent, number),
+            traceparent=run.traceparent,
             earlier=earlier,
         )
     )

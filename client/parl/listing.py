@@ -1,0 +1,70 @@
+"""Pages of a tenant's runs. No index knows their statuses, so a page filters what it reads."""
+
+import re
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from dataclasses import dataclass
+
+from parl.transport import Transport
+from parl_schemas.errors import ConfigError
+from parl_schemas.outcomes import Page, Position, Status, Summary
+
+_READ = 200
+_MOST_READ = 2000  # For one page.
+
+
+@dataclass(frozen=True, slots=True)
+class Filter:
+    status: Status | None = None
+    tool: str | None = None
+    agent: str | None = None
+    since: int | None = None
+    until: int | None = None
+
+    def passes(self, run: Summary) -> bool:
+        if self.status == Status.UNKNOWN:
+            has_status = any(step.status is Status.UNKNOWN for step in run.steps)
+        else:
+            has_status = self.status in (None, run.status)
+        return (
+            has_status
+            and self.agent in (None, run.agent)
+            and (self.tool is None or any(step.tool == self.tool for step in run.steps))
+            and (self.since is None or run.created_at >= self.since)
+            and (self.until is None or run.created_at < self.until)
+        )
+
+
+async def page(
+    transport: Transport, tenant: str, wanted: Filter, limit: int, cursor: str | None
+) -> Page:
+    found: list[Summary] = []
+    after = None if cursor is None else _position(cursor)
+    count = min(limit + 1, _READ) if wanted == Filter() else _READ
+    for _ in range(_MOST_READ // _READ):
+        places = await transport.recent(tenant, after, count)
+        runs = await transport.summaries(tenant, [id for _, id in places])
+        for place, run in zip(places, runs, strict=True):
+            if run is not None and wanted.since is not None and run.created_at < wanted.since:
+                return Page(runs=found)
+            if run is not None and wanted.passes(run):
+                if len(found) == limit:
+                    return Page(runs=found, next=after and _cursor(after))
+                found.append(run)
+            after = place
+        if len(places) < count:
+            return Page(runs=found)
+    return Page(runs=found, next=after and _cursor(after))
+
+
+def _cursor(position: Position) -> str:
+    return urlsafe_b64encode(f"{position[0]}:{position[1]}".encode()).decode().rstrip("=")
+
+
+def _position(cursor: str) -> Position:
+    try:
+        found = re.fullmatch(r"([0-9]{1,15}):(.+)", urlsafe_b64decode(cursor + "==").decode())
+    except ValueError:
+        found = None
+    if found is None:
+        raise ConfigError("the cursor is not one that a page of runs gave")
+    return int(found[1]), found[2]

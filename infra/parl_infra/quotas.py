@@ -1,0 +1,33 @@
+"""Tenants' quotas of runs: what Redis and SQLite share.
+
+A submit takes a *place* before it is logged, and its run's end frees that. The rate is kept as the
+time at which the tenant's runs so far would all have been due.
+"""
+
+from parl_schemas.errors import OverQuota
+from parl_schemas.tenants import Policy
+
+UNCLAIMED_MS = 30_000  # Then a place with no run is free: its client died before it was logged.
+
+
+def places_key(tenant: str) -> str:
+    return f"tenant:{tenant}:places"
+
+
+def rate_key(tenant: str) -> str:
+    return f"tenant:{tenant}:rate"
+
+
+def pace(policy: Policy) -> tuple[float, float]:
+    """The ms between two runs, and how far ahead of that pace a tenant may be."""
+    gap = 1000 / policy.max_runs_per_s if policy.max_runs_per_s else 0
+    return gap, max(1000 - gap, 0)
+
+
+def too_many(tenant: str, policy: Policy) -> OverQuota:
+    return OverQuota(f"the tenant {tenant} has {policy.max_runs} unfinished runs (max_runs)")
+
+
+def too_fast(tenant: str, policy: Policy, wait_ms: float) -> OverQuota:
+    limit = f"{policy.max_runs_per_s:g} runs a second (max_runs_per_s)"
+    return OverQuota(f"the tenant {tenant} is over {limit}", int(wait_ms) + 1)

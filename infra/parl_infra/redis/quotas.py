@@ -1,0 +1,65 @@
+"""Tenants' quotas of runs, across a fleet's clients."""
+
+import time
+
+from parl_infra import quotas
+from parl_infra.redis.store import RedisStore
+from parl_infra.redis.views import Views
+from parl_schemas.tenants import Policy
+
+# Gives 0 to admit, -1 if there is no place, or else the ms to wait. A known run needs neither.
+_ADMIT = """
+local id, most, gap, ahead = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
+if redis.call('ZSCORE', KEYS[1], id) or redis.call('EXISTS', KEYS[3]) == 1 then return 0 end
+if most > 0 and redis.call('ZCARD', KEYS[1]) >= most then return -1 end
+local time = redis.call('TIME')
+local now = time[1] * 1000 + time[2] / 1000
+if gap > 0 then
+  local due = math.max(tonumber(string.sub(redis.call('GET', KEYS[2]) or 'v1:0', 4)), now)
+  if due - now > ahead + 0.01 then return math.ceil(due - now - ahead) end
+  local expiry = string.format('%d', due + gap - now + 1000)
+  redis.call('SET', KEYS[2], string.format('v1:%.3f', due + gap), 'PX', expiry)
+end
+if most > 0 then redis.call('ZADD', KEYS[1], math.floor(now), id) end
+return 0
+"""
+_SAMPLE = 200
+_MEND_EVERY_S = 1
+
+
+class Quotas:
+    def __init__(self, store: RedisStore, views: Views) -> None:
+        self._store = store
+        self._views = views
+        self._mended: dict[str, float] = {}
+
+    async def admit(self, tenant: str, request_id: str, policy: Policy) -> None:
+        """Raises `OverQuota`."""
+        store = self._store
+        keys = [store.key(quotas.places_key(tenant)), store.key(quotas.rate_key(tenant))]
+        keys.append(self._views.summary_key(tenant, request_id))
+        values = (request_id, policy.max_runs or 0, *quotas.pace(policy))
+        while verdict := await store.promptly(store.client.eval(_ADMIT, 3, *keys, *values)):
+            if verdict > 0:
+                raise quotas.too_fast(tenant, policy, verdict)
+            if not await store.promptly(self._mend(tenant, keys[0])):
+                raise quotas.too_many(tenant, policy)
+
+    async def _mend(self, tenant: str, key: str) -> bool:
+        """Frees some of the places that a crash has left taken. Gives whether it found any."""
+        if time.monotonic() < self._mended.get(tenant, 0):
+            return False
+        self._mended[tenant] = time.monotonic() + _MEND_EVERY_S
+        client = self._store.client
+        found = await client.execute_command("ZRANDMEMBER", key, _SAMPLE)
+        if not (ids := [id.decode() for id in found or ()]):
+            return False
+        taken_at = await client.zmscore(key, ids)
+        lapsed = (await client.time())[0] * 1000 - quotas.UNCLAIMED_MS
+        runs = await self._views.summaries(tenant, ids)
+        free = [
+            id
+            for id, at, run in zip(ids, taken_at, runs, strict=True)
+            if (run.ended_at is not None if run else (at or 0) < lapsed)
+        ]
+        return bool(free and await client.zrem(key, *free))

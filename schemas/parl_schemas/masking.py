@@ -1,0 +1,76 @@
+"""Hiding the arguments that tools mark as secret, and copies of their values."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+
+from parl_schemas.outcomes import Outcome, StepOutcome
+
+MASK = "***"
+_SHORTEST = 4  # A shorter value is in too much other text to be hidden there.
+
+
+def masked_args(args: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
+    return {name: MASK if name in names else value for name, value in args.items()}
+
+
+def secrets_in(args: dict[str, Any], names: Iterable[str]) -> Iterator[str]:
+    """The texts and numbers inside these arguments."""
+    pending = [args[name] for name in names if name in args]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, dict | list):
+            pending += value.values() if isinstance(value, dict) else value
+        elif isinstance(value, str | int | float) and not isinstance(value, bool):
+            yield str(value)
+
+
+class Scrubber:
+    """Replaces some secrets wherever they are in a text, or in a JSON value."""
+
+    def __init__(self, secrets: Iterable[str]) -> None:
+        plain = {secret for secret in secrets if len(secret) >= _SHORTEST}
+        # An error's message often quotes a value with its escapes.
+        forms = sorted(plain | {repr(secret)[1:-1] for secret in plain}, key=len, reverse=True)
+        self._pattern = re.compile("|".join(map(re.escape, forms))) if forms else None
+
+    def text(self, text: str) -> str:
+        return text if self._pattern is None else self._pattern.sub(MASK, text)
+
+    def value(self, value: Any) -> Any:
+        if self._pattern is None or value is None or isinstance(value, bool):
+            return value
+        if isinstance(value, dict):
+            return {self.text(key): self.value(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.value(item) for item in value]
+        if isinstance(value, str):
+            return self.text(value)
+        return MASK if self._pattern.fullmatch(str(value)) else value
+
+
+def masked(outcome: Outcome) -> Outcome:
+    """For a person to see. The outcome itself, unless its run has to do with a secret."""
+    if not outcome.sensitive:
+        return outcome
+    shown = outcome.model_copy(deep=True)
+    steps = list(_all([*shown.steps.values(), *shown.superseded]))
+    scrub = Scrubber(s for step in steps for s in secrets_in(step.args or {}, step.secret or ()))
+    for step in steps:  # A `for` before its items, whose arguments make its hash.
+        step.hash = step.args_hash
+    for step in steps:
+        step.args = step.args and scrub.value(masked_args(step.args, step.secret or ()))
+        step.output, step.error = scrub.value(step.output), scrub.value(step.error)
+    # These may hold the values of steps that have none yet, which can't be searched for.
+    shown.plan, shown.question = shown.plan and MASK, shown.question and MASK
+    shown.answer, shown.error = scrub.value(shown.answer), scrub.value(shown.error)
+    shown.notes, shown.handover = scrub.value(shown.notes), None
+    if shown.agent is not None:
+        shown.agent.log = scrub.text(shown.agent.log)
+    return shown
+
+
+def _all(steps: list[StepOutcome]) -> Iterator[StepOutcome]:
+    for step in steps:
+        yield step
+        yield from _all(step.children)

@@ -1,0 +1,1 @@
+"""The settings of one feature each. `Settings` has them all, as keys of its own."""
