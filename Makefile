@@ -15,7 +15,7 @@ install: .venv/.installed ## Install PARL into .venv, editable
 
 dev: .venv/.installed-dev ## The same, with the linters and pytest
 
-tools: dev ## Install the missing ones of Java, Maven, Kafka, Redis, kcat and Compose
+tools: dev ## Install whichever servers and toolchains the tests need and lack
 	$(PY) -m scripts.install_tools
 
 demo: install ## Run the dispatch example in one process
