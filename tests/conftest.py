@@ -1,5 +1,6 @@
 """Real servers for every test that needs them. One that can't start fails the tests."""
 
+import json
 import os
 
 import pytest
@@ -9,6 +10,7 @@ from parl.testing import ScriptedModel
 from parl_executor.executor import Executor
 from tests.harness.fleet import Fleet
 from tests.harness.hosts import EmbeddedHost, KafkaHost
+from tests.harness.tenants import TENANTS
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -44,7 +46,7 @@ def fleet(kafka, redis, tmp_path):
 def shared_fleet(kafka, redis, tmp_path_factory):
     """One orchestrator, for the tests that leave it alone."""
     with Fleet(kafka.address, redis.address, tmp_path_factory.mktemp("fleet")) as fleet:
-        fleet.start("orchestrator", session_timeout_ms=6000)
+        fleet.start("orchestrator", session_timeout_ms=6000, tenants=json.dumps(TENANTS))
         yield fleet
 
 
