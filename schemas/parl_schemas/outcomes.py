@@ -99,9 +99,11 @@ class StepOutcome:
 
     @property
     def args_hash(self) -> str:
+        if self.hash is not None:
+            return self.hash
         if not self.children:
             return digest([self.args])
-        return self.hash or digest([item.args for item in self.items] or [self.args])
+        return digest([item.args for item in self.items] or [self.args])
 
 
 @dataclass(slots=True)
