@@ -63,7 +63,7 @@ class Embedded:
         store = SqliteStore(self._database)
         ledger = Ledger.open(store, settings, alone=True)
         self._planner = Planner(settings, self.catalogs, self._append_own)
-        self._executor = Executor(tools, (), settings, store, ledger, self._crash)
+        self._executor = Executor(tools, (), settings, store, ledger, self._crash, app or "")
         self._agents = LazyHost(settings, store, self._crash)
         self.registry = LocalRegistry(self._agents, self._journal, self.catalogs, self._entries)
         services = Services(

@@ -22,6 +22,7 @@ from parl_executor.gates import Gates, Lane, Pass
 from parl_executor.health import Health
 from parl_executor.leases import renewing
 from parl_executor.locks import Locks, lock_key
+from parl_executor.meters import Meter, Reporting
 from parl_executor.queues import Ticket
 from parl_executor.references import dependencies
 from parl_executor.sharing import Cache, Flight, identity
@@ -52,6 +53,7 @@ class _Served:
         self.cached = spec.profile.cache_ttl_ms is not None
         self.plain = not (self.cached or needs or spec.profile.coalesce or lane.needs_store)
         self.breaker = Breaker(spec.profile.error_rate, settings.breaker_open_ms)
+        self.meter = Meter(self.breaker)
         self.probe: Ticket | None = None
         self.after_probe: list[Ticket] = []
         self.warming = False
@@ -66,6 +68,7 @@ class Executor:
         store: Store,
         ledger: Ledger,
         crash: Crash,
+        app: str = "",
     ) -> None:
         """`others` are tools that it does not serve, but that its own may depend on."""
         tools = list(tools)
@@ -86,6 +89,8 @@ class Executor:
             for tool in tools
             if not tool.is_check
         }
+        self._meters = {name: served.meter for name, served in self._served.items()}
+        self._reporting = Reporting(self._meters, store, app, crash)
         self._by_path = settings.call_order == "path"
         self._open: dict[tuple[str, str, str, int], Ticket] = {}
         self._flights: dict[str, Flight] = {}
@@ -108,6 +113,7 @@ class Executor:
         for tasks in (self._reads, self._writes, self._chores, self._records):
             await tasks.cancel()
         await self._locks.close()
+        await self._reporting.close()
         await self._gates.pools.close()
 
     def submit(
@@ -123,6 +129,8 @@ class Executor:
         if served is None:  # The run pinned an older version of the app.
             done(Unserved(request_id=call.request_id, tenant=call.tenant, tool=call.tool))
             return None
+        if not self._reporting.stirred:
+            self._reporting.stir()
         simple = served.plain and not (call.ledgered or served.breaker.is_open)
         if simple and self._gates.is_clear(served.lane):
             self._gates.watermark.take()
@@ -135,7 +143,9 @@ class Executor:
             self._open[name].then(partial(done, None))
             return None
         rank = call.created_at - _PATH_WEIGHT * call.path_ms if self._by_path else time()
-        ticket = self._open[name] = Ticket(call, partial(self._finish, name, done), rank, data)
+        finish = partial(self._finish, served, name, done)
+        ticket = self._open[name] = Ticket(call, finish, rank, data)
+        served.meter.waiting += 1
         if not served.spec.profile.coalesce or call.fresh:
             self._screen(served, ticket)
         elif (key := identity(served.spec, call)) in self._flights:
@@ -149,22 +159,27 @@ class Executor:
     async def _run_at_once(
         self, served: _Served, call: Call, done: Callable[[Result], None]
     ) -> None:
+        served.meter.running += 1
         try:
             result = await attempt_one(served.lane.tool, call)
         finally:
+            served.meter.running -= 1
             self._gates.watermark.used -= 1
             self._gates.released(served.lane)
+        served.meter.note(result)
         if result.failure is not Failure.ARGUMENTS:
             self._judge(served, call, result.failure in DOWN, probe=False)
         done(result)
 
     def _finish(
         self,
+        served: _Served,
         name: tuple[str, str, str, int],
         done: Callable[[RunRecord | None], None],
         result: Result | None,
     ) -> None:
         self._open.pop(name, None)
+        served.meter.waiting -= 1
         done(result)
 
     def withdraw(self, withdraw: Withdraw) -> None:
@@ -235,6 +250,7 @@ class Executor:
                 else:
                     served.after_probe.append(ticket)
                 return
+            served.meter.turned_away += 1
             result = call.result(failure=Failure.UNAVAILABLE, error=cause, retry_after_ms=wait_ms)
             if call.ledgered:  # Another executor may have run a duplicate of this attempt.
                 result = await self._ledger.decline(call, result)
@@ -248,8 +264,7 @@ class Executor:
         down = None
         try:
             if served.spec.profile.lock is None and not any(t.call.ledgered for t in tickets):
-                calls = [ticket.call for ticket in tickets]
-                results, down = await attempt(served.lane.tool, calls, places.use)
+                results, down = await _attempt(served, tickets, places)
             else:
                 tickets, results, down = await self._guarded(served, tickets, places)
         finally:
@@ -304,8 +319,7 @@ class Executor:
                 claims |= {ticket: None for ticket in tickets if not ticket.call.ledgered}
                 await _all([claim(ticket) for ticket in tickets if ticket not in claims])
                 tickets = [ticket for ticket in tickets if ticket in claims]
-                calls = [ticket.call for ticket in tickets]
-                results, down = await attempt(served.lane.tool, calls, places.use)
+                results, down = await _attempt(served, tickets, places)
             return tickets, await _all(list(map(record, tickets, results))), down
 
     def _judge(self, served: _Served, call: Call, down: bool, *, probe: bool) -> None:
@@ -321,6 +335,22 @@ class Executor:
         else:
             return
         self._health.announce(name, breaker.is_open)
+
+
+async def _attempt(
+    served: _Served, tickets: list[Ticket], places: Pass
+) -> tuple[list[Result], bool | None]:
+    meter, calls = served.meter, [ticket.call for ticket in tickets]
+    meter.waiting -= len(calls)
+    meter.running += len(calls)
+    try:
+        results, down = await attempt(served.lane.tool, calls, places.use)
+    finally:
+        meter.waiting += len(calls)
+        meter.running -= len(calls)
+    for result in results:
+        meter.note(result)
+    return results, down
 
 
 async def _all(work: Sequence[Awaitable[T]]) -> list[T]:

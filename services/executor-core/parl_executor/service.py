@@ -36,7 +36,7 @@ async def serve(
             "Redis may lose the record of a write, and then repeat it: %s", "; ".join(risks)
         )
     ledger = Ledger.open(link.store, link.settings)
-    executor = Executor(tools, others, link.settings, link.store, ledger, link.crash)
+    executor = Executor(tools, others, link.settings, link.store, ledger, link.crash, app)
     intake = _Intake(link, app, executor)
     topics = sorted({link.topics.tool(spec.name) for spec in specs})
     await link.cluster.create_topics(topics)
