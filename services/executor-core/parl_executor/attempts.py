@@ -7,8 +7,8 @@ from functools import partial
 from math import ceil
 from typing import cast
 
-from parl_executor.retry_after import LONGEST_WAIT_MS
 from parl_executor.tool import BadArguments, Tool
+from parl_infra.retry_after import LONGEST_WAIT_MS
 from parl_infra.tasks import now_ms
 from parl_schemas.errors import BadOutput, NotApplied, PermanentError, Refused, ToolError
 from parl_schemas.messages import Call

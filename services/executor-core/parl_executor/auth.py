@@ -7,7 +7,8 @@ from collections.abc import Collection, Mapping
 from pydantic import Field
 
 from parl_executor.declared import Table
-from parl_executor.secrets import WORD, Secrets, fill
+from parl_executor.secrets import WORD, Secrets
+from parl_infra.environment import fill
 from parl_schemas.errors import ConfigError
 
 FRAMING = frozenset(

@@ -1,11 +1,8 @@
-"""Values from the environment, and keeping them out of what the engine records."""
+"""Keeping secret values out of what the engine records."""
 
 import json
 import os
-from string import Template
 from urllib.parse import quote, quote_plus
-
-from parl_schemas.errors import ConfigError
 
 WORD = 6
 """To mask a shorter value, such as "1" or "UTC", would blank out ordinary words."""
@@ -25,20 +22,6 @@ class Secrets:
             if len(secret) >= shortest:
                 text = text.replace(secret, "***")
         return text
-
-
-def fill(key: str, text: str) -> tuple[str, list[str]]:
-    """The text with its `$VARIABLES` filled in, and their values."""
-    template = Template(text)
-    if not template.is_valid() or not template.get_identifiers():
-        # Not quoted, since it may be the secret itself.
-        raise ConfigError(f'{key}: name an environment variable, as in "$API_TOKEN"')
-    # A value that was read from a file often ends in a line break.
-    values = {name: os.environ.get(name, "").strip() for name in template.get_identifiers()}
-    for name, value in values.items():
-        if not value:
-            raise ConfigError(f"{key}: the environment variable {name} is not set")
-    return template.substitute(values), list(values.values())
 
 
 def _spellings(secret: str) -> set[str]:

@@ -8,9 +8,9 @@ import httpx2
 from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 
 from parl_executor.auth import Credentials
-from parl_executor.retry_after import retry_after_ms
 from parl_executor_mcp.tables import ServerTable
 from parl_executor_mcp.transport import Transport, exchange
+from parl_infra.retry_after import retry_after_ms
 from parl_schemas.errors import ConfigError, Unreachable
 
 OWN_HEADERS = ("accept", "content-type", MCP_SESSION_ID, "mcp-protocol-version")

@@ -20,9 +20,10 @@ from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.shared.exceptions import ConnectionClosedError
 from pydantic import ValidationError
 
-from parl_executor.secrets import WORD, Secrets, fill
+from parl_executor.secrets import WORD, Secrets
 from parl_executor_mcp.tables import ServerTable
 from parl_executor_mcp.transport import Transport
+from parl_infra.environment import fill
 from parl_infra.tasks import happened
 from parl_schemas.errors import ConfigError, Unreachable
 from parl_schemas.values import printable
