@@ -109,11 +109,10 @@ class Embedded:
 
             stack.enter_context(exporting(settings, self._app))
         if settings.webhooks:
-            from parl_orchestrator.webhooks import Local
+            from parl_orchestrator.webhooks.local import sending
 
-            webhooks = Local(settings, directory)
-            await stack.enter_async_context(webhooks.running())
-            host.on_notice = webhooks.add
+            webhooks = sending(settings, self._database, self._crash)
+            host.on_notice = await stack.enter_async_context(webhooks)
 
     async def _stop(self) -> None:
         try:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from parl_schemas.agents import AgentTurn, Dismiss, Prepare
 from parl_schemas.catalog import CatalogEntry
 from parl_schemas.errors import explain
-from parl_schemas.messages import Blob, Call, PlanRequest, Reply, Warm, Withdraw
+from parl_schemas.messages import Blob, Call, Notice, PlanRequest, Reply, Warm, Withdraw
 from parl_schemas.outcomes import Outcome
 from parl_schemas.records import Result, RunRecord
 from parl_schemas.values import BadValue, check_nesting, printable
@@ -58,6 +58,7 @@ read_turn: Reader[AgentTurn | Dismiss | Prepare | Blob] = Reader(
     AgentTurn | Dismiss | Prepare | Blob
 )
 read_plan_request: Reader[PlanRequest | Blob] = Reader(PlanRequest | Blob)
+read_notice: Reader[Notice | Blob] = Reader(Notice | Blob)
 read_outcome: Reader[Outcome | Blob] = Reader(Outcome | Blob)
 read_reply: Reader[Reply | Blob] = Reader(Reply | Blob)
 read_catalog_entry: Reader[CatalogEntry] = Reader(CatalogEntry)

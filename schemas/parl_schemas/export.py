@@ -22,6 +22,7 @@ def schemas() -> dict[str, dict[str, Any]]:
         "tool": codec.read_call.adapter.json_schema(),
         "plan-requests": codec.read_plan_request.adapter.json_schema(),
         "turns": codec.read_turn.adapter.json_schema(),
+        "notices": codec.read_notice.adapter.json_schema(),
         "outcomes": codec.read_outcome.adapter.json_schema(),
         "catalog": codec.read_catalog_entry.adapter.json_schema(),
         "events": Events.model_json_schema(),

@@ -70,6 +70,15 @@ def masked(outcome: Outcome) -> Outcome:
     return shown
 
 
+def may_hold_secret(outcome: Outcome) -> bool:
+    """For text that leaves the engine. Where some tool has a secret argument, a run may also hold
+    one that it has yet to use, or that passed between it and a run inside or around it."""
+    if outcome.sensitive is not False:
+        return bool(outcome.sensitive)
+    steps = _all([*outcome.steps.values(), *outcome.superseded])
+    return outcome.ended_at is None or outcome.parent is not None or any(s.run for s in steps)
+
+
 def _all(steps: list[StepOutcome]) -> Iterator[StepOutcome]:
     for step in steps:
         yield step

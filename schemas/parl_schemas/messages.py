@@ -128,10 +128,12 @@ class Notice(Record):
     """A run needs a person. It may be sent more than once, with the same `id`."""
 
     type: Literal["notice"] = "notice"
-    id: str
+    id: str = Field(pattern=r"^[0-9a-f]{1,64}$")
     kind: Literal["failed", "approval", "unknown"]
-    """The run failed; a step waits for a decision; the run failed with an UNKNOWN step."""
-    at: int
+    """The run failed; a step waits for a decision; the run ended with an UNKNOWN step."""
+    at: int = Field(ge=0, lt=1 << 47)
+    to: list[str] | None = None
+    """The webhooks that there were, so that a new one is not told of the past."""
     step: int | None = None
     tool: str | None = None
     args_hash: str | None = None

@@ -164,7 +164,7 @@ class Outcome(Record):
     depth: int = Field(default=0, repr=False)
     """Its longest chain of steps. An agent's is the number of its turns, less one."""
     sensitive: bool | None = Field(default=None, repr=False)
-    """It names a tool that has secret arguments."""
+    """Whether it names a tool that has secret arguments. None if there is no such tool."""
     traceparent: str | None = Field(default=None, repr=False)
     """If it was traced: the run's own span, in W3C's form."""
     caller_span: str | None = Field(default=None, repr=False)

@@ -26,6 +26,9 @@ class Topics:
     def executors(self, app: str) -> str:
         return f"{self.prefix}.executor.{app}"
 
+    def webhook(self, name: str) -> str:
+        return f"{self.prefix}.webhook.{name}"
+
 
 @lru_cache(maxsize=4096)
 def _legal(name: str) -> str:

@@ -78,6 +78,7 @@ class Effects:
             case AgentTurn() | Dismiss():
                 link.send(topics.turns, command)
             case Notice():
+                command.to = list(link.settings.webhooks) or None
                 link.send(topics.notices, command)
             case Child():
                 self._start(command)

@@ -1,19 +1,19 @@
 """The orchestrator on Kafka."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import AsyncExitStack
 from tempfile import TemporaryDirectory
 
 from parl_infra.kafka.cluster import Fetched
 from parl_infra.ledger import Ledger
 from parl_infra.link import Link
 from parl_infra.redis.inbox import Post
-from parl_infra.tasks import Tasks, cancel, first_of
+from parl_infra.tasks import cancel, first_of
 from parl_orchestrator.fleet.faust_app import FaustSource
 from parl_orchestrator.fleet.term import Term
 from parl_schemas.catalog import FleetEntry
 from parl_schemas.errors import ParlError
-from parl_schemas.outcomes import Outcome
 
 
 async def serve(link: Link, ready: Callable[[], None], stop: asyncio.Event) -> None:
@@ -39,19 +39,13 @@ async def serve(link: Link, ready: Callable[[], None], stop: asyncio.Event) -> N
         if term is not None:
             await term.feed(number, batch)
 
-    def live() -> Iterator[Outcome]:
-        return term.live() if term is not None else iter(())
+    async with AsyncExitStack() as stack:
+        if link.settings.webhooks:
+            from parl_orchestrator.webhooks.fleet import sending
 
-    extras = Tasks(link.crash)
-    if link.settings.webhooks:
-        from parl_orchestrator import webhooks
-
-        extras.spawn(webhooks.serve(link))
-    if link.settings.embedder is not None:
-        from parl_orchestrator import indexing
-
-        extras.spawn(indexing.serve(link, live))
-    with TemporaryDirectory(prefix="parl-faust-") as directory:  # Faust insists on one.
+            await stack.enter_async_context(sending(link))
+        # Faust insists on one.
+        directory = stack.enter_context(TemporaryDirectory(prefix="parl-faust-"))
         source = FaustSource(link.cluster, directory, assigned, revoked, feed)
         running = asyncio.create_task(source.run())
         try:
@@ -62,7 +56,6 @@ async def serve(link: Link, ready: Callable[[], None], stop: asyncio.Event) -> N
                 await term.drain()
         finally:
             await revoked()
-            await extras.cancel()
             await post.close()
             await asyncio.wait([asyncio.create_task(source.stop())], timeout=10)
             await cancel(running)

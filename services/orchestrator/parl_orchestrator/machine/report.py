@@ -63,6 +63,7 @@ def report(run: Run, catalog: Catalog) -> Outcome:
 
 def _mark_secrets(outcome: Outcome, catalog: Catalog) -> None:
     """The plan's text counts too: a line that is unfinished, or wrong, has no step."""
+    outcome.sensitive = False
     steps = [*outcome.steps.values(), *outcome.superseded]
     for step in steps:
         steps += step.children

@@ -5,9 +5,10 @@ from typing import Any, Literal
 
 from parl_orchestrator.machine.state import Run
 from parl_orchestrator.machine.turn import Turn
+from parl_schemas.masking import may_hold_secret
 from parl_schemas.messages import Notice
 from parl_schemas.outcomes import Outcome, Status
-from parl_schemas.values import digest
+from parl_schemas.values import digest, printable
 
 
 def begin_trace(run: Run, caller: str | None) -> None:
@@ -20,19 +21,26 @@ def begin_trace(run: Run, caller: str | None) -> None:
 
 
 def notify(turn: Turn, kind: Literal["failed", "approval", "unknown"], **fields: Any) -> None:
+    """The id comes from the run's log, so that a replay gives the same."""
     run = turn.run
     id = digest([run.key, run.created_at, len(run.journal), kind])
+    if fields.get("tool") in turn.catalog.secretive:
+        fields["args_hash"] = None  # A short secret could be found by trying them all.
     turn.commands.append(
         Notice(request_id=run.request_id, tenant=run.tenant, id=id, kind=kind, at=run.now, **fields)
     )
 
 
 def notify_end(turn: Turn, outcome: Outcome) -> None:
-    """A child's failure is its parent's to tell of, unless a person must settle it there."""
-    steps = [*outcome.steps.items(), *((None, call) for call in outcome.superseded)]
-    for number, step in steps:
-        if any(call.status is Status.UNKNOWN for call in step.calls):
-            notify(turn, "unknown", step=number, tool=step.tool, error=outcome.error)
-            return
+    """A child's failure is its parent's to tell of, but its UNKNOWN step is settled in the child.
+    A run tells of its first such step only, as one crash may leave hundreds."""
+    if outcome.status is Status.SUCCESS:
+        return
+    # Masking is not enough: an error may quote a line of the plan that never became a step.
+    error = None if may_hold_secret(outcome) else outcome.error and printable(outcome.error)
     if outcome.status is Status.FAILED and outcome.parent is None:
-        notify(turn, "failed", error=outcome.error)
+        notify(turn, "failed", error=error)
+    for number, step in [*outcome.steps.items(), *((None, call) for call in outcome.superseded)]:
+        if call := next((call for call in step.calls if call.status is Status.UNKNOWN), None):
+            notify(turn, "unknown", step=number, tool=call.tool, error=error)
+            return

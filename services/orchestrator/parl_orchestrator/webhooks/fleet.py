@@ -1,0 +1,83 @@
+"""Webhooks on Kafka. Each is a consumer group of its own on the notices, so none waits for
+another, and a notice stays uncommitted until that address has taken it."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from parl_infra.kafka.cluster import Fetched
+from parl_infra.kafka.worker import Job, Worker
+from parl_infra.link import Link
+from parl_infra.tasks import Tasks
+from parl_orchestrator.webhooks.hook import AT_ONCE, Hook, grace_s, open_hooks
+from parl_schemas.codec import read_notice
+from parl_schemas.messages import Notice
+
+_LEAVE_S = 4  # For a worker's last commit, and its goodbye to the group.
+
+
+@asynccontextmanager
+async def sending(link: Link) -> AsyncIterator[None]:
+    topics, stop, workers = link.topics, asyncio.Event(), Tasks(link.crash)
+    async with open_hooks(link.settings) as hooks:
+        await link.cluster.create_topics([topics.notices])
+        intakes = {hook.name: _Intake(link, hook) for hook in hooks}
+        for name, intake in intakes.items():
+            worker = Worker(link, topics.webhook(name), [topics.notices], intake)
+            workers.spawn(worker.run(lambda: None, stop))
+        try:
+            yield
+            stop.set()
+            await workers.wait(grace_s(link.settings) + _LEAVE_S)
+        finally:
+            await workers.cancel()
+            for intake in intakes.values():
+                await intake.cancel()
+
+
+class _Intake:
+    def __init__(self, link: Link, hook: Hook) -> None:
+        self._link = link
+        self._hook = hook
+        self._deliveries = Tasks(link.crash)
+        self._room = asyncio.Semaphore(AT_ONCE)
+        self._sending: set[asyncio.Task[None]] = set()
+        self._draining = False
+
+    def begin(self, fetched: Fetched, job: Job) -> None:
+        task = self._deliveries.spawn(self._deliver(fetched, job))
+
+        def drop() -> None:
+            task.cancel()
+            job.finish()
+
+        job.drop = drop
+
+    async def drain(self, seconds: float) -> None:
+        self._draining = True
+        if self._sending:
+            await asyncio.wait(self._sending, timeout=grace_s(self._link.settings))
+
+    async def cancel(self) -> None:
+        await self._deliveries.cancel()
+
+    async def _deliver(self, fetched: Fetched, job: Job) -> None:
+        notice = await self._link.take(fetched, read_notice)
+        while notice is not None and self._hook.wants(notice):
+            async with self._room:
+                if self._draining:
+                    return
+                wait_ms = await self._attempt(notice)
+            if wait_ms is None:
+                break
+            await asyncio.sleep(wait_ms / 1000)
+        job.finish()
+
+    async def _attempt(self, notice: Notice) -> int | None:
+        task = asyncio.current_task()
+        assert task is not None
+        self._sending.add(task)
+        try:
+            return await self._hook.attempt(notice)
+        finally:
+            self._sending.remove(task)
