@@ -23,7 +23,7 @@ from parl.transport import Transport
 from parl_infra.tasks import Tasks
 from parl_schemas.base import DEFAULT_TENANT, Record
 from parl_schemas.catalog import AgentEntry, find_agent
-from parl_schemas.errors import ConfigError, ParlError, UnknownAgent, explain
+from parl_schemas.errors import ConfigError, ParlError, UnknownAgent, Unreachable, explain
 from parl_schemas.outcomes import Outcome, Page, Reused, Status, Summary
 from parl_schemas.records import Brief, Submit
 from parl_schemas.settings import Settings, load_settings
@@ -122,7 +122,13 @@ class Client:
         named = request_id is not None
         self.transport.mailbox.hold(slot)
         run = Run(self.transport, slot, submit.fingerprint if named else None, output_type)
-        await self.transport.submit(submit, slot, named)
+        slot.submits += 1
+        try:
+            await self.transport.submit(submit, slot, named)
+        except Unreachable as error:
+            raise Unreachable(f"{error}; its request_id is {submit.request_id}") from None
+        finally:
+            slot.submits -= 1
         if named and slot.fingerprint not in (None, submit.fingerprint):
             self.transport.mailbox.release(slot)
             raise slot.conflict()
@@ -253,25 +259,34 @@ class Client:
     async def deploy(
         self,
         agent: str,
-        wasm: str | Path | None = None,
+        wasm: str | Path | bytes | None = None,
         *,
         version: str,
         weight: int = 100,
         tools: Iterable[str] | None = None,
+        tenant: str | None = None,
     ) -> AgentEntry:
         """Compiles the module, then gives this version `weight` percent of the agent's new runs.
 
         Without `wasm`, the version is one that is deployed, or else the project's build. It may
         call only `tools`, which defaults to the list in parl.toml, or to the main version's.
+        All tenants share an agent. With `tenant`, it must be one that this tenant may call.
         """
-        self.transport.mailbox.check()
-        path = None if wasm is None else Path(wasm)
-        return await Deployer(self.transport.registry).deploy(agent, path, version, weight, tools)
+        module = Path(wasm) if isinstance(wasm, str) else wasm
+        return await self._deployer(agent, tenant).deploy(agent, module, version, weight, tools)
 
-    async def rollback(self, agent: str) -> AgentEntry:
+    async def rollback(self, agent: str, *, tenant: str | None = None) -> AgentEntry:
         """Ends the canary or, if there is none, goes back to the version before."""
+        if tenant is not None:  # So that a hint names only the tenant's agents.
+            await self._require(agent, None, tenant)
+        return await self._deployer(agent, tenant).rollback(agent)
+
+    def _deployer(self, agent: str, tenant: str | None) -> Deployer:
         self.transport.mailbox.check()
-        return await Deployer(self.transport.registry).rollback(agent)
+        allowed = None if tenant is None else self.transport.catalog().policy(tenant).tools
+        if allowed is not None and agent not in allowed:
+            raise UnknownAgent(f"{agent[:200]} is not among the tools of the tenant {tenant}")
+        return Deployer(self.transport.registry)
 
     async def _close(self, cancel: bool) -> None:
         await self._streams.cancel()

@@ -1,12 +1,11 @@
 """Pages of a tenant's runs. No index knows their statuses, so a page filters what it reads."""
 
 import re
-from base64 import urlsafe_b64decode, urlsafe_b64encode
 from dataclasses import dataclass
 
 from parl.transport import Transport
 from parl_schemas.errors import ConfigError
-from parl_schemas.outcomes import Page, Position, Status, Summary
+from parl_schemas.outcomes import CURSOR_PATTERN, Page, Position, Status, Summary
 
 _READ = 200
 _MOST_READ = 2000  # For one page.
@@ -57,14 +56,11 @@ async def page(
 
 
 def _cursor(position: Position) -> str:
-    return urlsafe_b64encode(f"{position[0]}:{position[1]}".encode()).decode().rstrip("=")
+    return f"{position[0]}.{position[1].encode().hex()}"
 
 
 def _position(cursor: str) -> Position:
-    try:
-        found = re.fullmatch(r"([0-9]{1,15}):(.+)", urlsafe_b64decode(cursor + "==").decode())
-    except ValueError:
-        found = None
-    if found is None:
+    if not re.fullmatch(CURSOR_PATTERN, cursor):
         raise ConfigError("the cursor is not one that a page of runs gave")
-    return int(found[1]), found[2]
+    number, _, id = cursor.partition(".")
+    return int(number), bytes.fromhex(id).decode(errors="replace")

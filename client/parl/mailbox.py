@@ -26,6 +26,7 @@ class Slot:
         self.events: list[Event] = []
         self.reading = False  # Somebody wants events.
         self.gap = False  # Some were missed.
+        self.submits = 0  # In progress here.
         self._waiters: list[asyncio.Future[None]] = []
 
     @property
@@ -51,7 +52,8 @@ class Slot:
                 if event.seq == len(self.events):
                     self.events.append(event)
         elif reply.fingerprint is None:
-            self.error = self.unknown()
+            if not self.submits:  # Or it answers a look that came just before the submit.
+                self.error = self.unknown()
         else:
             self.fingerprint = reply.fingerprint
             if isinstance(reply, Receipt):

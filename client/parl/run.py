@@ -53,9 +53,9 @@ class Run:
         self._shown |= {n: s.args_hash for n, s in view.steps.items() if s.status is Status.WAITING}
         return view
 
-    async def events(self) -> AsyncIterator[Event]:
-        """Every step change and piece of the answer, from the first, until the run ends."""
-        slot, told = self._slot, 0
+    async def events(self, start: int = 0) -> AsyncIterator[Event]:
+        """Every step change and piece of the answer, from the `seq` of `start` to the run's end."""
+        slot, told = self._slot, max(start, 0)
 
         def has_news() -> bool:
             self._check()

@@ -9,6 +9,7 @@ from parl_schemas.base import Model
 
 ABI_VERSION = 1
 MANIFEST_SECTION = "parl"
+MAX_MODULE_BYTES = 128 << 20
 
 CommandId = Annotated[int, Field(ge=0, lt=1 << 53)]
 

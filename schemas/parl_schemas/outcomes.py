@@ -38,6 +38,16 @@ class Usage:
 
 
 @dataclass(slots=True)
+class Attempt:
+    number: int
+    queued_at: int
+    started_at: int | None = None
+    """None if it never reached its tool, or its executor was lost."""
+    ended_at: int | None = None
+    error: str | None = None
+
+
+@dataclass(slots=True)
 class StepOutcome:
     """A step, one item of a `for`, or a nested call. Times are milliseconds since 1970."""
 
@@ -80,6 +90,10 @@ class StepOutcome:
     """The arguments that are masked wherever a person sees them."""
     hash: str | None = None
     """Once they are masked, the `args_hash` of the real ones."""
+    queued_at: int | None = None
+    """When its latest attempt was sent to the executors."""
+    history: list[Attempt] | None = None
+    """Once an attempt has failed, those that have ended: the first 19, and the latest."""
 
     @property
     def duration_ms(self) -> int | None:
@@ -240,6 +254,7 @@ class StepSummary:
 
 
 Position = tuple[int, str]  # In a tenant's list of runs: a number that orders it, and a request_id.
+CURSOR_PATTERN = r"^[0-9]{1,15}\.([0-9a-f]{2})+$"  # A position as text, its request_id in hex.
 
 
 class Summary(Versioned):

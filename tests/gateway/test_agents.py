@@ -8,6 +8,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.gateway.support import ECHO, HOLD, Gateway, answer_of, embedded, on_kafka, write_project
+from tests.guest.rust import rust_probe
 
 
 @pytest.fixture(scope="module", params=["embedded", "kafka"])
@@ -87,6 +88,26 @@ def test_a_version_is_pinned_by_its_header(gateway):
 
 def test_an_unknown_agent_is_not_found(gateway):
     assert "did you mean probe?" in gateway.post({"intent": {}, "agent": "prob"}).refusal(404)
+
+
+def test_a_version_is_deployed_weighed_and_rolled_back(gateway):
+    def send(method, path, body=None):
+        headers = {"Content-Type": "application/wasm"} if body else {}
+        return answer_of(gateway.begin(body, headers, method, f"/agents/probe/{path}"))
+
+    def weights(agent):
+        return {version["version"]: version["weight"] for version in agent["versions"]}
+
+    (agent,) = gateway.get("/agents").outcome()["agents"]
+    (first,) = weights(agent)
+    canary = send("PUT", "versions/2%2Bb?weight=10", rust_probe().read_bytes())
+    assert weights(canary.outcome()) == {first: 90, "2+b": 10}
+    assert weights(send("PUT", "versions/2%2Bb").outcome()) == {first: 0, "2+b": 100}
+    assert gateway.post({"intent": ECHO}).headers["x-parl-version"] == "2+b"
+    assert "not WASM" in send("PUT", "versions/3", b"#!/bin/sh").refusal(422)
+    assert "no version 3" in send("PUT", "versions/3").refusal(404)
+    assert weights(send("POST", "rollback").outcome()) == {first: 100, "2+b": 0}
+    send("POST", "rollback").refusal(409)
 
 
 def test_the_probes_and_the_metrics_answer(gateway):

@@ -90,9 +90,9 @@ def test_a_caller_that_leaves_in_the_middle_of_its_body_harms_nothing(gateway):
 
 
 def test_a_wrong_route_or_method_names_the_right_one(gateway):
-    assert "POST /agent" in gateway.get("/").refusal(404)
+    assert "/openapi.json" in gateway.get("/run").refusal(404)
     answer = gateway.get("/agent")
-    assert "POST /agent" in answer.refusal(405) and answer.headers["allow"] == "POST"
+    assert "no GET /agent" in answer.refusal(405) and answer.headers["allow"] == "POST"
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,8 @@ def test_up_serves_agents_on_a_free_port_and_finishes_requests_before_it_stops(t
         gateway = Gateway(shell, up)
         assert gateway.port != holder.getsockname()[1]
         kafka = re.search("PARL_KAFKA=(.*)", up.out)[1]
-        copy = Gateway(shell, shell.parl("serve", "gateway", "--port=0", kafka=kafka))
+        brief = {"kafka": kafka, "connect_timeout_ms": 1500}
+        copy = Gateway(shell, shell.parl("serve", "gateway", "--port=0", **brief))
         assert copy.post({"intent": ECHO}).outcome()["answer"] == ECHO
 
         waiting, family = gateway.hold("last"), descendants(up.process.pid)
@@ -41,4 +42,7 @@ def test_up_serves_agents_on_a_free_port_and_finishes_requests_before_it_stops(t
         # The copy has outlived its broker.
         assert f"can't reach Kafka at {kafka}" in copy.get("/readyz").refusal(503)
         copy.post({"intent": ECHO, "agent": "newer"}).refusal(503)
+        lost = copy.post({"intent": ECHO}).refusal(503)
+        assert "has not taken the request" in lost and "its request_id is " in lost
+        assert "can't reach Kafka" in copy.post({"intent": ECHO}).refusal(503)  # Not even queued.
         copy.get("/healthz").outcome()

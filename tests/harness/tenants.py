@@ -6,4 +6,5 @@ TENANTS = {
     "few": {"max_runs": 2},
     "lapsed": {"max_runs": 1},
     "slow": {"max_runs_per_s": 0.01},
+    "hasty": {"max_runs_per_s": 0.001},
 }

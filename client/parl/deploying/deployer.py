@@ -11,7 +11,7 @@ from parl.deploying import traffic
 from parl_infra.store import Store
 from parl_schemas.agents import AgentVersion, VersionName
 from parl_schemas.catalog import AgentEntry, find_agent
-from parl_schemas.errors import ConfigError, ParlError, explain
+from parl_schemas.errors import ConfigError, Conflict, ParlError, explain
 from parl_schemas.settings import Settings
 from parl_schemas.tools import ToolProfile, ToolSpec
 from parl_schemas.values import digest
@@ -48,7 +48,12 @@ class Deployer:
         self._settings = registry.settings
 
     async def deploy(
-        self, agent: str, wasm: Path | None, name: str, weight: int, tools: Iterable[str] | None
+        self,
+        agent: str,
+        wasm: Path | bytes | None,
+        name: str,
+        weight: int,
+        tools: Iterable[str] | None,
     ) -> AgentEntry:
         traffic.check_weight(weight)
         _check_names(agent, name)
@@ -61,7 +66,7 @@ class Deployer:
         else:
             if wasm is None and table is None:
                 raise ConfigError(f"{agent} has no version {name}; give its file, with --wasm")
-            data, fields = _read(wasm or self._tables()[agent].path(agent))
+            data, fields = _read(self._tables()[agent].path(agent) if wasm is None else wasm)
             # A deployment from outside the project must not lift the agent's limits.
             source = table or known or (old.versions[old.main] if old else None)
             version = _version(_settings_of(source) | fields | given)
@@ -84,7 +89,7 @@ class Deployer:
 
         def change(now: AgentEntry | None) -> AgentEntry:
             if now is None or now.revision != old.revision:
-                raise ParlError(f"{agent} was deployed meanwhile; see `parl agents`, and try again")
+                raise Conflict(f"{agent} was deployed meanwhile; see `parl agents`, and try again")
             return entry
 
         return await self._publish(agent, change)
@@ -185,14 +190,15 @@ def _check_names(agent: str, version: str) -> None:
         ) from None
 
 
-def _read(path: Path) -> tuple[bytes, dict[str, Any]]:
+def _read(wasm: Path | bytes) -> tuple[bytes, dict[str, Any]]:
     from parl_executor_wasm.modules import check, name_of
 
     try:
-        data = path.expanduser().read_bytes()
+        data = wasm if isinstance(wasm, bytes) else wasm.expanduser().read_bytes()
     except OSError as error:
-        raise ConfigError(f"can't read {path}: {error.strerror}") from None
-    return data, {"sdk": check(data, str(path)).sdk, "module": name_of(data)}
+        raise ConfigError(f"can't read {wasm!s}: {error.strerror}") from None
+    label = "the module" if isinstance(wasm, bytes) else str(wasm)
+    return data, {"sdk": check(data, label).sdk, "module": name_of(data)}
 
 
 def _build_of(agent: str, table: "AgentTable") -> tuple[bytes, AgentVersion] | None:

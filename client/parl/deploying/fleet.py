@@ -10,7 +10,7 @@ from parl_infra.store import Store
 from parl_schemas.agents import Prepare
 from parl_schemas.catalog import AgentEntry
 from parl_schemas.codec import encode
-from parl_schemas.errors import ParlError, Unreachable
+from parl_schemas.errors import ConfigError, Unreachable
 
 _COMPILE_S = 180
 _LOOK_EVERY_S = 0.05
@@ -59,7 +59,7 @@ class FleetRegistry:
             if (reply := await self.store.get(waiting[-1])) == b"ok":
                 waiting.pop()
             elif reply is not None:
-                raise ParlError(reply.decode(errors="replace"))
+                raise ConfigError(reply.decode(errors="replace"))
             elif (now := time.monotonic()) - began > _COMPILE_S:
                 raise Unreachable(
                     f"an executor has not compiled the module in {_COMPILE_S} s, "

@@ -11,12 +11,11 @@ from pydantic import ValidationError
 from parl_executor_wasm import binary
 from parl_executor_wasm.binary import I32, Id, Kind, Reader, Section, Signature
 from parl_infra.store import Store
-from parl_schemas.abi import ABI_VERSION, MANIFEST_SECTION, Manifest
+from parl_schemas.abi import ABI_VERSION, MANIFEST_SECTION, MAX_MODULE_BYTES, Manifest
 from parl_schemas.errors import ConfigError, ParlError, explain
 from parl_schemas.limits import MIB
 from parl_schemas.values import printable
 
-MAX_MODULE_BYTES = 128 * MIB
 MAX_GLOBALS = 10_000  # That can change. A snapshot reads each one.
 RESERVED = "parl:"  # The host adds exports whose names start with this.
 

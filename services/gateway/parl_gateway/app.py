@@ -1,20 +1,36 @@
 """The ASGI application: the routes, behind the guard."""
 
-from fastapi import FastAPI
+from functools import cache
 
-from parl_gateway import errors
+from fastapi import FastAPI
+from fastapi.responses import JSONResponse
+
+from parl_gateway import dashboard, errors
 from parl_gateway.context import Context
+from parl_gateway.document import GUARDED, document
+from parl_gateway.guard import Guard
 from parl_gateway.metrics import Counted
-from parl_gateway.origins import SameOrigin
-from parl_gateway.routes import agents, health
+from parl_gateway.routes import agents, events, health, overview, runs, steps, submitting
 
 
 def create_app(context: Context) -> FastAPI:
-    # FastAPI's own documentation pages load their scripts from outside.
-    app = FastAPI(title="PARL", openapi_url=None)
-    for routes in (agents, health):
-        app.include_router(routes.router(context))
+    app = FastAPI(
+        title="PARL",
+        openapi_url=None,  # FastAPI's own documentation pages load their scripts from outside.
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    for routes in (submitting, runs, events, steps, agents, overview):
+        app.include_router(routes.router(context), responses=GUARDED)
+    app.include_router(health.router(context))
+    app.include_router(dashboard.router())
+    described = cache(lambda: document(app, context.settings.authenticates))
+
+    @app.get("/openapi.json", include_in_schema=False)
+    async def openapi() -> JSONResponse:
+        return JSONResponse(described())
+
     errors.add_handlers(app)
-    app.add_middleware(SameOrigin)
+    app.add_middleware(Guard, context.settings)
     app.add_middleware(Counted)
     return app

@@ -1,40 +1,74 @@
-"""Reading a request's JSON, within limits on its size and depth."""
+"""Reading a request's body, within limits on its size, its depth and its pauses."""
 
+import asyncio
 import json
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from fastapi import Request
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from parl_gateway.errors import Refusal
+from parl_schemas.errors import explain
 from parl_schemas.limits import MAX_NESTING
 from parl_schemas.values import BadValue, check_nesting
 
-
-async def read_json(request: Request, max_bytes: int) -> Any:
-    _check_type(request)
-    return _parse(await _read(request, max_bytes))
+SILENCE_S = 30.0
 
 
-def _check_type(request: Request) -> None:
-    # A browser sends this type to another origin only with that origin's leave, never given here.
-    given = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-    if given != "application/json":
-        other = f", not {given}" if given else ""
-        raise Refusal(415, f"send the header Content-Type: application/json{other}")
-    if (coding := request.headers.get("content-encoding", "identity").lower()) != "identity":
-        raise Refusal(415, f"send the body as it is, without Content-Encoding: {coding}")
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True)
 
 
-async def _read(request: Request, max_bytes: int) -> bytes:
-    too_large = f"the body is over the limit of {max_bytes:,} bytes (max_body_bytes)"
-    if int(request.headers.get("content-length", 0)) > max_bytes:
+B = TypeVar("B", bound=Body)
+
+
+def fit(shape: type[B], body: dict[str, Any], advice: str | None = None) -> B:
+    try:
+        return shape.model_validate(body)
+    except ValidationError as error:
+        raise Refusal(422, "; ".join(filter(None, [explain(error), advice]))) from None
+
+
+async def read_object(request: Request, max_bytes: int, *, required: bool = True) -> dict[str, Any]:
+    limit = "(max_body_bytes)"
+    data = await read_bytes(request, ["application/json"], max_bytes, limit, required=required)
+    body = _parse(data) if data or required else {}
+    if not isinstance(body, dict):
+        raise Refusal(422, "the body is not a JSON object")
+    return body
+
+
+async def read_bytes(
+    request: Request, media_types: list[str], max_bytes: int, limit: str, *, required: bool
+) -> bytes:
+    """`limit` says where `max_bytes` comes from."""
+    length = int(request.headers.get("content-length", 0))
+    if required or length or "transfer-encoding" in request.headers:
+        _check_type(request, media_types)
+    too_large = f"the body is over the limit of {max_bytes:,} bytes {limit}"
+    if length > max_bytes:
         raise Refusal(413, too_large)
     body = bytearray()
-    async for chunk in request.stream():  # A chunked body declares no length.
-        body += chunk
-        if len(body) > max_bytes:
-            raise Refusal(413, too_large)
+    try:
+        async with asyncio.timeout(SILENCE_S) as silence:
+            async for chunk in request.stream():  # A chunked body declares no length.
+                body += chunk
+                if len(body) > max_bytes:
+                    raise Refusal(413, too_large)
+                silence.reschedule(asyncio.get_running_loop().time() + SILENCE_S)
+    except TimeoutError:
+        raise Refusal(408, f"none of the body has come for {SILENCE_S:g} s") from None
     return bytes(body)
+
+
+def _check_type(request: Request, wanted: list[str]) -> None:
+    # A browser sends this type to another origin only with that origin's leave, never given here.
+    given = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if given not in wanted:
+        other = f", not {given}" if given else ""
+        raise Refusal(415, f"send the header Content-Type: {wanted[0]}{other}")
+    if (coding := request.headers.get("content-encoding", "identity").lower()) != "identity":
+        raise Refusal(415, f"send the body as it is, without Content-Encoding: {coding}")
 
 
 def _parse(body: bytes) -> Any:

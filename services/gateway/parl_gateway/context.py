@@ -1,17 +1,20 @@
 """What every route is given."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
 
 from parl_gateway.engine import Engine
+from parl_gateway.starting import Starter
 from parl_gateway.waiting import Drain
 from parl_schemas.settings import Settings
 
 
-@dataclass(frozen=True, slots=True)
 class Context:
-    engine: Engine
-    refresh: Callable[[], Awaitable[object]]
-    """Reads the deployments anew, or raises `Unreachable`. `engine.agents` may be from memory."""
-    settings: Settings
-    drain: Drain = field(default_factory=Drain)
+    def __init__(
+        self, engine: Engine, refresh: Callable[[], Awaitable[object]], settings: Settings
+    ) -> None:
+        """`refresh` reads the deployments from the log, or raises `Unreachable`."""
+        self.engine = engine
+        self.refresh = refresh
+        self.settings = settings
+        self.drain = Drain()
+        self.starter = Starter(settings, refresh)

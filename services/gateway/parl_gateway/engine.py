@@ -1,21 +1,93 @@
 """What the gateway needs of a client. `parl.Client` fits, whether embedded or on Kafka."""
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import Any, Protocol
 
 from parl_schemas.catalog import AgentEntry
-from parl_schemas.outcomes import Outcome
+from parl_schemas.outcomes import Event, Outcome, Page, Status, Summary
+from parl_schemas.stats import ToolStatus
 
 
 class Run(Protocol):
     request_id: str
+    tenant: str
 
     async def result(self) -> Outcome: ...
+
+    async def status(self) -> Outcome: ...
+
+    def events(self, start: int = 0) -> AsyncIterator[Event]: ...
+
+    async def cancel(self) -> None: ...
+
+    async def approve(self, step: int, *, args_hash: str | None) -> None: ...
+
+    async def deny(self, step: int, reason: str | None) -> None: ...
+
+    async def settle(
+        self,
+        step: int,
+        *,
+        applied: bool,
+        output: Any,
+        item: int | None,
+        superseded: bool,
+        note: str,
+    ) -> Outcome: ...
 
 
 class Engine(Protocol):
     async def submit(
-        self, *, agent: str, intent: dict[str, Any], version: str | None, request_id: str | None
+        self,
+        question: str | None = None,
+        *,
+        plan: str | None = None,
+        agent: str | None = None,
+        intent: Mapping[str, Any] | None = None,
+        version: str | None = None,
+        request_id: str | None,
+        tenant: str,
+        history: Iterable[Mapping[str, Any]] | None = None,
+        instructions: str | None = None,
+        tools: Iterable[str] | None = None,
+        context: Mapping[str, Any] | None = None,
+        traceparent: str | None,
     ) -> Run: ...
 
-    async def agents(self) -> Mapping[str, AgentEntry]: ...
+    async def get(self, request_id: str, *, tenant: str) -> Run: ...
+
+    async def page(
+        self,
+        *,
+        tenant: str,
+        cursor: str | None = None,
+        limit: int,
+        status: Status | None = None,
+        tool: str | None = None,
+        agent: str | None = None,
+        since: int | None = None,
+        until: int | None = None,
+    ) -> Page: ...
+
+    async def runs(
+        self,
+        *,
+        tenant: str,
+        like: str,
+        limit: int,
+        status: Status | None = None,
+        tool: str | None = None,
+        agent: str | None = None,
+        since: int | None = None,
+        until: int | None = None,
+    ) -> list[Summary]: ...
+
+    async def tools(self, *, tenant: str) -> list[ToolStatus]: ...
+
+    async def agents(self, *, tenant: str) -> dict[str, AgentEntry]: ...
+
+    async def deploy(
+        self, agent: str, wasm: bytes | None, *, version: str, weight: int, tenant: str
+    ) -> AgentEntry: ...
+
+    async def rollback(self, agent: str, *, tenant: str) -> AgentEntry: ...

@@ -1,26 +1,42 @@
 """Every refusal has one shape: a status, and `{"error": "one line"}`."""
 
+import math
 from collections.abc import Mapping
 
 from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.routing import Match
 
-from parl_schemas.errors import ConfigError, Conflict, ParlError, UnknownAgent
+from parl_schemas.errors import (
+    ConfigError,
+    Conflict,
+    OverQuota,
+    ParlError,
+    UnknownAgent,
+    UnknownRun,
+)
 from parl_schemas.values import printable
 
 # Any other error of PARL's is the engine's own: it is unreachable, or has closed.
-_STATUSES = {UnknownAgent: 404, Conflict: 409, ConfigError: 422}
+_STATUSES = {UnknownAgent: 404, UnknownRun: 404, Conflict: 409, ConfigError: 422, OverQuota: 429}
 
 
 class Refusal(Exception):
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, headers: Mapping[str, str] | None = None) -> None:
         super().__init__(message)
         self.status = status
+        self.headers = headers
+
+    def response(self) -> JSONResponse:
+        return refuse(self.status, str(self), self.headers)
 
 
 def refuse(status: int, message: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
+    if status in (429, 503):
+        headers = {"Retry-After": "1", **(headers or {})}
     # A message may quote the request, which can be long and needn't be valid Unicode.
     return JSONResponse({"error": printable(message)}, status, headers)
 
@@ -28,18 +44,33 @@ def refuse(status: int, message: str, headers: Mapping[str, str] | None = None) 
 def add_handlers(app: FastAPI) -> None:
     @app.exception_handler(Refusal)
     async def own(request: Request, error: Refusal) -> JSONResponse:
-        return refuse(error.status, str(error))
+        return error.response()
 
     @app.exception_handler(ParlError)
     async def of_the_engine(request: Request, error: ParlError) -> JSONResponse:
         statuses = (status for kind, status in _STATUSES.items() if isinstance(error, kind))
-        return refuse(next(statuses, 503), str(error))
+        wait_ms = error.retry_after_ms if isinstance(error, OverQuota) else 0
+        headers = {"Retry-After": str(math.ceil(wait_ms / 1000))} if wait_ms else None
+        return refuse(next(statuses, 503), str(error), headers)
+
+    @app.exception_handler(RequestValidationError)
+    async def of_a_parameter(request: Request, error: RequestValidationError) -> JSONResponse:
+        faults = (f"{' '.join(map(str, f['loc']))}: {f['msg']}" for f in error.errors())
+        return refuse(422, "; ".join(faults))
 
     @app.exception_handler(HTTPException)
     async def of_the_router(request: Request, error: HTTPException) -> JSONResponse:
         route = f"{request.method} {request.scope['path']}"
-        message = f"there is no {route}; an agent is called with POST /agent"
-        return refuse(error.status_code, message, error.headers)
+        message = f"there is no {route}; /openapi.json lists the routes"
+        allowed = [  # The router's own list has only the first route with this path.
+            method
+            for method in ("GET", "HEAD", "POST", "PUT")
+            if any(
+                r.matches({**request.scope, "method": method})[0] is Match.FULL for r in app.routes
+            )
+        ]
+        headers = {"Allow": ", ".join(allowed)} if error.status_code == 405 else None
+        return refuse(error.status_code, message, headers)
 
     @app.exception_handler(ClientDisconnect)
     async def hung_up(request: Request, error: ClientDisconnect) -> JSONResponse:

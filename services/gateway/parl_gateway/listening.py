@@ -3,8 +3,8 @@
 import errno
 import socket
 
-from parl_gateway.origins import is_loopback
 from parl_schemas.errors import ConfigError
+from parl_schemas.sections.gateway import is_loopback
 from parl_schemas.settings import Settings
 
 BACKLOG = 2048
@@ -12,10 +12,19 @@ BACKLOG = 2048
 
 def host_of(settings: Settings) -> str:
     host = settings.gateway_host
-    if not is_loopback(host):
+    if not is_loopback(host) and not settings.authenticates:
         raise ConfigError(
-            f"{settings.where('gateway_host')}: the gateway has no authentication, so it listens "
+            f"{settings.where('gateway_host')}: without jwt_secret or jwks_url the gateway listens "
             f"only on a loopback address such as 127.0.0.1, not on {host}"
+        )
+    if settings.jwks_url and not (settings.jwt_issuer and settings.jwt_audience):
+        raise ConfigError(
+            f"{settings.where('jwks_url')}: set jwt_issuer and jwt_audience too, "
+            "since a provider's keys also sign its tokens for other services"
+        )
+    if not settings.authenticates and (settings.jwt_issuer or settings.jwt_audience):
+        raise ConfigError(
+            "jwt_issuer and jwt_audience check nothing without jwt_secret or jwks_url"
         )
     return "127.0.0.1" if host.lower() == "localhost" else host
 
@@ -24,7 +33,7 @@ def listen(settings: Settings) -> socket.socket:
     host, port = host_of(settings), settings.gateway_port
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family, backlog=BACKLOG)
+        listener = socket.create_server((host, port), family=family, backlog=BACKLOG)
     except OSError as error:
         busy = error.errno == errno.EADDRINUSE
         cause = "the port is busy" if busy else str(error.strerror).partition(" (")[0]
@@ -32,6 +41,9 @@ def listen(settings: Settings) -> socket.socket:
             f"can't listen on {_address(host, port)}: {cause}; "
             "pass --port with another, or with 0 for a free one"
         ) from None
+    # Connections inherit it. Else, on asyncio's own loop, a body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def url_of(listener: socket.socket) -> str:

@@ -51,4 +51,7 @@ async def serve(
     context: Context, listener: socket.socket, ready: Callable[[], None], stop: asyncio.Event
 ) -> None:
     """Until `stop`. Then it accepts no more, and requests in flight have `drain_timeout_ms`."""
-    await _Server(context, ready, stop).serve([listener])
+    try:
+        await _Server(context, ready, stop).serve([listener])
+    finally:
+        await context.starter.close()

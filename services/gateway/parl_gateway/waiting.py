@@ -18,10 +18,12 @@ class Drain:
     """Gives every request in flight one deadline, once the gateway is asked to stop."""
 
     def __init__(self) -> None:
+        self.begun = asyncio.Event()
         self._deadline: float | None = None
         self._waits: set[asyncio.Timeout] = set()
 
     def begin(self, seconds: float) -> None:
+        self.begun.set()
         self._deadline = asyncio.get_running_loop().time() + seconds
         for wait in self._waits:
             wait.reschedule(self._deadline)

@@ -1,97 +1,77 @@
-"""`POST /agent`: run an agent on an intent, and answer with the outcome."""
+"""Agents' versions: listing, deploying and rolling back."""
 
-from typing import Any
+from typing import Annotated
 
-from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel, ConfigDict, ValidationError
+from fastapi import APIRouter, Query, Request
+from pydantic import BaseModel
 
-from parl_gateway.bodies import read_json
+from parl_gateway.bodies import read_bytes
 from parl_gateway.context import Context
-from parl_gateway.errors import Refusal
-from parl_gateway.waiting import while_connected
-from parl_schemas.base import Record
-from parl_schemas.errors import explain
-from parl_schemas.outcomes import Outcome
+from parl_gateway.document import WITH_BODY, refusals
+from parl_gateway.parameters import AgentReader, Deployer, unescaped
+from parl_schemas.abi import MAX_MODULE_BYTES
+from parl_schemas.catalog import AgentEntry, find_agent
 
-VERSION_HEADER = "x-parl-version"
-KEY_HEADER = "Idempotency-Key"
+_WASM = ["application/wasm", "application/octet-stream"]
+_MODULE = {"content": {kind: {"schema": {"type": "string", "format": "binary"}} for kind in _WASM}}
 
-_SHAPE = 'send {"intent": {...}}, with "agent": NAME if several are deployed'
+Weight = Annotated[int, Query(ge=0, le=100, description="Its percentage of new runs.")]
 
 
-class AgentRequest(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+class Version(BaseModel):
+    version: str
+    weight: int
+    sdk: str
+    description: str
+    module: str
 
-    intent: dict[str, Any]
-    agent: str | None = None
+
+class Agent(BaseModel):
+    name: str
+    versions: list[Version]
+
+
+class Agents(BaseModel):
+    agents: list[Agent]
 
 
 def router(context: Context) -> APIRouter:
-    routes, engine, drain = APIRouter(), context.engine, context.drain
+    routes, engine = APIRouter(), context.engine
 
-    @routes.post("/agent")
-    async def run_agent(request: Request) -> Response:
-        async with drain.bounded("send the request again"):
-            asked = _validate(await read_json(request, context.settings.max_body_bytes))
-            run = await engine.submit(
-                agent=await _only_agent(context) if asked.agent is None else asked.agent,
-                intent=asked.intent,
-                version=_header(request, VERSION_HEADER),
-                request_id=_key(request),
-            )
-        again = f"the run is kept, so send the request again with {KEY_HEADER}: {run.request_id}"
-        async with drain.bounded(again):
-            return _answer(await while_connected(request, run.result()))
+    @routes.get("/agents")
+    async def list_agents(caller: AgentReader) -> Agents:
+        """The agents that the tenant may call, each with its versions, the oldest first."""
+        entries = await engine.agents(tenant=caller.tenant)
+        return Agents(agents=[_shown(entries[name]) for name in sorted(entries)])
+
+    @routes.put(
+        "/agents/{name}/versions/{version}",
+        responses=WITH_BODY,
+        openapi_extra={"requestBody": _MODULE},
+    )
+    async def deploy_agent(
+        request: Request, caller: Deployer, name: str, version: str, weight: Weight = 100
+    ) -> Agent:
+        """Compiles the module, then switches. With no body, it reweighs a deployed version."""
+        name, version, tenant = unescaped(name), unescaped(version), caller.tenant
+        wasm = await read_bytes(request, _WASM, MAX_MODULE_BYTES, "of a module", required=False)
+        if not wasm:
+            await context.refresh()
+            find_agent(await engine.agents(tenant=tenant), name, version)
+        deploying = engine.deploy(name, wasm or None, version=version, weight=weight, tenant=tenant)
+        return _shown(await deploying)
+
+    @routes.post("/agents/{name}/rollback", responses=refusals(409))
+    async def roll_back_agent(caller: Deployer, name: str) -> Agent:
+        """Ends the canary or, if there is none, goes back to the version before."""
+        return _shown(await engine.rollback(unescaped(name), tenant=caller.tenant))
 
     return routes
 
 
-def _validate(body: Any) -> AgentRequest:
-    if not isinstance(body, dict):
-        raise Refusal(422, f"the body is not a JSON object; {_SHAPE}")
-    if "version" in body:
-        raise Refusal(422, f"a version is pinned with the header {VERSION_HEADER}, not in the body")
-    try:
-        return AgentRequest.model_validate(body)
-    except ValidationError as error:
-        raise Refusal(422, f"{explain(error)}; {_SHAPE}") from None
-
-
-def _header(request: Request, name: str) -> str | None:
-    value = request.headers.get(name)
-    if value == "":
-        raise Refusal(422, f"the header {name} is empty")
-    try:
-        # The server reads headers as Latin-1, but a key must name the same run in `parl show`.
-        return value and value.encode("latin-1").decode()
-    except UnicodeError:
-        raise Refusal(422, f"the header {name} is not UTF-8 text") from None
-
-
-def _key(request: Request) -> str | None:
-    key = _header(request, KEY_HEADER)
-    try:
-        return key and Record(request_id=key).request_id
-    except ValidationError:
-        rule = "up to 256 characters, and no control character"
-        raise Refusal(422, f"the header {KEY_HEADER} names the run, so it has {rule}") from None
-
-
-async def _only_agent(context: Context) -> str:
-    names = sorted(await context.engine.agents())
-    if not names:  # The first may have been deployed a moment ago.
-        await context.refresh()
-        names = sorted(await context.engine.agents())
-    if not names:
-        raise Refusal(404, "no agent is deployed; see `parl build` and `parl deploy`")
-    if len(names) > 1:
-        raise Refusal(422, f'several agents are deployed, so give "agent": {", ".join(names)}')
-    return names[0]
-
-
-def _answer(outcome: Outcome) -> Response:
-    """A run that failed is still an answer, so its status is 200 too."""
-    body = outcome.model_dump_json(exclude={"journal", "fingerprint", "type"})
-    version = outcome.agent and outcome.agent.version
-    headers = {VERSION_HEADER: version} if version else None
-    return Response(body, headers=headers, media_type="application/json")
+def _shown(entry: AgentEntry) -> Agent:
+    versions = [
+        Version(version=name, weight=entry.weights.get(name, 0), **dict(version))
+        for name, version in entry.versions.items()
+    ]
+    return Agent(name=entry.agent, versions=versions)

@@ -1,0 +1,34 @@
+"""A run's outcome as a response."""
+
+from fastapi import Request, Response
+
+from parl_gateway.context import Context
+from parl_gateway.engine import Run
+from parl_gateway.parameters import KEY_HEADER, VERSION_HEADER
+from parl_gateway.waiting import while_connected
+from parl_schemas.masking import masked
+from parl_schemas.outcomes import Outcome, Status
+
+
+def shown(outcome: Outcome) -> Response:
+    """With its secrets masked, and the hash that approves each waiting step."""
+    return _response(masked(outcome))
+
+
+async def awaited(context: Context, request: Request, run: Run) -> Response:
+    """For the caller that submitted it, who gets the answer itself unmasked."""
+    again = f"the run is kept, so send the request again with {KEY_HEADER}: {run.request_id}"
+    async with context.drain.bounded(again):
+        outcome = await while_connected(request, run.result())
+    return _response(masked(outcome).model_copy(update={"answer": outcome.answer}))
+
+
+def _response(outcome: Outcome) -> Response:
+    """A run that failed is still an answer, so its status is 200 too."""
+    for step in outcome.steps.values():
+        if step.status is Status.WAITING:
+            step.hash = step.args_hash
+    body = outcome.model_dump_json(exclude={"journal", "fingerprint", "type"})
+    version = outcome.agent and outcome.agent.version
+    headers = {VERSION_HEADER: version} if version else None
+    return Response(body, headers=headers, media_type="application/json")

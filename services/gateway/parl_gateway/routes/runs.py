@@ -1,0 +1,66 @@
+"""Listing runs, looking at one, and cancelling it."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.json_schema import SkipJsonSchema
+
+from parl_gateway.answers import shown
+from parl_gateway.context import Context
+from parl_gateway.document import refusals
+from parl_gateway.errors import Refusal
+from parl_gateway.parameters import Canceller, Reader, RunId
+from parl_gateway.routes.submitting import Accepted, accepted
+from parl_schemas.errors import ConfigError
+from parl_schemas.outcomes import CURSOR_PATTERN, Outcome, Page, Status
+
+_Absent = SkipJsonSchema[None]  # A query has no null.
+
+
+class RunsQuery(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+    status: Status | _Absent = None
+    """UNKNOWN finds the runs that have a step to settle."""
+    tool: str | _Absent = None
+    agent: str | _Absent = None
+    since: int | _Absent = None
+    """Of the run's start, in ms since 1970."""
+    until: int | _Absent = None
+    like: Annotated[str, Field(max_length=4000)] = ""
+    """The runs most like this text, on one page, in place of the latest."""
+    limit: int = Field(default=50, ge=1, le=200)
+    cursor: Annotated[str, Field(pattern=CURSOR_PATTERN)] | _Absent = None
+    """The `next` of the page before."""
+
+
+def router(context: Context) -> APIRouter:
+    routes, engine = APIRouter(), context.engine
+
+    @routes.get("/runs", responses=refusals(409))
+    async def list_runs(caller: Reader, query: Annotated[RunsQuery, Query()]) -> Page:
+        """The tenant's runs, the latest first."""
+        wanted = query.model_dump(exclude={"like", "cursor"})
+        if not query.like.strip():
+            return await engine.page(tenant=caller.tenant, cursor=query.cursor, **wanted)
+        if query.cursor is not None:
+            raise Refusal(409, "a search with like has one page, so it takes no cursor")
+        try:
+            return Page(runs=await engine.runs(tenant=caller.tenant, like=query.like, **wanted))
+        except ConfigError as error:  # The engine's settings, not the request.
+            raise Refusal(409, str(error)) from None
+
+    @routes.get("/runs/{request_id}", response_model=Outcome)
+    async def get_run(caller: Reader, id: RunId) -> Response:
+        """Its outcome, or how it stands."""
+        return shown(await (await engine.get(id, tenant=caller.tenant)).status())
+
+    @routes.post("/runs/{request_id}/cancel", status_code=202, response_model=Accepted)
+    async def cancel_run(caller: Canceller, id: RunId) -> Response:
+        """It ends once its writes are settled and undone. An ended run stays as it is."""
+        run = await engine.get(id, tenant=caller.tenant)
+        await run.cancel()
+        return accepted(run)
+
+    return routes

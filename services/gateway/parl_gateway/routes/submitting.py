@@ -1,0 +1,136 @@
+"""`POST /runs` and `POST /agent`: starting a run."""
+
+from functools import partial
+from typing import Annotated, Any
+from urllib.parse import quote
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel, Field
+
+from parl_gateway.answers import awaited
+from parl_gateway.bodies import Body, fit, read_object
+from parl_gateway.context import Context
+from parl_gateway.document import WITH_BODY, starts
+from parl_gateway.engine import Run
+from parl_gateway.errors import Refusal
+from parl_gateway.parameters import VERSION_HEADER, CallersSpan, Key, Submitter, Version
+from parl_schemas.outcomes import Outcome
+from parl_schemas.records import Message
+
+_AGENT_SHAPE = 'send {"intent": {...}}, with "agent": NAME if several are deployed'
+_RUN_SHAPE = 'send {"question": "..."}, {"plan": "..."} or {"agent": NAME, "intent": {...}}'
+
+
+class _Common(Body):
+    tools: list[str] | None = None
+    """The only tools that the run may call."""
+    context: dict[str, Any] | None = None
+    """For the tools. The model never sees it."""
+
+
+class _ForModel(_Common):
+    history: list[Message] | None = None
+    instructions: str | None = None
+
+
+class QuestionRequest(_ForModel):
+    question: str = Field(pattern=r"\S")
+
+
+class PlanRequest(_ForModel):
+    plan: str
+    question: str | None = None
+    """With it, the model answers from the plan's results."""
+
+
+class AgentRequest(_Common):
+    intent: dict[str, Any]
+    agent: str | None = None
+    """Needed only when several are deployed."""
+
+
+class Accepted(BaseModel):
+    request_id: str
+
+
+def router(context: Context) -> APIRouter:
+    routes, engine, limit = APIRouter(), context.engine, context.settings.max_body_bytes
+
+    async def start(
+        asked: Body, tenant: str, key: str | None, version: str | None, span: str | None
+    ) -> Run:
+        fields = asked.model_dump()
+        if isinstance(asked, AgentRequest):
+            agent = await _only_agent(context, tenant) if asked.agent is None else asked.agent
+            fields |= {"agent": agent, "version": version}
+        submit = partial(engine.submit, request_id=key, tenant=tenant, traceparent=span, **fields)
+        return await context.starter.start(tenant, submit)
+
+    @routes.post(
+        "/runs",
+        status_code=202,
+        response_model=Accepted,
+        responses=WITH_BODY | {200: {"model": Outcome, "description": "With `wait`."}},
+        openapi_extra=starts(QuestionRequest | PlanRequest | AgentRequest),
+    )
+    async def submit_run(
+        request: Request,
+        caller: Submitter,
+        key: Key,
+        version: Version,
+        span: CallersSpan,
+        wait: Annotated[bool, Query(description="Answer with the outcome.")] = False,
+    ) -> Response:
+        """Starts a run. 202 means that it is in the log."""
+        async with context.drain.bounded("send the request again"):
+            body = await _read(request, limit)
+            asked = fit(_shape_of(body), body, _RUN_SHAPE)
+            run = await start(asked, caller.tenant, key, version, span)
+        if wait:
+            return await awaited(context, request, run)
+        return accepted(run)
+
+    @routes.post(
+        "/agent", response_model=Outcome, responses=WITH_BODY, openapi_extra=starts(AgentRequest)
+    )
+    async def run_agent(
+        request: Request, caller: Submitter, key: Key, version: Version, span: CallersSpan
+    ) -> Response:
+        """Runs an agent on an intent, and answers with the outcome."""
+        async with context.drain.bounded("send the request again"):
+            asked = fit(AgentRequest, await _read(request, limit), _AGENT_SHAPE)
+            run = await start(asked, caller.tenant, key, version, span)
+        return await awaited(context, request, run)
+
+    return routes
+
+
+def accepted(run: Run) -> Response:
+    place = {"Location": f"/runs/{quote(run.request_id, safe='')}"}
+    return JSONResponse({"request_id": run.request_id}, 202, place)
+
+
+async def _read(request: Request, limit: int) -> dict[str, Any]:
+    body = await read_object(request, limit)
+    if "version" in body:
+        raise Refusal(422, f"a version is pinned with the header {VERSION_HEADER}, not in the body")
+    return body
+
+
+def _shape_of(body: dict[str, Any]) -> type[Body]:
+    if "intent" in body or "agent" in body:
+        return AgentRequest
+    return PlanRequest if "plan" in body else QuestionRequest
+
+
+async def _only_agent(context: Context, tenant: str) -> str:
+    names = sorted(await context.engine.agents(tenant=tenant))
+    if not names:  # The first may have been deployed a moment ago.
+        await context.refresh()
+        names = sorted(await context.engine.agents(tenant=tenant))
+    if not names:
+        raise Refusal(404, "no agent is deployed; see `parl build` and `parl deploy`")
+    if len(names) > 1:
+        raise Refusal(422, f'several agents are deployed, so give "agent": {", ".join(names)}')
+    return names[0]
