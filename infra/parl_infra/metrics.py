@@ -5,7 +5,7 @@ Only `exposition` imports Prometheus's library, so a script that nobody scrapes 
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 _BOUNDS_MS = [round(seconds * 1000) for seconds in SECONDS]
@@ -31,7 +31,7 @@ class Family(NamedTuple):
     kind: Literal["counter", "gauge", "histogram"]
     name: str
     help: str
-    values: Mapping[tuple[str, ...], float | Durations]  # By the values of its labels.
+    values: Mapping[Any, float | Durations]  # By a tuple of the values of its labels.
     labels: Sequence[str] = ()
 
 

@@ -186,6 +186,7 @@ def run(
     ] = False,
 ) -> None:
     """Run everything in one process, with HTTP. It also resumes runs whose process has died."""
+    import parl_executor_wasm.metrics  # noqa: F401  At 0 from the start, so a first rise shows.
     from parl.building import project
     from parl_gateway.listening import listen, url_of
     from parl_gateway.service import serve as gateway
@@ -321,7 +322,13 @@ async def _lifetime(
     withdraw()  # One that a killed process left.
     logs.configure(settings, name)
     try:
-        with tracing.exporting(settings, name):
+        async with AsyncExitStack() as stack:
+            stack.enter_context(tracing.exporting(settings, name))
+            if url is None and settings.metrics_port is not None:
+                from parl_infra.probes import serving
+
+                probes = serving(settings, lambda: announced and not stop.is_set())
+                await stack.enter_async_context(probes)
             yield ready, stop
     finally:
         withdraw()

@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from parl.stack.child import Child
+from parl.stack.ports import HOST, free_port, is_free
 from parl.stack.process import Process
+from parl_schemas.errors import ParlError
 
 # Kafka clients log "Node 1 is not ready" while they connect. And "NAME | ..." is a line that
 # `parl up` passes on from one of its services, while the rest of the stack may still be starting.
@@ -38,3 +40,30 @@ class Service(Process):
         return Child(
             self.name, self.command, env=self.env, log=self.log, cwd=self.cwd, ready=_READY
         )
+
+
+class Listener(Service):
+    """It takes a free port when the one that it wants is busy, and keeps its port from one start
+    to the next if it can. The settings `<kind>_host` and `<kind>_port` tell it which."""
+
+    def __init__(
+        self, name: str, command: Sequence[str], env: Mapping[str, str], kind: str, port: int = 0
+    ) -> None:
+        super().__init__(name, command, env)
+        self.port = port
+        self._prefix = f"PARL_{kind.upper()}"
+
+    def _spawn(self) -> Child:
+        if not self.port or not is_free(self.port):
+            self.port = free_port()
+        self.env |= {f"{self._prefix}_HOST": HOST, f"{self._prefix}_PORT": str(self.port)}
+        return super()._spawn()
+
+    def poll_ready(self) -> bool:
+        try:
+            return super().poll_ready()
+        except ParlError:
+            if is_free(self.port):
+                raise
+            self.start(wait=False)  # Another stack, starting at the same moment, got there first.
+            return False

@@ -1,6 +1,7 @@
 """The body of `parl up`: start the servers and services, keep them running, stop them in order."""
 
 import fcntl
+import json
 import os
 import signal
 import sys
@@ -14,11 +15,11 @@ from pathlib import Path
 from parl.stack.child import say
 from parl.stack.gateway import Gateway
 from parl.stack.kafka import KafkaServer
-from parl.stack.ports import PortBusy, free_port, is_free
+from parl.stack.ports import HOST, PortBusy, free_port, is_free
 from parl.stack.process import Process
 from parl.stack.redis import RedisServer
 from parl.stack.server import Server
-from parl.stack.service import Service
+from parl.stack.service import Listener, Service
 from parl_schemas.errors import ParlError
 from parl_schemas.settings import Settings
 
@@ -63,9 +64,11 @@ class _Stack:
         self._redis = RedisServer(directory / "redis", REDIS_PORT if is_free(REDIS_PORT) else None)
         # Redis comes first: it launches at once, while Kafka may have to be fetched and formatted.
         self._servers: list[Server] = [self._redis, self._kafka]
-        self._services: list[Service] = []
+        self._services: list[Listener] = []
         self._gateway: Gateway | None = None
         self._directory = directory
+        self._targets = directory / "targets.json"
+        self._listed = ""
 
     def start(self, names: Sequence[str], env: Mapping[str, str], settings: Settings) -> None:
         say(f"Starting Kafka and Redis in {self._directory}; Ctrl-C stops everything")
@@ -86,9 +89,11 @@ class _Stack:
                 self._gateway = Gateway(command, env, settings)
                 self._services.append(self._gateway)
             else:
-                self._services.append(Service(name, command, env))
+                self._services.append(Listener(name, command, env, "metrics"))
             self._services[-1].start(wait=False)
         self._wait_for(self._services)
+        if self._services:
+            say(f"Prometheus's targets are in {self._targets}")
 
         # One write, so that no service's line lands among these.
         lines = "".join(f"{variable}={address}\n" for variable, address in addresses.items())
@@ -116,6 +121,7 @@ class _Stack:
 
     def stop(self) -> None:
         say("Stopping")
+        self._targets.unlink(missing_ok=True)
         # The gateway needs the services to finish its requests, and they need the servers to save
         # their state.
         groups: list[Sequence[Process]] = [
@@ -131,7 +137,21 @@ class _Stack:
         # One look at each in turn, so that one that hangs can't hide another's death.
         while starting := [service for service in starting if not service.poll_ready()]:
             self._check_servers()
+            self._list_targets()
             time.sleep(0.02)
+        self._list_targets()
+
+    def _list_targets(self) -> None:
+        """For Prometheus's `file_sd_configs`, which may read it at any moment."""
+        groups = [
+            {"targets": [f"{HOST}:{service.port}"], "labels": {"service": service.name}}
+            for service in self._services
+        ]
+        if (text := json.dumps(groups, indent=2)) != self._listed:
+            draft = self._targets.with_suffix(".tmp")
+            draft.write_text(text + "\n")
+            draft.replace(self._targets)
+            self._listed = text
 
     def _check_servers(self) -> None:
         for server in self._servers:

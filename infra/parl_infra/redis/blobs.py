@@ -3,6 +3,7 @@
 from functools import partial
 from hashlib import sha256
 
+from parl_infra.redis.errors import COUNTS
 from parl_infra.redis.store import RedisStore
 from parl_schemas.base import Record
 from parl_schemas.codec import encode
@@ -32,7 +33,7 @@ class Blobs:
         for key, start in self._pieces(blob):
             piece = data[start : start + _PIECE_BYTES]
             await self._store.patiently(
-                partial(self._store.client.set, key, piece, px=self._ttl_ms)
+                partial(self._store.client.set, key, piece, px=self._ttl_ms), "write"
             )
         return encode(blob)
 
@@ -41,6 +42,7 @@ class Blobs:
         for key, _ in self._pieces(blob):
             piece = await self._store.patiently(partial(self._store.client.get, key))
             if piece is None:
+                COUNTS["read"] += 1
                 return None
             pieces.append(piece)
         return b"".join(pieces)

@@ -12,6 +12,7 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisError
 
+from parl_infra.redis.errors import COUNTS, Access
 from parl_infra.store import Swapped
 from parl_infra.tasks import Batcher
 from parl_schemas.errors import Unreachable
@@ -76,13 +77,14 @@ class RedisStore:
             await batcher.cancel()
         await self.client.aclose()
 
-    async def patiently(self, work: Callable[[], Awaitable[T]]) -> T:
+    async def patiently(self, work: Callable[[], Awaitable[T]], access: Access = "read") -> T:
         """Do it, however long Redis is down. The work must be safe to repeat."""
         pause = 0.02
         while True:
             try:
                 result = await work()
             except DOWN as error:
+                COUNTS[access] += 1
                 if not self.down:
                     log.warning("Redis at %s failed; waiting for it: %r", self.address, error)
                 self.down = True
@@ -98,6 +100,7 @@ class RedisStore:
             async with asyncio.timeout(self._timeout_s):
                 return await work
         except DOWN as error:
+            COUNTS["read"] += 1
             raise Unreachable(
                 f"can't reach Redis at {self.address} ({str(error) or 'no answer'}); "
                 "check PARL_REDIS, or start one with `parl up`"
@@ -148,17 +151,17 @@ class RedisStore:
         await self._puts((self.key(key), value, ttl_ms))
 
     async def _get_all(self, keys: list[str]) -> list[bytes | None]:
-        return await self._briefly(self.client.mget(keys)) or [None] * len(keys)
+        return await self._briefly(self.client.mget(keys), "read") or [None] * len(keys)
 
     async def _put_all(self, puts: list[tuple[str, bytes, int]]) -> list[None]:
         pipe = self.client.pipeline(transaction=False)
         for key, value, ttl_ms in puts:
             pipe.set(key, value, px=ttl_ms)
-        await self._briefly(pipe.execute())
+        await self._briefly(pipe.execute(), "write")
         return [None] * len(puts)
 
     async def nudge(self, key: str) -> None:
-        await self._briefly(self.client.publish(self.key(_NUDGES), key))
+        await self._briefly(self.client.publish(self.key(_NUDGES), key), "write")
 
     async def nudges(self) -> AsyncIterator[str | None]:
         while True:
@@ -181,8 +184,9 @@ class RedisStore:
                 elif message["type"] == "message":
                     yield message["data"]
 
-    async def _briefly(self, work: Awaitable[T]) -> T | None:
+    async def _briefly(self, work: Awaitable[T], access: Access) -> T | None:
         with suppress(*DOWN):
             async with asyncio.timeout(_BRIEF_S):
                 return await work
+        COUNTS[access] += 1
         return None

@@ -16,6 +16,7 @@ from itertools import compress
 from time import time
 from typing import TypeVar
 
+from parl_executor import metrics
 from parl_executor.attempts import DOWN, attempt, attempt_one, failure_of, timed
 from parl_executor.breaker import Breaker
 from parl_executor.gates import Gates, Lane, Pass
@@ -98,6 +99,7 @@ class Executor:
     def start(self) -> None:
         if self._served:
             self._gates.open()
+            metrics.watch(self._meters)
 
     async def drain(self, seconds: float, *, reads: bool) -> None:
         """Start nothing more, and wait for the writes that are running, and perhaps the reads."""
@@ -109,6 +111,7 @@ class Executor:
 
     async def close(self) -> None:
         self._gates.closed = True
+        metrics.forget(self._meters)
         await self._records.wait(1)
         for tasks in (self._reads, self._writes, self._chores, self._records):
             await tasks.cancel()

@@ -1,10 +1,9 @@
 """Counts what each tool does, and keeps the executor's report in the store while it is busy."""
 
 import asyncio
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Mapping
 from functools import lru_cache
-from math import log
 
 from parl_executor.breaker import Breaker
 from parl_infra.metrics import Durations
@@ -15,7 +14,6 @@ from parl_schemas.records import Failure, Result
 
 _FIRST_AFTER_S, _EVERY_S = 0.2, 1
 _LAST_WAIT_S = 1
-_STEP = 1.08
 
 
 class Meter:
@@ -23,9 +21,7 @@ class Meter:
 
     def __init__(self, breaker: Breaker) -> None:
         self.waiting = self.running = 0
-        self.retries = self.turned_away = 0
-        self.failures: Counter[Failure] = Counter()
-        self.successes = 0
+        self.calls = self.errors = self.timeouts = self.retries = self.turned_away = 0
         self.durations = Durations()
         self._breaker = breaker
         self._slice = Slice(0)
@@ -38,11 +34,11 @@ class Meter:
             part = self._slice = Slice((ended_at // SLICE_MS + 1) * SLICE_MS)
             self._slices.append(part)
         part.calls += 1
-        if result.failure is None:
-            self.successes += 1
-        else:
+        self.calls += 1
+        if result.failure is not None:
             part.errors += 1
-            self.failures[result.failure] += 1
+            self.errors += 1
+            self.timeouts += result.failure is Failure.TIMEOUT
         if result.attempt > 1:
             self.retries += 1
         if result.started_at is not None:
@@ -59,8 +55,11 @@ class Meter:
 
 @lru_cache(4096)
 def _rounded(ms: int) -> int:
-    """To within 5%, so that a report stays small however many calls it covers."""
-    return ms and round(_STEP ** round(log(ms, _STEP)))
+    """Up by under 5%, so that a report stays small however many calls it covers. It never passes
+    a round number, which an alert may have as its threshold."""
+    decade: int = 10 ** (len(str(ms)) - 1)
+    step = max(decade // (20 if ms < 2 * decade else 10 if ms < 5 * decade else 4), 1)
+    return -(-ms // step) * step
 
 
 class Reporting:

@@ -3,6 +3,8 @@
 from prometheus_client import Counter, Gauge
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from parl_infra import exposition
+
 _REQUESTS = Counter("parl_gateway_requests", "Requests answered.", ["route", "status"])
 _IN_FLIGHT = Gauge("parl_gateway_requests_in_flight", "Requests that wait for their answer.")
 
@@ -10,6 +12,7 @@ _IN_FLIGHT = Gauge("parl_gateway_requests_in_flight", "Requests that wait for th
 class Counted:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
+        exposition.register()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         status = 500  # An exception is answered further out.

@@ -9,6 +9,7 @@ from parl_infra.tasks import Tasks
 from parl_orchestrator.forecast import Forecast
 from parl_orchestrator.machine import Machine
 from parl_orchestrator.machine.commands import Command, Wake
+from parl_orchestrator.metrics import TALLY
 from parl_schemas.base import run_key
 from parl_schemas.messages import Call, Warm
 from parl_schemas.outcomes import Outcome
@@ -27,6 +28,7 @@ class Chores:
         tasks: Tasks,
     ) -> None:
         self.forecast = Forecast(warm)
+        self.inherited: set[str] = set()  # The live runs that an earlier owner began.
         self._append = append
         self._ledger = ledger
         self._tasks = tasks
@@ -50,6 +52,10 @@ class Chores:
 
     def ended(self, outcome: Outcome) -> None:
         """Once for each run, as its outcome is published."""
+        inherited = bool(self.inherited) and outcome.key in self.inherited
+        if inherited:
+            self.inherited.remove(outcome.key)
+        TALLY.ended(outcome, inherited)
         if outcome.traceparent is not None:
             from parl_orchestrator import spans
 

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from parl_infra.tasks import first_of
+from parl_planner.metrics import TALLY
 from parl_planner.prompts import Prompt
 from parl_planner.replies import NativeReply, Reply
 from parl_planner.toolset import Toolset
@@ -34,6 +35,7 @@ class Planner:
         self._loading = asyncio.Lock()
         self._live: dict[str, _Live] = {}
         self._toolset = lru_cache(64)(lambda version, only: Toolset(catalogs[version], only))
+        TALLY.start()
 
     async def model(self) -> "Model":
         """The SDK takes a second to import, so only a process that needs it does, in a thread."""
@@ -96,7 +98,8 @@ class Planner:
             # Not at first, as it leaves the model no way to ask for more calls.
             schema = {"name": "answer", "schema": brief.output_schema}
             extra["response_format"] = {"type": "json_schema", "json_schema": schema}
-        stream.end(*await model.stream(Prompt(request, tools, settings).messages(), extra, reply))
+        messages = Prompt(request, tools, settings).messages()
+        stream.end(*await TALLY.count(model.stream(messages, extra, reply)))
 
 
 async def _beat(stream: TokenStream, seconds: float) -> None:

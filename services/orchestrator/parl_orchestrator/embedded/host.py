@@ -23,6 +23,7 @@ from parl_orchestrator.machine.commands import (
     Tell,
     Wake,
 )
+from parl_orchestrator.metrics import TALLY
 from parl_schemas.agents import AgentTurn, Dismiss, Moves
 from parl_schemas.base import run_key
 from parl_schemas.catalog import Catalogs
@@ -95,6 +96,8 @@ class Host:
         self._stopped: Exception | None = None  # Why nothing more can be logged.
 
     def start(self, sweep: bool) -> None:
+        TALLY.start()
+        TALLY.machines.add(self.machine)
         self._loops.spawn(self._commit_and_apply())
         self._loops.spawn(self._read_mail())
         if sweep:
@@ -112,6 +115,7 @@ class Host:
 
     async def close(self) -> None:
         self._closing = True
+        TALLY.machines.discard(self.machine)
         for tasks in (self._loops, self._work):
             await tasks.cancel()
         self._chores.clear_timers()
@@ -161,6 +165,7 @@ class Host:
         assert isinstance(submit, Submit) and submit.catalog is not None
         await self._journal.load_catalog(self.machine.catalogs, submit.catalog)
         mail = [(id, record) for id, record in await self._journal.mail() if record.key == key]
+        self._chores.inherited.add(key)
         for _, at, record in log:
             for command in self._chores.apply(self.machine, record, next(self._offsets), at):
                 # It ended, or needs a person, and its owner may have died before saying so.

@@ -5,12 +5,14 @@ from typing import cast
 
 from parl_infra.kafka.cluster import Fetched, partition_of
 from parl_infra.link import Link
+from parl_infra.tasks import now_ms
 from parl_orchestrator.fleet.changelog import Claimed
 from parl_orchestrator.fleet.checkpoints import Checkpoints
 from parl_orchestrator.fleet.effects import Effects
 from parl_orchestrator.fleet.reading import complete, lacks_catalog
 from parl_orchestrator.machine import Machine
 from parl_orchestrator.machine.commands import AskAdmission, Revoke, Wake
+from parl_orchestrator.metrics import TALLY
 from parl_schemas.base import Record
 from parl_schemas.codec import Unreadable, read_run_record
 from parl_schemas.messages import Blob
@@ -28,6 +30,7 @@ class Partition:
         self.position = self.checkpoints.marker.offset  # The next offset to apply.
         # Live runs whose summary is out of date, the longest so first.
         self.unrecorded = dict.fromkeys(self.machine.runs)
+        effects.chores.inherited.update(self.machine.runs)
         self._sent = self.checkpoints.marker.sent
         self._link = link
         self._effects = effects
@@ -55,6 +58,8 @@ class Partition:
 
     async def _apply(self, batch: list[Fetched]) -> None:
         link = self._link
+        if batch and batch[0].offset >= self._sent:
+            TALLY.log_delays.add(max(now_ms() - batch[0].timestamp, 0))
         for fetched in batch:
             offset = fetched.offset
             if offset < self.position:
@@ -88,6 +93,9 @@ class Partition:
         self.checkpoints.note(key, offset)
         if key in machine.runs:
             self.unrecorded[key] = None
+            if offset < self._sent:  # It may have had no snapshot.
+                effects.chores.inherited.add(key)
         else:
             self.unrecorded.pop(key, None)
             effects.chores.clear_timer(key)
+            effects.chores.inherited.discard(key)

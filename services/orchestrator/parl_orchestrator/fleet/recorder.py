@@ -101,7 +101,7 @@ class Recorder:
             views = [View(summary, None) for summary in self._live(bool(astray))]
             views += [view for record in records if (view := await self._view(record))]
             if views:
-                await link.store.patiently(partial(self._views.write, views))
+                await link.store.patiently(partial(self._views.write, views), "write")
             moved = await asyncio.gather(*(self._move(p, reached[p]) for p in places))
             astray = [p for p, ok in zip(places, moved, strict=True) if not ok]
             ends = {p: reader.highwater(place) for p, place in places.items()}

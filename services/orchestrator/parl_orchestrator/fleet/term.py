@@ -18,6 +18,7 @@ from parl_orchestrator.fleet import changelog
 from parl_orchestrator.fleet.effects import Effects
 from parl_orchestrator.fleet.partition import Partition
 from parl_orchestrator.fleet.recorder import Recorder
+from parl_orchestrator.metrics import TALLY
 from parl_schemas.errors import ParlError, Unreachable
 from parl_schemas.outcomes import Outcome, Summary, summarize
 
@@ -58,6 +59,7 @@ class Term:
             await asyncio.gather(*map(self._tasks.spawn, map(self._restore, self._numbers)))
             restored()
 
+        TALLY.start()
         self._tasks.spawn(restore())
         if self._numbers:
             self._tasks.spawn(self._recorder.run())
@@ -76,6 +78,7 @@ class Term:
         self._stopping = True
         await self._tasks.cancel()
         self._effects.chores.clear_timers()
+        TALLY.machines -= {partition.machine for partition in self._partitions.values()}
 
     def live(self) -> Iterator[Outcome]:
         for partition in list(self._partitions.values()):
@@ -101,6 +104,7 @@ class Term:
             for command in machine.restart(run, now_ms()):
                 self._effects.carry_out(command, number, machine)
         self._partitions[number] = partition
+        TALLY.machines.add(machine)
         self._fed.set()
         await self._source.seek(number, partition.position)
 

@@ -1,0 +1,19 @@
+"""How often Redis has failed this process."""
+
+from collections import Counter
+from typing import Literal
+
+from parl_infra.metrics import Family, single
+
+Access = Literal["read", "write"]  # What reads and then writes, as the ledger does, is a read.
+
+COUNTS: Counter[Access] = Counter()
+
+
+def families() -> list[Family]:
+    reads = "Reads of Redis that failed, timed out, or found a large value gone."
+    writes = "Writes to Redis that failed or timed out."
+    return [
+        single("counter", "parl_redis_state_read_error", reads, COUNTS["read"]),
+        single("counter", "parl_redis_state_write_error", writes, COUNTS["write"]),
+    ]

@@ -1,0 +1,62 @@
+"""What this process tells Prometheus about its tools. Only a tool that it serves is a label."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+from parl_executor.meters import Meter
+from parl_infra.metrics import Family, expose
+from parl_infra.stats import merge
+from parl_infra.tasks import now_ms
+
+_LIVE: dict[str, Meter] = {}
+
+_COUNTERS: dict[str, tuple[str, Callable[[Meter], int]]] = {
+    "calls": ("Attempts that have ended.", lambda meter: meter.calls),
+    "errors": ("Attempts that failed.", lambda meter: meter.errors),
+    "timeouts": ("Attempts that failed by timing out.", lambda meter: meter.timeouts),
+    "retries": ("Attempts that were not their call's first.", lambda meter: meter.retries),
+    "turned_away": (
+        "Calls not tried, for an open breaker or an unhealthy dependency.",
+        lambda meter: meter.turned_away,
+    ),
+}
+
+
+def watch(meters: Mapping[str, Meter]) -> None:
+    _LIVE.update(meters)
+    expose(_families)
+
+
+def forget(meters: Mapping[str, Meter]) -> None:
+    for tool, meter in meters.items():
+        if _LIVE.get(tool) is meter:
+            del _LIVE[tool]
+
+
+def _families() -> Iterator[Family]:
+    meters: dict[tuple[str, ...], Meter] = {(tool,): meter for tool, meter in _LIVE.items()}
+    for name, (help, count) in _COUNTERS.items():
+        counts = {tool: count(meter) for tool, meter in meters.items()}
+        yield Family("counter", f"parl_executor_{name}", help, counts, ["tool"])
+
+    def gauge(name: str, help: str, values: Mapping[tuple[str, ...], float]) -> Family:
+        return Family("gauge", f"parl_executor_{name}", help, values, ["tool"])
+
+    now = now_ms()
+    readings = {tool: meter.read(now) for tool, meter in meters.items()}
+    yield gauge(
+        "tool_p95_latency_ms",
+        "The 95th percentile of the attempts that ended here in the last minute.",
+        {t: ms for t, r in readings.items() if (ms := merge([r], now).p95_ms) is not None},
+    )
+    yield gauge("calls_queued", "Calls that wait here.", {t: r.queued for t, r in readings.items()})
+    yield gauge("calls_running", "Calls under way.", {t: r.running for t, r in readings.items()})
+    yield gauge(
+        "breaker_open", "1 while it is open.", {t: r.breaker_open for t, r in readings.items()}
+    )
+    yield Family(
+        "histogram",
+        "parl_executor_call_duration_seconds",
+        "How long attempts took, without their wait in a queue.",
+        {tool: meter.durations for tool, meter in meters.items() if meter.calls},
+        ["tool"],
+    )

@@ -1,0 +1,134 @@
+"""What this process tells Prometheus about runs. The counts outlast a rebalance."""
+
+from bisect import bisect_left
+from collections import Counter, deque
+from collections.abc import Iterator
+from time import monotonic
+
+from parl_infra.metrics import Durations, Family, expose, single
+from parl_orchestrator.machine import Machine, Run
+from parl_schemas.outcomes import Outcome, Status, StepOutcome
+
+_DEPTHS = (1, 2, 3, 4, 5, 7, 10, 20, 50)  # The most that each bucket takes.
+_DEPTH_LABELS = [*map(str, _DEPTHS), "+Inf"]
+_RECOVERY_MINUTES = 60
+# How the errors begin that an interruption can cause, rather than a tool or a plan.
+_ENGINE_ERRORS = ("the run timed out", "internal error", "a large value was lost")
+
+
+class Recoveries:
+    """How the runs ended that this process took over from an earlier owner."""
+
+    def __init__(self) -> None:
+        self.totals: Counter[bool] = Counter()
+        self._minutes: deque[tuple[int, Counter[bool]]] = deque(maxlen=_RECOVERY_MINUTES)
+
+    def add(self, recovered: bool) -> None:
+        minute = int(monotonic() // 60)
+        if not self._minutes or self._minutes[-1][0] != minute:
+            self._minutes.append((minute, Counter()))
+        self._minutes[-1][1][recovered] += 1
+        self.totals[recovered] += 1
+
+    def percent(self) -> float:
+        since = monotonic() // 60 - _RECOVERY_MINUTES
+        recent = sum(
+            (counts for minute, counts in self._minutes if minute > since), Counter[bool]()
+        )
+        return 100 * recent[True] / recent.total() if recent else 100
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.machines: set[Machine] = set()
+        self.log_delays = Durations()
+        self._ended = dict.fromkeys((Status.SUCCESS, Status.FAILED, Status.CANCELLED), 0)
+        self._durations = [Durations() for _ in _DEPTH_LABELS]
+        self._unknown = 0
+        self._recoveries = Recoveries()
+
+    def start(self) -> None:
+        """Only a process that hosts runs has these metrics."""
+        expose(self._families)
+
+    def ended(self, outcome: Outcome, inherited: bool) -> None:
+        assert outcome.ended_at is not None
+        self._ended[outcome.status] += 1
+        took_ms = outcome.ended_at - outcome.created_at
+        self._durations[bisect_left(_DEPTHS, outcome.depth)].add(took_ms)
+        recovered = True
+        if outcome.status is not Status.SUCCESS:
+            doubts = _in_doubt(outcome)
+            self._unknown += sum(call.run is None for call in doubts)  # A child counts its own.
+            recovered = not doubts and not (outcome.error or "").startswith(_ENGINE_ERRORS)
+        if inherited:
+            self._recoveries.add(recovered)
+
+    def _families(self) -> Iterator[Family]:
+        states = Counter(_state(run) for machine in self.machines for run in machine.runs.values())
+        yield single(
+            "gauge",
+            "parl_orchestrator_dag_queue_length",
+            "Unfinished runs, but for those that wait for a person, a sleep or an inner run.",
+            states["queued"],
+        )
+        yield single(
+            "gauge",
+            "parl_orchestrator_runs_awaiting_approval",
+            "Runs with a step that waits for a person.",
+            states["approval"],
+        )
+        yield Family(
+            "counter",
+            "parl_orchestrator_runs",
+            "Runs that have ended.",
+            {(status.value,): count for status, count in self._ended.items()},
+            ["status"],
+        )
+        yield Family(
+            "histogram",
+            "parl_orchestrator_run_duration_seconds",
+            "From a run's submit to its end, by the most steps in its longest chain.",
+            {(depth,): d for depth, d in zip(_DEPTH_LABELS, self._durations, strict=True)},
+            ["depth"],
+        )
+        yield Family(
+            "histogram",
+            "parl_orchestrator_log_delay_seconds",
+            "How long the oldest record of each batch had been in the log when it was applied.",
+            {(): self.log_delays},
+        )
+        yield single(
+            "counter",
+            "parl_orchestrator_unknown_steps",
+            "Writes that ended UNKNOWN, for a person to settle.",
+            self._unknown,
+        )
+        totals = self._recoveries.totals
+        yield Family(
+            "counter",
+            "parl_dag_recoveries",
+            "Runs that were taken over from an earlier owner, and have ended.",
+            {("recovered",): totals[True], ("lost",): totals[False]},
+            ["result"],
+        )
+        yield single(
+            "gauge",
+            "parl_dag_recovery_rate_percent",
+            "Of the runs taken over that ended in the last hour, those recovered. 100 with none.",
+            self._recoveries.percent(),
+        )
+
+
+def _state(run: Run) -> str:
+    if run.waiting:
+        return "approval"
+    return "parked" if 0 < run.open_calls == run.open_sleeps + run.open_children else "queued"
+
+
+def _in_doubt(outcome: Outcome) -> list[StepOutcome]:
+    steps = [*outcome.steps.values(), *outcome.superseded]
+    return [call for step in steps for call in step.calls if call.status is Status.UNKNOWN]
+
+
+TALLY = Tally()
