@@ -244,5 +244,5 @@ def show_story(replay: Replay) -> None:
 
 def story_as_json(replay: Replay) -> str:
     view = replay.status()
-    outcome = None if view is None else json.loads(as_json(view))
+    outcome = None if view is None else json.loads(as_json(masked(view)))
     return json.dumps({"story": [asdict(moment) for moment in replay.story], "outcome": outcome})

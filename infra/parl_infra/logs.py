@@ -1,10 +1,59 @@
-"""Log lines as JSON."""
+"""Log lines: as JSON, each with the run that it is about, and without that run's secrets."""
 
 import json
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import UTC, datetime
+from functools import cache
+from typing import Any
 
+from parl_infra import tracing
+from parl_schemas.base import Record
+from parl_schemas.masking import Scrubber
 from parl_schemas.settings import Settings
+
+structured = False  # Whether anything shows the fields of `about`.
+
+_fields: ContextVar[dict[str, Any] | None] = ContextVar("fields", default=None)
+_scrubber: ContextVar[Scrubber | None] = ContextVar("scrubber", default=None)
+
+
+@contextmanager
+def about(run: Record, scrubber: Scrubber | None = None, **more: Any) -> Iterator[None]:
+    """For every line that is logged inside, a tool's own and its libraries' too."""
+    if scrubber is not None:
+        _scrub_all_lines()
+    fields = _fields.set({"request_id": run.request_id, "tenant": run.tenant, **more})
+    secrets = _scrubber.set(scrubber)
+    try:
+        yield
+    finally:
+        _scrubber.reset(secrets)
+        _fields.reset(fields)
+
+
+@cache
+def _scrub_all_lines() -> None:
+    """As each is made, since a script's handlers are its own, and may come at any time."""
+    make = logging.getLogRecordFactory()
+
+    def scrubbed(*args: Any, **keywords: Any) -> logging.LogRecord:
+        record = make(*args, **keywords)
+        if (scrubber := _scrubber.get()) is None:
+            return record
+        try:
+            message = record.getMessage()
+        except Exception:  # A wrong format must not fail the tool that logs it.
+            message = f"{record.msg} {record.args}"
+        record.msg, record.args = scrubber.text(message), None
+        if record.exc_info:
+            trace = logging.Formatter().formatException(record.exc_info)
+            record.exc_info, record.exc_text = None, scrubber.text(trace)
+        return record
+
+    logging.setLogRecordFactory(scrubbed)
 
 
 class _Json(logging.Formatter):
@@ -20,12 +69,18 @@ class _Json(logging.Formatter):
             "service": self._service,
             "message": record.getMessage(),
         }
-        if record.exc_info:
-            line["exception"] = self.formatException(record.exc_info)
+        if (span := tracing.current.get()) is not None:
+            line["trace_id"] = tracing.trace_id(span)
+        line |= _fields.get() or {}
+        if trace := self.formatException(record.exc_info) if record.exc_info else record.exc_text:
+            line["exception"] = trace
         return json.dumps(line)
 
 
 def configure(settings: Settings, service: str) -> None:
+    global structured
     if settings.log_format == "json":
+        structured = True
+        logging.captureWarnings(True)
         for handler in logging.getLogger().handlers:
             handler.setFormatter(_Json(service))

@@ -1,13 +1,16 @@
 """Hiding the arguments that tools mark as secret, and copies of their values."""
 
-import re
+import json
+from bisect import insort
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
+from urllib.parse import quote, quote_plus
 
 from parl_schemas.outcomes import Outcome, StepOutcome
 
 MASK = "***"
 _SHORTEST = 4  # A shorter value is in too much other text to be hidden there.
+_FEW = 32
 
 
 def masked_args(args: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
@@ -25,20 +28,41 @@ def secrets_in(args: dict[str, Any], names: Iterable[str]) -> Iterator[str]:
             yield str(value)
 
 
+def spellings(secret: str) -> set[str]:
+    """As an error or a server may repeat it: plain, in a URL, or in a quoted string."""
+    escaped, raw = json.dumps(secret)[1:-1], secret.encode(errors="surrogateescape")
+    in_urls = {quote(raw), quote(raw, safe=""), quote_plus(raw)}
+    return {secret, repr(secret)[1:-1], escaped, escaped.replace("/", "\\/"), *in_urls}
+
+
 class Scrubber:
     """Replaces some secrets wherever they are in a text, or in a JSON value."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
-        plain = {secret for secret in secrets if len(secret) >= _SHORTEST}
-        # An error's message often quotes a value with its escapes.
-        forms = sorted(plain | {repr(secret)[1:-1] for secret in plain}, key=len, reverse=True)
-        self._pattern = re.compile("|".join(map(re.escape, forms))) if forms else None
+        # By their first characters, so that a text costs the same however many there are.
+        self._forms: dict[str, list[str]] = {}
+        for secret in set(secrets):
+            self.add(secret)
+
+    def add(self, secret: str) -> None:
+        for form in spellings(secret) if len(secret) >= _SHORTEST else ():
+            # The longest first, as one may start with another.
+            insort(self._forms.setdefault(form[:_SHORTEST], []), form, key=lambda f: -len(f))
 
     def text(self, text: str) -> str:
-        return text if self._pattern is None else self._pattern.sub(MASK, text)
+        forms, pieces, kept = self._forms, [], 0
+        if len(forms) <= _FEW and not any(start in text for start in forms):
+            return text
+        for at in range(len(text)):
+            for form in forms.get(text[at : at + _SHORTEST], ()) if at >= kept else ():
+                if (whole := text.startswith(form, at)) or _is_cut_short(form, text, at):
+                    pieces += [text[kept:at], MASK]
+                    kept = at + len(form) if whole else len(text) - 3
+                    break
+        return "".join(pieces) + text[kept:]
 
     def value(self, value: Any) -> Any:
-        if self._pattern is None or value is None or isinstance(value, bool):
+        if value is None or isinstance(value, bool):
             return value
         if isinstance(value, dict):
             return {self.text(key): self.value(item) for key, item in value.items()}
@@ -46,7 +70,12 @@ class Scrubber:
             return [self.value(item) for item in value]
         if isinstance(value, str):
             return self.text(value)
-        return MASK if self._pattern.fullmatch(str(value)) else value
+        return MASK if self.text(str(value)) == MASK else value
+
+
+def _is_cut_short(form: str, text: str, at: int) -> bool:
+    """By `printable`, which ends a long message with three dots."""
+    return len(text) - at < len(form) + 3 and text.endswith("...") and form.startswith(text[at:-3])
 
 
 def masked(outcome: Outcome) -> Outcome:
@@ -61,12 +90,15 @@ def masked(outcome: Outcome) -> Outcome:
     for step in steps:
         step.args = step.args and scrub.value(masked_args(step.args, step.secret or ()))
         step.output, step.error = scrub.value(step.output), scrub.value(step.error)
+        for attempt in step.history or ():
+            attempt.error = scrub.value(attempt.error)
     # These may hold the values of steps that have none yet, which can't be searched for.
     shown.plan, shown.question = shown.plan and MASK, shown.question and MASK
     shown.answer, shown.error = scrub.value(shown.answer), scrub.value(shown.error)
     shown.notes, shown.handover = scrub.value(shown.notes), None
     if shown.agent is not None:
         shown.agent.log = scrub.text(shown.agent.log)
+        shown.agent.intent = shown.agent.intent and MASK
     return shown
 
 

@@ -40,6 +40,8 @@ class Call(Record):
     """Its tool coalesces, so identical calls go to one partition."""
     traceparent: str | None = None
     """The run's span, if it is traced."""
+    secrets: list[str] | None = None
+    """The values in `args` that its errors and log lines must not show."""
     path_ms: int = 0
     """The expected time from this call's start to its run's end, by the longest path."""
 

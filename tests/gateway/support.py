@@ -58,8 +58,8 @@ class Gateway:
         connection.request(method, path, json.dumps(body) if type(body) is dict else body, headers)
         return connection
 
-    def post(self, body, headers=None):
-        return answer_of(self.begin(body, JSON | (headers or {})))
+    def post(self, body, headers=None, path="/agent"):
+        return answer_of(self.begin(body, JSON | (headers or {}), path=path))
 
     def get(self, path, headers=None):
         return answer_of(self.begin(None, headers or {}, "GET", path))

@@ -47,12 +47,13 @@ async def test_a_tenant_sees_and_calls_only_its_tools(host, app, calls, model):
         assert (await client.run("Go", tenant="narrow")).answer == 1
         for request in (
             {"plan": "1. erase()"},
-            {"plan": "1. finish([erase()])"},
             {"plan": streamed()},
             {"plan": "1. erase()", "tools": ["erase"]},
         ):
             outcome = await client.run(tenant="narrow", **request)
             assert "no tool named erase" in outcome.error
+        nested = await client.run(plan="1. finish([erase()])", tenant="narrow")
+        assert "only tools, len and optional" in nested.error
         assert "no tool named peek" in (await client.run(plan="1. peek()", tenant="idle")).error
         # A hint would tell it which tools the others have.
         assert "erase" not in (await client.run(plan="1. erasd()", tenant="narrow")).error

@@ -29,6 +29,7 @@ from parl.run import Run
 from parl_infra.sqlite.database import FILE
 from parl_schemas.base import run_key
 from parl_schemas.errors import ConfigError, Conflict
+from parl_schemas.masking import masked
 from parl_schemas.outcomes import Outcome, Status
 from parl_schemas.settings import load_settings
 
@@ -154,7 +155,7 @@ def show(
             run = await client.get(id, tenant=tenant)
             view, attended = await run.status(), await _attended(client, run)
         if emit:
-            emit(display.as_json(view))
+            emit(display.as_json(masked(view)))
             return
         display.show(view)
         if not attended:
@@ -179,7 +180,7 @@ def approve(
     async def action(run: Run) -> str:
         view = await run.status()
         await run.approve(step, args_hash=args_hash)
-        return f"Approved step {step}: {display.call_text(view.steps.get(step))}"
+        return f"Approved step {step}: {display.call_text(masked(view).steps.get(step))}"
 
     Place(app, kafka, data_dir).act(id, tenant, action)
 

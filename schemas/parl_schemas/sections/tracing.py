@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 
 
 class TracingSettings(BaseModel):
@@ -10,3 +10,10 @@ class TracingSettings(BaseModel):
     """An OpenTelemetry collector's HTTP endpoint. Without it, runs are not traced."""
     log_format: Literal["text", "json"] = "text"
     """Of `parl run` and `parl serve`."""
+
+    @field_validator("otlp_url")
+    @classmethod
+    def _http(cls, value: str | None) -> str | None:
+        if value is not None and not value.startswith(("http://", "https://")):
+            raise ValueError("expected a collector's HTTP endpoint, such as http://127.0.0.1:4318")
+        return value

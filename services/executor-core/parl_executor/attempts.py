@@ -7,6 +7,7 @@ from functools import partial
 from math import ceil
 from typing import cast
 
+from parl_executor.telling import Telling, is_told
 from parl_executor.tool import BadArguments, Tool
 from parl_infra.retry_after import LONGEST_WAIT_MS
 from parl_infra.tasks import now_ms
@@ -28,6 +29,8 @@ class _Raised:
 
 
 async def attempt_one(tool: Tool, call: Call) -> Result:
+    if is_told(call):
+        return (await attempt(tool, [call], lambda: None))[0][0]
     try:
         invoke = tool.bind(call)
     except BadArguments as error:
@@ -40,6 +43,17 @@ async def attempt(
     tool: Tool, calls: list[Call], starting: Callable[[], None]
 ) -> tuple[list[Result], bool | None]:
     """A result for each call, and whether the tool seemed down, if it was asked at all."""
+    if not any(map(is_told, calls)):
+        return await _attempt(tool, calls, starting)
+    with Telling(calls) as telling:
+        results, down = await _attempt(tool, calls, starting)
+        telling.ended(results)
+    return results, down
+
+
+async def _attempt(
+    tool: Tool, calls: list[Call], starting: Callable[[], None]
+) -> tuple[list[Result], bool | None]:
     results: dict[int, Result] = {}
     bound = {}
     for index, call in enumerate(calls):

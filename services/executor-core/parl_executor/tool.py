@@ -6,6 +6,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
+from parl_infra import tracing
 from parl_schemas.messages import Call
 from parl_schemas.tools import ToolSpec
 
@@ -46,8 +47,11 @@ class Context:
     """The same for every attempt of this call, and for no other call."""
     context: dict[str, Any] = field(default_factory=dict)
     """What the request gave as `context`, which the model never sees."""
+    traceparent: str | None = None
+    """If the run is traced: this attempt's span, as the value of W3C's header."""
 
     @classmethod
     def of(cls, call: Call) -> "Context":
         key, context = call.idempotency_key, deepcopy(call.context or {})
-        return cls(call.request_id, call.tenant, call.step, call.attempt, key, context)
+        span = tracing.current.get()
+        return cls(call.request_id, call.tenant, call.step, call.attempt, key, context, span)

@@ -14,6 +14,7 @@ from parl_executor_http import replies, statuses
 from parl_executor_http.endpoint import Endpoint, Request
 from parl_executor_http.options import REQUEST_ID
 from parl_executor_http.pool import NoReply, NotSent, Pool
+from parl_infra import tracing
 from parl_schemas.errors import NotApplied, ToolError
 from parl_schemas.messages import Call
 from parl_schemas.tools import ToolSpec
@@ -50,6 +51,8 @@ class HttpTool(Tool):
     async def _send(self, request: Request, call: Call) -> object:
         options, request_id = self._endpoint.options, uuid4().hex
         ids = {name.lower(): call.idempotency_key for name in options.key_headers}
+        if (span := tracing.current.get()) is not None:
+            ids["traceparent"] = span
         request = replace(request, headers=request.headers | ids | {REQUEST_ID: request_id})
         # Not the path or the query, which may hold a secret.
         what = f"{request.method} {self._endpoint.address.origin}"

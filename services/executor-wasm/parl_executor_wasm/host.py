@@ -19,6 +19,7 @@ from parl_executor_wasm.residents import Resident, Residents
 from parl_executor_wasm.runner import Runner
 from parl_executor_wasm.snapshots import Snapshots
 from parl_executor_wasm.steps import Faulted
+from parl_infra import tracing
 from parl_infra.store import Store
 from parl_infra.tasks import Tasks
 from parl_schemas.abi import Fault, Finish
@@ -94,6 +95,16 @@ class AgentHost:
 
     async def take(self, turn: AgentTurn) -> Moves | None:
         """None if the run is past this turn. The last turn, again, gives the same moves."""
+        if turn.traceparent is None:
+            return await self._take_in_order(turn)
+        with tracing.span("agent turn", turn.traceparent, {"parl.turn": turn.turn}) as span:
+            moves = await self._take_in_order(turn)
+            if moves is not None:
+                span.error = moves.fault and moves.fault.value
+                span.attributes["parl.restored"] = moves.restored or "no"
+        return moves
+
+    async def _take_in_order(self, turn: AgentTurn) -> Moves | None:
         run = RunId(turn.key, turn.created_at)
         async with self._residents.hold(run) as resident:
             if run in self._ended.runs:

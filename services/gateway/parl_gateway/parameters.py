@@ -81,8 +81,9 @@ async def _version(request: Request) -> str | None:
 async def _traceparent(
     traceparent: Annotated[str, Header(description="The caller's span, in W3C's form.")] = "",
 ) -> str | None:
-    with suppress(ValidationError):  # As W3C asks, a bad one is ignored.
-        return _TRACEPARENT.validate_python(traceparent)
+    with suppress(ValidationError):  # As W3C asks, a bad one is ignored, and so is an id of zeros.
+        if all(int(id, 16) for id in _TRACEPARENT.validate_python(traceparent).split("-")[1:3]):
+            return traceparent
     return None
 
 

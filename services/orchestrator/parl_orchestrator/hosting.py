@@ -4,8 +4,10 @@ import asyncio
 import logging
 from collections.abc import Callable
 
+from parl_infra import logs
 from parl_infra.ledger import Ledger
 from parl_infra.tasks import Tasks
+from parl_orchestrator import spans
 from parl_orchestrator.forecast import Forecast
 from parl_orchestrator.machine import Machine
 from parl_orchestrator.machine.commands import Command, Wake
@@ -42,7 +44,8 @@ class Chores:
                 self.forecast.observe(machine, record)
             return machine.apply(record, offset, at)
         except Exception as error:
-            log.exception("run %s: the machine failed on a %s record", record.key, record.type)
+            with logs.about(record):
+                log.exception("run %s: the machine failed on a %s record", record.key, record.type)
             if not isinstance(record, Cancel):
                 cause = printable(f"internal error: {error!r}", 300)
                 self._append(
@@ -56,9 +59,7 @@ class Chores:
         if inherited:
             self.inherited.remove(outcome.key)
         TALLY.ended(outcome, inherited)
-        if outcome.traceparent is not None:
-            from parl_orchestrator import spans
-
+        if outcome.traceparent is not None or logs.structured:
             spans.ended(outcome)
 
     def set_timer(self, wake: Wake) -> None:

@@ -57,7 +57,8 @@ class Replay:
             effects = [_event(event) for event in self.events(told)]
             effects += filter(None, map(_command, commands))
             if not isinstance(record, records.Watch):
-                self.story.append(Moment(at, _cause(record), effects))
+                hidden = bool(self._version and self.catalog().secretive)
+                self.story.append(Moment(at, _cause(record, hidden), effects))
         return self
 
     def status(self) -> Outcome | None:
@@ -80,8 +81,13 @@ class Replay:
         return (run.journal, run.created_at) if run else ([], 0)
 
 
-def _cause(record: RunRecord) -> str:
+def _cause(record: RunRecord, hidden: bool) -> str:
+    """With `hidden`, a question or a plan may hold a secret argument."""
     match record:
+        case records.Submit(agent=None) if hidden:
+            return f"submitted: {'a question' if record.question else 'a plan'}"
+        case records.Tokens(fault=None, switch=None, end=None) if hidden and record.text:
+            return f"{len(record.text)} characters of text"
         case records.Submit(agent=str()):
             return f"submitted: an intent for {record.agent}"
         case records.Submit():

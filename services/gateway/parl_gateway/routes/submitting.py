@@ -15,6 +15,7 @@ from parl_gateway.document import WITH_BODY, starts
 from parl_gateway.engine import Run
 from parl_gateway.errors import Refusal
 from parl_gateway.parameters import VERSION_HEADER, CallersSpan, Key, Submitter, Version
+from parl_infra import tracing
 from parl_schemas.outcomes import Outcome
 from parl_schemas.records import Message
 
@@ -64,8 +65,9 @@ def router(context: Context) -> APIRouter:
         if isinstance(asked, AgentRequest):
             agent = await _only_agent(context, tenant) if asked.agent is None else asked.agent
             fields |= {"agent": agent, "version": version}
-        submit = partial(engine.submit, request_id=key, tenant=tenant, traceparent=span, **fields)
-        return await context.starter.start(tenant, submit)
+        with tracing.span("submit", span, {"parl.tenant": tenant}, may_begin=True):
+            fields |= {"request_id": key, "tenant": tenant, "traceparent": tracing.current.get()}
+            return await context.starter.start(tenant, partial(engine.submit, **fields))
 
     @routes.post(
         "/runs",

@@ -2,15 +2,17 @@
 
 from zlib import crc32
 
+from parl_orchestrator.machine import hiding
 from parl_orchestrator.machine.commands import Drop, Probe, Revoke
 from parl_orchestrator.machine.state import CallState
 from parl_orchestrator.machine.turn import Turn
 from parl_schemas.messages import Call
-from parl_schemas.outcomes import Status
+from parl_schemas.outcomes import Attempt, Status
 from parl_schemas.records import AMBIGUOUS, Failure, Result, may_retry
 from parl_schemas.tools import cannot_stand_in
 
 MAX_BACKOFF_MS = 300_000
+_MAX_HISTORY = 20
 
 
 def is_ledgered(turn: Turn, call: CallState) -> bool:
@@ -62,6 +64,7 @@ def message(turn: Turn, call: CallState) -> Call:
         fresh=call.fresh or None,
         shared=spec.profile.coalesce or None,
         traceparent=run.traceparent,
+        secrets=hiding.secrets_of(turn, call) or None if turn.catalog.secretive else None,
     )
 
 
@@ -88,6 +91,8 @@ def on_result(turn: Turn, result: Result) -> None:
     spec, failure = turn.catalog.tools[call.server], result.failure
     call.started_at = call.started_at or result.started_at
     call.ended_at = result.ended_at
+    if failure is not None or call.history:
+        _remember(turn, call, result)
     if spec.profile.has_effects and call.undoes is None and failure in (None, Failure.OUTPUT):
         run.changes += 1
         if spec.profile.undo:
@@ -110,6 +115,13 @@ def on_result(turn: Turn, result: Result) -> None:
         _fail(turn, call, error)
     else:
         _try_again(turn, call, result, error)
+
+
+def _remember(turn: Turn, call: CallState, result: Result) -> None:
+    error = result.failure and (result.error or result.failure.value)
+    ended_at = result.ended_at or turn.run.now
+    attempt = Attempt(call.attempt, call.dispatched_at, result.started_at, ended_at, error)
+    call.history = (*call.history[: _MAX_HISTORY - 1], attempt)
 
 
 def _try_again(turn: Turn, call: CallState, result: Result, error: str) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from parl_orchestrator.machine import calls, guesses, inner, reuse, signals
+from parl_orchestrator.machine import calls, guesses, hiding, inner, reuse, signals
 from parl_orchestrator.machine.commands import Expect
 from parl_orchestrator.machine.state import CallState, Phase, Step
 from parl_orchestrator.machine.turn import Turn, describe
@@ -117,6 +117,8 @@ def _prepare(turn: Turn, step: Step) -> None:
             call = reuse.find(turn, id, plan.tool, args) if run.spare or run.earlier else None
         if call is None:
             call = run.calls[id] = CallState(id, plan.tool, args, plan.number, fresh=early)
+            if turn.catalog.secretive:
+                hiding.learn(turn, call)
             fresh = True
         call.step, call.number = plan.id, plan.number
         step.calls.append(call.id)

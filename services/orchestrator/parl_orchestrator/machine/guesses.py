@@ -3,7 +3,7 @@
 Its calls belong to no step until the condition holds, so nothing sees them if it doesn't.
 """
 
-from parl_orchestrator.machine import calls
+from parl_orchestrator.machine import calls, hiding
 from parl_orchestrator.machine.state import CallState, Step
 from parl_orchestrator.machine.turn import Turn
 from parl_orchestrator.machine.values import BadExpression, Missing, Scope
@@ -57,6 +57,7 @@ def _guess(turn: Turn, step: Step) -> None:
     step.guesses = tuple(f"{plan.id}.{index}.guess" for index in range(len(inputs)))
     for id, args in zip(step.guesses, inputs, strict=True):
         run.calls[id] = CallState(id, plan.tool, args, plan.number)
+        hiding.learn(turn, run.calls[id])
         calls.start(turn, run.calls[id])
 
 

@@ -3,7 +3,7 @@ is a child run, whose name comes from the call: however often it is submitted, i
 
 from typing import Any
 
-from parl_orchestrator.machine import calls
+from parl_orchestrator.machine import calls, hiding
 from parl_orchestrator.machine.commands import Child
 from parl_orchestrator.machine.state import CallState
 from parl_orchestrator.machine.turn import Turn
@@ -85,6 +85,7 @@ def on_child_ended(turn: Turn, ended: ChildEnded) -> None:
     turn.extend(handover.paused_ms)
     for index, old in enumerate(handover.undoable):
         made = CallState(f"{call.id}.made.{index}", old.tool, old.args, call.number)
+        hiding.learn(turn, made)
         made.status, made.output, made.within = Status.SUCCESS, old.output, call.id
         run.calls[made.id] = made
         run.undoable.append(made.id)

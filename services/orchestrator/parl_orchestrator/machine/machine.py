@@ -9,6 +9,7 @@ from parl_orchestrator.machine import (
     clocks,
     ending,
     graph,
+    hiding,
     inner,
     planning,
     reuse,
@@ -141,6 +142,8 @@ class Machine:
         if run.agent is not None:
             agents.advance(turn, run.agent)
         ending.advance(turn)
+        if run.secrets:
+            hiding.scrub(run, told)
         if run.readers and len(run.journal) > told:
             turn.commands.append(_events(run, run.readers, told))
         if run.phase is Phase.DONE:
@@ -167,6 +170,7 @@ def _on_submit(turn: Turn, submit: Submit) -> None:
         for index, old in enumerate(submit.reuse or ()):
             if old.tool in turn.catalog.tools or old.tool in turn.catalog.inner:
                 call = CallState(f"reused.{index}", old.tool, old.args, 0, output=old.output)
+                hiding.learn(turn, call)
                 call.status = Status.SUCCESS
                 run.calls[call.id] = call
                 reuse.spare(turn, call)

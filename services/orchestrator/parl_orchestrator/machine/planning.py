@@ -76,7 +76,10 @@ def on_tokens(turn: Turn, tokens: Tokens) -> None:
     if run.phase is Phase.JOINING:
         if tokens.text:
             run.answer_text.append(tokens.text)
+        if not run.secrets and tokens.text:
             turn.note("text", tokens.text)
+        elif run.secrets and run.answer_text and tokens.end is not None:
+            turn.note("text", "".join(run.answer_text))  # A secret could straddle two pieces.
     elif tokens.text and not _read(turn, tokens.text):
         return
     elif tokens.fault:

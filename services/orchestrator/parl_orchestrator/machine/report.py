@@ -1,5 +1,6 @@
 """A run's state as its users see it."""
 
+from parl_orchestrator.machine.hiding import scrubber_of
 from parl_orchestrator.machine.state import AgentState, CallState, Phase, Run, Step
 from parl_orchestrator.plan.model import references
 from parl_schemas.catalog import Catalog
@@ -12,7 +13,9 @@ from parl_schemas.outcomes import (
     StepOutcome,
     Usage,
 )
+from parl_schemas.spelling import as_json
 
+_INTENT_CHARS = 1000
 _HAS_OUTPUT = (Status.SUCCESS, Status.UNDONE)
 _BAD = (Status.FAILED, Status.UNKNOWN)
 
@@ -55,6 +58,8 @@ def report(run: Run, catalog: Catalog) -> Outcome:
         _mark_secrets(outcome, catalog)
     if run.agent is not None:
         outcome.agent = _agent(run, run.agent)
+        if catalog.fleet.embedder is not None:
+            outcome.agent.intent = as_json(run.agent.intent)[:_INTENT_CHARS]
         outcome.depth = max(outcome.agent.turns - 1, outcome.depth)
     if run.parent is not None:
         outcome.parent, outcome.handover = run.parent, _handover(run) if done else None
@@ -108,7 +113,8 @@ def _error(run: Run) -> str | None:
                 state = "is UNKNOWN" if in_doubt else "still stands"
                 problems.append(f"{name} {state}: {call.error}")
     more = [f"and {len(problems) - 5} more"] if len(problems) > 5 else []
-    return "; ".join(problems[:5] + more)
+    error = "; ".join(problems[:5] + more)
+    return scrubber_of(run).text(error) if run.secrets else error
 
 
 def report_steps(run: Run, catalog: Catalog) -> dict[int, StepOutcome]:
@@ -154,7 +160,9 @@ def _step(run: Run, step: Step, catalog: Catalog) -> StepOutcome:
         shown.output, shown.started_at = call.output, _started_at(call)
         shown.ended_at = step.ended_at and (call.ended_at or step.ended_at)
         shown.cached, shown.fallback = call.cached, call.server if call.fallbacks else None
-        shown.run = call.child
+        shown.run, shown.queued_at = call.child, call.dispatched_at or None
+        if call.history:
+            shown.history = list(call.history)
     return shown
 
 
@@ -188,4 +196,6 @@ def _call(call: CallState) -> StepOutcome:
         cached=call.cached,
         fallback=call.server if call.fallbacks else None,
         run=call.child,
+        queued_at=call.dispatched_at or None,
+        history=list(call.history) if call.history else None,
     )

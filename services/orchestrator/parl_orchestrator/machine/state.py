@@ -11,7 +11,7 @@ from parl_orchestrator.plan import ParserState, PlanEnd, PlanStep
 from parl_schemas.abi import Fault
 from parl_schemas.base import run_key
 from parl_schemas.messages import Rejected
-from parl_schemas.outcomes import Cached, Entry, Parent, Status
+from parl_schemas.outcomes import Attempt, Cached, Entry, Parent, Status
 from parl_schemas.records import Brief
 
 Pool = dict[str, dict[str, list[str]]]  # Ids of calls: by tool, then by arguments.
@@ -59,6 +59,7 @@ class CallState:
     reminders: int = 0  # Sent to that run, in case it has not heard.
     standing: int = 0  # That run's calls with effects that stand.
     within: str | None = None  # That call, for one of those that this run has taken over.
+    history: tuple[Attempt, ...] = ()  # Empty until an attempt fails.
 
     @property
     def server(self) -> str:
@@ -143,6 +144,8 @@ class Run:
     parent: Parent | None = None
     traceparent: str | None = None
     caller_span: str | None = None
+    secrets: dict[str, None] = field(default_factory=dict)  # Its calls' secret values, in order.
+    scrubber: Annotated[Any, Field(exclude=True)] = None  # A cache of those.
     brief: Brief | None = None
     context: dict[str, Any] | None = None
     offered: Annotated[Any, Field(exclude=True)] = None  # A cache of the brief's tools.
