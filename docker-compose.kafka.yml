@@ -69,7 +69,7 @@ services:
       start_period: 60s
 
   redis:
-    image: redis:7.4-alpine
+    image: redis:8.2-alpine
     restart: unless-stopped
     command: >-
       redis-server --save "" --appendonly yes --appendfsync always --maxmemory-policy noeviction

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from parl.building import python, rust
 from parl.stack.child import say
 from parl.stack.jars import kafka_jars
-from parl.stack.programs import JAVA, MAVEN, REDIS, Program, conda
+from parl.stack.programs import JAVA, MAVEN, REDIS_8, Program, conda
 from parl_schemas.errors import ParlError
 
 KCAT = Program("kcat", "kcat", apt="kcat", brew="kcat")
@@ -63,7 +63,7 @@ def ensure(program: Program) -> None:
 
 def install_servers() -> None:
     # One after another, since apt-get allows no second copy of itself.
-    for program in (JAVA, MAVEN, REDIS, KCAT, COMPOSE, PROMETHEUS, CHROMIUM):
+    for program in (JAVA, MAVEN, REDIS_8, KCAT, COMPOSE, PROMETHEUS, CHROMIUM):
         ensure(program)
     kafka_jars()
 

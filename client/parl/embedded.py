@@ -31,7 +31,7 @@ from parl_schemas.settings import Settings
 from parl_schemas.tenants import policy_of
 
 if TYPE_CHECKING:
-    from parl_infra.similar import Index
+    from parl_orchestrator.indexing.local import Indexer
 
 _KEPT_SUMMARIES = 2000
 _INBOX = "local"
@@ -55,7 +55,7 @@ class Embedded:
         self._posting = Tasks(self._crash)
         self._shadowed: set[str] = set()
         self._settings = settings
-        self._index: Index | None = None
+        self._indexer: Indexer | None = None
         self._summaries: OrderedDict[tuple[str, tuple[int, int] | None], Summary] = OrderedDict()
 
         self._database = Database(directory, settings.sqlite_synchronous)
@@ -94,14 +94,13 @@ class Embedded:
         """Each is imported only if it is set up."""
         settings, directory, host = self._settings, self._database.directory, self._host
         if settings.embedder is not None:
-            from parl_infra.similar import on_sqlite
-            from parl_orchestrator.indexing import Indexer
+            from parl_infra.similar.on_sqlite import on_sqlite
+            from parl_orchestrator.indexing.local import Indexer
 
-            self._index = await stack.enter_async_context(on_sqlite(settings, directory))
-            self._planner.index = self._index
-            indexer = Indexer(settings, self._index, host.machine.views)
-            await stack.enter_async_context(indexer.running())
-            host.on_ended = indexer.ended
+            index = await stack.enter_async_context(on_sqlite(settings, directory))
+            self._indexer = Indexer(settings, index, self._journal, host.machine.views)
+            await stack.enter_async_context(self._indexer.running(self._crash))
+            host.on_ended, self._planner.examples.index = self._indexer.ended, index
         if self._app is None:
             return
         if settings.otlp_url is not None:
@@ -270,9 +269,9 @@ class Embedded:
         return summary
 
     async def similar(self, tenant: str, text: str, limit: int) -> list[str]:
-        if self._index is None:
+        if self._indexer is None:
             raise ConfigError("runs are not indexed; set embedder, to `local` for example")
-        return await self._index.search(tenant, text, limit)
+        return await self._indexer.search(tenant, text, limit)
 
     async def history(self, slot: Slot) -> list[Logged]:
         return await self._read(slot.key)

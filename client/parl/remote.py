@@ -141,7 +141,7 @@ class Remote:
         return await self._link.store.promptly(self._views.summaries(tenant, ids))
 
     async def similar(self, tenant: str, text: str, limit: int) -> list[str]:
-        from parl_infra.similar import search_fleet
+        from parl_infra.similar.on_redis import search_fleet
 
         return await search_fleet(self._link, tenant, text, limit)
 

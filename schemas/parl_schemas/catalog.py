@@ -56,6 +56,8 @@ class FleetEntry(_Entry):
     traced: bool = False
     notices: bool = False
     """There are webhooks to tell."""
+    embedder: str | None = None
+    """If runs are indexed, the name of their vectors' space."""
 
     @classmethod
     def of(cls, settings: Settings, redis: str | None = None) -> "FleetEntry":
@@ -65,6 +67,7 @@ class FleetEntry(_Entry):
             tenants=settings.tenants,
             traced=settings.otlp_url is not None,
             notices=bool(settings.webhooks),
+            embedder=settings.embedder_space,
         )
 
 

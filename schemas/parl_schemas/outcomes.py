@@ -130,6 +130,8 @@ class AgentOutcome:
     log: str = ""
     """What it printed."""
     fault: Fault | None = None
+    intent: str | None = None
+    """If runs are indexed: the start of its intent, as JSON."""
 
 
 class Reused(Model):

@@ -5,7 +5,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from parl.stack import cache
@@ -103,5 +103,6 @@ JAVA = Program(
 )
 MAVEN = Program("Maven", "mvn", apt="maven", brew="maven", conda="maven")
 REDIS = Program(
-    "Redis", "redis-server", apt="redis-server", brew="redis", conda="redis-server>=7", minimum=7
+    "Redis", "redis-server", apt="redis-server", brew="redis", conda="redis-server>=8", minimum=7
 )
+REDIS_8 = replace(REDIS, apt=None, minimum=8)  # For vector sets.

@@ -171,6 +171,12 @@ class Journal:
         rows = await self._select(query, now_ms() - self._retention_ms, *keys)
         return {key: (ended_at, revision) for key, ended_at, revision in rows}
 
+    async def ended(self, after: tuple[int, str], until: int, count: int) -> list[tuple[int, str]]:
+        """A page of all tenants' finished runs, as (ended_at, key), the earliest first."""
+        query = """SELECT ended_at, run FROM runs WHERE (ended_at, run) > (?, ?) AND ended_at <= ?
+                   ORDER BY ended_at, run LIMIT ?"""
+        return await self._select(query, *after, until, count)
+
     async def unattended(self) -> list[str]:
         """Keys of this app's unfinished runs whose owner is dead."""
 

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from parl_infra import logs, tracing
 from parl_infra.tasks import first_of
+from parl_planner.examples import Examples
 from parl_planner.metrics import TALLY
 from parl_planner.prompts import Prompt
 from parl_planner.replies import NativeReply, Reply
@@ -29,6 +31,7 @@ class Planner:
     def __init__(
         self, settings: Settings, catalogs: Catalogs, append: Callable[[RunRecord], None]
     ) -> None:
+        self.examples = Examples(settings)
         self._settings = settings
         self._append = append
         self._model: Model | None = None
@@ -80,6 +83,7 @@ class Planner:
         tools = self._toolset(
             request.catalog, None if brief.tools is None else frozenset(brief.tools)
         )
+        examples = await self.examples.find(request, tools.specs)
         must_answer = request.kind == "join" and not (request.may_replan and tools.specs)
         extra: dict[str, Any] = {}
         reply = Reply(request, stream)
@@ -98,8 +102,14 @@ class Planner:
             # Not at first, as it leaves the model no way to ask for more calls.
             schema = {"name": "answer", "schema": brief.output_schema}
             extra["response_format"] = {"type": "json_schema", "json_schema": schema}
-        messages = Prompt(request, tools, settings).messages()
-        stream.end(*await TALLY.count(model.stream(messages, extra, reply)))
+        messages = Prompt(request, tools, settings, examples).messages()
+        about = {"gen_ai.request.model": settings.model, "parl.asked_for": request.kind}
+        with tracing.span("chat", request.traceparent, about) as span, logs.about(request):
+            end, span.error, usage = await TALLY.count(model.stream(messages, extra, reply))
+            if usage is not None:
+                span.attributes["gen_ai.usage.input_tokens"] = usage.prompt_tokens
+                span.attributes["gen_ai.usage.output_tokens"] = usage.completion_tokens
+        stream.end(end, span.error, usage)
 
 
 async def _beat(stream: TokenStream, seconds: float) -> None:

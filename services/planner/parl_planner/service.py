@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import aclosing
+from contextlib import AsyncExitStack, aclosing
 
 from parl_infra.kafka.cluster import Fetched
 from parl_infra.kafka.worker import Job, Worker
@@ -15,7 +15,13 @@ _AT_ONCE = 1500
 
 
 async def serve(link: Link, ready: Callable[[], None], stop: asyncio.Event) -> None:
-    async with aclosing(Planner(link.settings, link.catalog.known, link.append)) as planner:
+    planner = Planner(link.settings, link.catalog.known, link.append)
+    async with aclosing(planner), AsyncExitStack() as stack:
+        if link.settings.plan_examples:
+            from parl_infra.similar.on_redis import on_redis
+
+            index = on_redis(link.settings, link.store)
+            planner.examples.index = await stack.enter_async_context(index)
         if link.settings.model is not None:
             await planner.model()
         topics, intake = link.topics, _Intake(link, planner)

@@ -21,6 +21,7 @@ async def serve(link: Link, ready: Callable[[], None], stop: asyncio.Event) -> N
     await link.catalog.publish(FleetEntry.of(link.settings, link.store.address))
     ledger, post = Ledger.open(link.store, link.settings), Post(link.store)
     term: Term | None = None
+    index = None
 
     async def revoked() -> None:
         nonlocal term
@@ -34,6 +35,8 @@ async def serve(link: Link, ready: Callable[[], None], stop: asyncio.Event) -> N
         if not stop.is_set():
             term = Term(link, ledger, post, source, numbers)
             term.start(ready)
+            if index is not None and numbers:
+                term.keep_indexed(index)
 
     async def feed(number: int, batch: list[Fetched]) -> None:
         if term is not None:
@@ -44,6 +47,11 @@ async def serve(link: Link, ready: Callable[[], None], stop: asyncio.Event) -> N
             from parl_orchestrator.webhooks.fleet import sending
 
             await stack.enter_async_context(sending(link))
+        if link.settings.embedder is not None:
+            from parl_infra.similar.on_redis import check, on_redis
+
+            await check(link.store)
+            index = await stack.enter_async_context(on_redis(link.settings, link.store))
         # Faust insists on one.
         directory = stack.enter_context(TemporaryDirectory(prefix="parl-faust-"))
         source = FaustSource(link.cluster, directory, assigned, revoked, feed)

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from aiokafka.errors import KafkaError
 
@@ -21,6 +21,9 @@ from parl_orchestrator.fleet.recorder import Recorder
 from parl_orchestrator.metrics import TALLY
 from parl_schemas.errors import ParlError, Unreachable
 from parl_schemas.outcomes import Outcome, Summary, summarize
+
+if TYPE_CHECKING:
+    from parl_infra.similar.index import Index
 
 log = logging.getLogger("parl")
 
@@ -65,6 +68,11 @@ class Term:
             self._tasks.spawn(self._recorder.run())
             self._tasks.spawn(self._guard())
             self._checkpointer = self._tasks.spawn(self._checkpoint())
+
+    def keep_indexed(self, index: "Index") -> None:
+        from parl_orchestrator.indexing.fleet import serve
+
+        self._tasks.spawn(serve(self._link, index, self._numbers, self.live))
 
     async def drain(self) -> None:
         """A last checkpoint, so that the next owner has nothing to replay."""

@@ -1,0 +1,31 @@
+"""What makes a text into a vector, and the choice of one."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from typing import Protocol
+
+from parl_infra.similar.vectors import Vector
+from parl_infra.similar.words import Words
+from parl_schemas.errors import Unreachable
+from parl_schemas.sections.similar import LOCAL
+from parl_schemas.settings import Settings
+
+
+class Rejected(Unreachable):
+    """The embedder won't take one of these texts, so asking again is of no use."""
+
+
+class Embedder(Protocol):
+    async def embed(self, texts: list[str]) -> list[Vector]:
+        """Of length 1, or all zeros for a text in which it finds nothing."""
+
+
+@asynccontextmanager
+async def open_embedder(settings: Settings) -> AsyncIterator[Embedder]:
+    if settings.embedder == LOCAL:
+        yield Words()
+        return
+    from parl_infra.similar.endpoint import Endpoint
+
+    async with aclosing(Endpoint(settings)) as endpoint:
+        yield endpoint

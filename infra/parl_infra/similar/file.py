@@ -1,0 +1,95 @@
+"""The embedded index's file. It has a thread of its own, so no run waits for it.
+
+On apsw, since many builds of Python (pyenv's, macOS's) have a `sqlite3` that loads no extension.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from parl_infra.similar.vectors import DIMENSIONS
+from parl_schemas.errors import ConfigError, ParlError
+
+try:
+    import apsw
+    import sqlite_vec
+except ImportError:
+    raise ConfigError("embedder needs two more packages: `pip install apsw sqlite-vec`") from None
+
+T = TypeVar("T")
+Connection = apsw.Connection
+
+FILE = "similar.sqlite"
+VERSION = 1
+_BUSY_S = 30
+
+# Each shelf takes a whole chunk at least, which by default is half a megabyte.
+_TABLES = f"""
+CREATE TABLE entries (
+    id INTEGER PRIMARY KEY, shelf TEXT NOT NULL, name TEXT NOT NULL, rank INTEGER NOT NULL,
+    expires_at INTEGER NOT NULL, note TEXT NOT NULL, UNIQUE (shelf, name));
+CREATE INDEX entries_by_expiry ON entries (expires_at);
+CREATE VIRTUAL TABLE vectors USING vec0(
+    shelf TEXT PARTITION KEY, vector FLOAT[{DIMENSIONS}] distance_metric=cosine,
+    expires_at INTEGER, chunk_size=128);
+CREATE TABLE progress (space TEXT PRIMARY KEY, ended_at INTEGER NOT NULL);
+PRAGMA user_version = {VERSION};
+"""
+
+
+class File:
+    def __init__(self, directory: Path | None) -> None:
+        """With no directory, nothing is kept."""
+        self._directory = directory
+        self._path = str(directory / FILE) if directory else ":memory:"
+        self._thread = ThreadPoolExecutor(1, "parl-index")
+        self._db: Connection | None = None
+
+    async def run(self, work: Callable[[Connection], T], *, write: bool = False) -> T:
+        """In one transaction."""
+
+        def transact() -> T:
+            db = self._db = self._db or self._open()
+            db.transaction_mode = "IMMEDIATE" if write else "DEFERRED"
+            with db:
+                return work(db)
+
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._thread, transact)
+        except (apsw.Error, OSError) as error:
+            raise ParlError(f"can't use the index {self._path}: {error}") from error
+
+    async def aclose(self) -> None:
+        await asyncio.to_thread(self._thread.shutdown)
+        if self._db is not None:
+            self._db.close()
+
+    def _open(self) -> Connection:
+        if self._directory is not None:
+            self._directory.mkdir(parents=True, exist_ok=True)
+        db = Connection(self._path)
+        db.set_busy_timeout(_BUSY_S * 1000)
+        db.enable_load_extension(True)
+        db.load_extension(sqlite_vec.loadable_path())
+        db.enable_load_extension(False)
+        _use_wal(db)
+        db.pragma("synchronous", "NORMAL")
+        db.transaction_mode = "IMMEDIATE"
+        with db:
+            if (version := db.pragma("user_version")) > VERSION:
+                raise ParlError(f"{self._path} was written by a newer PARL; upgrade this one")
+            if version == 0:
+                db.execute(_TABLES).fetchall()
+        return db
+
+
+def _use_wal(db: Connection) -> None:
+    for _ in range(_BUSY_S * 100):
+        try:
+            db.pragma("journal_mode", "WAL")
+            return
+        except apsw.BusyError:  # Another process is making the file, and this does not wait.
+            time.sleep(0.01)

@@ -1,0 +1,128 @@
+"""The index, on any embedder and either back end.
+
+A shelf is one set of vectors. Its name has the tenant and the embedder, so neither ever mixes.
+Each tenant has two: its runs, and its successful plans by their questions alone.
+"""
+
+import logging
+from collections.abc import Collection
+from typing import NamedTuple, Protocol
+
+from pydantic import ValidationError
+
+from parl_infra.similar.embedders import Embedder, Rejected
+from parl_infra.similar.snapshots import MAX_CHARS, Example, Snapshot
+from parl_infra.similar.vectors import Vector, packed, unit
+from parl_infra.tasks import now_ms
+from parl_schemas.codec import encode
+from parl_schemas.settings import Settings
+from parl_schemas.values import digest, escape_surrogates
+
+log = logging.getLogger("parl")
+
+_HISTORY_WEIGHT = 0.5
+_MOST_MATCHES = 1000
+_CANDIDATES = 50  # Plans, before those with other tools are left out.
+_NEAR_ENOUGH = 0.4  # Unrelated texts have a cosine of 0 +- 0.09 in 128 dimensions, at best.
+
+
+class Entry(NamedTuple):
+    shelf: str
+    name: str
+    vector: bytes
+    rank: int  # Writes come twice and out of order, so an entry yields only to one as high.
+    expires_at: int
+    note: str = ""
+
+
+class Match(NamedTuple):
+    name: str
+    cosine: float
+    note: str
+
+
+class Shelves(Protocol):
+    async def put(self, entries: list[Entry]) -> None: ...
+
+    async def nearest(self, shelf: str, vector: bytes, count: int) -> list[Match]:
+        """The nearest first, and none that has expired."""
+
+    async def sweep(self) -> None:
+        """Delete what has expired."""
+
+
+class Index:
+    def __init__(self, settings: Settings, embedder: Embedder, shelves: Shelves) -> None:
+        assert settings.embedder_space is not None
+        self.space = settings.embedder_space
+        self.shelves = shelves
+        self._embedder = embedder
+        self._retention_ms = settings.retention_ms
+        self._interval_ms = settings.index_interval_ms
+
+    def shelf(self, tenant: str, kind: str = "runs") -> str:
+        return f"tenant:{tenant}:similar:{self.space}:{kind}"
+
+    async def add(self, snapshots: list[Snapshot]) -> None:
+        now = now_ms()
+        snapshots = [s for s in snapshots if (s.ended_at or now) + self._retention_ms > now]
+        texts = {text: None for s in snapshots for text in (s.intent, s.history) if text}
+        vectors, entries = await self._embed(list(texts)), []
+        for snapshot in snapshots:
+            intent, history = vectors.get(snapshot.intent), vectors.get(snapshot.history)
+            vector = intent or history
+            if intent and history:
+                vector = unit(
+                    [a + _HISTORY_WEIGHT * b for a, b in zip(intent, history, strict=True)]
+                )
+            # Unfinished, it ranks under its own end, and over an expired run of the same name.
+            rank = snapshot.ended_at or snapshot.created_at - 1
+            expiry = (snapshot.ended_at or now + self._interval_ms) + self._retention_ms
+            if vector:
+                shelf = self.shelf(snapshot.tenant)
+                entries.append(Entry(shelf, snapshot.request_id, packed(vector), rank, expiry))
+            if intent and (example := snapshot.example):
+                shelf, note = self.shelf(snapshot.tenant, "plans"), encode(example).decode()
+                name = digest([example.question, example.tools])
+                entries.append(Entry(shelf, name, packed(intent), rank, expiry, note))
+        if entries:
+            await self.shelves.put(entries)
+
+    async def _embed(self, texts: list[str]) -> dict[str, Vector]:
+        """A text that the embedder rejects is left out, or it would hold up all after it."""
+        try:
+            vectors = await self._embedder.embed(texts)
+        except Rejected as error:
+            if len(texts) == 1:
+                log.warning("a text is left out of the index: %s", error)
+                return {}
+            half = len(texts) // 2
+            return await self._embed(texts[:half]) | await self._embed(texts[half:])
+        return {text: vector for text, vector in zip(texts, vectors, strict=True) if any(vector)}
+
+    async def search(self, tenant: str, text: str, limit: int) -> list[str]:
+        """Request ids, the nearest first."""
+        return [match.name for match in await self._nearest(self.shelf(tenant), text, limit)]
+
+    async def examples(
+        self, tenant: str, question: str, tools: Collection[str], count: int
+    ) -> list[Example]:
+        """Plans that worked for similar questions, and that call no other tools than these."""
+        found = []
+        for match in await self._nearest(self.shelf(tenant, "plans"), question, _CANDIDATES):
+            try:
+                example = Example.model_validate_json(match.note)
+            except ValidationError:  # A newer release wrote it.
+                continue
+            if match.cosine >= _NEAR_ENOUGH and all(tool in tools for tool in example.tools):
+                found.append(example)
+        return found[:count]
+
+    async def _nearest(self, shelf: str, text: str, count: int) -> list[Match]:
+        text = escape_surrogates(text[:MAX_CHARS]).strip()
+        if not text or count < 1:
+            return []
+        (vector,) = await self._embedder.embed([text])
+        if not any(vector):
+            return []
+        return await self.shelves.nearest(shelf, packed(vector), min(count, _MOST_MATCHES))

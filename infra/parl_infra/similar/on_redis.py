@@ -1,0 +1,112 @@
+"""Shelves as Redis vector sets. Their elements can't expire, so a sorted set has the times."""
+
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from operator import attrgetter
+
+from parl_infra.link import Link
+from parl_infra.redis.store import RedisStore
+from parl_infra.similar.embedders import open_embedder
+from parl_infra.similar.index import Entry, Index, Match
+from parl_infra.tasks import now_ms
+from parl_schemas.errors import ConfigError
+from parl_schemas.sections.similar import LOCAL, LOCAL_SPACE
+from parl_schemas.settings import Settings
+
+# Both keys go with their last entry, though nobody is left to sweep them.
+_PUT = """
+local name, vector, rank, expiry, attributes = unpack(ARGV)
+local held = redis.call('VGETATTR', KEYS[1], name)
+if held and cjson.decode(held).rank > tonumber(rank) then return end
+redis.call('VADD', KEYS[1], 'FP32', vector, name, 'SETATTR', attributes)
+redis.call('ZADD', KEYS[2], expiry, name)
+local last = redis.call('ZRANGE', KEYS[2], -1, -1, 'WITHSCORES')[2]
+for _, key in ipairs(KEYS) do redis.call('PEXPIREAT', key, last) end
+"""
+_NEAREST = """
+local near = redis.call('VSIM', KEYS[1], 'FP32', ARGV[1], 'WITHSCORES', 'COUNT', ARGV[2],
+                        'EF', ARGV[3], 'FILTER', '.expiry > ' .. ARGV[4])
+local found = {}
+for i = 1, #near, 2 do
+  found[#found + 1] = {near[i], near[i + 1], redis.call('VGETATTR', KEYS[1], near[i])}
+end
+return found
+"""
+_SWEEP = """
+local names = redis.call('ZRANGE', KEYS[2], 0, ARGV[1], 'BYSCORE', 'LIMIT', 0, ARGV[2])
+for _, name in ipairs(names) do
+  redis.call('VREM', KEYS[1], name)
+  redis.call('ZREM', KEYS[2], name)
+end
+return #names
+"""
+_SHELVES = "parl:shelves"
+_AT_ONCE = 16  # Redis does nothing else meanwhile, and writes are waiting for the ledger.
+_EFFORT = 500  # The candidates that a search keeps while it walks the graph.
+
+
+_expiry = attrgetter("expires_at")
+
+
+class RedisShelves:
+    def __init__(self, store: RedisStore) -> None:
+        self._store = store
+
+    def _keys(self, shelf: str) -> tuple[str, str]:
+        return self._store.key(shelf), self._store.key(f"{shelf}:expiry")
+
+    async def put(self, entries: list[Entry]) -> None:
+        for start in range(0, len(entries), _AT_ONCE):
+            some = entries[start : start + _AT_ONCE]
+            pipe = self._store.client.pipeline(transaction=False)
+            for shelf, name, vector, rank, expiry, note in some:
+                attributes = json.dumps({"v": 1, "rank": rank, "expiry": expiry, "note": note})
+                pipe.eval(_PUT, 2, *self._keys(shelf), name, vector, rank, expiry, attributes)
+            expiries = {entry.shelf: entry.expires_at for entry in sorted(some, key=_expiry)}
+            pipe.zadd(self._store.key(_SHELVES), expiries, gt=True)
+            await self._store.promptly(pipe.execute())
+
+    async def nearest(self, shelf: str, vector: bytes, count: int) -> list[Match]:
+        store, options = self._store, (vector, count, max(count, _EFFORT), now_ms())
+        found = await store.promptly(store.client.eval(_NEAREST, 1, store.key(shelf), *options))
+        return [  # Redis scores from 0, for opposites, to 1.
+            Match(name.decode(), 2 * float(score) - 1, json.loads(attributes)["note"])
+            for name, score, attributes in found
+        ]
+
+    async def sweep(self) -> None:
+        store, client, now = self._store, self._store.client, now_ms()
+        for shelf in await store.promptly(client.zrange(store.key(_SHELVES), 0, -1)):
+            keys = self._keys(shelf.decode())
+            while await store.promptly(client.eval(_SWEEP, 2, *keys, now, _AT_ONCE)) == _AT_ONCE:
+                pass
+        await store.promptly(client.zremrangebyscore(store.key(_SHELVES), 0, now))
+
+
+@asynccontextmanager
+async def on_redis(settings: Settings, store: RedisStore) -> AsyncIterator[Index]:
+    async with open_embedder(settings) as embedder:
+        yield Index(settings, embedder, RedisShelves(store))
+
+
+async def check(store: RedisStore) -> None:
+    script = "return #redis.call('COMMAND', 'LIST', 'FILTERBY', 'PATTERN', 'vadd')"
+    if not await store.promptly(store.client.eval(script, 0)):
+        raise ConfigError(
+            f"embedder needs vector sets, which Redis at {store.address} lacks; use Redis 8"
+        )
+
+
+async def search_fleet(link: Link, tenant: str, text: str, limit: int) -> list[str]:
+    """With the orchestrators' embedder. A client needs settings only to reach an endpoint."""
+    settings, store, fleet = link.settings, link.store, link.catalog.known.fleet
+    space = fleet and fleet.embedder
+    if space is None:
+        raise ConfigError("runs are not indexed; give the orchestrators an embedder, such as local")
+    if space == LOCAL_SPACE:
+        settings = settings.model_copy(update={"embedder": LOCAL})
+    if space != settings.embedder_space:
+        raise ConfigError("to search, set embedder and embedder_url as the orchestrators have them")
+    async with on_redis(settings, store) as index:
+        return await index.search(tenant, text, limit)

@@ -1,0 +1,72 @@
+"""Shelves in sqlite-vec."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from pathlib import Path
+
+from parl_infra.similar.embedders import open_embedder
+from parl_infra.similar.file import Connection, File
+from parl_infra.similar.index import Entry, Index, Match
+from parl_infra.tasks import now_ms
+from parl_schemas.settings import Settings
+
+_SWEEP_ROWS = 500
+
+
+class SqliteShelves:
+    def __init__(self, file: File) -> None:
+        self._file = file
+
+    async def put(self, entries: list[Entry]) -> None:
+        upsert = """INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?) ON CONFLICT (shelf, name)
+                    DO UPDATE SET rank = excluded.rank, expires_at = excluded.expires_at,
+                    note = excluded.note WHERE excluded.rank >= rank RETURNING id"""
+        insert = "INSERT INTO vectors (rowid, shelf, vector, expires_at) VALUES (?, ?, ?, ?)"
+
+        def work(db: Connection) -> None:
+            for shelf, name, vector, rank, expiry, note in entries:
+                for (id,) in db.execute(upsert, (shelf, name, rank, expiry, note)).fetchall():
+                    db.execute("DELETE FROM vectors WHERE rowid = ?", (id,))
+                    db.execute(insert, (id, shelf, vector, expiry))
+
+        await self._file.run(work, write=True)
+
+    async def nearest(self, shelf: str, vector: bytes, count: int) -> list[Match]:
+        query = """WITH near AS MATERIALIZED (SELECT rowid AS id, distance FROM vectors
+                   WHERE vector MATCH ? AND k = ? AND shelf = ? AND expires_at > ?)
+                   SELECT name, 1 - distance, note FROM near JOIN entries USING (id)
+                   ORDER BY distance, rank DESC"""
+        values = (vector, count, shelf, now_ms())
+        rows = await self._file.run(lambda db: db.execute(query, values).fetchall())
+        return list(map(Match._make, rows))
+
+    async def sweep(self) -> None:
+        def work(db: Connection) -> bool:
+            query = "SELECT id FROM entries WHERE expires_at <= ? LIMIT ?"
+            ids = db.execute(query, (now_ms(), _SWEEP_ROWS)).fetchall()
+            for table in ("vectors", "entries"):
+                db.executemany(f"DELETE FROM {table} WHERE rowid = ?", ids)
+            return len(ids) == _SWEEP_ROWS
+
+        while await self._file.run(work, write=True):
+            pass
+
+    async def ranks(self, names: list[tuple[str, str]]) -> list[int]:
+        """Of each (shelf, name), or 0."""
+        query = "SELECT coalesce(max(rank), 0) FROM entries WHERE shelf = ? AND name = ?"
+        return await self._file.run(lambda db: [db.execute(query, name).get for name in names])
+
+    async def progress(self, space: str, ended_at: int = 0) -> int:
+        """The time up to which the journal's ended runs are indexed, after raising it to this."""
+        query = """INSERT INTO progress VALUES (?, ?) ON CONFLICT (space)
+                   DO UPDATE SET ended_at = max(ended_at, excluded.ended_at) RETURNING ended_at"""
+        return await self._file.run(
+            lambda db: int(db.execute(query, (space, ended_at)).get), write=True
+        )
+
+
+@asynccontextmanager
+async def on_sqlite(settings: Settings, directory: Path | None) -> AsyncIterator[Index]:
+    async with open_embedder(settings) as embedder, aclosing(File(directory)) as file:
+        await file.run(lambda db: None)  # So that a fault shows at the start.
+        yield Index(settings, embedder, SqliteShelves(file))

@@ -1,0 +1,37 @@
+"""Vectors of 128 dimensions, and the projection that brings any number of features down to them."""
+
+import math
+import struct
+from collections.abc import Iterable
+from functools import lru_cache
+from hashlib import blake2b
+
+DIMENSIONS = 128
+_SPREAD = 8  # With one place each, two features that shared it could not be told apart.
+
+Vector = list[float]
+
+
+@lru_cache(maxsize=16384)
+def _places(feature: str) -> bytes:
+    """In each byte, seven bits for a dimension and one for a sign."""
+    return blake2b(feature.encode(), digest_size=_SPREAD).digest()
+
+
+def project(features: Iterable[tuple[str, float]]) -> Vector:
+    """A sparse random projection, which roughly keeps angles. A hash makes it the same anywhere."""
+    sums = [0.0] * (2 * DIMENSIONS)
+    for feature, weight in features:
+        for place in _places(feature):
+            sums[place] += weight
+    return unit([sums[place] - sums[place + DIMENSIONS] for place in range(DIMENSIONS)])
+
+
+def unit(vector: Vector) -> Vector:
+    length = math.hypot(*vector) or 1
+    return [value / length for value in vector]
+
+
+def packed(vector: Vector) -> bytes:
+    """As both Redis and sqlite-vec take it."""
+    return struct.pack(f"<{DIMENSIONS}f", *vector)

@@ -1,0 +1,41 @@
+"""The local embedder. It matches words, not meanings, and needs no model.
+
+A change to its vectors needs a new `LOCAL_SPACE`.
+"""
+
+import re
+import unicodedata
+
+from parl_infra.similar.vectors import Vector, project
+
+# Thai, kana and Han have no spaces, so each character counts as a word.
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
+_STEM_CHARS = 6
+_COMMON = frozenset(
+    re.findall(
+        r"\w+",
+        """a an and are as at be but by can do does for from had has have he her his how i if in is
+        it its me my of on or our please s she so than that the their then there they this to was
+        we were what when which who will with would you your""",
+    )
+)
+_COMMON_WEIGHT = 0.3
+
+
+class Words:
+    async def embed(self, texts: list[str]) -> list[Vector]:
+        return [project(_features(text).items()) for text in texts]
+
+
+def _features(text: str) -> dict[str, float]:
+    """A word counts once, or a step that repeats would drown the rest."""
+    features = {}
+    for word in _WORD.findall(unicodedata.normalize("NFKC", text).casefold()):
+        if word in _COMMON:
+            features[word] = _COMMON_WEIGHT
+        elif len(word) > 3 and word.isalpha():
+            features[word.removesuffix("s")[:_STEM_CHARS]] = 1
+        else:
+            features[word] = 1
+    return features

@@ -1,0 +1,1 @@
+"""Keeps the index of similar runs current: each run at its end, and meanwhile every minute."""

@@ -1,0 +1,72 @@
+"""What both hosts do: index unfinished runs, sweep, and outlast an index that fails."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterable
+from itertools import islice
+from typing import TypeVar
+
+from parl_infra.similar.index import Index
+from parl_infra.similar.snapshots import snapshot_of
+from parl_infra.tasks import now_ms
+from parl_schemas.base import run_key
+from parl_schemas.outcomes import Outcome
+from parl_schemas.settings import Settings
+
+log = logging.getLogger("parl")
+
+T = TypeVar("T")
+
+BATCH = 32  # Keeps the event loop's pauses short.
+GATHER_S = 0.1
+_LONGEST_PAUSE_S = 30
+
+Views = Callable[[], Iterable[Outcome]]
+
+
+async def patiently(work: Callable[[], Awaitable[T]]) -> T:
+    """Whatever goes wrong with the index, runs must go on."""
+    pause = GATHER_S
+    while True:
+        try:
+            return await work()
+        except Exception as error:
+            if pause == GATHER_S:
+                log.warning("can't index runs, and will try again: %r", error)
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, _LONGEST_PAUSE_S)
+
+
+class Live:
+    def __init__(self, settings: Settings, index: Index, views: Views) -> None:
+        self._settings = settings
+        self._index = index
+        self._views = views
+        # A run that waits for days is not embedded each minute: its snapshot's hash, and when.
+        self._indexed: dict[str, tuple[int, int]] = {}
+
+    def forget(self) -> None:
+        """The index has lost what it had."""
+        self._indexed.clear()
+
+    async def run(self) -> None:
+        while True:
+            await patiently(self._index.shelves.sweep)
+            await asyncio.sleep(self._settings.index_interval_ms / 1000)
+            await patiently(self._add_changed)
+
+    async def _add_changed(self) -> None:
+        indexed, gone, views = self._indexed, set(self._indexed), iter(self._views())
+        while snapshots := [snapshot_of(view) for view in islice(views, BATCH)]:
+            now, changed = now_ms(), {}
+            for snapshot in snapshots:
+                key = run_key(snapshot.tenant, snapshot.request_id)
+                gone.discard(key)
+                known, at = indexed.get(key, (None, 0))
+                if known != hash(snapshot) or now - at > self._settings.retention_ms / 2:
+                    changed[key] = snapshot
+            await self._index.add(list(changed.values()))
+            indexed |= {key: (hash(snapshot), now) for key, snapshot in changed.items()}
+            await asyncio.sleep(0)
+        for key in gone:
+            indexed.pop(key, None)

@@ -1,0 +1,104 @@
+"""Indexing in one process.
+
+Runs are indexed as they end. The journal is read as well, for those that were missed: their
+process died or could not reach the embedder, or the index is new.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from itertools import islice
+
+from parl_infra.similar.index import Index
+from parl_infra.similar.on_sqlite import SqliteShelves
+from parl_infra.similar.snapshots import Snapshot, snapshot_of
+from parl_infra.sqlite.journal import Journal
+from parl_infra.tasks import Crash, Tasks, happened, now_ms
+from parl_orchestrator.indexing.live import BATCH, GATHER_S, Live, Views, patiently
+from parl_schemas.outcomes import Outcome
+from parl_schemas.settings import Settings
+
+_MAX_QUEUED = 10_000
+_LATE_MS = 60_000  # An outcome may be committed this long after a later one, by another process.
+_GRACE_MS = 3000
+
+
+class Indexer:
+    def __init__(self, settings: Settings, index: Index, journal: Journal, views: Views) -> None:
+        assert isinstance(index.shelves, SqliteShelves)
+        self._settings = settings
+        self._index = index
+        self._shelves = index.shelves
+        self._journal = journal
+        self._live = Live(settings, index, views)
+        self._queue: deque[Snapshot] = deque()
+        self._queued = asyncio.Event()
+        self._awaited = asyncio.Event()
+        self._emptied = asyncio.Event()
+        self._caught_up = asyncio.Event()
+        self._emptied.set()
+
+    @asynccontextmanager
+    async def running(self, crash: Crash) -> AsyncIterator[None]:
+        tasks = Tasks(crash)
+        for loop in (self._live.run(), self._add_ended(), self._keep_catching_up()):
+            tasks.spawn(loop)
+        try:
+            yield
+            await self._wait(self._emptied)  # A script ends as soon as its run has.
+        finally:
+            await tasks.cancel()
+
+    def ended(self, outcome: Outcome) -> None:
+        """The snapshot is taken at once, since the outcome's user may change it."""
+        if len(self._queue) < _MAX_QUEUED:
+            self._queue.append(snapshot_of(outcome))
+            self._emptied.clear()
+            self._queued.set()
+
+    async def search(self, tenant: str, text: str, limit: int) -> list[str]:
+        """It finds a run that has only just ended, unless the index is far behind."""
+        await asyncio.gather(self._wait(self._emptied), self._wait(self._caught_up))
+        return await self._index.search(tenant, text, limit)
+
+    async def _wait(self, event: asyncio.Event) -> None:
+        self._awaited.set()
+        await happened(event, min(self._settings.drain_timeout_ms, _GRACE_MS) / 1000)
+
+    async def _add_ended(self) -> None:
+        queue = self._queue
+        while True:
+            await self._queued.wait()
+            await happened(self._awaited, GATHER_S)
+            while queue:
+                await patiently(self._add_batch)
+            self._queued.clear()
+            self._awaited.clear()
+            self._emptied.set()
+
+    async def _add_batch(self) -> None:
+        batch = list(islice(self._queue, BATCH))
+        await self._index.add(batch)
+        for _ in batch:
+            self._queue.popleft()
+        await asyncio.sleep(0)
+
+    async def _keep_catching_up(self) -> None:
+        while True:
+            await patiently(self._catch_up)
+            self._caught_up.set()
+            await asyncio.sleep(self._settings.index_interval_ms / 1000)
+
+    async def _catch_up(self) -> None:
+        index, shelves, began = self._index, self._shelves, now_ms()
+        after = (await shelves.progress(index.space) - _LATE_MS, "")
+        while ended := await self._journal.ended(after, began, BATCH):
+            runs = [key.split("/", 1) for _, key in ended]
+            ranks = await shelves.ranks([(index.shelf(tenant), id) for tenant, id in runs])
+            missed = [key for (at, key), rank in zip(ended, ranks, strict=True) if rank < at]
+            found = await asyncio.gather(*(self._journal.find(key, take=False) for key in missed))
+            await index.add([snapshot_of(run.outcome) for run in found if run and run.outcome])
+            after = ended[-1]
+            await shelves.progress(index.space, after[0])
+        await shelves.progress(index.space, began)

@@ -1,0 +1,42 @@
+"""Plans that worked for similar questions. They only help, so a run never waits long for them."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+from parl_schemas.errors import ConfigError
+from parl_schemas.messages import PlanRequest
+from parl_schemas.settings import Settings
+
+if TYPE_CHECKING:
+    from parl_infra.similar.index import Index
+    from parl_infra.similar.snapshots import Example
+
+log = logging.getLogger("parl")
+
+_REST_S = 10  # After a failure, so that not every run waits for an index that is down.
+
+
+class Examples:
+    def __init__(self, settings: Settings) -> None:
+        if settings.plan_examples and settings.embedder is None:
+            raise ConfigError(f"{settings.where('plan_examples')} needs an embedder, such as local")
+        self.index: Index | None = None
+        self._settings = settings
+        self._resting_until = 0.0
+
+    async def find(self, request: PlanRequest, tools: Collection[str]) -> "list[Example]":
+        count = self._settings.plan_examples
+        if not count or self.index is None or request.kind != "plan":
+            return []
+        if time.monotonic() < self._resting_until:
+            return []
+        try:
+            async with asyncio.timeout(self._settings.plan_examples_timeout_ms / 1000):
+                return await self.index.examples(request.tenant, request.question, tools, count)
+        except Exception as error:
+            log.warning("planning with no examples for %d s: %r", _REST_S, error)
+            self._resting_until = time.monotonic() + _REST_S
+            return []
