@@ -1,0 +1,61 @@
+// Making elements. A string only ever becomes a text node or an attribute's value, never markup.
+
+const SVG = "http://www.w3.org/2000/svg";
+
+function build(create, spec, properties, children) {
+  const [tag, ...classes] = spec.split(".");
+  const element = create(tag);
+  if (classes.length) element.setAttribute("class", classes.join(" "));
+  for (const [name, value] of Object.entries(properties ?? {})) {
+    if (value === undefined || value === null || value === false) continue;
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (name === "style") Object.assign(element.style, value);
+    else element.setAttribute(name, value === true ? "" : value);
+  }
+  return fill(element, children);
+}
+
+/** `spec` is a tag with any classes, as in "span.muted". */
+export const h = (spec, properties, ...children) =>
+  build((tag) => document.createElement(tag), spec, properties, children);
+
+export const svg = (spec, properties, ...children) =>
+  build((tag) => document.createElementNS(SVG, tag), spec, properties, children);
+
+const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
+
+/** Replaces an element's children. Lists are flattened, and false and null are left out. */
+export function fill(element, ...children) {
+  element.replaceChildren();
+  for (const child of present(children)) element.append(child);
+  return element;
+}
+
+/** For live data: leaves an unchanged element alone, and keeps the focus on its `data-key`. */
+export function refill(element, ...children) {
+  const fresh = fill(element.cloneNode(), children);
+  if (fresh.isEqualNode(element)) return;
+  const key = element.contains(document.activeElement) && document.activeElement.dataset.key;
+  fill(element, [...fresh.childNodes]);
+  if (key) element.querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus({ preventScroll: true });
+}
+
+export const button = (text, onclick, kind = "", more = {}) =>
+  h(`button${kind}`, { type: "button", "data-key": text, onclick, ...more }, text);
+
+export const field = (label, control) => h("label.field", {}, h("span", {}, label), control);
+
+export function select(choices, chosen, properties) {
+  const option = ([value, text]) => h("option", { value, selected: value === chosen }, text);
+  return h("select", properties, choices.map(option));
+}
+
+/** A heading that ends in "#" is of a column of numbers. */
+export function table(label, headings, rows) {
+  const heading = (text) =>
+    h(text.endsWith("#") ? "th.number" : "th", { scope: "col" }, text.replace(/#$/, ""));
+  const head = h("thead", {}, h("tr", {}, headings.map(heading)));
+  return h("div.scrolls", {}, h("table", { "aria-label": label }, head, h("tbody", {}, rows)));
+}
+
+export const empty = (text) => h("p.empty", {}, text);

@@ -1,0 +1,127 @@
+// A run as the page needs it: its steps in order with their edges, and its critical path.
+
+import { callsOf, greatest, inDoubt, isOpen, phasesOf } from "./phases.js";
+
+/** What only a run's events tell. */
+export class Story {
+  seen = 0;
+  ended = false;
+  approvals = new Map();
+  replans = [];
+  turns = [];
+  text = "";
+
+  add({ seq, at, kind, step, status, text, withdrawn }) {
+    this.seen = seq + 1;
+    if (kind === "step") {
+      const approval = this.approvals.get(step);
+      if (status === "WAITING") this.approvals.set(step, { from: at });
+      else if (approval) approval.to ??= at;
+    } else if (kind === "text") this.text += text;
+    else if (kind === "replan") this.replans.push(at);
+    else if (kind === "turn") this.turns.push(at);
+    else if (kind === "end") this.ended = true;
+    else if (kind === "restart") {
+      this.text = "";
+      for (const number of withdrawn ?? []) this.approvals.delete(number);
+    }
+  }
+}
+
+export function modelOf(run, story, now) {
+  const nodes = linked(run);
+  const began = run.created_at;
+  const latest = (list, time) => list.reduce((most, item) => Math.max(most, time(item) ?? 0), began);
+  const known = latest(nodes, ({ step }) => Math.max(step.planned_at ?? 0, step.queued_at ?? 0, step.ended_at ?? 0));
+  const ended = run.ended_at ?? Math.max(now, known + 1);
+
+  // An outcome doesn't say when its plan ended, but a write that was held for it went out then.
+  const streams = Map.groupBy(nodes, ({ step }) => story.replans.findLastIndex((at) => at <= step.planned_at));
+  for (const those of streams.values()) {
+    const lastLine = latest(those, ({ step }) => step.planned_at);
+    for (const node of those) {
+      const { step } = node;
+      node.end = Math.min(isOpen(step) ? ended : step.ended_at ?? ended, ended);
+      const ready = latest(node.sources, (source) => source.end);
+      const approval = story.approvals.get(node.number);
+      const sent = approval?.from ?? step.history?.[0].queued_at ?? step.queued_at;
+      const held = !run.agent && !step.children.length && sent >= lastLine && sent - Math.max(ready, step.planned_at) > HOP_MS;
+      node.phases = phasesOf(step, { ready, end: node.end, approval, planEnd: held ? sent : 0 });
+      node.worked = step.attempts > 0 || approval !== undefined || step.children.length > 0;
+      node.took = node.worked ? node.end - (node.phases.find(({ kind }) => kind !== "inputs")?.from ?? node.end) : null;
+      node.doubtful = callsOf(step).some(inDoubt);
+    }
+  }
+  const model = { run, story, nodes, began, ended, byNumber: new Map(nodes.map((node) => [node.number, node])) };
+  model.path = criticalPath(model);
+  for (const node of model.path) node.critical = true;
+  model.spent = account(model);
+  return model;
+}
+
+const HOP_MS = 50; // A result may take this long to be logged. A longer gap has another cause.
+
+/** Sources come before their dependents. Numbers are only labels, and needn't be in that order. */
+function linked(run) {
+  const byNumber = new Map();
+  for (const [number, step] of Object.entries(run.steps)) {
+    byNumber.set(+number, { number: +number, step, sources: [], dependents: [] });
+  }
+  const planned = [...byNumber.values()].sort((a, b) => a.step.planned_at - b.step.planned_at);
+  for (const node of planned) {
+    const numbers = new Set([...(node.step.needs ?? []), ...(node.step.follows ?? [])]);
+    node.sources = [...numbers].map((number) => byNumber.get(number)).filter(Boolean);
+    for (const source of node.sources) source.dependents.push(node);
+  }
+  const ordered = new Set();
+  for (const stack = planned.reverse(); stack.length; ) {
+    const missing = stack.at(-1).sources.filter((source) => !ordered.has(source));
+    if (missing.length) stack.push(...missing.reverse());
+    else ordered.add(stack.pop());
+  }
+  return [...ordered].map((node, index) => Object.assign(node, { index }));
+}
+
+/** From the step that ended last, back through whatever each one waited for longest. */
+function criticalPath({ run, story, nodes }) {
+  const byEnd = nodes.filter((node) => node.worked).sort((a, b) => a.end - b.end || a.index - b.index);
+  const path = [];
+  let cursor = byEnd.length - 1;
+  for (let node = byEnd.at(-1); node; ) {
+    path.push(node);
+    const { step: { planned_at: planned }, index } = node;
+    const source = greatest(node.sources, (one) => one.end + one.index / (nodes.length + 1));
+    // An agent, or the joiner, plans a step only after it has seen earlier results.
+    const asked = run.agent ? planned : story.replans.findLast((at) => at <= planned);
+    if (source && source.end >= planned) node = source;
+    else if (asked === undefined) node = undefined;
+    else {
+      while (cursor >= 0 && (byEnd[cursor].end > asked || byEnd[cursor].index >= index)) cursor--;
+      node = byEnd[cursor];
+    }
+  }
+  return path.reverse();
+}
+
+/** Every millisecond of the run, put down to one phase of one step, or of the run itself. */
+function account({ run, nodes, path, began, ended }) {
+  const spent = [];
+  let at = began;
+  function reach(to, kind, node, tool) {
+    if (to > at) spent.push({ kind, node, tool, from: at, to: (at = to) });
+  }
+  for (const node of path) {
+    reach(node.step.planned_at, "plan");
+    for (const { kind, to, tool = node.step.tool } of node.phases) {
+      if (kind === "held") reach(to, "plan");
+      else if (kind === "inputs" || kind === "engine") reach(to, "engine");
+      else reach(to, kind, node, tool);
+    }
+  }
+  const lastLine = greatest(nodes, ({ step }) => step.planned_at)?.step.planned_at;
+  reach(Math.min(lastLine ?? ended, ended), "plan");
+  const undid = nodes.some(({ step }) => callsOf(step).some((call) => call.status === "UNDONE"));
+  const held = nodes.some((node) => node.phases.at(-1)?.kind === "held");
+  reach(ended, undid ? "undo" : held ? "plan" : run.question || run.agent ? "answer" : "engine");
+  return spent;
+}
