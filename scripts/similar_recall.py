@@ -62,8 +62,7 @@ async def recall(index: Index, items: list[Item], dropped: float, seed: int) -> 
 
 
 async def _report(directory: Path, redis: str, seeds: int) -> None:
-    items, settings = rows(QUESTIONS), load_settings()
-    settings.embedder = settings.embedder or "local"
+    items, settings = rows(QUESTIONS), load_settings(embedder=load_settings().embedder or "local")
     store = RedisStore(redis, settings)
     print(f"{len(items)} questions, embedder {settings.embedder}, seeds 0 to {seeds - 1}")
     ends = {"sqlite-vec": on_sqlite(settings, directory), "Redis": on_redis(settings, store)}
