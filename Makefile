@@ -35,7 +35,7 @@ schemas: install ## Write the JSON Schemas again
 	$(PY) -m parl_schemas.export schemas/json
 
 test: tools lint ## Install what is missing, lint, and run pytest with ARGS
-	$(PY) -m pytest $(ARGS)
+	$(PY) -m pytest --numprocesses=2 $(ARGS)
 
 test-model: dev ## Try a real small model: a question through Kafka, then 30 from BFCL
 	$(PY) -m scripts.check_model

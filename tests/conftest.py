@@ -13,6 +13,14 @@ from tests.harness.hosts import EmbeddedHost, KafkaHost
 from tests.harness.tenants import TENANTS
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """With several workers, one takes a whole folder, and so starts its fleets once."""
+    for item in items:
+        folder = item.path.relative_to(config.rootpath).parts[1]
+        item.add_marker(pytest.mark.xdist_group(folder))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def clean_environment():
     """No setting of the developer's may reach a test, least of all a real model's key."""

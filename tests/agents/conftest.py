@@ -88,7 +88,7 @@ class Engine:
         return self.client.run(agent=agent, intent=intent, **keywords)
 
 
-@pytest.fixture(scope="session", params=["embedded", "kafka"])
+@pytest.fixture(scope="package", params=["embedded", "kafka"])
 async def shared_engine(request, tmp_path_factory):
     """The fleet is its own, or these agents would be among every other test's tools."""
     directory = tmp_path_factory.mktemp("agents")
