@@ -104,7 +104,7 @@ def test_a_version_is_deployed_weighed_and_rolled_back(gateway):
     assert weights(canary.outcome()) == {first: 90, "2+b": 10}
     assert weights(send("PUT", "versions/2%2Bb").outcome()) == {first: 0, "2+b": 100}
     assert gateway.post({"intent": ECHO}).headers["x-parl-version"] == "2+b"
-    assert "not WASM" in send("PUT", "versions/3", b"#!/bin/sh").refusal(422)
+    assert "not a WASM module" in send("PUT", "versions/3", b"#!/bin/sh").refusal(422)
     assert "no version 3" in send("PUT", "versions/3").refusal(404)
     assert weights(send("POST", "rollback").outcome()) == {first: 100, "2+b": 0}
     send("POST", "rollback").refusal(409)

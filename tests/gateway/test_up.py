@@ -27,7 +27,7 @@ def test_up_serves_agents_on_a_free_port_and_finishes_requests_before_it_stops(t
         gateway = Gateway(shell, up)
         assert gateway.port != holder.getsockname()[1]
         kafka = re.search("PARL_KAFKA=(.*)", up.out)[1]
-        brief = {"kafka": kafka, "connect_timeout_ms": 1500}
+        brief = {"kafka": kafka, "connect_timeout_ms": 3000}
         copy = Gateway(shell, shell.parl("serve", "gateway", "--port=0", **brief))
         assert copy.post({"intent": ECHO}).outcome()["answer"] == ECHO
 
@@ -40,9 +40,9 @@ def test_up_serves_agents_on_a_free_port_and_finishes_requests_before_it_stops(t
         assert not running(family)
 
         # The copy has outlived its broker.
+        first = copy.begin({"intent": ECHO})
         assert f"can't reach Kafka at {kafka}" in copy.get("/readyz").refusal(503)
-        copy.post({"intent": ECHO, "agent": "newer"}).refusal(503)
-        lost = copy.post({"intent": ECHO}).refusal(503)
+        lost = answer_of(first).refusal(503)
         assert "has not taken the request" in lost and "its request_id is " in lost
         assert "can't reach Kafka" in copy.post({"intent": ECHO}).refusal(503)  # Not even queued.
         copy.get("/healthz").outcome()

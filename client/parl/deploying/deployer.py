@@ -197,7 +197,7 @@ def _read(wasm: Path | bytes) -> tuple[bytes, dict[str, Any]]:
         data = wasm if isinstance(wasm, bytes) else wasm.expanduser().read_bytes()
     except OSError as error:
         raise ConfigError(f"can't read {wasm!s}: {error.strerror}") from None
-    label = "the module" if isinstance(wasm, bytes) else str(wasm)
+    label = "the upload" if isinstance(wasm, bytes) else str(wasm)
     return data, {"sdk": check(data, label).sdk, "module": name_of(data)}
 
 

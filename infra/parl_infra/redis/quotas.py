@@ -7,10 +7,11 @@ from parl_infra.redis.store import RedisStore
 from parl_infra.redis.views import Views
 from parl_schemas.tenants import Policy
 
-# Gives 0 to admit, -1 if there is no place, or else the ms to wait. A known run needs neither.
+# Gives 0 to admit, -1 if there is no place, or else the ms to wait. A known run needs neither,
+# and a mark of its admission stands in for its summary, which comes a moment later.
 _ADMIT = """
 local id, most, gap, ahead = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
-if redis.call('ZSCORE', KEYS[1], id) or redis.call('EXISTS', KEYS[3]) == 1 then return 0 end
+if redis.call('ZSCORE', KEYS[1], id) or redis.call('EXISTS', KEYS[3], KEYS[4]) > 0 then return 0 end
 if most > 0 and redis.call('ZCARD', KEYS[1]) >= most then return -1 end
 local time = redis.call('TIME')
 local now = time[1] * 1000 + time[2] / 1000
@@ -21,6 +22,7 @@ if gap > 0 then
   redis.call('SET', KEYS[2], string.format('v1:%.3f', due + gap), 'PX', expiry)
 end
 if most > 0 then redis.call('ZADD', KEYS[1], math.floor(now), id) end
+redis.call('SET', KEYS[4], 'v1', 'PX', ARGV[5])
 return 0
 """
 _SAMPLE = 200
@@ -38,8 +40,9 @@ class Quotas:
         store = self._store
         keys = [store.key(quotas.places_key(tenant)), store.key(quotas.rate_key(tenant))]
         keys.append(self._views.summary_key(tenant, request_id))
-        values = (request_id, policy.max_runs or 0, *quotas.pace(policy))
-        while verdict := await store.promptly(store.client.eval(_ADMIT, 3, *keys, *values)):
+        keys.append(store.key(f"tenant:{tenant}:admitted:{request_id}"))
+        values = (request_id, policy.max_runs or 0, *quotas.pace(policy), quotas.UNCLAIMED_MS)
+        while verdict := await store.promptly(store.client.eval(_ADMIT, 4, *keys, *values)):
             if verdict > 0:
                 raise quotas.too_fast(tenant, policy, verdict)
             if not await store.promptly(self._mend(tenant, keys[0])):

@@ -1,0 +1,1 @@
+"""A package, so that its engine stops when its tests end."""
