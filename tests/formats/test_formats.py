@@ -32,6 +32,7 @@ async def check_runs(client, directory, approve):
         "cancelled": "CANCELLED",
         "parked": "WAITING",
         "streaming": "RUNNING",
+        "agent": "WAITING",
     }
     done = await client.run("Write to Ann", request_id="done")
     assert (done.answer, done.steps[1].output, done.usage.model_calls) == ("Sent.", "email ann", 2)
@@ -40,8 +41,11 @@ async def check_runs(client, directory, approve):
     if approve:
         await parked.approve(3)
     assert (await parked.result()).answer == [samples.BIG, "email bob", "pay 5"]
+    agent = await client.get("agent")
+    await agent.approve(2)
+    assert (await agent.result()).answer[::2] == ["email cy", "pay 7"]
     writes = [call for call in tools.noted(directory) if not call.startswith(("read", "big"))]
-    assert writes == ["pay 5"]
+    assert writes == ["pay 5", "pay 7"]
 
 
 async def test_the_journal(folder, tmp_path, monkeypatch):
@@ -69,14 +73,14 @@ async def test_kafka_and_redis(folder, fleet):
         for row in records:
             value = row["value"] and row["value"].encode()
             await producer.send(row["topic"], value, row["key"].encode())
-    with Redis.from_url(fleet.settings["redis"]) as redis:
+    with Redis.from_url(fleet.settings["redis"], encoding=samples.BYTES) as redis:
         for row in samples.load(folder / "redis.jsonl.gz"):
             if "scores" in row:
                 redis.zadd(row["key"], row["scores"])
             else:
                 redis.set(row["key"], row["value"])
 
-    await fleet.serve("orchestrator", "executor-python", app=samples.APP)
+    await fleet.serve(*samples.SERVICES, app=samples.APP)
     async with fleet.connect() as client:
         await check_runs(client, fleet.directory, approve=True)
 
@@ -89,6 +93,7 @@ def test_every_record_reads_back_whole(folder):
         "events": codec.read_reply,
         "plan-requests": codec.read_plan_request,
         "tool": codec.read_call,
+        "turns": codec.read_turn,
         "dead": DeadLetter.model_validate_json,
     }
     seen = set()
