@@ -6,6 +6,8 @@ from aiohttp import web
 
 import parl
 from parl_schemas.errors import ConfigError
+from tests.agents.intents import do
+from tests.guest.rust import rust_probe
 from tests.harness.waiting import reaches, until
 
 OSLO = '1. weather("Oslo")\n2. finish($1)'
@@ -32,6 +34,14 @@ async def test_a_run_is_found_by_question_argument_or_error(connect, model, tmp_
         assert await like(client, "lima") == ["lima"]
         assert await like(client, "lima", status=parl.Status.FAILED) == ["kettle"]
         assert await like(client, "lima", tenant="acme") == []
+
+
+async def test_an_agents_run_is_found_by_its_intent(connect):
+    async with connect() as client:
+        await client.deploy("probe", rust_probe(), version="1")
+        for word in ("lighthouse", "glacier", "orchard"):
+            await client.run(agent="probe", intent=do("echo", word=word), request_id=word)
+        assert await like(client, "glacier") == ["glacier"]
 
 
 async def test_an_unfinished_run_is_indexed_once_for_each_change(connect, embedder):

@@ -1,5 +1,6 @@
 """The index alone, on both back ends."""
 
+import random
 import sqlite3
 from contextlib import closing
 
@@ -29,6 +30,25 @@ async def test_nestful_questions_are_found_with_a_third_of_their_words_dropped(o
     async with open_index() as index:
         await fill(index, items)
         assert await recall(index, items[::3], 1 / 3, seed=0) > 0.95
+
+
+@pytest.mark.parametrize("open_index", ["redis"], indirect=True)
+async def test_a_crowd_of_equal_runs_hides_no_other(open_index, monkeypatch):
+    texts = {f"r{n}": " ".join(f"w{n}x{word}" for word in range(8)) for n in range(100)}
+    runs = [run(id, text) for id, text in texts.items()] + [
+        run(f"p{n}", "ping") for n in range(1200)
+    ]
+    random.Random(0).shuffle(runs)
+
+    async def found():
+        return sum([await index.search("t", text, 1) == [id] for id, text in texts.items()])
+
+    async with open_index() as index:
+        await index.add(runs)
+        assert await found() == 100
+        monkeypatch.setattr("parl_infra.similar.on_redis._MOST_SCANNED", 0)
+        monkeypatch.setattr("parl_infra.similar.on_redis._EFFORT", 100)
+        assert await found() >= 90
 
 
 async def test_the_local_embedders_vectors_change_only_with_its_name():

@@ -11,6 +11,8 @@ from parl_infra.tasks import now_ms
 from parl_orchestrator.webhooks.hook import AT_ONCE, open_hooks
 from parl_schemas.messages import Notice
 from parl_schemas.settings import Settings
+from tests.agents.intents import call, child
+from tests.guest.rust import rust_probe
 from tests.harness.waiting import reaches, until
 
 
@@ -55,12 +57,22 @@ async def test_no_secret_argument_is_sent(connect, receiver):
         run = await client.submit(plan='1. unlock("hunter2")')
         await reaches(run, 1, "WAITING")
         await run.approve(1)
-        assert "hunter2" in (await run.result()).error
+        assert "is wrong" in (await run.result()).error
         await client.run(plan="1. unlock(pin=hunter2 +)")
         await until(lambda: len(receiver.posts) >= 4)
     for post in receiver.posts:
         assert b"hunter2" not in post.body
         assert post.event["data"].keys() <= {"request_id", "tenant", "step", "tool"}
+
+
+async def test_a_child_tells_only_of_its_unknown_step_and_passes_up_no_secret(connect, receiver):
+    async with connect(all=receiver.table("all")) as client:
+        await client.deploy("probe", rust_probe(), version="1")
+        await client.run(agent="probe", intent=child(call("charge")), request_id="parent")
+        await until(lambda: len(receiver.posts) >= 3)
+    told = [(id == "parent", event) for id, event in receiver.told("all")]
+    assert sorted(told) == [(False, "step.unknown"), (True, "run.failed"), (True, "step.unknown")]
+    assert not any("error" in post.event["data"] for post in receiver.posts)
 
 
 async def test_a_script_that_ends_with_its_run_still_tells(connect, receiver, monkeypatch):

@@ -55,7 +55,8 @@ class File:
             db = self._db = self._db or self._open()
             db.transaction_mode = "IMMEDIATE" if write else "DEFERRED"
             with db:
-                return work(db)
+                result = work(db)
+            return result
 
         try:
             return await asyncio.get_running_loop().run_in_executor(self._thread, transact)

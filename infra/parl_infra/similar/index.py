@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from parl_infra.similar.embedders import Embedder, Rejected
 from parl_infra.similar.snapshots import MAX_CHARS, Example, Snapshot
-from parl_infra.similar.vectors import Vector, packed, unit
+from parl_infra.similar.vectors import Vector, unit
 from parl_infra.tasks import now_ms
 from parl_schemas.codec import encode
 from parl_schemas.settings import Settings
@@ -29,7 +29,7 @@ _NEAR_ENOUGH = 0.4  # Unrelated texts have a cosine of 0 +- 0.09 in 128 dimensio
 class Entry(NamedTuple):
     shelf: str
     name: str
-    vector: bytes
+    vector: Vector
     rank: int  # Writes come twice and out of order, so an entry yields only to one as high.
     expires_at: int
     note: str = ""
@@ -44,7 +44,7 @@ class Match(NamedTuple):
 class Shelves(Protocol):
     async def put(self, entries: list[Entry]) -> None: ...
 
-    async def nearest(self, shelf: str, vector: bytes, count: int) -> list[Match]:
+    async def nearest(self, shelf: str, vector: Vector, count: int) -> list[Match]:
         """The nearest first, and none that has expired."""
 
     async def sweep(self) -> None:
@@ -80,11 +80,11 @@ class Index:
             expiry = (snapshot.ended_at or now + self._interval_ms) + self._retention_ms
             if vector:
                 shelf = self.shelf(snapshot.tenant)
-                entries.append(Entry(shelf, snapshot.request_id, packed(vector), rank, expiry))
+                entries.append(Entry(shelf, snapshot.request_id, vector, rank, expiry))
             if intent and (example := snapshot.example):
                 shelf, note = self.shelf(snapshot.tenant, "plans"), encode(example).decode()
                 name = digest([example.question, example.tools])
-                entries.append(Entry(shelf, name, packed(intent), rank, expiry, note))
+                entries.append(Entry(shelf, name, intent, rank, expiry, note))
         if entries:
             await self.shelves.put(entries)
 
@@ -125,4 +125,4 @@ class Index:
         (vector,) = await self._embedder.embed([text])
         if not any(vector):
             return []
-        return await self.shelves.nearest(shelf, packed(vector), min(count, _MOST_MATCHES))
+        return await self.shelves.nearest(shelf, vector, min(count, _MOST_MATCHES))

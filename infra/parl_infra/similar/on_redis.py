@@ -4,11 +4,13 @@ import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from operator import attrgetter
+from random import Random
 
 from parl_infra.link import Link
 from parl_infra.redis.store import RedisStore
 from parl_infra.similar.embedders import open_embedder
 from parl_infra.similar.index import Entry, Index, Match
+from parl_infra.similar.vectors import Vector, packed
 from parl_infra.tasks import now_ms
 from parl_schemas.errors import ConfigError
 from parl_schemas.sections.similar import LOCAL, LOCAL_SPACE
@@ -25,8 +27,10 @@ local last = redis.call('ZRANGE', KEYS[2], -1, -1, 'WITHSCORES')[2]
 for _, key in ipairs(KEYS) do redis.call('PEXPIREAT', key, last) end
 """
 _NEAREST = """
-local near = redis.call('VSIM', KEYS[1], 'FP32', ARGV[1], 'WITHSCORES', 'COUNT', ARGV[2],
-                        'EF', ARGV[3], 'FILTER', '.expiry > ' .. ARGV[4])
+local vector, count, now, effort, most = unpack(ARGV)
+local how = redis.call('VCARD', KEYS[1]) <= tonumber(most) and {'TRUTH'} or {'EF', effort}
+local near = redis.call('VSIM', KEYS[1], 'FP32', vector, 'WITHSCORES', 'COUNT', count,
+                        'FILTER', '.expiry > ' .. now, unpack(how))
 local found = {}
 for i = 1, #near, 2 do
   found[#found + 1] = {near[i], near[i + 1], redis.call('VGETATTR', KEYS[1], near[i])}
@@ -44,9 +48,18 @@ return #names
 _SHELVES = "parl:shelves"
 _AT_ONCE = 16  # Redis does nothing else meanwhile, and writes are waiting for the ledger.
 _EFFORT = 500  # The candidates that a search keeps while it walks the graph.
+_MOST_SCANNED = 20_000  # Up to this size a search is exact, and takes some milliseconds.
+_JITTER = 0.008  # For each dimension. It changes a cosine by about 0.005.
 
 
 _expiry = attrgetter("expires_at")
+
+
+def _apart(vector: Vector, name: str) -> Vector:
+    """Many runs are alike. Equal vectors link only to one another in Redis's graph, and a search
+    that enters them never gets out."""
+    chance = Random(name)
+    return [value + chance.uniform(-_JITTER, _JITTER) for value in vector]
 
 
 class RedisShelves:
@@ -62,13 +75,15 @@ class RedisShelves:
             pipe = self._store.client.pipeline(transaction=False)
             for shelf, name, vector, rank, expiry, note in some:
                 attributes = json.dumps({"v": 1, "rank": rank, "expiry": expiry, "note": note})
-                pipe.eval(_PUT, 2, *self._keys(shelf), name, vector, rank, expiry, attributes)
+                values = (name, packed(_apart(vector, name)), rank, expiry, attributes)
+                pipe.eval(_PUT, 2, *self._keys(shelf), *values)
             expiries = {entry.shelf: entry.expires_at for entry in sorted(some, key=_expiry)}
             pipe.zadd(self._store.key(_SHELVES), expiries, gt=True)
             await self._store.promptly(pipe.execute())
 
-    async def nearest(self, shelf: str, vector: bytes, count: int) -> list[Match]:
-        store, options = self._store, (vector, count, max(count, _EFFORT), now_ms())
+    async def nearest(self, shelf: str, vector: Vector, count: int) -> list[Match]:
+        store = self._store
+        options = (packed(vector), count, now_ms(), max(count, _EFFORT), _MOST_SCANNED)
         found = await store.promptly(store.client.eval(_NEAREST, 1, store.key(shelf), *options))
         return [  # Redis scores from 0, for opposites, to 1.
             Match(name.decode(), 2 * float(score) - 1, json.loads(attributes)["note"])

@@ -7,6 +7,7 @@ from pathlib import Path
 from parl_infra.similar.embedders import open_embedder
 from parl_infra.similar.file import Connection, File
 from parl_infra.similar.index import Entry, Index, Match
+from parl_infra.similar.vectors import Vector, packed
 from parl_infra.tasks import now_ms
 from parl_schemas.settings import Settings
 
@@ -27,16 +28,16 @@ class SqliteShelves:
             for shelf, name, vector, rank, expiry, note in entries:
                 for (id,) in db.execute(upsert, (shelf, name, rank, expiry, note)).fetchall():
                     db.execute("DELETE FROM vectors WHERE rowid = ?", (id,))
-                    db.execute(insert, (id, shelf, vector, expiry))
+                    db.execute(insert, (id, shelf, packed(vector), expiry))
 
         await self._file.run(work, write=True)
 
-    async def nearest(self, shelf: str, vector: bytes, count: int) -> list[Match]:
+    async def nearest(self, shelf: str, vector: Vector, count: int) -> list[Match]:
         query = """WITH near AS MATERIALIZED (SELECT rowid AS id, distance FROM vectors
                    WHERE vector MATCH ? AND k = ? AND shelf = ? AND expires_at > ?)
                    SELECT name, 1 - distance, note FROM near JOIN entries USING (id)
                    ORDER BY distance, rank DESC"""
-        values = (vector, count, shelf, now_ms())
+        values = (packed(vector), count, shelf, now_ms())
         rows = await self._file.run(lambda db: db.execute(query, values).fetchall())
         return list(map(Match._make, rows))
 
