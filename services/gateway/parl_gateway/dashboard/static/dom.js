@@ -31,13 +31,35 @@ export function fill(element, ...children) {
   return element;
 }
 
-/** For live data: leaves an unchanged element alone, and keeps the focus on its `data-key`. */
+/**
+ * For live data: changes only what differs, so that a click or a selection that is under way
+ * survives. An element that is kept keeps its listeners, so `data-key` must name what they do.
+ */
 export function refill(element, ...children) {
-  const fresh = fill(element.cloneNode(), children);
-  if (fresh.isEqualNode(element)) return;
   const key = element.contains(document.activeElement) && document.activeElement.dataset.key;
-  fill(element, [...fresh.childNodes]);
-  if (key) element.querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus({ preventScroll: true });
+  patch(element, fill(element.cloneNode(), children));
+  if (key && !element.contains(document.activeElement)) focusOn(element, key);
+}
+
+export const focusOn = (within, key) =>
+  (within.querySelector(`[data-key="${CSS.escape(key)}"]`) ?? within).focus({ preventScroll: true });
+
+function patch(old, fresh) {
+  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) {
+    if (old.getAttribute(name) === value) continue;
+    if (name === "style") old.style.cssText = value; // The page's policy forbids the attribute.
+    else old.setAttribute(name, value);
+  }
+  const [olds, freshes] = [[...old.childNodes], [...fresh.childNodes]];
+  freshes.forEach((child, index) => {
+    const there = olds[index];
+    if (!there) old.append(child);
+    else if (there.isEqualNode(child)) return;
+    else if (child.tagName && there.tagName === child.tagName && there.dataset.key === child.dataset.key) patch(there, child);
+    else there.replaceWith(child);
+  });
+  for (const extra of olds.slice(freshes.length)) extra.remove();
 }
 
 export const button = (text, onclick, kind = "", more = {}) =>

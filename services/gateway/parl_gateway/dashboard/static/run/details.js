@@ -33,7 +33,7 @@ export function stepDetails(node, model, choose, buttons) {
 }
 
 export function callDetails(call, more = []) {
-  const hasOutput = call.output !== undefined || call.status === "SUCCESS";
+  const hasOutput = (call.output ?? null) !== null || call.status === "SUCCESS";
   return [
     call.error && h("div.error", { "data-status": call.status }, block(call.status === "SKIPPED" ? "Why" : "Error", visible(call.error))),
     call.args && block("Arguments", json(call.args)),
@@ -48,7 +48,7 @@ export function callDetails(call, more = []) {
       ["From the cache", CACHED[call.cached]],
       ["Fell back to", call.fallback],
       ["Its run", runLink(call.run)],
-      ["Settled", call.settled !== undefined && (visible(call.settled) || "with no note")],
+      ["Settled", typeof call.settled === "string" && (visible(call.settled) || "with no note")],
     ]),
     call.children.length > 0 && children(call),
   ];

@@ -26,10 +26,18 @@ export function diagnose(model) {
   const stray = run.superseded.find(inDoubt);
   if (stray) return verdict("UNKNOWN", `a replaced plan's call to ${stray.tool} is in doubt: ${brief(stray.error)}`);
 
+  const isSettled = (call) => typeof call.settled === "string";
+  const settled = run.revision > 0 && nodes.find(({ step }) => callsOf(step).some(isSettled));
+  if (settled) {
+    const call = callsOf(settled.step).find(isSettled);
+    const found = call.status === "SUCCESS" ? "happened" : "did not happen";
+    return verdict(run.status, `${named(settled, call.tool)} was in doubt, and is settled: it ${found}.`, settled);
+  }
+
   const waiting = having("WAITING");
   if (waiting.length) {
     const [node] = waiting;
-    const wait = node.took ? `has waited ${duration(Math.ceil(node.took / 1000) * 1000)}` : "is waiting";
+    const wait = node.took ? `has waited ${duration(node.took)}` : "is waiting";
     return verdict("WAITING", `${named(node)} ${wait} for approval.${others(waiting, "must be approved too")}`, node);
   }
 
@@ -37,13 +45,13 @@ export function diagnose(model) {
   const [where, slowest] = whereTimeWent(model);
   const first = greatest(having("FAILED"), (node) => -node.end);
   if (run.status === "CANCELLED") return verdict(run.status, `cancelled after ${took}${where}.`, slowest);
-  if (run.status === "FAILED" && !(first && /\bstep \d+ \(/.test(run.error) || first && run.agent)) {
-    const cause = brief(run.error).replace(/\.$/, "");
-    return verdict(run.status, `failed after ${took}: ${cause}.${slowest ? ` It ran for ${took}${where}.` : ""}`, first ?? slowest);
+  // A run that timed out, or whose plan was wrong, did not fail because of a step that had.
+  const blamed = first && (run.agent || /\bstep \d+ \(/.test(run.error));
+  if (run.status === "FAILED" && !blamed) {
+    return verdict(run.status, `failed after ${took}${slowest ? where : ""}: ${brief(run.error)}`, slowest ?? first);
   }
   if (run.status === "FAILED") {
-    const { attempts, error, settled } = first.step;
-    if (settled !== undefined) return verdict(run.status, `${named(first)} was in doubt, and is settled: it did not happen.`, first);
+    const { attempts, error } = first.step;
     const tries = attempts > 1 ? `, after ${attempts} attempts` : "";
     return verdict(run.status, `${named(first)} failed first, ${duration(first.end - began)} in${tries}: ${brief(error)}`, first);
   }

@@ -20,7 +20,7 @@ export class Graph {
     this.#choose = choose;
     this.view = h("div.graph", {
       tabindex: 0, role: "listbox", "aria-label": "Graph",
-      onscroll: () => this.#draw(), onclick: (event) => this.#click(event), onkeydown: (event) => this.#key(event),
+      onscroll: () => this.#draw(), onmousedown: (event) => this.#press(event), onkeydown: (event) => this.#key(event),
     }, this.#canvas);
     const sample = (kind) => svg("svg", { width: 26, height: 10 }, svg(`path.edge.${kind}`, { d: "M1 5H25" }));
     const legend = [...Object.entries(KINDS), ["critical", "critical path"]].map(([kind, text]) => h("span", {}, sample(kind), text));
@@ -99,7 +99,9 @@ export class Graph {
     else view.removeAttribute("aria-activedescendant");
   }
 
-  #click({ clientX, clientY }) {
+  /** Not a click, which is lost if a live run is drawn anew between the press and the release. */
+  #press({ target, clientX, clientY }) {
+    if (target === this.view) return; // Its scroll bar.
     const { x, y } = new DOMPoint(clientX, clientY).matrixTransform(this.#drawing.getScreenCTM().inverse());
     const hit = this.#layout.boxes.find((box) => x >= box.x && x <= box.x + WIDTH && y >= box.y && y <= box.y + HEIGHT);
     if (hit) this.#choose(hit.node);

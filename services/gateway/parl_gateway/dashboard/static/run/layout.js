@@ -19,13 +19,13 @@ function resourcesOf({ step }) {
 }
 
 /** A box is a step's `node` or a `resource`. An edge is data, control or resource. */
-export function layOut({ nodes, path }) {
+export function layOut({ run, nodes, path }) {
   const [boxes, edges, resources] = [[], [], new Map()];
   const before = new Map(path.map((node, index) => [node, path[index - 1]]));
   const turns = new Map([...new Set(nodes.map(({ step }) => step.planned_at))].map((at, index) => [at, index]));
-  const byTurn = nodes.every((node) => !node.sources.length) && path.length > 1; // An agent's steps name no sources.
   for (const node of nodes) {
-    const box = { node, layer: byTurn ? turns.get(node.step.planned_at) : 0, inputs: [] };
+    // An agent's steps name no sources, so each of its turns is a layer.
+    const box = { node, layer: run.agent ? turns.get(node.step.planned_at) : 0, inputs: [] };
     const [needs, follows] = [new Set(node.step.needs), new Set(node.step.follows)];
     for (const source of node.sources) {
       const from = boxes[source.index];

@@ -1,12 +1,13 @@
 // A run as the page needs it: its steps in order with their edges, and its critical path.
 
-import { callsOf, greatest, inDoubt, isOpen, phasesOf } from "./phases.js";
+import { callsOf, greatest, inDoubt, isOpen, itemsOf, phasesOf } from "./phases.js";
 
 /** What only a run's events tell. */
 export class Story {
   seen = 0;
   ended = false;
   approvals = new Map();
+  ends = new Map(); // When the orchestrator heard that each step had ended.
   replans = [];
   turns = [];
   text = "";
@@ -17,13 +18,14 @@ export class Story {
       const approval = this.approvals.get(step);
       if (status === "WAITING") this.approvals.set(step, { from: at });
       else if (approval) approval.to ??= at;
+      if (!isOpen({ status }) && !this.ends.has(step)) this.ends.set(step, at);
     } else if (kind === "text") this.text += text;
     else if (kind === "replan") this.replans.push(at);
     else if (kind === "turn") this.turns.push(at);
     else if (kind === "end") this.ended = true;
     else if (kind === "restart") {
       this.text = "";
-      for (const number of withdrawn ?? []) this.approvals.delete(number);
+      for (const number of withdrawn ?? []) for (const map of [this.approvals, this.ends]) map.delete(number);
     }
   }
 }
@@ -35,22 +37,15 @@ export function modelOf(run, story, now) {
   const known = latest(nodes, ({ step }) => Math.max(step.planned_at ?? 0, step.queued_at ?? 0, step.ended_at ?? 0));
   const ended = run.ended_at ?? Math.max(now, known + 1);
 
-  // An outcome doesn't say when its plan ended, but a write that was held for it went out then.
-  const streams = Map.groupBy(nodes, ({ step }) => story.replans.findLastIndex((at) => at <= step.planned_at));
-  for (const those of streams.values()) {
-    const lastLine = latest(those, ({ step }) => step.planned_at);
-    for (const node of those) {
-      const { step } = node;
-      node.end = Math.min(isOpen(step) ? ended : step.ended_at ?? ended, ended);
-      const ready = latest(node.sources, (source) => source.end);
-      const approval = story.approvals.get(node.number);
-      const sent = approval?.from ?? step.history?.[0].queued_at ?? step.queued_at;
-      const held = !run.agent && !step.children.length && sent >= lastLine && sent - Math.max(ready, step.planned_at) > HOP_MS;
-      node.phases = phasesOf(step, { ready, end: node.end, approval, planEnd: held ? sent : 0 });
-      node.worked = step.attempts > 0 || approval !== undefined || step.children.length > 0;
-      node.took = node.worked ? node.end - (node.phases.find(({ kind }) => kind !== "inputs")?.from ?? node.end) : null;
-      node.doubtful = callsOf(step).some(inDoubt);
-    }
+  for (const node of nodes) {
+    const { step } = node;
+    const approval = story.approvals.get(node.number);
+    node.end = Math.min(isOpen(step) ? ended : step.ended_at ?? ended, ended);
+    const ready = latest(node.sources, (source) => source.end);
+    node.phases = phasesOf(step, { ready, end: node.end, approval, heldUntil: heldUntil(node, story, approval) });
+    node.worked = step.attempts > 0 || approval !== undefined || step.children.some((child) => child.attempts > 0);
+    node.took = node.worked ? node.end - (node.phases.find(({ kind }) => kind !== "inputs")?.from ?? node.end) : null;
+    node.doubtful = callsOf(step).some(inDoubt);
   }
   const model = { run, story, nodes, began, ended, byNumber: new Map(nodes.map((node) => [node.number, node])) };
   model.path = criticalPath(model);
@@ -59,7 +54,20 @@ export function modelOf(run, story, now) {
   return model;
 }
 
-const HOP_MS = 50; // A result may take this long to be logged. A longer gap has another cause.
+const HOP_MS = 50; // A nested call has no events, so this stands for its result's way to the log.
+
+/** A step goes out the moment that its last source is heard of, unless it waits for the plan's end. */
+function heldUntil({ step, sources, end }, story, approval) {
+  const call = itemsOf(step)[0] ?? step;
+  if (!call.args) return 0;
+  const sent = approval?.from ?? call.history?.[0].queued_at ?? call.queued_at ?? (call.attempts || step.status === "SUCCESS" ? 0 : end);
+  const heard = [
+    step.planned_at,
+    ...sources.map(({ number }) => story.ends.get(number) ?? Infinity),
+    ...step.children.filter((child) => child.nested).map((child) => child.ended_at + HOP_MS),
+  ];
+  return heard.every((at) => at < sent) ? sent : 0;
+}
 
 /** Sources come before their dependents. Numbers are only labels, and needn't be in that order. */
 function linked(run) {
@@ -121,7 +129,7 @@ function account({ run, nodes, path, began, ended }) {
   const lastLine = greatest(nodes, ({ step }) => step.planned_at)?.step.planned_at;
   reach(Math.min(lastLine ?? ended, ended), "plan");
   const undid = nodes.some(({ step }) => callsOf(step).some((call) => call.status === "UNDONE"));
-  const held = nodes.some((node) => node.phases.at(-1)?.kind === "held");
+  const held = nodes.some((node) => node.end === ended && node.phases.at(-1)?.kind === "held");
   reach(ended, undid ? "undo" : held ? "plan" : run.question || run.agent ? "answer" : "engine");
   return spent;
 }

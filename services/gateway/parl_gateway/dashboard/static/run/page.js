@@ -1,7 +1,7 @@
 // One run: the diagnosis, the graph, the timeline and the selected step, kept current.
 
 import { events, get, now, runPath } from "../api.js";
-import { button, fill, h, refill } from "../dom.js";
+import { button, fill, focusOn, h, refill } from "../dom.js";
 import { badge, block, count, duration, glyph, moment, number, valueBlock, visible } from "../format.js";
 import { remember, runAddress } from "../links.js";
 import { keepCurrent, pause, seen } from "../live.js";
@@ -60,7 +60,7 @@ export function runView({ me, query: { id = "", step }, signal }) {
     const opened = new Set([...panel.querySelectorAll("[open] > summary")].map((one) => one.dataset.key));
     fill(panel, content());
     for (const one of panel.querySelectorAll("summary")) if (opened.has(one.dataset.key)) one.parentNode.open = true;
-    if (focused) (panel.querySelector(`[data-key="${CSS.escape(focused)}"]`) ?? panel).focus({ preventScroll: true });
+    if (focused) focusOn(panel, focused);
   }
 
   function drawDetails() {
@@ -132,8 +132,7 @@ function summary({ spent, began, ended }, { status, text, node }, actions, jump)
   const byKind = Map.groupBy(spent, ({ kind }) => kind);
   const shares = Object.keys(PHASES).filter((kind) => byKind.has(kind)).map((kind) => [kind, total(byKind.get(kind))]);
   const notable = shares.filter(([, ms]) => ms >= (ended - began) / 200);
-  // The step is named on them, so that they are made anew when the diagnosis moves to another.
-  const buttons = node && h("div.buttons", { "data-step": node.number },
+  const buttons = node && h("div.buttons", { "data-key": `for ${node.number}` },
     actions.forStep(node) || button(`Step ${node.number}`, () => jump(node.number)));
   return [
     h("div.line", {}, glyph(status), h("p", {}, text), buttons),

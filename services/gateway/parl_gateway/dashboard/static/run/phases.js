@@ -54,7 +54,8 @@ function callPhases(call, end) {
   const phases = [];
   const attempts = attemptsOf(call);
   attempts.forEach((attempt, index) => {
-    const { queued_at: queued, started_at: started = queued, ended_at: ended = end } = attempt;
+    const queued = attempt.queued_at;
+    const [started, ended] = [attempt.started_at ?? queued, attempt.ended_at ?? end];
     const kind = attempt.open ? "open" : attempt.error ? "failed" : "run";
     phases.push({ kind: "queue", from: queued, to: started }, { kind, from: started, to: ended });
     const next = attempts[index + 1];
@@ -69,7 +70,7 @@ function callPhases(call, end) {
  * In order and with no overlap. A `for` is as slow as its last item, so that one stands for it.
  * `approval` is when it waited for a person, which only the events tell.
  */
-export function phasesOf(step, { ready, end, approval, planEnd }) {
+export function phasesOf(step, { ready, end, approval, heldUntil }) {
   const own = greatest(itemsOf(step), (item) => (isOpen(item) ? Infinity : item.ended_at ?? 0)) ?? step;
   const nested = step.children.filter((child) => child.nested).sort((a, b) => (a.ended_at ?? end) - (b.ended_at ?? end));
   const known = nested.flatMap((call) => callPhases(call, end).map((phase) => ({ ...phase, tool: call.tool })));
@@ -83,14 +84,13 @@ export function phasesOf(step, { ready, end, approval, planEnd }) {
   }
   function idleUntil(to) {
     reach(Math.min(ready, to), "inputs");
-    if (planEnd > at && to >= planEnd) reach(planEnd, "held");
+    if (to >= heldUntil) reach(heldUntil, "held");
     reach(to, "engine");
   }
   for (const { kind, from, to, tool } of known) {
     idleUntil(from);
     reach(to, kind, tool);
   }
-  if (step.status === "NOT_STARTED") reach(end, ready < end ? "held" : "inputs");
-  else idleUntil(end);
+  idleUntil(end);
   return phases;
 }

@@ -29,7 +29,7 @@ export class Timeline {
       tabindex: 0, role: "listbox", "aria-label": "Timeline", style: { maxHeight: `${ROW * MAX_ROWS}px` },
       onscroll: () => this.#draw(), onkeydown: (event) => this.#key(event),
       // Not a click, which is lost if a live run is drawn anew between the press and the release.
-      onpointerdown: ({ target }) => this.#go(this.#rows[target.closest("[role=option]")?.ariaPosInSet - 1]),
+      onmousedown: ({ target }) => this.#go(this.#rows[target.closest("[role=option]")?.ariaPosInSet - 1]),
     }, this.#canvas);
     this.#find.addEventListener("keydown", ({ key }) => {
       if (key !== "Enter") return;
@@ -120,7 +120,7 @@ export class Timeline {
   #row(node, index) {
     const { number, step } = node;
     const took = node.took === null ? "" : duration(node.took);
-    const critical = node.critical && this.#model.spent.filter((phase) => phase.node === node);
+    const critical = node.critical ? this.#model.spent.filter((phase) => phase.node === node) : [];
     return h("div.row", {
       id: `row-${number}`, role: "option", style: { top: `${index * ROW}px` },
       "aria-selected": String(node === this.#selected), "aria-setsize": this.#rows.length, "aria-posinset": index + 1,
@@ -129,7 +129,7 @@ export class Timeline {
       h("span", {}, glyph(step.status), h("span.muted", {}, `${number} `), step.tool),
       h("div.track", {},
         node.phases.filter(({ kind }) => kind !== "engine").map((phase) => this.#bar(phase)),
-        critical?.length && this.#bar({ kind: "critical", from: critical[0].from, to: critical.at(-1).to }) || null),
+        critical.length > 0 && this.#bar({ kind: "critical", from: critical[0].from, to: critical.at(-1).to })),
       h("span.number.muted", {}, took));
   }
 

@@ -77,8 +77,7 @@ function row(run) {
   const about = run.error ?? (waiting ? `step ${waiting.step} (${waiting.tool}) needs approval` : tools);
   const part = ([status, those]) => h("span", { "data-status": status, style: { flexGrow: those.length } });
   const counts = [...tally].map(([status, those]) => `${number(those.length)} ${word(status)}`).join(", ");
-  // In whole seconds while it runs, or the list would be drawn anew at every load.
-  const took = run.ended_at ? run.ended_at - run.created_at : Math.ceil((now() - run.created_at) / 1000) * 1000;
+  const took = (run.ended_at ?? now()) - run.created_at;
   return h("tr", {},
     h("td", {}, tally.has("UNKNOWN") ? badge("UNKNOWN", "to settle") : badge(run.status)),
     h("td.id", {}, h("a", { href: runAddress(id), title: id, "data-key": `run ${id}` }, visible(id))),

@@ -1,0 +1,115 @@
+"""Submitting, approving, denying, cancelling and settling."""
+
+import re
+
+from playwright.async_api import expect
+
+from tests.harness.waiting import reaches
+
+
+async def tab_to(screen, target):
+    for _ in range(30):
+        await screen.press("Tab")
+        if await target.evaluate("element => element === document.activeElement"):
+            return
+    raise AssertionError(f"Tab never reaches {target}")
+
+
+async def test_a_plan_is_submitted_read_and_approved_by_keyboard_alone(engine, screen):
+    await screen.open("tools")
+    await expect(screen.page.get_by_role("button", name="New run")).to_be_visible()
+    await screen.press("n")
+    await screen.press("Shift+Tab")
+    await screen.press("ArrowRight")  # From a question to a plan.
+    await screen.press("Tab")
+    await screen.page.keyboard.insert_text("1. echo(12345678901234567891)\n2. pay($1)")
+    await screen.press("Control+Enter")
+    await screen.says(re.compile(r"Step 2 \(pay\) has waited .* for approval"))
+    await tab_to(screen, screen.graph)
+    for key, number in (("ArrowLeft", 1), ("ArrowRight", 2)):
+        await screen.press(key)
+        await screen.selects(number)
+    for key in ("Enter", "Tab", "Enter"):
+        await screen.press(key)
+    await expect(screen.dialog).to_contain_text('"cents": 12345678901234567891')
+    await tab_to(screen, screen.dialog.get_by_role("button", name="Approve"))
+    await screen.press("Enter")
+    await screen.says(re.compile(r"Took .* with step 2 \(pay\) waiting for approval"))
+    assert (12345678901234567891, "") in engine.paid
+
+
+async def test_a_question_is_asked_and_a_bad_request_stays_in_the_box(engine, screen):
+    await screen.open("runs")
+    await screen.click("New run")
+    await screen.dialog.get_by_label("Question", exact=True).check()
+    await screen.dialog.get_by_label("The question").fill("  ")
+    await screen.click("Submit", screen.dialog)
+    await expect(screen.dialog.get_by_role("alert")).to_contain_text("question")
+    engine.model.says('1. finish("Oslo")')
+    await screen.dialog.get_by_label("The question").fill("Where is it cold?")
+    await screen.confirm("Submit")
+    await expect(screen.page.get_by_role("group", name="Answer", exact=True)).to_have_text("Oslo")
+
+
+async def test_each_waiting_step_gets_its_own_decision(engine, screen):
+    run = await engine.client.submit(plan="1. pay(101)\n2. pay(102)")
+    await screen.show(run)
+    await screen.click("Deny", screen.diagnosis)
+    await screen.dialog.get_by_label("Reason").fill("too much")
+    await screen.confirm("Deny")
+    await screen.says("Step 2 (pay)")
+    await screen.click("Approve", screen.diagnosis)
+    await screen.confirm("Approve")
+    steps = (await run.result()).steps
+    assert (steps[1].error, steps[2].status) == ("denied: too much", "SUCCESS")
+
+
+async def test_an_approval_that_comes_too_late_says_so(engine, screen):
+    run = await engine.client.submit(plan="1. pay(103)")
+    await screen.show(run)
+    await screen.click("Approve")
+    await run.deny(1)
+    await run.result()
+    await screen.click("Approve", screen.dialog)
+    await expect(screen.dialog.get_by_role("alert")).to_contain_text("is not waiting")
+    await screen.press("Escape")
+    assert (103, "") not in engine.paid
+
+
+async def test_a_run_is_cancelled(engine, screen):
+    run = await engine.client.submit(plan='1. gate("cancelled")')
+    await reaches(run, 1, "RUNNING")
+    await screen.show(run)
+    await screen.click("Cancel run")
+    await screen.confirm("Cancel run")
+    await screen.says("Cancelled after")
+    assert (await run.result()).status == "CANCELLED"
+    engine.gates["cancelled"].set()
+
+
+async def test_a_step_in_doubt_is_settled(engine, screen):
+    run = await engine.client.submit(plan="1. ship(5, lost=true)")
+    await screen.show(await run.result())
+    await screen.says("Step 1 (ship) may or may not have happened: OSError: the line dropped")
+    await screen.click("Settle")
+    await screen.dialog.get_by_label("It happened", exact=True).check()
+    await screen.dialog.get_by_label("Its result").fill("{oops")
+    await screen.click("Settle", screen.dialog)
+    await expect(screen.dialog.get_by_role("alert")).to_contain_text("the result is not JSON")
+    await screen.dialog.get_by_label("Its result").fill('{"id": 12345678901234567891}')
+    await screen.dialog.get_by_label("Note").fill("the depot has it")
+    await screen.confirm("Settle")
+    await screen.says("Step 1 (ship) was in doubt, and is settled: it happened")
+    step = (await run.status()).steps[1]
+    assert (step.output, step.settled) == ({"id": 12345678901234567891}, "the depot has it")
+
+
+async def test_the_item_of_a_loop_that_is_in_doubt_is_settled(engine, screen):
+    run = await engine.client.submit(plan="1. for $lost in [false, true]: ship(6, lost=$lost)")
+    await screen.show(await run.result())
+    await screen.click("Settle")
+    await expect(screen.dialog).to_contain_text("step 1, item 1")
+    await screen.dialog.get_by_label("It did not happen").check()
+    await screen.confirm("Settle")
+    await screen.says("is settled: it did not happen")
+    assert (await run.status()).steps[1].items[1].status == "FAILED"
