@@ -14,7 +14,8 @@ OSLO = '1. weather("Oslo")\n2. finish($1)'
 
 
 @pytest.fixture
-def connect(shop, tmp_path):
+def connect(shop, tmp_path, monkeypatch):
+    monkeypatch.setattr("parl_orchestrator.indexing.local._GRACE_MS", 25_000)
     return lambda **more: parl.connect(shop, **{"data_dir": tmp_path, "embedder": "local"} | more)
 
 

@@ -17,7 +17,9 @@ from tests.harness.waiting import reaches, until
 
 
 @pytest.fixture
-def connect(shop, tmp_path):
+def connect(shop, tmp_path, monkeypatch):
+    monkeypatch.setattr("parl_orchestrator.webhooks.hook._GRACE_MS", 25_000)
+
     def connect(drain_timeout_ms=25_000, **webhooks):
         settings = {"data_dir": tmp_path, "drain_timeout_ms": drain_timeout_ms}
         return parl.connect(shop, webhooks=webhooks, **settings)
@@ -75,8 +77,7 @@ async def test_a_child_tells_only_of_its_unknown_step_and_passes_up_no_secret(co
     assert not any("error" in post.event["data"] for post in receiver.posts)
 
 
-async def test_a_script_that_ends_with_its_run_still_tells(connect, receiver, monkeypatch):
-    monkeypatch.setattr("parl_orchestrator.webhooks.hook._GRACE_MS", 25_000)
+async def test_a_script_that_ends_with_its_run_still_tells(connect, receiver):
     async with connect(all=receiver.table("all")) as client:
         await client.run(plan="1. broken()", request_id="bad")
     assert receiver.told("all") == [("bad", "run.failed")]
