@@ -56,7 +56,7 @@ class File:
             db.transaction_mode = "IMMEDIATE" if write else "DEFERRED"
             with db:
                 result = work(db)
-            return result
+            return result  # noqa: RET504 (mypy takes it that `with` may swallow an error)
 
         try:
             return await asyncio.get_running_loop().run_in_executor(self._thread, transact)
