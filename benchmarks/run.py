@@ -5,7 +5,7 @@ import os
 from importlib import import_module
 
 # Each is imported in its turn, so that the engine's figures don't pay for the model SDK's heap.
-PARTS = ("engine", "gates", "agents", "wasm", "parsing")
+PARTS = ("engine", "gates", "agents", "wasm", "parsing", "metrics")
 
 
 def main() -> None:

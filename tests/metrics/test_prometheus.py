@@ -11,8 +11,9 @@ import os
 import re
 import signal
 import time
+from collections import namedtuple
 from pathlib import Path
-from types import SimpleNamespace
+from secrets import token_hex
 
 import pytest
 import yaml
@@ -20,6 +21,7 @@ from redis import Redis
 
 import parl
 from parl.testing import ScriptedModel
+from parl_schemas.topics import Topics
 from tests.cli.shell import Shell
 from tests.executor_wasm import wat
 from tests.harness.fleet import ROOT, Fleet
@@ -44,6 +46,8 @@ max_exec_time_ms = 10000
 SERVICES = {"orchestrator", "planner", "executor-python", "executor-wasm", "gateway"}
 DASHBOARD = json.loads((DEPLOY / "grafana" / "parl.json").read_text())
 
+Stack = namedtuple("Stack", "folder up fleet redis addresses model client prometheus")
+
 
 @pytest.fixture(scope="module")
 async def rules(tmp_path_factory):
@@ -54,22 +58,26 @@ async def rules(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-async def stack(tmp_path_factory, rules):
+async def stack(tmp_path_factory, kafka, rules):
     """`rules` starts now too, as a Prometheus takes five seconds to notice its targets."""
     folder = tmp_path_factory.mktemp("up")
     (folder / "parl.toml").write_text(PROJECT)
     (folder / "bomb.wasm").write_bytes(wat.agent(wat.BOMB))
     targets = folder / ".parl" / ".stack" / "targets.json"
+    fleet = {"kafka": kafka.address, "topic_prefix": f"t{token_hex(4)}"}
     async with ScriptedModel() as model:
-        with Shell(folder, **model.settings) as shell, Prometheus(targets.parent) as prometheus:
-            up = await asyncio.to_thread(shell.parl("up").prints, "is ready")
-            kafka, redis = re.findall("PARL_[A-Z]+=(.*)", up.out)
+        with (
+            Shell(folder, **fleet, **model.settings) as shell,
+            Prometheus(targets.parent) as prometheus,
+        ):
+            up = shell.python("-m", "tests.metrics.up", "up")
+            await asyncio.to_thread(up.prints, "is ready")
+            redis = re.search("PARL_REDIS=(.*)", up.out)[1]
             addresses = {
                 g["labels"]["service"]: g["targets"][0] for g in json.loads(targets.read_text())
             }
-            await until(lambda: prometheus.query(f"sum(up) == {len(SERVICES)}"))
-            async with parl.connect(kafka=kafka, connect_timeout_ms=20_000) as client:
-                yield SimpleNamespace(**locals())
+            async with parl.connect(**fleet, connect_timeout_ms=20_000) as client:
+                yield Stack(folder, up, fleet, redis, addresses, model, client, prometheus)
 
 
 def value(stack, service, name, **labels):
@@ -89,6 +97,35 @@ async def test_every_service_has_probes_and_documented_metrics_with_bounded_labe
         assert samples and "secret" not in str(samples)
         names = {re.sub("_seconds_.*", "_seconds", sample.name) for sample in samples}
         assert not [name for name in names if name not in manual and not name.endswith("_created")]
+
+
+# Early, as its restarts fill the time in which Prometheus finds its targets.
+async def test_a_write_cut_short_by_a_crash_lowers_the_recovery_rate(stack):
+    def rate():
+        return value(stack, "orchestrator", "parl_dag_recovery_rate_percent")
+
+    assert rate() == 100
+    plans = ['1. held("crash")'] * 3 + ["1. pay()"]
+    runs = [await stack.client.submit(plan=plan) for plan in plans]
+    await until((stack.folder / "paying").exists)
+    fleet = Fleet(stack.fleet["kafka"], stack.redis, stack.folder)
+    changelog = Topics(stack.fleet["topic_prefix"]).changelog
+
+    async def saved():
+        keys = str([key for key, _ in await fleet.read(changelog)])
+        return all(run.request_id in keys for run in runs)
+
+    await until(saved)
+    for pid in descendants(stack.up.process.pid):
+        words = Path(f"/proc/{pid}/cmdline").read_text().split("\0")
+        if {"orchestrator", "executor-python"} & set(words):
+            os.kill(pid, signal.SIGKILL)
+    (stack.folder / "crash").touch()
+
+    assert [(await run.result()).steps[1].status for run in runs] == ["SUCCESS"] * 3 + ["UNKNOWN"]
+    assert rate() == 75  # On the port that the dead one had.
+    assert value(stack, "orchestrator", "parl_orchestrator_unknown_steps_total") == 1
+    await stack.prometheus.fires("ParlRecoveryRateLow")
 
 
 async def test_each_rule_fires_on_its_side_of_the_threshold_only(rules):
@@ -151,6 +188,8 @@ async def test_a_slow_tool_a_memory_bomb_and_a_refusing_redis_each_set_off_an_al
 
 
 async def test_every_query_of_the_dashboard_gives_data(stack):
+    await until(lambda: stack.prometheus.query(f"sum(up) == {len(SERVICES)}"))
+    await stack.client.run(plan="1. flaky()")
     stack.model.says("1. flaky()\n2. finish($1)")
     assert (await stack.client.run("Try")).status == "SUCCESS"
     await stack.client.run(plan="1. flaky()\n2. flaky() after $1\n3. flaky() after $2")
@@ -182,30 +221,3 @@ async def test_every_query_of_the_dashboard_gives_data(stack):
 
     rows = await until(heat)
     assert len(rows) == 10 and rows["1"] > 0 and rows["50"] == 0
-
-
-async def test_a_write_cut_short_by_a_crash_lowers_the_recovery_rate(stack):
-    def rate():
-        return value(stack, "orchestrator", "parl_dag_recovery_rate_percent")
-
-    assert rate() == 100
-    plans = ['1. held("crash")'] * 3 + ["1. pay()"]
-    runs = [await stack.client.submit(plan=plan) for plan in plans]
-    await until((stack.folder / "paying").exists)
-    fleet = Fleet(stack.kafka, stack.redis, stack.folder)
-
-    async def saved():
-        keys = str([key for key, _ in await fleet.read("parl.changelog")])
-        return all(run.request_id in keys for run in runs)
-
-    await until(saved)
-    for pid in descendants(stack.up.process.pid):
-        words = Path(f"/proc/{pid}/cmdline").read_text().split("\0")
-        if {"orchestrator", "executor-python"} & set(words):
-            os.kill(pid, signal.SIGKILL)
-    (stack.folder / "crash").touch()
-
-    assert [(await run.result()).steps[1].status for run in runs] == ["SUCCESS"] * 3 + ["UNKNOWN"]
-    assert rate() == 75  # On the port that the dead one had.
-    assert value(stack, "orchestrator", "parl_orchestrator_unknown_steps_total") == 1
-    await stack.prometheus.fires("ParlRecoveryRateLow")
