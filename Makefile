@@ -6,7 +6,7 @@ PY := $(BIN)/python
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help install dev tools demo demo-kafka lint schemas test test-model bench chaos simulate fuzz clean
+.PHONY: help install dev tools demo demo-kafka lint schemas test test-model bench bench-peers chaos simulate fuzz clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' Makefile
@@ -43,6 +43,9 @@ test-model: dev ## Try a real small model: a question through Kafka, then 30 fro
 
 bench: .venv/.installed-bench ## Run the benchmarks with ARGS
 	$(PY) -m benchmarks.run $(ARGS)
+
+bench-peers: install ## Time PARL beside LangGraph, DBOS and Temporal, with ARGS
+	$(PY) -m benchmarks.peers.run $(ARGS)
 
 chaos: dev ## Kill real processes under load, with ARGS
 	$(PY) -m tests.chaos.run $(ARGS)

@@ -1,14 +1,24 @@
 """The floor for any engine on Kafka: two bare aiokafka processes, idempotent and acks=all, that
 pass a message out on one topic and back on another. One hop is that round trip."""
 
+import json
+import os
+import statistics
 import sys
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import Any
 
 import uvloop
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+
+from benchmarks.graphs import CHAIN_LENGTH
+from benchmarks.measuring import FEW, HOP, MANY
+from parl.stack import Service
+from parl_infra.kafka.cluster import Cluster
+from parl_schemas.settings import Settings
 
 OUT, BACK = "echo.out", "echo.back"
 _MESSAGE = b'{"run": "0123456789abcdef", "step": 1, "args": {"seconds": 0}}'
@@ -45,5 +55,22 @@ async def _mirror(kafka: str) -> None:
                     await producer.send(BACK, record.value, partition=0)
 
 
+async def _measure(kafka: str) -> dict[str, float]:
+    """With 200 and 2,000 messages in flight, as an "orders" run has about two calls at a time."""
+    await Cluster(Settings(kafka=kafka)).create_topics([OUT, BACK])
+    command = [sys.executable, "-m", "benchmarks.echo", kafka, "mirror"]
+    with Service("echo", command, dict(os.environ), Path(os.devnull)):
+        async with ends(kafka, BACK) as pair:
+            await bounce(*pair, 2000, 10)  # To warm up.
+            chains = [await bounce(*pair, CHAIN_LENGTH, 1) for _ in range(15)]
+            return {
+                HOP: 1000 * statistics.median(chains) / CHAIN_LENGTH,
+                FEW: 30_000 / await bounce(*pair, 30_000, 200),
+                MANY: 60_000 / await bounce(*pair, 60_000, 2000),
+            }
+
+
 if __name__ == "__main__":
-    uvloop.run(_mirror(sys.argv[1]))
+    if sys.argv[2:]:
+        uvloop.run(_mirror(sys.argv[1]))
+    print(json.dumps(uvloop.run(_measure(sys.argv[1]))))

@@ -3,7 +3,7 @@
 import os
 import statistics
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,11 +12,11 @@ from parl.stack import KafkaServer, RedisServer, Service
 
 
 @contextmanager
-def servers() -> Iterator[tuple[dict[str, str], Path]]:
+def servers(broker: Mapping[str, str] = {}) -> Iterator[tuple[dict[str, str], Path]]:
     """Gives the settings that reach Kafka and Redis, and a scratch folder."""
     with TemporaryDirectory(prefix="parl-bench-") as folder, ExitStack() as stack:
         directory = Path(folder)
-        kafka = stack.enter_context(KafkaServer(directory / "kafka")).address
+        kafka = stack.enter_context(KafkaServer(directory / "kafka", None, broker)).address
         redis = stack.enter_context(RedisServer(directory / "redis")).address
         yield {"kafka": kafka, "redis": redis}, directory
 
@@ -27,9 +27,11 @@ def service(name: str, **settings: object) -> Service:
 
 
 @contextmanager
-def fleet(*services: str, **settings: object) -> Iterator[tuple[str, Path]]:
+def fleet(
+    *services: str, broker: Mapping[str, str] = {}, **settings: object
+) -> Iterator[tuple[str, Path]]:
     """Gives Kafka's address and a scratch folder."""
-    with servers() as (addresses, directory), ExitStack() as stack:
+    with servers(broker) as (addresses, directory), ExitStack() as stack:
         for name in services:
             stack.enter_context(service(name, **settings, **addresses))
         yield addresses["kafka"], directory

@@ -1,0 +1,1 @@
+"""PARL beside the engines that one would pick instead."""

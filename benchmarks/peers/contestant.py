@@ -1,0 +1,24 @@
+"""One round of one engine, in a process of its own: MODULE ADDRESS. It prints JSON."""
+
+import gc
+import json
+import os
+import sys
+from importlib import import_module
+
+import uvloop
+
+from benchmarks.measuring import measure, throughput
+
+
+async def main(name: str, address: str) -> None:
+    module = import_module(f"benchmarks.peers.{name}")
+    async with module.engine(address) as engine:
+        await throughput(engine, "orders", 10, 1)  # To warm up.
+        gc.collect()
+        print(json.dumps(await measure(engine, writes=name == "on_parl")), flush=True)
+
+
+if __name__ == "__main__":
+    uvloop.run(main(*sys.argv[1:]))
+    os._exit(0)  # Some engines leave threads behind.

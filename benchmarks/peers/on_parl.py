@@ -1,0 +1,16 @@
+"""PARL. Its address is its settings, as JSON."""
+
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import parl
+from benchmarks.measuring import Engine
+from benchmarks.workloads import CONCURRENCY, app, on
+
+
+@asynccontextmanager
+async def engine(address: str) -> AsyncIterator[Engine]:
+    settings = json.loads(address)
+    async with parl.connect(app, global_concurrency_limit=CONCURRENCY, **settings) as client:
+        yield on(client)

@@ -1,0 +1,58 @@
+"""The figures as tables. Each ratio is taken within a round, where both met the same machine."""
+
+import statistics
+from collections.abc import Callable
+
+from benchmarks.graphs import CRITICAL_PATH_S
+from benchmarks.measuring import FANOUT, FEW, HOP, MANY, SKEW, WORKLOADS, WRITES
+from benchmarks.support import spread
+
+Round = dict[str, dict[str, float]]  # By engine, then by workload.
+
+BEST, IDEAL = "the best durable peer", "the critical path"
+DURABLE = ("LangGraph, Postgres", "DBOS", "Temporal")
+_RATES = (FEW, MANY, WRITES)  # More is better. For the others, less.
+_TARGETS = [
+    (FEW, "Kafka", BEST, 12),
+    (FEW, "embedded", BEST, 20),
+    (FEW, "embedded", "LangGraph, in memory", 3),
+    (MANY, "Kafka", BEST, 25),
+    (MANY, "embedded", BEST, 25),
+    (WRITES, "Kafka", BEST, 6),
+    (WRITES, "embedded", BEST, 6),
+    (FEW, "Kafka, flushed", BEST, 8),
+    (FEW, "embedded, FULL", BEST, 8),
+    (HOP, "Kafka", "echo", 2),
+    (HOP, "embedded", "DBOS", 0.25),
+    (FANOUT, "Kafka", "asyncio", 2.5),
+    (FANOUT, "embedded", "asyncio", 2),
+    (SKEW, "Kafka", IDEAL, 1.05),
+    (SKEW, "embedded", IDEAL, 1.03),
+]
+
+
+def report(rounds: list[Round]) -> None:
+    _row("median (range)", *WORKLOADS, head=True)
+    for engine, measured in rounds[0].items():
+        cells = (spread([r[engine][w] for r in rounds]) if w in measured else "" for w in WORKLOADS)
+        _row(engine, *cells)
+    print()
+    _row("workload", "PARL", "over", "ratio", "target", head=True)
+    for workload, ours, other, target in _TARGETS:
+        if ours in rounds[0] and (base := _base(rounds[0], workload, other)) is not None:
+            ratios = [one[ours][workload] / base(one) for one in rounds]
+            median, is_rate = statistics.median(ratios), workload in _RATES
+            missed = "" if (median >= target if is_rate else median <= target) else ": **missed**"
+            bound = f"at {'least' if is_rate else 'most'} {target}{missed}"
+            _row(workload, ours, other, spread(ratios), bound)
+
+
+def _base(first: Round, workload: str, other: str) -> Callable[[Round], float] | None:
+    if other == IDEAL:
+        return lambda _: CRITICAL_PATH_S
+    names = [name for name in (DURABLE if other == BEST else [other]) if name in first]
+    return (lambda one: max(one[name][workload] for name in names)) if names else None
+
+
+def _row(*cells: str, head: bool = False) -> None:
+    print(f"| {' | '.join(cells)} |" + (f"\n{'|---' * len(cells)}|" if head else ""))
