@@ -22,7 +22,7 @@ from parl_orchestrator.embedded.host import Host, Services
 from parl_orchestrator.replay import Replay
 from parl_planner.planner import Planner
 from parl_schemas.base import run_key
-from parl_schemas.catalog import AppEntry, Catalog, CatalogEntry, Catalogs, FleetEntry
+from parl_schemas.catalog import AppEntry, Catalog, CatalogEntry, Catalogs
 from parl_schemas.errors import ConfigError
 from parl_schemas.messages import Events, Receipt
 from parl_schemas.outcomes import Event, Outcome, Position, Summary, summarize
@@ -47,7 +47,7 @@ class Embedded:
         self.catalogs = Catalogs()
         self._app = app
         self._entries: list[CatalogEntry] = [
-            FleetEntry.of(settings),
+            settings.fleet_entry(),
             AppEntry(app=app or "", tools=[tool.spec for tool in tools if not tool.is_check]),
         ]
         self._crash = Crash()

@@ -15,7 +15,6 @@ from parl_schemas.agents import AgentVersion, VersionName
 from parl_schemas.base import Versioned
 from parl_schemas.errors import UnknownAgent, suggest
 from parl_schemas.limits import Limits
-from parl_schemas.settings import Settings
 from parl_schemas.tenants import Policy, policy_of
 from parl_schemas.tools import ToolProfile, ToolSpec
 from parl_schemas.values import digest
@@ -58,17 +57,6 @@ class FleetEntry(_Entry):
     """There are webhooks to tell."""
     embedder: str | None = None
     """If runs are indexed, the name of their vectors' space."""
-
-    @classmethod
-    def of(cls, settings: Settings, redis: str | None = None) -> "FleetEntry":
-        return cls(
-            limits=settings.limits,
-            redis=redis,
-            tenants=settings.tenants,
-            traced=settings.otlp_url is not None,
-            notices=bool(settings.webhooks),
-            embedder=settings.embedder_space,
-        )
 
 
 class AgentEntry(_Entry):

@@ -21,6 +21,7 @@ from pydantic import (
 from pydantic_core import from_json, to_json
 
 from parl_schemas.base import TENANT_PATTERN
+from parl_schemas.catalog import FleetEntry
 from parl_schemas.errors import ConfigError, explain, suggest
 from parl_schemas.limits import Limits
 from parl_schemas.sections.gateway import GatewaySettings
@@ -236,6 +237,16 @@ class Settings(
     @property
     def limits(self) -> Limits:
         return Limits(**{key: getattr(self, key) for key in Limits.model_fields})
+
+    def fleet_entry(self, redis: str | None = None) -> FleetEntry:
+        return FleetEntry(
+            limits=self.limits,
+            redis=redis,
+            tenants=self.tenants,
+            traced=self.otlp_url is not None,
+            notices=bool(self.webhooks),
+            embedder=self.embedder_space,
+        )
 
     @property
     def chosen_limits(self) -> dict[str, int]:

@@ -12,13 +12,12 @@ from parl_infra.redis.inbox import Post
 from parl_infra.tasks import cancel, first_of
 from parl_orchestrator.fleet.faust_app import FaustSource
 from parl_orchestrator.fleet.term import Term
-from parl_schemas.catalog import FleetEntry
 from parl_schemas.errors import ParlError
 
 
 async def serve(link: Link, ready: Callable[[], None], stop: asyncio.Event) -> None:
     await link.store.check()
-    await link.catalog.publish(FleetEntry.of(link.settings, link.store.address))
+    await link.catalog.publish(link.settings.fleet_entry(link.store.address))
     ledger, post = Ledger.open(link.store, link.settings), Post(link.store)
     term: Term | None = None
     index = None

@@ -8,7 +8,7 @@ from parl_schemas.outcomes import Status
 
 def secrets_of(turn: Turn, call: CallState) -> list[str]:
     """A fallback gets the arguments of the call that it takes, and so does an undo."""
-    found = []
+    found: list[str] = []
     for one in (call, turn.run.calls[call.undoes]) if call.undoes else (call,):
         for tool in {one.tool, one.server} & turn.catalog.secretive:
             found += secrets_in(one.args, turn.catalog.tools[tool].secret)
