@@ -40,6 +40,11 @@ def shop():
             raise OSError(f"busy {context.attempt} {key}")
         return "at last"
 
+    @app.tool(idempotent=True, retries=22, backoff_ms=0)
+    async def stubborn(context: parl.Context):
+        if context.attempt < 23:
+            raise parl.NotApplied("not yet")
+
     @app.tool(idempotent=True, retries=0)
     async def broken():
         raise OSError("it is down")
@@ -61,6 +66,7 @@ def shop():
 async def engine():
     app, paid, gates = shop()
     settings = {"data_dir": ":memory:", "dag_max_depth": 2000, "embedder": "local"}
+    settings |= {"breaker_open_ms": 600_000}
     async with (
         ScriptedModel() as model,
         parl.connect(app, **settings, **model.settings) as client,

@@ -122,3 +122,32 @@ async def test_any_of_1500_steps_can_be_reached_and_few_are_drawn(engine, screen
 async def test_a_run_that_does_not_exist_says_so(screen):
     await screen.open("run", id="nothing")
     await expect(screen.page.get_by_role("alert")).to_contain_text("nothing")
+
+
+async def test_a_further_plan_follows_the_result_that_led_to_it(engine, screen):
+    engine.model.says("1. echo(1)\n")
+    engine.model.says("Replan: more is needed\n2. echo(2)\n3. finish($2)")
+    await screen.show(await engine.client.run("Count to two"))
+    await expect(screen.graph.locator(".edge.control")).to_have_count(1)
+    await expect(screen.timeline.get_by_role("option", name="critical path")).to_have_count(2)
+
+
+async def test_a_call_that_is_tried_very_often_keeps_its_first_attempts_and_its_last(
+    engine, screen
+):
+    await screen.show(await engine.client.run(plan="1. stubborn()"))
+    numbers = screen.details.get_by_role("table", name="Attempts").locator("td:first-child")
+    await expect(numbers).to_have_text([*map(str, range(1, 20)), "23"])
+
+
+async def test_the_selected_step_is_in_the_address_but_never_drags_the_user_back(engine, screen):
+    await screen.show(await engine.client.run(plan="1. echo(1)\n2. echo($1)"))
+    await screen.timeline.press("Home")
+    await expect(screen.page).to_have_url(re.compile("step=1$"))
+    late = """async () => {
+      const { remember } = await import("./static/links.js");
+      location.hash = "#/agents";
+      remember("#/runs", new AbortController().signal);
+      return location.hash;
+    }"""
+    assert await screen.page.evaluate(late) == "#/agents"

@@ -32,7 +32,8 @@ export function parse(text) {
 }
 
 export function runPath(id) {
-  if (id === "." || id === "..") throw new Refusal(404, `a browser can't ask for a run named "${id}"`);
+  if (id === "." || id === "..")
+    throw new Refusal(404, `a browser can't ask for a run named "${id}"`);
   return `runs/${encodeURIComponent(id)}`;
 }
 

@@ -33,9 +33,12 @@ export function ask({ title, content, confirm, kind = ".primary", dismiss = "Clo
     form.requestSubmit();
   }
 
-  const buttons = h("div.buttons", {},
+  const buttons = h(
+    "div.buttons",
+    {},
     dismiss && button(dismiss, () => dialog.close()),
-    act && h(`button${kind}`, { type: "submit" }, confirm));
+    act && h(`button${kind}`, { type: "submit" }, confirm),
+  );
   const form = h("form", { onsubmit, onkeydown }, h("h2", {}, title), content, problem, buttons);
   const dialog = h("dialog", { "aria-label": title, closedby: !dismiss && "none" }, form);
   document.body.append(dialog);

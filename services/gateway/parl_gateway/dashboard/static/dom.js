@@ -42,13 +42,17 @@ export function refill(element, ...children) {
 }
 
 export const focusOn = (within, key) =>
-  (within.querySelector(`[data-key="${CSS.escape(key)}"]`) ?? within).focus({ preventScroll: true });
+  (within.querySelector(`[data-key="${CSS.escape(key)}"]`) ?? within).focus({
+    preventScroll: true,
+  });
 
 function patch(old, fresh) {
-  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const name of old.getAttributeNames())
+    if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) {
     if (old.getAttribute(name) === value) continue;
-    if (name === "style") old.style.cssText = value; // The page's policy forbids the attribute.
+    if (name === "style")
+      old.style.cssText = value; // The page's policy forbids the attribute.
     else old.setAttribute(name, value);
   }
   const [olds, freshes] = [[...old.childNodes], [...fresh.childNodes]];
@@ -56,7 +60,12 @@ function patch(old, fresh) {
     const there = olds[index];
     if (!there) old.append(child);
     else if (there.isEqualNode(child)) return;
-    else if (child.tagName && there.tagName === child.tagName && there.dataset.key === child.dataset.key) patch(there, child);
+    else if (
+      child.tagName &&
+      there.tagName === child.tagName &&
+      there.dataset.key === child.dataset.key
+    )
+      patch(there, child);
     else there.replaceWith(child);
   });
   for (const extra of olds.slice(freshes.length)) extra.remove();

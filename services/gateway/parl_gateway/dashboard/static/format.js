@@ -4,8 +4,15 @@ import { h } from "./dom.js";
 
 // Each status has a shape as well as a colour.
 export const GLYPHS = {
-  NOT_STARTED: "○", WAITING: "◆", RUNNING: "●", SUCCESS: "✓", FAILED: "✕",
-  SKIPPED: "–", CANCELLED: "■", UNDONE: "↺", UNKNOWN: "?",
+  NOT_STARTED: "○",
+  WAITING: "◆",
+  RUNNING: "●",
+  SUCCESS: "✓",
+  FAILED: "✕",
+  SKIPPED: "–",
+  CANCELLED: "■",
+  UNDONE: "↺",
+  UNKNOWN: "?",
 };
 
 export const word = (status) => status.toLowerCase().replace("_", " ");
@@ -29,7 +36,12 @@ export function duration(ms) {
 }
 
 const clock = (more) =>
-  new Intl.DateTimeFormat(undefined, { hour: "2-digit", minute: "2-digit", hourCycle: "h23", ...more });
+  new Intl.DateTimeFormat(undefined, {
+    hour: "2-digit",
+    minute: "2-digit",
+    hourCycle: "h23",
+    ...more,
+  });
 const [MINUTE, SECOND] = [clock(), clock({ second: "2-digit" })];
 const DAY = clock({ second: "2-digit", month: "short", day: "numeric" });
 
@@ -37,10 +49,12 @@ export const minute = (at) => MINUTE.format(at);
 export const moment = (at) =>
   (new Date(at).toDateString() === new Date().toDateString() ? SECOND : DAY).format(at);
 
-export const clip = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);
+export const clip = (text, length) =>
+  text.length > length ? `${text.slice(0, length - 1)}…` : text;
 
 // Characters that hide or reorder text could make an approver misread an argument.
-const INVISIBLE = /[\u0080-\u009f\u00ad\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff\u{e0000}-\u{e007f}]/gu;
+const INVISIBLE =
+  /[\u0080-\u009f\u00ad\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff\u{e0000}-\u{e007f}]/gu;
 const escaped = (character) => `\\u{${character.codePointAt(0).toString(16)}}`;
 export const visible = (text) => text.replace(INVISIBLE, escaped);
 

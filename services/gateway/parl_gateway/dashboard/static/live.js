@@ -14,7 +14,9 @@ export function pause(ms, ...signals) {
 
 export async function seen(signal) {
   while (document.hidden && !signal.aborted) {
-    await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
+    await new Promise((resolve) =>
+      document.addEventListener("visibilitychange", resolve, { once: true }),
+    );
   }
 }
 

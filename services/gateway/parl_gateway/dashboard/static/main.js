@@ -32,7 +32,11 @@ const KEYS = [
 ];
 const THEME = "parl.theme";
 
-const [menu, account, main] = [h("nav", { "aria-label": "Views" }), h("div.account"), h("main", { tabindex: -1 })];
+const [menu, account, main] = [
+  h("nav", { "aria-label": "Views" }),
+  h("div.account"),
+  h("main", { tabindex: -1 }),
+];
 let me = null;
 let open = new AbortController();
 
@@ -48,7 +52,11 @@ function show() {
   const name = VIEWS.has(asked) ? asked : "runs";
   const [title, view] = VIEWS.get(name);
   const link = ([to, [text]]) =>
-    h("a", { href: address(to), "aria-current": (to === name || to === `${name}s`) && "page" }, text);
+    h(
+      "a",
+      { href: address(to), "aria-current": (to === name || to === `${name}s`) && "page" },
+      text,
+    );
   fill(menu, [...VIEWS].filter(([to]) => to !== "run").map(link));
   document.title = `${name === "run" ? query.id : title} · PARL`;
   fill(main, view({ me, query, signal: begin() }));
@@ -58,12 +66,14 @@ function show() {
 
 function enter(identity) {
   me = { ...identity, may: (scope) => identity.scopes.includes(scope) };
-  fill(account,
+  fill(
+    account,
     me.authenticated && h("span.muted", {}, "Tenant ", h("strong", {}, me.tenant)),
     me.authenticated && button("Sign out", () => signIn(), ".quiet"),
     button("Keys", showKeys, ".quiet"),
     button("Theme", switchTheme, ".quiet"),
-    me.may("submit") && button("New run", () => openSubmit(me), ".primary"));
+    me.may("submit") && button("New run", () => openSubmit(me), ".primary"),
+  );
   show();
 }
 
@@ -83,8 +93,15 @@ async function signIn(why) {
     title: "This gateway needs a token",
     content: [
       refused && h("p", {}, `The last one was refused: ${why}`),
-      field("Token", h("input", { name: "token", type: "password", required: true, autocomplete: "off" })),
-      h("p.muted", {}, "A JWT with your tenant and scopes. It is kept in this tab until you close it."),
+      field(
+        "Token",
+        h("input", { name: "token", type: "password", required: true, autocomplete: "off" }),
+      ),
+      h(
+        "p.muted",
+        {},
+        "A JWT with your tenant and scopes. It is kept in this tab until you close it.",
+      ),
     ],
     confirm: "Sign in",
     dismiss: null,
@@ -120,14 +137,19 @@ function onKey(event) {
   const typing = event.target.closest("input, textarea, select, dialog");
   if (!me || typing || event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.key === "n" && me.may("submit")) openSubmit(me);
-  else if (event.key === "/") main.querySelector("input")?.focus();
+  else if (event.key === "/") main.querySelector("[type=search]")?.focus();
   else if (event.key === "?") showKeys();
   else return;
   event.preventDefault();
 }
 
 document.documentElement.dataset.theme = localStorage.getItem(THEME) ?? "";
-const brand = h("a.brand", { href: address("runs") }, h("img", { src: "static/icon.svg", alt: "" }), "PARL");
+const brand = h(
+  "a.brand",
+  { href: address("runs") },
+  h("img", { src: "static/icon.svg", alt: "" }),
+  "PARL",
+);
 fill(document.body, h("header.top", {}, brand, menu, account), main);
 addEventListener("hashchange", show);
 addEventListener("keydown", onKey);

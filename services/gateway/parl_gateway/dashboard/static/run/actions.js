@@ -19,7 +19,12 @@ export class Actions {
 
   /** Looked up when pressed: an unchanged button outlives the outcome that it was made from. */
   #button(text, kind, act, allowed = this.me.may("approve")) {
-    return button(text, act, kind, allowed ? {} : { disabled: true, title: "Your token lacks the scope for this" });
+    return button(
+      text,
+      act,
+      kind,
+      allowed ? {} : { disabled: true, title: "Your token lacks the scope for this" },
+    );
   }
 
   forStep({ number, step, doubtful }) {
@@ -29,16 +34,25 @@ export class Actions {
         this.#button("Deny", "", () => this.#deny(number)),
       ];
     }
-    return doubtful && this.run.ended_at && this.#button("Settle", ".primary", () => this.#settle(number, false));
+    return (
+      doubtful &&
+      this.run.ended_at &&
+      this.#button("Settle", ".primary", () => this.#settle(number, false))
+    );
   }
 
   forSuperseded(index) {
-    return this.run.ended_at && this.#button(`Settle call ${index}`, ".primary", () => this.#settle(index, true));
+    return (
+      this.run.ended_at &&
+      this.#button(`Settle call ${index}`, ".primary", () => this.#settle(index, true))
+    );
   }
 
   forRun() {
     const allowed = this.me.may("approve") || this.me.may("submit");
-    return !this.run.ended_at && this.#button("Cancel run", ".danger", () => this.#cancel(), allowed);
+    return (
+      !this.run.ended_at && this.#button("Cancel run", ".danger", () => this.#cancel(), allowed)
+    );
   }
 
   /** The hash is of the arguments in this dialog, whatever the step has by the time it is sent. */
@@ -47,7 +61,10 @@ export class Actions {
     const items = itemsOf(step);
     ask({
       title: `Approve step ${number} (${step.tool})?`,
-      content: block("It will be called with", json(items.length ? items.map((item) => item.args) : step.args)),
+      content: block(
+        "It will be called with",
+        json(items.length ? items.map((item) => item.args) : step.args),
+      ),
       confirm: "Approve",
       act: () => this.#send(`steps/${number}/approve`, { args_hash: step.hash }),
     });
@@ -69,7 +86,11 @@ export class Actions {
   #cancel() {
     ask({
       title: "Cancel this run?",
-      content: h("p", {}, "Writes that have begun will finish, and then the steps that have an undo are undone."),
+      content: h(
+        "p",
+        {},
+        "Writes that have begun will finish, and then the steps that have an undo are undone.",
+      ),
       confirm: "Cancel run",
       dismiss: "Let it run",
       kind: ".danger",
@@ -85,19 +106,33 @@ export class Actions {
     ask({
       title: `Settle ${which} (${calls[item].tool})`,
       content: [
-        h("p", {}, "Look in the system that the tool writes to, and record what you find. This calls no tool, and can't be changed."),
+        h(
+          "p",
+          {},
+          "Look in the system that the tool writes to, and record what you find. This calls no tool, and can't be changed.",
+        ),
         block("It was called with", json(calls[item].args)),
-        h("div.choices", { role: "radiogroup", "aria-label": "What happened" },
+        h(
+          "div.choices",
+          { role: "radiogroup", "aria-label": "What happened" },
           radio("applied", "yes", "It happened", { required: true }),
-          radio("applied", "no", "It did not happen")),
-        field("Its result as JSON, if it happened (optional)", h("textarea", { name: "output", rows: 2, spellcheck: "false" })),
+          radio("applied", "no", "It did not happen"),
+        ),
+        field(
+          "Its result as JSON, if it happened (optional)",
+          h("textarea", { name: "output", rows: 2, spellcheck: "false" }),
+        ),
         field("Note", h("input", { name: "note", autocomplete: "off" })),
       ],
       confirm: "Settle",
-      act: ({ applied, output, note }) => this.#send(`steps/${number}/settle`, {
-        applied: applied === "yes", item, superseded, note,
-        output: applied === "yes" && output.trim() ? typedJson("the result", output) : undefined,
-      }),
+      act: ({ applied, output, note }) =>
+        this.#send(`steps/${number}/settle`, {
+          applied: applied === "yes",
+          item,
+          superseded,
+          note,
+          output: applied === "yes" && output.trim() ? typedJson("the result", output) : undefined,
+        }),
     });
   }
 }

@@ -5,8 +5,15 @@ import { callsOf, greatest, inDoubt } from "./phases.js";
 
 const named = (node, tool = node.step.tool) => `step ${node.number} (${tool})`;
 const sentence = (text) => text[0].toUpperCase() + text.slice(1);
-const brief = (error) => clip(visible(error ?? "").trim().split("\n")[0], 220);
-const others = (those, text) => (those.length > 1 ? ` ${count(those.length - 1, "other step")} ${text}.` : "");
+const brief = (error) =>
+  clip(
+    visible(error ?? "")
+      .trim()
+      .split("\n")[0],
+    220,
+  );
+const others = (those, text) =>
+  those.length > 1 ? ` ${count(those.length - 1, "other step")} ${text}.` : "";
 
 export const total = (phases) => phases.reduce((sum, { from, to }) => sum + to - from, 0);
 
@@ -20,43 +27,75 @@ export function diagnose(model) {
   if (doubtful.length) {
     const [node] = doubtful;
     const call = callsOf(node.step).find(inDoubt);
-    const what = call.status === "UNKNOWN" ? "may or may not have happened" : "happened, but gave no usable result";
-    return verdict("UNKNOWN", `${named(node, call.tool)} ${what}: ${brief(call.error)}.${others(doubtful, "must be settled too")}`, node);
+    const what =
+      call.status === "UNKNOWN"
+        ? "may or may not have happened"
+        : "happened, but gave no usable result";
+    return verdict(
+      "UNKNOWN",
+      `${named(node, call.tool)} ${what}: ${brief(call.error)}.${others(doubtful, "must be settled too")}`,
+      node,
+    );
   }
   const stray = run.superseded.find(inDoubt);
-  if (stray) return verdict("UNKNOWN", `a replaced plan's call to ${stray.tool} is in doubt: ${brief(stray.error)}`);
+  if (stray)
+    return verdict(
+      "UNKNOWN",
+      `a replaced plan's call to ${stray.tool} is in doubt: ${brief(stray.error)}`,
+    );
 
   const isSettled = (call) => typeof call.settled === "string";
   const settled = run.revision > 0 && nodes.find(({ step }) => callsOf(step).some(isSettled));
   if (settled) {
     const call = callsOf(settled.step).find(isSettled);
     const found = call.status === "SUCCESS" ? "happened" : "did not happen";
-    return verdict(run.status, `${named(settled, call.tool)} was in doubt, and is settled: it ${found}.`, settled);
+    return verdict(
+      run.status,
+      `${named(settled, call.tool)} was in doubt, and is settled: it ${found}.`,
+      settled,
+    );
   }
 
   const waiting = having("WAITING");
   if (waiting.length) {
     const [node] = waiting;
     const wait = node.took ? `has waited ${duration(node.took)}` : "is waiting";
-    return verdict("WAITING", `${named(node)} ${wait} for approval.${others(waiting, "must be approved too")}`, node);
+    return verdict(
+      "WAITING",
+      `${named(node)} ${wait} for approval.${others(waiting, "must be approved too")}`,
+      node,
+    );
   }
 
   const took = duration(ended - began);
   const [where, slowest] = whereTimeWent(model);
   const first = greatest(having("FAILED"), (node) => -node.end);
-  if (run.status === "CANCELLED") return verdict(run.status, `cancelled after ${took}${where}.`, slowest);
+  if (run.status === "CANCELLED")
+    return verdict(run.status, `cancelled after ${took}${where}.`, slowest);
   // A run that timed out, or whose plan was wrong, did not fail because of a step that had.
   const blamed = first && (run.agent || /\bstep \d+ \(/.test(run.error));
   if (run.status === "FAILED" && !blamed) {
-    return verdict(run.status, `failed after ${took}${slowest ? where : ""}: ${brief(run.error)}`, slowest ?? first);
+    return verdict(
+      run.status,
+      `failed after ${took}${slowest ? where : ""}: ${brief(run.error)}`,
+      slowest ?? first,
+    );
   }
   if (run.status === "FAILED") {
     const { attempts, error } = first.step;
     const tries = attempts > 1 ? `, after ${attempts} attempts` : "";
-    return verdict(run.status, `${named(first)} failed first, ${duration(first.end - began)} in${tries}: ${brief(error)}`, first);
+    return verdict(
+      run.status,
+      `${named(first)} failed first, ${duration(first.end - began)} in${tries}: ${brief(error)}`,
+      first,
+    );
   }
   const despite = first ? ` ${sentence(named(first))} failed along the way.` : "";
-  return verdict(run.status, `${run.ended_at ? "took" : "running for"} ${took}${where}.${despite}`, slowest);
+  return verdict(
+    run.status,
+    `${run.ended_at ? "took" : "running for"} ${took}${where}.${despite}`,
+    slowest,
+  );
 }
 
 /** The largest share of the critical path, with one tool's calls, and a call's retries, counted together. */
@@ -67,7 +106,10 @@ function whereTimeWent({ run, spent, began, ended }) {
   if (!largest) return [""];
   const byStep = Map.groupBy(largest, (phase) => phase.node);
   const { node, tool } = greatest(byStep.values(), total)[0];
-  const who = byStep.size > 1 ? `${count(byStep.size, "step")} of ${tool}, one after another,` : node && named(node, tool);
+  const who =
+    byStep.size > 1
+      ? `a chain of ${count(byStep.size, `${tool} step`)}`
+      : node && named(node, tool);
   const how = {
     plan: run.agent ? "in the agent's turns" : "waiting for the plan",
     answer: run.agent ? "in the agent's turns" : "waiting for the model's answer",

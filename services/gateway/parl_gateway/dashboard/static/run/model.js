@@ -25,7 +25,8 @@ export class Story {
     else if (kind === "end") this.ended = true;
     else if (kind === "restart") {
       this.text = "";
-      for (const number of withdrawn ?? []) for (const map of [this.approvals, this.ends]) map.delete(number);
+      for (const number of withdrawn ?? [])
+        for (const map of [this.approvals, this.ends]) map.delete(number);
     }
   }
 }
@@ -33,21 +34,42 @@ export class Story {
 export function modelOf(run, story, now) {
   const nodes = linked(run);
   const began = run.created_at;
-  const latest = (list, time) => list.reduce((most, item) => Math.max(most, time(item) ?? 0), began);
-  const known = latest(nodes, ({ step }) => Math.max(step.planned_at ?? 0, step.queued_at ?? 0, step.ended_at ?? 0));
+  const latest = (list, time) =>
+    list.reduce((most, item) => Math.max(most, time(item) ?? 0), began);
+  const known = latest(nodes, ({ step }) =>
+    Math.max(step.planned_at ?? 0, step.queued_at ?? 0, step.ended_at ?? 0),
+  );
   const ended = run.ended_at ?? Math.max(now, known + 1);
 
   for (const node of nodes) {
     const { step } = node;
     const approval = story.approvals.get(node.number);
-    node.end = Math.min(isOpen(step) ? ended : step.ended_at ?? ended, ended);
+    node.end = Math.min(isOpen(step) ? ended : (step.ended_at ?? ended), ended);
     const ready = latest(node.sources, (source) => source.end);
-    node.phases = phasesOf(step, { ready, end: node.end, approval, heldUntil: heldUntil(node, story, approval) });
-    node.worked = step.attempts > 0 || approval !== undefined || step.children.some((child) => child.attempts > 0);
-    node.took = node.worked ? node.end - (node.phases.find(({ kind }) => kind !== "inputs")?.from ?? node.end) : null;
+    node.phases = phasesOf(step, {
+      ready,
+      end: node.end,
+      approval,
+      heldUntil: heldUntil(node, story, approval),
+    });
+    node.worked =
+      step.attempts > 0 ||
+      approval !== undefined ||
+      step.children.some((child) => child.attempts > 0);
+    node.took = node.worked
+      ? node.end - (node.phases.find(({ kind }) => kind !== "inputs")?.from ?? node.end)
+      : null;
     node.doubtful = callsOf(step).some(inDoubt);
   }
-  const model = { run, story, nodes, began, ended, byNumber: new Map(nodes.map((node) => [node.number, node])) };
+  const model = {
+    run,
+    story,
+    nodes,
+    began,
+    ended,
+    byNumber: new Map(nodes.map((node) => [node.number, node])),
+  };
+  findPrompts(model);
   model.path = criticalPath(model);
   for (const node of model.path) node.critical = true;
   model.spent = account(model);
@@ -60,7 +82,11 @@ const HOP_MS = 50; // A nested call has no events, so this stands for its result
 function heldUntil({ step, sources, end }, story, approval) {
   const call = itemsOf(step)[0] ?? step;
   if (!call.args) return 0;
-  const sent = approval?.from ?? call.history?.[0].queued_at ?? call.queued_at ?? (call.attempts || step.status === "SUCCESS" ? 0 : end);
+  const sent =
+    approval?.from ??
+    call.history?.[0].queued_at ??
+    call.queued_at ??
+    (call.attempts || step.status === "SUCCESS" ? 0 : end);
   const heard = [
     step.planned_at,
     ...sources.map(({ number }) => story.ends.get(number) ?? Infinity),
@@ -82,7 +108,7 @@ function linked(run) {
     for (const source of node.sources) source.dependents.push(node);
   }
   const ordered = new Set();
-  for (const stack = planned.reverse(); stack.length; ) {
+  for (const stack = planned.reverse(); stack.length;) {
     const missing = stack.at(-1).sources.filter((source) => !ordered.has(source));
     if (missing.length) stack.push(...missing.reverse());
     else ordered.add(stack.pop());
@@ -90,23 +116,37 @@ function linked(run) {
   return [...ordered].map((node, index) => Object.assign(node, { index }));
 }
 
+/** An agent, or the joiner, plans a step only after a result. That step is this one's `prompt`. */
+function findPrompts({ run, story, nodes }) {
+  const heard = (node) => story.ends.get(node.number) ?? node.end;
+  const askedAt = ({ step }) =>
+    run.agent ? step.planned_at : story.replans.findLast((at) => at <= step.planned_at);
+  const done = nodes.filter(({ step }) => !isOpen(step)).sort((a, b) => heard(a) - heard(b));
+  let next = 0;
+  for (const [asked, those] of Map.groupBy(nodes, askedAt)) {
+    if (asked === undefined) continue;
+    while (done[next]?.index < those[0].index && heard(done[next]) <= asked) next++;
+    const prompt = done[next - 1];
+    for (const node of those) if (prompt?.index < node.index) node.prompt = prompt;
+  }
+}
+
 /** From the step that ended last, back through whatever each one waited for longest. */
-function criticalPath({ run, story, nodes }) {
-  const byEnd = nodes.filter((node) => node.worked).sort((a, b) => a.end - b.end || a.index - b.index);
+function criticalPath({ nodes }) {
+  // Of those that end together: one that waits for a person, or else the later in the plan.
+  const lateness = ({ end, index, step }) =>
+    end + (step.status === "WAITING" ? 0.5 : index / (2 * nodes.length));
   const path = [];
-  let cursor = byEnd.length - 1;
-  for (let node = byEnd.at(-1); node; ) {
+  for (
+    let node = greatest(
+      nodes.filter(({ worked }) => worked),
+      lateness,
+    );
+    node;
+  ) {
     path.push(node);
-    const { step: { planned_at: planned }, index } = node;
-    const source = greatest(node.sources, (one) => one.end + one.index / (nodes.length + 1));
-    // An agent, or the joiner, plans a step only after it has seen earlier results.
-    const asked = run.agent ? planned : story.replans.findLast((at) => at <= planned);
-    if (source && source.end >= planned) node = source;
-    else if (asked === undefined) node = undefined;
-    else {
-      while (cursor >= 0 && (byEnd[cursor].end > asked || byEnd[cursor].index >= index)) cursor--;
-      node = byEnd[cursor];
-    }
+    const source = greatest(node.sources, lateness);
+    node = source?.end >= node.step.planned_at ? source : node.prompt;
   }
   return path.reverse();
 }

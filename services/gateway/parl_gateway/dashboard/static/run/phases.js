@@ -25,7 +25,8 @@ export function callsOf(step) {
   return (items.length ? items : [step]).concat(nested);
 }
 
-export const inDoubt = (call) => call.status === "UNKNOWN" || (call.status === "FAILED" && call.applied);
+export const inDoubt = (call) =>
+  call.status === "UNKNOWN" || (call.status === "FAILED" && call.applied);
 
 export function greatest(list, measure) {
   let [best, most] = [undefined, -Infinity];
@@ -60,8 +61,13 @@ function callPhases(call, end) {
     phases.push({ kind: "queue", from: queued, to: started }, { kind, from: started, to: ended });
     const next = attempts[index + 1];
     if (next) {
-      phases.push({ kind: next.number > attempt.number + 1 ? "failed" : "backoff", from: ended, to: next.queued_at });
-    } else if (attempt.error && isOpen(call)) phases.push({ kind: "backoff", from: ended, to: end });
+      phases.push({
+        kind: next.number > attempt.number + 1 ? "failed" : "backoff",
+        from: ended,
+        to: next.queued_at,
+      });
+    } else if (attempt.error && isOpen(call))
+      phases.push({ kind: "backoff", from: ended, to: end });
   });
   return phases;
 }
@@ -71,16 +77,25 @@ function callPhases(call, end) {
  * `approval` is when it waited for a person, which only the events tell.
  */
 export function phasesOf(step, { ready, end, approval, heldUntil }) {
-  const own = greatest(itemsOf(step), (item) => (isOpen(item) ? Infinity : item.ended_at ?? 0)) ?? step;
-  const nested = step.children.filter((child) => child.nested).sort((a, b) => (a.ended_at ?? end) - (b.ended_at ?? end));
-  const known = nested.flatMap((call) => callPhases(call, end).map((phase) => ({ ...phase, tool: call.tool })));
+  const own =
+    greatest(itemsOf(step), (item) => (isOpen(item) ? Infinity : (item.ended_at ?? 0))) ?? step;
+  const nested = step.children
+    .filter((child) => child.nested)
+    .sort((a, b) => (a.ended_at ?? end) - (b.ended_at ?? end));
+  const known = nested.flatMap((call) =>
+    callPhases(call, end).map((phase) => ({ ...phase, tool: call.tool })),
+  );
   if (approval) known.push({ kind: "approval", from: approval.from, to: approval.to ?? end });
   known.push(...callPhases(own, end));
 
   const phases = [];
   let at = step.planned_at ?? known[0]?.from ?? end;
   function reach(to, kind, tool) {
-    if (Math.min(to, end) > at) phases.push({ kind, tool, from: at, to: (at = Math.min(to, end)) });
+    const until = Math.max(at, Math.min(to, end));
+    // An attempt shows however short it was.
+    if (until > at || kind === "run" || kind === "failed")
+      phases.push({ kind, tool, from: at, to: until });
+    at = until;
   }
   function idleUntil(to) {
     reach(Math.min(ready, to), "inputs");

@@ -8,27 +8,49 @@ import { keepCurrent } from "../live.js";
 
 const COLUMNS = 30;
 const SHADES = 7;
-const PERIODS = [["15", "15 minutes"], ["60", "Hour"], ["360", "6 hours"], ["1440", "Day"]];
-const MEASURES = [["p95_ms", "p95"], ["p50_ms", "Median"]];
+const PERIODS = [
+  ["15", "15 minutes"],
+  ["60", "Hour"],
+  ["360", "6 hours"],
+  ["1440", "Day"],
+];
+const MEASURES = [
+  ["p95_ms", "p95"],
+  ["p50_ms", "Median"],
+];
 
 export function heatmapView({ query, signal }) {
   const among = (choices, value, usual) => (choices.some(([one]) => one === value) ? value : usual);
-  const chosen = { minutes: among(PERIODS, query.minutes, "60"), measure: among(MEASURES, query.measure, "p95_ms") };
-  const readout = h("p.muted", {}, "Point at a cell for its figures; open it for the runs of that time.");
-  const read = ({ target }) => target.ariaLabel && target.matches("a") && (readout.textContent = target.ariaLabel);
+  const chosen = {
+    minutes: among(PERIODS, query.minutes, "60"),
+    measure: among(MEASURES, query.measure, "p95_ms"),
+  };
+  const readout = h(
+    "p.muted",
+    {},
+    "Point at a cell for its figures; open it for the runs of that time.",
+  );
+  const read = ({ target }) =>
+    target.ariaLabel && target.matches("a") && (readout.textContent = target.ariaLabel);
   const chart = h("div", { onkeydown: moveFocus, onfocusin: read, onpointerover: read });
   const live = keepCurrent(signal, 10_000, async () => {
     const map = await get("heatmap", signal, { minutes: chosen.minutes, columns: COLUMNS });
-    refill(chart, map.cells.length ? grid(map, chosen.measure) : empty("No run has ended in this time."));
+    refill(
+      chart,
+      map.cells.length ? grid(map, chosen.measure) : empty("No run has ended in this time."),
+    );
   });
   function onchange({ target }) {
     chosen[target.name] = target.value;
-    remember(address("latency", chosen));
+    remember(address("latency", chosen), signal);
     live.soon();
   }
-  const controls = h("div.filters", { onchange },
+  const controls = h(
+    "div.filters",
+    { onchange },
     field("Last", select(PERIODS, chosen.minutes, { name: "minutes" })),
-    field("Measure", select(MEASURES, chosen.measure, { name: "measure" })));
+    field("Measure", select(MEASURES, chosen.measure, { name: "measure" })),
+  );
   return [h("h1", {}, "Latency by graph depth"), controls, live.problem, chart, readout];
 }
 
@@ -49,28 +71,71 @@ function grid({ since, until, column_ms: step, cells, truncated }, measure) {
     const tabindex = first ? 0 : -1;
     first = false;
     const href = address("runs", { since: at, until: at + step });
-    return h("td", {}, h("a", { href, tabindex, title: label, "aria-label": label, "data-shade": shade(cell[measure]), "data-key": `${depth} ${at}` }));
+    return h(
+      "td",
+      {},
+      h("a", {
+        href,
+        tabindex,
+        title: label,
+        "aria-label": label,
+        "data-shade": shade(cell[measure]),
+        "data-key": `${depth} ${at}`,
+      }),
+    );
   }
 
   function row([depth, those]) {
     const byColumn = new Map(those.map((cell) => [Math.floor((cell.at - since) / step), cell]));
-    return h("tr", {}, h("th", { scope: "row" }, `depth ${depth}`), columns.map((index) => box(byColumn.get(index))));
+    return h(
+      "tr",
+      {},
+      h("th", { scope: "row" }, `depth ${depth}`),
+      columns.map((index) => box(byColumn.get(index))),
+    );
   }
 
-  const times = columns.filter((index) => index % 5 === 0).map((index) =>
-    h("th", { scope: "col", colspan: Math.min(5, columns.length - index) }, minute(since + index * step)));
+  const times = columns
+    .filter((index) => index % 5 === 0)
+    .map((index) =>
+      h(
+        "th",
+        { scope: "col", colspan: Math.min(5, columns.length - index) },
+        minute(since + index * step),
+      ),
+    );
   const key = Array.from({ length: SHADES }, (_, index) =>
-    h("span", {}, h("i", { "data-shade": index }), duration(Math.round(Math.exp(low + (range * index) / (SHADES - 1))))));
-  return h("div.card.padded", {},
-    h("div.scrolls", {}, h("table.heatmap", { "aria-label": "Latency by depth and time" },
-      h("tbody", {}, depths.map(row)), h("tfoot", {}, h("tr", {}, h("th"), times)))),
+    h(
+      "span",
+      {},
+      h("i", { "data-shade": index }),
+      duration(Math.round(Math.exp(low + (range * index) / (SHADES - 1)))),
+    ),
+  );
+  return h(
+    "div.card.padded",
+    {},
+    h(
+      "div.scrolls",
+      {},
+      h(
+        "table.heatmap",
+        { "aria-label": "Latency by depth and time" },
+        h("tbody", {}, depths.map(row)),
+        h("tfoot", {}, h("tr", {}, h("th"), times)),
+      ),
+    ),
     h("div.legend", {}, key),
-    truncated && h("p.muted", {}, "There were too many runs to count them all, so the oldest are left out."));
+    truncated &&
+      h("p.muted", {}, "There were too many runs to count them all, so the oldest are left out."),
+  );
 }
 
 /** To the nearest cell that has runs, in the arrow's direction. */
 function moveFocus(event) {
-  const [dx, dy] = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] }[event.key] ?? [];
+  const [dx, dy] =
+    { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] }[event.key] ??
+    [];
   if (dx === undefined || !event.target.matches("a")) return;
   event.preventDefault();
   const place = ({ parentNode: cell }) => [cell.cellIndex, cell.parentNode.rowIndex];

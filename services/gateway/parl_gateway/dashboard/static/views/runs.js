@@ -9,8 +9,13 @@ import { keepCurrent } from "../live.js";
 const PAGE = 50;
 const FILTERS = ["like", "status", "tool", "agent", "since", "until"];
 const STATUSES = [
-  ["", "Any"], ["RUNNING", "Running"], ["WAITING", "Waiting for approval"], ["UNKNOWN", "To settle"],
-  ["FAILED", "Failed"], ["SUCCESS", "Succeeded"], ["CANCELLED", "Cancelled"],
+  ["", "Any"],
+  ["RUNNING", "Running"],
+  ["WAITING", "Waiting for approval"],
+  ["UNKNOWN", "To settle"],
+  ["FAILED", "Failed"],
+  ["SUCCESS", "Succeeded"],
+  ["CANCELLED", "Cancelled"],
 ];
 
 export function runsView({ me, query, signal }) {
@@ -24,29 +29,43 @@ export function runsView({ me, query, signal }) {
   });
   function onchange(changed) {
     query = { ...query, ...changed, cursor: undefined };
-    remember(address("runs", query));
+    remember(address("runs", query), signal);
     live.soon();
   }
-  return [h("h1", {}, "Runs"), filterForm(me, query, onchange), live.problem, list];
+  const byId = h("input", {
+    placeholder: "Open by request_id",
+    "aria-label": "Open by request_id",
+    onkeydown: openById,
+  });
+  return [
+    h("div.heading", {}, h("h1", {}, "Runs"), byId),
+    filterForm(me, query, onchange),
+    live.problem,
+    list,
+  ];
 }
 
 function filterForm(me, query, report) {
   const onchange = ({ target: { name, type, value } }) =>
     report({ [name]: type === "datetime-local" ? new Date(value).getTime() || "" : value.trim() });
-  const text = (name, placeholder) => h("input", { name, type: "search", value: query[name], placeholder, onsearch: onchange });
-  const time = (name) => h("input", { name, type: "datetime-local", step: 1, value: localTime(+query[name]) });
-  function openById({ key, target }) {
-    if (key === "Enter" && target.value) location.hash = runAddress(target.value.trim());
-  }
-  return h("div.filters", { role: "search" },
-    h("div.filters", { onchange },
-      me.search && field("Similar to", text("like", "what the run was about")),
-      field("Status", select(STATUSES, query.status, { name: "status" })),
-      field("Tool", text("tool", "any")),
-      field("Agent", text("agent", "any")),
-      field("From", time("since")),
-      field("Until", time("until"))),
-    field("Open by id", h("input", { placeholder: "request_id", onkeydown: openById })));
+  const text = (name, placeholder) =>
+    h("input", { name, type: "search", value: query[name], placeholder, onsearch: onchange });
+  const time = (name) =>
+    h("input", { name, type: "datetime-local", step: 1, value: localTime(+query[name]) });
+  return h(
+    "div.filters",
+    { role: "search", onchange },
+    me.search && field("Similar to", text("like", "what the run was about")),
+    field("Status", select(STATUSES, query.status, { name: "status" })),
+    field("Tool", text("tool", "any")),
+    field("Agent", text("agent", "any")),
+    field("From", time("since")),
+    field("Until", time("until")),
+  );
+}
+
+function openById({ key, target }) {
+  if (key === "Enter" && target.value) location.hash = runAddress(target.value.trim());
 }
 
 function localTime(at) {
@@ -56,16 +75,23 @@ function localTime(at) {
 
 function listing({ runs, next }, filters, cursor) {
   const filtered = Object.values(filters).some(Boolean);
-  const link = (text, query) => h("a.button", { href: address("runs", query), "data-key": text }, text);
-  const nothing = next ? "None on this page matches, but an older one may."
-    : filtered || cursor ? "No run matches." : "No runs yet. Those that are submitted show up here.";
+  const link = (text, query) =>
+    h("a.button", { href: address("runs", query), "data-key": text }, text);
+  const nothing = next
+    ? "None on this page matches, but an older one may."
+    : filtered || cursor
+      ? "No run matches."
+      : "No runs yet. Those that are submitted show up here.";
   const headings = ["Status", "Run", "Steps", "Tools, or what went wrong", "Started#", "Took#"];
   return [
     runs.length ? h("div.card.runs", {}, table("Runs", headings, runs.map(row))) : empty(nothing),
-    h("div.buttons", {},
+    h(
+      "div.buttons",
+      {},
       filtered && link("Clear filters", {}),
       cursor && link("Newest", filters),
-      next && link(filters.like ? "More" : "Older", { ...filters, cursor: next })),
+      next && link(filters.like ? "More" : "Older", { ...filters, cursor: next }),
+    ),
   ];
 }
 
@@ -74,25 +100,50 @@ function row(run) {
   const tally = Map.groupBy(steps, (step) => step.status);
   const tools = [...new Set(steps.map((step) => step.tool))].slice(0, 12).join(", ");
   const waiting = tally.get("WAITING")?.[0];
-  const about = run.error ?? (waiting ? `step ${waiting.step} (${waiting.tool}) needs approval` : tools);
-  const part = ([status, those]) => h("span", { "data-status": status, style: { flexGrow: those.length } });
-  const counts = [...tally].map(([status, those]) => `${number(those.length)} ${word(status)}`).join(", ");
+  const about =
+    run.error ?? (waiting ? `step ${waiting.step} (${waiting.tool}) needs approval` : tools);
+  const part = ([status, those]) =>
+    h("span", { "data-status": status, style: { flexGrow: those.length } });
+  const counts = [...tally]
+    .map(([status, those]) => `${number(those.length)} ${word(status)}`)
+    .join(", ");
   const took = (run.ended_at ?? now()) - run.created_at;
-  return h("tr", {},
+  return h(
+    "tr",
+    {},
     h("td", {}, tally.has("UNKNOWN") ? badge("UNKNOWN", "to settle") : badge(run.status)),
-    h("td.id", {}, h("a", { href: runAddress(id), title: id, "data-key": `run ${id}` }, visible(id))),
-    h("td", {}, h("div.tally", { title: counts }, h("span.meter", {}, [...tally].map(part)), count(steps.length, "step"))),
-    h("td.about", { title: about },
+    h(
+      "td.id",
+      {},
+      h("a", { href: runAddress(id), title: id, "data-key": `run ${id}` }, visible(id)),
+    ),
+    h(
+      "td",
+      {},
+      h(
+        "div.tally",
+        { title: counts },
+        h("span.meter", {}, [...tally].map(part)),
+        count(steps.length, "step"),
+      ),
+    ),
+    h(
+      "td.about",
+      { title: about },
       run.agent && h("span.tag", {}, `${run.agent} ${run.version}`),
       run.parent && h("span.tag", {}, `inside ${clip(run.parent, 14)}`),
-      h(run.error ? "span" : "span.muted", {}, visible(about))),
+      h(run.error ? "span" : "span.muted", {}, visible(about)),
+    ),
     h("td.number.muted", {}, moment(run.created_at)),
-    h("td.number", {}, duration(took)));
+    h("td.number", {}, duration(took)),
+  );
 }
 
 function moveFocus(event) {
   const row = event.target.closest("tr");
-  const to = { ArrowDown: row?.nextElementSibling, ArrowUp: row?.previousElementSibling }[event.key];
+  const to = { ArrowDown: row?.nextElementSibling, ArrowUp: row?.previousElementSibling }[
+    event.key
+  ];
   if (!to) return;
   event.preventDefault();
   to.querySelector("a").focus();

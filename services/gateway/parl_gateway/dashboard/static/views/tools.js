@@ -6,7 +6,17 @@ import { badge, duration, number } from "../format.js";
 import { address } from "../links.js";
 import { keepCurrent } from "../live.js";
 
-const HEADINGS = ["Tool", "Breaker", "Attempts#", "Errors#", "Median#", "p95#", "", "Queued#", "Running#"];
+const HEADINGS = [
+  "Tool",
+  "Breaker",
+  "Attempts#",
+  "Errors#",
+  "Median#",
+  "p95#",
+  "",
+  "Queued#",
+  "Running#",
+];
 
 const trouble = (tool) => (tool.breaker === "open") * 4 + (tool.errors > 0) * 2 + (tool.queued > 0);
 
@@ -17,27 +27,45 @@ export function toolsView({ signal }) {
     tools.sort((a, b) => trouble(b) - trouble(a) || a.name.localeCompare(b.name));
     const slowest = Math.max(1, ...tools.map((tool) => tool.p95_ms ?? 0));
     const rows = tools.map((tool) => row(tool, slowest));
-    refill(list, rows.length ? h("div.card", {}, table("Tools", HEADINGS, rows)) : empty("No executor has announced a tool."));
+    refill(
+      list,
+      rows.length
+        ? h("div.card", {}, table("Tools", HEADINGS, rows))
+        : empty("No executor has announced a tool."),
+    );
   });
-  return [h("h1", {}, "Tools"), h("p.muted", {}, "The last minute, across all executors and tenants."), live.problem, list];
+  return [
+    h("h1", {}, "Tools"),
+    h("p.muted", {}, "The last minute, across all executors and tenants."),
+    live.problem,
+    list,
+  ];
 }
 
 function row(tool, slowest) {
   const { name, calls, errors } = tool;
   const bar = (ms) => h("span", { style: { width: `${(100 * (ms ?? 0)) / slowest}%` } });
   const figure = (value) => h(value ? "td.number" : "td.number.muted", {}, number(value));
-  return h("tr", {},
-    h("td.about", {},
+  return h(
+    "tr",
+    {},
+    h(
+      "td.about",
+      {},
       h("a.name", { href: address("runs", { tool: name }), "data-key": name }, name),
       tool.write && h("span.tag", {}, "write"),
       tool.approval && h("span.tag", {}, "approval"),
-      h("span.muted", { title: tool.description }, tool.description)),
+      h("span.muted", { title: tool.description }, tool.description),
+    ),
     h("td", {}, tool.breaker === "open" ? badge("FAILED", "open") : h("span.muted", {}, "closed")),
     figure(calls),
-    errors ? h("td.number.bad", {}, `${number(errors)} (${Math.ceil((100 * errors) / calls)}%)`) : figure(0),
+    errors
+      ? h("td.number.bad", {}, `${number(errors)} (${Math.ceil((100 * errors) / calls)}%)`)
+      : figure(0),
     h("td.number", {}, duration(tool.p50_ms)),
     h("td.number", {}, duration(tool.p95_ms)),
     h("td", { "aria-hidden": "true" }, h("div.spread", {}, bar(tool.p95_ms), bar(tool.p50_ms))),
     figure(tool.queued),
-    figure(tool.running));
+    figure(tool.running),
+  );
 }
