@@ -135,12 +135,13 @@ async def test_the_private_names_of_faust_that_the_host_uses_are_still_there(fle
     async def ignore(*arguments):
         pass
 
-    source = FaustSource(cluster, str(tmp_path), on_assigned, ignore, ignore)
+    source = FaustSource(cluster, str(tmp_path), on_assigned, ignore)
     running = asyncio.create_task(source.run())
     try:
         await asyncio.wait_for(assigned.wait(), 60)
-        fetcher = source._consumer._fetcher
-        assert "_fetch_max_wait_ms" in fetcher._get_actions_per_node.__code__.co_names
+        assert source._consumer.paused() == source._consumer.assignment() != set()
+        checking = type(source._app.consumer).verify_all_partitions_active
+        assert "verify_event_path" in checking.__code__.co_names
         await source.commit({0: 0})
         assert source._committed == {0: 0}
     finally:

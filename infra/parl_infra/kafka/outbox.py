@@ -3,6 +3,7 @@ while the process lives."""
 
 import asyncio
 import logging
+import time
 from collections import defaultdict
 from typing import Any
 
@@ -16,6 +17,11 @@ from parl_schemas.messages import DeadLetter
 
 log = logging.getLogger("parl")
 
+# A request costs the client, the broker and every reader as much as some twenty records do. So
+# after one that shows load, the next waits a little to fill. A lone run never waits.
+_BUSY = 8
+_PACE_S = 0.004
+
 _Queued = tuple[str, bytes, bytes | None, int | None]
 
 
@@ -28,6 +34,7 @@ class Outbox:
         self._queued_ack = asyncio.Event()  # Set once what is now queued is acknowledged.
         self._sent_ack = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
+        self._next_at = 0.0
 
     async def start(self) -> None:
         producer = self._cluster.producer()
@@ -80,7 +87,11 @@ class Outbox:
     async def _drain(self) -> None:
         try:
             while self._queue:
+                if (early_s := self._next_at - time.monotonic()) > 0:
+                    await asyncio.sleep(early_s)
                 records, self._queue = self._queue, []
+                if len(records) >= _BUSY:
+                    self._next_at = time.monotonic() + _PACE_S
                 self._sent_ack, self._queued_ack = self._queued_ack, asyncio.Event()
                 await self._deliver(records)
                 self._sent_ack.set()

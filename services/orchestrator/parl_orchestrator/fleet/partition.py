@@ -1,6 +1,5 @@
 """One partition of the run log, while this process owns it: every record applied once, in order."""
 
-import asyncio
 from typing import cast
 
 from parl_infra.kafka.cluster import Fetched, partition_of
@@ -35,28 +34,8 @@ class Partition:
         self._link = link
         self._effects = effects
         self._count = link.cluster.partitions(link.topics.runs)
-        self._turn = asyncio.Lock()
 
     async def feed(self, batch: list[Fetched]) -> None:
-        await self.catch_up(batch[0].offset)
-        async with self._turn:
-            await self._apply(batch)
-
-    async def catch_up(self, end: int) -> None:
-        """Faust skips records after a rebalance, so read any that it left out.
-
-        Reading them directly, where a seek would do, also settles gaps that are real: those of
-        retention, and of transactional producers.
-        """
-        if end <= self.position:
-            return
-        async with self._turn:
-            topic = self._link.topics.runs
-            async for batch in self._link.cluster.read(topic, self.number, self.position, end):
-                await self._apply(batch)
-            self.position = max(self.position, end)
-
-    async def _apply(self, batch: list[Fetched]) -> None:
         link = self._link
         if batch and batch[0].offset >= self._sent:
             TALLY.log_delays.add(max(now_ms() - batch[0].timestamp, 0))

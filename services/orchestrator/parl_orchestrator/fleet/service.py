@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack
 from tempfile import TemporaryDirectory
 
-from parl_infra.kafka.cluster import Fetched
 from parl_infra.ledger import Ledger
 from parl_infra.link import Link
 from parl_infra.redis.inbox import Post
@@ -37,10 +36,6 @@ async def serve(link: Link, ready: Callable[[], None], stop: asyncio.Event) -> N
             if index is not None and numbers:
                 term.keep_indexed(index)
 
-    async def feed(number: int, batch: list[Fetched]) -> None:
-        if term is not None:
-            await term.feed(number, batch)
-
     async with AsyncExitStack() as stack:
         if link.settings.webhooks:
             from parl_orchestrator.webhooks.fleet import sending
@@ -53,7 +48,7 @@ async def serve(link: Link, ready: Callable[[], None], stop: asyncio.Event) -> N
             index = await stack.enter_async_context(on_redis(link.settings, link.store))
         # Faust insists on one.
         directory = stack.enter_context(TemporaryDirectory(prefix="parl-faust-"))
-        source = FaustSource(link.cluster, directory, assigned, revoked, feed)
+        source = FaustSource(link.cluster, directory, assigned, revoked)
         running = asyncio.create_task(source.run())
         try:
             await first_of(asyncio.wait([running]), stop.wait())

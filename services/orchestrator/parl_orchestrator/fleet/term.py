@@ -7,9 +7,9 @@ from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
+from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
-from parl_infra.kafka.cluster import Fetched
 from parl_infra.ledger import Ledger
 from parl_infra.link import Link
 from parl_infra.redis.inbox import Post
@@ -29,16 +29,15 @@ log = logging.getLogger("parl")
 
 T = TypeVar("T")
 
-_GUARD_EVERY_S = 0.5
+_COMMIT_EVERY_S = 0.5
+_BATCH = 2000
 _SUMMARY_BUDGET_S = 0.002
 _SUMMARY_AFTER_MS = 500  # A run that ends sooner gets only its final summary.
 
 
 class Source(Protocol):
-    """The consumer of the run log."""
+    """The orchestrators' group."""
 
-    async def seek(self, partition: int, offset: int) -> None: ...
-    async def position(self, partition: int) -> int: ...
     async def commit(self, offsets: dict[int, int]) -> None: ...
 
 
@@ -53,20 +52,23 @@ class Term:
         self._recorder = Recorder(link, numbers, self._summaries)
         self._effects = Effects(link, ledger, post, self._recorder, self._tasks)
         self._partitions: dict[int, Partition] = {}
-        self._fed = asyncio.Event()
+        self._restored, self._fed = asyncio.Event(), asyncio.Event()
         self._checkpointer: asyncio.Task[None] | None = None
         self._stopping = False
 
     def start(self, restored: Callable[[], None]) -> None:
         async def restore() -> None:
             await asyncio.gather(*map(self._tasks.spawn, map(self._restore, self._numbers)))
-            restored()
+            self._restored.set()
+            if not self._numbers:
+                restored()
 
         TALLY.start()
         self._tasks.spawn(restore())
         if self._numbers:
             self._tasks.spawn(self._recorder.run())
-            self._tasks.spawn(self._guard())
+            self._tasks.spawn(_patiently(partial(self._read, restored)))
+            self._tasks.spawn(self._keep_committing())
             self._checkpointer = self._tasks.spawn(self._checkpoint())
 
     def keep_indexed(self, index: "Index") -> None:
@@ -92,13 +94,25 @@ class Term:
         for partition in list(self._partitions.values()):
             yield from partition.machine.views()
 
-    async def feed(self, number: int, batch: list[Fetched]) -> None:
-        """Records of a partition that is not restored yet are fetched again once it is."""
-        partition = self._partitions.get(number)
-        if partition is not None and not self._stopping:
-            # As a task of this term, so that the term's end stops it wherever it waits.
-            await asyncio.wait([self._tasks.spawn(_patiently(partial(partition.feed, batch)))])
-            self._fed.set()
+    async def _read(self, restored: Callable[[], None]) -> None:
+        """From where each partition stands, so it may begin again after any failure."""
+        topic = self._link.topics.runs
+        async with self._link.cluster.reader(topic, self._numbers) as reader:
+            reader.pause(*reader.assignment())
+            await self._restored.wait()
+            for number, partition in self._partitions.items():
+                reader.seek(TopicPartition(topic, number), partition.position)
+            reader.resume(*reader.assignment())
+            restored()
+            while True:
+                for place, batch in (
+                    await reader.getmany(timeout_ms=1000, max_records=_BATCH)
+                ).items():
+                    if self._stopping:
+                        return
+                    await self._partitions[place.partition].feed(batch)
+                    self._fed.set()
+                await asyncio.sleep(0)  # With a backlog, `getmany` never waits.
 
     async def _restore(self, number: int) -> None:
         link = self._link
@@ -114,7 +128,6 @@ class Term:
         self._partitions[number] = partition
         TALLY.machines.add(machine)
         self._fed.set()
-        await self._source.seek(number, partition.position)
 
     async def _checkpoint(self) -> None:
         interval = self._link.settings.snapshot_interval_ms / 1000
@@ -143,15 +156,9 @@ class Term:
             {n: p.checkpoints.marker.offset for n, p in self._partitions.items()}
         )
 
-    async def _guard(self) -> None:
-        """Finds records that Faust skipped on a partition where no later batch would show it."""
-        fetched: dict[int, int] = {}
+    async def _keep_committing(self) -> None:
         while True:
-            await asyncio.sleep(_GUARD_EVERY_S)
-            for number, partition in list(self._partitions.items()):
-                if not self._stopping:
-                    await _patiently(partial(partition.catch_up, fetched.get(number, 0)))
-                fetched[number] = await self._source.position(number)
+            await asyncio.sleep(_COMMIT_EVERY_S)
             self._fed.set()  # Marks expire on an idle partition too.
             await self._commit()
 
