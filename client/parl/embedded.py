@@ -12,6 +12,7 @@ from parl.deploying.local import LazyHost, LocalRegistry
 from parl.mailbox import Mailbox, Slot
 from parl_executor.executor import Executor
 from parl_executor.tool import Tool
+from parl_infra import collector
 from parl_infra.ledger import Ledger
 from parl_infra.sqlite import quotas
 from parl_infra.sqlite.database import Database
@@ -74,6 +75,7 @@ class Embedded:
     @asynccontextmanager
     async def running(self) -> AsyncIterator["Embedded"]:
         async with AsyncExitStack() as stack:
+            stack.enter_context(collector.seldom())
             stack.callback(self._journal.close)
             stack.push_async_callback(self._database.close)
             stack.push_async_callback(self._planner.aclose)

@@ -5,9 +5,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from parl_schemas.base import Model, Record, Versioned
+from parl_schemas.base import Model, Record, Versioned, unchecked
 from parl_schemas.outcomes import Event, Outcome, StepOutcome
 from parl_schemas.records import Brief, Cancel, Failure, Result
+
+_result = unchecked(Result)
 
 
 class Call(Record):
@@ -55,13 +57,9 @@ class Call(Record):
         return sha256(self.ledger_key.encode()).hexdigest()[:32]
 
     def result(self, **fields: Any) -> Result:
-        return Result(
-            request_id=self.request_id,
-            tenant=self.tenant,
-            call=self.call,
-            attempt=self.attempt,
-            **fields,
-        )
+        fields["request_id"], fields["tenant"] = self.request_id, self.tenant
+        fields["call"], fields["attempt"] = self.call, self.attempt
+        return _result(fields)
 
     def failed(self, failure: Failure, error: str) -> Result:
         return self.result(failure=failure, error=error)

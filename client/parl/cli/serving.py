@@ -28,7 +28,7 @@ from parl.embedded import Embedded
 from parl.mailbox import Mailbox
 from parl.sources import Kind, open_all, open_kind
 from parl.transport import Transport
-from parl_infra import logs, tracing
+from parl_infra import collector, logs, tracing
 from parl_infra.tasks import first_of, happened
 from parl_schemas.base import DEFAULT_TENANT
 from parl_schemas.errors import ConfigError
@@ -340,8 +340,6 @@ def _run_forever(work: Work) -> None:
     logging.getLogger("parl").setLevel(logging.INFO)
     for name in ("faust", "mode"):
         logging.getLogger(name).setLevel(logging.ERROR)
-    # Runs in flight are many small objects that live for a while, which is the worst case for
-    # the collector's default of a pass every 700 allocations.
     gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
+    gc.set_threshold(*collector.THRESHOLDS)
     uvloop.run(work)

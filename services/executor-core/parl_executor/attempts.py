@@ -7,6 +7,7 @@ from functools import partial
 from math import ceil
 from typing import cast
 
+from parl_executor.deadlines import deadlines
 from parl_executor.telling import Telling, is_told
 from parl_executor.tool import BadArguments, Tool
 from parl_infra.retry_after import LONGEST_WAIT_MS
@@ -83,15 +84,19 @@ def _unfit(call: Call, error: BadArguments) -> Result:
 
 async def timed(invoke: Callable[[], Awaitable[object]], timeout_ms: int) -> object:
     """What it returned, or else how it failed, for `failure_of`."""
-    timeout = asyncio.timeout(timeout_ms / 1000)
+    loop = asyncio.get_running_loop()
+    task, limit = asyncio.current_task(loop), deadlines(loop, timeout_ms)
+    assert task is not None
+    limit.begin(task, loop)
     try:
-        async with timeout:
+        try:
             return await invoke()
+        finally:
+            expired = limit.end(task)
     except (Exception, SystemExit, asyncio.CancelledError) as error:
-        task = asyncio.current_task()
-        if task is not None and task.cancelling():
+        if task.cancelling():
             raise  # The process is stopping. Any other cancellation is the tool's own failure.
-        return _Raised(error, timeout.expired())
+        return _Raised(error, expired)
 
 
 def failure_of(returned: object, timeout_ms: int) -> tuple[Failure, str] | None:

@@ -6,6 +6,7 @@ from parl_orchestrator.machine import hiding
 from parl_orchestrator.machine.commands import Drop, Probe, Revoke
 from parl_orchestrator.machine.state import CallState
 from parl_orchestrator.machine.turn import Turn
+from parl_schemas.base import unchecked
 from parl_schemas.messages import Call
 from parl_schemas.outcomes import Attempt, Status
 from parl_schemas.records import AMBIGUOUS, Failure, Result, may_retry
@@ -13,6 +14,7 @@ from parl_schemas.tools import cannot_stand_in
 
 MAX_BACKOFF_MS = 300_000
 _MAX_HISTORY = 20
+_call = unchecked(Call)
 
 
 def is_ledgered(turn: Turn, call: CallState) -> bool:
@@ -43,29 +45,30 @@ def _attempt(turn: Turn, call: CallState) -> None:
 def message(turn: Turn, call: CallState) -> Call:
     run, tool = turn.run, call.server
     spec = turn.catalog.tools[tool]
-    return Call(
-        request_id=run.request_id,
-        tenant=run.tenant,
-        call=call.id,
-        step=call.number,
-        attempt=call.attempt,
-        app=turn.catalog.apps[tool],
-        tool=tool,
-        args=call.args,
-        timeout_ms=spec.profile.timeout_ms or turn.limits.tool_timeout_ms,
-        max_result_bytes=turn.limits.max_result_bytes,
-        created_at=run.created_at,
-        dispatched_at=call.dispatched_at,
-        ledgered=is_ledgered(turn, call),
-        repeatable=spec.repeatable,
-        context=run.context,
-        in_doubt=call.in_doubt or None,
-        alone=call.alone or None,
-        fresh=call.fresh or None,
-        shared=spec.profile.coalesce or None,
-        traceparent=run.traceparent,
-        secrets=hiding.secrets_of(turn, call) or None if turn.catalog.secretive else None,
-    )
+    fields = {
+        "request_id": run.request_id,
+        "tenant": run.tenant,
+        "call": call.id,
+        "step": call.number,
+        "attempt": call.attempt,
+        "app": turn.catalog.apps[tool],
+        "tool": tool,
+        "args": call.args,
+        "timeout_ms": spec.profile.timeout_ms or turn.limits.tool_timeout_ms,
+        "max_result_bytes": turn.limits.max_result_bytes,
+        "created_at": run.created_at,
+        "dispatched_at": call.dispatched_at,
+        "ledgered": is_ledgered(turn, call),
+        "repeatable": spec.repeatable,
+        "context": run.context,
+        "in_doubt": call.in_doubt or None,
+        "alone": call.alone or None,
+        "fresh": call.fresh or None,
+        "shared": spec.profile.coalesce or None,
+        "traceparent": run.traceparent,
+        "secrets": hiding.secrets_of(turn, call) or None if turn.catalog.secretive else None,
+    }
+    return _call(fields)
 
 
 def in_flight(turn: Turn) -> list[CallState]:

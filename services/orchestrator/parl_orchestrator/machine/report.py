@@ -3,6 +3,7 @@
 from parl_orchestrator.machine.hiding import scrubber_of
 from parl_orchestrator.machine.state import AgentState, CallState, Phase, Run, Step
 from parl_orchestrator.plan.model import references
+from parl_schemas.base import unchecked
 from parl_schemas.catalog import Catalog
 from parl_schemas.outcomes import (
     AgentOutcome,
@@ -18,42 +19,44 @@ from parl_schemas.spelling import as_json
 _INTENT_CHARS = 1000
 _HAS_OUTPUT = (Status.SUCCESS, Status.UNDONE)
 _BAD = (Status.FAILED, Status.UNKNOWN)
+_outcome = unchecked(Outcome)
 
 
 def report(run: Run, catalog: Catalog) -> Outcome:
     """The outcome of a finished run, or how an unfinished one stands."""
     done = run.phase is Phase.DONE
     unfinished = Status.WAITING if run.waiting else Status.RUNNING
-    outcome = Outcome(
-        request_id=run.request_id,
-        tenant=run.tenant,
-        status=run.verdict if done and run.verdict else unfinished,
-        answer=run.answer,
-        error=_error(run),
-        usage=Usage(
+    fields = {
+        "request_id": run.request_id,
+        "tenant": run.tenant,
+        "status": run.verdict if done and run.verdict else unfinished,
+        "answer": run.answer,
+        "error": _error(run),
+        "usage": Usage(
             model_calls=run.model_calls,
             prompt_tokens=run.prompt_tokens,
             completion_tokens=run.completion_tokens,
         ),
-        steps=report_steps(run, catalog),
-        superseded=[
+        "steps": report_steps(run, catalog),
+        "superseded": [
             _call(run.calls[id])
             for tool, spares in run.spare.items()
             if catalog.tools[tool].profile.has_effects or catalog.tools[tool].profile.ledgered
             for ids in spares.values()
             for id in ids
         ],
-        notes=run.notes,
-        question=run.question,
-        plan=run.earlier_plan + "".join(run.plan),
-        created_at=run.created_at,
-        ended_at=run.now if done else None,
-        fingerprint=run.fingerprint,
-        journal=run.journal if done else [],
-        depth=max([step.depth for step in run.steps.values()], default=0),
-        traceparent=run.traceparent,
-        caller_span=run.caller_span,
-    )
+        "notes": list(run.notes),
+        "question": run.question,
+        "plan": run.earlier_plan + "".join(run.plan),
+        "created_at": run.created_at,
+        "ended_at": run.now if done else None,
+        "fingerprint": run.fingerprint,
+        "journal": run.journal if done else [],
+        "depth": max([step.depth for step in run.steps.values()], default=0),
+        "traceparent": run.traceparent,
+        "caller_span": run.caller_span,
+    }
+    outcome = _outcome(fields)
     if catalog.secretive:
         _mark_secrets(outcome, catalog)
     if run.agent is not None:

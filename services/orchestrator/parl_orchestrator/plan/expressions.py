@@ -86,15 +86,16 @@ class Reader:
     def value(self, node: ast.expr, level: int = 0) -> Expr:
         if level > _MAX_LEVEL:
             raise Fault(TOO_DEEP)
-        if isinstance(node, ast.Name):
+        if type(node) is ast.Name:
             return self._atom(self.atoms[int(node.id[1:])])
         level += 1
+        if type(node) is ast.List or type(node) is ast.Tuple:
+            items = [self.value(item, level) for item in node.elts]
+            for item in items:
+                if item[0] != "lit":
+                    return ["list", *items]
+            return ["lit", [item[1] for item in items]]
         match node:
-            case ast.List() | ast.Tuple():
-                items = [self.value(item, level) for item in node.elts]
-                if all(item[0] == "lit" for item in items):
-                    return ["lit", [item[1] for item in items]]
-                return ["list", *items]
             case ast.Dict():
                 entries = dict(self.entries(node, level + 1))
                 if all(item[0] == "lit" for item in entries.values()):

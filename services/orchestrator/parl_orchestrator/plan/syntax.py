@@ -27,7 +27,8 @@ STRING = "(?:{})".format(
 _PREFIXED = rf"(?:(?<!\w)[rRuUbBfF]{{1,2}})?{STRING}"
 _KEYWORD = r"""(?:if|for|in|is|not|and|or)(?![\w.\-\\]|\s*+=)|after(?:\$|\s++[$"'0-9])"""
 _ATOM = re.compile(
-    rf"(\$(?:\{{[^{{}}$]*+\}}|[{_LETTER}]++){PATH}"
+    # The first two only save time: punctuation is passed over, and a small integer taken, at once.
+    rf"(?![ ,()\[\]=])([0-9]++(?=[,)\]])|\$(?:\{{[^{{}}$]*+\}}|[{_LETTER}]++){PATH}"
     rf"|{_PREFIXED}(?:\s*+{_PREFIXED})*"
     rf"|(?<!\w)(?!{_KEYWORD}){NAME}{PATH}"
     # A date is one atom, to be refused, or it would be worked out as a subtraction.

@@ -1,0 +1,25 @@
+"""Python's garbage collector, for a process that has runs in flight."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+# Runs in flight are many small objects that live for a while and form no cycles, which is the
+# worst case for the default of a pass every 700 allocations: a third of the time, at 1,000 runs.
+THRESHOLDS = (50_000, 20, 100)
+_DEFAULTS = (700, 2000)  # Before Python 3.13, and since.
+
+
+@contextmanager
+def seldom() -> Iterator[None]:
+    """Unless the program has chosen a threshold of its own."""
+    before = gc.get_threshold()
+    if before[0] not in _DEFAULTS:
+        yield
+        return
+    gc.set_threshold(THRESHOLDS[0], *before[1:])
+    try:
+        yield
+    finally:
+        if gc.get_threshold()[0] == THRESHOLDS[0]:
+            gc.set_threshold(*before)
