@@ -1,0 +1,1 @@
+"""PARL under load: latency, overload, cost, spreading the work, and a soak."""

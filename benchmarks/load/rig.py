@@ -1,0 +1,150 @@
+"""The processes under load, and what the operating system says of them."""
+
+import json
+import os
+import select
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from secrets import token_hex
+from tempfile import TemporaryDirectory
+from typing import Any, Self
+
+import psutil
+
+from benchmarks.support import service
+from parl.stack import KafkaServer, RedisServer, Service
+
+APP = "benchmarks.load.tools:app"
+HOSTS = ("Kafka", "embedded")
+
+Pids = Mapping[str, int]
+
+
+class Driver:
+    def __init__(self, **settings: object) -> None:
+        command = [sys.executable, "-m", "benchmarks.load.driver", json.dumps(settings)]
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.pid = self._process.pid
+
+    def __enter__(self) -> Self:
+        self.finish()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._process.kill()  # After an overload it has runs that nobody wants.
+        self._process.communicate()
+
+    def start(self, kind: str, seconds: float, **job: object) -> None:
+        """With `rate` and `patience` the loop is open, and with `lanes` closed."""
+        assert self._process.stdin
+        self._process.stdin.write(json.dumps({"kind": kind, "seconds": seconds, **job}).encode())
+        self._process.stdin.write(b"\n")
+        self._process.stdin.flush()
+
+    @property
+    def done(self) -> bool:
+        assert self._process.stdout
+        return bool(select.select([self._process.stdout], [], [], 0)[0])
+
+    def finish(self) -> dict[str, Any]:
+        assert self._process.stdout
+        if not (line := self._process.stdout.readline()):
+            sys.exit("the client died")
+        result = dict(json.loads(line))
+        if result.get("wrong"):
+            sys.exit(f"{result['wrong']} runs gave a wrong answer")
+        return result
+
+    def run(self, kind: str, seconds: float, **job: object) -> dict[str, Any]:
+        self.start(kind, seconds, **job)
+        return self.finish()
+
+
+@dataclass(frozen=True)
+class Servers:
+    brokers: list[KafkaServer]
+    redis: RedisServer
+    directory: Path
+
+    def fleet(self) -> dict[str, str]:
+        """The settings of a new fleet, which shares no topic or key with an earlier one."""
+        kafka = ",".join(broker.address for broker in self.brokers)
+        return {"kafka": kafka, "redis": self.redis.address, "topic_prefix": f"t{token_hex(4)}"}
+
+
+@contextmanager
+def one_broker() -> Iterator[Servers]:
+    with TemporaryDirectory(prefix="parl-bench-") as folder:
+        directory = Path(folder)
+        with KafkaServer(directory / "kafka") as kafka, RedisServer(directory / "redis") as redis:
+            yield Servers([kafka], redis, directory)
+
+
+def start_all(stack: ExitStack, services: list[Service]) -> None:
+    """Side by side. They end by a kill, since a backlog is not worth draining."""
+    for one in services:
+        stack.callback(one.kill)
+        one.start(wait=False)
+    for one in services:
+        one.wait_ready()
+
+
+@contextmanager
+def engine(
+    host: str, servers: Servers, *, planner: bool = False, **settings: object
+) -> Iterator[tuple[Driver, Pids]]:
+    """Fresh processes, since one that has grown does not give its memory back."""
+    if host == "embedded":
+        with Driver(data_dir=str(servers.directory / token_hex(4)), **settings) as driver:
+            yield driver, {"embedded": driver.pid}
+        return
+    settings = servers.fleet() | settings
+    names = ["orchestrator", "executor-python", *["planner"] * planner]
+    services = [service(name, app=APP, **settings) for name in names]
+    with ExitStack() as stack:
+        start_all(stack, services)
+        driver = stack.enter_context(Driver(**settings))
+        yield driver, {"client": driver.pid} | {s.name.split("-")[0]: s.pid for s in services}
+
+
+def cpu_seconds(pids: Pids) -> dict[str, float]:
+    """User and system time, with that of children that have ended, such as Redis's rewrites."""
+    return {name: sum(psutil.Process(pid).cpu_times()[:4]) for name, pid in pids.items()}
+
+
+def cpu_since(before: Mapping[str, float], pids: Pids) -> dict[str, float]:
+    return {name: seconds - before[name] for name, seconds in cpu_seconds(pids).items()}
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Each process's resident megabytes, at these seconds."""
+
+    seconds: list[float]
+    megabytes: dict[str, list[float]]
+
+    def between(self, name: str, start: float, end: float) -> tuple[list[float], list[float]]:
+        kept = [i for i, at in enumerate(self.seconds) if start <= at <= end]
+        return [self.seconds[i] for i in kept], [self.megabytes[name][i] for i in kept]
+
+
+def watch_memory(pids: Pids, drivers: list[Driver], every_s: float) -> Memory:
+    """Until the drivers have done their jobs."""
+    memory, began = Memory([], {name: [] for name in pids}), time.monotonic()
+    processes = {name: psutil.Process(pid) for name, pid in pids.items()}
+    while not any(driver.done for driver in drivers):
+        memory.seconds.append(time.monotonic() - began)
+        for name, process in processes.items():
+            memory.megabytes[name].append(process.memory_info().rss / 1e6)
+        time.sleep(every_s)
+    return memory
+
+
+def forget_settings() -> None:
+    for name in [name for name in os.environ if name.startswith(("PARL_", "OPENAI_"))]:
+        del os.environ[name]
