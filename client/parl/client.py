@@ -60,7 +60,7 @@ class Client:
         context: Mapping[str, Any] | None = None,
         traceparent: str | None = None,
     ) -> Run:
-        """Starts a run, and returns once it is in the log.
+        """Starts a run, and returns once it is in the log. It waits while the engine is behind.
 
         With a question the model plans and answers; with both it only answers. A `request_id`
         that was submitted before attaches to that run, or raises `Conflict` if the request differs.
@@ -95,6 +95,7 @@ class Client:
         version: str | None = None,
         traceparent: str | None = None,
     ) -> Run:
+        await self.transport.pacer.turn()
         streamed = not isinstance(plan, str | None)
         if streamed and not isinstance(plan, AsyncIterable):
             raise ConfigError(f"plan is a string or an async iterable, not {type(plan).__name__}")

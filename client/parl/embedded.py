@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from parl.deploying import Deployer
 from parl.deploying.local import LazyHost, LocalRegistry
 from parl.mailbox import Mailbox, Slot
+from parl.pacing import Pacer
 from parl_executor.executor import Executor
 from parl_executor.tool import Tool
 from parl_infra import collector
@@ -71,6 +72,7 @@ class Embedded:
             self._executor, self._agents, self._planner.answer, self.mailbox.deliver
         )
         self._host = Host(settings, self._journal, self.catalogs, ledger, services, self._crash)
+        self.pacer = Pacer(self._host.flush, settings.max_waiting_submits)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator["Embedded"]:

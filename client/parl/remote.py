@@ -12,6 +12,7 @@ from aiokafka.errors import KafkaError
 
 from parl.deploying.fleet import FleetRegistry
 from parl.mailbox import Mailbox, Slot
+from parl.pacing import Pacer
 from parl_infra.kafka.cluster import partition_of
 from parl_infra.link import Link
 from parl_infra.redis.inbox import listen
@@ -20,9 +21,10 @@ from parl_infra.redis.store import DOWN
 from parl_infra.redis.views import Views
 from parl_infra.tasks import cancel, happened, now_ms
 from parl_orchestrator.fleet.reading import complete
+from parl_schemas.base import DEFAULT_TENANT
 from parl_schemas.catalog import Catalog
 from parl_schemas.codec import Unreadable, read_reply, read_run_record
-from parl_schemas.errors import Unreachable
+from parl_schemas.errors import UnknownRun, Unreachable
 from parl_schemas.messages import Blob
 from parl_schemas.outcomes import Outcome, Position, Summary
 from parl_schemas.records import Logged, RunRecord, Submit
@@ -44,6 +46,7 @@ class Remote:
         self.mailbox = Mailbox()
         self.catalogs = link.catalog.known
         self.registry = FleetRegistry(link)
+        self.pacer = Pacer(self._catch_up, link.settings.max_waiting_submits)
         self._link = link
         self._settings = link.settings
         self._inbox = token_hex(8)
@@ -95,6 +98,17 @@ class Remote:
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._settings.connect_timeout_ms / 1000):
                     await slot.until(lambda: slot.fingerprint)
+
+    async def _catch_up(self) -> None:
+        """Asks after a run that does not exist. The answer shows that the log is read this far."""
+        if self._tail is not None:  # With Redis away, none would come.
+            await self.flush()
+            return
+        slot = self.mailbox.open(DEFAULT_TENANT, token_hex(8))
+        self.append(slot.watch(self._inbox, "status"))
+        with suppress(UnknownRun, TimeoutError):
+            async with asyncio.timeout(self._settings.connect_timeout_ms / 1000):
+                await slot.until(lambda: False)
 
     async def attach(self, slot: Slot) -> None:
         await self.status(slot)

@@ -4,6 +4,7 @@ from typing import Protocol
 
 from parl.deploying import Registry
 from parl.mailbox import Mailbox, Slot
+from parl.pacing import Pacer
 from parl_schemas.catalog import Catalog, Catalogs
 from parl_schemas.outcomes import Outcome, Position, Summary
 from parl_schemas.records import Logged, RunRecord, Submit
@@ -12,6 +13,7 @@ from parl_schemas.records import Logged, RunRecord, Submit
 class Transport(Protocol):
     mailbox: Mailbox
     catalogs: Catalogs
+    pacer: Pacer
 
     @property
     def registry(self) -> Registry: ...

@@ -27,7 +27,7 @@ class UnknownAgent(ParlError, LookupError):
 
 
 class OverQuota(ParlError):
-    """The tenant has too many runs, or starts them too fast. Nothing was submitted."""
+    """The tenant is over a quota, or the engine is too far behind. Nothing was submitted."""
 
     def __init__(self, message: str, retry_after_ms: int = 1000) -> None:
         super().__init__(message)

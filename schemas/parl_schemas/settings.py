@@ -141,6 +141,8 @@ class Settings(
     """Which of a tenant's waiting calls goes first."""
     queue_mb: PositiveInt = 64
     """The records that one service takes from Kafka ahead of its work."""
+    max_waiting_submits: NonNegativeInt = 10_000
+    """One client's submits that may wait for an engine that is behind. More are refused."""
     tool_batch_size: PositiveInt = 4
     """Calls in a batch, for a tool with a bulk form and no `batch_size`."""
     batch_wait_ms: NonNegativeInt = 8

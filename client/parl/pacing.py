@@ -1,0 +1,57 @@
+"""Back-pressure: a client's submits stay only so far ahead of the engine.
+
+Submits and results share one log. Unchecked, new runs that come faster than the engine works bury
+the results of those that it has begun, so that its memory fills and hardly any run ends. What
+counts is how far the engine has read, and not how many runs are open, so runs that wait for a
+person or a slow tool hold nothing up.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from parl_schemas.errors import OverQuota
+
+STRIDE = 128  # After so many submits, the engine is asked to say when it has got that far.
+AHEAD = 4 * STRIDE
+_RETRY_AFTER_MS = 1000
+
+
+class Pacer:
+    def __init__(self, catch_up: Callable[[], Coroutine[Any, Any, None]], max_waiting: int) -> None:
+        self._catch_up = catch_up
+        self._max_waiting = max_waiting
+        self._passed = 0
+        self._allowed = AHEAD
+        self._waiting: deque[asyncio.Future[None]] = deque()
+        self._asking: set[asyncio.Task[None]] = set()
+
+    async def turn(self) -> None:
+        """First come, first served. Raises `OverQuota` if too many wait already."""
+        if self._passed < self._allowed:
+            self._pass()
+        elif len(self._waiting) < self._max_waiting:
+            self._waiting.append(turn := asyncio.get_running_loop().create_future())
+            await turn
+        else:
+            waiting = f"{self._max_waiting} submits wait for it (max_waiting_submits)"
+            raise OverQuota(f"the engine is behind, and {waiting}", _RETRY_AFTER_MS)
+
+    def _pass(self) -> None:
+        self._passed += 1
+        if not self._passed % STRIDE:
+            task = asyncio.create_task(self._catch_up())
+            self._asking.add(task)
+            task.add_done_callback(self._answered)
+
+    def _answered(self, task: asyncio.Task[None]) -> None:
+        """A failure lets submits through too, and each then meets it for itself."""
+        self._asking.remove(task)
+        if not task.cancelled():
+            task.exception()
+        self._allowed += STRIDE
+        while self._waiting and self._passed < self._allowed:
+            if not (turn := self._waiting.popleft()).cancelled():
+                turn.set_result(None)
+                self._pass()

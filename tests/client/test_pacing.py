@@ -1,0 +1,82 @@
+"""Submits stay only so far ahead of the engine."""
+
+import asyncio
+
+import pytest
+
+import parl
+from parl.pacing import AHEAD, STRIDE, Pacer
+from tests.harness.waiting import until
+
+
+async def _settled():
+    for _ in range(5):
+        await asyncio.sleep(0)
+
+
+async def test_submits_go_on_in_order_as_the_engine_catches_up():
+    answers = asyncio.Semaphore(0)
+    pacer = Pacer(answers.acquire, max_waiting=2 * STRIDE)
+    turns = [asyncio.create_task(pacer.turn()) for _ in range(AHEAD + 2 * STRIDE)]
+    await _settled()
+    assert [turn.done() for turn in turns] == [True] * AHEAD + [False] * 2 * STRIDE
+    with pytest.raises(parl.OverQuota, match="max_waiting_submits"):
+        await pacer.turn()
+
+    turns.pop(AHEAD).cancel()  # It takes nobody's place.
+    answers.release()
+    await _settled()
+    assert [turn.done() for turn in turns] == [True] * (AHEAD + STRIDE) + [False] * (STRIDE - 1)
+    for _ in range(5):
+        answers.release()
+    await asyncio.gather(*turns)
+
+
+async def test_an_engine_that_has_failed_leaves_no_submit_waiting():
+    async def fail():
+        raise parl.ParlError("the client is closed")
+
+    pacer = Pacer(fail, max_waiting=3 * AHEAD)
+    await asyncio.gather(*(pacer.turn() for _ in range(3 * AHEAD)))
+
+
+async def test_a_flood_is_refused_past_the_limit_and_the_rest_runs_once(host, app):
+    ran = []
+
+    @app.tool(idempotent=True)
+    async def note(n: int):
+        ran.append(n)
+
+    async with host.serve(app, max_waiting_submits=200) as client:
+        runs = (client.run(plan=f"1. note({n})") for n in range(AHEAD + 300))
+        results = await asyncio.gather(*runs, return_exceptions=True)
+        assert {outcome.status for outcome in results[:-100]} == {"SUCCESS"}
+        assert {type(error) for error in results[-100:]} == {parl.OverQuota}
+        assert sorted(ran) == list(range(AHEAD + 200))
+        assert (await client.run(plan="1. note(0)")).status == "SUCCESS"
+
+
+async def test_runs_that_only_wait_hold_no_submit_up(host, app):
+    go = asyncio.Event()
+
+    @app.tool(idempotent=True, timeout_ms=120_000)
+    async def hold():
+        await go.wait()
+
+    # So long that only the engine's answers can let the submits through.
+    async with host.serve(app, connect_timeout_ms=600_000) as client:
+        runs = await asyncio.gather(*(client.submit(plan="1. hold()") for _ in range(2 * AHEAD)))
+        go.set()
+        assert {(await run.result()).status for run in runs} == {"SUCCESS"}
+
+
+async def test_on_kafka_it_is_the_orchestrator_that_must_catch_up(fleet):
+    async with fleet.connect(connect_timeout_ms=600_000) as client:
+        submits = [
+            asyncio.create_task(client.submit(plan="1. finish(1)")) for _ in range(AHEAD + 1)
+        ]
+        await until(lambda: all(submit.done() for submit in submits[:-1]))
+        assert len(await fleet.read(fleet.topics.runs)) == AHEAD + AHEAD // STRIDE
+        assert not submits[-1].done()
+        await fleet.serve("orchestrator")
+        assert (await (await submits[-1]).result()).answer == 1
