@@ -42,6 +42,14 @@ async def test_too_many_runs_get_429_and_one_tenant_fills_only_half(engine):
         await admitted(lambda: third.post("/runs", PLAN))
 
 
+async def test_a_request_that_is_sent_again_takes_no_second_place(engine):
+    async with gateway_on(engine, gateway_max_runs=2) as gateway:
+        await asyncio.gather(*(gateway.start("1. pay(1)", "again") for _ in range(2)))
+        await gateway.start("1. pay(2)")
+        (await gateway.post("/runs", PLAN)).refusal(429)
+        await gateway.start("1. pay(1)", "again")
+
+
 async def test_a_run_that_only_waits_stops_counting(engine):
     async with gateway_on(engine, gateway_max_runs=1, business_timeout_ms=50) as gateway:
         path = await gateway.start("1. pay(1)")

@@ -36,6 +36,7 @@ BODIES = {
     "agent as a number": (b'{"intent": {}, "agent": 1}', "agent: "),
     "version": (b'{"intent": {}, "version": "1"}', "x-parl-version"),
     "no agent": (b'{"intent": {}}', 'give "agent": one, two'),
+    "a key twice": (holding(b'{"cents": 1, "cents": 900}'), "'cents' more than once"),
     "NaN": (holding(b"NaN"), "NaN"),
     "infinity": (holding(b"1e999"), "infinity"),
     "long integer": (holding(b"9" * 5000), "4,300 digits"),
@@ -59,9 +60,25 @@ def test_a_body_as_windows_saves_it_is_read(gateway, encoding):
     assert answer.outcome()["answer"]["x"] == "é"
 
 
-@pytest.mark.parametrize("key", [b"", b"\xff", b"k" * 257, b"a\tb"], ids=lambda key: repr(key[:3]))
+@pytest.mark.parametrize(
+    "key", [b"", b"\xff", b"k" * 257, b"a\tb", b".", b".."], ids=lambda key: repr(key[:3])
+)
 def test_a_bad_idempotency_key_is_refused_by_that_name(gateway, key):
     assert "Idempotency-Key" in gateway.post(GOOD, {"Idempotency-Key": key}).refusal(422)
+
+
+@pytest.mark.parametrize(
+    ("path", "fault"),
+    [
+        ("/runs?staus=FAILED", "staus is not a query parameter of this route; did you mean status"),
+        ("/me?tenant=other", "it takes none"),
+        ("/runs?tool=a&tool=b", "tool more than once"),
+        ("/runs?since=soon", "query since: "),
+    ],
+)
+def test_a_query_is_read_whole_or_refused(gateway, path, fault):
+    message = gateway.get(path).refusal(422)
+    assert fault in message and "None" not in message
 
 
 def test_only_plain_json_is_taken(gateway):

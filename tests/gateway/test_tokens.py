@@ -26,6 +26,7 @@ async def test_a_token_counts_only_if_all_of_it_is_right(engine):
     refused = {
         "expired": token(**OURS, exp=time.time() - 60),
         '"exp"': token(**OURS, exp=None),
+        "milliseconds": token(**OURS, exp=time.time() * 1000),
         "not yet valid": token(**OURS, nbf=time.time() + 600),
         "issuer": token(**OURS | {"iss": "https://id.shop.test.other"}),
         '"iss"': token(aud="parl"),
@@ -72,7 +73,8 @@ async def test_keys_come_from_the_provider_and_may_be_replaced(engine, monkeypat
 
     async def keys(request):
         fetches.append(request)
-        return web.Response(text=json.dumps({"keys": published}), status=200 if published else 500)
+        status = 500 if published is None else 200
+        return web.Response(text=json.dumps({"keys": published}), status=status)
 
     def caller(key, algorithm, kid):
         return gateway.bearing(jwt.encode(claims(**OURS), key, algorithm, {"kid": kid}))
@@ -101,6 +103,8 @@ async def test_keys_come_from_the_provider_and_may_be_replaced(engine, monkeypat
         monkeypatch.setattr(jwks, "FRESH_S", 0)
         published = None  # The provider is down, and its last keys serve.
         await caller(new, "ES256", "new").read("/me")
+        published = []  # It has withdrawn them all.
+        (await caller(new, "ES256", "new").get("/me")).refusal(401)
 
 
 async def test_with_tokens_any_host_is_served_but_no_other_origin(engine):

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from fastapi.responses import JSONResponse
 
 from parl_gateway import dashboard, errors
@@ -10,6 +10,7 @@ from parl_gateway.context import Context
 from parl_gateway.document import GUARDED, document
 from parl_gateway.guard import Guard
 from parl_gateway.metrics import Counted
+from parl_gateway.queries import QueryCheck
 from parl_gateway.routes import agents, events, health, overview, runs, steps, submitting
 
 
@@ -20,11 +21,12 @@ def create_app(context: Context) -> FastAPI:
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
+    described = cache(lambda: document(app, context.settings.authenticates))
+    checks = [Depends(QueryCheck(described))]
     for routes in (submitting, runs, events, steps, agents, overview):
-        app.include_router(routes.router(context), responses=GUARDED)
+        app.include_router(routes.router(context), responses=GUARDED, dependencies=checks)
     app.include_router(health.router(context))
     app.include_router(dashboard.router())
-    described = cache(lambda: document(app, context.settings.authenticates))
 
     @app.get("/openapi.json", include_in_schema=False)
     async def openapi() -> JSONResponse:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections import Counter
 from typing import Any, NoReturn, TypeVar
 
 from fastapi import Request
@@ -73,7 +74,7 @@ def _check_type(request: Request, wanted: list[str]) -> None:
 
 def _parse(body: bytes) -> Any:
     try:
-        value = json.loads(body, parse_constant=_no_constant)
+        value = json.loads(body, parse_constant=_no_constant, object_pairs_hook=_object)
         check_nesting(value, body)
     except (RecursionError, BadValue):
         raise Refusal(422, f"the body is nested more than {MAX_NESTING} levels deep") from None
@@ -84,6 +85,13 @@ def _parse(body: bytes) -> Any:
     except ValueError:
         raise Refusal(422, "the body holds an integer of over 4,300 digits") from None
     return value
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(whole := dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise Refusal(422, f"the body has the key {key[:80]!r} more than once in one object")
+    return whole
 
 
 def _no_constant(name: str) -> NoReturn:

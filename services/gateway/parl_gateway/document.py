@@ -7,7 +7,7 @@ from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 from pydantic import BaseModel, TypeAdapter
 
-from parl_gateway.parameters import KEY_HEADER, VERSION_HEADER
+from parl_gateway.parameters import DOT_SEGMENTS, KEY_HEADER, VERSION_HEADER
 
 _REASONS = {
     401: "The token is missing or refused.",
@@ -47,10 +47,11 @@ def starts(shape: Any) -> dict[str, Any]:
         KEY_HEADER: "The run's request_id. The same request again attaches to that run.",
         VERSION_HEADER: "Pins an agent's version.",
     }
-    text = {"type": "string", "pattern": "^[!-~]([ -~]{0,254}[!-~])?$"}
+    text: dict[str, Any] = {"type": "string", "pattern": "^[!-~]([ -~]{0,254}[!-~])?$"}
+    schemas = {KEY_HEADER: text | {"not": {"enum": DOT_SEGMENTS}}, VERSION_HEADER: text}
     return takes(shape) | {
         "parameters": [
-            {"name": name, "in": "header", "description": meaning, "schema": text}
+            {"name": name, "in": "header", "description": meaning, "schema": schemas[name]}
             for name, meaning in headers.items()
         ]
     }

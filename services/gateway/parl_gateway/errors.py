@@ -55,8 +55,9 @@ def add_handlers(app: FastAPI) -> None:
 
     @app.exception_handler(RequestValidationError)
     async def of_a_parameter(request: Request, error: RequestValidationError) -> JSONResponse:
-        faults = (f"{' '.join(map(str, f['loc']))}: {f['msg']}" for f in error.errors())
-        return refuse(422, "; ".join(faults))
+        # Past its name, a place is an arm of a union. No parameter can be null, so that arm goes.
+        faults = (fault for fault in error.errors() if fault["type"] != "none_required")
+        return refuse(422, "; ".join(f"{' '.join(f['loc'][:2])}: {f['msg']}" for f in faults))
 
     @app.exception_handler(HTTPException)
     async def of_the_router(request: Request, error: HTTPException) -> JSONResponse:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 import time
+from http import HTTPStatus
 
 import aiohttp
 from jwt import InvalidTokenError, PyJWK, PyJWKSet, PyJWTError
@@ -50,11 +51,22 @@ class Keys:
                 aiohttp.ClientSession(timeout=self._timeout, trust_env=True) as session,
                 session.get(self._url, allow_redirects=False, raise_for_status=True) as reply,
             ):
-                keys = PyJWKSet((await reply.json(content_type=None))["keys"]).keys
-        except (aiohttp.ClientError, OSError, PyJWTError, ValueError, KeyError, TypeError) as error:
+                keys = await _read(reply)
+        except (aiohttp.ClientError, OSError, PyJWTError, ValueError, TypeError) as error:
             log.warning("can't read the keys at jwks_url: %s: %s", type(error).__name__, error)
         else:
             # Anybody can read this set, so a shared secret in it proves nothing.
             self._keys = [k for k in keys if k.key_type != "oct" and k.public_key_use != "enc"]
             self._fetched = time.monotonic()
         self._tried = time.monotonic()
+
+
+async def _read(reply: aiohttp.ClientResponse) -> list[PyJWK]:
+    if reply.status != HTTPStatus.OK:
+        raise ValueError(f"it answers HTTP {reply.status}, and a redirect is not followed")
+    try:
+        keys = (await reply.json(content_type=None))["keys"]
+    except (ValueError, KeyError, TypeError):
+        raise ValueError("it is no key set; use the jwks_uri of openid-configuration") from None
+    # An empty set is an answer too: the provider has withdrawn every key.
+    return [] if keys == [] else PyJWKSet([key for key in keys if isinstance(key, dict)]).keys

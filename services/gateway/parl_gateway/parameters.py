@@ -14,6 +14,7 @@ from parl_schemas.base import RequestId, Traceparent
 
 KEY_HEADER = "Idempotency-Key"
 VERSION_HEADER = "x-parl-version"
+DOT_SEGMENTS = [".", ".."]  # Clients drop them from a path.
 
 _REQUEST_ID: TypeAdapter[str] = TypeAdapter(RequestId)
 _TRACEPARENT: TypeAdapter[str] = TypeAdapter(Traceparent)
@@ -66,6 +67,8 @@ def _text(name: str, value: str) -> str:
 async def _key(request: Request) -> str | None:
     if (key := request.headers.get(KEY_HEADER)) is None:
         return None
+    if key in DOT_SEGMENTS:
+        raise Refusal(422, f"the header {KEY_HEADER} names the run, and no URL can hold {key!r}")
     try:
         return _REQUEST_ID.validate_python(_text(KEY_HEADER, key))
     except ValidationError:

@@ -18,24 +18,36 @@ class Starter:
         self._counts_for_s = settings.business_timeout_ms / 1000
         self._reach = reach
         self._log_is_down = False
-        self._watching: set[asyncio.Task[None]] = set()
+        # By tenant and request_id. Each holds one place, however often its request is sent.
+        self._watching: dict[tuple[str, str | None], asyncio.Task[None]] = {}
 
-    async def start(self, tenant: str, submit: Callable[[], Awaitable[Run]]) -> Run:
+    async def start(
+        self, tenant: str, request_id: str | None, submit: Callable[[], Awaitable[Run]]
+    ) -> Run:
+        if (tenant, request_id) in self._watching:
+            return await self._submit(submit)
         self._places.take(tenant)
+        try:
+            run = await self._submit(submit)
+        except BaseException:
+            self._places.give_back(tenant)
+            raise
+        if (tenant, run.request_id) in self._watching:  # A copy of the request got there first.
+            self._places.give_back(tenant)
+        else:
+            self._watching[tenant, run.request_id] = asyncio.create_task(self._watch(run))
+        return run
+
+    async def _submit(self, submit: Callable[[], Awaitable[Run]]) -> Run:
         try:
             # A submit that times out stays queued. So after one, no more join it.
             if self._log_is_down:
                 await self._reach()
                 self._log_is_down = False
-            run = await submit()
-        except BaseException as error:
-            self._log_is_down |= isinstance(error, Unreachable)
-            self._places.give_back(tenant)
+            return await submit()
+        except Unreachable:
+            self._log_is_down = True
             raise
-        task = asyncio.create_task(self._watch(run))
-        self._watching.add(task)
-        task.add_done_callback(self._watching.discard)
-        return run
 
     async def _watch(self, run: Run) -> None:
         try:
@@ -43,7 +55,8 @@ class Starter:
                 async with asyncio.timeout(self._counts_for_s):
                     await run.result()
         finally:
+            del self._watching[run.tenant, run.request_id]
             self._places.give_back(run.tenant)
 
     async def close(self) -> None:
-        await cancel(*self._watching)
+        await cancel(*self._watching.values())

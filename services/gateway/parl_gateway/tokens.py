@@ -13,6 +13,7 @@ from parl_schemas.settings import Settings
 
 READ, SUBMIT, APPROVE, DEPLOY = SCOPES = ("read", "submit", "approve", "deploy")
 LEEWAY_S = 10  # For clocks that differ.
+_YEAR_10000 = 253_402_300_800  # An `exp` in ms is past it, and would never come.
 
 _TENANT: TypeAdapter[str] = TypeAdapter(Tenant)
 
@@ -72,6 +73,8 @@ def _caller(claims: dict[str, Any]) -> Caller:
     except ValidationError:
         rule = "text of up to 128 letters, digits and _ . @ -"
         raise jwt.InvalidTokenError(f"its tenant_id must be {rule}") from None
+    if int(claims["exp"]) > _YEAR_10000:
+        raise jwt.InvalidTokenError("its exp must be in seconds since 1970, not milliseconds")
     given = claims.get("scope", claims.get("scp", ""))
     names = given.split() if isinstance(given, str) else given
     if not isinstance(names, list):

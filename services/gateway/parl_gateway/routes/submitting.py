@@ -67,7 +67,7 @@ def router(context: Context) -> APIRouter:
             fields |= {"agent": agent, "version": version}
         with tracing.span("submit", span, {"parl.tenant": tenant}, may_begin=True):
             fields |= {"request_id": key, "tenant": tenant, "traceparent": tracing.current.get()}
-            return await context.starter.start(tenant, partial(engine.submit, **fields))
+            return await context.starter.start(tenant, key, partial(engine.submit, **fields))
 
     @routes.post(
         "/runs",
