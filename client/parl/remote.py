@@ -49,6 +49,7 @@ class Remote:
         self.pacer = Pacer(self._catch_up, link.settings.max_waiting_submits)
         self._link = link
         self._settings = link.settings
+        self._limits = link.settings.chosen_limits or None
         self._inbox = token_hex(8)
         self._tried = asyncio.Event()  # The first try at listening is over, either way.
         self._tail: asyncio.Task[None] | None = None
@@ -85,7 +86,7 @@ class Remote:
 
     async def submit(self, submit: Submit, slot: Slot, named: bool) -> None:
         submit.reply_to, submit.receipt = self._inbox, named
-        submit.limits = self._settings.chosen_limits or None
+        submit.limits = self._limits
         if self.catalogs.fleet is not None:
             if not named:
                 submit.catalog = self.catalogs.latest

@@ -12,6 +12,7 @@ from .expressions import Reader
 from .faults import TOO_DEEP, Blocked, Fault, clip
 from .json_calls import read_call
 from .model import Expr, PlanEnd, PlanError, PlanItem, PlanNote, PlanStep, PlanVoid
+from .plain import read_lines
 from .prose import ENDINGS, tool_name
 from .references import Scope
 from .scanner import Scanner
@@ -24,13 +25,20 @@ def feed(
     state: ParserState, text: str, tools: Mapping[str, ToolSpec], limits: Limits
 ) -> list[PlanItem]:
     """Reads the next chunk of a plan, and returns the items that it completes."""
-    scanner = Scanner(state, tools, limits)
-    scanner.feed(text)
-    return _items(scanner)
+    items, at = ([], 0) if state.pending else read_lines(state, text, tools, limits)
+    if at < len(text):
+        scanner = Scanner(state, tools, limits)
+        scanner.feed(text[at:])
+        items += _items(scanner)
+    return items
 
 
 def close(state: ParserState, tools: Mapping[str, ToolSpec], limits: Limits) -> list[PlanItem]:
     """Ends the stream: reads a last line that has no newline, or reports what was cut off."""
+    items, at = read_lines(state, f"{state.pending}\n", tools, limits)
+    if at:
+        state.pending = ""
+        return items
     scanner = Scanner(state, tools, limits)
     scanner.close()
     items = _items(scanner)
@@ -117,8 +125,7 @@ class _Step:
         state.guards.clear()
         if self.producer:
             # Even after an error, so that a bare name never falls back to some other step.
-            previous = state.producers.get(self.producer, [])[-1:]
-            state.producers[self.producer] = [*previous, (len(state.ids), number)]
+            state.note_producer(self.producer, number)
         return items
 
     def _check(self) -> None:

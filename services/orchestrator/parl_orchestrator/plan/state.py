@@ -53,6 +53,9 @@ class ParserState:
             number += 1
         return number
 
+    def note_producer(self, tool: str, number: int) -> None:
+        self.producers[tool] = [*self.producers.get(tool, [])[-1:], (len(self.ids), number)]
+
     def forget_steps(self) -> None:
         """Those of this stream. Their ids stay used."""
         while len(self.ids) > self.kept:
