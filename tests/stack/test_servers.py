@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,31 @@ async def test_kafka_stays_on_loopback_and_keeps_records_when_killed(tmp_path: P
             consumer.assign([TopicPartition("kept", 0)])
             assert (await asyncio.wait_for(consumer.getone(), 30)).value == b"before"
     assert not running({kafka.pid})
+
+
+async def test_a_cluster_keeps_records_when_a_node_is_killed(tmp_path: Path) -> None:
+    nodes = KafkaServer.cluster(tmp_path, 3)
+    with ExitStack() as stack:
+        for node in nodes:
+            stack.callback(node.kill)
+            node.start(wait=False)
+        for node in nodes:
+            node.wait_ready()
+            assert listening_hosts(node.pid) == ["127.0.0.1"] * 2
+        admin = AIOKafkaAdminClient(bootstrap_servers=nodes[0].address)
+        await admin.start()
+        await admin.create_topics([NewTopic("kept", -1, -1, replica_assignments={0: [1, 2, 3]})])
+        await admin.close()
+        async with AIOKafkaProducer(bootstrap_servers=nodes[0].address, acks="all") as producer:
+            await producer.send_and_wait("kept", b"before")
+
+        nodes[0].kill()  # The leader.
+
+        async with AIOKafkaConsumer(
+            bootstrap_servers=nodes[1].address, auto_offset_reset="earliest"
+        ) as consumer:
+            consumer.assign([TopicPartition("kept", 0)])
+            assert (await asyncio.wait_for(consumer.getone(), 60)).value == b"before"
 
 
 @pytest.mark.parametrize("end", ["stop", "kill"])

@@ -1,4 +1,4 @@
-"""One Apache Kafka node in KRaft mode, on loopback."""
+"""Apache Kafka in KRaft mode, on loopback: one node, or a cluster of them."""
 
 import re
 import socket
@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Self
 
 from parl.stack.child import Child
 from parl.stack.jars import kafka_jars
@@ -61,6 +62,25 @@ class KafkaServer(Server):
     ) -> None:
         super().__init__("Kafka", directory, port)
         self.properties = dict(properties)
+        # Any 22 base64 digits make a cluster id; hex ones can't be taken for an option.
+        self._cluster_id = uuid.uuid4().hex[:21] + "A"
+
+    @classmethod
+    def cluster(cls, directory: Path, size: int) -> list[Self]:
+        """Nodes of a new cluster, each a broker and a controller. None is ready until most are
+        running, so start them all with `wait=False` first."""
+        nodes = [cls(directory / str(number)) for number in range(1, size + 1)]
+        controllers = [f"{HOST}:{free_port()}" for _ in nodes]
+        voters = ",".join(f"{number}@{at}" for number, at in enumerate(controllers, 1))
+        for number, (node, controller) in enumerate(zip(nodes, controllers, strict=True), 1):
+            node._cluster_id = nodes[0]._cluster_id
+            node.properties = {
+                **node._listening(controller),
+                "node.id": str(number),
+                "controller.quorum.voters": voters,
+                "offsets.topic.replication.factor": str(min(size, 3)),
+            }
+        return nodes
 
     @property
     def address(self) -> str:
@@ -80,21 +100,24 @@ class KafkaServer(Server):
         java = [str(JAVA.require()), *_JVM, "-cp", str(kafka_jars() / "*")]
         config = self._write_config()
         if not (self.directory / "data" / "meta.properties").exists():
-            # Any 22 base64 digits make a cluster id; hex ones can't be taken for an option.
-            cluster = uuid.uuid4().hex[:21] + "A"
             tool = ["kafka.tools.StorageTool", "format"]
-            self._java([*java, *tool, "-t", cluster, "-c", config]).finish()
+            self._java([*java, *tool, "-t", self._cluster_id, "-c", config]).finish()
         return self._java([*java, "kafka.Kafka", config])
 
     def _java(self, command: list[str]) -> Child:
         return Child(self.name, command, log=self.log, cwd=self.directory, ready=_READY)
 
+    def _listening(self, controller: str) -> dict[str, str]:
+        return {
+            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{controller}",
+            "advertised.listeners": f"PLAINTEXT://{self.address}",
+        }
+
     def _write_config(self) -> str:
         controller = f"{HOST}:{free_port()}"
         properties = {
             **ONE_NODE,
-            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{controller}",
-            "advertised.listeners": f"PLAINTEXT://{self.address}",
+            **self._listening(controller),
             "controller.quorum.voters": f"1@{controller}",
             "log.dirs": "data",  # Relative, as Kafka would split a path at its commas.
             **self.properties,
