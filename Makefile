@@ -6,7 +6,7 @@ PY := $(BIN)/python
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help install dev tools demo demo-kafka lint schemas test test-model bench bench-peers chaos simulate fuzz clean
+.PHONY: help install dev tools demo demo-kafka lint schemas test test-model bench bench-peers bench-load soak chaos simulate fuzz clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' Makefile
@@ -46,6 +46,12 @@ bench: .venv/.installed-bench ## Run the benchmarks with ARGS
 
 bench-peers: install ## Time PARL beside LangGraph, DBOS and Temporal, with ARGS
 	$(PY) -m benchmarks.peers.run $(ARGS)
+
+bench-load: .venv/.installed-bench ## Measure latency, overload, cost and spreading, with ARGS
+	$(PY) -m benchmarks.load.run $(ARGS)
+
+soak: .venv/.installed-bench ## Watch memory under 20 minutes of mixed load, with ARGS
+	$(PY) -m benchmarks.load.soak $(ARGS)
 
 chaos: dev ## Kill real processes under load, with ARGS
 	$(PY) -m tests.chaos.run $(ARGS)

@@ -6,7 +6,7 @@ import select
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,12 +15,15 @@ from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 import psutil
+from redis import Redis
 
 from benchmarks.support import service
-from parl.stack import KafkaServer, RedisServer, Service
+from parl.stack import KafkaServer, RedisServer
+from parl.stack.process import Process
 
 APP = "benchmarks.load.tools:app"
 HOSTS = ("Kafka", "embedded")
+LANES = 500  # Runs in flight, in a closed loop that is to keep the engine full.
 
 Pids = Mapping[str, int]
 
@@ -64,6 +67,12 @@ class Driver:
         self.start(kind, seconds, **job)
         return self.finish()
 
+    def capacity(self, kind: str, seconds: float, lanes: int) -> float:
+        """Runs a second in a closed loop, after a warm-up."""
+        self.run(kind, 1, lanes=10)
+        result = self.run(kind, seconds, lanes=lanes)
+        return float(result["ended"] / result["seconds"])
+
 
 @dataclass(frozen=True)
 class Servers:
@@ -76,6 +85,11 @@ class Servers:
         kafka = ",".join(broker.address for broker in self.brokers)
         return {"kafka": kafka, "redis": self.redis.address, "topic_prefix": f"t{token_hex(4)}"}
 
+    def empty_redis(self) -> None:
+        """Or rewriting what earlier fleets left there would be counted against the next."""
+        with Redis.from_url(self.redis.address) as redis:
+            redis.flushall()
+
 
 @contextmanager
 def one_broker() -> Iterator[Servers]:
@@ -85,7 +99,17 @@ def one_broker() -> Iterator[Servers]:
             yield Servers([kafka], redis, directory)
 
 
-def start_all(stack: ExitStack, services: list[Service]) -> None:
+@contextmanager
+def three_brokers() -> Iterator[Servers]:
+    with TemporaryDirectory(prefix="parl-bench-") as folder, ExitStack() as stack:
+        directory = Path(folder)
+        brokers = KafkaServer.cluster(directory / "kafka", 3)
+        redis = RedisServer(directory / "redis")
+        start_all(stack, [*brokers, redis])
+        yield Servers(brokers, redis, directory)
+
+
+def start_all(stack: ExitStack, services: Sequence[Process]) -> None:
     """Side by side. They end by a kill, since a backlog is not worth draining."""
     for one in services:
         stack.callback(one.kill)

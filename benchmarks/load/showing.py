@@ -33,6 +33,15 @@ def verdict(target: str, met: bool) -> str:
     return target if met else f"{target}: **MISSED**"
 
 
+def shares(amounts: Sequence[float]) -> str:
+    return ", ".join(f"{amount / sum(amounts):.1%}" for amount in amounts)
+
+
+def evenness(amounts: Sequence[float]) -> str:
+    off = max(abs(amount * len(amounts) / sum(amounts) - 1) for amount in amounts)
+    return verdict("each within a tenth of an even share", off <= 0.1)
+
+
 @contextmanager
 def plot(path: Path, columns: int, rows: int = 1, **sharing: Any) -> Iterator[Any]:
     """Gives the panels, row by row."""

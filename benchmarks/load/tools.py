@@ -6,7 +6,7 @@ import os
 import parl
 from benchmarks.graphs import work
 
-NARROW_PLACES, NARROW_S = 50, 0.05
+NARROW_PLACES, NARROW_S = 20, 0.05
 
 app = parl.App("load")
 app.tool(idempotent=True)(work)

@@ -1,0 +1,39 @@
+"""Measures PARL under load, and checks every answer. The tables are Markdown."""
+
+import argparse
+import time
+from pathlib import Path
+
+from benchmarks.load import brokers, cost, latency, orchestrators, overload
+from benchmarks.load.rig import forget_settings, one_broker, three_brokers
+from benchmarks.load.showing import IMAGES
+
+PARTS = {
+    "latency": (one_broker, latency.measure),
+    "overload": (one_broker, overload.measure),
+    "cost": (one_broker, cost.measure),
+    "orchestrators": (one_broker, orchestrators.measure),
+    "brokers": (three_brokers, brokers.measure),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, metavar="PART", help=", ".join(PARTS))
+    parser.add_argument("--seconds", type=float, default=5, help="of the shortest measurements")
+    parser.add_argument("--images", type=Path, default=IMAGES, help="where the plots go")
+    options = parser.parse_args()
+    if not options.seconds >= 1:
+        parser.error("--seconds is at least 1")
+    forget_settings()
+    began = time.monotonic()
+    for name in options.only or PARTS:
+        start, measure = PARTS[name]
+        print(f"## {name.capitalize()}\n", flush=True)
+        with start() as servers:
+            measure(servers, options.seconds, options.images)
+    print(f"Every answer was right. It took {time.monotonic() - began:.0f} s.")
+
+
+if __name__ == "__main__":
+    main()
