@@ -18,6 +18,7 @@ from aiokafka.errors import (
 )
 from aiokafka.partitioner import murmur2
 
+from parl_infra.kafka.connection import guard_writes
 from parl_schemas.catalog import MAX_ENTRY_BYTES
 from parl_schemas.errors import ParlError, Unreachable
 from parl_schemas.settings import Settings
@@ -26,6 +27,7 @@ from parl_schemas.topics import Topics
 # The client logs every retry as an error. PARL reports a broker that is away once, in one line.
 if logging.getLogger("aiokafka").level == logging.NOTSET:
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+guard_writes()
 
 MAX_BATCH_BYTES = 900_000  # Under the broker's default limit of 1 MiB.
 FETCH_BYTES = 4 << 20
