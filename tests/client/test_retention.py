@@ -22,7 +22,8 @@ async def test_an_ended_run_leaves_nothing_and_an_unfinished_one_stays(app, tmp_
     def kept():
         with closing(sqlite3.connect(tmp_path / "journal.sqlite")) as db:
             query = "SELECT run FROM runs UNION SELECT run FROM log UNION SELECT key FROM store"
-            return [name for (name,) in db.execute(query) if name != "parl:pool:all"]
+            of_no_run = ("parl:pool:all", "parl:stats:")
+            return [name for (name,) in db.execute(query) if not name.startswith(of_no_run)]
 
     # A ledger entry is kept for the sum of these two.
     brief = {"retention_ms": 200, "business_timeout_ms": 5000}

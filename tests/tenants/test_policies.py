@@ -94,7 +94,7 @@ async def test_the_place_of_a_client_that_died_lapses(host, app, calls, monkeypa
         await client.transport.admit(Submit(request_id="never-sent", tenant="lapsed", plan=PARKED))
         assert await admitted() is None
         with monkeypatch.context() as patch:
-            patch.setattr(quotas, "UNCLAIMED_MS", -1000)
+            patch.setattr(quotas, "UNCLAIMED_MS", 1)
             run = await until(admitted)
         await reaches(run, 1, "WAITING")
         assert await admitted() is None
