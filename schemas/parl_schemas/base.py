@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from parl_schemas.described import Described
+
 DEFAULT_TENANT = "default"
 
 RequestId = Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f]+$", max_length=256)]
@@ -14,9 +16,9 @@ Tenant = Annotated[str, Field(pattern=TENANT_PATTERN, max_length=128)]
 Traceparent = Annotated[str, Field(pattern=r"^00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$")]
 
 
-class Model(BaseModel):
+class Model(Described, BaseModel):
     # Unknown fields are ignored, so that a fleet can be upgraded one process at a time.
-    model_config = ConfigDict(use_attribute_docstrings=True, defer_build=True)
+    model_config = ConfigDict(defer_build=True)
 
 
 class Versioned(Model):

@@ -2,12 +2,14 @@
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
 
+from parl_schemas.described import Described
+
 MIB = 1 << 20
 MAX_NESTING = 64
 
 
-class Limits(BaseModel):
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+class Limits(Described, BaseModel):
+    model_config = ConfigDict(frozen=True)
 
     dag_max_depth: PositiveInt = 100
     """The longest chain of steps in a run."""

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from parl_schemas.abi import Fault
 from parl_schemas.base import Model, Record, Versioned
+from parl_schemas.described import Described
 from parl_schemas.values import digest
 
 
@@ -38,7 +39,7 @@ class Usage:
 
 
 @dataclass(slots=True)
-class Attempt:
+class Attempt(Described):
     number: int
     queued_at: int
     started_at: int | None = None
@@ -48,7 +49,7 @@ class Attempt:
 
 
 @dataclass(slots=True)
-class StepOutcome:
+class StepOutcome(Described):
     """A step, one item of a `for`, or a nested call. Times are milliseconds since 1970."""
 
     tool: str
@@ -121,7 +122,7 @@ class StepOutcome:
 
 
 @dataclass(slots=True)
-class AgentOutcome:
+class AgentOutcome(Described):
     name: str
     version: str
     turns: int = 0

@@ -2,13 +2,15 @@
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
+from parl_schemas.described import Described
+
 OTHERS = "*"  # The table of every tenant that has none of its own.
 
 
-class Policy(BaseModel):
+class Policy(Described, BaseModel):
     """A key that is left out sets no limit."""
 
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     tools: tuple[str, ...] | None = None
     """The only tools and agents that its runs may use."""

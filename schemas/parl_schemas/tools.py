@@ -13,17 +13,17 @@ from pydantic import (
     model_validator,
 )
 
+from parl_schemas.described import Described
+
 TOOL_NAME = r"^[^\W\d][\w.\-]*$"
 
 PLAN_WORDS = ("join", "finish", "optional", "len")  # No tool may have one as its name.
 
 
-class ToolProfile(BaseModel):
+class ToolProfile(Described, BaseModel):
     """How a tool may be run. The keys are the keywords of `@app.tool`."""
 
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
-    )
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     idempotent: bool
     """Safe to run twice. A tool that is not is a write, and goes through the ledger."""
@@ -109,10 +109,10 @@ class ToolProfile(BaseModel):
         return self
 
 
-class ToolSpec(BaseModel):
+class ToolSpec(Described, BaseModel):
     """A tool as planners and orchestrators see it."""
 
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(frozen=True)
 
     name: str = Field(pattern=TOOL_NAME, max_length=128)
     description: str = ""

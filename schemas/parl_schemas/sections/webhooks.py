@@ -7,15 +7,16 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator,
 from pydantic_core import from_json
 
 from parl_schemas.base import Tenant
+from parl_schemas.described import Described
 from parl_schemas.errors import suggest
 
 EventType = Literal["run.failed", "step.waiting", "step.unknown"]
 
 
-class Webhook(BaseModel):
+class Webhook(Described, BaseModel):
     """Only a process that sends reads the variables, so no other needs the secret."""
 
-    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+    model_config = ConfigDict(extra="forbid")
 
     url: str = Field(repr=False)
     """Where to post. It may hold `$VARIABLES`."""
