@@ -4,12 +4,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 PY := $(BIN)/python
 
+# The tests start hundreds of processes, and each would compile all of PARL again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help install dev tools demo demo-kafka lint schemas test test-model bench bench-peers bench-load soak chaos simulate fuzz clean
+.PHONY: help install dev tools demo demo-kafka lint schemas test test-model bench bench-peers bench-growth bench-load soak chaos simulate fuzz clean
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
 
 install: .venv/.installed ## Install PARL into .venv, editable
 
@@ -35,7 +38,7 @@ schemas: install ## Write the JSON Schemas again
 	$(PY) -m parl_schemas.export schemas/json
 
 test: tools lint ## Install what is missing, lint, and run pytest with ARGS
-	$(PY) -m pytest --numprocesses=2 $(ARGS)
+	$(PY) -m pytest --numprocesses=3 $(ARGS)
 
 test-model: dev ## Try a real small model: a question through Kafka, then 30 from BFCL
 	$(PY) -m scripts.check_model
@@ -46,6 +49,9 @@ bench: .venv/.installed-bench ## Run the benchmarks with ARGS
 
 bench-peers: install ## Time PARL beside LangGraph, DBOS and Temporal, with ARGS
 	$(PY) -m benchmarks.peers.run $(ARGS)
+
+bench-growth: .venv/.installed-bench ## Measure how costs grow, and idling and starting, with ARGS
+	$(PY) -m benchmarks.growth $(ARGS)
 
 bench-load: .venv/.installed-bench ## Measure latency, overload, cost and spreading, with ARGS
 	$(PY) -m benchmarks.load.run $(ARGS)
