@@ -71,7 +71,8 @@ class Embedded:
     def kill_and_restore(self, runs: int) -> None:
         self.client.kill()
         self.client = Client(self._app, {"data_dir": str(self._directory)})
-        if (resumed := self.client.do("resume")) != runs:
+        # There may be one more: the last live run, if the kill came before its outcome's commit.
+        if (resumed := self.client.do("resume")) < runs:
             sys.exit(f"{resumed} of {runs} runs were resumed")
 
 
