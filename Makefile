@@ -37,7 +37,8 @@ lint: dev ## Check style, types, import rules and the JSON Schemas
 schemas: install ## Write the JSON Schemas again
 	$(PY) -m parl_schemas.export schemas/json
 
-test: tools lint ## Install what is missing, lint, and run pytest with ARGS
+test: dev ## Install what is missing, lint meanwhile, and run pytest with ARGS
+	$(MAKE) tools & tools=$$!; $(MAKE) lint; linted=$$?; wait $$tools && exit $$linted
 	$(PY) -m pytest --numprocesses=3 $(ARGS)
 
 test-model: dev ## Try a real small model: a question through Kafka, then 30 from BFCL

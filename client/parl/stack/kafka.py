@@ -42,6 +42,10 @@ _JVM = (
     "-XX:+ExitOnOutOfMemoryError",
     # The optimising compiler would take half a core from the services for the first minutes.
     "-XX:TieredStopAtLevel=1",
+    # Checking the bytecode of Kafka's own jars is a quarter of a start.
+    "-XX:+IgnoreUnrecognizedVMOptions",
+    "-XX:+UnlockDiagnosticVMOptions",
+    "-XX:-BytecodeVerificationRemote",
     "-XX:-UsePerfData",  # A killed JVM would leave this file behind.
     "-Djava.awt.headless=true",
     "-Djava.net.preferIPv4Stack=true",
