@@ -10,9 +10,8 @@ from tempfile import TemporaryDirectory
 import psutil
 
 from benchmarks.growth.hosts import Client
-from benchmarks.growth.ratios import verdict
 from benchmarks.load.rig import cpu_seconds, cpu_since
-from benchmarks.load.showing import table
+from benchmarks.load.showing import table, verdict
 from parl.stack import Service
 
 _SETTLE_S, _SECONDS = 10, 20

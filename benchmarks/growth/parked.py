@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from benchmarks.growth.calls import cost
 from benchmarks.growth.hosts import HOSTS, Host, started
-from benchmarks.growth.ratios import Figures, verdict
+from benchmarks.growth.ratios import Figures
 from benchmarks.load.rig import one_broker
-from benchmarks.load.showing import table
+from benchmarks.load.showing import table, verdict
 
 _SAMPLE = 200
 _MOST_KB = 10

@@ -3,13 +3,10 @@
 import statistics
 from collections.abc import Iterator
 
+from benchmarks.load.showing import verdict
 from benchmarks.support import spread
 
 Figures = dict[str, float]
-
-
-def verdict(target: str, met: bool) -> str:
-    return target if met else f"{target}: **missed**"
 
 
 def compared(rounds: list[tuple[Figures, Figures]], most: float) -> Iterator[tuple[str, ...]]:

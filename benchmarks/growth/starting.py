@@ -7,8 +7,7 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.growth.ratios import verdict
-from benchmarks.load.showing import table
+from benchmarks.load.showing import table, verdict
 from benchmarks.support import spread
 
 _HELLO = """

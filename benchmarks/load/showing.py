@@ -30,7 +30,7 @@ def table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def verdict(target: str, met: bool) -> str:
-    return target if met else f"{target}: **MISSED**"
+    return target if met else f"{target}: **missed**"
 
 
 def shares(amounts: Sequence[float]) -> str:
