@@ -8,7 +8,8 @@ from aiokafka.conn import create_conn
 from aiokafka.errors import KafkaConnectionError
 from aiokafka.protocol.metadata import MetadataRequest
 
-from parl_infra.kafka.connection import guard_writes
+from parl_infra.kafka.cluster import Cluster
+from parl_schemas.settings import Settings
 
 
 async def write_just_after_the_loss(address):
@@ -24,5 +25,5 @@ async def write_just_after_the_loss(address):
 
 @pytest.mark.parametrize("run", [uvloop.run, asyncio.run], ids=["uvloop", "asyncio"])
 async def test_it_is_an_error_that_the_client_recovers_from(kafka, run):
-    guard_writes()
-    await asyncio.to_thread(run, write_just_after_the_loss(kafka.address))
+    [broker] = Cluster(Settings(kafka=kafka.address)).brokers
+    await asyncio.to_thread(run, write_just_after_the_loss(broker))
