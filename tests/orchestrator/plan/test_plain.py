@@ -1,5 +1,7 @@
 """The short cut for plain lines gives just what the scanner and the parser do."""
 
+import re
+from pathlib import Path
 from random import Random
 
 import pytest
@@ -54,6 +56,15 @@ def test_it_changes_no_result(limits, monkeypatch):
     monkeypatch.setattr(parser, "read_lines", lambda *arguments: ([], 0))
     for lines, *quick in zip(plans, by_line, whole, strict=True):
         assert quick == [_read(lines, limits)] * 2, lines
+
+
+def test_no_pattern_in_the_product_has_a_possessive_group():
+    """On Python 3.11.2, which is Debian 12's, one made `f(a=0,x)` read as `f(a=0)`."""
+    root = Path(__file__).parents[3]
+    folders = ("client", "guest", "infra", "schemas", "services")
+    sources = [path for folder in folders for path in (root / folder).rglob("*.py")]
+    assert sources
+    assert not [path for path in sources if re.search(rb"\)[*?+]\+(?!,;=)", path.read_bytes())]
 
 
 def test_it_takes_the_usual_lines_and_stops_at_the_first_other():

@@ -16,7 +16,7 @@ _BRANCH_TABLE = 0x0E
 # stay as they are many times faster than a loop could.
 _NUMBER = rb"[\x80-\xff]*+."
 _UNCHANGED = re.compile(
-    b"(?:%s)*+"
+    b"(?>(?:%s)*)"
     % b"|".join(
         [
             rb"[\x0c\x0d\x20-\x22\x3f-\x42]" + _NUMBER,  # branches, locals, memory size, integers

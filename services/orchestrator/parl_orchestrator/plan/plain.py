@@ -16,16 +16,17 @@ from .model import Expr, PlanItem, PlanStep
 from .scanner import WINDOW
 from .state import ParserState
 
+# No group is possessive: on Python 3.11.2 one can match a line that it should not.
 _NAME = r"[A-Za-z_]\w*+"
 _ATOM = (
-    r"-?+(?:0|[1-9]\d{0,17}+)(?:\.\d{1,18}+)?+"
-    rf"|\$[1-9]\d{{0,8}}+(?:\.{_NAME})*+"
+    r"-?+(?:0|[1-9]\d{0,17}+)(?:\.\d{1,18}+)?"
+    rf"|\$[1-9]\d{{0,8}}+(?:\.{_NAME})*"
     r'|"[^"\\$\n\ud800-\udfff\ufffd]*+"'
 )
-_VALUE = rf"{_ATOM}|\[(?:(?:{_ATOM})(?:, ?+(?:{_ATOM}))*+)?+\]"
-_ANY = rf"(?:{_NAME}=)?+(?:{_VALUE})"
-_LINE = re.compile(rf"([1-9]\d{{0,8}}+)\. ({_NAME})\(((?:{_ANY}(?:, ?+{_ANY})*+)?+)\)\n", re.ASCII)
-_arguments = re.compile(rf"(?:({_NAME})=)?+({_VALUE})", re.ASCII).findall
+_VALUE = rf"{_ATOM}|\[(?:(?:{_ATOM})(?:, ?+(?:{_ATOM}))*)?\]"
+_ANY = rf"(?:{_NAME}=)?(?:{_VALUE})"
+_LINE = re.compile(rf"([1-9]\d{{0,8}}+)\. ({_NAME})\(((?:{_ANY}(?:, ?+{_ANY})*)?)\)\n", re.ASCII)
+_arguments = re.compile(rf"(?:({_NAME})=)?({_VALUE})", re.ASCII).findall
 _atoms = re.compile(_ATOM, re.ASCII).findall
 _KEYWORDS = {"if", "for", "in", "is", "not", "and", "or"}
 

@@ -48,7 +48,7 @@ _TOKEN = re.compile(
 # go two deep at most.
 _PLAIN = r"""[^()\[\]{}\n#<"']++|"[^"\\\n]++"(?!")"""
 _PLAIN_CALL = re.compile(
-    rf"\w++\((?:{_PLAIN}|\[(?![A-Z])(?:{_PLAIN})*+\]|\{{(?:{_PLAIN})*+\}})*+\)(?=\n)"
+    rf"\w++\((?>(?:{_PLAIN}|\[(?![A-Z])(?>(?:{_PLAIN})*)\]|\{{(?>(?:{_PLAIN})*)\}})*)\)(?=\n)"
 )
 _INSIDE = {
     "#": re.compile(r"\n"),
