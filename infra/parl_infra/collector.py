@@ -1,13 +1,20 @@
 """Python's garbage collector, for a process that has runs in flight."""
 
+import ctypes
 import gc
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 # Runs in flight are many small objects that live for a while and form no cycles, which is the
 # worst case for the default of a pass every 700 allocations: a third of the time, at 1,000 runs.
 THRESHOLDS = (50_000, 20, 100)
 _DEFAULTS = (700, 2000)  # Before Python 3.13, and since.
+
+
+def give_back() -> None:
+    """After a burst, such as a restore: glibc keeps freed memory that lies between live objects."""
+    with suppress(AttributeError):  # Another C library.
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextmanager

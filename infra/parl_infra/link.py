@@ -6,7 +6,8 @@ from functools import cached_property
 from typing import TypeVar, cast
 
 from parl_infra.kafka.catalog import CatalogTopic
-from parl_infra.kafka.cluster import Cluster, Fetched
+from parl_infra.kafka.cluster import Cluster
+from parl_infra.kafka.feed import Fetched
 from parl_infra.kafka.outbox import Outbox
 from parl_infra.redis.blobs import INLINE_BYTES, Blobs
 from parl_infra.redis.store import DEFAULT_URL, RedisStore

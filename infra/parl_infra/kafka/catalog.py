@@ -3,10 +3,10 @@
 import asyncio
 import logging
 
-from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
-from parl_infra.kafka.cluster import Cluster, Fetched
+from parl_infra.kafka.cluster import Cluster
+from parl_infra.kafka.feed import Fetched, Place
 from parl_infra.kafka.outbox import Outbox
 from parl_schemas.catalog import CatalogEntry, Catalogs
 from parl_schemas.codec import Unreadable, encode, read_catalog_entry
@@ -47,10 +47,10 @@ class CatalogTopic:
     async def follow(self) -> None:
         while True:
             try:
-                async with self._cluster.reader(self._topic, [0]) as consumer:
-                    consumer.seek(TopicPartition(self._topic, 0), self._next)
+                async with self._cluster.feed([self._topic]) as feed:
+                    feed.read(place := Place(self._topic, 0), self._next)
                     while True:
-                        self._take([await consumer.getone()])
+                        self._take((await feed.take(1))[place])
             except (KafkaError, Unreachable):
                 await asyncio.sleep(0.5)
 

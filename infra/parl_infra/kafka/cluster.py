@@ -2,12 +2,12 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Iterable
 from contextlib import asynccontextmanager
 from functools import lru_cache
-from typing import Any, Protocol
+from typing import Any
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka import AIOKafkaClient, AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberMetadata
 from aiokafka.errors import (
@@ -19,6 +19,7 @@ from aiokafka.errors import (
 from aiokafka.partitioner import murmur2
 
 from parl_infra.kafka.connection import guard_writes
+from parl_infra.kafka.feed import Feed, Fetched
 from parl_schemas.catalog import MAX_ENTRY_BYTES
 from parl_schemas.errors import ParlError, Unreachable
 from parl_schemas.settings import Settings
@@ -29,22 +30,10 @@ if logging.getLogger("aiokafka").level == logging.NOTSET:
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
 guard_writes()
 
-MAX_BATCH_BYTES = 900_000  # Under the broker's default limit of 1 MiB.
-FETCH_BYTES = 4 << 20
+_FETCH_BYTES = 4 << 20
 _MAX_CATALOG_BYTES = MAX_ENTRY_BYTES + (1 << 20)  # With room for the envelope.
 _TOPICS_A_REQUEST = 100
 _S_A_TOPIC = 0.5  # A busy broker is slow to make their logs, which is not being unreachable.
-
-
-class Fetched(Protocol):
-    """A record as the Kafka client gives it."""
-
-    topic: str
-    partition: int
-    offset: int
-    timestamp: int
-    key: bytes | None
-    value: bytes | None
 
 
 @lru_cache(maxsize=16384)
@@ -59,23 +48,39 @@ class Cluster:
         self.settings = settings
         self.topics = Topics(settings.topic_prefix)
         self.brokers = settings.kafka.split(",")
-        self.heartbeat_ms = min(max(settings.session_timeout_ms // 10, 50), 500)
+        # How soon a member hears of a rebalance, and much of what an idle fleet does.
+        self.heartbeat_ms = min(max(settings.session_timeout_ms // 6, 50), 1000)
         self._partitions: dict[str, int] = {}
 
-    def producer(self) -> Any:
-        return AIOKafkaProducer(
-            bootstrap_servers=self.brokers,
-            enable_idempotence=True,
-            acks="all",
-            max_batch_size=MAX_BATCH_BYTES,
-        )
+    async def connect(self, topics: Iterable[str]) -> Any:
+        """Connections to the brokers, and where these topics' partitions are."""
+        client = AIOKafkaClient(bootstrap_servers=self.brokers)
+        try:
+            async with self.reaching():
+                await client.bootstrap()
+                await client.set_topics(list(topics))
+        except BaseException:
+            await leave(client.close())
+            raise
+        return client
+
+    @asynccontextmanager
+    async def feed(self, topics: Iterable[str]) -> AsyncIterator[Feed]:
+        """For partitions of these topics."""
+        client = await self.connect(topics)
+        feed = Feed(client)
+        try:
+            yield feed
+        finally:
+            await feed.close()
+            await leave(client.close())
 
     def consumer(self, **options: Any) -> Any:
         return AIOKafkaConsumer(
             bootstrap_servers=self.brokers,
             enable_auto_commit=False,
             auto_offset_reset="earliest",
-            max_partition_fetch_bytes=FETCH_BYTES,
+            max_partition_fetch_bytes=_FETCH_BYTES,
             **options,
         )
 
@@ -195,7 +200,12 @@ class Cluster:
             consumer.assign([TopicPartition(topic, partition) for partition in partitions])
             yield consumer
         finally:
-            await close_client(consumer)
+            await leave(consumer.stop())
+
+    async def ends(self, topic: str, partitions: list[int]) -> dict[int, int]:
+        async with self.reader(topic, partitions) as consumer, self.reaching():
+            ends = await consumer.end_offsets(list(consumer.assignment()))
+        return {place.partition: end for place, end in ends.items()}
 
     async def read(
         self, topic: str, partition: int, start: int = 0, end: int | None = None, *, since: int = 0
@@ -215,9 +225,9 @@ class Cluster:
                 yield [record for record in batch if record.offset < end]
 
 
-async def close_client(client: Any) -> None:
+async def leave(goodbye: Awaitable[None]) -> None:
     """A client that has lost its broker can wait for ever to say goodbye."""
-    closing = asyncio.ensure_future(client.stop())
+    closing = asyncio.ensure_future(goodbye)
     closing.add_done_callback(lambda task: task.cancelled() or task.exception())
     await asyncio.wait([closing], timeout=2)
     closing.cancel()

@@ -9,7 +9,9 @@ from typing import Any
 
 from aiokafka.errors import KafkaError, UnknownTopicOrPartitionError
 
-from parl_infra.kafka.cluster import Cluster, Fetched, close_client, partition_of
+from parl_infra.kafka.cluster import Cluster, leave, partition_of
+from parl_infra.kafka.feed import Fetched, Place
+from parl_infra.kafka.producer import Pairs, Producer
 from parl_infra.tasks import Crash, cancel
 from parl_schemas.codec import encode
 from parl_schemas.errors import ParlError
@@ -29,7 +31,7 @@ class Outbox:
     def __init__(self, cluster: Cluster, crash: Crash) -> None:
         self._cluster = cluster
         self._crash = crash
-        self._producer: Any = None
+        self._client: Any = None
         self._queue: list[_Queued] = []
         self._queued_ack = asyncio.Event()  # Set once what is now queued is acknowledged.
         self._sent_ack = asyncio.Event()
@@ -37,19 +39,16 @@ class Outbox:
         self._next_at = 0.0
 
     async def start(self) -> None:
-        producer = self._cluster.producer()
-        try:
-            async with self._cluster.reaching():
-                await producer.start()
-        except BaseException:
-            await close_client(producer)
-            raise
-        self._producer = producer
+        self._client = await self._cluster.connect([self._cluster.topics.runs])
+        self._producer = Producer(self._client)
+        async with self._cluster.reaching():
+            await self._producer.identify()
 
     async def close(self) -> None:
         if self._task is not None:
             await cancel(self._task)
-        await self._drop_producer()
+        if self._client is not None:
+            await leave(self._client.close())
 
     def send(self, topic: str, key: bytes, value: bytes | None, part: int | None = None) -> None:
         """`part`, modulo the topic's count, is the partition. Without it the key decides."""
@@ -79,10 +78,8 @@ class Outbox:
 
     async def write(self, topic: str, partition: int, key: bytes, value: bytes) -> int:
         """One record, out of turn and tried once, for a caller that needs its offset."""
-        if self._producer is None:
-            raise KafkaError("the producer is reconnecting")
-        written = await self._producer.send_and_wait(topic, value, key, partition)
-        return int(written.offset)
+        place = Place(topic, partition)
+        return (await self._producer.write({place: [(key, value)]}))[place]
 
     async def _drain(self) -> None:
         try:
@@ -103,46 +100,24 @@ class Outbox:
     async def _deliver(self, records: list[_Queued]) -> None:
         while True:
             try:
-                if self._producer is None:
-                    await self.start()
                 await self._produce(records)
                 return
             except (KafkaError, ParlError) as error:
-                # The client retries whatever it can. After anything else its sequence numbers
-                # are in doubt, so a new one sends it all again; readers drop the duplicates.
+                # The producer retries whatever it can. After anything else it is all sent again,
+                # and readers drop the duplicates.
                 log.warning("can't write to Kafka, and will try again: %r", error)
                 if isinstance(error, UnknownTopicOrPartitionError):
                     for topic in {record[0] for record in records}:
                         self._cluster.forget(topic)
-                await self._drop_producer()
                 await asyncio.sleep(0.5)
 
     async def _produce(self, records: list[_Queued]) -> None:
-        cluster, producer = self._cluster, self._producer
-        await cluster.create_topics({record[0] for record in records})
-        groups: dict[tuple[str, int], list[tuple[bytes, bytes | None]]] = defaultdict(list)
-        for topic, key, value, partition in records:
-            count = cluster.partitions(topic)
-            partition = partition_of(key, count) if partition is None else partition % count
+        cluster, topics = self._cluster, {record[0] for record in records}
+        await cluster.create_topics(topics)
+        counts = {topic: cluster.partitions(topic) for topic in topics}
+        groups: dict[tuple[str, int], Pairs] = defaultdict(list)
+        for topic, key, value, part in records:
+            count = counts[topic]
+            partition = partition_of(key, count) if part is None else part % count
             groups[topic, partition].append((key, value))
-        acks = []
-        try:
-            for (topic, partition), pairs in groups.items():
-                batch = producer.create_batch()
-                for key, value in pairs:
-                    if batch.append(key=key, value=value, timestamp=None) is None:
-                        acks.append(await producer.send_batch(batch, topic, partition=partition))
-                        batch = producer.create_batch()
-                        batch.append(key=key, value=value, timestamp=None)
-                acks.append(await producer.send_batch(batch, topic, partition=partition))
-            for ack in acks:
-                await ack
-        except BaseException:
-            for ack in acks:
-                ack.cancel()
-            raise
-
-    async def _drop_producer(self) -> None:
-        producer, self._producer = self._producer, None
-        if producer is not None:
-            await close_client(producer)
+        await self._producer.write({Place(*place): pairs for place, pairs in groups.items()})

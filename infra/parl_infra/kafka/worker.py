@@ -3,6 +3,8 @@ their results are acknowledged.
 
 It reads ahead of the work, so that a call at the back of a topic can be seen and go first. Past
 `queue_mb` it stops reading the topics that have the most waiting, and the rest waits in Kafka.
+
+The group's consumer only holds the partitions and commits. A `Feed` reads them.
 """
 
 import asyncio
@@ -12,10 +14,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Protocol
 
-from aiokafka import ConsumerRebalanceListener
+from aiokafka import ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import KafkaError, OffsetMetadataTooLargeError
 
-from parl_infra.kafka.cluster import Fetched, close_client
+from parl_infra.kafka.cluster import leave
+from parl_infra.kafka.feed import Fetched, Place
 from parl_infra.kafka.progress import MAX_CHARS, read_progress, write_progress
 from parl_infra.link import Link
 from parl_infra.tasks import first_of
@@ -32,11 +35,12 @@ _OVERHEAD_BYTES = 1200  # The objects that go with a waiting record.
 class _Part:
     """One partition, while it is this worker's."""
 
-    def __init__(self, topic: str, done: set[int]) -> None:
+    def __init__(self, topic: str, offset: int, progress: str | None) -> None:
         self.topic = topic
-        self.done = done  # By its last owner, past the committed offset.
+        self.done = read_progress(offset, progress)  # By its last owner, past that offset.
         self.open: dict[int, Job] = {}  # Oldest first.
-        self.next = 0
+        self.start = offset
+        self.next = 0  # Until it has taken a record.
         self.mine = True
         self.changed = False
 
@@ -79,13 +83,13 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
             session_timeout_ms=settings.session_timeout_ms,
             heartbeat_interval_ms=link.cluster.heartbeat_ms,
             max_poll_interval_ms=settings.max_poll_interval_ms,
-            fetch_max_wait_ms=100,
         )
-        self._parts: dict[Any, _Part] = {}
+        self._parts: dict[Place, _Part] = {}
         self._budget = settings.queue_mb * MIB
         self._weights: Counter[str] = Counter()
         self._weight = 0
         self._paused: set[str] = set()
+        self._reading = False  # Not during a rebalance.
         self._max_chars = MAX_CHARS
         self._assigned = asyncio.Event()
         self._progress = asyncio.Event()
@@ -94,47 +98,69 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
         """Until `stop`; then finish what is running, and leave the group."""
         link = self._link
         try:
-            async with link.cluster.reaching():
-                await self._consumer.start()
-            self._consumer.subscribe(self._topics, listener=self)
-            await first_of(self._serve(ready), self._keep_committing(), stop.wait())
+            async with link.cluster.feed(self._topics) as self._feed:
+                async with link.cluster.reaching():
+                    await self._consumer.start()
+                self._consumer.subscribe(self._topics, listener=self)
+                work = (self._serve(ready), self._stay(), self._keep_committing())
+                await first_of(*work, stop.wait())
             await self._handler.drain(link.settings.drain_timeout_ms / 1000)
             await self._commit_soon()
         finally:
-            self._paused = set()
-            await close_client(self._consumer)
+            await leave(self._consumer.stop())
 
     async def on_partitions_revoked(self, revoked: Any) -> None:
+        self._reading = False
+        for place in self._parts:
+            self._feed.drop(place)
         await self._commit_soon()
 
     async def on_partitions_assigned(self, assigned: Any) -> None:
-        self._paused = set()
+        self._consumer.pause(*assigned)
         for place in self._parts.keys() - assigned:
             part = self._parts.pop(place)
             part.mine = False
             for job in list(part.open.values()):
                 if job.drop is not None:
                     job.drop()
-        commits = {}
-        with suppress(KafkaError, Unreachable):  # Then more records run again, and that is all.
-            commits = await self._link.cluster.commits(self._group)
-        for place in assigned:
-            done = read_progress(*commits[place]) if place in commits else set()
-            self._parts.setdefault(place, _Part(place.topic, done))
+        commits = await self._commits() if assigned - self._parts.keys() else {}
+        self._paused, self._reading = set(), True
+        for place in map(Place._make, assigned):
+            if place not in self._parts:
+                offset, progress = commits.get(place, (0, None))
+                self._parts[place] = _Part(place.topic, max(offset, 0), progress)
+            self._read(place)
         self._assigned.set()
+
+    def _read(self, place: Place) -> None:
+        part = self._parts[place]
+        self._feed.read(place, part.next or part.start)
+
+    async def _commits(self) -> dict[Place, tuple[int, str | None]]:
+        while True:
+            try:
+                return await self._link.cluster.commits(self._group)
+            except (KafkaError, Unreachable) as error:
+                log.warning("can't read from Kafka, and will try again: %r", error)
+                await asyncio.sleep(0.5)
+
+    async def _stay(self) -> None:
+        """A consumer that nobody polls leaves its group."""
+        while True:
+            try:
+                await self._consumer.getmany(timeout_ms=60_000)
+            except KafkaError as error:
+                log.warning(
+                    "can't stay in the group %s, and will try again: %r", self._group, error
+                )
+                await asyncio.sleep(0.5)
 
     async def _serve(self, ready: Callable[[], None]) -> None:
         await self._assigned.wait()
         ready()
         while True:
-            try:
-                fetched = await self._consumer.getmany(timeout_ms=1000, max_records=_RECORDS_A_PASS)
-            except KafkaError as error:
-                log.warning("can't read from Kafka, and will try again: %r", error)
-                fetched = {}
-                await asyncio.sleep(0.5)
-            for place, records in fetched.items():
-                self._begin(self._parts.setdefault(place, _Part(place.topic, set())), records)
+            for place, records in (await self._feed.take(_RECORDS_A_PASS)).items():
+                self._begin(self._parts[place], records)
             if self._weight >= self._budget:
                 self._throttle()
             await asyncio.sleep(0)  # What was begun gets to run before the next records do.
@@ -142,8 +168,7 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
     def _begin(self, part: _Part, records: list[Fetched]) -> None:
         for record in records:
             offset = record.offset
-            # A rebalance rewinds to the committed offset, past records that this worker has taken.
-            if offset < part.next:
+            if offset < part.next:  # The feed has gone back, as the broker lost its latest records.
                 continue
             part.next, part.changed = offset + 1, True
             if offset in part.done:
@@ -164,7 +189,8 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
         self._progress.set()
         if part.topic in self._paused and not self._heavy(part.topic, 0.8):
             self._paused.remove(part.topic)
-            self._consumer.resume(*self._places(part.topic))
+            for place in self._places(part.topic) if self._reading else ():
+                self._read(place)
 
     def _heavy(self, topic: str, level: float) -> bool:
         """A topic within its even part of the budget is always read, so its tool keeps moving."""
@@ -173,12 +199,13 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def _throttle(self) -> None:
         for topic in self._weights:
-            if self._heavy(topic, 1):
+            if topic not in self._paused and self._heavy(topic, 1):
                 self._paused.add(topic)
-                self._consumer.pause(*self._places(topic))
+                for place in self._places(topic):
+                    self._feed.drop(place)
 
-    def _places(self, topic: str) -> list[Any]:
-        return [place for place in self._consumer.assignment() if place.topic == topic]
+    def _places(self, topic: str) -> list[Place]:
+        return [place for place in self._parts if place.topic == topic]
 
     async def _keep_committing(self) -> None:
         while True:
@@ -201,7 +228,7 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
         try:
             await self._link.flush()
             mine = self._consumer.assignment()
-            if news := {place: news[place] for place in news if place in mine}:
+            if news := {TopicPartition(*place): news[place] for place in news if place in mine}:
                 await self._consumer.commit(news)
             committed = True
         except KafkaError as error:

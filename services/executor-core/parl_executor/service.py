@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 from parl_executor.executor import Executor
 from parl_executor.tool import Tool
-from parl_infra.kafka.cluster import Fetched
+from parl_infra.kafka.feed import Fetched
 from parl_infra.kafka.worker import Job, Worker
 from parl_infra.ledger import Ledger
 from parl_infra.link import Link
@@ -84,7 +84,7 @@ class _Intake:
         job: Job,
         finish: Callable[[], None],
     ) -> None:
-        def done(result: RunRecord | None) -> None:
+        def done(result: "RunRecord | None") -> None:  # Unquoted, it is evaluated for each call.
             if result is not None:
                 self._link.append(result)
             finish()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from parl_executor_wasm.host import AgentHost
-from parl_infra.kafka.cluster import Fetched
+from parl_infra.kafka.feed import Fetched
 from parl_infra.kafka.worker import Job, Worker
 from parl_infra.link import Link
 from parl_infra.tasks import Tasks, first_of

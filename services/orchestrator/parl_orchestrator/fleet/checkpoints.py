@@ -76,6 +76,11 @@ class Checkpoints:
     def has_changes(self, key: str) -> bool:
         return key in self._changed
 
+    @property
+    def has_inherited(self) -> bool:
+        """The last owner's entries, which the next `write` copies and lets go of."""
+        return bool(self._inherited)
+
     def behind(self, position: int) -> bool:
         return self._inherited is not None or self.marker.offset < position
 
@@ -155,10 +160,13 @@ class Checkpoints:
                 self._stored[key] = _Stored(list(new), sum(map(len, new.values())))
         return entries
 
-    def _expired(self, recorded_at: int) -> list[tuple[str, Marks]]:
+    def has_expired(self, recorded_at: int) -> bool:
         before = recorded_at - min(_MARK_MS, self._link.settings.retention_ms // 2)
+        return bool(self._marks) and self._marks[0][1].at < before
+
+    def _expired(self, recorded_at: int) -> list[tuple[str, Marks]]:
         expired = []
-        while self._marks and self._marks[0][1].at < before:
+        while self.has_expired(recorded_at):
             expired.append(self._marks.popleft())
         return expired
 

@@ -2,7 +2,8 @@
 
 from typing import cast
 
-from parl_infra.kafka.cluster import Fetched, partition_of
+from parl_infra.kafka.cluster import partition_of
+from parl_infra.kafka.feed import Fetched
 from parl_infra.link import Link
 from parl_infra.tasks import now_ms
 from parl_orchestrator.fleet.changelog import Claimed

@@ -7,13 +7,13 @@ emptied, or comes back from an older file, the same loop rebuilds exactly what i
 import asyncio
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from typing import Any
+from itertools import chain
 
-from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
-from parl_infra.kafka.cluster import Fetched
+from parl_infra.kafka.feed import Feed, Fetched, Place
 from parl_infra.link import Link
 from parl_infra.redis.views import View, Views
 from parl_infra.tasks import Batcher, now_ms
@@ -50,10 +50,8 @@ class Recorder:
         try:
             while True:
                 try:
-                    async with link.cluster.reader(
-                        link.topics.outcomes, self._partitions
-                    ) as reader:
-                        await self._record(reader)
+                    async with link.cluster.feed([link.topics.outcomes]) as feed:
+                        await self._record(feed)
                 except (KafkaError, Unreachable) as error:
                     log.warning("can't read outcomes, and will try again: %r", error)
                     await asyncio.sleep(0.5)
@@ -82,44 +80,52 @@ class Recorder:
         cursors = dict(zip(self._partitions, found[len(runs) :], strict=True))
         return [(outcome, cursors[ask[2]]) for ask, outcome in zip(asked, found, strict=False)]
 
-    async def _record(self, reader: Any) -> None:
-        link = self._link
-        places = {p: TopicPartition(link.topics.outcomes, p) for p in self._partitions}
-        async with link.cluster.reaching():
-            ends = await reader.end_offsets(list(places.values()))
-        self._floors = {p: ends[place] for p, place in places.items()}
+    async def _record(self, feed: Feed) -> None:
+        link, topic = self._link, self._link.topics.outcomes
+        places = {p: Place(topic, p) for p in self._partitions}
+        self._floors = await link.cluster.ends(topic, self._partitions)
         astray = list(places)
         while True:
             for p in astray:
                 found = await link.store.swap(_cursor_key(p), None, b"0", _FOREVER_MS)
                 self._cursors[p] = int(found.value or 0)
-                reader.seek(places[p], self._cursors[p])
-            began = now_ms()
-            fetched = await reader.getmany(timeout_ms=_IDLE_MS, max_records=_BATCH)
-            reached = {p: await reader.position(place) for p, place in places.items()}
-            records = [record for batch in fetched.values() for record in batch]
+                feed.read(places[p], self._cursors[p])
+            began, records = now_ms(), []
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_IDLE_MS / 1000):
+                    records = list(chain(*(await feed.take(_BATCH)).values()))
+            reached = {p: feed.position(place) for p, place in places.items()}
             views = [View(summary, None) for summary in self._live(bool(astray))]
             views += [view for record in records if (view := await self._view(record))]
             if views:
                 await link.store.patiently(partial(self._views.write, views), "write")
-            moved = await asyncio.gather(*(self._move(p, reached[p]) for p in places))
-            astray = [p for p, ok in zip(places, moved, strict=True) if not ok]
-            ends = {p: reader.highwater(place) for p, place in places.items()}
-            if not astray and all(end is not None and reached[p] >= end for p, end in ends.items()):
+            astray = await self._move(reached)
+            if not astray and all(
+                reached[p] >= feed.ends.get(place, self._floors[p]) for p, place in places.items()
+            ):
                 self.recorded_at = began
             if 0 < len(records) < _BATCH:
                 await asyncio.sleep(_GATHER_S)
 
-    async def _move(self, partition: int, offset: int) -> bool:
-        """False if the store's cursor is not where this recorder left it."""
-        old, new = b"%d" % self._cursors[partition], b"%d" % offset
-        if (
-            await self._link.store.swap(_cursor_key(partition), old, new, _FOREVER_MS)
-        ).value != new:
-            return False
-        self._cursors[partition] = offset
-        self._floors[partition] = max(self._floors[partition], offset)
-        return True
+    async def _move(self, offsets: dict[int, int]) -> list[int]:
+        """Gives the partitions whose cursor in the store is not where this recorder left it."""
+        store = self._link.store
+        new = {_cursor_key(p): b"%d" % offset for p, offset in offsets.items()}
+        # With nothing to move, a look is cheaper. A swap also dates a store that was emptied.
+        held = await asyncio.gather(*map(store.get, new)) if offsets == self._cursors else []
+        if held != list(new.values()):
+            swaps = (
+                store.swap(key, b"%d" % self._cursors[p], new[key], _FOREVER_MS)
+                for p, key in zip(offsets, new, strict=True)
+            )
+            held = [swapped.value for swapped in await asyncio.gather(*swaps)]
+        astray = []
+        for (p, offset), value in zip(offsets.items(), held, strict=True):
+            if value == b"%d" % offset:
+                self._cursors[p], self._floors[p] = offset, max(self._floors[p], offset)
+            else:
+                astray.append(p)
+        return astray
 
     async def _view(self, fetched: Fetched) -> View | None:
         if (summary := self._expected.pop(fetched.value, None)) is not None:

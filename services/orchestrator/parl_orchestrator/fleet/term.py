@@ -7,9 +7,10 @@ from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
-from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
+from parl_infra import collector
+from parl_infra.kafka.feed import Place
 from parl_infra.ledger import Ledger
 from parl_infra.link import Link
 from parl_infra.redis.inbox import Post
@@ -97,22 +98,18 @@ class Term:
     async def _read(self, restored: Callable[[], None]) -> None:
         """From where each partition stands, so it may begin again after any failure."""
         topic = self._link.topics.runs
-        async with self._link.cluster.reader(topic, self._numbers) as reader:
-            reader.pause(*reader.assignment())
+        async with self._link.cluster.feed([topic]) as feed:
             await self._restored.wait()
             for number, partition in self._partitions.items():
-                reader.seek(TopicPartition(topic, number), partition.position)
-            reader.resume(*reader.assignment())
+                feed.read(Place(topic, number), partition.position)
             restored()
             while True:
-                for place, batch in (
-                    await reader.getmany(timeout_ms=1000, max_records=_BATCH)
-                ).items():
+                for place, batch in (await feed.take(_BATCH)).items():
                     if self._stopping:
                         return
                     await self._partitions[place.partition].feed(batch)
                     self._fed.set()
-                await asyncio.sleep(0)  # With a backlog, `getmany` never waits.
+                await asyncio.sleep(0)  # With a backlog, `take` never waits.
 
     async def _restore(self, number: int) -> None:
         link = self._link
@@ -146,9 +143,11 @@ class Term:
                 return
 
     async def _write(self, partition: Partition, everything: bool) -> None:
-        await partition.checkpoints.write(
-            partition.position, self._recorder.recorded_at, everything
-        )
+        checkpoints = partition.checkpoints
+        copies = checkpoints.has_inherited
+        await checkpoints.write(partition.position, self._recorder.recorded_at, everything)
+        if copies:
+            collector.give_back()
 
     async def _commit(self) -> None:
         """Only so that lag monitors work. The marker decides where an owner resumes."""
@@ -157,9 +156,11 @@ class Term:
         )
 
     async def _keep_committing(self) -> None:
+        partitions = self._partitions.values()
         while True:
             await asyncio.sleep(_COMMIT_EVERY_S)
-            self._fed.set()  # Marks expire on an idle partition too.
+            if any(p.checkpoints.has_expired(self._recorder.recorded_at) for p in partitions):
+                self._fed.set()  # Marks expire on an idle partition too.
             await self._commit()
 
     def _summaries(self, everything: bool) -> list[Summary]:

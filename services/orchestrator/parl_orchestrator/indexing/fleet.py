@@ -10,7 +10,7 @@ from functools import partial
 
 from aiokafka import TopicPartition
 
-from parl_infra.kafka.cluster import Fetched
+from parl_infra.kafka.feed import Fetched
 from parl_infra.link import Link
 from parl_infra.similar.index import Index
 from parl_infra.similar.snapshots import Snapshot, snapshot_of

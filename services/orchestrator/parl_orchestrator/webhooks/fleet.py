@@ -5,7 +5,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from parl_infra.kafka.cluster import Fetched
+from parl_infra.kafka.feed import Fetched
 from parl_infra.kafka.worker import Job, Worker
 from parl_infra.link import Link
 from parl_infra.tasks import Tasks

@@ -1,0 +1,253 @@
+"""Reading partitions at a cost that depends on the busy ones alone.
+
+A fetch names every partition that it covers, and the broker looks at each. With a topic for each
+tool, one fetch for all would make every call pay for the whole catalog. So each broker has several
+in flight, on a connection each:
+
+- a short one, for the topics that have had a record lately, and whatever no long one can take;
+- long ones, for the rest. They are all that an idle process has. A fetch can't be changed once
+  it is sent, so partitions that fall quiet meanwhile get another.
+
+None waits to answer once there is a record. A partition may be in two, and the later answer is
+dropped.
+"""
+
+import asyncio
+import logging
+import random
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from aiokafka.errors import (
+    CorruptRecordException,
+    KafkaError,
+    LeaderNotAvailableError,
+    OffsetOutOfRangeError,
+    for_code,
+)
+from aiokafka.protocol.fetch import FetchRequest
+from aiokafka.protocol.offset import OffsetRequest
+from aiokafka.record import MemoryRecords
+
+from parl_infra.tasks import Tasks
+
+log = logging.getLogger("parl")
+
+_SHORT_MS, _LONG_MS = 100, 25_000  # The client gives up on a request after 40 s.
+_SHORT, _LONG = 0, range(1, 5)  # The connections to a broker.
+_BUSY_S = 3  # After its last record.
+_RETRY_S, _LONG_RETRY_S = 0.1, 1
+# One partition's backlog holds the others up for this much. A larger batch comes whole, when its
+# partition is the first in a fetch to have any.
+_PARTITION_BYTES, _FETCH_BYTES = 256 << 10, 8 << 20
+_EARLIEST = -2
+
+
+class Place(NamedTuple):
+    """Equal to aiokafka's `TopicPartition`."""
+
+    topic: str
+    partition: int
+
+
+class Fetched(NamedTuple):
+    topic: str
+    partition: int
+    offset: int
+    timestamp: int
+    key: bytes | None
+    value: bytes | None
+
+
+_Offsets = dict[Place, int]
+
+
+class Feed:
+    """It rides out a broker's failure, and fetches only when all that it has was taken."""
+
+    def __init__(self, client: Any) -> None:
+        self.ends: _Offsets = {}  # As of the last answer for each.
+        self._client = client
+        self._offsets: _Offsets = {}  # The next to fetch.
+        self._found: dict[Place, list[Fetched]] = {}
+        self._heard: dict[str, float] = {}
+        self._short: set[Place] = set()
+        self._resting: set[Place] = set()  # After an error.
+        self._flights: dict[tuple[int, int], _Offsets] = {}  # By broker and connection.
+        self._long_ended = False
+        self._news = asyncio.Event()
+        self._tasks = Tasks(self._crashed)
+        self._error: BaseException | None = None
+
+    def read(self, place: Place, offset: int) -> None:
+        """From here on, or from its earliest record if it has no such offset."""
+        self.drop(place)
+        self._offsets[place] = offset
+        self._short.add(place)
+        self._news.set()
+
+    def drop(self, place: Place) -> None:
+        self._offsets.pop(place, None)
+        self._found.pop(place, None)
+        self._short.discard(place)
+
+    def position(self, place: Place) -> int:
+        """All before it has been taken."""
+        return self._found[place][0].offset if place in self._found else self._offsets[place]
+
+    async def take(self, most: int) -> dict[Place, list[Fetched]]:
+        """Waits for some. Cancelling it loses none."""
+        while not self._found:
+            if self._error is not None:
+                raise self._error
+            self._news.clear()
+            self._ask()
+            await self._news.wait()
+        taken = {}
+        while self._found and most:
+            place = next(iter(self._found))
+            records = self._found.pop(place)
+            if len(records) > most:
+                records, self._found[place] = records[:most], records[most:]
+            taken[place] = records
+            most -= len(records)
+        return taken
+
+    async def close(self) -> None:
+        await self._tasks.cancel()
+
+    def _crashed(self, error: BaseException) -> None:
+        self._error = error
+        self._news.set()
+
+    def _leader(self, place: Place) -> int:
+        """-1 if it has none."""
+        leader: int | None = self._client.cluster.leader_for_partition(place)
+        return -1 if leader is None else leader
+
+    def _ask(self) -> None:
+        since = time.monotonic() - _BUSY_S
+        quiet = [place for place in self._short if self._heard.get(place.topic, since) <= since]
+        if self._long_ended:
+            self._long_ended = False
+            self._ask_long(self._offsets.keys() - self._resting, since)
+        elif quiet:
+            self._ask_long(quiet, since)
+        for broker, places in self._by_leader(self._short).items():
+            if broker < 0:
+                self._rest(places, LeaderNotAvailableError())
+            elif (broker, _SHORT) not in self._flights:
+                self._send(broker, _SHORT, places)
+
+    def _ask_long(self, these: Iterable[Place], since: float) -> None:
+        """Each ends up in a long fetch, or among those for the short one, or both."""
+        for broker, places in self._by_leader(these).items():
+            short = self._flights.get((broker, _SHORT))
+            longs = [self._flights.get((broker, number)) for number in _LONG]
+            wanted = []
+            for place in places:
+                busy = self._heard.get(place.topic, since) > since
+                (self._short.add if busy else self._short.discard)(place)
+                if busy and (short is None or place in short):
+                    continue
+                if not any(long and long.get(place) == self._offsets[place] for long in longs):
+                    wanted.append(place)
+            if broker < 0 or None not in longs:
+                self._short.update(wanted)
+            elif wanted:
+                self._send(broker, _LONG[longs.index(None)], wanted)
+
+    def _by_leader(self, places: Iterable[Place]) -> dict[int, list[Place]]:
+        led = defaultdict(list)
+        for place in places:
+            led[self._leader(place)].append(place)
+        return led
+
+    def _send(self, broker: int, connection: int, places: list[Place]) -> None:
+        random.shuffle(places)  # The first have the first claim on the answer's bytes.
+        self._flights[broker, connection] = {place: self._offsets[place] for place in places}
+        self._tasks.spawn(self._fetch(broker, connection))
+
+    async def _fetch(self, broker: int, connection: int) -> None:
+        asked = self._flights[broker, connection]
+        wait_ms = _SHORT_MS if connection == _SHORT else _LONG_MS
+        topics = defaultdict(list)
+        for (topic, partition), offset in asked.items():
+            topics[topic].append((partition, offset, _PARTITION_BYTES))
+        request = FetchRequest(wait_ms, 1, _FETCH_BYTES, 0, list(topics.items()))
+        failed: dict[type[KafkaError], list[Place]] = defaultdict(list)
+        try:
+            answer = await self._client.send(broker, request, group=f"fetch {connection}")
+        except KafkaError as error:
+            self._rest([place for place in asked if place in self._offsets], error)
+        else:
+            for topic, partitions in answer.topics:
+                for partition, code, end, *_, data in partitions:
+                    place = Place(topic, partition)
+                    if self._offsets.get(place) != asked[place]:
+                        continue
+                    try:
+                        if code:
+                            raise for_code(code)()
+                        self.ends[place] = end
+                        if data:
+                            self._unpack(place, data)
+                    except KafkaError as error:
+                        failed[type(error)].append(place)
+        for kind, places in failed.items():
+            self._rest(places, kind())
+        del self._flights[broker, connection]
+        self._long_ended |= connection != _SHORT
+        self._news.set()
+
+    def _unpack(self, place: Place, data: bytes) -> None:
+        (topic, partition), batches = place, MemoryRecords(data)
+        self._heard[topic] = time.monotonic()
+        while batches.has_next():
+            batch, start = batches.next_batch(), self._offsets[place]
+            if not batch.validate_crc():
+                raise CorruptRecordException()
+            if not batch.is_control_batch and (
+                records := [
+                    Fetched(topic, partition, r.offset, r.timestamp, r.key, r.value)
+                    for r in batch
+                    if r.offset >= start
+                ]
+            ):
+                self._found.setdefault(place, []).extend(records)
+            self._offsets[place] = batch.next_offset  # Past any that compaction has removed.
+
+    def _rest(self, places: list[Place], error: KafkaError) -> None:
+        """Out of the fetches for a while, as a broker answers at once if any one has an error."""
+        if places := [place for place in places if place not in self._resting]:
+            self._resting.update(places)
+            self._tasks.spawn(self._recover(places, error))
+        self._short -= self._resting
+
+    async def _recover(self, places: list[Place], error: KafkaError) -> None:
+        if isinstance(error, OffsetOutOfRangeError):
+            await asyncio.gather(*map(self._rewind, places))
+        else:
+            if not error.retriable:
+                log.warning("can't read %s, and will try again: %r", places[0].topic, error)
+            await asyncio.sleep(_RETRY_S if error.retriable else _LONG_RETRY_S)
+            await self._client.force_metadata_update()
+        self._resting.difference_update(places)
+        self._short.update(place for place in places if place in self._offsets)
+        self._news.set()
+
+    async def _rewind(self, place: Place) -> None:
+        lost = self._offsets.get(place)
+        request = OffsetRequest(-1, 0, [(place.topic, [(place.partition, _EARLIEST)])])
+        try:
+            answer = await self._client.send(self._leader(place), request)
+            [(_, [(_, code, _, offset, *_)])] = answer.topics
+            if code:
+                raise for_code(code)()
+        except KafkaError:
+            await asyncio.sleep(_RETRY_S)  # The next fetch meets the cause too.
+        else:
+            if lost is not None and self._offsets.get(place) == lost:
+                self._offsets[place] = offset

@@ -1,0 +1,135 @@
+"""An idempotent producer, `acks=all`, for a caller that has done its own batching.
+
+aiokafka's takes several turns of the event loop to pass a batch to its sender, and in a busy
+process each turn is long.
+"""
+
+import asyncio
+import time
+from collections import defaultdict, deque
+from typing import Any
+
+from aiokafka.errors import (
+    DuplicateSequenceNumber,
+    KafkaError,
+    UnknownTopicOrPartitionError,
+    for_code,
+)
+from aiokafka.protocol.produce import ProduceRequest
+from aiokafka.protocol.transaction import InitProducerIdRequest
+from aiokafka.record.default_records import DefaultRecordBatchBuilder
+
+from parl_infra.kafka.feed import Place
+
+MAX_BATCH_BYTES = 900_000  # Under the broker's default limit of 1 MiB.
+_REPLICAS_MS = 30_000  # For the leader to hear from them. The client gives up after 40 s.
+_RETRY_S = 0.1
+_NO_TOPIC_S = 5  # A new topic is unknown to some brokers for a moment.
+
+Pairs = list[tuple[bytes, bytes | None]]
+
+
+class Producer:
+    def __init__(self, client: Any) -> None:
+        self._client = client
+        self._identity: tuple[int, int] | None = None
+        self._sequences: dict[Place, int] = defaultdict(int)
+        self._turn = asyncio.Lock()
+
+    async def identify(self) -> tuple[int, int]:
+        while self._identity is None:
+            try:
+                request = InitProducerIdRequest(None, 0)
+                answer = await self._client.send(self._client.get_random_node(), request)
+                if answer.error_code:
+                    raise for_code(answer.error_code)()
+                self._identity = (answer.producer_id, answer.producer_epoch)
+            except KafkaError as error:
+                if not error.retriable:
+                    raise
+                await asyncio.sleep(_RETRY_S)
+        return self._identity
+
+    async def write(self, records: dict[Place, Pairs]) -> dict[Place, int]:
+        """Gives the offset of each partition's last batch.
+
+        It retries whatever may pass, and the broker drops a batch that it has had. After an error
+        or a cancel, any of the records may have been written.
+        """
+        async with self._turn:
+            try:
+                identity = await self.identify()
+                return await self._deliver(
+                    {place: self._batches(place, records[place], identity) for place in records}
+                )
+            except BaseException:
+                self._identity = None  # Its sequence numbers are in doubt.
+                self._sequences.clear()
+                raise
+
+    def _batches(self, place: Place, pairs: Pairs, identity: tuple[int, int]) -> deque[bytes]:
+        batches: deque[bytes] = deque()
+        start, now = 0, time.time_ns() // 1_000_000
+        while start < len(pairs):
+            sequence, count = self._sequences[place], 0
+            batch = DefaultRecordBatchBuilder(2, 0, False, *identity, sequence, MAX_BATCH_BYTES)
+            # It takes a first record of any size.
+            while start < len(pairs) and batch.append(count, now, *pairs[start], []):
+                start, count = start + 1, count + 1
+            self._sequences[place] = (sequence + count) % (1 << 31)
+            batches.append(bytes(batch.build()))
+        return batches
+
+    async def _deliver(self, batches: dict[Place, deque[bytes]]) -> dict[Place, int]:
+        client, offsets = self._client, dict[Place, int]()
+        known_at = time.monotonic()
+        while batches:
+            requests: dict[int | None, dict[Place, bytes]] = defaultdict(dict)
+            for place, waiting in batches.items():
+                requests[client.cluster.leader_for_partition(place)][place] = waiting[0]
+            unknown, count = requests.pop(None, {}), len(batches)
+            requests.pop(-1, None)
+            if not unknown:
+                known_at = time.monotonic()
+            elif time.monotonic() - known_at > _NO_TOPIC_S:
+                raise UnknownTopicOrPartitionError(next(iter(unknown)).topic)
+
+            sends = [self._send(broker, parts) for broker, parts in requests.items()]
+            for written in [await sends[0]] if len(sends) == 1 else await asyncio.gather(*sends):
+                offsets |= written
+                count -= len(written)
+                for place in written:
+                    batches[place].popleft()
+                    if not batches[place]:
+                        del batches[place]
+            if count:
+                await self._refresh({place.topic for place in unknown})
+        return offsets
+
+    async def _refresh(self, topics: set[str]) -> None:
+        client = self._client
+        await asyncio.gather(*map(client.add_topic, topics))
+        if not topics or not topics <= client.cluster.topics():
+            await asyncio.sleep(_RETRY_S)
+            await client.force_metadata_update()
+
+    async def _send(self, broker: int | None, parts: dict[Place, bytes]) -> dict[Place, int]:
+        """What it leaves out is to be sent again."""
+        topics = defaultdict(list)
+        for (topic, partition), data in parts.items():
+            topics[topic].append((partition, data))
+        request = ProduceRequest(None, -1, _REPLICAS_MS, list(topics.items()))
+        try:
+            answer = await self._client.send(broker, request)
+        except KafkaError as error:
+            if error.retriable:
+                return {}
+            raise
+        written = {}
+        for topic, partitions in answer.topics:
+            for partition, code, offset, *_ in partitions:
+                if code in (0, DuplicateSequenceNumber.errno):
+                    written[Place(topic, partition)] = offset
+                elif not for_code(code).retriable:
+                    raise for_code(code)(topic)
+        return written
