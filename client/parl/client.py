@@ -13,7 +13,6 @@ from pydantic import BaseModel, ValidationError
 from parl import listing
 from parl.briefs import Options, brief_of, context_of, intent_of
 from parl.deploying import Deployer
-from parl.embedded import Embedded
 from parl.interrupts import noticing_ctrl_c
 from parl.mailbox import Slot
 from parl.recovery import reusable
@@ -33,6 +32,7 @@ from parl_schemas.values import escape_surrogates, printable
 
 if TYPE_CHECKING:
     from parl.app import App
+    from parl.embedded import Embedded
 
 DATA_ROOT = Path(".parl")
 _SPARE_MATCHES, _MOST_MATCHES = 10, 1000  # The filters apply after the search.
@@ -343,7 +343,9 @@ def _reach(settings: Settings) -> AbstractAsyncContextManager[Transport]:
 
 
 @asynccontextmanager
-async def embed(app: "App | None", settings: Settings) -> AsyncIterator[Embedded]:
+async def embed(app: "App | None", settings: Settings) -> AsyncIterator["Embedded"]:
+    from parl.embedded import Embedded  # A client of a fleet has no use for the engine.
+
     directory = settings.data_dir
     if directory is None:
         if app is None:

@@ -2,17 +2,19 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from parl.briefs import typed
 from parl.mailbox import Slot
 from parl.recovery import settled
 from parl.transport import Transport
-from parl_orchestrator.replay import Replay
 from parl_schemas.errors import Conflict, ParlError
 from parl_schemas.outcomes import Event, Outcome, Status, read_journal
 from parl_schemas.records import Cancel, Decision, RunRecord
 from parl_schemas.values import printable
+
+if TYPE_CHECKING:
+    from parl_orchestrator.replay import Replay
 
 
 class Run:
@@ -143,7 +145,9 @@ class Run:
             await asyncio.sleep(0.05)
         raise ParlError("it is logged, but no orchestrator is running to show it in the store")
 
-    async def replay(self) -> Replay:
+    async def replay(self) -> "Replay":
         """Runs the machine over this run's log, and calls no tool."""
+        from parl_orchestrator.replay import Replay
+
         log = await self._transport.history(self._slot)
         return Replay(self._transport.catalogs).feed(log)
