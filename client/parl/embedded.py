@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from parl_orchestrator.indexing.local import Indexer
 
 _KEPT_SUMMARIES = 2000
+_RESUMED_AT_ONCE = 250  # Each holds its log in memory meanwhile.
 _INBOX = "local"
 _SHADOW_EVERY_S = 0.05
 
@@ -204,7 +205,8 @@ class Embedded:
         """Take over every run of this app that has no live owner."""
         await self.registry.agents()  # For plans, which learn of a first agent in no other way.
         keys = await self._journal.unattended()
-        await asyncio.gather(*map(self._host.adopt, keys))
+        for start in range(0, len(keys), _RESUMED_AT_ONCE):
+            await asyncio.gather(*map(self._host.adopt, keys[start : start + _RESUMED_AT_ONCE]))
         return keys
 
     async def attended(self, key: str) -> bool:

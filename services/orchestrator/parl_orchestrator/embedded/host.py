@@ -224,6 +224,8 @@ class Host:
 
     def _carry_out(self, command: Command) -> None:
         match command:
+            case Call() if not self._closing:  # First, as most are.
+                self._services.executor.submit(command, self._called, measure=self._measure)
             case Publish(outcome=outcome):
                 self._chores.clear_timer(outcome.key)
                 self._outcomes.append(Ended.of(outcome))
@@ -240,8 +242,6 @@ class Host:
                 self._services.reply(command.reply)
             case _ if self._closing:
                 pass  # Whoever resumes the run sends it again.
-            case Call():
-                self._services.executor.submit(command, self._called, measure=self._measure)
             case Wake():
                 self._chores.set_timer(command)
             case Revoke():
@@ -317,7 +317,8 @@ class Host:
         for _, record in mail:
             self.append(record)
         await self.flush()
-        await self._journal.discard_mail([id for id, _ in mail])
+        if mail:
+            await self._journal.discard_mail([id for id, _ in mail])
 
     async def _sweep(self) -> None:
         while True:

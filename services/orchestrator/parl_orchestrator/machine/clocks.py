@@ -49,12 +49,18 @@ def on_timer(turn: Turn, at: int) -> None:
 
 
 def arm(turn: Turn) -> None:
-    """A timer that moves later is left to fire early, which costs less than moving it each time."""
+    """A timer that moves later is left to fire early, which costs less than moving it each time.
+
+    Not so for a run that only waits for a person, which that would cost a record and a snapshot.
+    """
     run = turn.run
+    parked = bool(run.waiting) and not run.open_calls and run.agent is None
+    if parked:
+        run.check_at = None
     first = run.timers[0][0] if run.timers else None
     hurry = turn.hurry_at if turn.catalog.sheds and not run.hurried else None
     times = (first, run.check_at, run.stream.silent_at, _deadline(run), hurry)
     at = min(filter(None, times))
-    if run.wake_at is None or at < run.wake_at:
+    if run.wake_at is None or at < run.wake_at or (parked and at > run.wake_at):
         run.wake_at = at
         turn.commands.append(Wake(run.tenant, run.request_id, at, max(at - run.now, 0)))
