@@ -1,8 +1,9 @@
 """Runs the benchmarks. docs/performance.md has their methods and their latest figures."""
 
 import argparse
-import os
 from importlib import import_module
+
+from benchmarks.support import forget_settings
 
 # Each is imported in its turn, so that the engine's figures don't pay for the model SDK's heap.
 PARTS = ("engine", "gates", "agents", "wasm", "parsing", "metrics")
@@ -13,8 +14,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", choices=PARTS)
     options = parser.parse_args()
-    for name in [name for name in os.environ if name.startswith("PARL_")]:
-        del os.environ[name]
+    forget_settings()
     for name in [options.only] if options.only else PARTS:
         print(f"\n## {name}\n", flush=True)
         import_module(f"benchmarks.{name}").run(options.rounds)

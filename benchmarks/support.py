@@ -11,6 +11,13 @@ from tempfile import TemporaryDirectory
 from parl.stack import KafkaServer, RedisServer, Service
 
 
+def forget_settings() -> None:
+    """None of the developer's may change a figure, or send a run elsewhere."""
+    for name in list(os.environ):
+        if name.startswith(("PARL_", "OPENAI_", "LANGSMITH_", "DBOS_")):
+            del os.environ[name]
+
+
 @contextmanager
 def servers(broker: Mapping[str, str] = {}) -> Iterator[tuple[dict[str, str], Path]]:
     """Gives the settings that reach Kafka and Redis, and a scratch folder."""

@@ -8,7 +8,7 @@ PARTS = ("steps", "calls", "parked", "idle", "starting")
 
 
 def run(rounds: int, parts: Sequence[str] = PARTS) -> None:
-    from benchmarks.load.rig import forget_settings
+    from benchmarks.support import forget_settings
 
     forget_settings()
     for name in parts:

@@ -2,17 +2,17 @@
 
 import json
 import sqlite3
-import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from secrets import token_hex
-from typing import Any, Self
+from typing import Any
 
 import psutil
 import redis
 
+from benchmarks.apart import Apart
 from benchmarks.load.rig import Servers, cpu_seconds, start_all
 from benchmarks.support import service
 from parl_infra.sqlite.database import FILE
@@ -20,33 +20,13 @@ from parl_infra.sqlite.database import FILE
 _WARM_UP_S = 2
 
 
-class Client:
+class Client(Apart):
     def __init__(self, app: str, settings: dict[str, str]) -> None:
-        command = [sys.executable, "-m", "benchmarks.growth.jobs", app, json.dumps(settings)]
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        self.pid = self._process.pid
-        self._answer()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.kill()
+        super().__init__("benchmarks.growth.jobs", app, json.dumps(settings))
 
     def do(self, *job: object) -> Any:
-        assert self._process.stdin
-        self._process.stdin.write(json.dumps(job).encode() + b"\n")
-        self._process.stdin.flush()
-        return self._answer()
-
-    def _answer(self) -> Any:
-        assert self._process.stdout
-        return json.loads(self._process.stdout.readline() or sys.exit("the client died"))
-
-    def kill(self) -> None:
-        if self._process.returncode is None:
-            self._process.kill()
-            self._process.communicate()
+        self.ask(job)
+        return self.answer()
 
 
 class Embedded:

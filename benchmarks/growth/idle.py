@@ -38,7 +38,8 @@ def run(rounds: int) -> None:
             client.do("orders", 10, 1)
         remote.kill()
         time.sleep(_SETTLE_S)
-        pids = {_name(child): child.pid for child in psutil.Process(up.pid).children()}
+        children = psutil.Process(up.pid).children()  # Each has a watchdog, a sleeping shell.
+        pids = {_name(child): child.pid for child in children if child.name() != "sh"}
         pids |= {"supervisor": up.pid, "embedded": local.pid}
         before = cpu_seconds(pids)
         time.sleep(_SECONDS)

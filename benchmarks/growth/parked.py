@@ -1,12 +1,11 @@
 """Runs parked on approval: their memory, what they cost live runs, and their restore."""
 
-import statistics
 import time
 from collections.abc import Iterator
 
 from benchmarks.growth.calls import cost
 from benchmarks.growth.hosts import HOSTS, Host, started
-from benchmarks.growth.ratios import Figures
+from benchmarks.growth.ratios import Figures, compared
 from benchmarks.load.rig import one_broker
 from benchmarks.load.showing import table, verdict
 
@@ -17,24 +16,21 @@ _SETTLE_S = 3  # By then every parked run has a snapshot.
 
 
 def _live(host: Host) -> Figures:
-    tries = [cost(host) | {"µs a hop, alone": 1e6 * host.client.do("hop")} for _ in range(3)]
-    return {name: statistics.median(one[name] for one in tries) for name in tries[0]}
+    return cost(host) | {"µs a hop, alone": 1e6 * host.client.do("hop")}
 
 
-def _rows(host: Host, runs: int) -> Iterator[tuple[str, str, str]]:
+def _rows(host: Host, beside: Host, runs: int, rounds: int) -> Iterator[tuple[str, str, str]]:
     def memory(when: str) -> tuple[str, str, str]:
         each = (host.memory() - empty) / runs / 1000
         return f"kB a run, {when}", f"{each:.1f}", verdict(f"under {_MOST_KB}", each < _MOST_KB)
 
     empty = host.memory()
-    before = _live(host)
     sample = host.client.do("park", runs, _SAMPLE)
     time.sleep(_SETTLE_S)
     yield memory("parked")
-    for name, after in _live(host).items():
-        ratio = after / before[name]
-        target = verdict(f"no slowdown (at most {_NOISE}x)", ratio <= _NOISE)
-        yield f"live runs, {name}", f"{before[name]:,.0f} to {after:,.0f} ({ratio:.2f}x)", target
+    pairs = [(_live(beside), _live(host)) for _ in range(rounds)]
+    for name, _, _, ratio, target in compared(pairs, _NOISE):
+        yield f"live runs' {name}, over that with none parked", ratio, target
     began = time.perf_counter()
     host.kill_and_restore(runs)
     yield "s from a kill until all are restored", f"{time.perf_counter() - began:.1f}", ""
@@ -46,10 +42,10 @@ def _rows(host: Host, runs: int) -> Iterator[tuple[str, str, str]]:
 
 
 def run(rounds: int, runs: int = 100_000) -> None:
-    """Once, whatever the rounds."""
+    """The rounds are of the live runs, which take turns with those of a host that has no others."""
     rows = []
     with one_broker() as servers:
         for kind in HOSTS:
-            with started(kind, servers) as host:
-                rows += [(host.name, *row) for row in _rows(host, runs)]
+            with started(kind, servers) as host, started(kind, servers) as beside:
+                rows += [(host.name, *row) for row in _rows(host, beside, runs, rounds)]
     table(("host", f"with {runs:,} runs parked", "figure", "target"), rows)

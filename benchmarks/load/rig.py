@@ -1,9 +1,6 @@
 """The processes under load, and what the operating system says of them."""
 
 import json
-import os
-import select
-import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,11 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from secrets import token_hex
 from tempfile import TemporaryDirectory
-from typing import Any, Self
+from typing import Any
 
 import psutil
 from redis import Redis
 
+from benchmarks.apart import Apart
 from benchmarks.support import service
 from parl.stack import KafkaServer, RedisServer
 from parl.stack.process import Process
@@ -28,37 +26,16 @@ LANES = 500  # Runs in flight, in a closed loop that is to keep the engine full.
 Pids = Mapping[str, int]
 
 
-class Driver:
+class Driver(Apart):
     def __init__(self, **settings: object) -> None:
-        command = [sys.executable, "-m", "benchmarks.load.driver", json.dumps(settings)]
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        self.pid = self._process.pid
-
-    def __enter__(self) -> Self:
-        self.finish()
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self._process.kill()  # After an overload it has runs that nobody wants.
-        self._process.communicate()
+        super().__init__("benchmarks.load.driver", json.dumps(settings))
 
     def start(self, kind: str, seconds: float, **job: object) -> None:
         """With `rate` and `patience` the loop is open, and with `lanes` closed."""
-        assert self._process.stdin
-        self._process.stdin.write(json.dumps({"kind": kind, "seconds": seconds, **job}).encode())
-        self._process.stdin.write(b"\n")
-        self._process.stdin.flush()
-
-    @property
-    def done(self) -> bool:
-        assert self._process.stdout
-        return bool(select.select([self._process.stdout], [], [], 0)[0])
+        self.ask({"kind": kind, "seconds": seconds, **job})
 
     def finish(self) -> dict[str, Any]:
-        assert self._process.stdout
-        if not (line := self._process.stdout.readline()):
-            sys.exit("the client died")
-        result = dict(json.loads(line))
+        result = dict(self.answer())
         if result.get("wrong"):
             sys.exit(f"{result['wrong']} runs gave a wrong answer")
         return result
@@ -167,8 +144,3 @@ def watch_memory(pids: Pids, drivers: list[Driver], every_s: float) -> Memory:
             memory.megabytes[name].append(process.memory_info().rss / 1e6)
         time.sleep(every_s)
     return memory
-
-
-def forget_settings() -> None:
-    for name in [name for name in os.environ if name.startswith(("PARL_", "OPENAI_"))]:
-        del os.environ[name]

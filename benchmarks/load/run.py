@@ -5,8 +5,9 @@ import time
 from pathlib import Path
 
 from benchmarks.load import brokers, cost, latency, orchestrators, overload
-from benchmarks.load.rig import forget_settings, one_broker, three_brokers
+from benchmarks.load.rig import one_broker, three_brokers
 from benchmarks.load.showing import IMAGES
+from benchmarks.support import forget_settings
 
 PARTS = {
     "latency": (one_broker, latency.measure),

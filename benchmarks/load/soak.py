@@ -13,11 +13,11 @@ from benchmarks.load.rig import (
     cpu_seconds,
     cpu_since,
     engine,
-    forget_settings,
     one_broker,
     watch_memory,
 )
 from benchmarks.load.showing import IMAGES, plot, table, verdict
+from benchmarks.support import forget_settings
 from parl.testing import ScriptedModel
 
 # Outcomes, marks and the ledger are kept on purpose, for a week by default. With these, all of

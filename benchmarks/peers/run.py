@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -13,7 +12,7 @@ from tempfile import TemporaryDirectory, mkdtemp
 
 from benchmarks.peers.report import Round, report
 from benchmarks.peers.servers import Postgres, Temporal, peers_python
-from benchmarks.support import fleet
+from benchmarks.support import fleet, forget_settings
 from benchmarks.workloads import CONCURRENCY
 from parl.stack.child import say
 
@@ -86,8 +85,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", nargs="+", metavar="ENGINE", help="as the table names them")
     options = parser.parse_args()
-    for name in [name for name in os.environ if name.startswith(("PARL_", "LANGSMITH_", "DBOS_"))]:
-        del os.environ[name]
+    forget_settings()
     compare(options.only, options.rounds)
 
 
