@@ -10,8 +10,8 @@ from parl_schemas.tools import ToolProfile, ToolSpec
 
 def test_a_run_that_only_waits_for_a_person_sleeps_until_the_approval_expires():
     tools = [
-        ToolSpec(name="look", profile=ToolProfile(idempotent=True)),
-        ToolSpec(name="pay", profile=ToolProfile(idempotent=False, approval=True)),
+        ToolSpec(name="look", parameters={}, profile=ToolProfile(idempotent=True)),
+        ToolSpec(name="pay", parameters={}, profile=ToolProfile(idempotent=False, approval=True)),
     ]
     catalogs, limits = Catalogs(), Limits()
     catalogs.add("shop", AppEntry(app="shop", tools=tools))
