@@ -123,18 +123,18 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
             for job in list(part.open.values()):
                 if job.drop is not None:
                     job.drop()
-        commits = await self._commits() if assigned - self._parts.keys() else {}
+        commits = await self._commits()
         self._paused, self._reading = set(), True
         for place in map(Place._make, assigned):
-            if place not in self._parts:
-                offset, progress = commits.get(place, (0, None))
-                self._parts[place] = _Part(place.topic, max(offset, 0), progress)
+            offset, progress = commits.get(place, (0, None))
+            part = self._parts.setdefault(place, _Part(place.topic, max(offset, 0), progress))
+            part.start = max(part.start, offset)  # Another may have had it while this was frozen.
             self._read(place)
         self._assigned.set()
 
     def _read(self, place: Place) -> None:
         part = self._parts[place]
-        self._feed.read(place, part.next or part.start)
+        self._feed.read(place, max(part.next, part.start))
 
     async def _commits(self) -> dict[Place, tuple[int, str | None]]:
         while True:
