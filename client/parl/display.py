@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -16,10 +16,12 @@ from rich.text import Text
 
 from parl.run import Run
 from parl_infra.tasks import now_ms
-from parl_orchestrator.replay import Replay
 from parl_schemas.base import DEFAULT_TENANT
 from parl_schemas.masking import masked
 from parl_schemas.outcomes import Event, Outcome, Status, StepOutcome, Summary
+
+if TYPE_CHECKING:
+    from parl_orchestrator.replay import Replay
 
 _COLOURS = {
     Status.NOT_STARTED: "dim",
@@ -232,7 +234,7 @@ def show_runs(runs: list[Summary]) -> None:
         )
 
 
-def show_story(replay: Replay) -> None:
+def show_story(replay: "Replay") -> None:
     for moment in replay.story:
         _say(f"{moment.at - replay.story[0].at:>7} ms  {safe(moment.cause)}", "bold")
         for effect in moment.effects:
@@ -242,7 +244,7 @@ def show_story(replay: Replay) -> None:
         show(view)
 
 
-def story_as_json(replay: Replay) -> str:
+def story_as_json(replay: "Replay") -> str:
     view = replay.status()
     outcome = None if view is None else json.loads(as_json(masked(view)))
     return json.dumps({"story": [asdict(moment) for moment in replay.story], "outcome": outcome})

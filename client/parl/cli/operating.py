@@ -24,7 +24,6 @@ from parl.cli.options import (
 )
 from parl.cli.output import reserve_stdout
 from parl.client import DATA_ROOT, Client, connect, is_embedded
-from parl.embedded import Embedded
 from parl.run import Run
 from parl_infra.sqlite.database import FILE
 from parl_schemas.base import run_key
@@ -92,6 +91,8 @@ class Place:
 
 
 async def _attended(client: Client, run: Run) -> bool:
+    from parl.embedded import Embedded  # Most commands have no use for the engine.
+
     engine, key = client.transport, run_key(run.tenant, run.request_id)
     return not isinstance(engine, Embedded) or await engine.attended(key)
 

@@ -24,7 +24,6 @@ from parl.cli.options import (
 )
 from parl.client import DATA_ROOT, Client, embed
 from parl.debug import Debug
-from parl.embedded import Embedded
 from parl.mailbox import Mailbox
 from parl.sources import Kind, open_all, open_kind
 from parl.transport import Transport
@@ -35,6 +34,7 @@ from parl_schemas.errors import ConfigError
 from parl_schemas.settings import Settings, load_settings
 
 if TYPE_CHECKING:
+    from parl.embedded import Embedded
     from parl_gateway.context import Context
     from parl_infra.link import Link
 
@@ -222,12 +222,12 @@ def _context(transport: Transport, settings: Settings) -> "Context":
     return Context(Client(transport), partial(transport.registry.agents, fresh=True), settings)
 
 
-async def _resume(engine: Embedded) -> None:
+async def _resume(engine: "Embedded") -> None:
     for key in await engine.resume_all():
         print(f"resumed {key.removeprefix(DEFAULT_TENANT + '/')}", flush=True)
 
 
-async def _keep_resuming(engine: Embedded, stop: asyncio.Event) -> None:
+async def _keep_resuming(engine: "Embedded", stop: asyncio.Event) -> None:
     while not await happened(stop, _LOOK_EVERY_S):
         engine.mailbox.check()
         await _resume(engine)
