@@ -14,7 +14,7 @@ from benchmarks.load.rig import cpu_seconds, cpu_since
 from benchmarks.load.showing import table, verdict
 from parl.stack import Service
 
-_SETTLE_S, _SECONDS = 10, 20
+_SETTLE_S, _SECONDS = 30, 25  # Each takes in a long fetch.
 _MOST = 0.05
 _SERVERS = {"java": "the broker", "redis-server": "Redis"}
 

@@ -146,17 +146,20 @@ class Feed:
         for broker, places in self._by_leader(these).items():
             short = self._flights.get((broker, _SHORT))
             longs = [self._flights.get((broker, number)) for number in _LONG]
-            wanted = []
+            wanted, uncovered = [], []
             for place in places:
                 busy = self._heard.get(place.topic, since) > since
                 (self._short.add if busy else self._short.discard)(place)
                 if busy and (short is None or place in short):
                     continue
+                wanted.append(place)
                 if not any(long and long.get(place) == self._offsets[place] for long in longs):
-                    wanted.append(place)
+                    uncovered.append(place)
             if broker < 0 or None not in longs:
-                self._short.update(wanted)
-            elif wanted:
+                self._short.update(uncovered)
+            elif uncovered:
+                # The last free connection takes them all, so that the others are not sent again.
+                wanted = wanted if longs.count(None) == 1 else uncovered
                 self._send(broker, _LONG[longs.index(None)], wanted)
 
     def _by_leader(self, places: Iterable[Place]) -> dict[int, list[Place]]:
