@@ -5,6 +5,8 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from threading import Lock
 
 from parl.building import python, rust
 from parl.stack.child import say
@@ -33,6 +35,7 @@ CHROMIUM = Program("Chromium", "chromium-headless-shell", apt="chromium-headless
 PROMETHEUS = Program(
     "Prometheus", "prometheus", apt="prometheus", brew="prometheus", conda="prometheus"
 )
+_APT = Lock()  # apt-get allows no second copy of itself.
 
 
 def install_system_package(program: Program) -> None:
@@ -42,8 +45,14 @@ def install_system_package(program: Program) -> None:
         subprocess.run(["brew", "install", program.brew])
     elif program.apt and all(map(shutil.which, [*root, "apt-get"])):
         apt = [*root, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "--quiet", "--yes"]
-        subprocess.run([*apt, "update"])
-        subprocess.run([*apt, "install", "--no-install-recommends", program.apt])
+        with _APT:
+            _update(*apt)
+            subprocess.run([*apt, "install", "--no-install-recommends", program.apt])
+
+
+@cache
+def _update(*apt: str) -> None:
+    subprocess.run([*apt, "update"])
 
 
 def ensure(program: Program) -> None:
@@ -61,17 +70,22 @@ def ensure(program: Program) -> None:
     program.require()
 
 
-def install_servers() -> None:
-    # One after another, since apt-get allows no second copy of itself.
-    for program in (JAVA, MAVEN, REDIS_8, KCAT, COMPOSE, PROMETHEUS, CHROMIUM):
+def install(*programs: Program) -> None:
+    for program in programs:
         ensure(program)
+
+
+def install_kafka() -> None:
+    install(JAVA, MAVEN)
     kafka_jars()
 
 
 def main() -> None:
     with ThreadPoolExecutor() as pool:
         jobs = [
-            pool.submit(install_servers),
+            pool.submit(install_kafka),
+            pool.submit(install, KCAT, CHROMIUM),
+            pool.submit(install, REDIS_8, COMPOSE, PROMETHEUS),
             pool.submit(rust.toolchain, say),
             pool.submit(python.runtime, say),
         ]
