@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections import Counter
 
 import pytest
 
@@ -81,6 +82,15 @@ async def test_unfinished_runs_are_limited_across_clients(host, app, calls):
             assert (await one.run(plan="1. peek()", tenant="few")).status == "SUCCESS"
         await runs[1].cancel()
         await runs[1].result()
+
+
+async def test_a_flood_of_submits_is_refused_over_a_few_connections(shared_fleet):
+    async with shared_fleet.connect() as client:
+        asks = [Submit(request_id=f"flood{n}", tenant="flooding", plan=PARKED) for n in range(2500)]
+        verdicts = await asyncio.gather(*map(client.transport.admit, asks), return_exceptions=True)
+        pool = client.transport.registry.store.client.connection_pool
+        assert len(pool._available_connections) + len(pool._in_use_connections) < 8
+    assert Counter(map(type, verdicts)) == {type(None): 3, parl.OverQuota: 2497}
 
 
 async def test_the_place_of_a_client_that_died_lapses(host, app, calls, monkeypatch):

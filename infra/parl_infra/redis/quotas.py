@@ -5,6 +5,7 @@ import time
 from parl_infra import quotas
 from parl_infra.redis.store import RedisStore
 from parl_infra.redis.views import Views
+from parl_infra.tasks import Batcher
 from parl_schemas.tenants import Policy
 
 # Gives 0 to admit, -1 if there is no place, or else the ms to wait. A known run needs neither,
@@ -25,6 +26,7 @@ if most > 0 then redis.call('ZADD', KEYS[1], math.floor(now), id) end
 redis.call('SET', KEYS[4], 'v1', 'PX', ARGV[5])
 return 0
 """
+_ASKS_A_TRIP = 1000
 _SAMPLE = 200
 _MEND_EVERY_S = 1
 
@@ -34,6 +36,8 @@ class Quotas:
         self._store = store
         self._views = views
         self._mended: dict[str, float] = {}
+        # One by one, a flood of submits would queue for connections and take that for an outage.
+        self._asks = Batcher(self._ask_all)
 
     async def admit(self, tenant: str, request_id: str, policy: Policy) -> None:
         """Raises `OverQuota`."""
@@ -42,11 +46,20 @@ class Quotas:
         keys.append(self._views.summary_key(tenant, request_id))
         keys.append(store.key(f"tenant:{tenant}:admitted:{request_id}"))
         values = (request_id, policy.max_runs or 0, *quotas.pace(policy), quotas.UNCLAIMED_MS)
-        while verdict := await store.promptly(store.client.eval(_ADMIT, 4, *keys, *values)):
+        while verdict := await self._asks((*keys, *values)):
             if verdict > 0:
                 raise quotas.too_fast(tenant, policy, verdict)
             if not await store.promptly(self._mend(tenant, keys[0])):
                 raise quotas.too_many(tenant, policy)
+
+    async def _ask_all(self, asks: list[tuple[object, ...]]) -> list[int]:
+        verdicts: list[int] = []
+        for start in range(0, len(asks), _ASKS_A_TRIP):
+            pipe = self._store.client.pipeline(transaction=False)
+            for ask in asks[start : start + _ASKS_A_TRIP]:
+                pipe.eval(_ADMIT, 4, *ask)
+            verdicts += await self._store.promptly(pipe.execute())
+        return verdicts
 
     async def _mend(self, tenant: str, key: str) -> bool:
         """Frees some of the places that a crash has left taken. Gives whether it found any."""
