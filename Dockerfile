@@ -3,20 +3,19 @@
 FROM python:3.12-slim AS build
 RUN python -m venv /opt/parl
 WORKDIR /src
-COPY pyproject.toml README.md ./
+COPY pyproject.toml README.md LICENSE ./
 COPY schemas schemas
 COPY infra infra
 COPY services services
 COPY guest guest
 COPY client client
-RUN /opt/parl/bin/pip install --no-cache-dir '.[mcp]'
+RUN /opt/parl/bin/pip install --no-cache-dir '.[mcp,operator,s3,tracing]'
 
 FROM python:3.12-slim
 RUN useradd --uid 10001 --create-home parl && install --directory --owner parl /data
 COPY --from=build /opt/parl /opt/parl
-# PARL_APP is imported from the working directory.
+# The project: mount yours here, or copy it in an image that starts from this one.
 WORKDIR /app
-COPY examples examples
 ENV PATH=/opt/parl/bin:$PATH \
     PYTHONUNBUFFERED=1 \
     PARL_DATA_DIR=/data \

@@ -1,4 +1,4 @@
-# The stack of `parl up`, in containers. See docs/running.md.
+# A whole fleet in containers, with Prometheus and Grafana. See docs/deployment.md.
 #
 #   docker compose -f docker-compose.kafka.yml up --build --wait
 
@@ -7,15 +7,22 @@ name: parl
 x-environment: &environment
   PARL_KAFKA: kafka:19092
   PARL_REDIS: redis://redis:6379
-  PARL_APP: ${PARL_APP:-examples.dispatch:app}
   PARL_READY_FILE: /tmp/parl-ready
+  PARL_METRICS_HOST: 0.0.0.0
+
+x-project: &project
+  type: bind
+  source: ${PROJECT_DIR:-./examples/shop}
+  target: /app
+  read_only: true
 
 x-service: &service
   build: .
   init: true
   restart: unless-stopped
-  stop_grace_period: 20s
-  environment: *environment
+  stop_grace_period: 40s # drain_timeout_ms, then a last commit.
+  working_dir: /app
+  volumes: [*project]
   # Empty at each start, so that a killed service's ready file doesn't vouch for the next one.
   tmpfs: ["/tmp:mode=1777"]
   depends_on:
@@ -87,12 +94,14 @@ services:
   orchestrator:
     <<: *service
     command: [serve, orchestrator]
+    environment: { <<: *environment, PARL_METRICS_PORT: "9464" }
 
   planner:
     <<: *service
     command: [serve, planner]
     environment:
       <<: *environment
+      PARL_METRICS_PORT: "9465"
       # Taken from the shell, and left unset when the shell has none.
       PARL_MODEL:
       PARL_MODEL_URL:
@@ -101,16 +110,80 @@ services:
   executor-python:
     <<: *service
     command: [serve, executor-python]
+    environment: { <<: *environment, PARL_METRICS_PORT: "9466" }
+
+  executor-http:
+    <<: *service
+    command: [serve, executor-http]
+    environment: { <<: *environment, PARL_METRICS_PORT: "9467" }
+
+  executor-mcp:
+    <<: *service
+    command: [serve, executor-mcp]
+    environment: { <<: *environment, PARL_METRICS_PORT: "9468" }
 
   executor-wasm:
     <<: *service
     command: [serve, executor-wasm]
+    environment: { <<: *environment, PARL_METRICS_PORT: "9469" }
     # Agents' snapshots take up to wasm_snapshot_mb there, and Docker's default is 64 MB.
     shm_size: 640m
 
-  # No gateway: it listens only on loopback, which a container can't publish. Run
-  # `parl serve gateway` on the host.
+  gateway:
+    <<: *service
+    command: [serve, gateway]
+    environment:
+      <<: *environment
+      PARL_GATEWAY_HOST: 0.0.0.0
+      PARL_JWT_SECRET_FILE: /data/jwt-secret # Made at the first start.
+    ports: ["127.0.0.1:${GATEWAY_PORT:-8080}:8080"]
+    volumes: [*project, "gateway:/data"]
+
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    restart: unless-stopped
+    command: [--config.file=/etc/prometheus/prometheus.yml, --storage.tsdb.path=/prometheus]
+    ports: ["127.0.0.1:${PROMETHEUS_PORT:-9090}:9090"]
+    volumes:
+      - ./deploy/prometheus/prometheus.yml:/etc/prometheus/prometheus.yml:ro
+      - ./deploy/prometheus/alerts.yml:/etc/prometheus/alerts.yml:ro
+      - ./deploy/compose/targets.json:/etc/prometheus/targets.json:ro
+      - prometheus:/prometheus
+    healthcheck:
+      test: [CMD, promtool, check, ready]
+      interval: 5s
+      timeout: 5s
+      retries: 5
+      start_period: 30s
+
+  grafana:
+    image: grafana/grafana:12.1.0
+    restart: unless-stopped
+    ports: ["127.0.0.1:${GRAFANA_PORT:-3000}:3000"]
+    environment:
+      # Anyone on this machine may look, and nobody can sign in.
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_AUTH_DISABLE_LOGIN_FORM: "true"
+      GF_AUTH_BASIC_ENABLED: "false"
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/parl.json
+    volumes:
+      - ./deploy/compose/datasources.yml:/etc/grafana/provisioning/datasources/parl.yml:ro
+      - ./deploy/compose/dashboards.yml:/etc/grafana/provisioning/dashboards/parl.yml:ro
+      - ./deploy/grafana:/etc/grafana/dashboards:ro
+      - grafana:/var/lib/grafana
+    depends_on:
+      prometheus: { condition: service_healthy }
+    healthcheck:
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:3000/api/health"]
+      interval: 5s
+      timeout: 5s
+      retries: 5
+      start_period: 60s
 
 volumes:
   kafka:
   redis:
+  gateway:
+  prometheus:
+  grafana:

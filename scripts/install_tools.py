@@ -35,6 +35,21 @@ CHROMIUM = Program("Chromium", "chromium-headless-shell", apt="chromium-headless
 PROMETHEUS = Program(
     "Prometheus", "prometheus", apt="prometheus", brew="prometheus", conda="prometheus"
 )
+HELM = Program("Helm", "helm", brew="helm", conda="kubernetes-helm")
+KUBECTL = Program("kubectl", "kubectl", brew="kubernetes-cli", conda="kubernetes-client")
+KUBE_APISERVER = Program("Kubernetes's API server", "kube-apiserver", conda="kubernetes-server")
+ETCD = Program("etcd", "etcd", apt="etcd-server", brew="etcd", conda="etcd")
+MINIO = Program("MinIO", "minio", brew="minio", conda="minio-server")
+PYTHONS = {
+    version: Program(
+        f"Python {version}",
+        f"python{version}",
+        brew=f"python@{version}",
+        conda=f"python={version}",
+        minimum=3,  # So that it is run: pyenv has shims for versions that it won't start.
+    )
+    for version in ("3.11", "3.12", "3.13")
+}
 _APT = Lock()  # apt-get allows no second copy of itself.
 
 
@@ -86,6 +101,7 @@ def main() -> None:
             pool.submit(install_kafka),
             pool.submit(install, KCAT, CHROMIUM),
             pool.submit(install, REDIS_8, COMPOSE, PROMETHEUS),
+            pool.submit(install, HELM, KUBECTL, KUBE_APISERVER, ETCD, MINIO, *PYTHONS.values()),
             pool.submit(rust.toolchain, say),
             pool.submit(python.runtime, say),
         ]

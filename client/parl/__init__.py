@@ -1,8 +1,11 @@
 """PARL runs an AI agent's tool calls as a streamed, durable graph."""
 
 from parl.app import App
-from parl.client import Client, connect
+from parl.blocking import BlockingClient, BlockingRun, connect_blocking
+from parl.client import Client
+from parl.connecting import connect
 from parl.run import Run
+from parl.tool_calls import ToolMessages
 from parl_executor.tool import Context
 from parl_schemas.errors import (
     ConfigError,
@@ -22,6 +25,8 @@ from parl_schemas.outcomes import AgentOutcome, Event, Outcome, Status, StepOutc
 __all__ = [
     "AgentOutcome",
     "App",
+    "BlockingClient",
+    "BlockingRun",
     "Client",
     "ConfigError",
     "Conflict",
@@ -38,9 +43,11 @@ __all__ = [
     "StepOutcome",
     "Summary",
     "ToolError",
+    "ToolMessages",
     "UnknownAgent",
     "UnknownRun",
     "Unreachable",
     "Usage",
     "connect",
+    "connect_blocking",
 ]

@@ -7,14 +7,15 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, ParamSpec, Protocol, TypeVar, cast
 
+from parl.blocking import connect_blocking
 from parl.briefs import Options
-from parl.client import connect
+from parl.connecting import connect
 from parl.interrupts import next_ctrl_c_ends_process
 from parl_executor.tool import Tool
 from parl_executor_python.tool import PythonTool
+from parl_schemas.base import NAME_PATTERN
 from parl_schemas.errors import ConfigError, suggest
 from parl_schemas.outcomes import Outcome
-from parl_schemas.settings import NAME_PATTERN
 
 F = TypeVar("F", bound=Callable[..., Any])
 P = ParamSpec("P")
@@ -64,6 +65,31 @@ class App:
 
         return register
 
+    def add(
+        self,
+        *tools: Any,
+        name: str | None = None,
+        description: str | None = None,
+        **profile: Any,
+    ) -> None:
+        """Registers LangChain tools or plain functions, or lists of them, all with this profile."""
+        each = [t for item in tools for t in (item if isinstance(item, list | tuple) else [item])]
+        if len(each) > 1 and (name or description):
+            raise ConfigError("name and description are for one tool; add it by itself")
+        for tool in each:
+            if hasattr(tool, "tool_call_schema"):
+                from parl_executor_python.langchain import adapt
+
+                function, own = adapt(tool)
+                details = (description or own["description"], own["parameters"], profile)
+                self._add(function, name or own["name"], *details)
+            elif callable(tool):
+                self._add(tool, name, description, None, profile)
+            else:
+                kind = type(tool).__name__
+                hint = "; pass its get_tools()" if hasattr(tool, "get_tools") else ""
+                raise ConfigError(f"add takes LangChain tools and functions, not {kind}{hint}")
+
     def batch(self, tool: str) -> Callable[[F], F]:
         """Registers a tool's bulk form: `list[dict] -> list`, where an item may be an exception."""
         return partial(_hook, self._named(tool).set_bulk)
@@ -95,7 +121,7 @@ class App:
         return list(self._tools.values())
 
     def run(self, question: str | None = None, **keywords: Any) -> Outcome:
-        """One run, for a script. Ctrl-C cancels it. In async code, use `parl.connect`.
+        """One run, for a script or a notebook. It blocks, and Ctrl-C cancels it.
 
         The keywords are those of `Client.submit`, such as `plan`, and any settings.
         """
@@ -115,7 +141,8 @@ class App:
         except RuntimeError:
             pass
         else:
-            raise ConfigError("an event loop is running here: use `async with parl.connect(app)`")
+            with connect_blocking(self, **settings) as client:
+                return client.run(question, **options)
         with next_ctrl_c_ends_process() as arm:
             return asyncio.run(work())
 

@@ -2,22 +2,22 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterable, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from secrets import token_hex
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 from pydantic import BaseModel, ValidationError
 
 from parl import listing
 from parl.briefs import Options, brief_of, context_of, intent_of
 from parl.deploying import Deployer
-from parl.interrupts import noticing_ctrl_c
 from parl.mailbox import Slot
+from parl.offering import Offering
 from parl.recovery import reusable
 from parl.run import Run
-from parl.sources import open_all
+from parl.tool_calls import Api, ToolCalls, ToolMessages
 from parl.transport import Transport
 from parl_infra.tasks import Tasks
 from parl_schemas.base import DEFAULT_TENANT, Record
@@ -25,22 +25,18 @@ from parl_schemas.catalog import AgentEntry, find_agent
 from parl_schemas.errors import ConfigError, ParlError, UnknownAgent, Unreachable, explain
 from parl_schemas.outcomes import Outcome, Page, Reused, Status, Summary
 from parl_schemas.records import Brief, Submit
-from parl_schemas.settings import Settings, load_settings
 from parl_schemas.stats import ToolStatus
 from parl_schemas.streams import TokenStream
 from parl_schemas.values import escape_surrogates, printable
 
-if TYPE_CHECKING:
-    from parl.app import App
-    from parl.embedded import Embedded
-
-DATA_ROOT = Path(".parl")
 _SPARE_MATCHES, _MOST_MATCHES = 10, 1000  # The filters apply after the search.
+_MAX_TURN_ID = 200  # Its calls' runs have longer names.
 
 
 class Client:
     def __init__(self, transport: Transport) -> None:
         self.transport = transport
+        self.offering = Offering(transport)
         self._streams = Tasks(transport.mailbox.close)
 
     async def submit(
@@ -236,6 +232,38 @@ class Client:
             for name, spec in sorted(specs.items())
         ]
 
+    async def tool_definitions(
+        self, api: Api = "openai", *, tools: Iterable[str] | None = None, tenant: str | None = None
+    ) -> list[Any]:
+        """The `tools` of a request to OpenAI's chat API, its `responses` API, or `anthropic`."""
+        return ToolCalls.definitions(self.offering.to(_tenant(tenant), tools), api)
+
+    async def run_tool_calls(
+        self,
+        response: object,
+        *,
+        request_id: str | None = None,
+        tools: Iterable[str] | None = None,
+        tenant: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        traceparent: str | None = None,
+    ) -> ToolMessages:
+        """Runs the calls of an OpenAI or Anthropic response, and gives the messages to append.
+
+        Of a stream, each read starts as its call arrives, and writes wait for the end. A call that
+        fails gets its error as its message. `request_id` names this turn: given again, a call with
+        the same tool and arguments gets its first result, and is not made again.
+        """
+        if request_id is not None and len(_name(request_id, tenant).request_id) > _MAX_TURN_ID:
+            raise ConfigError(f"request_id has at most {_MAX_TURN_ID} characters here")
+        shared: Options = {"tenant": tenant, "context": context, "traceparent": traceparent}
+
+        async def submit(plan: str, name: str | None) -> Run:
+            return await self.submit(**shared | {"plan": plan, "request_id": name})
+
+        offered = self.offering.to(_tenant(tenant), tools)
+        return await ToolCalls(offered, submit, request_id).run(response)
+
     async def rerun(self, run: Run, *, from_step: int, request_id: str | None = None) -> Run:
         """A new run of an ended one's plan, which reuses the results of the steps before this one.
 
@@ -265,16 +293,19 @@ class Client:
         version: str,
         weight: int = 100,
         tools: Iterable[str] | None = None,
+        limits: Mapping[str, int] | None = None,
         tenant: str | None = None,
     ) -> AgentEntry:
         """Compiles the module, then gives this version `weight` percent of the agent's new runs.
 
         Without `wasm`, the version is one that is deployed, or else the project's build. It may
-        call only `tools`, which defaults to the list in parl.toml, or to the main version's.
+        call only `tools`, which defaults to the list in parl.toml, or to the main version's. So do
+        its `limits`, which are `max_exec_time_ms` and `wasm_memory_limit_mb`.
         All tenants share an agent. With `tenant`, it must be one that this tenant may call.
         """
         module = Path(wasm) if isinstance(wasm, str) else wasm
-        return await self._deployer(agent, tenant).deploy(agent, module, version, weight, tools)
+        deployer = self._deployer(agent, tenant)
+        return await deployer.deploy(agent, module, version, weight, tools, limits or {})
 
     async def rollback(self, agent: str, *, tenant: str | None = None) -> AgentEntry:
         """Ends the canary or, if there is none, goes back to the version before."""
@@ -312,48 +343,3 @@ def _name(request_id: str, tenant: str | None) -> Record:
         return Record(request_id=request_id, tenant=tenant or DEFAULT_TENANT)
     except ValidationError as error:
         raise ConfigError(explain(error)) from None
-
-
-@asynccontextmanager
-async def connect(app: "App | None" = None, **settings: Any) -> AsyncIterator[Client]:
-    """With `kafka=` or PARL_KAFKA, a client of that fleet. Otherwise, or with `data_dir=`, the
-    app's engine runs in this process. The keywords are settings."""
-    chosen = load_settings(**settings)
-    async with embed(app, chosen) if is_embedded(chosen, settings) else _reach(chosen) as transport:
-        client, interrupted = Client(transport), False
-        try:
-            with noticing_ctrl_c() as pressed:
-                yield client
-        except (asyncio.CancelledError, KeyboardInterrupt):
-            interrupted = pressed()
-            raise
-        finally:
-            await client._close(cancel=interrupted)
-
-
-def is_embedded(settings: Settings, given: dict[str, Any]) -> bool:
-    """A folder that is given outright wins over a broker that only the environment names."""
-    return settings.kafka is None or bool(given.get("data_dir") and not given.get("kafka"))
-
-
-def _reach(settings: Settings) -> AbstractAsyncContextManager[Transport]:
-    from parl.remote import Remote  # The Kafka and Redis clients are slow to import.
-
-    return Remote.running(settings)
-
-
-@asynccontextmanager
-async def embed(app: "App | None", settings: Settings) -> AsyncIterator["Embedded"]:
-    from parl.embedded import Embedded  # A client of a fleet has no use for the engine.
-
-    directory = settings.data_dir
-    if directory is None:
-        if app is None:
-            raise ConfigError("give connect() an app, kafka= (or PARL_KAFKA), or data_dir=")
-        directory = DATA_ROOT / app.name
-    kept = None if str(directory) == ":memory:" else directory.expanduser().absolute()
-    async with AsyncExitStack() as stack:
-        kinds = await stack.enter_async_context(open_all(app, settings)) if app else {}
-        tools = [tool for tools in kinds.values() for tool in tools]
-        engine = Embedded(settings, kept, app.name if app else None, tools)
-        yield await stack.enter_async_context(engine.running())

@@ -78,7 +78,7 @@ class Remote:
         return Quotas(self._link.store, self._views)
 
     def catalog(self) -> Catalog:
-        return self.catalogs[self.catalogs.latest] if self.catalogs.latest else Catalog.of([])
+        return self.catalogs.current
 
     async def admit(self, submit: Submit) -> None:
         if (policy := policy_of(self.catalogs.tenants, submit.tenant)).has_quota:
@@ -126,8 +126,8 @@ class Remote:
                 await self._link.flush()
         except TimeoutError:
             raise Unreachable(
-                f"Kafka at {self._settings.kafka} (or Redis, for a large request) has not taken "
-                f"the request in {seconds:g} s; it may yet, while this client is open"
+                f"Kafka at {self._settings.kafka} (or the blob store, for a large request) has "
+                f"not taken the request in {seconds:g} s; it may yet, while this client is open"
             ) from None
 
     async def status(self, slot: Slot) -> Outcome:

@@ -11,6 +11,8 @@ from typing import Any, Self
 
 __all__ = ["CUT", "Chunk", "Finish", "HttpError", "Pause", "ScriptedModel", "ToolCall"]
 
+_ABOUT = {"id": "1", "created": 0, "model": "scripted"}
+
 
 class _Cut(Enum):
     CUT = "cut"
@@ -150,7 +152,8 @@ class ScriptedModel:
 
         watching = asyncio.create_task(stop_when_hung_up())
         try:
-            await response.play([script] if isinstance(script, str) else script)
+            play = response.play if request.get("stream") else response.gather
+            await play([script] if isinstance(script, str) else script)
         finally:
             watching.cancel()
 
@@ -163,6 +166,29 @@ class _Response:
         data = json.dumps(body).encode()
         self._head(status, "application/json", {"content-length": str(len(data)), **headers})
         self._writer.write(data)
+
+    async def gather(self, script: Script) -> None:
+        """For a request that does not stream."""
+        if script and isinstance(script[0], HttpError):
+            return await self.play(script)
+        for item in script:
+            if item is CUT:
+                return None
+            if not isinstance(item, str | ToolCall | Finish):
+                await _wait(item)
+        texts = [item for item in script if isinstance(item, str)]
+        calls = [_call(n, c) for n, c in enumerate(i for i in script if isinstance(i, ToolCall))]
+        reasons = [item.reason for item in script if isinstance(item, Finish)]
+        message = {"role": "assistant", "content": "".join(texts) or None}
+        choice = {
+            "index": 0,
+            "message": message | {"tool_calls": calls or None},
+            "finish_reason": reasons[-1] if reasons else "tool_calls" if calls else "stop",
+        }
+        made = len(texts) + len(calls)
+        usage = {"prompt_tokens": 100, "completion_tokens": made, "total_tokens": 100 + made}
+        body = {"object": "chat.completion", "choices": [choice], "usage": usage}
+        return self.whole(200, _ABOUT | body, {})
 
     async def play(self, script: Script) -> None:
         """Its usage counts 100 tokens of prompt, and one for each text or call."""
@@ -180,9 +206,7 @@ class _Response:
                 self._delta({"content": item})
                 texts += 1
             elif isinstance(item, ToolCall):
-                function = {"name": item.name, "arguments": json.dumps(item.args)}
-                call = {"index": calls, "id": f"call_{calls}", "type": "function"}
-                self._delta({"tool_calls": [call | {"function": function}]})
+                self._delta({"tool_calls": [{"index": calls, **_call(calls, item)}]})
                 calls += 1
             elif isinstance(item, Chunk):
                 self._event(json.dumps(item.data))
@@ -207,7 +231,7 @@ class _Response:
         self._chunk([{"index": 0, "delta": delta, "finish_reason": reason}])
 
     def _chunk(self, choices: list[Any], **more: Any) -> None:
-        base = {"id": "1", "object": "chat.completion.chunk", "created": 0, "model": "scripted"}
+        base = _ABOUT | {"object": "chat.completion.chunk"}
         self._event(json.dumps({**base, "choices": choices, **more}))
 
     def _event(self, data: str) -> None:
@@ -215,6 +239,11 @@ class _Response:
             raise ConnectionResetError
         body = f"data: {data}\n\n".encode()
         self._writer.write(b"%x\r\n%s\r\n" % (len(body), body))
+
+
+def _call(number: int, call: ToolCall) -> dict[str, Any]:
+    function = {"name": call.name, "arguments": json.dumps(call.args)}
+    return {"id": f"call_{number}", "type": "function", "function": function}
 
 
 async def _wait(item: object) -> None:

@@ -5,11 +5,12 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cached_property
 from typing import TypeVar, cast
 
+from parl_infra.blobs import INLINE_BYTES, Blobs
 from parl_infra.kafka.catalog import CatalogTopic
 from parl_infra.kafka.cluster import Cluster
 from parl_infra.kafka.feed import Fetched
 from parl_infra.kafka.outbox import Outbox
-from parl_infra.redis.blobs import INLINE_BYTES, Blobs
+from parl_infra.redis.cluster import open_store
 from parl_infra.redis.store import DEFAULT_URL, RedisStore
 from parl_infra.tasks import Crash, Tasks
 from parl_schemas.base import Record
@@ -65,11 +66,11 @@ class Link:
                 f"no orchestrator has run on Kafka at {self.settings.kafka}; "
                 "start one with `parl serve orchestrator`"
             )
-        return RedisStore(url, self.settings)
+        return open_store(url, self.settings)
 
     @cached_property
     def blobs(self) -> Blobs:
-        return Blobs(self.store, self.settings.keep_ms)
+        return Blobs(self.store, self.settings, self.catalog.known)
 
     def pack(self, record: Record, deliver: Callable[[bytes], None]) -> None:
         """Deliver the record's bytes now or, if it is large, a `Blob` once they are stored."""

@@ -3,6 +3,9 @@
 from collections.abc import AsyncIterator
 from typing import NamedTuple, Protocol
 
+# With these, Redis loses no entry of the ledger.
+REDIS_DURABILITY = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}
+
 
 class Swapped(NamedTuple):
     value: bytes | None  # What the key holds now.

@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
@@ -41,6 +42,18 @@ async def cancel(*tasks: asyncio.Task[Any]) -> None:
         for task in pending:
             task.cancel()
         _, pending = await asyncio.wait(pending, timeout=0.2)
+
+
+async def in_thread(items: Iterable[T]) -> AsyncIterator[T]:
+    """An iterable that blocks, such as an SDK's stream, without holding up the event loop."""
+    wrapped = ([item] for item in items)
+    # Not the loop's own pool, which a few slow streams would fill.
+    thread = ThreadPoolExecutor(1, "parl-stream")
+    try:
+        while found := await asyncio.wrap_future(thread.submit(lambda: next(wrapped, None))):
+            yield found[0]
+    finally:
+        thread.shutdown(wait=False)
 
 
 class Tasks:

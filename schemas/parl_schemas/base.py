@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from parl_schemas.described import Described
 
 DEFAULT_TENANT = "default"
+NAME_PATTERN = r"^[A-Za-z0-9_][A-Za-z0-9_.\-]*$"  # Of an app, or a topic prefix.
 
 RequestId = Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f]+$", max_length=256)]
 # No slash or colon: a tenant is the first part of run keys and Redis keys.

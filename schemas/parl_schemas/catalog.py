@@ -51,6 +51,9 @@ class FleetEntry(_Entry):
     limits: Limits = Limits()
     redis: str | None = None
     """The store's address, without credentials, for clients that were given none."""
+    blob_url: str | None = None
+    """The bucket for large records, if they don't go to Redis."""
+    blob_endpoint: str | None = None
     tenants: dict[str, Policy] = Field(default_factory=dict)
     traced: bool = False
     notices: bool = False
@@ -79,6 +82,11 @@ class AgentEntry(_Entry):
     def main(self) -> str:
         """The version that is not the canary."""
         return next(iter(self.weights))
+
+    @property
+    def traffic(self) -> str:
+        shares = ", ".join(f"{weight}% to {version}" for version, weight in self.weights.items())
+        return f"New runs go {shares}."
 
     def pick(self, key: str) -> str:
         """The version for a run, which a hash keeps the same on replay."""
@@ -209,6 +217,10 @@ class Catalogs:
     @property
     def tenants(self) -> dict[str, Policy]:
         return self.fleet.tenants if self.fleet else {}
+
+    @property
+    def current(self) -> Catalog:
+        return self[self.latest] if self.latest else Catalog.of([])
 
     def add(self, name: str, entry: CatalogEntry) -> None:
         self._entries[name] = entry

@@ -159,6 +159,8 @@ class Blob(Record):
     type: Literal["blob"] = "blob"
     digest: str
     size: int
+    bucket: str | None = None
+    """Where it is, as `s3://bucket/prefix`, unless that is Redis."""
     instead: Annotated[Outcome | Cancel, Field(discriminator="type")]
     """What to go on with if the store has lost it."""
 

@@ -5,7 +5,6 @@ import re
 import tomllib
 from pathlib import Path
 from typing import Any, Literal
-from urllib.parse import SplitResult, urlsplit
 
 from pydantic import (
     ConfigDict,
@@ -20,19 +19,26 @@ from pydantic import (
 )
 from pydantic_core import from_json, to_json
 
-from parl_schemas.base import TENANT_PATTERN
+from parl_schemas.base import NAME_PATTERN, TENANT_PATTERN
 from parl_schemas.catalog import FleetEntry
 from parl_schemas.errors import ConfigError, explain, suggest
 from parl_schemas.limits import Limits
 from parl_schemas.sections.gateway import GatewaySettings
 from parl_schemas.sections.metrics import MetricsSettings
+from parl_schemas.sections.servers import ServerSettings
 from parl_schemas.sections.similar import SimilarSettings
 from parl_schemas.sections.tracing import TracingSettings
+from parl_schemas.sections.urls import HttpUrl
 from parl_schemas.sections.webhooks import WebhookSettings
 from parl_schemas.tenants import OTHERS, Policy
 
 FILE = "parl.toml"
-NAME_PATTERN = r"^[A-Za-z0-9_][A-Za-z0-9_.\-]*$"
+# Kubernetes gives every pod such variables for a Service that is named parl-gateway, say.
+_SERVICE_LINK = re.compile(
+    r"\w*_(SERVICE_HOST|SERVICE_PORT\w*|PORT_\d+_(TCP|UDP)\w*)=|\w*_PORT=(tcp|udp)://"
+)
+_CURLY_QUOTES = ("\u2018", "\u2019", "\u201c", "\u201d")
+_ODD_SPACE = re.compile(r"[^\S \t\r\n]|[\u200b\ufeff]")
 
 _PRESET_KEYS = (
     "dag_max_depth",
@@ -54,7 +60,13 @@ PRESETS = {
 
 
 class Settings(
-    Limits, GatewaySettings, MetricsSettings, TracingSettings, WebhookSettings, SimilarSettings
+    Limits,
+    ServerSettings,
+    GatewaySettings,
+    MetricsSettings,
+    TracingSettings,
+    WebhookSettings,
+    SimilarSettings,
 ):
     model_config = ConfigDict(extra="forbid", protected_namespaces=(), hide_input_in_errors=True)
 
@@ -81,32 +93,16 @@ class Settings(
     sqlite_synchronous: Literal["NORMAL", "FULL"] = "NORMAL"
     """FULL syncs every commit of the embedded log. The ledger is synced either way."""
 
-    kafka: str | None = None
-    """Brokers, as `host:port,host:port`. Without it, runs are embedded."""
-    redis: str | None = Field(default=None, repr=False)
-    """The store's URL. Services default to 127.0.0.1:6379, and clients to the orchestrators'."""
-    topic_prefix: str = Field(default="parl", pattern=NAME_PATTERN, max_length=64)
-    """Starts every topic and group name, so that fleets can share servers."""
-    partitions: PositiveInt = 4
-    """Of each topic, when it is made. At most this many copies of a service get work."""
-    replication: PositiveInt | None = None
-    """Of each topic, when it is made. Defaults to the number of brokers, up to 3."""
-    session_timeout_ms: PositiveInt = 6000
-    """How long a silent service keeps its partitions."""
-    max_poll_interval_ms: PositiveInt = 300_000
-    """Kafka's poll interval. A tool may run for longer."""
-    compaction_lag_ms: PositiveInt = 60_000
-    """How long the changelog stays uncompacted. It must exceed the longest restore."""
-    connect_timeout_ms: PositiveInt = 4000
-    """How long a server may take to answer before it is called unreachable."""
     drain_timeout_ms: NonNegativeInt = 25_000
     """How long a stopping process waits for the calls that it is running."""
     ready_file: Path | None = None
     """A file that exists while a service serves, for health checks."""
+    operator_namespace: str = Field(default="default", pattern=r"^[a-z0-9][a-z0-9\-]*$")
+    """The Kubernetes namespace whose ParlAgents `parl serve operator` deploys."""
 
     model: str | None = None
     """The model that plans and answers."""
-    model_url: str | None = Field(default=None, repr=False)
+    model_url: HttpUrl | None = Field(default=None, repr=False)
     """An OpenAI-compatible endpoint. Defaults to OpenAI's."""
     model_api_key: SecretStr | None = None
     """Defaults to OPENAI_API_KEY."""
@@ -165,38 +161,6 @@ class Settings(
 
     _origins: dict[str, str] = PrivateAttr(default_factory=dict)
 
-    @field_validator("kafka")
-    @classmethod
-    def _brokers(cls, value: str | None) -> str | None:
-        if value is None:
-            return None
-        brokers = [broker.strip() for broker in value.split(",")]
-        for broker in brokers:
-            found = re.fullmatch(r"(?:[\w.\-]+|\[[\da-fA-F:]+\]):(\d{1,5})", broker)
-            if not found or int(found[1]) > 65535:
-                raise ValueError("expected host:port, or several with commas between")
-        return ",".join(brokers)
-
-    @field_validator("redis")
-    @classmethod
-    def _redis_url(cls, value: str | None) -> str | None:
-        if value is None:
-            return None
-        url = value if "://" in value else f"redis://{value}"
-        parts = _split(url)
-        if parts is None or parts.scheme not in ("redis", "rediss", "unix"):
-            raise ValueError("expected redis://host:port")
-        return url
-
-    @field_validator("model_url")
-    @classmethod
-    def _http_url(cls, value: str | None) -> str | None:
-        if value is not None:
-            parts = _split(value)
-            if parts is None or parts.scheme not in ("http", "https") or not parts.hostname:
-                raise ValueError("expected a URL such as http://127.0.0.1:8000/v1")
-        return value
-
     @field_validator("http", "openapi", "mcp", "wasm", "agents", "resources", mode="before")
     @classmethod
     def _table(cls, value: Any) -> Any:
@@ -244,6 +208,8 @@ class Settings(
         return FleetEntry(
             limits=self.limits,
             redis=redis,
+            blob_url=self.blob_url,
+            blob_endpoint=self.blob_endpoint,
             tenants=self.tenants,
             traced=self.otlp_url is not None,
             notices=bool(self.webhooks),
@@ -261,21 +227,12 @@ class Settings(
         return self.retention_ms + self.business_timeout_ms
 
 
-def _split(url: str) -> SplitResult | None:
-    """None for a bad URL, since urllib's own errors quote what may be part of a password."""
-    try:
-        parts = urlsplit(url)
-        return None if parts.port == 0 else parts
-    except ValueError:
-        return None
-
-
 def load_settings(**arguments: Any) -> Settings:
     """Arguments that are None, and empty variables, count as not given."""
     environment = {
         name.removeprefix("PARL_").lower(): value
         for name, value in os.environ.items()
-        if name.startswith("PARL_") and value
+        if name.startswith("PARL_") and value and not _SERVICE_LINK.match(f"{name}={value}")
     }
     given = {key: value for key, value in arguments.items() if value is not None}
     values: dict[str, Any] = {}
@@ -295,13 +252,26 @@ def _origin(source: str, key: str) -> str:
 
 def _read_file() -> dict[str, Any]:
     try:
-        return tomllib.loads(Path(FILE).read_text(encoding="utf-8-sig"))
+        text = Path(FILE).read_text(encoding="utf-8-sig")
+        return tomllib.loads(text)
     except FileNotFoundError:
         return {}
     except UnicodeError:
         raise ConfigError(f"{FILE} is not UTF-8 text; save it as UTF-8") from None
-    except (tomllib.TOMLDecodeError, OSError) as error:
+    except OSError as error:
         raise ConfigError(f"{FILE}: {error}") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{FILE}: {error}{_unseen_cause(text, str(error))}") from None
+
+
+def _unseen_cause(text: str, error: str) -> str:
+    """Text that is pasted from a page can look right, and not be TOML."""
+    if not (place := re.search(r"line (\d+), column (\d+)", error)):
+        return ""
+    found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+    if _ODD_SPACE.match(found):
+        return f"; that is U+{ord(found):04X}, so type a plain space in its place"
+    return "; that is a curly quote, so type a straight one" if found in _CURLY_QUOTES else ""
 
 
 def _check(source: str, layer: dict[str, Any]) -> None:

@@ -20,6 +20,12 @@ class Topics:
         self.planners = f"{prefix}.planner"
         self.agent_hosts = f"{prefix}.agents"
 
+    @property
+    def core(self) -> list[str]:
+        """The topics that every fleet has."""
+        state = [self.runs, self.changelog, self.outcomes, self.catalog]
+        return [*state, self.plan_requests, self.turns, self.events, self.dead]
+
     def tool(self, name: str) -> str:
         return f"{self.prefix}.tool.{_legal(name)}"
 

@@ -11,9 +11,10 @@ import parl
 from parl.stack.ports import free_port
 from parl_executor.meters import _rounded
 from parl_infra import probes
-from parl_infra.redis.blobs import Blobs
+from parl_infra.blobs import Blobs
 from parl_infra.redis.store import RedisStore
 from parl_orchestrator import metrics
+from parl_schemas.catalog import Catalogs
 from parl_schemas.errors import ConfigError, Unreachable
 from parl_schemas.messages import Blob
 from parl_schemas.records import Cancel
@@ -142,7 +143,7 @@ async def test_a_miss_is_no_read_error_but_a_dead_redis_and_a_lost_value_are(red
     live = RedisStore(redis.address, settings)
     assert await live.get("nothing") is None and reads() == 0
     blob = Blob(request_id="r", digest="0" * 64, size=9, instead=Cancel(request_id="r"))
-    assert await Blobs(live, 1000).get(blob) is None and reads() == 1
+    assert await Blobs(live, settings, Catalogs()).get(blob) is None and reads() == 1
     await live.close()
 
     dead = RedisStore(f"redis://127.0.0.1:{free_port()}", settings)

@@ -91,12 +91,30 @@ def test_a_wrong_value_is_refused_by_name(monkeypatch, name, value, cause):
     [
         (b"\nmodel = small", r"parl.toml: .*line 2"),
         (b"deadline_ms = true", "parl.toml: deadline_ms can't be true or false"),
+        (
+            '\r\nmodel\xa0= "a"'.encode(),
+            r"parl.toml: .*line 2.*that is U\+00A0, so type a plain space",
+        ),
+        ("model = \u201ca\u201d".encode(), "parl.toml: .*that is a curly quote"),
         ('model = "a"'.encode("utf-16"), "parl.toml is not UTF-8 text"),
     ],
 )
 def test_a_wrong_file_is_refused(toml, data, message):
     toml.write_bytes(data)
     assert re.match(message, refusal())
+
+
+def test_the_variables_that_kubernetes_adds_for_a_service_are_no_settings(monkeypatch):
+    link = {"SERVICE_HOST": "10.0.0.5", "SERVICE_PORT": "80", "SERVICE_PORT_HTTP": "80"}
+    link |= {
+        "PORT": "tcp://10.0.0.5:80",
+        "PORT_80_TCP": "tcp://10.0.0.5:80",
+        "PORT_80_TCP_PORT": "80",
+    }
+    for name, value in link.items():
+        monkeypatch.setenv(f"PARL_GATEWAY_{name}", value)
+        monkeypatch.setenv(f"PARL_{name}", value)
+    assert load_settings().gateway_port == 8080
 
 
 def test_a_file_saved_on_windows_is_read(toml):

@@ -7,7 +7,7 @@ from io import TextIOWrapper
 import typer
 
 from parl import display
-from parl.cli import asking, deploying, operating, projects, serving
+from parl.cli import asking, deploying, doctor, hosting, operating, projects, serving, up
 from parl_schemas.errors import ParlError
 
 cli = typer.Typer(
@@ -26,9 +26,12 @@ cli.command()(deploying.rollback)
 cli.command()(deploying.agents)
 cli.command("exec")(asking.execute)
 cli.command()(asking.ask)
-cli.command()(serving.run)
-cli.command()(serving.up)
+cli.command()(hosting.run)
+cli.command()(hosting.mcp)
+cli.command()(up.up)
 cli.command()(serving.serve)
+cli.command()(hosting.token)
+cli.command()(doctor.doctor)
 cli.command()(operating.runs)
 cli.command()(operating.show)
 cli.command()(operating.approve)

@@ -22,7 +22,8 @@ from parl.cli.options import (
     load_app,
 )
 from parl.cli.output import reserve_stdout
-from parl.client import Client, connect, is_embedded
+from parl.client import Client
+from parl.connecting import connect, is_embedded
 from parl.interrupts import next_ctrl_c_ends_process
 from parl.run import Run
 from parl_schemas.errors import ConfigError, ParlError

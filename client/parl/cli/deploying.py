@@ -45,7 +45,7 @@ def deploy(
         async with place.client() as client:
             name = agent or _which(place.settings, await client.agents(), wasm)
             entry = await client.deploy(name, wasm, version=version, weight=weight, tools=allowed)
-        print(f"Deployed {name} {version}. {_traffic(entry)}")
+        print(f"Deployed {name} {version}. {entry.traffic}")
 
     asyncio.run(work())
 
@@ -64,7 +64,7 @@ def rollback(
             entry = await client.rollback(
                 agent or _which(place.settings, await client.agents(), None)
             )
-        print(f"Rolled {entry.agent} back. {_traffic(entry)}")
+        print(f"Rolled {entry.agent} back. {entry.traffic}")
 
     asyncio.run(work())
 
@@ -98,11 +98,6 @@ def _list(entries: dict[str, AgentEntry]) -> None:
         for label, version in reversed(entry.versions.items()):
             share = entry.weights.get(label, 0)
             print(f"{f'{name}  {label}':{width}}  {share:3}%  {version.module[:12]}")
-
-
-def _traffic(entry: AgentEntry) -> str:
-    shares = ", ".join(f"{weight}% to {version}" for version, weight in entry.weights.items())
-    return f"New runs go {shares}."
 
 
 def _which(settings: Settings, deployed: Collection[str], wasm: Path | None) -> str:

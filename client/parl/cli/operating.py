@@ -23,7 +23,8 @@ from parl.cli.options import (
     load_app,
 )
 from parl.cli.output import reserve_stdout
-from parl.client import DATA_ROOT, Client, connect, is_embedded
+from parl.client import Client
+from parl.connecting import DATA_ROOT, connect, is_embedded
 from parl.run import Run
 from parl_infra.sqlite.database import FILE
 from parl_schemas.base import run_key

@@ -1,7 +1,7 @@
 """A deployment's order: check the module, store it, compile it, and only then switch."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("parl")
 
 _SETTINGS = set(AgentVersion.model_fields) - {"module", "sdk"}
+_LIMITS = ("max_exec_time_ms", "wasm_memory_limit_mb")
 
 
 class Registry(Protocol):
@@ -54,12 +55,15 @@ class Deployer:
         name: str,
         weight: int,
         tools: Iterable[str] | None,
+        limits: Mapping[str, int],
     ) -> AgentEntry:
         traffic.check_weight(weight)
         _check_names(agent, name)
+        for key in limits.keys() - _LIMITS:
+            raise ConfigError(f"limits may have {' and '.join(_LIMITS)}, not {key}")
         table = self._tables().get(agent)
         old = (await self._registry.agents(fresh=True)).get(agent)
-        given = {} if tools is None else {"tools": tools}
+        given = {**limits} if tools is None else {**limits, "tools": tools}
         known, data = old.versions.get(name) if old else None, None
         if wasm is None and known:
             version = _version(known.model_dump() | given)

@@ -38,7 +38,7 @@ ONE_NODE = {
     "log.cleaner.dedupe.buffer.size": str(16 * 2**20),
 }
 
-_JVM = (
+JVM = (
     "-Xms128m",
     "-Xmx512m",
     "-XX:+ExitOnOutOfMemoryError",
@@ -104,7 +104,7 @@ class KafkaServer(Server):
             time.sleep(0.02)
 
     def _spawn(self) -> Child:
-        java = [str(JAVA.require()), *_JVM, "-cp", str(kafka_jars() / "*")]
+        java = [str(JAVA.require()), *JVM, "-cp", str(kafka_jars() / "*")]
         config = self._write_config()
         if not (self.directory / "data" / "meta.properties").exists():
             tool = ["kafka.tools.StorageTool", "format"]

@@ -67,7 +67,7 @@ class Program:
         output = result.stdout + result.stderr
         if "version dev" in output:  # conda-forge builds Compose without its number.
             return self.minimum
-        match = re.search(r'(?:version "?v?| v=)(\d+)', output)
+        match = re.search(r'(?:version "?v?| v=|^Python )(\d+)', output)
         return int(match[1]) if match else 0
 
     def _create_environment(self, folder: Path) -> None:

@@ -1,24 +1,34 @@
 """Redis on loopback, as durable as the write ledger needs."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from parl.stack.child import Child
 from parl.stack.ports import HOST
 from parl.stack.programs import REDIS, Program
 from parl.stack.server import Server
-
-DURABILITY = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}
+from parl_infra.store import REDIS_DURABILITY
 
 # Logged after the append-only file is loaded. A reply on the port could be another server's.
 _READY = re.compile("ready to accept connections", re.IGNORECASE)
 
 
 class RedisServer(Server):
-    """Redis with its data and log in `directory`. With no `port`, it takes a free one."""
+    """Redis with its data and log in `directory`. With no `port`, it takes a free one.
 
-    def __init__(self, directory: Path, port: int | None = None, program: Program = REDIS) -> None:
+    `options` are settings of the server, which override ours.
+    """
+
+    def __init__(
+        self,
+        directory: Path,
+        port: int | None = None,
+        program: Program = REDIS,
+        options: Mapping[str, str] = {},
+    ) -> None:
         super().__init__("Redis", directory, port)
+        self.options = dict(options)
         self._program = program
 
     @property
@@ -27,7 +37,7 @@ class RedisServer(Server):
 
     def _spawn(self) -> Child:
         command = [str(self._program.require())]
-        options = {"bind": HOST, "port": str(self.port), "save": "", **DURABILITY}
-        for key, value in options.items():
+        options = {"bind": HOST, "port": str(self.port), "save": "", **REDIS_DURABILITY}
+        for key, value in (options | self.options).items():
             command += [f"--{key}", value]
         return Child(self.name, command, log=self.log, cwd=self.directory, ready=_READY)

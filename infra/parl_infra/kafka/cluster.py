@@ -9,21 +9,25 @@ from typing import Any
 
 from aiokafka import AIOKafkaClient, AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberMetadata
 from aiokafka.errors import (
     GroupCoordinatorNotAvailableError,
+    KafkaConnectionError,
     KafkaError,
     TopicAlreadyExistsError,
     for_code,
 )
 from aiokafka.partitioner import murmur2
 
+from parl_infra.kafka import layout, security
 from parl_infra.kafka.connection import guard_writes
 from parl_infra.kafka.feed import Feed, Fetched
-from parl_schemas.catalog import MAX_ENTRY_BYTES
-from parl_schemas.errors import ParlError, Unreachable
+from parl_schemas.errors import ConfigError, ParlError, Unreachable
 from parl_schemas.settings import Settings
 from parl_schemas.topics import Topics
+
+log = logging.getLogger("parl")
 
 # The client logs every retry as an error. PARL reports a broker that is away once, in one line.
 if logging.getLogger("aiokafka").level == logging.NOTSET:
@@ -31,7 +35,6 @@ if logging.getLogger("aiokafka").level == logging.NOTSET:
 guard_writes()
 
 _FETCH_BYTES = 4 << 20
-_MAX_CATALOG_BYTES = MAX_ENTRY_BYTES + (1 << 20)  # With room for the envelope.
 _TOPICS_A_REQUEST = 100
 _S_A_TOPIC = 0.5  # A busy broker is slow to make their logs, which is not being unreachable.
 
@@ -48,18 +51,21 @@ class Cluster:
         self.settings = settings
         self.topics = Topics(settings.topic_prefix)
         self.brokers = settings.kafka.split(",")
+        self.security = security.client_options(settings)
         # How soon a member hears of a rebalance, and much of what an idle fleet does.
         self.heartbeat_ms = min(max(settings.session_timeout_ms // 6, 50), 1000)
         self._partitions: dict[str, int] = {}
 
     async def connect(self, topics: Iterable[str]) -> Any:
         """Connections to the brokers, and where these topics' partitions are."""
-        client = AIOKafkaClient(bootstrap_servers=self.brokers)
+        client = AIOKafkaClient(bootstrap_servers=self.brokers, **self.security)
+        opening = asyncio.ensure_future(client.bootstrap())
         try:
             async with self.reaching():
-                await client.bootstrap()
+                await asyncio.shield(opening)  # If cancelled, it leaks a connection and logs that.
                 await client.set_topics(list(topics))
         except BaseException:
+            await leave(opening, 0.2)
             await leave(client.close())
             raise
         return client
@@ -81,6 +87,7 @@ class Cluster:
             enable_auto_commit=False,
             auto_offset_reset="earliest",
             max_partition_fetch_bytes=_FETCH_BYTES,
+            **self.security,
             **options,
         )
 
@@ -93,14 +100,15 @@ class Cluster:
         except ParlError:
             raise
         except (KafkaError, OSError) as error:
-            raise Unreachable(
-                f"can't reach Kafka at {self.settings.kafka}; "
-                "check PARL_KAFKA, or start one with `parl up`"
-            ) from error
+            advice = "; check PARL_KAFKA, or start one with `parl up`"
+            if isinstance(error, KafkaConnectionError):
+                cause = await security.refusal(self.brokers[0], self.security)
+                advice = f": {cause}" if cause else advice
+            raise Unreachable(f"can't reach Kafka at {self.settings.kafka}{advice}") from error
 
     @asynccontextmanager
     async def _admin(self) -> AsyncIterator[Any]:
-        admin = AIOKafkaAdminClient(bootstrap_servers=self.brokers)
+        admin = AIOKafkaAdminClient(bootstrap_servers=self.brokers, **self.security)
         try:
             async with self.reaching():
                 await admin.start()
@@ -122,12 +130,17 @@ class Cluster:
     async def _create(self, admin: Any, names: list[str]) -> None:
         if missing := sorted(set(names) - set(await admin.list_topics())):
             brokers = len((await admin.describe_cluster())["brokers"])
-            copies = self.settings.replication or min(brokers, 3)
-            reply = await admin.create_topics([self._new_topic(name, copies) for name in missing])
+            new = [self.wanted(name, brokers) for name in missing]
+            reply = await admin.create_topics(
+                [NewTopic(t.name, t.partitions, t.replicas, topic_configs=t.config) for t in new]
+            )
             for name, code, *message in reply.topic_errors:
                 if code not in (0, TopicAlreadyExistsError.errno):
                     cause = message[0] if message else for_code(code).__name__
-                    raise ParlError(f"can't create the topic {name}: {cause}")
+                    raise ParlError(
+                        f"can't create the topic {name}: {cause.rstrip('.')}; "
+                        "`parl doctor` shows how to make it"
+                    )
         while True:
             for topic in await admin.describe_topics(names):
                 parts = topic["partitions"]
@@ -137,32 +150,46 @@ class Cluster:
                 return
             await asyncio.sleep(0.02)
 
-    def _new_topic(self, name: str, copies: int) -> Any:
-        settings, topics = self.settings, self.topics
-        partitions = self._partitions.get(topics.runs, settings.partitions)
-        config: dict[str, Any] = {"min.insync.replicas": min(copies, 2)}
-        if name == topics.catalog:
-            partitions = 1
-            config |= {"cleanup.policy": "compact", "max.message.bytes": _MAX_CATALOG_BYTES}
-        elif name == topics.changelog:
-            # A restore reads all that is not compacted yet, and only closed segments ever are.
-            lag = settings.compaction_lag_ms
-            config |= {"cleanup.policy": "compact", "segment.bytes": 8 << 20, "segment.ms": lag}
-            config |= {"min.compaction.lag.ms": lag, "delete.retention.ms": lag}
-            config |= {"min.cleanable.dirty.ratio": 0.1}
-        else:
-            config |= {"retention.ms": settings.keep_ms}
-        config["message.timestamp.type"] = "LogAppendTime"
-        return NewTopic(name, partitions, copies, topic_configs={k: str(config[k]) for k in config})
+    def wanted(self, name: str, brokers: int) -> layout.Topic:
+        partitions = self._partitions.get(self.topics.runs, self.settings.partitions)
+        replicas = self.settings.replication or min(brokers, 3)
+        return layout.wanted(self.settings, name, partitions, replicas)
 
     async def create_core_topics(self) -> None:
-        topics = self.topics
-        await self.create_topics([topics.runs])  # First: the others follow its partition count.
-        others = [topics.plan_requests, topics.turns, topics.events, topics.catalog, topics.dead]
-        await self.create_topics([topics.changelog, topics.outcomes, *others])
-        for name in (topics.changelog, topics.outcomes):
-            if self._partitions[name] != self._partitions[topics.runs]:
-                raise ParlError(f"the topic {name} needs as many partitions as {topics.runs}")
+        await self.create_topics([self.topics.runs])  # The others follow its partition count.
+        await self.create_topics(self.topics.core)
+
+    async def describe(self, names: Iterable[str]) -> list[layout.Topic]:
+        """Those that exist. It makes none, even on brokers that make a topic when asked of it."""
+        async with self._admin() as admin, self.reaching():
+            if not (existing := sorted(set(names) & set(await admin.list_topics()))):
+                return []
+            configs = await _configs(admin, ConfigResourceType.TOPIC, existing)
+            parts = {t["topic"]: t["partitions"] for t in await admin.describe_topics(existing)}
+        self._partitions |= {name: len(found) for name, found in parts.items() if found}
+        return [
+            layout.Topic(name, len(found), len(found[0]["replicas"]), configs.get(name, {}))
+            for name, found in sorted(parts.items())
+            if found
+        ]
+
+    async def describe_brokers(self) -> tuple[int, dict[str, str]]:
+        """How many there are, and the settings of one if they may be read."""
+        async with self._admin() as admin, self.reaching():
+            ids = [str(broker["node_id"]) for broker in (await admin.describe_cluster())["brokers"]]
+            configs = await _configs(admin, ConfigResourceType.BROKER, ids[:1])
+        return len(ids), configs.get(ids[0], {})
+
+    async def check_topics(self, names: Iterable[str]) -> None:
+        """Somebody else may have made them. A risk is logged, and anything worse is an error."""
+        found = await self.describe(names)
+        partitions = self._partitions[self.topics.runs]
+        flaws = [flaw for topic in found for flaw in layout.flaws(self.settings, topic, partitions)]
+        if worst := [flaw for flaw in flaws if flaw.fatal] or flaws:
+            more = f" (and {len(worst) - 1} more: run `parl doctor`)" if worst[1:] else ""
+            if worst[0].fatal:
+                raise ConfigError(worst[0].text + more)
+            log.warning("%s%s", worst[0].text, more)
 
     def partitions(self, topic: str) -> int:
         """Of a topic that has been through `create_topics`."""
@@ -225,9 +252,18 @@ class Cluster:
                 yield [record for record in batch if record.offset < end]
 
 
-async def leave(goodbye: Awaitable[None]) -> None:
+async def _configs(admin: Any, kind: Any, names: list[str]) -> dict[str, dict[str, str]]:
+    replies = await admin.describe_configs([ConfigResource(kind, name) for name in names])
+    return {
+        name: {key: value for key, value, *_ in entries if value is not None}
+        for reply in replies
+        for _, _, _, name, entries in reply.resources
+    }
+
+
+async def leave(goodbye: Awaitable[None], seconds: float = 2) -> None:
     """A client that has lost its broker can wait for ever to say goodbye."""
     closing = asyncio.ensure_future(goodbye)
     closing.add_done_callback(lambda task: task.cancelled() or task.exception())
-    await asyncio.wait([closing], timeout=2)
+    await asyncio.wait([closing], timeout=seconds)
     closing.cancel()

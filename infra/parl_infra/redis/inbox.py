@@ -45,13 +45,17 @@ class Post:
     async def _drain(self) -> None:
         while self._queue or self._released:
             queue, self._queue = self._queue, defaultdict(list)
-            pipe = self._store.client.pipeline(transaction=False)
             released, self._released = self._released, []
-            for tenant, request_id in released:
-                pipe.zrem(self._store.key(places_key(tenant)), request_id)
-            for inbox, records in queue.items():
-                pipe.publish(self._store.key(_channel(inbox)), b"\n".join(records))
+            store = self._store
             with suppress(*DOWN):
+                pipe = store.client.pipeline(transaction=False)
+                for tenant, request_id in released:
+                    pipe.zrem(store.key(places_key(tenant), tenant), request_id)
+                if released and store.is_cluster:  # Its nodes keep no order among them.
+                    await pipe.execute()
+                for inbox, records in queue.items():
+                    channel = store.key(_channel(inbox))
+                    pipe.execute_command(store.publish, channel, b"\n".join(records))
                 await pipe.execute()
         self._task = None
 

@@ -8,11 +8,11 @@ from parl_infra.redis.views import Views
 from parl_infra.tasks import Batcher
 from parl_schemas.tenants import Policy
 
-# Gives 0 to admit, -1 if there is no place, or else the ms to wait. A known run needs neither,
-# and a mark of its admission stands in for its summary, which comes a moment later.
+# Gives 0 to admit, -1 if there is no place, or else the ms to wait. A run that has a summary is not
+# asked about, and a mark of its admission stands in for that, as it comes a moment later.
 _ADMIT = """
 local id, most, gap, ahead = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
-if redis.call('ZSCORE', KEYS[1], id) or redis.call('EXISTS', KEYS[3], KEYS[4]) > 0 then return 0 end
+if redis.call('ZSCORE', KEYS[1], id) or redis.call('EXISTS', KEYS[3]) > 0 then return 0 end
 if most > 0 and redis.call('ZCARD', KEYS[1]) >= most then return -1 end
 local time = redis.call('TIME')
 local now = time[1] * 1000 + time[2] / 1000
@@ -23,7 +23,7 @@ if gap > 0 then
   redis.call('SET', KEYS[2], string.format('v1:%.3f', due + gap), 'PX', expiry)
 end
 if most > 0 then redis.call('ZADD', KEYS[1], math.floor(now), id) end
-redis.call('SET', KEYS[4], 'v1', 'PX', ARGV[5])
+redis.call('SET', KEYS[3], 'v1', 'PX', ARGV[5])
 return 0
 """
 _ASKS_A_TRIP = 1000
@@ -42,23 +42,28 @@ class Quotas:
     async def admit(self, tenant: str, request_id: str, policy: Policy) -> None:
         """Raises `OverQuota`."""
         store = self._store
-        keys = [store.key(quotas.places_key(tenant)), store.key(quotas.rate_key(tenant))]
-        keys.append(self._views.summary_key(tenant, request_id))
-        keys.append(store.key(f"tenant:{tenant}:admitted:{request_id}"))
+        mark = f"tenant:{tenant}:admitted:{request_id}"
+        names = (quotas.places_key(tenant), quotas.rate_key(tenant), mark)
+        keys = [store.key(name, tenant) for name in names]
+        summary = self._views.summary_key(tenant, request_id)
         values = (request_id, policy.max_runs or 0, *quotas.pace(policy), quotas.UNCLAIMED_MS)
-        while verdict := await self._asks((*keys, *values)):
+        while verdict := await self._asks((summary, (*keys, *values))):
             if verdict > 0:
                 raise quotas.too_fast(tenant, policy, verdict)
             if not await store.promptly(self._mend(tenant, keys[0])):
                 raise quotas.too_many(tenant, policy)
 
-    async def _ask_all(self, asks: list[tuple[object, ...]]) -> list[int]:
+    async def _ask_all(self, asks: list[tuple[str, tuple[object, ...]]]) -> list[int]:
         verdicts: list[int] = []
         for start in range(0, len(asks), _ASKS_A_TRIP):
-            pipe = self._store.client.pipeline(transaction=False)
-            for ask in asks[start : start + _ASKS_A_TRIP]:
-                pipe.eval(_ADMIT, 4, *ask)
-            verdicts += await self._store.promptly(pipe.execute())
+            store, some = self._store, asks[start : start + _ASKS_A_TRIP]
+            summaries = await store.promptly(store.read([summary for summary, _ in some]))
+            pipe = store.client.pipeline(transaction=False)
+            for summary, (_, arguments) in zip(summaries, some, strict=True):
+                if summary is None:
+                    pipe.eval(_ADMIT, 3, *arguments)
+            replies = iter(await store.promptly(pipe.execute()))
+            verdicts += [next(replies) if summary is None else 0 for summary in summaries]
         return verdicts
 
     async def _mend(self, tenant: str, key: str) -> bool:
@@ -71,7 +76,8 @@ class Quotas:
         if not (ids := [id.decode() for id in found or ()]):
             return False
         taken_at = await client.zmscore(key, ids)
-        lapsed = (await client.time())[0] * 1000 - quotas.UNCLAIMED_MS
+        seconds = await client.eval("return redis.call('TIME')[1]", 1, key)  # Of the key's node.
+        lapsed = int(seconds) * 1000 - quotas.UNCLAIMED_MS
         runs = await self._views.summaries(tenant, ids)
         free = [
             id

@@ -38,11 +38,11 @@ class Views:
         self._store = store
         self._retention_ms = retention_ms
 
-    def _key(self, tenant: str, kind: str, request_id: str) -> str:
-        return self._store.key(f"tenant:{tenant}:{kind}:{request_id}")
+    def _outcome_key(self, tenant: str, request_id: str) -> str:
+        return self._store.key(f"tenant:{tenant}:outcome:{request_id}", request_id)
 
     def summary_key(self, tenant: str, request_id: str) -> str:
-        return self._key(tenant, "dag", request_id)
+        return self._store.key(f"tenant:{tenant}:dag:{request_id}")
 
     def _list_key(self, tenant: str) -> str:
         return self._store.key(f"tenant:{tenant}:runs")
@@ -58,13 +58,17 @@ class Views:
             expiry = changed_at + self._retention_ms
             if expiry <= now:
                 continue
-            keys.append(self._key(tenant, "dag", id))
+            keys.append(self.summary_key(tenant, id))
             values += (encode(summary), revision, expiry)
             if outcome is not None:
-                keys.append(self._key(tenant, "outcome", id))
+                keys.append(self._outcome_key(tenant, id))
                 values += (_OUTCOME % (revision, outcome), revision, expiry)
             listed[tenant][id] = summary.created_at
-        pipe.eval(_KEEP_NEWER, len(keys), *keys, *values)
+        if self._store.is_cluster:
+            for at, key in enumerate(keys):
+                pipe.eval(_KEEP_NEWER, 1, key, *values[3 * at : 3 * at + 3])
+        else:
+            pipe.eval(_KEEP_NEWER, len(keys), *keys, *values)
         for tenant, scores in listed.items():
             pipe.zadd(self._list_key(tenant), scores)
             # The list is by start, and a run is kept for `retention_ms` from its end.
@@ -75,19 +79,14 @@ class Views:
     async def outcomes(
         self, runs: list[tuple[str, str]], also: list[str] | None = None
     ) -> list[bytes | None]:
-        """The outcome of each (tenant, request_id); then the keys `also`, at the same instant."""
-        keys = [self._key(tenant, "outcome", id) for tenant, id in runs]
-        values = await self._store.client.mget(keys + [self._store.key(k) for k in also or ()])
-        stored = [value and value.partition(_RECORD)[2][:-1] for value in values[: len(keys)]]
-        return [*stored, *values[len(keys) :]]
-
-    async def summary(self, tenant: str, request_id: str) -> Summary | None:
-        value = await self._store.client.get(self._key(tenant, "dag", request_id))
-        return Summary.model_validate_json(value) if value else None
+        """The outcome of each (tenant, request_id); then the keys `also`, read no later."""
+        first = [self._store.key(key, key) for key in also or ()]
+        values = await self._store.read(first, [self._outcome_key(*run) for run in runs])
+        stored = [value and value.partition(_RECORD)[2][:-1] for value in values[len(first) :]]
+        return [*stored, *values[: len(first)]]
 
     async def summaries(self, tenant: str, ids: list[str]) -> list[Summary | None]:
-        keys = [self.summary_key(tenant, id) for id in ids]
-        values = await self._store.client.mget(keys) if keys else []
+        values = await self._store.read([self.summary_key(tenant, id) for id in ids])
         return [Summary.model_validate_json(value) if value else None for value in values]
 
     async def recent(self, tenant: str, after: Position | None, count: int) -> list[Position]:

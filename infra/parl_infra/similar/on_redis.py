@@ -67,7 +67,7 @@ class RedisShelves:
         self._store = store
 
     def _keys(self, shelf: str) -> tuple[str, str]:
-        return self._store.key(shelf), self._store.key(f"{shelf}:expiry")
+        return self._store.key(shelf, shelf), self._store.key(f"{shelf}:expiry", shelf)
 
     async def put(self, entries: list[Entry]) -> None:
         for start in range(0, len(entries), _AT_ONCE):
@@ -84,7 +84,8 @@ class RedisShelves:
     async def nearest(self, shelf: str, vector: Vector, count: int) -> list[Match]:
         store = self._store
         options = (packed(vector), count, now_ms(), max(count, _EFFORT), _MOST_SCANNED)
-        found = await store.promptly(store.client.eval(_NEAREST, 1, store.key(shelf), *options))
+        key, _ = self._keys(shelf)
+        found = await store.promptly(store.client.eval(_NEAREST, 1, key, *options))
         return [  # Redis scores from 0, for opposites, to 1.
             Match(name.decode(), 2 * float(score) - 1, json.loads(attributes)["note"])
             for name, score, attributes in found

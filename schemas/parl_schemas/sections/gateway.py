@@ -1,11 +1,12 @@
 """Settings of the HTTP gateway."""
 
 from ipaddress import ip_address
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, Field, PositiveInt, SecretStr, field_validator
 
-_SECRET_BYTES = 32  # RFC 7518, 3.2: as long as the hash.
+SECRET_BYTES = 32  # RFC 7518, 3.2: as long as the hash.
 
 
 def is_loopback(name: str) -> bool:
@@ -29,6 +30,8 @@ class GatewaySettings(BaseModel):
     """Unfinished runs that one gateway has started within `business_timeout_ms`."""
     jwt_secret: SecretStr | None = None
     """Verifies HS256 tokens."""
+    jwt_secret_file: Path | None = None
+    """A file that holds it instead. If there is none, it is made, with a random secret."""
     jwks_url: str | None = Field(default=None, repr=False)
     """An identity provider's public keys, which verify its tokens."""
     jwt_issuer: str | None = None
@@ -38,13 +41,13 @@ class GatewaySettings(BaseModel):
 
     @property
     def authenticates(self) -> bool:
-        return self.jwt_secret is not None or self.jwks_url is not None
+        return bool(self.jwt_secret or self.jwt_secret_file or self.jwks_url)
 
     @field_validator("jwt_secret")
     @classmethod
     def _long_enough(cls, value: SecretStr | None) -> SecretStr | None:
-        if value is not None and len(value.get_secret_value().encode()) < _SECRET_BYTES:
-            raise ValueError(f"use at least {_SECRET_BYTES} bytes, as from `openssl rand -hex 32`")
+        if value is not None and len(value.get_secret_value().encode()) < SECRET_BYTES:
+            raise ValueError(f"use at least {SECRET_BYTES} bytes, as from `openssl rand -hex 32`")
         return value
 
     @field_validator("jwks_url")

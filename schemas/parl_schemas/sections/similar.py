@@ -2,8 +2,9 @@
 
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, Field, PositiveInt, SecretStr, field_validator
+from pydantic import BaseModel, Field, PositiveInt, SecretStr
 
+from parl_schemas.sections.urls import HttpUrl
 from parl_schemas.values import digest
 
 LOCAL = "local"
@@ -14,7 +15,7 @@ class SimilarSettings(BaseModel):
     embedder: str | None = Field(default=None, min_length=1)
     """What makes runs into vectors: `local`, or a model at `embedder_url`. Without it, there is
     no index."""
-    embedder_url: str | None = Field(default=None, repr=False)
+    embedder_url: HttpUrl | None = Field(default=None, repr=False)
     """An OpenAI-compatible endpoint, up to `/embeddings`."""
     embedder_api_key: SecretStr | None = None
     """Sent only when set."""
@@ -24,19 +25,6 @@ class SimilarSettings(BaseModel):
     """How many successful plans for similar questions the planner is shown."""
     plan_examples_timeout_ms: PositiveInt = 500
     """How long the planner waits for them."""
-
-    @field_validator("embedder_url")
-    @classmethod
-    def _embedder_url(cls, value: str | None) -> str | None:
-        if value is None:
-            return None
-        try:
-            parts = urlsplit(value)
-            if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-                return value
-        except ValueError:  # It would quote what may be part of a password.
-            pass
-        raise ValueError("expected a URL such as http://127.0.0.1:8000/v1")
 
     @property
     def embedder_space(self) -> str | None:

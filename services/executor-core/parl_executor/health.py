@@ -59,32 +59,34 @@ class Health:
 
     async def _look(self, name: str) -> None:
         if name in self._checks:
-            self._note(name, await self._run(self._checks[name]))
+            self._note(name, await run_check(self._checks[name], self._settings))
         else:
             value = await self._store.get(_key(name))
             is_open = value is not None and Standing.model_validate_json(value).open
             self._note(name, "its breaker is open" if is_open else None)
         del self._looking[name]
 
-    async def _run(self, check: Tool) -> str | None:
-        timeout_ms, now = check.spec.profile.timeout_ms or _CHECK_TIMEOUT_MS, now_ms()
-        call = Call(
-            request_id=f"check-{token_hex(8)}",
-            call="0",
-            step=0,
-            attempt=1,
-            app="",
-            tool=check.spec.name,
-            args={},
-            timeout_ms=timeout_ms,
-            max_result_bytes=self._settings.max_result_bytes,
-            created_at=now,
-            dispatched_at=now,
-        )
-        returned = await timed(lambda: check.bind(call)(), timeout_ms)
-        if (failed := failure_of(returned, timeout_ms)) is not None:
-            return failed[1]
-        return "it gave false" if returned is False else None
+
+async def run_check(check: Tool, settings: Settings) -> str | None:
+    """Why it is unhealthy, if it is."""
+    timeout_ms, now = check.spec.profile.timeout_ms or _CHECK_TIMEOUT_MS, now_ms()
+    call = Call(
+        request_id=f"check-{token_hex(8)}",
+        call="0",
+        step=0,
+        attempt=1,
+        app="",
+        tool=check.spec.name,
+        args={},
+        timeout_ms=timeout_ms,
+        max_result_bytes=settings.max_result_bytes,
+        created_at=now,
+        dispatched_at=now,
+    )
+    returned = await timed(lambda: check.bind(call)(), timeout_ms)
+    if (failed := failure_of(returned, timeout_ms)) is not None:
+        return failed[1]
+    return "it gave false" if returned is False else None
 
 
 def _key(tool: str) -> str:

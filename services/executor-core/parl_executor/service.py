@@ -40,6 +40,8 @@ async def serve(
     intake = _Intake(link, app, executor)
     topics = sorted({link.topics.tool(spec.name) for spec in specs})
     await link.cluster.create_topics(topics)
+    await link.cluster.check_topics(topics)
+    await link.blobs.check(link.blobs.bucket)
     await link.catalog.publish(AppEntry(app=app, tools=specs))
     executor.start()
     try:

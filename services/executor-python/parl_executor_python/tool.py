@@ -82,7 +82,9 @@ class PythonTool(Tool):
 
 def _place(function: Callable[..., Any]) -> str:
     code = getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", None)
-    return f"{Path(code.co_filename).name}:{code.co_firstlineno}: " if code else ""
+    if code is None or Path(code.co_filename).parent == Path(__file__).parent:  # An adapter.
+        return ""
+    return f"{Path(code.co_filename).name}:{code.co_firstlineno}: "
 
 
 def _docstring(function: Callable[..., Any]) -> str:

@@ -4,6 +4,7 @@ from functools import cache
 
 from fastapi import Depends, FastAPI
 from fastapi.responses import JSONResponse
+from starlette.routing import Route
 
 from parl_gateway import dashboard, errors
 from parl_gateway.context import Context
@@ -27,6 +28,7 @@ def create_app(context: Context) -> FastAPI:
         app.include_router(routes.router(context), responses=GUARDED, dependencies=checks)
     app.include_router(health.router(context))
     app.include_router(dashboard.router())
+    app.router.routes += [Route(path, extra) for path, extra in context.extras.items()]
 
     @app.get("/openapi.json", include_in_schema=False)
     async def openapi() -> JSONResponse:

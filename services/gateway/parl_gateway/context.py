@@ -2,6 +2,8 @@
 
 from collections.abc import Awaitable, Callable
 
+from starlette.types import ASGIApp
+
 from parl_gateway.engine import Engine
 from parl_gateway.starting import Starter
 from parl_gateway.waiting import Drain
@@ -16,5 +18,7 @@ class Context:
         self.engine = engine
         self.refresh = refresh
         self.settings = settings
+        self.extras: dict[str, ASGIApp] = {}
+        """More to serve behind the same guard, by path."""
         self.drain = Drain()
         self.starter = Starter(settings, refresh)

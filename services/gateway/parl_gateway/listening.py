@@ -3,6 +3,7 @@
 import errno
 import socket
 
+from parl_gateway.tokens import secret_of
 from parl_schemas.errors import ConfigError
 from parl_schemas.sections.gateway import is_loopback
 from parl_schemas.settings import Settings
@@ -26,6 +27,7 @@ def host_of(settings: Settings) -> str:
         raise ConfigError(
             "jwt_issuer and jwt_audience check nothing without jwt_secret or jwks_url"
         )
+    secret_of(settings)  # Or its fault would show only at the first request.
     return "127.0.0.1" if host.lower() == "localhost" else host
 
 

@@ -1,6 +1,13 @@
 """Who is calling: the tenant and the scopes of a verified JWT."""
 
+import os
+import time
+from codecs import BOM_UTF8
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from secrets import token_hex
+from tempfile import NamedTemporaryFile
 from typing import Any
 
 import jwt
@@ -9,6 +16,8 @@ from pydantic import TypeAdapter, ValidationError
 from parl_gateway.errors import Refusal
 from parl_gateway.jwks import Keys
 from parl_schemas.base import DEFAULT_TENANT, Tenant
+from parl_schemas.errors import ConfigError, suggest
+from parl_schemas.sections.gateway import SECRET_BYTES
 from parl_schemas.settings import Settings
 
 READ, SUBMIT, APPROVE, DEPLOY = SCOPES = ("read", "submit", "approve", "deploy")
@@ -26,10 +35,45 @@ class Caller:
     """In seconds since 1970."""
 
 
+def secret_of(settings: Settings) -> bytes | None:
+    if settings.jwt_secret is not None:
+        return settings.jwt_secret.get_secret_value().encode()
+    if (path := settings.jwt_secret_file) is None:
+        return None
+    where = settings.where("jwt_secret_file")
+    try:
+        if not path.exists():
+            # Linked into place whole, so that two gateways which start at once agree.
+            with NamedTemporaryFile("w", dir=path.parent) as draft, suppress(FileExistsError):
+                print(token_hex(SECRET_BYTES), file=draft, flush=True)
+                os.link(draft.name, path)
+        secret = path.read_bytes().removeprefix(BOM_UTF8).strip()
+    except OSError as error:
+        raise ConfigError(f"{where}: can't use {path}: {error.strerror}") from None
+    if len(secret) < SECRET_BYTES:
+        raise ConfigError(f"{where}: {path} needs at least {SECRET_BYTES} bytes")
+    return secret
+
+
+def issue(settings: Settings, tenant: str, scopes: Iterable[str], seconds: float) -> str:
+    if (secret := secret_of(settings)) is None:
+        raise ConfigError("a token is signed with the gateway's secret; set PARL_JWT_SECRET to it")
+    for scope in set(scopes) - set(SCOPES):
+        hint = suggest(scope, SCOPES) or f"; there are {', '.join(SCOPES)}"
+        raise ConfigError(f"there is no scope {scope}{hint}")
+    claims = {"tenant_id": tenant, "scope": " ".join(scopes), "exp": int(time.time() + seconds)}
+    try:
+        _caller(claims)
+    except jwt.InvalidTokenError as error:
+        raise ConfigError(f"the gateway would refuse that token: {error}") from None
+    named = {"iss": settings.jwt_issuer, "aud": settings.jwt_audience}
+    return jwt.encode(claims | {key: name for key, name in named.items() if name}, secret, "HS256")
+
+
 class Verifier:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._secret = settings.jwt_secret and settings.jwt_secret.get_secret_value()
+        self._secret = secret_of(settings)
         url, timeout_s = settings.jwks_url, settings.connect_timeout_ms / 1000
         self._keys = Keys(url, timeout_s) if url else None
 
@@ -49,7 +93,7 @@ class Verifier:
     async def _claims(self, token: str) -> dict[str, Any]:
         # A key fixes its algorithm. The token's own header only picks among the keys.
         header = jwt.get_unverified_header(token)
-        key: str | jwt.PyJWK
+        key: bytes | jwt.PyJWK
         if self._keys is None or (self._secret and header.get("alg") == "HS256"):
             assert self._secret
             key, algorithm = self._secret, "HS256"

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import openai
 
+from parl_planner.native import STOPPED
 from parl_planner.prompts import Message
 from parl_planner.replies import Reply
 from parl_schemas.outcomes import Usage
@@ -16,7 +17,6 @@ from parl_schemas.values import printable
 
 log = logging.getLogger("parl")
 
-_STOPPED = {"stop", "tool_calls", "function_call", "end_turn", "stop_sequence", "eos", "eos_token"}
 _AT_LIMIT = {"length", "max_tokens", "model_length"}
 _FILTERED = {"content_filter", "refusal"}
 _OWNERS = {"llamacpp": "llama.cpp", "vllm": "vllm"}  # As they list their models.
@@ -43,7 +43,7 @@ class _Seen:
         self.refusal: list[str] = []
         self.content = self.reasoning = False
 
-    def take(self, chunk: Any, reply: Reply) -> bool:
+    def take(self, chunk: Any, reply: "Reply | _Unheard") -> bool:
         """Whether the model got any further."""
         usage, further = chunk.get("usage"), False
         for choice in chunk.get("choices") or ():
@@ -65,6 +65,12 @@ class _Seen:
             counts = (int(usage.get(key) or 0) for key in ("prompt_tokens", "completion_tokens"))
             self.usage = Usage(0, *counts)
         return further
+
+
+class _Unheard:
+    def text(self, text: str) -> None: ...
+    def tool_call(self, fragment: dict[str, Any]) -> None: ...
+    def close(self, whole: bool) -> None: ...
 
 
 class Model:
@@ -126,7 +132,9 @@ class Model:
         asked = {"grammar": rules}
         return {"structured_outputs": asked} if self._dialect == "vllm" else asked
 
-    async def stream(self, messages: list[Message], extra: dict[str, Any], reply: Reply) -> Ending:
+    async def stream(
+        self, messages: list[Message], extra: dict[str, Any], reply: "Reply | _Unheard"
+    ) -> Ending:
         if not self._sendable:
             return self._failed("error", "can't be sent its API key, which has odd characters")
         while True:
@@ -151,6 +159,12 @@ class Model:
                 return self._failed("error", "can't be reached; check PARL_MODEL_URL")
             else:
                 return await self._read(stream, body, reply)
+
+    async def ping(self) -> str | None:
+        """Why it can't be used, if so. This costs a few tokens."""
+        asked = [("system", "Be brief."), ("user", "Say OK.")]
+        messages = [{"role": role, "content": text} for role, text in asked]
+        return (await self.stream(messages, {}, _Unheard())).error
 
     def _body(self, messages: list[Message], extra: dict[str, Any]) -> dict[str, Any]:
         body = {**self._options, **extra, "messages": messages, "stream": True}
@@ -183,7 +197,7 @@ class Model:
         self._refused.add(name)
 
     async def _read(
-        self, stream: "openai.AsyncStream[object]", body: dict[str, Any], reply: Reply
+        self, stream: "openai.AsyncStream[object]", body: dict[str, Any], reply: "Reply | _Unheard"
     ) -> Ending:
         seen, now = _Seen(), asyncio.get_running_loop().time
         try:
@@ -212,7 +226,7 @@ class Model:
             return self._failed("error", "was stopped by its content filter")
         if reason in _AT_LIMIT:
             return Ending("length")
-        if reason not in _STOPPED:
+        if reason not in STOPPED:
             return self._failed("broken", "stopped early", seen.reason)
         if seen.reasoning and not seen.content and (names := body.keys() & _CONSTRAINTS):
             # Its template opens a thought, which the constraint never lets it close.

@@ -8,12 +8,24 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from parl_schemas.errors import suggest
 from parl_schemas.tools import ToolSpec
 
+# What providers call a reply that the model itself has ended.
+STOPPED = {"stop", "tool_calls", "function_call", "end_turn", "stop_sequence", "eos", "eos_token"}
 _MARKS = re.compile(r'["\\{}\[\]]')
+
+
+class NativeCall(NamedTuple):
+    id: str | None
+    name: str
+    arguments: str
+
+
+class BadCall(Exception):
+    """The message is for the model."""
 
 
 @dataclass(slots=True)
@@ -54,15 +66,11 @@ class _Call:
 
 class Assembler:
     def __init__(
-        self,
-        tools: Mapping[str, ToolSpec],
-        on_call: Callable[[str, dict[str, Any]], None],
-        on_fault: Callable[[str], None],
+        self, tools: Mapping[str, ToolSpec], on_call: Callable[[NativeCall], None]
     ) -> None:
         """`tools` are by the names that the model was given."""
         self._tools = tools
         self._on_call = on_call
-        self._on_fault = on_fault
         self._calls: list[_Call] = []
         self._by_index: dict[object, _Call] = {}
         self._by_id: dict[str, _Call] = {}
@@ -89,6 +97,10 @@ class Assembler:
             call.add(text)
         if call.closed and call.name and not self._may_grow(call):
             self._give(call)
+
+    @property
+    def unfinished(self) -> list[NativeCall]:
+        return [NativeCall(c.id, c.name, c.text) for c in self._calls if c.name and not c.given]
 
     def close(self) -> None:
         """Only after a stream that ended normally, as no arguments may then mean none."""
@@ -137,24 +149,23 @@ class Assembler:
         call.given, text = True, call.text
         if call.echoes is not None and call.id is not None and text == call.echoes.text:
             return
-        name = call.name[:100]
-        spec = self._tools.get(call.name)
-        if spec is None:
-            spec = next((s for s in self._tools.values() if s.name == call.name), None)
-        if spec is None:
-            what = f"there is no tool named {name}{suggest(name, self._tools)}"
-            self._on_fault(what if name else "a tool call has arguments but no name")
-            return
-        try:
-            # Not strict, as models write raw newlines in strings.
-            args = json.loads(text or "{}", object_pairs_hook=_unique, strict=False)
-        except (ValueError, RecursionError) as error:
-            self._on_fault(f"the arguments of {name} are not valid JSON: {error}")
-            return
-        if isinstance(args, dict | None):
-            self._on_call(spec.name, args or {})
-        else:
-            self._on_fault(f"the arguments of {name} must be one JSON object")
+        self._on_call(NativeCall(call.id, call.name, text))
+
+
+def read_call(call: NativeCall, tools: Mapping[str, ToolSpec]) -> tuple[ToolSpec, dict[str, Any]]:
+    name = call.name[:100]
+    spec = tools.get(call.name) or next((s for s in tools.values() if s.name == call.name), None)
+    if spec is None:
+        what = f"there is no tool named {name}{suggest(name, tools)}"
+        raise BadCall(what if name else "a tool call has arguments but no name")
+    try:
+        # Not strict, as models write raw newlines in strings.
+        args = json.loads(call.arguments or "{}", object_pairs_hook=_unique, strict=False)
+    except (ValueError, RecursionError) as error:
+        raise BadCall(f"the arguments of {name} are not valid JSON: {error}") from None
+    if not isinstance(args, dict | None):
+        raise BadCall(f"the arguments of {name} must be one JSON object")
+    return spec, args or {}
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

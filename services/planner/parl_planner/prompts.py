@@ -19,14 +19,17 @@ if TYPE_CHECKING:
 
 Message = dict[str, str]
 
-_RULES = {
-    "numbered": """\
-You turn a request into a plan of tool calls. Write only the plan: one numbered call a line, \
-then join() as the last line. Use only the listed tools. Never guess a result.
+LANGUAGE = """\
 Calls run in parallel. $1 is the result of line 1, $1.name is a field of it, and "${1.name}" \
 puts it inside text. Write a dollar sign in text as $$.
 A line may be conditional (3. if $1.count > 0: tool(...)), go over a list \
-(3. for $item in $1.items: tool(id=$item.id)), or wait for another (3. tool(...) after $2).
+(3. for $item in $1.items: tool(id=$item.id)), or wait for another (3. tool(...) after $2)."""
+
+_RULES = {
+    "numbered": f"""\
+You turn a request into a plan of tool calls. Write only the plan: one numbered call a line, \
+then join() as the last line. Use only the listed tools. Never guess a result.
+{LANGUAGE}
 If the results alone are the answer, end with finish(value) instead of join().""",
     "trace": """\
 You turn a request into tool calls. Write each as [TOOL_START:name] {JSON arguments} [TOOL_END], \

@@ -5,7 +5,7 @@ from itertools import count
 from typing import Any
 
 from parl_planner.joiner import Joiner
-from parl_planner.native import Assembler
+from parl_planner.native import Assembler, BadCall, NativeCall, read_call
 from parl_planner.toolset import Toolset
 from parl_schemas import spelling
 from parl_schemas.messages import PlanRequest
@@ -48,7 +48,7 @@ class NativeReply(Reply):
         self._tools = tools
         self._may_replan = request.may_replan
         self._numbers = count(request.next_step)
-        self._assembler = Assembler(tools.by_native_name, self._write_call, stream.fault)
+        self._assembler = Assembler(tools.by_native_name, self._write_call)
         self._calling = False
         self._held: list[str] = []
         self._held_chars = 0
@@ -86,8 +86,13 @@ class NativeReply(Reply):
         self._calling = True
         self._assembler.feed(fragment)
 
-    def _write_call(self, tool: str, args: dict[str, Any]) -> None:
-        self._stream.write(f"{next(self._numbers)}. {spelling.call(tool, args)}\n")
+    def _write_call(self, call: NativeCall) -> None:
+        try:
+            spec, args = read_call(call, self._tools.by_native_name)
+        except BadCall as error:
+            self._stream.fault(str(error))
+        else:
+            self._stream.write(f"{next(self._numbers)}. {spelling.call(spec.name, args)}\n")
 
     def close(self, whole: bool) -> None:
         if self._calling:

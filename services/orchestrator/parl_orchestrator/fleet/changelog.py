@@ -18,8 +18,8 @@ from typing import Literal
 
 from pydantic import TypeAdapter
 
+from parl_infra.blobs import INLINE_BYTES
 from parl_infra.link import Link
-from parl_infra.redis.blobs import INLINE_BYTES
 from parl_orchestrator.machine import Run
 from parl_schemas.base import Versioned
 

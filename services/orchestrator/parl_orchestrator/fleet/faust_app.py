@@ -22,6 +22,18 @@ log = logging.getLogger("parl")
 _PASSING = (KafkaError, IllegalStateError, AssertionError, TimeoutError)  # During a rebalance.
 
 
+def _credentials(options: dict[str, Any]) -> Any:
+    context = options.get("ssl_context")
+    if "sasl_mechanism" not in options:
+        return context and faust.SSLCredentials(context)
+    return faust.SASLCredentials(
+        username=options["sasl_plain_username"],
+        password=options["sasl_plain_password"],
+        mechanism=options["sasl_mechanism"],
+        ssl_context=context,
+    )
+
+
 class FaustSource:
     def __init__(
         self,
@@ -36,6 +48,7 @@ class FaustSource:
         self._app = app = faust.App(
             cluster.topics.orchestrators,
             broker=[f"kafka://{broker}" for broker in cluster.brokers],
+            broker_credentials=_credentials(cluster.security),
             datadir=directory,
             loop=asyncio.get_running_loop(),
             web_enabled=False,

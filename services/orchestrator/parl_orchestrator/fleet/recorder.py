@@ -1,7 +1,8 @@
 """Keeps the store's views current: outcomes from their topic, and summaries of live runs.
 
 How far it has read each partition is kept in Redis, beside what it wrote. So when Redis is
-emptied, or comes back from an older file, the same loop rebuilds exactly what is missing.
+emptied, or comes back from an older file, the same loop rebuilds exactly what is missing. In a
+Cluster, where a node can be emptied alone, the store's era ends the name, and all is rebuilt.
 """
 
 import asyncio
@@ -40,6 +41,7 @@ class Recorder:
         self._live = live
         self._views = Views(link.store, link.settings.retention_ms)
         self._cursors: dict[int, int] = {}
+        self._era = ""
         # Below these offsets no mark covers a run, so a look-up needs the store to be past them.
         self._floors: dict[int, int] = {}
         self._expected: dict[bytes | None, Summary] = {}
@@ -75,10 +77,13 @@ class Recorder:
     async def _look_up_all(
         self, asked: list[tuple[str, str, int]]
     ) -> list[tuple[bytes | None, bytes | None]]:
-        runs, keys = [(t, id) for t, id, _ in asked], [_cursor_key(p) for p in self._partitions]
-        found = await self._link.store.patiently(partial(self._views.outcomes, runs, keys))
+        store, era = self._link.store, self._era
+        runs, keys = [(t, id) for t, id, _ in asked], list(map(self._cursor_key, self._partitions))
+        found = await store.patiently(partial(self._views.outcomes, runs, keys))
         cursors = dict(zip(self._partitions, found[len(runs) :], strict=True))
-        return [(outcome, cursors[ask[2]]) for ask, outcome in zip(asked, found, strict=False)]
+        if await self._present_era() != era:
+            cursors = {}
+        return [(outcome, cursors.get(ask[2])) for ask, outcome in zip(asked, found, strict=False)]
 
     async def _record(self, feed: Feed) -> None:
         link, topic = self._link, self._link.topics.outcomes
@@ -86,8 +91,10 @@ class Recorder:
         self._floors = await link.cluster.ends(topic, self._partitions)
         astray = list(places)
         while True:
+            if (era := await self._present_era()) != self._era:
+                self._era, astray = era, list(places)
             for p in astray:
-                found = await link.store.swap(_cursor_key(p), None, b"0", _FOREVER_MS)
+                found = await link.store.swap(self._cursor_key(p), None, b"0", _FOREVER_MS)
                 self._cursors[p] = int(found.value or 0)
                 feed.read(places[p], self._cursors[p])
             began, records = now_ms(), []
@@ -110,7 +117,7 @@ class Recorder:
     async def _move(self, offsets: dict[int, int]) -> list[int]:
         """Gives the partitions whose cursor in the store is not where this recorder left it."""
         store = self._link.store
-        new = {_cursor_key(p): b"%d" % offset for p, offset in offsets.items()}
+        new = {self._cursor_key(p): b"%d" % offset for p, offset in offsets.items()}
         # With nothing to move, a look is cheaper. A swap also dates a store that was emptied.
         held = await asyncio.gather(*map(store.get, new)) if offsets == self._cursors else []
         if held != list(new.values()):
@@ -141,6 +148,9 @@ class Recorder:
             return None
         return View(summarize(outcome), fetched.value)
 
+    async def _present_era(self) -> str:
+        store = self._link.store
+        return await store.patiently(store.era) if store.is_cluster else ""
 
-def _cursor_key(partition: int) -> str:
-    return f"parl:recorded:{partition}"
+    def _cursor_key(self, partition: int) -> str:
+        return f"parl:recorded:{partition}{self._era}"

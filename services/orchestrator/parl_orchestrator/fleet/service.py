@@ -16,6 +16,8 @@ from parl_schemas.errors import ParlError
 
 async def serve(link: Link, ready: Callable[[], None], stop: asyncio.Event) -> None:
     await link.store.check()
+    await link.cluster.check_topics(link.topics.core)
+    await link.blobs.check(link.settings.blob_url)
     await link.catalog.publish(link.settings.fleet_entry(link.store.address))
     ledger, post = Ledger.open(link.store, link.settings), Post(link.store)
     term: Term | None = None

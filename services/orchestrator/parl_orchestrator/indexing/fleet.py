@@ -32,9 +32,10 @@ async def serve(link: Link, index: Index, partitions: list[int], views: Views) -
 async def _follow(link: Link, index: Index, live: Live, partitions: list[int]) -> None:
     topic, cursors = link.topics.outcomes, dict.fromkeys(partitions, b"")
 
-    async def advance(partition: int) -> None:
+    async def advance(partition: int, era: str) -> None:
         """Move the store's cursor up or, if it is not where it was left, go to where it is."""
-        key, place = f"parl:indexed:{index.space}:{partition}", TopicPartition(topic, partition)
+        key = f"parl:indexed:{index.space}:{partition}{era}"
+        place = TopicPartition(topic, partition)
         old, new = cursors[partition], b"%d" % await reader.position(place)
         if not old or (await link.store.swap(key, old, new, _FOREVER_MS)).value != new:
             new = (await link.store.swap(key, None, b"0", _FOREVER_MS)).value or b"0"
@@ -44,7 +45,8 @@ async def _follow(link: Link, index: Index, live: Live, partitions: list[int]) -
 
     async with link.cluster.reader(topic, partitions) as reader:
         while True:
-            await asyncio.gather(*map(advance, partitions))
+            era = await link.store.patiently(link.store.era)
+            await asyncio.gather(*(advance(partition, era) for partition in partitions))
             fetched = await reader.getmany(timeout_ms=_IDLE_MS, max_records=BATCH)
             records = [record for batch in fetched.values() for record in batch]
             snapshots = [found for record in records if (found := await _snapshot(link, record))]

@@ -21,6 +21,7 @@ async def sending(link: Link) -> AsyncIterator[None]:
     topics, stop, workers = link.topics, asyncio.Event(), Tasks(link.crash)
     async with open_hooks(link.settings) as hooks:
         await link.cluster.create_topics([topics.notices])
+        await link.cluster.check_topics([topics.notices])
         intakes = {hook.name: _Intake(link, hook) for hook in hooks}
         for name, intake in intakes.items():
             worker = Worker(link, topics.webhook(name), [topics.notices], intake)

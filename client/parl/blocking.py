@@ -1,0 +1,154 @@
+"""The client for code that is not async: Django, Flask, scripts and notebooks."""
+
+import asyncio
+import os
+import threading
+from collections.abc import AsyncIterable, Callable, Coroutine, Iterable, Iterator
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
+
+from parl.background import Background
+from parl.client import Client
+from parl.connecting import connect, is_embedded
+from parl.run import Run
+from parl_infra.tasks import in_thread
+from parl_schemas.errors import ConfigError, ParlError
+from parl_schemas.outcomes import Event, Outcome
+from parl_schemas.settings import load_settings
+
+if TYPE_CHECKING:
+    from parl.app import App
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Target = TypeVar("Target", Client, Run)
+
+
+def _blocking(
+    method: Callable[Concatenate[Target, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[Any, P], T]:
+    @wraps(method)
+    def block(self: Any, /, *args: P.args, **keywords: P.kwargs) -> T:
+        result: T = self._wait(lambda target: method(target, *args, **keywords))
+        return result
+
+    return block
+
+
+class BlockingRun:
+    """A `Run` whose methods block."""
+
+    def __init__(self, background: Background, run: Run) -> None:
+        self.request_id = run.request_id
+        self.tenant = run.tenant
+        self._background = background
+        self._run = run
+
+    def __repr__(self) -> str:
+        return f"BlockingRun({self.request_id!r})"
+
+    def _wait(self, work: Callable[[Run], Coroutine[Any, Any, T]]) -> T:
+        return self._background.wait(lambda _: work(self._run))
+
+    def result(self, timeout: float | None = None) -> Outcome:
+        """Waits for the end. After `timeout` seconds it raises TimeoutError; the run goes on."""
+        return self._wait(lambda run: asyncio.wait_for(run.result(), timeout))
+
+    def events(self, start: int = 0) -> Iterator[Event]:
+        """Every step change and piece of the answer, from the `seq` of `start` to the run's end."""
+        events = self._run.events(start)
+
+        async def following(_: Run) -> Event | None:
+            return await anext(events, None)
+
+        while (event := self._wait(following)) is not None:
+            yield event
+
+    status = _blocking(Run.status)
+    cancel = _blocking(Run.cancel)
+    approve = _blocking(Run.approve)
+    deny = _blocking(Run.deny)
+    settle = _blocking(Run.settle)
+    replay = _blocking(Run.replay)
+
+
+class BlockingClient:
+    """A `Client` whose methods block. Any number of threads may share one."""
+
+    def __init__(self, app: "App | None" = None, **settings: Any) -> None:
+        self._embedded = is_embedded(load_settings(**settings), settings)
+        self._connect = partial(connect, app, **settings)
+        self._background: Background | None = None
+        self._closed = False
+        self._lock = threading.Lock()
+
+    def _open(self) -> Background:
+        with self._lock:
+            if self._closed:
+                raise ParlError("the client is closed")
+            old = self._background
+            if old is not None and not old.failed:
+                if old.pid == os.getpid():
+                    return old
+                if self._embedded:  # SQLite forbids carrying an open file across a fork.
+                    raise ConfigError("this embedded client was used before a fork; use it after")
+            self._background = Background(self._connect)
+            return self._background
+
+    def _wait(self, work: Callable[[Client], Coroutine[Any, Any, T]]) -> T:
+        return self._open().wait(work)
+
+    def _handle(self, work: Callable[[Client], Coroutine[Any, Any, Run]]) -> BlockingRun:
+        background = self._open()
+        return BlockingRun(background, background.wait(work))
+
+    def submit(self, question: str | None = None, **options: Any) -> BlockingRun:
+        """As `Client.submit`. A `plan` may also be a plain iterable of chunks."""
+        plan = options.get("plan")
+        if isinstance(plan, Iterable) and not isinstance(plan, str | bytes | AsyncIterable):
+            options["plan"] = in_thread(plan)
+        return self._handle(lambda client: client.submit(question, **options))
+
+    def run(self, question: str | None = None, **options: Any) -> Outcome:
+        """`submit`, then `result`."""
+        return self.submit(question, **options).result()
+
+    def get(
+        self, request_id: str, *, tenant: str | None = None, output_type: Any = None
+    ) -> BlockingRun:
+        """As `Client.get`."""
+        return self._handle(lambda c: c.get(request_id, tenant=tenant, output_type=output_type))
+
+    def rerun(
+        self, run: BlockingRun, *, from_step: int, request_id: str | None = None
+    ) -> BlockingRun:
+        """As `Client.rerun`."""
+        return self._handle(lambda c: c.rerun(run._run, from_step=from_step, request_id=request_id))
+
+    runs = _blocking(Client.runs)
+    page = _blocking(Client.page)
+    tools = _blocking(Client.tools)
+    tool_definitions = _blocking(Client.tool_definitions)
+    run_tool_calls = _blocking(Client.run_tool_calls)
+    agents = _blocking(Client.agents)
+    deploy = _blocking(Client.deploy)
+    rollback = _blocking(Client.rollback)
+
+    def close(self) -> None:
+        """The program's exit does this too."""
+        self.__exit__(None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        with self._lock:
+            self._closed = True
+        if self._background is not None:
+            self._background.close(cancel=kind is KeyboardInterrupt)
+
+
+def connect_blocking(app: "App | None" = None, **settings: Any) -> BlockingClient:
+    """As `connect`, for code that blocks. It connects at its first use, so make one for the whole
+    process, at import if you like. In a `with` block, Ctrl-C cancels its runs."""
+    return BlockingClient(app, **settings)

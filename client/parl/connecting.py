@@ -1,0 +1,65 @@
+"""Opening a client: on a fleet, or on an engine that it starts in this process."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from parl.client import Client
+from parl.interrupts import noticing_ctrl_c
+from parl.sources import open_all
+from parl.transport import Transport
+from parl_schemas.errors import ConfigError
+from parl_schemas.settings import Settings, load_settings
+
+if TYPE_CHECKING:
+    from parl.app import App
+    from parl.embedded import Embedded
+
+DATA_ROOT = Path(".parl")
+
+
+@asynccontextmanager
+async def connect(app: "App | None" = None, **settings: Any) -> AsyncIterator[Client]:
+    """With `kafka=` or PARL_KAFKA, a client of that fleet. Otherwise, or with `data_dir=`, the
+    app's engine runs in this process. The keywords are settings."""
+    chosen = load_settings(**settings)
+    async with embed(app, chosen) if is_embedded(chosen, settings) else _reach(chosen) as transport:
+        client, interrupted = Client(transport), False
+        try:
+            with noticing_ctrl_c() as pressed:
+                yield client
+        except (asyncio.CancelledError, KeyboardInterrupt):
+            interrupted = pressed()
+            raise
+        finally:
+            await client._close(cancel=interrupted)
+
+
+def is_embedded(settings: Settings, given: dict[str, Any]) -> bool:
+    """A folder that is given outright wins over a broker that only the environment names."""
+    return settings.kafka is None or bool(given.get("data_dir") and not given.get("kafka"))
+
+
+def _reach(settings: Settings) -> AbstractAsyncContextManager[Transport]:
+    from parl.remote import Remote  # The Kafka and Redis clients are slow to import.
+
+    return Remote.running(settings)
+
+
+@asynccontextmanager
+async def embed(app: "App | None", settings: Settings) -> AsyncIterator["Embedded"]:
+    from parl.embedded import Embedded  # A client of a fleet has no use for the engine.
+
+    directory = settings.data_dir
+    if directory is None:
+        if app is None:
+            raise ConfigError("give connect() an app, kafka= (or PARL_KAFKA), or data_dir=")
+        directory = DATA_ROOT / app.name
+    kept = None if str(directory) == ":memory:" else directory.expanduser().absolute()
+    async with AsyncExitStack() as stack:
+        kinds = await stack.enter_async_context(open_all(app, settings)) if app else {}
+        tools = [tool for tools in kinds.values() for tool in tools]
+        engine = Embedded(settings, kept, app.name if app else None, tools)
+        yield await stack.enter_async_context(engine.running())

@@ -1,0 +1,37 @@
+"""What a check finds."""
+
+from collections.abc import AsyncIterator
+from enum import StrEnum
+from typing import NamedTuple
+
+from parl_schemas.errors import ParlError
+
+
+class Level(StrEnum):
+    OK = "ok"
+    WARN = "warn"
+    FAIL = "FAIL"
+
+
+class Finding(NamedTuple):
+    level: Level
+    subject: str
+    text: str
+
+
+Check = AsyncIterator[tuple[Level, str]]
+
+
+async def findings_of(subject: str, check: Check) -> list[Finding]:
+    """An error ends the check, as its last finding."""
+    found = []
+    try:
+        async for level, text in check:
+            found.append(Finding(level, subject, text))
+    except ParlError as error:
+        found.append(Finding(Level.FAIL, subject, str(error)))
+    return found
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,156 @@
+"""Running a response's calls. Each is a run of its own, so that none can fail another."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
+from copy import deepcopy
+from typing import Any
+
+from pydantic import BaseModel
+
+from parl.run import Run
+from parl.tool_calls import dialects
+from parl.tool_calls.dialects import Answer, Dialect, Json
+from parl_infra.tasks import cancel, in_thread
+from parl_planner.native import BadCall, NativeCall, read_call
+from parl_planner.toolset import Toolset
+from parl_schemas import spelling
+from parl_schemas.errors import ConfigError, OverQuota
+from parl_schemas.outcomes import Outcome, Status
+from parl_schemas.values import likeness, printable
+
+Submit = Callable[[str, str | None], Awaitable[Run]]  # Takes a plan and a request_id.
+
+_NOT_RUN = "it was not run, since the response was cut off"
+_SDK_ONLY = ("parsed", "parsed_arguments", "parsed_output")  # Their APIs refuse these back.
+
+
+class ToolMessages(list[Json]):
+    """The messages that answer a response's tool calls. It is empty if there were none."""
+
+    def __init__(
+        self, messages: list[Json], assistant: list[Json], outcomes: dict[str, Outcome]
+    ) -> None:
+        super().__init__(messages)
+        self.assistant = assistant
+        """The response itself, as the messages that go before these."""
+        self.outcomes = outcomes
+        """Of each call that was run, by the call's id."""
+
+    @property
+    def text(self) -> str:
+        """What the model said besides its calls."""
+        contents = [m["content"] for m in self.assistant if m.get("role") and m.get("content")]
+        return "".join(
+            content if isinstance(content, str) else "".join(b.get("text", "") for b in content)
+            for content in contents
+        )
+
+
+class ToolCalls:
+    """Those of one response."""
+
+    def __init__(self, tools: Toolset, submit: Submit, request_id: str | None) -> None:
+        self._tools = tools.by_native_name
+        self._submit = submit
+        self._request_id = request_id
+        self._seen: Counter[str] = Counter()
+        self._stopped: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._answers: list[asyncio.Task[Answer]] = []
+        self._outcomes: dict[str, Outcome] = {}
+
+    @staticmethod
+    def definitions(tools: Toolset, api: str) -> list[Json]:
+        if api not in dialects.DIALECTS:
+            raise ConfigError(f"api is one of {', '.join(dialects.DIALECTS)}, not {api!r}")
+        define = dialects.DIALECTS[api].definition
+        return deepcopy([define(name, spec) for name, spec in tools.by_native_name.items()])
+
+    async def run(self, response: object) -> ToolMessages:
+        try:
+            dialect = await self._read(response)
+            assistant = dialect.close()
+            self._stopped.set_result(dialect.stopped)
+            answers = await asyncio.gather(*self._answers)
+        finally:
+            await cancel(*self._answers)
+        return ToolMessages(dialect.results(answers), assistant, self._outcomes)
+
+    async def _read(self, response: object) -> Dialect:
+        if isinstance(response, BaseModel | Mapping):
+            whole = _plain(response)
+            dialect = dialects.of_response(whole)(self._tools, self._start)
+            dialect.whole(whole)
+            return dialect
+        streamed = None
+        if isinstance(response, str | bytes) or not isinstance(response, Iterable | AsyncIterable):
+            raise ConfigError(f"{dialects.EXPECTED}, not {type(response).__name__}")
+        async for event in response if isinstance(response, AsyncIterable) else in_thread(response):
+            data = _plain(event)
+            streamed = streamed or dialects.of_event(data)(self._tools, self._start)
+            streamed.event(data)
+        if streamed is None:
+            raise ConfigError("the stream is empty; it can be read only once")
+        return streamed
+
+    def _start(self, call: NativeCall) -> None:
+        self._answers.append(asyncio.create_task(self._answer(call)))
+
+    async def _answer(self, call: NativeCall) -> Answer:
+        id = call.id or ""
+        try:
+            if call.arguments == dialects.CUT_OFF:
+                raise BadCall(_NOT_RUN)
+            spec, args = read_call(call, self._tools)
+            name = self._name(spec.name, args)
+            # As in a plan: a response that breaks off is asked for again, and may then differ.
+            held = spec.profile.has_effects and not spec.profile.eager
+            if held and not await asyncio.shield(self._stopped):
+                raise BadCall(_NOT_RUN)
+            run = await self._submit(f"1. {spelling.call(spec.name, args)}", name)
+        except (BadCall, OverQuota) as error:
+            return Answer(id, f"Error: {printable(str(error))}", True)
+        outcome = self._outcomes[id] = await run.result()
+        if outcome.status is not Status.SUCCESS:
+            return Answer(id, f"Error: {_failure(outcome)}", True)
+        output = outcome.answer
+        return Answer(id, output if isinstance(output, str) else spelling.as_json(output), False)
+
+    def _name(self, tool: str, args: Json) -> str | None:
+        """From the call itself and not from its id, which a model asked again would change."""
+        if self._request_id is None:
+            return None
+        call = likeness([tool, args])
+        self._seen[call] += 1
+        return f"{self._request_id}.{call}.{self._seen[call]}"
+
+
+def _failure(outcome: Outcome) -> str:
+    step = outcome.steps.get(1)
+    cause = (step and step.error) or (outcome.error or "it was cancelled").removeprefix("line 1: ")
+    if step and step.status is Status.UNKNOWN:
+        check = f"a person must check the run {outcome.request_id}"
+        return f"it may or may not have happened ({cause}). Do not call it again: {check}"
+    if step and (step.applied or step.status is Status.SUCCESS):
+        return f"it happened, so do not call it again, but its result is lost ({cause})"
+    return cause
+
+
+def _plain(value: object) -> Json:
+    if isinstance(value, BaseModel):
+        data = value.model_dump(mode="json", exclude_none=True, by_alias=True, warnings=False)
+        return _as_sent(data)
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise ConfigError(f"{dialects.EXPECTED}, not {type(value).__name__}")
+
+
+def _as_sent(data: Json) -> Json:
+    """Without what the SDKs' helpers add. A call's `input` is the model's, and stays as it is."""
+
+    def clean(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(clean, value))
+        return _as_sent(value) if isinstance(value, dict) else value
+
+    return {k: v if k == "input" else clean(v) for k, v in data.items() if k not in _SDK_ONLY}

@@ -1,0 +1,96 @@
+"""The settings that PARL gives its topics, and what is wrong with a topic made by someone else."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from aiokafka import codec
+
+from parl_infra.kafka.producer import MAX_BATCH_BYTES
+from parl_schemas.catalog import MAX_ENTRY_BYTES
+from parl_schemas.settings import Settings
+from parl_schemas.topics import Topics
+
+_MAX_CATALOG_BYTES = MAX_ENTRY_BYTES + (1 << 20)  # With room for the envelope.
+_CODECS = {"snappy": codec.has_snappy, "lz4": codec.has_lz4, "zstd": codec.has_zstd}
+
+
+class Topic(NamedTuple):
+    name: str
+    partitions: int
+    replicas: int
+    config: Mapping[str, str]
+
+
+class Flaw(NamedTuple):
+    text: str
+    fatal: bool = True
+    """Otherwise it is only a risk."""
+
+
+def wanted(settings: Settings, name: str, partitions: int, replicas: int) -> Topic:
+    topics = Topics(settings.topic_prefix)
+    config: dict[str, object] = {"min.insync.replicas": min(replicas, 2)}
+    if name == topics.catalog:
+        partitions = 1
+        config |= {"cleanup.policy": "compact", "max.message.bytes": _MAX_CATALOG_BYTES}
+    elif name == topics.changelog:
+        # A restore reads all that is not compacted yet, and only closed segments ever are.
+        lag = settings.compaction_lag_ms
+        config |= {"cleanup.policy": "compact", "segment.bytes": 8 << 20, "segment.ms": lag}
+        config |= {"min.compaction.lag.ms": lag, "delete.retention.ms": lag}
+        config |= {"min.cleanable.dirty.ratio": 0.1}
+    else:
+        config |= {"cleanup.policy": "delete", "retention.ms": settings.keep_ms}
+    config["message.timestamp.type"] = "LogAppendTime"
+    return Topic(name, partitions, replicas, {key: str(value) for key, value in config.items()})
+
+
+def flaws(settings: Settings, topic: Topic, run_partitions: int) -> Iterator[Flaw]:
+    """A topic whose settings may not be read has an empty `config`."""
+    topics, name = Topics(settings.topic_prefix), topic.name
+    ideal = wanted(settings, name, run_partitions, topic.replicas)
+    if name in (topics.catalog, topics.changelog, topics.outcomes):
+        count = "1" if name == topics.catalog else f"{run_partitions}, as {topics.runs} has"
+        if topic.partitions != ideal.partitions:
+            yield Flaw(f"the topic {name} has {topic.partitions} partitions, and needs {count}")
+    if not topic.config:
+        yield Flaw(f"the settings of the topic {name} can't be read; allow DescribeConfigs", False)
+        return
+    for key, value, why, fatal in _wrong(topics, topic, ideal.config):
+        found = f"the topic {name} has {key}={topic.config[key]}"
+        yield Flaw(f"{found}, so {why}; set {key}={value}", fatal)
+
+
+def _wrong(
+    topics: Topics, topic: Topic, ideal: Mapping[str, str]
+) -> Iterator[tuple[str, object, str, bool]]:
+    """Each is a key, a right value, what the present one does, and whether that is fatal."""
+    config = topic.config
+
+    def is_below(key: str, least: object) -> bool:
+        return 0 <= int(config.get(key, -1)) < int(str(least))  # -1 is no limit.
+
+    if config.get(key := "cleanup.policy", ideal[key]) != ideal[key]:
+        yield key, ideal[key], "Kafka would drop records that runs need", True
+    key = "message.timestamp.type"
+    if topic.name == topics.runs and config.get(key, ideal[key]) != ideal[key]:
+        yield key, ideal[key], "a run's time would come from many clocks", True
+    for key in ("min.compaction.lag.ms", "delete.retention.ms"):
+        if is_below(key, ideal.get(key, 0)):
+            yield key, ideal[key], "a restore within compaction_lag_ms could miss records", True
+    if is_below(key := "max.message.bytes", MAX_BATCH_BYTES):
+        yield key, ideal.get(key, 1 << 20), "it would refuse a full batch", True
+    elif is_below(key, ideal.get(key, 0)):
+        yield key, ideal[key], "it would refuse an app with very many tools", False
+    if not _CODECS.get(config.get(key := "compression.type", ""), lambda: True)():
+        yield key, "producer", "it can't be read without the package cramjam", True
+    key = "min.insync.replicas"
+    if is_below(key, 2) and topic.replicas > 2:
+        yield key, 2, "losing one broker can lose runs", False
+    if config.get(key := "unclean.leader.election.enable") == "true":
+        yield key, "false", "losing one broker can lose runs", False
+    if "retention.ms" in ideal:
+        if is_below(key := "retention.ms", ideal[key]):
+            yield key, ideal[key], "records go before retention_ms is over", False
+        if int(config.get(key := "retention.bytes", -1)) >= 0:
+            yield key, -1, "records may go before retention_ms is over", False

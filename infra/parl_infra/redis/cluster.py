@@ -1,0 +1,125 @@
+"""The store on a Redis Cluster, where one node can lose its keys while the others keep theirs.
+
+A key whose loss matters is in one of 64 *shards*, by a hash tag. A shard is one slot, and has its
+own date of birth. So a swap and that date are read in one script, and move together in a reshard.
+"""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from itertools import count
+from typing import Any
+from urllib.parse import urlsplit
+from zlib import crc32
+
+from redis.asyncio import Redis
+from redis.asyncio.cluster import RedisCluster
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
+
+from parl_infra.redis.store import BORN, BORN_KEY, SWAP, RedisStore, Swap
+from parl_infra.store import REDIS_DURABILITY, Swapped
+from parl_schemas.settings import Settings
+from parl_schemas.values import digest
+
+SHARDS = 64  # A part of the stored format, as are their tags.
+
+_DATED_SWAP = f"""
+local function swap() {SWAP} end
+local function born(KEYS) {BORN} end
+local time = redis.call('TIME')
+return {{swap(), born({{KEYS[2]}}), time[1] * 1000 + math.floor(time[2] / 1000)}}
+"""
+
+
+def _tags() -> list[str]:
+    """One in each 64th of the slots, so that nodes with equal ranges get equal shares."""
+    tags: dict[int, str] = {}
+    numbers = count()
+    while len(tags) < SHARDS:
+        tag = f"{{{next(numbers)}}}"
+        tags.setdefault(key_slot(tag.encode()) * SHARDS // REDIS_CLUSTER_HASH_SLOTS, tag)
+    return [tags[shard] for shard in range(SHARDS)]
+
+
+_TAGS = _tags()
+
+
+def open_store(url: str, settings: Settings) -> RedisStore:
+    kind = ClusterStore if urlsplit(url).scheme.endswith("+cluster") else RedisStore
+    return kind(url, settings)
+
+
+class ClusterStore(RedisStore):
+    is_cluster = True
+    publish = "SPUBLISH"  # PUBLISH would copy each reply to every node.
+
+    def _connect(self, url: str) -> Any:
+        self._url = urlsplit(url.replace("+cluster", "", 1))
+        # This pool can't wait for a connection. And the given node stays a way in, as it may be
+        # a name that outlives the nodes' addresses.
+        options = {"max_connections": 1024, "dynamic_startup_nodes": False, **self._options}
+        return RedisCluster.from_url(self._url.geturl(), **options)
+
+    def key(self, name: str, group: str | None = None) -> str:
+        tag = "" if group is None else _TAGS[crc32(group.encode()) % SHARDS]
+        return self._prefix + tag + name
+
+    async def check(self) -> None:
+        await self.promptly(self.era())
+
+    async def era(self) -> str:
+        keys = [self._prefix + tag + BORN_KEY for tag in _TAGS]
+        if None in (dates := await self.read(keys)):
+            pipe = self.client.pipeline()
+            for key in keys:
+                pipe.eval(BORN, 1, key)
+            dates = await pipe.execute()
+        return f":{digest([int(date or 0) for date in dates])}"
+
+    async def read(self, *batches: list[str]) -> list[bytes | None]:
+        values: list[bytes | None] = []
+        for batch in filter(None, batches):
+            pipe = self.client.pipeline()
+            for key in batch:
+                pipe.get(key)
+            values += await pipe.execute()
+        return values
+
+    async def risks(self) -> list[str]:
+        await self.client.initialize()
+        wanted = [(node, REDIS_DURABILITY) for node in self.client.get_primaries()]
+        # A replica may lack the latest claims, so a person has to decide to promote one.
+        manual = REDIS_DURABILITY | {"cluster-replica-no-failover": "yes"}
+        wanted += [(node, manual) for node in self.client.get_replicas()]
+        return [
+            f"on {node.name}, {risk}"
+            for node, config in wanted
+            for risk in await self._unlike(config, target_nodes=node)
+        ]
+
+    async def _swap_all(self, swaps: list[Swap]) -> list[Swapped]:
+        async def attempt() -> list[Any]:
+            pipe = self.client.pipeline()
+            for key, old, new, ttl_ms in swaps:
+                keys = (self.key(key, key), self.key(BORN_KEY, key))
+                pipe.eval(_DATED_SWAP, 2, *keys, old or b"", new or b"", ttl_ms)
+            return list(await pipe.execute())
+
+        return [
+            Swapped(swap[2] if reply == 1 else reply or None, int(born), now)
+            for swap, (reply, born, now) in zip(swaps, await self.patiently(attempt), strict=True)
+        ]
+
+    @asynccontextmanager
+    async def _subscribed(self, channel: str) -> AsyncIterator[Any]:
+        await self.client.exists(channel)  # If its slot has moved, this learns where to.
+        node = self.client.get_node_from_key(channel)
+        login, at, _ = self._url.netloc.rpartition("@")
+        host = f"[{node.host}]" if ":" in node.host else node.host
+        url = self._url._replace(netloc=f"{login}{at}{host}:{node.port}").geturl()
+        # A retry would connect again without subscribing again.
+        options: dict[str, Any] = self._options | {"retry": Retry(NoBackoff(), 0)}
+        async with Redis.from_url(url, **options) as client, client.pubsub() as listener:
+            await listener.execute_command("SSUBSCRIBE", channel)
+            yield listener

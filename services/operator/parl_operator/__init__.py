@@ -1,0 +1,1 @@
+"""The Kubernetes operator: it deploys each ParlAgent, and reports in its status."""
