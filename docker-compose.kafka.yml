@@ -150,7 +150,7 @@ services:
       - ./deploy/compose/targets.json:/etc/prometheus/targets.json:ro
       - prometheus:/prometheus
     healthcheck:
-      test: [CMD, promtool, check, ready]
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:9090/-/ready"]
       interval: 5s
       timeout: 5s
       retries: 5

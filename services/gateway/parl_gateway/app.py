@@ -35,6 +35,6 @@ def create_app(context: Context) -> FastAPI:
         return JSONResponse(described())
 
     errors.add_handlers(app)
-    app.add_middleware(Guard, context.settings)
+    app.add_middleware(Guard, settings=context.settings)
     app.add_middleware(Counted)
     return app
