@@ -83,6 +83,8 @@ $(BIN)/pip:
 	$(PY) -m pip install --quiet --disable-pip-version-check --editable .
 	@touch $@
 
+# pip would take minutes over the libraries that the tests use.
 .venv/.installed-%: pyproject.toml | $(BIN)/pip
-	$(PY) -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	$(PY) -m pip install --quiet --disable-pip-version-check uv
+	$(PY) -m uv pip install --quiet --editable '.[$*]'
 	@touch $@ .venv/.installed

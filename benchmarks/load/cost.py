@@ -100,7 +100,7 @@ def _estimate(fleet: dict[str, Cost]) -> None:
         ),
     )
     print(
-        "The first bottleneck is Redis. The rest grows with partitions and processes, but a fleet "
-        f"has one Redis, which works on one core: that is full at about {ceilings[0]:,.0f} calls a "
-        f"second, or {ceilings[1]:,.0f} with writes. And it keeps every outcome in memory.\n"
+        "The first bottleneck is Redis. The rest grows with partitions and processes, but one "
+        f"Redis works on one core, which is full at about {ceilings[0]:,.0f} calls a second, or "
+        f"{ceilings[1]:,.0f} with writes. And it keeps every outcome in memory.\n"
     )

@@ -1,4 +1,4 @@
-# Each alert is for one process. docs/metrics.md says what its metric means.
+# Each alert is for one process. docs/reference/metrics.md says what its metric means.
 
 groups:
   - name: parl
@@ -9,7 +9,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} has {{ $value }} unfinished runs"
-          runbook: docs/on-call.md#parldagqueuelong
+          runbook: docs/operations.md#parldagqueuelong
 
       - alert: ParlToolSlow
         expr: parl_executor_tool_p95_latency_ms > 200
@@ -17,7 +17,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The p95 of {{ $labels.tool }} is {{ $value }} ms on {{ $labels.instance }}"
-          runbook: docs/on-call.md#parltoolslow
+          runbook: docs/operations.md#parltoolslow
 
       # This and the next count from a process's start, so the rule is on their rise. Its second
       # half is for what a new process counted before it was first scraped.
@@ -28,7 +28,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "WASM instances ran out of memory on {{ $labels.instance }}"
-          runbook: docs/on-call.md#parlwasmoutofmemory
+          runbook: docs/operations.md#parlwasmoutofmemory
 
       - alert: ParlRedisReadErrors
         expr: >-
@@ -37,14 +37,14 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} failed to read from Redis"
-          runbook: docs/on-call.md#parlredisreaderrors
+          runbook: docs/operations.md#parlredisreaderrors
 
       - alert: ParlRecoveryRateLow
         expr: parl_dag_recovery_rate_percent < 99.5
         labels: { severity: critical }
         annotations:
           summary: '{{ $labels.instance }} recovered {{ printf "%.1f" $value }}% of the runs that it took over'
-          runbook: docs/on-call.md#parlrecoveryratelow
+          runbook: docs/operations.md#parlrecoveryratelow
 
       # A service that can't be scraped would keep the others quiet.
       - alert: ParlServiceDown
@@ -53,4 +53,4 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.service }} at {{ $labels.instance }} does not answer"
-          runbook: docs/on-call.md#parlservicedown
+          runbook: docs/operations.md#parlservicedown

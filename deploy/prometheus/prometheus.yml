@@ -1,4 +1,4 @@
-# Scrapes the services that targets.json lists. `parl up` writes that file; see docs/metrics.md.
+# Scrapes the services that targets.json lists. `parl up` writes that file; see docs/reference/metrics.md.
 # Paths are relative to this file.
 
 global:

@@ -129,7 +129,7 @@ def test_a_module_is_a_plain_tool_of_a_plan(folder):
 
 
 def test_the_manual_s_agents_build(tmp_path, monkeypatch):
-    text = (ROOT / "docs" / "agents.md").read_text(encoding="utf-8")
+    text = (ROOT / "docs/agents.md").read_text(encoding="utf-8")
     code = dict(re.findall(r"```(python|rust)\n(.*?)```", text, re.DOTALL))
     for name, value in BUILD_ENVIRONMENT.items():
         monkeypatch.setenv(name, value)

@@ -30,7 +30,7 @@ def test_the_list_of_commands_cuts_no_summary_short():
 
 
 def test_every_command_and_option_has_help_and_is_in_the_manual():
-    manual = (ROOT / "docs/cli.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs/reference/cli.md").read_text(encoding="utf-8")
     for name, command in COMMANDS.items():
         assert CliRunner().invoke(cli, [name, "--help"]).exit_code == 0
         assert f"`parl {name}" in manual

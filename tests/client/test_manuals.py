@@ -1,22 +1,122 @@
-"""The Python examples of the manuals run, and print what their comments say."""
+"""The manuals' examples run, and print what their comments say. Their links lead somewhere."""
 
+import json
 import re
+import shlex
 import signal
 import subprocess
 import sys
+import textwrap
+from types import SimpleNamespace
 
 import pytest
+from typer.main import get_command
 
+import parl
+from parl.cli import cli
+from parl.testing import ScriptedModel
+from parl_schemas.settings import Settings, load_settings
 from tests.cli.shell import Shell
-from tests.harness.fleet import ROOT
+from tests.harness.fleet import PARL, ROOT, environment
+
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
+# What the text around an example takes as given.
+GIVEN = {
+    "tracing.md": "import parl\napp = parl.App('shop')\n",
+    "webhooks.md": "import os\nos.environ['PAGER_SECRET'] = 'whsec_c2VjcmV0'\n",
+}
+# Tests below run these, or for agents.md, those in tests/cli/test_deploying.py.
+APART = ("README.md", "CONTRIBUTING.md", "agents.md")
 
 
-@pytest.mark.parametrize("page", ["cli.md", "gates.md", "models.md", "tools.md"])
-def test_a_manuals_example_prints_what_it_says(page, tmp_path):
-    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
-    (code,) = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    out = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
-    assert out.splitlines() == re.findall(r"print\(.*  # (.*)", code)
+def blocks(page, *languages):
+    found = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+    return [code for language, code in found if language in languages]
+
+
+def examples(*languages, but=()):
+    return [
+        pytest.param(page, code, id=f"{page.stem}-{number}")
+        for page in sorted(PAGES)
+        if page.name not in but
+        for number, code in enumerate(blocks(page, *languages))
+    ]
+
+
+@pytest.mark.parametrize(("page", "code"), examples("python", but=APART))
+def test_a_python_example_prints_what_it_says(page, code, tmp_path):
+    program = GIVEN.get(page.name, "") + code
+    out = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
+    said = re.findall(r"print\(.*  # (.*)", code)
+    assert out.splitlines() == said or (page.name == "deployment.md" and "127.0.0.1" in out)
+
+
+@pytest.mark.parametrize(("page", "code"), examples("toml"))
+def test_a_toml_example_is_settings(page, code, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "parl.toml").write_text(code, "utf-8")
+    assert load_settings().model_fields_set
+
+
+@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: str(page.relative_to(ROOT)))
+def test_a_pages_commands_variables_and_links_exist(page):
+    text, commands = page.read_text("utf-8"), get_command(cli).commands
+    shell = "\n".join(blocks(page, "sh", "console")).replace("\\\n", " ")
+    lines = re.findall(
+        r"(?:^|\$ |&& |-- |gateway |\w=\S+ )parl ([a-z][^&\n]*)", shell, re.MULTILINE
+    )
+    for name, *words in (shlex.split(line, comments=True) for line in lines):
+        flags = {flag for p in commands[name].params for flag in (*p.opts, *p.secondary_opts)}
+        assert {word.partition("=")[0] for word in words if word.startswith("--")} <= flags
+    for name in set(re.findall(r"\bPARL_([A-Z_]+)\b", text)) - {"MODLE"}:
+        assert name.lower() in Settings.model_fields
+    for code in blocks(page, "json"):
+        json.loads(code)
+    for path, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", text):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        titles = (
+            re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE) if anchor else [""]
+        )
+        assert anchor in [re.sub(r"[^\w\- ]", "", t.lower()).replace(" ", "-") for t in titles], (
+            path
+        )
+    assert not re.search(r"pip install [\"']?parl\b", text)
+
+
+def test_the_quick_starts_commands_run(tmp_path):
+    _, first, asking, _ = blocks(ROOT / "docs/quickstart.md", "sh")
+    script = f'set -e; parl() {{ {shlex.join(PARL)} "$@"; }}\n{first}{asking.partition(chr(10))[2]}'
+    with ScriptedModel("OK", '1. weather("Oslo")\n2. join()', "In Oslo.") as model:
+        env = environment(model.settings)
+        out = subprocess.check_output(["sh", "-c", script], cwd=tmp_path, env=env, text=True)
+    assert "scripted answers" in out and out.count(": SUCCESS") == 2 and out.endswith("In Oslo.\n")
+
+
+async def test_the_readmes_fragments_run(model, tmp_path, monkeypatch, capsys):
+    hello, client, write = blocks(ROOT / "README.md", "python")
+    monkeypatch.chdir(tmp_path)
+    for key, value in model.settings.items():
+        monkeypatch.setenv(f"PARL_{key.upper()}", value)
+    model.scripts += ['1. weather("Oslo")\n2. join()', "In Oslo."]
+    exec(
+        f"{hello}\nasync def main():\n{textwrap.indent(client, '    ')}    return outcome",
+        names := {},
+    )
+    assert (await names["main"]()).answer == "In Oslo." and "weather" in capsys.readouterr().out
+    exec(write, names)
+    assert names["app"].tools()[-1].spec.keyed
+
+
+async def test_the_executor_in_contributing_serves_a_plan(app, monkeypatch):
+    (code,) = blocks(ROOT / "CONTRIBUTING.md", "python")
+    exec(code, names := {"__name__": __name__})
+    table = {"database": ":memory:", "query": "select 2 * :n", "idempotent": True}
+    table["parameters"] = {"type": "object", "properties": {"n": {"type": "integer"}}}
+    async with names["load"](SimpleNamespace(sql={"double": table}, where=str)) as tools:
+        monkeypatch.setattr(app, "tools", lambda: tools)
+        async with parl.connect(app, data_dir=":memory:") as client:
+            assert (await client.run(plan="1. double(21)")).answer == [[42]]
 
 
 def test_the_readmes_hello_world_runs_embedded_and_on_parl_up(tmp_path):

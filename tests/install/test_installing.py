@@ -19,6 +19,16 @@ from tests.harness.fleet import ROOT
 
 UV = [sys.executable, "-m", "uv", "--quiet", "--no-python-downloads"]
 EXTRAS = ("mcp", "operator", "s3", "similar", "tracing")
+# For the dependencies that a new user's first steps don't reach.
+AT_THE_LOWEST = [
+    "tests/executors/http/test_descriptions.py",
+    "tests/fitting/test_mcp.py::test_over_http_a_token_names_the_tenant_and_its_tools",
+    "tests/planner/test_endpoints.py",
+    "tests/secured/test_bucket.py::test_a_wrong_bucket_or_key_is_named",
+    "tests/secured/test_redis.py::test_a_reshard_loses_no_write_and_no_listener",
+    "tests/similar/test_embedded.py",
+    "tests/tracing/test_traces.py",
+]
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -115,3 +125,7 @@ def test_a_new_user_gets_from_hello_world_to_a_fleet(built, source, python, temp
         stop(alone)
         ask_agent(fleet := user("parl", "up", PARL_GATEWAY_PORT="0"))
         stop(fleet)
+    if source == "wheel":
+        run(*install, "pytest", "pytest-asyncio", "pytest-timeout", "pytest-xdist", "trustme")
+        slice = [environment / "bin/python", "-m", "pytest", "-q", f"--basetemp={tmp_path}/tests"]
+        run(*slice, "-p", "no:cacheprovider", *AT_THE_LOWEST, cwd=ROOT)

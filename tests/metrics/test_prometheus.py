@@ -90,7 +90,7 @@ async def test_every_service_has_probes_and_documented_metrics_with_bounded_labe
     unknown = await stack.client.run(plan="1. secret_tool()", tenant="secret", request_id="secret")
     assert unknown.status == "FAILED"
     assert status_of(stack.addresses["gateway"], "/runs/secret") == 404
-    manual = (ROOT / "docs" / "metrics.md").read_text()
+    manual = (ROOT / "docs/reference/metrics.md").read_text()
     for address in stack.addresses.values():
         assert status_of(address, "/healthz") == status_of(address, "/readyz") == 200
         samples = [sample for sample in scrape(address) if sample.name.startswith("parl_")]
@@ -132,7 +132,7 @@ async def test_each_rule_fires_on_its_side_of_the_threshold_only(rules):
     (group,) = yaml.safe_load((DEPLOY / "prometheus" / "alerts.yml").read_text())["groups"]
     assert {rule["alert"] for rule in group["rules"]} == {*histories.CASES, "ParlServiceDown"}
     for rule in group["rules"]:
-        assert rule["annotations"]["runbook"] == f"docs/on-call.md#{rule['alert'].lower()}"
+        assert rule["annotations"]["runbook"] == f"docs/operations.md#{rule['alert'].lower()}"
 
     for alert, (_, loud, _) in histories.CASES.items():
         await rules.fires(alert)

@@ -21,7 +21,7 @@ TABLE = {
     "deadline_ms": (None, 3000, 3000, 3000, 3000),
     "business_timeout_ms": (600_000, 10_000, 10_000, 10_000, 10_000),
 }
-MANUAL = ROOT / "docs/settings.md"
+MANUAL = ROOT / "docs/reference/settings.md"
 
 
 @pytest.fixture(autouse=True)

@@ -186,7 +186,7 @@ async def test_a_refusal_names_the_file(tmp_path, monkeypatch):
 
 
 async def test_the_manuals_tables_load(tools, monkeypatch):
-    text = (ROOT / "docs" / "http.md").read_text(encoding="utf-8")
+    text = (ROOT / "docs/reference/http.md").read_text(encoding="utf-8")
     settings = tomllib.loads("\n".join(re.findall(r"```toml\n(.*?)```", text, re.DOTALL)))
     for name in re.findall(r"\$([A-Z_]+)", text):
         monkeypatch.setenv(name, "secret")
