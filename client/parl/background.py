@@ -44,8 +44,13 @@ class Background:
 
     @property
     def failed(self) -> bool:
-        """To connect."""
-        return self._client.done() and self._client.exception() is not None
+        """To connect, or for good since then."""
+        try:
+            if self._client.done():
+                self._client.result().transport.mailbox.check()
+        except Exception:
+            return True
+        return False
 
     def wait(self, work: Callable[[Client], Coroutine[Any, Any, T]]) -> T:
         if threading.current_thread() is self._thread:

@@ -92,6 +92,8 @@ class BlockingClient:
                     return old
                 if self._embedded:  # SQLite forbids carrying an open file across a fork.
                     raise ConfigError("this embedded client was used before a fork; use it after")
+            if old is not None:  # A web server would otherwise fail until it is restarted.
+                old.close()
             self._background = Background(self._connect)
             return self._background
 

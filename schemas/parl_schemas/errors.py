@@ -1,9 +1,17 @@
 """The exceptions that users see, and those that their tools raise."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 from pydantic import ValidationError
+
+_UNSEEN = {
+    r"^```": "a code fence; remove it",
+    r"[^\S \t\r]|[\u200b\ufeff]": "U+{code:04X}; type a plain space in its place",
+    r"[\u2018\u2019\u201c\u201d]": "a curly quote; type a straight one",
+    r"^ *\t": "a tab; indent with spaces",
+}
 
 
 class ParlError(Exception):
@@ -72,6 +80,20 @@ def explain(error: ValidationError) -> str:
         what = item["msg"].removeprefix("Value error, ")
         problems.append(f"{where}: {what}" if where else what)
     return "; ".join(problems)
+
+
+def unseen_cause(text: str, error: str, *, tabs: bool = True) -> str:
+    """The end of a parser's error about a line. Text pasted from a page can look right and not be.
+
+    A parser may stumble only on the line after. `tabs`: the format allows them.
+    """
+    if found := re.search(r"line (\d+)", error):
+        lines = text.split("\n")[: int(found[1])]
+        for number in range(len(lines), max(len(lines) - 2, 0), -1):
+            for pattern, what in _UNSEEN.items():
+                if (odd := re.search(pattern, lines[number - 1])) and not (tabs and "\t" in odd[0]):
+                    return f"; line {number} has {what.format(code=ord(odd[0][0]))}"
+    return ""
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

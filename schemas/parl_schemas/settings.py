@@ -21,7 +21,7 @@ from pydantic_core import from_json, to_json
 
 from parl_schemas.base import NAME_PATTERN, TENANT_PATTERN
 from parl_schemas.catalog import FleetEntry
-from parl_schemas.errors import ConfigError, explain, suggest
+from parl_schemas.errors import ConfigError, explain, suggest, unseen_cause
 from parl_schemas.limits import Limits
 from parl_schemas.sections.gateway import GatewaySettings
 from parl_schemas.sections.metrics import MetricsSettings
@@ -37,8 +37,6 @@ FILE = "parl.toml"
 _SERVICE_LINK = re.compile(
     r"\w*_(SERVICE_HOST|SERVICE_PORT\w*|PORT_\d+_(TCP|UDP)\w*)=|\w*_PORT=(tcp|udp)://"
 )
-_CURLY_QUOTES = ("\u2018", "\u2019", "\u201c", "\u201d")
-_ODD_SPACE = re.compile(r"[^\S \t\r\n]|[\u200b\ufeff]")
 
 _PRESET_KEYS = (
     "dag_max_depth",
@@ -261,17 +259,7 @@ def _read_file() -> dict[str, Any]:
     except OSError as error:
         raise ConfigError(f"{FILE}: {error}") from None
     except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{FILE}: {error}{_unseen_cause(text, str(error))}") from None
-
-
-def _unseen_cause(text: str, error: str) -> str:
-    """Text that is pasted from a page can look right, and not be TOML."""
-    if not (place := re.search(r"line (\d+), column (\d+)", error)):
-        return ""
-    found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
-    if _ODD_SPACE.match(found):
-        return f"; that is U+{ord(found):04X}, so type a plain space in its place"
-    return "; that is a curly quote, so type a straight one" if found in _CURLY_QUOTES else ""
+        raise ConfigError(f"{FILE}: {error}{unseen_cause(text, str(error))}") from None
 
 
 def _check(source: str, layer: dict[str, Any]) -> None:

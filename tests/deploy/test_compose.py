@@ -44,6 +44,7 @@ def test_each_service_starts_with_its_command_and_variables_and_they_work_togeth
         token = containers.run("gateway", "parl", "token").strip()
         outcome = fetch(runs, *body, "--oauth2-bearer", token)
         assert outcome["answer"] == {"charged": 450, "gateway": "ok"}, outcome
+        assert ": SUCCESS" in containers.run("gateway", "parl", "exec", "order.plan")
         assert "FAIL" not in containers.run("gateway", "parl", "doctor")
 
         source = yaml.safe_load(mounted(stack, "/etc/grafana/provisioning/datasources/parl.yml"))

@@ -50,12 +50,18 @@ def test_closing_wakes_a_thread_that_waits(client):
             use()
 
 
-def test_a_failure_to_connect_is_tried_again(app, calls, tmp_path):
+def test_after_a_failure_it_connects_again(app, calls, tmp_path):
     (tmp_path / "data").touch()
     with parl.connect_blocking(app, data_dir=tmp_path / "data") as client:
         with pytest.raises(parl.ParlError):
             client.run(plan=TEA)
         (tmp_path / "data").unlink()
+        assert client.run(plan=TEA).answer == 450
+
+        async def crash(engine):
+            engine.transport.mailbox.close(OSError("the disk is full"))
+
+        client._wait(crash)
         assert client.run(plan=TEA).answer == 450
 
 

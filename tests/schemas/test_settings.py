@@ -93,9 +93,9 @@ def test_a_wrong_value_is_refused_by_name(monkeypatch, name, value, cause):
         (b"deadline_ms = true", "parl.toml: deadline_ms can't be true or false"),
         (
             '\r\nmodel\xa0= "a"'.encode(),
-            r"parl.toml: .*line 2.*that is U\+00A0, so type a plain space",
+            r"parl.toml: .*line 2 has U\+00A0; type a plain space",
         ),
-        ("model = \u201ca\u201d".encode(), "parl.toml: .*that is a curly quote"),
+        ("model = \u201ca\u201d".encode(), "parl.toml: .*line 1 has a curly quote"),
         ('model = "a"'.encode("utf-16"), "parl.toml is not UTF-8 text"),
     ],
 )

@@ -134,6 +134,11 @@ async def store(login):
     await store.close()
 
 
+async def test_a_keys_shard_is_part_of_the_stored_format(store):
+    tags = [store.key("", group).removeprefix(store.key("")) for group in ("r", "s", "tenant:a")]
+    assert tags == ["{59}", "{162}", "{59}"]
+
+
 def writes(count):
     fields = {"call": "1", "step": 1, "attempt": 1, "app": "", "tool": "t", "args": {}}
     fields |= {

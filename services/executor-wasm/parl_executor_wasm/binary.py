@@ -265,10 +265,6 @@ def vector(items: Iterable[bytes]) -> bytes:
     return uleb(len(listed)) + b"".join(listed)
 
 
-def write_import(entry: Import) -> bytes:
-    return name(entry.module) + name(entry.name) + bytes([entry.kind]) + entry.type
-
-
 def write_export(entry: Export) -> bytes:
     return name(entry.name) + bytes([entry.kind]) + uleb(entry.target)
 
