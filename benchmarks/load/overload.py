@@ -98,7 +98,7 @@ def _draw(floods: dict[str, Flood], path: Path) -> None:
             rates.axhline(_TIMES * flood.capacity, color="C3", linestyle="--", label="offered")
             rates.axhline(flood.capacity, color="0.4", linestyle=":", label="capacity")
             rates.stairs(flood.ended, baseline=None, label="ended")
-            rates.set(title=name, ylim=(0, 1.1 * _TIMES * flood.capacity))
+            rates.set(title=name.replace(", ", ",\n"), ylim=(0, 1.1 * _TIMES * flood.capacity))
             for process, megabytes in flood.memory.megabytes.items():
                 sizes.plot(flood.memory.seconds, megabytes, label=process)
             sizes.set(xlabel="seconds", xlim=(0, len(flood.ended)))

@@ -124,7 +124,7 @@ def cpu_since(before: Mapping[str, float], pids: Pids) -> dict[str, float]:
 
 @dataclass(frozen=True)
 class Memory:
-    """Each process's resident megabytes, at these seconds."""
+    """Each process's resident megabytes, less mapped files, at these seconds."""
 
     seconds: list[float]
     megabytes: dict[str, list[float]]
@@ -141,6 +141,7 @@ def watch_memory(pids: Pids, drivers: list[Driver], every_s: float) -> Memory:
     while not any(driver.done for driver in drivers):
         memory.seconds.append(time.monotonic() - began)
         for name, process in processes.items():
-            memory.megabytes[name].append(process.memory_info().rss / 1e6)
+            used = process.memory_info()  # Mapped files come and go, which would hide a leak.
+            memory.megabytes[name].append((used.rss - getattr(used, "shared", 0)) / 1e6)
         time.sleep(every_s)
     return memory

@@ -1,10 +1,13 @@
 """What an embedded engine does to its program's garbage collector."""
 
 import gc
+import weakref
 
 import pytest
 
 import parl
+from parl_infra import collector
+from tests.harness.waiting import until
 
 
 @pytest.mark.parametrize(("own", "meanwhile"), [(700, 50_000), (1234, 1234), (0, 0)])
@@ -15,5 +18,23 @@ async def test_the_default_threshold_is_raised_while_it_runs(own, meanwhile, tmp
         async with parl.connect(parl.App("none"), data_dir=tmp_path):
             assert gc.get_threshold()[0] == meanwhile
         assert gc.get_threshold() == (own, *before[1:])
+    finally:
+        gc.set_threshold(*before)
+
+
+async def test_a_quiet_engine_still_collects_its_cycles(monkeypatch):
+    class Cycle:
+        pass
+
+    monkeypatch.setattr(collector, "_TIDY_S", 0.01)
+    before = gc.get_threshold()
+    gc.set_threshold(700)
+    try:
+        async with parl.connect(parl.App("none"), data_dir=":memory:"):
+            gc.set_threshold(10**9)  # So that nothing else collects it.
+            cycle = Cycle()
+            cycle.itself, left = cycle, weakref.ref(cycle)
+            del cycle
+            await until(lambda: left() is None)
     finally:
         gc.set_threshold(*before)

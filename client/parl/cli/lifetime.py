@@ -44,6 +44,7 @@ async def lifetime(
     logs.configure(settings, name)
     try:
         async with AsyncExitStack() as stack:
+            stack.enter_context(collector.tidying())
             stack.enter_context(tracing.exporting(settings, name))
             if url is None and settings.metrics_port is not None:
                 from parl_infra.probes import serving

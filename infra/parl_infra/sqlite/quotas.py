@@ -1,6 +1,8 @@
 """Tenants' quotas of runs, across the processes that share a journal."""
 
 import sqlite3
+from collections.abc import Callable
+from functools import partial
 
 from parl_infra import quotas
 from parl_infra.sqlite.database import Database, Mode
@@ -22,7 +24,7 @@ async def admit(database: Database, tenant: str, request_id: str, policy: Policy
     places, rate = quotas.places_key(tenant), quotas.rate_key(tenant)
     place, (gap, ahead) = f"{places}:{request_id}", quotas.pace(policy)
 
-    def work(db: sqlite3.Connection) -> OverQuota | None:
+    def work(db: sqlite3.Connection) -> Callable[[], OverQuota] | None:
         now = now_ms()
         known = "SELECT 1 FROM runs WHERE run = ? UNION ALL SELECT 1 FROM store WHERE key = ?"
         if db.execute(known, (run_key(tenant, request_id), place)).fetchone():
@@ -33,16 +35,16 @@ async def admit(database: Database, tenant: str, request_id: str, policy: Policy
             names = {"places": places, "tenant": run_key(tenant, ""), "lapsed": lapsed}
             db.execute(_FREE, names)
             if db.execute(f"SELECT count(*) {_PLACES}", names).fetchone()[0] >= policy.max_runs:
-                return quotas.too_many(tenant, policy)
+                return partial(quotas.too_many, tenant, policy)
             rows.append((place, _FOREVER_MS, f"v1:{now}"))
         if gap:
             found = db.execute("SELECT value FROM store WHERE key = ?", (rate,)).fetchone()
             due = max(float(found[0][3:]) if found else 0, now)
             if due - now > ahead + 0.01:
-                return quotas.too_fast(tenant, policy, due - now - ahead)
+                return partial(quotas.too_fast, tenant, policy, due - now - ahead)
             rows.append((rate, int(due + gap) + 1000, f"v1:{due + gap:.3f}"))
         db.executemany("REPLACE INTO store VALUES (?, ?, ?)", rows)
         return None
 
     if refusal := await database.run(work, Mode.WRITE):
-        raise refusal
+        raise refusal()  # Made here, since one that a variable holds is a cycle with its traceback.
