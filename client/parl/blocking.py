@@ -135,6 +135,7 @@ class BlockingClient:
     agents = _blocking(Client.agents)
     deploy = _blocking(Client.deploy)
     rollback = _blocking(Client.rollback)
+    undeploy = _blocking(Client.undeploy)
 
     def close(self) -> None:
         """The program's exit does this too."""

@@ -313,6 +313,10 @@ class Client:
             await self._require(agent, None, tenant)
         return await self._deployer(agent, tenant).rollback(agent)
 
+    async def undeploy(self, agent: str) -> None:
+        """New runs no longer find it, in any version. Runs in flight go on."""
+        await self._deployer(agent, None).undeploy(agent)
+
     def _deployer(self, agent: str, tenant: str | None) -> Deployer:
         self.transport.mailbox.check()
         allowed = None if tenant is None else self.transport.catalog().policy(tenant).tools

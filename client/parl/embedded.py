@@ -15,9 +15,9 @@ from parl_executor.executor import Executor
 from parl_executor.tool import Tool
 from parl_infra import collector
 from parl_infra.ledger import Ledger
-from parl_infra.sqlite import quotas
 from parl_infra.sqlite.database import Database
 from parl_infra.sqlite.journal import Journal, Stored
+from parl_infra.sqlite.quotas import Quotas
 from parl_infra.sqlite.store import SqliteStore
 from parl_infra.tasks import Crash, Tasks, first_of
 from parl_orchestrator.embedded.host import Host, Services
@@ -63,6 +63,7 @@ class Embedded:
 
         self._database = Database(directory, settings.sqlite_synchronous)
         self._journal = Journal(self._database, app or "", settings.retention_ms)
+        self._quotas = Quotas(self._database)
         store = SqliteStore(self._database)
         ledger = Ledger.open(store, settings, alone=True)
         self._planner = Planner(settings, self.catalogs, self._append_own)
@@ -140,7 +141,7 @@ class Embedded:
     async def admit(self, submit: Submit) -> None:
         if (policy := policy_of(self._settings.tenants, submit.tenant)).has_quota:
             await self._host.flush()  # A run is answered before its end is committed.
-            await quotas.admit(self._database, submit.tenant, submit.request_id, policy)
+            await self._quotas.admit(submit.tenant, submit.request_id, policy)
 
     async def submit(self, submit: Submit, slot: Slot, named: bool) -> None:
         if self._app is None:

@@ -23,6 +23,8 @@ def give_back() -> None:
 def tidying() -> Iterator[None]:
     """With that threshold, a quiet process would keep its few cycles for half an hour."""
 
+    timer: asyncio.TimerHandle
+
     def tidy() -> None:
         nonlocal timer
         if gc.isenabled():

@@ -77,6 +77,8 @@ class AgentEntry(_Entry):
     """The versions that had all requests earlier, for a rollback. The latest is last."""
     built: str | None = None
     """The project's own build when this was deployed, so that only a newer one replaces it."""
+    removed: bool | None = None
+    """New runs no longer find it."""
 
     @property
     def main(self) -> str:
@@ -210,6 +212,7 @@ class Catalogs:
         self.latest = ""
         self.fleet: FleetEntry | None = None
         self.agents: dict[str, AgentEntry] = {}
+        self.revisions: dict[str, int] = {}  # Of removed agents too.
         self._entries: dict[str, CatalogEntry] = {}
         self._newest: dict[str | None, str] = {}
         self._versions: dict[str, Catalog] = {}
@@ -228,12 +231,16 @@ class Catalogs:
             self.fleet = entry
         owner = entry.app if isinstance(entry, AppEntry) else None
         if isinstance(entry, AgentEntry):
-            if (known := self.agents.get(entry.agent)) and known.revision >= entry.revision:
+            if self.revisions.get(entry.agent, 0) >= entry.revision:
                 return
+            self.revisions[entry.agent] = entry.revision
             self.agents[entry.agent], owner = entry, f"agent {entry.agent}"
         # Moved to the end: where two apps have a tool of one name, the newer app serves it.
         self._newest.pop(owner, None)
-        self._newest[owner] = name
+        if isinstance(entry, AgentEntry) and entry.removed:
+            del self.agents[entry.agent]
+        else:
+            self._newest[owner] = name
         self.latest = "+".join(self._newest.values())
 
     def __contains__(self, version: str) -> bool:

@@ -9,6 +9,7 @@ import parl
 from parl.deploying import traffic
 from parl_schemas.agents import AgentVersion
 from tests.agents.intents import call, do, script
+from tests.executor_wasm import wat
 from tests.guest.rust import rust_probe, rust_tool
 from tests.harness.waiting import until
 
@@ -128,3 +129,20 @@ def test_old_versions_go_but_never_one_with_traffic_or_the_one_to_go_back_to():
         entry = traffic.deployed(entry, "a", str(number), version, 0)
     assert list(entry.versions) == ["old", "main", "canary", *map(str, range(13, 30))]
     assert traffic.rolled_back(traffic.rolled_back(entry)).weights == {"old": 100}
+
+
+async def test_a_removed_agent_finishes_its_runs_takes_no_more_and_can_come_back(engine):
+    name = await engine.deploy(wat.agent([wat.call(1, "read", gate="g")], [wat.finish("old")]))
+    run = await engine.submit({}, name)
+    await engine.called("read")
+    await engine.client.undeploy(name)
+    for gone in (engine.submit({}, name), engine.client.undeploy(name)):
+        with pytest.raises(parl.UnknownAgent):
+            await gone
+    assert "no tool named" in (await engine.client.run(plan=f"1. {name}()")).error
+    engine.gates["g"].set()
+    assert (await run.result()).answer == "old"
+    await engine.client.deploy(name, wat.agent([wat.finish("new")]), version="1")
+    assert (await engine.run({}, name)).answer == "new"
+    async with engine.host.operate() as other:
+        assert list((await other.agents())[name].versions) == ["1"]

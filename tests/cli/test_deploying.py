@@ -57,6 +57,8 @@ def test_a_running_project_gets_a_canary_a_new_version_and_a_rollback(local, fol
     assert listed == [["bot", "2", "100%"], ["bot", first, "0%"]]
     assert local.parl("rollback").ends().out == f"Rolled bot back. New runs go 100% to {first}.\n"
     assert served() == "built"
+    assert local.parl("undeploy", "bot").ends().out == "Removed bot.\n"
+    assert local.parl("agents").ends().out == "No agents.\n"
 
 
 def test_each_kind_of_wrong_file_is_refused_by_name(local, folder):

@@ -62,9 +62,9 @@ def test_an_agents_life(kubernetes, fleet, operator, files, tmp_path):
         wait_until(status)
         return status()["message"]
 
-    def apply(**spec):
+    def apply(name="concierge", **spec):
         agent = {"apiVersion": "parl.internal/v1", "kind": "ParlAgent", "spec": spec}
-        agent["metadata"] = {"name": "concierge"}
+        agent["metadata"] = {"name": name}
         kubernetes.kubectl("apply", HERE, "--filename=-", stdin=json.dumps(agent))
 
     def published(name, data):
@@ -107,6 +107,7 @@ def test_an_agents_life(kubernetes, fleet, operator, files, tmp_path):
         for spec, cause in [
             ({"version": "v3", "weight": 101}, "spec.weight"),
             ({"version": "v3", "module": {"url": second["url"]}}, "needs its file's sha256"),
+            ({"version": "v3", "agent": "other"}, "agent can't change"),
             ({"version": "v3", "tool": []}, "unknown field"),
         ]:
             with pytest.raises(RuntimeError, match=cause):
@@ -117,6 +118,12 @@ def test_an_agents_life(kubernetes, fleet, operator, files, tmp_path):
         apply(version="v2")  # While it is away.
         operator.start()
         assert becomes("Deployed") == "New runs go 100% to v2."
-        kubernetes.kubectl("delete", "parlagent", "concierge", HERE)
         assert run(version="v2").answer == "two"
+
+        apply("trial", agent="concierge", version="v1", weight=5)
+        wait_until(lambda: client.agents()["concierge"].weights == {"v2": 95, "v1": 5})
+        kubernetes.kubectl("delete", "parlagent", "trial", HERE, "--timeout=90s")
+        wait_until(lambda: client.agents()["concierge"].weights == {"v2": 100})
+        kubernetes.kubectl("delete", "parlagent", "concierge", HERE, "--timeout=90s")
+        wait_until(lambda: not client.agents())
     assert "Forbidden" not in operator.log.read_text()

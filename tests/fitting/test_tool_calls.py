@@ -204,6 +204,16 @@ def anthropic_events(whole):
     yield {"type": "message_stop"}
 
 
+async def test_a_null_in_anthropics_input_is_an_argument(app, tmp_path):
+    from anthropic.types import Message
+
+    app.add(lambda note="unset": [note], name="echo", idempotent=True)
+    block = {"type": "tool_use", "id": "a", "name": "echo", "input": {"note": None}}
+    response = Message.construct(role="assistant", content=[block], stop_reason="tool_use")
+    async with parl.connect(app, data_dir=tmp_path) as client:
+        assert (await client.run_tool_calls(response))[0]["content"][0]["content"] == "[null]"
+
+
 @pytest.mark.parametrize("form", ["whole", "stream", "helper"])
 @pytest.mark.parametrize("reason", ["tool_use", "max_tokens"])
 async def test_anthropics_api(client, calls, provider, form, reason):

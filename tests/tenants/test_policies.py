@@ -93,6 +93,13 @@ async def test_a_flood_of_submits_is_refused_over_a_few_connections(shared_fleet
     assert Counter(map(type, verdicts)) == {type(None): 3, parl.OverQuota: 2497}
 
 
+async def test_a_flood_on_one_journal_takes_just_the_places_that_there_are(app, calls, tmp_path):
+    async with parl.connect(app, data_dir=tmp_path, tenants={"*": {"max_runs": 3}}) as client:
+        asks = [client.submit(plan=PARKED, tenant=f"t{n % 2}") for n in range(400)]
+        verdicts = await asyncio.gather(*asks, return_exceptions=True)
+    assert Counter(map(type, verdicts)) == {parl.Run: 6, parl.OverQuota: 394}
+
+
 async def test_the_place_of_a_client_that_died_lapses(host, app, calls, monkeypatch):
     async def admitted():
         try:

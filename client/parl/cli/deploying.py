@@ -69,6 +69,22 @@ def rollback(
     asyncio.run(work())
 
 
+def undeploy(
+    agent: Annotated[str, typer.Argument(help="Its name.")],
+    app: AppOption = None,
+    kafka: KafkaOption = None,
+    data_dir: DataDirOption = None,
+) -> None:
+    """Remove an agent, with all its versions. Runs in flight go on."""
+
+    async def work() -> None:
+        async with Place(app, kafka, data_dir).client() as client:
+            await client.undeploy(agent)
+        print(f"Removed {agent}.")
+
+    asyncio.run(work())
+
+
 def agents(
     app: AppOption = None,
     kafka: KafkaOption = None,

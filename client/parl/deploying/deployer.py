@@ -37,6 +37,9 @@ class Registry(Protocol):
     async def agents(self, *, fresh: bool = False) -> dict[str, AgentEntry]:
         """With `fresh`, nothing that was published before this call is missing."""
 
+    def revision(self, agent: str) -> int:
+        """Its latest, even if that removed it; or 0."""
+
     async def prepare(self, module: str) -> None:
         """Until whoever will run the module has compiled it."""
 
@@ -98,6 +101,15 @@ class Deployer:
 
         return await self._publish(agent, change)
 
+    async def undeploy(self, agent: str) -> None:
+        old: AgentEntry | None = find_agent(await self._registry.agents(fresh=True), agent)
+        modules: set[str] = set()
+        while old is not None:  # Another deployment may take the revision first.
+            modules |= {version.module for version in old.versions.values()}
+            await self._registry.publish(traffic.removed(old))
+            old = (await self._registry.agents(fresh=True)).get(agent)
+        await self._forget(modules)
+
     async def deploy_builds(self, *, again: bool) -> None:
         """Each of the project's agents that has been built since it was last deployed. With
         `again`, as in a data folder, also a build that was deployed before and replaced."""
@@ -150,10 +162,12 @@ class Deployer:
             entry = change(old)
             if old is not None and _same(entry, old):
                 return old
+            if old is None:
+                entry.revision = self._registry.revision(agent) + 1
             await self._registry.publish(entry)
-            now = (await self._registry.agents(fresh=True))[agent]
+            now = (await self._registry.agents(fresh=True)).get(agent)
             # A later revision may hide that this one counted. Then it is made again, which is safe.
-            if now.name == entry.name:
+            if now is not None and now.name == entry.name:
                 await self._forget({v.module for v in old.versions.values()} if old else set())
                 return entry
 

@@ -31,6 +31,9 @@ class FleetRegistry:
             await self._link.catalog.catch_up()
         return self._link.catalog.known.agents
 
+    def revision(self, agent: str) -> int:
+        return self._link.catalog.known.revisions.get(agent, 0)
+
     async def publish(self, entry: AgentEntry) -> None:
         await self._link.catalog.publish(entry)
 

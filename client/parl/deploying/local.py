@@ -83,6 +83,9 @@ class LocalRegistry:
             self._add(name, entry)
         return self._current.agents
 
+    def revision(self, agent: str) -> int:
+        return self._current.revisions.get(agent, 0)
+
     async def prepare(self, module: str) -> None:
         """The other processes of this machine then find it in the cache of compiled modules."""
         await self.host.prepare(module)

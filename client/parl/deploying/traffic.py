@@ -41,6 +41,12 @@ def rolled_back(old: AgentEntry) -> AgentEntry:
     return _next(old, old.versions, {last: 100}, before, last)
 
 
+def removed(old: AgentEntry) -> AgentEntry:
+    return AgentEntry(
+        agent=old.agent, revision=old.revision + 1, versions={}, weights={}, removed=True
+    )
+
+
 def check_weight(weight: int) -> None:
     if type(weight) is not int or not 0 <= weight <= 100:
         raise ConfigError(f"weight is a whole percentage from 0 to 100, not {weight!r}")

@@ -87,7 +87,10 @@ class _Fleet:
                 yield Level.OK, f"{service} is running"
         for app in sorted(set(catalog.apps.values())):
             if await self._is_idle(names.executors(app)):
-                yield Level.FAIL, f"no executor serves the tools of {app}; start one"
+                # The catalog never forgets an app, so another project's may be gone on purpose.
+                ours = app in map(catalog.apps.get, self._tools)
+                level = Level.FAIL if ours else Level.WARN
+                yield level, f"no executor serves the tools of {app}; start one"
             else:
                 yield Level.OK, f"an executor serves the tools of {app}"
         if new := sorted(set(self._tools) - catalog.apps.keys()):

@@ -44,6 +44,7 @@ class Bucket:
             async with asyncio.timeout(2 * self._timeout_s):
                 await self._store.put_async(f"{_VERSION}/check", b"")
                 await self._read(f"{_VERSION}/check")
+                await self._read(f"{_VERSION}/none")  # AWS denies this to those who may not list.
         except _FAILED as error:
             raise Unreachable(
                 f"can't use the bucket {self._name} ({_cause(error)}); check PARL_BLOB_URL, "

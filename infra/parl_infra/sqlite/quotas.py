@@ -6,7 +6,7 @@ from functools import partial
 
 from parl_infra import quotas
 from parl_infra.sqlite.database import Database, Mode
-from parl_infra.tasks import now_ms
+from parl_infra.tasks import Batcher, now_ms
 from parl_schemas.base import run_key
 from parl_schemas.errors import OverQuota
 from parl_schemas.tenants import Policy
@@ -18,33 +18,50 @@ _FREE = f"""DELETE {_PLACES} AND coalesce(
     (SELECT ended_at NOTNULL FROM runs WHERE run = :tenant || substr(key, length(:places) + 2)),
     CAST(substr(value, 4) AS INTEGER) < :lapsed)"""
 
+_Ask = tuple[str, str, Policy]
+_Refusal = Callable[[], OverQuota]  # One that a variable held would be a cycle with its traceback.
 
-async def admit(database: Database, tenant: str, request_id: str, policy: Policy) -> None:
-    """Raises `OverQuota`."""
-    places, rate = quotas.places_key(tenant), quotas.rate_key(tenant)
-    place, (gap, ahead) = f"{places}:{request_id}", quotas.pace(policy)
 
-    def work(db: sqlite3.Connection) -> Callable[[], OverQuota] | None:
-        now = now_ms()
-        known = "SELECT 1 FROM runs WHERE run = ? UNION ALL SELECT 1 FROM store WHERE key = ?"
-        if db.execute(known, (run_key(tenant, request_id), place)).fetchone():
-            return None
-        rows = []
-        if policy.max_runs is not None:
-            lapsed = now - quotas.UNCLAIMED_MS
-            names = {"places": places, "tenant": run_key(tenant, ""), "lapsed": lapsed}
-            db.execute(_FREE, names)
-            if db.execute(f"SELECT count(*) {_PLACES}", names).fetchone()[0] >= policy.max_runs:
-                return partial(quotas.too_many, tenant, policy)
-            rows.append((place, _FOREVER_MS, f"v1:{now}"))
-        if gap:
-            found = db.execute("SELECT value FROM store WHERE key = ?", (rate,)).fetchone()
-            due = max(float(found[0][3:]) if found else 0, now)
-            if due - now > ahead + 0.01:
-                return partial(quotas.too_fast, tenant, policy, due - now - ahead)
-            rows.append((rate, int(due + gap) + 1000, f"v1:{due + gap:.3f}"))
-        db.executemany("REPLACE INTO store VALUES (?, ?, ?)", rows)
+class Quotas:
+    def __init__(self, database: Database) -> None:
+        # Counting a tenant's places takes as long as it has places, so a batch does it once.
+        self._asks: Batcher[_Ask, _Refusal | None] = Batcher(
+            lambda asks: database.run(partial(_admit_all, asks), Mode.WRITE)
+        )
+
+    async def admit(self, tenant: str, request_id: str, policy: Policy) -> None:
+        """Raises `OverQuota`."""
+        if refusal := await self._asks((tenant, request_id, policy)):
+            raise refusal()
+
+
+def _admit_all(asks: list[_Ask], db: sqlite3.Connection) -> list[_Refusal | None]:
+    taken = {}
+    for tenant in {tenant for tenant, _, policy in asks if policy.max_runs is not None}:
+        names = {"places": quotas.places_key(tenant), "tenant": run_key(tenant, "")}
+        db.execute(_FREE, names | {"lapsed": now_ms() - quotas.UNCLAIMED_MS})
+        (taken[tenant],) = db.execute(f"SELECT count(*) {_PLACES}", names).fetchone()
+    return [_admit(db, *ask, taken) for ask in asks]
+
+
+def _admit(
+    db: sqlite3.Connection, tenant: str, request_id: str, policy: Policy, taken: dict[str, int]
+) -> _Refusal | None:
+    place, rate = f"{quotas.places_key(tenant)}:{request_id}", quotas.rate_key(tenant)
+    now, (gap, ahead) = now_ms(), quotas.pace(policy)
+    known = "SELECT 1 FROM runs WHERE run = ? UNION ALL SELECT 1 FROM store WHERE key = ?"
+    if db.execute(known, (run_key(tenant, request_id), place)).fetchone():
         return None
-
-    if refusal := await database.run(work, Mode.WRITE):
-        raise refusal()  # Made here, since one that a variable holds is a cycle with its traceback.
+    if policy.max_runs is not None and taken[tenant] >= policy.max_runs:
+        return partial(quotas.too_many, tenant, policy)
+    keep = "REPLACE INTO store VALUES (?, ?, ?)"
+    if gap:
+        found = db.execute("SELECT value FROM store WHERE key = ?", (rate,)).fetchone()
+        due = max(float(found[0][3:]) if found else 0, now)
+        if due - now > ahead + 0.01:
+            return partial(quotas.too_fast, tenant, policy, due - now - ahead)
+        db.execute(keep, (rate, int(due + gap) + 1000, f"v1:{due + gap:.3f}"))
+    if policy.max_runs is not None:
+        taken[tenant] += 1
+        db.execute(keep, (place, _FOREVER_MS, f"v1:{now}"))
+    return None

@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import threading
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Protocol
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
 
 import kopf
 from kubernetes import config
@@ -12,30 +12,16 @@ from kubernetes.client import ApiException, CustomObjectsApi
 from urllib3.exceptions import HTTPError
 
 from parl_infra.tasks import first_of
-from parl_operator import modules
-from parl_operator.resource import GROUP, PLURAL, VERSION, Phase, Spec, status
-from parl_schemas.catalog import AgentEntry
-from parl_schemas.errors import ConfigError, ParlError, Unreachable
+from parl_operator import deploying
+from parl_operator.deploying import Fleet
+from parl_operator.resource import GROUP, PLURAL, VERSION, Spec, status
+from parl_schemas.errors import ConfigError, Unreachable
 
 log = logging.getLogger("parl")
 
+T = TypeVar("T")
+
 _MOST_DELAY_S = 60
-_DEPLOY_S = 300  # Storing a module would wait for ever while Redis is down.
-
-
-class Fleet(Protocol):
-    """`parl.Client` fits."""
-
-    async def deploy(
-        self,
-        agent: str,
-        wasm: bytes | None,
-        *,
-        version: str,
-        weight: int,
-        tools: Iterable[str] | None,
-        limits: Mapping[str, int],
-    ) -> AgentEntry: ...
 
 
 async def serve(
@@ -48,18 +34,29 @@ async def serve(
         threading.Event(),
     )
 
+    def on_our_loop(work: Coroutine[Any, Any, T]) -> Awaitable[T]:
+        return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
+
     # Not on resuming: an operator that restarts must not undo a `parl rollback`.
     @kopf.on.create(GROUP, VERSION, PLURAL, registry=registry)
     @kopf.on.update(GROUP, VERSION, PLURAL, registry=registry)
     async def deploy(body: kopf.Body, patch: kopf.Patch, retry: int, **_: Any) -> None:
         if body.status.get("phase") == "Deployed" and _is_current(body):
             return  # Only its labels or annotations have changed.
-        work = _deploy(fleet, body.meta["name"], namespace, Spec.model_validate(dict(body.spec)))
-        phase, message = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
+        agent, spec = _read(body)
+        phase, message, created = await on_our_loop(deploying.deploy(fleet, agent, namespace, spec))
         log.info("%s is %s: %s", body.meta["name"], phase, message)
         patch.status.update(status(phase, message, body.meta["generation"], dict(body.status)))
+        if created:
+            patch.status["created"] = True
         if phase == "Pending":
             raise kopf.TemporaryError(message, delay=min(2**retry, _MOST_DELAY_S))
+
+    @kopf.on.delete(GROUP, VERSION, PLURAL, registry=registry, backoff=10)
+    async def withdraw(body: kopf.Body, **_: Any) -> None:
+        await on_our_loop(
+            deploying.withdraw(fleet, *_read(body), body.status.get("created", False))
+        )
 
     kopf.on.login(registry=registry)(kopf.login_via_client)
     options: dict[str, Any] = {"registry": registry, "settings": _settings(), "stop_flag": stopping}
@@ -73,33 +70,20 @@ async def serve(
         await running
 
 
+def _read(body: kopf.Body) -> tuple[str, Spec]:
+    spec = Spec.model_validate(dict(body.spec))
+    return spec.agent or body.meta["name"], spec
+
+
 def _is_current(body: kopf.Body) -> bool:
     return bool(body.status.get("observedGeneration") == body.meta["generation"])
-
-
-async def _deploy(fleet: Fleet, name: str, namespace: str, spec: Spec) -> tuple[Phase, str]:
-    limits = spec.limits.model_dump(exclude_none=True)
-    try:
-        async with asyncio.timeout(_DEPLOY_S):
-            entry = await fleet.deploy(
-                spec.agent or name,
-                await modules.fetch(spec.module, namespace) if spec.module else None,
-                version=spec.version,
-                weight=spec.weight,
-                tools=spec.tools,
-                limits=limits,
-            )
-    except (Unreachable, TimeoutError) as error:
-        return "Pending", str(error) or "the fleet did not answer; run `parl doctor`"
-    except ParlError as error:
-        return "Failed", str(error).replace(", with --wasm", ", as module")
-    return "Deployed", entry.traffic
 
 
 def _settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.scanning.disabled = True  # It would need rights over the whole cluster.
     settings.posting.enabled = False
+    settings.persistence.finalizer = f"{GROUP}/undeploy"
     settings.persistence.progress_storage = kopf.AnnotationsProgressStorage(prefix=GROUP)
     settings.persistence.diffbase_storage = kopf.AnnotationsDiffBaseStorage(prefix=GROUP)
     # A watch can die without a word, behind a load balancer.

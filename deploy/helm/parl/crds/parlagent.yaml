@@ -26,6 +26,9 @@ spec:
             spec:
               type: object
               required: [version]
+              x-kubernetes-validations:
+                - rule: "has(self.agent) ? has(oldSelf.agent) && self.agent == oldSelf.agent : !has(oldSelf.agent)"
+                  message: agent can't change; make another resource
               properties:
                 agent:
                   type: string
@@ -75,6 +78,9 @@ spec:
               properties:
                 phase: {type: string, enum: [Deployed, Pending, Failed]}
                 message: {type: string}
+                created:
+                  type: boolean
+                  description: This resource first deployed the agent, so deleting it removes that.
                 observedGeneration: {type: integer}
                 conditions:
                   type: array

@@ -55,7 +55,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: {{ $name }}
-          image: {{ printf "%s:%s" (required "set image.repository" $.Values.image.repository) (toString ($.Values.image.tag | default $.Chart.AppVersion)) | quote }}
+          image: {{ printf "%s:%s" (required "set image.repository" $.Values.image.repository) ($.Values.image.tag | default $.Chart.AppVersion) | quote }}
           imagePullPolicy: {{ $.Values.image.pullPolicy }}
           args: [serve, {{ $name }}]
           env: {{- include "parl.env" (list $ $name $service) | trim | nindent 12 }}
