@@ -169,10 +169,13 @@ class Executor:
             served.meter.running -= 1
             self._gates.watermark.used -= 1
             self._gates.released(served.lane)
+        self._note(served, call, result)
+        done(result)
+
+    def _note(self, served: _Served, call: Call, result: Result) -> None:
         served.meter.note(result)
         if result.failure is not Failure.ARGUMENTS:
             self._judge(served, call, result.failure in DOWN, probe=False)
-        done(result)
 
     def _finish(
         self,
@@ -260,8 +263,26 @@ class Executor:
         ticket.finish(result)
 
     def _start(self, lane: Lane, tickets: list[Ticket], places: Pass) -> None:
+        served = self._served[lane.tool.spec.name]
+        if served.plain and lane.free and not (tickets[0].call.ledgered or served.probe):
+            self._reads.spawn(self._run_queued(served, tickets[0], places))
+            return
         tasks = self._writes if any(t.call.ledgered for t in tickets) else self._reads
-        tasks.spawn(self._request(self._served[lane.tool.spec.name], tickets, places))
+        tasks.spawn(self._request(served, tickets, places))
+
+    async def _run_queued(self, served: _Served, ticket: Ticket, places: Pass) -> None:
+        """A call that only waited for the watermark, as most of a very wide run's do."""
+        call, meter = ticket.call, served.meter
+        meter.waiting -= 1
+        meter.running += 1
+        try:
+            result = await attempt_one(served.lane.tool, call)
+        finally:
+            meter.waiting += 1
+            meter.running -= 1
+            places.give_back()
+        self._note(served, call, result)
+        ticket.finish(result)
 
     async def _request(self, served: _Served, tickets: list[Ticket], places: Pass) -> None:
         down = None

@@ -176,6 +176,8 @@ class Gates:
                 if not ready:
                     break
                 self._start_one(ready)
+                if len(self._waiting) == 1 and ready[0].free:
+                    self._start_rest(ready[0])
             self._ask(saved)
         except Exception as error:  # A callback's would only be logged, and every call stall.
             self._crash(error)
@@ -236,6 +238,15 @@ class Gates:
             ticket.started = True
         lane.served()
         self._start(lane, tickets, Pass(self, lane, len(tickets)))
+
+    def _start_rest(self, lane: Lane) -> None:
+        """With no other lane to weigh and no pool of its own, a survey for each call is waste."""
+        queue = lane.queue
+        for _ in range(min(queue.size, self.watermark.spare)):
+            queue.end_turn(tenant := queue.whose_turn()[1])
+            tickets = queue.take(tenant)
+            tickets[0].started = True
+            self._start(lane, tickets, Pass(self, lane, 1))
 
     def _ask(self, saved: Counter[Pool]) -> None:
         """A lane asks a pool for little more than its other pools would let it use."""
