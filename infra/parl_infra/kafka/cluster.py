@@ -39,7 +39,7 @@ _TOPICS_A_REQUEST = 100
 _S_A_TOPIC = 0.5  # A busy broker is slow to make their logs, which is not being unreachable.
 
 
-@lru_cache(maxsize=16384)
+@lru_cache(maxsize=4096)  # For the runs in flight.
 def partition_of(key: bytes, partitions: int) -> int:
     """As Kafka's Java client does it."""
     return int(murmur2(key) & 0x7FFFFFFF) % partitions

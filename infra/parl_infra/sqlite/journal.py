@@ -1,5 +1,6 @@
 """The embedded log: each run's records, its owner, its outcome, and mail from other processes."""
 
+import json
 import sqlite3
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -14,6 +15,8 @@ from parl_schemas.records import Logged, RunRecord, Submit
 
 _RUN_COLUMNS = "runs (run, tenant, app, fingerprint, created_at, owner, ended_at, outcome)"
 _SWEEP_ROWS = 500
+# With a mark for each, every length of list would be a statement of its own in SQLite's cache.
+_LISTED = "(SELECT value FROM json_each(?))"
 
 
 class Ended(NamedTuple):
@@ -167,8 +170,8 @@ class Journal:
     async def revisions(self, keys: list[str]) -> dict[str, tuple[int, int]]:
         """For those that have ended: when, and the revision of the outcome."""
         query = f"""SELECT run, ended_at, json_extract(CAST(outcome AS TEXT), '$.revision')
-                    FROM runs WHERE ended_at > ? AND run IN ({",".join("?" * len(keys))})"""
-        rows = await self._select(query, now_ms() - self._retention_ms, *keys)
+                    FROM runs WHERE ended_at > ? AND run IN {_LISTED}"""
+        rows = await self._select(query, now_ms() - self._retention_ms, json.dumps(keys))
         return {key: (ended_at, revision) for key, ended_at, revision in rows}
 
     async def ended(self, after: tuple[int, str], until: int, count: int) -> list[tuple[int, str]]:
@@ -224,4 +227,4 @@ class Journal:
 
 def _delete(db: sqlite3.Connection, keys: list[str]) -> None:
     for table in ("log", "mail", "runs"):
-        db.execute(f"DELETE FROM {table} WHERE run IN ({','.join('?' * len(keys))})", keys)
+        db.execute(f"DELETE FROM {table} WHERE run IN {_LISTED}", (json.dumps(keys),))
