@@ -4,6 +4,7 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
 from parl.doctor import examine
 from parl_schemas.settings import load_settings
+from tests.harness.waiting import until
 
 
 async def make_topics(address, *topics):
@@ -14,13 +15,18 @@ async def make_topics(address, *topics):
             [NewTopic(n, p, 1, topic_configs=c) for n, p, c in topics]
         )
         assert not any(code for _, code, *_ in reply.topic_errors), reply
+
+        async def listed():
+            return {name for name, *_ in topics} <= set(await admin.list_topics())
+
+        await until(listed)
     finally:
         await admin.close()
 
 
 async def doctor(app=None, **settings):
     """Its findings, as lines."""
-    chosen = load_settings(**settings)
+    chosen = load_settings(**{"connect_timeout_ms": 20_000} | settings)
     found = await examine(chosen, chosen.kafka is None, app and (lambda: app))
     return "\n".join(" ".join(finding) for finding in found)
 

@@ -1,6 +1,6 @@
 """`parl doctor` says what is wrong, and what to do."""
 
-from parl.stack import RedisServer
+from parl.stack import KafkaServer, RedisServer
 from parl.stack.ports import HOST, free_port
 from parl.testing import HttpError
 from tests.cli.shell import APP, Shell
@@ -52,6 +52,11 @@ async def test_a_fleets_faults_are_all_found_at_once(fleet, app, tmp_path):
         "FAIL Redis maxmemory-policy is allkeys-lru, not noeviction",
     ]:
         assert text in found
+
+
+async def test_a_broker_that_has_had_no_group_has_no_orchestrator(redis, tmp_path):
+    with KafkaServer(tmp_path) as new:
+        assert "no orchestrator is running" in await doctor(kafka=new.address, redis=redis.address)
 
 
 async def test_servers_that_are_down_are_each_one_line():

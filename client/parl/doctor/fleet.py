@@ -1,5 +1,8 @@
 """Checks of a fleet: the brokers, the topics, the services, Redis and the bucket."""
 
+import asyncio
+from contextlib import suppress
+
 from parl.doctor.findings import Check, Finding, Level, count, findings_of
 from parl_infra.blobs import Blobs
 from parl_infra.kafka import layout
@@ -98,7 +101,13 @@ class _Fleet:
             yield Level.FAIL, f"the fleet lacks {some}; start or restart this project's executors"
 
     async def _is_idle(self, group: str) -> bool:
-        return await self._cluster.consumed_topics(group) == set()
+        """A new broker takes a moment to know of groups. One that stays unclear is rebalancing."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._settings.connect_timeout_ms / 1000):
+                while (topics := await self._cluster.consumed_topics(group)) is None:
+                    await asyncio.sleep(0.1)
+                return not topics
+        return False
 
 
 def _creation(topic: layout.Topic) -> str:
