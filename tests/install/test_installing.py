@@ -15,6 +15,7 @@ import pytest
 
 from scripts.install_tools import PYTHONS
 from tests.cli.shell import Command
+from tests.guest.rust import BUILD_ENVIRONMENT
 from tests.harness.fleet import ROOT
 
 UV = [sys.executable, "-m", "uv", "--quiet", "--no-python-downloads"]
@@ -27,7 +28,8 @@ AT_THE_LOWEST = [
     "tests/secured/test_bucket.py::test_a_wrong_bucket_or_key_is_named",
     "tests/secured/test_redis.py::test_a_reshard_loses_no_write_and_no_listener",
     "tests/similar/test_embedded.py",
-    "tests/tracing/test_traces.py",
+    "tests/tracing/test_traces.py"
+    "::test_attempts_batches_agents_and_children_are_in_their_runs_traces",
 ]
 
 pytestmark = pytest.mark.timeout(600)
@@ -119,7 +121,7 @@ def test_a_new_user_gets_from_hello_world_to_a_fleet(built, source, python, temp
         assert user("python", "hello.py").ends().out == "[12, 25]\n"
         user("parl", "init", "my_agent", "--template", template).ends()
         user.folder /= "my_agent"
-        building = user("parl", "build")
+        building = user("parl", "build", **BUILD_ENVIRONMENT)
         assert building.process.wait() == 0, building.err
         ask_agent(alone := user("parl", "run", "--port", 0))
         stop(alone)
