@@ -66,9 +66,12 @@ class ClusterStore(RedisStore):
         return self._prefix + tag + name
 
     async def check(self) -> None:
-        await self.promptly(self.era())
+        await self.promptly(self._read_era())
 
     async def era(self) -> str:
+        return await self.patiently(self._read_era)
+
+    async def _read_era(self) -> str:
         keys = [self._prefix + tag + BORN_KEY for tag in _TAGS]
         if None in (dates := await self.read(keys)):
             pipe = self.client.pipeline()

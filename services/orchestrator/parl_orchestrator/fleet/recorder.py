@@ -81,7 +81,7 @@ class Recorder:
         runs, keys = [(t, id) for t, id, _ in asked], list(map(self._cursor_key, self._partitions))
         found = await store.patiently(partial(self._views.outcomes, runs, keys))
         cursors = dict(zip(self._partitions, found[len(runs) :], strict=True))
-        if await self._present_era() != era:
+        if await store.era() != era:
             cursors = {}
         return [(outcome, cursors.get(ask[2])) for ask, outcome in zip(asked, found, strict=False)]
 
@@ -91,7 +91,7 @@ class Recorder:
         self._floors = await link.cluster.ends(topic, self._partitions)
         astray = list(places)
         while True:
-            if (era := await self._present_era()) != self._era:
+            if (era := await link.store.era()) != self._era:
                 self._era, astray = era, list(places)
             for p in astray:
                 found = await link.store.swap(self._cursor_key(p), None, b"0", _FOREVER_MS)
@@ -147,10 +147,6 @@ class Recorder:
             self._link.outbox.dead_letter(fetched, str(error))
             return None
         return View(summarize(outcome), fetched.value)
-
-    async def _present_era(self) -> str:
-        store = self._link.store
-        return await store.patiently(store.era) if store.is_cluster else ""
 
     def _cursor_key(self, partition: int) -> str:
         return f"parl:recorded:{partition}{self._era}"

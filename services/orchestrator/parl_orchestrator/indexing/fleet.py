@@ -45,7 +45,7 @@ async def _follow(link: Link, index: Index, live: Live, partitions: list[int]) -
 
     async with link.cluster.reader(topic, partitions) as reader:
         while True:
-            era = await link.store.patiently(link.store.era)
+            era = await link.store.era()
             await asyncio.gather(*(advance(partition, era) for partition in partitions))
             fetched = await reader.getmany(timeout_ms=_IDLE_MS, max_records=BATCH)
             records = [record for batch in fetched.values() for record in batch]
