@@ -44,7 +44,6 @@ async def lifetime(
     logs.configure(settings, name)
     try:
         async with AsyncExitStack() as stack:
-            stack.enter_context(collector.tidying())
             stack.enter_context(tracing.exporting(settings, name))
             if url is None and settings.metrics_port is not None:
                 from parl_infra.probes import serving
@@ -59,12 +58,16 @@ async def lifetime(
 def run_forever(work: Work) -> None:
     import uvloop
 
+    async def tidily() -> None:
+        with collector.tidying():
+            await work
+
     logging.getLogger("parl").setLevel(logging.INFO)
     for name in ("faust", "mode"):
         logging.getLogger(name).setLevel(logging.ERROR)
     gc.freeze()
     gc.set_threshold(*collector.THRESHOLDS)
-    uvloop.run(work)
+    uvloop.run(tidily())
 
 
 async def together(stop: asyncio.Event, *parts: Work) -> None:
