@@ -151,3 +151,9 @@ class Run:
 
         log = await self._transport.history(self._slot)
         return Replay(self._transport.catalogs).feed(log)
+
+
+def only_waits(view: Outcome) -> bool:
+    """It has nothing to do but wait for a person."""
+    busy = any(step.status is Status.RUNNING for step in view.steps.values())
+    return view.status is Status.WAITING and not busy

@@ -25,7 +25,7 @@ from parl.cli.options import (
 from parl.cli.output import reserve_stdout
 from parl.client import Client
 from parl.connecting import DATA_ROOT, connect, is_embedded
-from parl.run import Run
+from parl.run import Run, only_waits
 from parl_infra.sqlite.database import FILE
 from parl_schemas.base import run_key
 from parl_schemas.errors import ConfigError, Conflict
@@ -102,8 +102,7 @@ async def _until_at_rest(run: Run) -> Outcome:
     """Ended, or with nothing to do but wait for a person."""
     while True:
         view = await run.status()
-        busy = any(step.status is Status.RUNNING for step in view.steps.values())
-        if view.ended_at is not None or (view.status is Status.WAITING and not busy):
+        if view.ended_at is not None or only_waits(view):
             return view
         await asyncio.sleep(0.05)
 

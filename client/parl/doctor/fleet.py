@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from parl.doctor.findings import Check, Finding, Level, count, findings_of
+from parl.doctor.findings import Check, Finding, Level, count, findings_of, some
 from parl_infra.blobs import Blobs
 from parl_infra.kafka import layout
 from parl_infra.kafka.catalog import CatalogTopic
@@ -97,8 +97,8 @@ class _Fleet:
             else:
                 yield Level.OK, f"an executor serves the tools of {app}"
         if new := sorted(set(self._tools) - catalog.apps.keys()):
-            some = ", ".join(new[:5]) + (", ..." if new[5:] else "")
-            yield Level.FAIL, f"the fleet lacks {some}; start or restart this project's executors"
+            advice = "start or restart this project's executors"
+            yield Level.FAIL, f"the fleet lacks {some(new)}; {advice}"
 
     async def _is_idle(self, group: str) -> bool:
         """A new broker takes a moment to know of groups. One that stays unclear is rebalancing."""

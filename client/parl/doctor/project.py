@@ -8,7 +8,7 @@ from itertools import chain
 from parl.app import App
 from parl.building import project
 from parl.connecting import DATA_ROOT
-from parl.doctor.findings import Check, Level, count
+from parl.doctor.findings import Check, Level, count, some
 from parl.sources import open_all
 from parl_executor.health import run_check
 from parl_schemas.settings import Settings
@@ -38,9 +38,11 @@ class Project:
             self.names = [spec.name for spec in specs]
             yield Level.OK, f"loaded {count(len(specs), 'tool')}"
             if unkeyed := [spec.name for spec in specs if not spec.repeatable]:
-                some = ", ".join(unkeyed[:5]) + (", ..." if unkeyed[5:] else "")
                 advice = "give each an idempotency_key, if the system that it calls takes one"
-                yield Level.WARN, f"a crash can leave these writes UNKNOWN: {some}; {advice}"
+                yield (
+                    Level.WARN,
+                    f"a crash can leave these writes UNKNOWN: {some(unkeyed)}; {advice}",
+                )
             for check in (tool for tool in tools if tool.is_check):
                 name = f"the health check {check.spec.name}"
                 if cause := await run_check(check, self._settings):

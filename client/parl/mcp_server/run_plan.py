@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from parl.client import Client
+from parl.run import only_waits
 from parl_gateway.engine import Run
 from parl_gateway.starting import Starter
 from parl_gateway.tokens import READ, SUBMIT, Caller
@@ -97,11 +98,7 @@ async def _follow(run: Run, progress: Progress, to_the_end: bool) -> None:
 
     async def at_rest() -> None:
         await waits.wait()
-        while True:
-            view = await run.status()
-            statuses = {step.status for step in view.steps.values()}
-            if view.status is Status.WAITING and Status.RUNNING not in statuses:
-                return
+        while not only_waits(await run.status()):
             await asyncio.sleep(_LOOK_S)
 
     await first_of(tell(), at_rest())

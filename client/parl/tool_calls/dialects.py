@@ -29,12 +29,12 @@ class Dialect(ABC):
     ) -> None:
         self.stopped = False
         """The model ended the response itself: it was not cut off."""
-        self._tools = tools
         self._on_call = on_call
 
     @staticmethod
     @abstractmethod
-    def definition(name: str, spec: ToolSpec) -> Json: ...
+    def definition(tool: Json) -> Json:
+        """From the chat API's, which is how a `Toolset` has it."""
 
     @abstractmethod
     def whole(self, response: Json) -> None: ...
@@ -61,8 +61,8 @@ class Chat(Dialect):
         self._assembler = Assembler(tools, self._take)
 
     @staticmethod
-    def definition(name: str, spec: ToolSpec) -> Json:
-        return {"type": "function", "function": _described(name, spec, "parameters")}
+    def definition(tool: Json) -> Json:
+        return tool
 
     def whole(self, response: Json) -> None:
         choice = (response.get("choices") or [{"message": response}])[0]
@@ -74,9 +74,8 @@ class Chat(Dialect):
             self._take(NativeCall(call.get("id"), function.get("name", ""), arguments))
 
     def event(self, event: Json) -> None:
-        chunk = event.get(
-            "chunk", event
-        )  # The SDK's helper wraps each, and adds events of its own.
+        # The SDK's helper wraps each chunk, and adds events of its own.
+        chunk = event.get("chunk", event)
         for choice in chunk.get("choices") or ():
             if choice.get("index"):
                 continue
@@ -119,9 +118,9 @@ class Responses(Dialect):
         self._items: list[Json] = []
 
     @staticmethod
-    def definition(name: str, spec: ToolSpec) -> Json:
+    def definition(tool: Json) -> Json:
         # Strict, which is its default, would make every optional parameter required.
-        return {"type": "function", "strict": False, **_described(name, spec, "parameters")}
+        return {"type": "function", "strict": False, **tool["function"]}
 
     def whole(self, response: Json) -> None:
         self.stopped = response.get("status", "completed") == "completed"
@@ -158,8 +157,10 @@ class Anthropic(Dialect):
         self._bare: list[NativeCall] = []  # With no arguments, which may be a cut just before them.
 
     @staticmethod
-    def definition(name: str, spec: ToolSpec) -> Json:
-        return _described(name, spec, "input_schema")
+    def definition(tool: Json) -> Json:
+        function = dict(tool["function"])
+        function["input_schema"] = function.pop("parameters")
+        return function
 
     def whole(self, response: Json) -> None:
         self._blocks = response["content"]
@@ -247,10 +248,6 @@ def of_event(event: Json) -> type[Dialect]:
     if kind in ("message_start", "ping"):
         return Anthropic
     raise ConfigError(f"{EXPECTED}; this does not start as any of their streams does")
-
-
-def _described(name: str, spec: ToolSpec, schema_key: str) -> Json:
-    return {"name": name, "description": spec.description, schema_key: spec.parameters}
 
 
 def _text(arguments: object) -> str:

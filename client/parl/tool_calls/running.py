@@ -64,7 +64,7 @@ class ToolCalls:
         if api not in dialects.DIALECTS:
             raise ConfigError(f"api is one of {', '.join(dialects.DIALECTS)}, not {api!r}")
         define = dialects.DIALECTS[api].definition
-        return deepcopy([define(name, spec) for name, spec in tools.by_native_name.items()])
+        return deepcopy(list(map(define, tools.definitions)))
 
     async def run(self, response: object) -> ToolMessages:
         try:
