@@ -13,7 +13,6 @@ from parl_schemas.codec import encode
 from parl_schemas.outcomes import read_journal
 from tests.agents.intents import call, child, do, script, together
 from tests.chaos import shop
-from tests.chaos.forking import Forked
 from tests.chaos.verdict import judge
 from tests.guest.python import python_probe
 from tests.guest.rust import rust_probe
@@ -51,7 +50,7 @@ class Pass:
         return self.orchestrators + self.tools + self.executors
 
     async def start(self, name, group):
-        group.append(Forked(name, self.fleet.settings, self.fleet.directory))
+        group.append(self.fleet.start(name, wait=False))
         await group[-1].ready()
 
     async def order(self, order):
@@ -175,9 +174,4 @@ def recovery(outcomes):
 async def one_pass(fleet, seed, rounds, rate, drilled):
     fleet.settings |= SETTINGS | {"wasm_snapshot_dir": fleet.directory / "snapshots"}
     async with fleet.connect(connect_timeout_ms=15_000) as client:
-        trial = Pass(fleet, client, seed)
-        try:
-            return await trial.run(rounds, rate, drilled)
-        finally:
-            for service in trial.services:
-                service.kill()
+        return await Pass(fleet, client, seed).run(rounds, rate, drilled)

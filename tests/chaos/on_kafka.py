@@ -20,7 +20,6 @@ from parl_infra.tasks import now_ms
 from parl_schemas.codec import encode
 from parl_schemas.settings import Settings
 from tests.chaos import shop
-from tests.chaos.forking import Forked
 from tests.chaos.verdict import judge
 from tests.harness.fleet import Fleet
 from tests.harness.replica import fall_behind, promote, replica_of
@@ -56,13 +55,13 @@ class Pass:
 
     def start(self, kind, version=None):
         prepare = partial(shop.add_version, version or self.version)
-        service = Forked(kind, self.fleet.settings, self.fleet.directory, prepare)
+        service = self.fleet.start(kind, wait=False, prepare=prepare)
         self.services[kind].append(service)
         return service
 
     async def stop(self, service):
         self.services[service.name].remove(service)
-        await service.stop()
+        await asyncio.to_thread(service.stop)
 
     async def start_one_of_each(self):
         for service in [self.start(kind) for kind in KINDS]:
@@ -301,9 +300,5 @@ async def one_pass(directory, seed, runs, kills, rate):
             fleet.settings |= SETTINGS | model.settings
             async with fleet.connect(connect_timeout_ms=15_000) as client:
                 trial = Pass(fleet, client, kafka, redis, seed)
-                try:
+                with trial.servers:
                     return await trial.run(runs, kills, rate)
-                finally:
-                    trial.servers.close()
-                    for service in chain(*trial.services.values()):
-                        service.kill()

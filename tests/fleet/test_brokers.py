@@ -12,7 +12,6 @@ import parl
 from parl_infra.kafka import layout, losses
 from parl_infra.kafka.cluster import Cluster
 from parl_schemas.settings import Settings
-from tests.chaos.forking import Forked
 from tests.executor_wasm import wat
 from tests.harness.replica import ask
 from tests.harness.waiting import reaches, until
@@ -27,15 +26,7 @@ def cluster(fleet):
 
 @pytest.fixture
 def serve(fleet, cluster):
-    async def serve(name="orchestrator"):
-        started.append(Forked(name, fleet.settings, fleet.directory))
-        await started[-1].ready()
-        return started[-1]
-
-    started = []
-    yield serve
-    for process in started:
-        process.kill()
+    return lambda name="orchestrator": fleet.start(name, wait=False).ready()
 
 
 @pytest.fixture
@@ -145,7 +136,7 @@ async def test_a_lost_log_ends_its_live_runs(fleet, cluster, redis, serve, start
         ask(redis, "DEL", *ask(redis, "KEYS", f"{fleet.topics.prefix}*parl:born"))  # A late fence.
         parked = await client.submit(plan="1. confirm()")
         await reaches(parked, 1, "WAITING")
-        await orchestrator.stop()
+        await asyncio.to_thread(orchestrator.stop)
         unread = await client.submit(plan="1. pay(1)")
         if how == "expired":
             await expire(cluster, fleet.topics.runs)

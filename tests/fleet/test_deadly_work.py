@@ -7,7 +7,6 @@ from functools import partial
 import pytest
 
 from parl_infra.tasks import cancel
-from tests.chaos.forking import Forked
 from tests.cli.shell import Shell
 from tests.executor_wasm import wat
 from tests.fleet.deadly import poison
@@ -26,27 +25,20 @@ def fleet(fleet):
 @asynccontextmanager
 async def restarted(fleet, name, prepare=None):
     """An orchestrator, and a service that is started again whenever it dies."""
-    settings = fleet.settings | {"session_timeout_ms": 1000}
-    orchestrator = Forked("orchestrator", fleet.settings, fleet.directory)
-    service = Forked(name, settings, fleet.directory, prepare)
+    await fleet.serve("orchestrator")
+    (service,) = await fleet.serve(name, prepare=prepare, session_timeout_ms=1000)
 
     async def restart():
-        nonlocal service
         while True:
             await asyncio.sleep(0.05)
-            if not service.alive:
-                service = Forked(name, settings, fleet.directory, prepare)
+            service.start(wait=False)
 
     restarting = asyncio.create_task(restart())
     try:
-        await orchestrator.ready()
-        await service.ready()
         async with fleet.connect() as client:
             yield client
     finally:
         await cancel(restarting)
-        service.kill()
-        orchestrator.kill()
 
 
 def deaths(fleet):
@@ -103,18 +95,14 @@ def test_a_script_that_is_started_again_gets_past_deadly_work(tmp_path, request_
 
 async def test_a_request_that_waits_as_a_suspect_is_still_ended_by_a_later_one(fleet, model, app):
     fleet.settings |= model.settings | {"plan_silence_ms": 120_000}
-    orchestrator = Forked("orchestrator", fleet.settings, fleet.directory)
+    await fleet.serve("orchestrator")
     model.says("1. finish(5)")
-    try:
-        await orchestrator.ready()
-        async with fleet.connect() as client:
-            run = await client.submit("Never mind")
-            await fleet.values(fleet.topics.plan_requests, run.request_id)
-            await asyncio.sleep(1)  # It is now old enough to be a suspect, and its stop is not.
-            await run.cancel()
-            await fleet.values(fleet.topics.plan_requests, run.request_id, 2)
-            async with workers(app, fleet.settings):
-                assert (await client.run("Five")).answer == 5
-    finally:
-        orchestrator.kill()
+    async with fleet.connect() as client:
+        run = await client.submit("Never mind")
+        await fleet.values(fleet.topics.plan_requests, run.request_id)
+        await asyncio.sleep(1)  # It is now old enough to be a suspect, and its stop is not.
+        await run.cancel()
+        await fleet.values(fleet.topics.plan_requests, run.request_id, 2)
+        async with workers(app, fleet.settings):
+            assert (await client.run("Five")).answer == 5
     assert len(model.requests) == 1

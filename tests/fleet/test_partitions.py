@@ -7,7 +7,6 @@ import pytest
 
 from parl_infra.kafka.cluster import Cluster, partition_of
 from parl_schemas.settings import Settings
-from tests.chaos.forking import Forked
 from tests.cli.shell import Shell
 from tests.harness.replica import ask
 from tests.harness.waiting import reaches, until
@@ -20,21 +19,15 @@ PLAN = "1. pay({0})\n2. confirm({0}) after $1"
 def paid(app):
     paid = []
     app.add(lambda order: paid.append(order), name="pay", idempotent=False)
+    app.add(lambda: 1, name="stock", idempotent=True)
     app.add(lambda order: order, name="confirm", idempotent=False, approval=True)
     return paid
 
 
 @pytest.fixture
 def orchestrator(fleet):
-    async def start():
-        started.append(Forked("orchestrator", fleet.settings, fleet.directory))
-        await started[-1].ready()
-        return started[-1]
-
-    started, fleet.settings["partitions"] = [], 4
-    yield start
-    for process in started:
-        process.kill()
+    fleet.settings["partitions"] = 4
+    return lambda: fleet.start("orchestrator", wait=False).ready()
 
 
 async def submit_all(client, orders):
@@ -92,14 +85,15 @@ async def test_a_fleet_grows_with_its_live_runs(fleet, redis, orchestrator, star
 
             await until(is_gone)
             assert "did not stop in good order" in await refusal(8)
-            await (await orchestrator()).stop()
-            late = await client.submit(plan="1. pay(24)")  # While the fleet is stopped.
+            await asyncio.to_thread((await orchestrator()).stop)
+            # While the fleet is stopped. Redis's loss, below, would put a first write in doubt.
+            late = await client.submit(plan="1. stock()\n2. pay(24) after $1")
             await asyncio.to_thread(shell.parl("grow", 8).ends)
 
             # Names stay taken, though Redis forgets them.
             ask(redis, "DEL", *ask(redis, "KEYS", f"{fleet.topics.prefix}*"))
             await asyncio.gather(orchestrator(), start(fleet, app))
-            assert (await late.result()).status == "SUCCESS"
+            assert (await late.result()).error is None
             await finish(client, range(12, 24))
             again = [await run.result() for run in await submit_all(client, range(12))]
             assert [outcome.answer for outcome in again] == list(range(12))

@@ -1,6 +1,5 @@
 """A fleet for one test: topics of its own, service processes, and raw access to its records."""
 
-import asyncio
 import json
 import os
 import sys
@@ -10,10 +9,10 @@ from secrets import token_hex
 from aiokafka import AIOKafkaProducer
 
 import parl
-from parl.stack import Service
 from parl_infra.kafka.cluster import Cluster
 from parl_schemas.settings import Settings
 from parl_schemas.topics import Topics
+from tests.harness.forking import Forked
 from tests.harness.waiting import until
 
 ROOT = Path(__file__).parents[2]
@@ -49,14 +48,14 @@ class Fleet:
     def __exit__(self, *error):
         for service in self.services:
             service.kill()
-            # pytest shows this only for a test that failed.
-            print(f"--- {service.name}\n{service.log.read_text()[-4000:]}")
+            if "PYTEST_CURRENT_TEST" in os.environ:  # It shows this only for a test that failed.
+                print(f"--- {service.name}\n{service.log.read_text()[-4000:]}")
 
-    def start(self, name, wait=True, **settings):
+    def start(self, name, wait=True, prepare=None, **settings):
         """A real `parl serve` process, whose working folder is the fleet's."""
         log = self.directory / f"{name}-{len(self.services)}.log"
         env = environment(self.settings | settings)
-        service = Service(name, [*PARL, "serve", name], env, log, self.directory)
+        service = Forked(name, env, log, prepare)
         self.services.append(service)
         service.start(wait=wait)
         return service
@@ -64,9 +63,7 @@ class Fleet:
     async def serve(self, *names, **settings):
         """The same for several at once, without holding up the event loop."""
         started = [self.start(name, wait=False, **settings) for name in names]
-        for service in started:
-            await asyncio.to_thread(service.wait_ready)
-        return started
+        return [await service.ready() for service in started]
 
     def connect(self, **settings):
         return parl.connect(**self.settings | settings)

@@ -19,11 +19,13 @@ from aiokafka.errors import (
     InvalidConfigurationError,
     KafkaConnectionError,
     KafkaError,
+    LeaderNotAvailableError,
     PolicyViolationError,
     TopicAlreadyExistsError,
     for_code,
 )
 from aiokafka.partitioner import murmur2
+from aiokafka.protocol.metadata import MetadataRequest
 
 from parl_infra.kafka import layout, security
 from parl_infra.kafka.connection import guard_writes
@@ -146,17 +148,18 @@ class Cluster:
                     await self._create(admin, some)
 
     async def _create(self, admin: Any, names: list[str]) -> None:
-        if missing := sorted(set(names) - set(await admin.list_topics())):
-            brokers = len((await admin.describe_cluster())["brokers"])
+        found = await _partitions_of(admin, names)
+        if missing := sorted(set(names) - found.keys()):
+            brokers = len(admin._client.cluster.brokers())
             await self._ask_for(admin, [self.wanted(name, brokers) for name in missing])
         while True:
-            for topic in await admin.describe_topics(names):
-                parts = topic["partitions"]
-                if not topic["error_code"] and all(part["leader"] >= 0 for part in parts):
-                    self._partitions[topic["topic"]] = len(parts)
+            for name, parts in found.items():
+                if parts and all(part["leader"] >= 0 for part in parts):
+                    self._partitions[name] = len(parts)
             if all(name in self._partitions for name in names):
                 return
             await asyncio.sleep(0.02)
+            found = await _partitions_of(admin, names)
 
     async def _ask_for(self, admin: Any, topics: list[layout.Topic]) -> None:
         """Each with the best tuning that the brokers allow."""
@@ -197,10 +200,9 @@ class Cluster:
     async def describe(self, names: Iterable[str]) -> list[layout.Topic]:
         """Those that exist. It makes none, even on brokers that make a topic when asked of it."""
         async with self._admin() as admin, self.reaching():
-            if not (existing := sorted(set(names) & set(await admin.list_topics()))):
+            if not (parts := await _partitions_of(admin, sorted(set(names)))):
                 return []
-            configs = await _configs(admin, ConfigResourceType.TOPIC, existing)
-            parts = {t["topic"]: t["partitions"] for t in await admin.describe_topics(existing)}
+            configs = await _configs(admin, ConfigResourceType.TOPIC, list(parts))
         self._partitions |= {name: len(found) for name, found in parts.items() if found}
         return [
             layout.Topic(name, len(found), len(found[0]["replicas"]), configs.get(name, {}))
@@ -211,7 +213,7 @@ class Cluster:
     async def describe_brokers(self) -> tuple[int, dict[str, str]]:
         """How many there are, and the settings of one if they may be read."""
         async with self._admin() as admin, self.reaching():
-            ids = [str(broker["node_id"]) for broker in (await admin.describe_cluster())["brokers"]]
+            ids = [str(broker.nodeId) for broker in admin._client.cluster.brokers()]
             configs = await _configs(admin, ConfigResourceType.BROKER, ids[:1])
         return len(ids), configs.get(ids[0], {})
 
@@ -330,6 +332,17 @@ class Cluster:
             while await consumer.position(place) < end:
                 batch = (await consumer.getmany(timeout_ms=100)).get(place, [])
                 yield [record for record in batch if record.offset < end]
+
+
+async def _partitions_of(admin: Any, names: list[str]) -> dict[str, list[dict[str, Any]]]:
+    """Of those that exist. The client's own methods would list every topic that the brokers have,
+    or let them make these."""
+    reply = await admin._send_request(MetadataRequest(names, allow_auto_topic_creation=False))
+    return {
+        topic["topic"]: topic["partitions"]
+        for topic in reply.to_object()["topics"]
+        if topic["error_code"] in (0, LeaderNotAvailableError.errno)
+    }
 
 
 async def _configs(admin: Any, kind: Any, names: list[str]) -> dict[str, dict[str, str]]:

@@ -1,0 +1,99 @@
+"""`parl serve` processes, forked from one that has done their imports, which are most of a start.
+
+The tests of the command line, of installing and of deploying start theirs from nothing.
+"""
+
+import asyncio
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from contextlib import suppress
+
+from parl import ParlError
+from tests.stack.watching import wait_until
+
+_context = multiprocessing.get_context("forkserver")
+_context.set_forkserver_preload(
+    [
+        "parl.cli",
+        "parl_orchestrator.fleet.service",
+        "parl_executor.service",
+        "parl_executor_wasm.service",
+        "parl_planner.service",
+        "parl_planner.model",
+        "openai.resources.chat",
+        "tests.harness.forking",
+    ]
+)
+
+
+class Forked:
+    """It is started, stopped and started again as a `parl.stack.Service` is."""
+
+    def __init__(self, name, env, log, prepare=None):
+        """It runs in its log's folder. `prepare` is called in the new process, before it serves."""
+        self.name, self.log = name, log
+        self._arguments = (name, env, log, prepare)
+        self._process = None
+
+    def start(self, wait=True):
+        if not self.alive:
+            self.log.touch()
+            self._logged = self.log.stat().st_size
+            self._process = _context.Process(target=_serve, args=self._arguments, daemon=True)
+            self._process.start()
+            self.pid = self._process.pid
+        if wait:
+            self.wait_ready()
+
+    @property
+    def alive(self):
+        return self._process is not None and self._process.is_alive()
+
+    def wait_ready(self):
+        def output():
+            return self.log.read_bytes()[self._logged :].decode(errors="replace")
+
+        wait_until(lambda: not self.alive or " ready\n" in output())
+        if " ready\n" not in output():
+            raise ParlError(f"{self.name} did not start: {output()}")
+
+    async def ready(self):
+        await asyncio.to_thread(self.wait_ready)
+        return self
+
+    def stop(self):
+        self._process.terminate()
+        self._process.join(60)
+        self.kill()
+
+    def kill(self):
+        """With all that it has started."""
+        if self.alive:
+            with suppress(ProcessLookupError):
+                os.killpg(self.pid, signal.SIGKILL)
+            self._process.kill()
+        self._process.join()
+
+
+def _serve(name, env, log, prepare):
+    from parl.cli import main
+
+    def end_with_parent():
+        multiprocessing.parent_process().join()
+        os.killpg(0, signal.SIGKILL)
+
+    os.setsid()
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    output = os.open(log, os.O_WRONLY | os.O_APPEND)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    os.chdir(log.parent)
+    os.environ.clear()
+    os.environ.update(env)
+    sys.argv = ["parl", "serve", name]
+    if prepare is not None:
+        prepare()
+    main()
