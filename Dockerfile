@@ -5,10 +5,12 @@ RUN python -m venv /opt/parl
 WORKDIR /src
 COPY pyproject.toml README.md LICENSE ./
 COPY schemas schemas
+COPY core core
 COPY infra infra
 COPY services services
 COPY guest guest
 COPY client client
+COPY cli cli
 RUN /opt/parl/bin/pip install --no-cache-dir '.[mcp,operator,s3,tracing]'
 
 FROM python:3.12-slim

@@ -61,13 +61,13 @@ soak: .venv/.installed-bench ## Watch memory under 20 minutes of mixed load, wit
 	$(PY) -m benchmarks.load.soak $(ARGS)
 
 chaos: dev ## Kill real processes under load, with ARGS
-	$(PY) -m tests.chaos.run $(ARGS)
+	$(PY) -m tests.system.chaos.run $(ARGS)
 
 simulate: dev ## Run the fault simulator with ARGS
-	$(PY) -m tests.simulator.run $(ARGS)
+	$(PY) -m tests.system.simulator.run $(ARGS)
 
 fuzz: .venv/.installed-fuzz ## Fuzz the plan parser, with libFuzzer's ARGS
-	$(PY) -m tests.orchestrator.plan.fuzz $(ARGS)
+	$(PY) -m tests.core.plan.fuzz $(ARGS)
 
 clean: ## Remove .venv, build output and tool caches; keep the runs in .parl
 	rm -rf .venv dist .mypy_cache .pytest_cache .ruff_cache .import_linter_cache

@@ -22,7 +22,7 @@ from benchmarks import gated
 from benchmarks.support import servers, service, spread
 from parl.stack import Service
 from parl.stack.ports import free_port
-from parl_infra.link import Link
+from parl_infra.fleet import FleetConnection
 from parl_schemas.messages import Call
 from parl_schemas.settings import Settings
 
@@ -206,7 +206,7 @@ async def memory(settings: dict[str, str], executors: list[Service]) -> None:
     fixed: dict[str, Any] = {"call": "1", "step": 1, "attempt": 1, "app": "gated", "args": {"n": 0}}
     fixed |= {"timeout_ms": 1000, "max_result_bytes": 100, "created_at": 0, "dispatched_at": 0}
     sizes, sent = [megabytes()], 0
-    async with Link.open(Settings(**settings), service=False) as link:
+    async with FleetConnection.open(Settings(**settings), service=False) as link:
         for total in (125_000, 500_000):
             while sent < total:
                 for n in range(sent, sent := sent + 5000):

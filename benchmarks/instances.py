@@ -27,7 +27,7 @@ from parl_executor_wasm.modules import Modules
 from parl_infra.sqlite.database import Database
 from parl_infra.sqlite.store import SqliteStore
 from parl_schemas.abi import CallTool
-from parl_schemas.agents import AgentTurn, Dismiss, Moves
+from parl_schemas.agents import AgentReply, AgentTurn, ReleaseInstance
 from parl_schemas.settings import Settings
 
 INTENT = {"city": "beijing", "action": "check_weather"}
@@ -47,7 +47,7 @@ class Driver:
         name = f"run{next(_names)}"
         return self._turn(name, 0, {"request_id": name, "tenant": "default", "intent": intent})
 
-    def answer(self, moves: Moves, output: Any) -> AgentTurn:
+    def answer(self, moves: AgentReply, output: Any) -> AgentTurn:
         results = [{"id": call.id, "output": output} for call in calls_of(moves)]
         return self._turn(moves.request_id, moves.turn + 1, {"results": results})
 
@@ -56,17 +56,17 @@ class Driver:
         fields = {"module": self._module, "bounds": self._bounds, "turn": number, "event": event}
         return AgentTurn(request_id=name, created_at=1, **fields)
 
-    async def take(self, turn: AgentTurn) -> Moves:
+    async def take(self, turn: AgentTurn) -> AgentReply:
         moves = await self.host.take(turn)
         if moves is None or not calls_of(moves):
             sys.exit(f"the agent made no call: {to_json(moves).decode()}")
         return moves
 
-    async def dismiss(self, moves: Moves) -> None:
-        await self.host.dismiss(Dismiss(request_id=moves.request_id, created_at=1))
+    async def dismiss(self, moves: AgentReply) -> None:
+        await self.host.dismiss(ReleaseInstance(request_id=moves.request_id, created_at=1))
 
 
-def calls_of(moves: Moves) -> list[CallTool]:
+def calls_of(moves: AgentReply) -> list[CallTool]:
     return [move for move in moves.commands if isinstance(move, CallTool)]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import openai
 
-from benchmarks.paced import PacedModel, Turn
+from benchmarks.paced import PacedModel, Transition
 from benchmarks.scenarios import Scenario, app
 from parl.testing import ToolCall
 from parl_planner.prompts import Prompt
@@ -53,7 +53,7 @@ class Loops:
 
     async def react(self) -> str:
         scenario = self._scenario
-        turns: list[Turn] = [
+        turns: list[Transition] = [
             f"Thought: I need {step.name}.\nAction: {step.name}\n"
             f"Action Input: {json.dumps(scenario.args(step))}"
             for step in scenario.steps

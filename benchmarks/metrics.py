@@ -8,11 +8,11 @@ from prometheus_client.exposition import choose_encoder
 
 from benchmarks.support import spread
 from parl_executor import metrics
-from parl_executor.breaker import Breaker
-from parl_executor.meters import Meter
-from parl_infra import exposition
+from parl_executor.calls.meters import Meter
+from parl_executor.limits.breaker import Breaker
 from parl_infra.tasks import now_ms
-from parl_orchestrator.metrics import Tally
+from parl_infra.telemetry import exposition
+from parl_orchestrator.metrics import RunMetrics
 from parl_schemas.outcomes import Outcome, Status
 from parl_schemas.records import Result
 
@@ -22,7 +22,7 @@ def run(rounds: int) -> None:
         taken = [timeit(work, number=times) / times * scale for _ in range(rounds)]
         print(f"| {name} | {spread(taken)} |")
 
-    now, tally, meter = now_ms(), Tally(), Meter(Breaker(None, 1000))
+    now, tally, meter = now_ms(), RunMetrics(), Meter(Breaker(None, 1000))
     result = Result(request_id="r", call="1", attempt=1, started_at=now - 37, ended_at=now)
     outcome = Outcome(request_id="r", status=Status.SUCCESS, created_at=now - 50, ended_at=now)
     print("| work | time |\n|---|---|")

@@ -15,7 +15,7 @@ from parl.testing import Chunk, Item, ScriptedModel, ToolCall
 TURN_S = 1.2
 TOKENIZER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
-Turn = str | list[ToolCall]
+Transition = str | list[ToolCall]
 
 
 @cache
@@ -33,7 +33,7 @@ class PacedModel(ScriptedModel):
         super().__init__(responder=self._reply)
         self.expect([])
 
-    def expect(self, turns: list[Turn]) -> None:
+    def expect(self, turns: list[Transition]) -> None:
         self._turns = [list(_pieces(turn)) for turn in turns]
         self._asked: list[dict[str, Any]] = []
 
@@ -64,7 +64,7 @@ class PacedModel(ScriptedModel):
         return [item for pair in zip(waits, pieces, strict=True) for item in pair]
 
 
-def _pieces(turn: Turn) -> Iterator[Item]:
+def _pieces(turn: Transition) -> Iterator[Item]:
     if isinstance(turn, str):
         yield from tokens(turn)
         return

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from benchmarks.support import spread
 from benchmarks.workloads import app
-from parl_orchestrator.plan import ParserState, PlanError, close, feed
+from parl_core.plan import ParserState, PlanError, close, feed
 from parl_schemas.catalog import RULES
 from parl_schemas.limits import Limits
 

@@ -20,11 +20,11 @@ import uvloop
 import parl
 from benchmarks import instances
 from benchmarks.support import fleet, spread
-from parl.building import project, python, rust
-from parl.stack.child import say
-from tests.executor_wasm import wat
+from parl_executor_wasm.building import project, python, rust
+from parl_infra.programs.child import say
 from tests.guest.python import python_probe
 from tests.guest.rust import BUILD_ENVIRONMENT, rust_probe
+from tests.services.executor_wasm import wat
 
 AGENTS, CALLS, CHAIN = 100, 15, 20
 LANGUAGES = ("Rust", "Python")

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from typing import Any
 
-from parl.stack.cache import cache_dir
+from parl_infra.programs.cache import cache_dir
 from parl_schemas.errors import ParlError
 from scripts.local_model import MODEL, ModelServer
 from scripts.with_stack import run, temporary_stack

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from threading import Lock
 
-from parl.building import python, rust
-from parl.stack.child import say
 from parl.stack.jars import kafka_jars
-from parl.stack.programs import JAVA, MAVEN, REDIS_8, Program, conda
+from parl_executor_wasm.building import python, rust
+from parl_infra.programs.child import say
+from parl_infra.programs.install import JAVA, MAVEN, REDIS_8, Program, conda
 from parl_schemas.errors import ParlError
 
 KCAT = Program("kcat", "kcat", apt="kcat", brew="kcat")

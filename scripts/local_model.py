@@ -4,11 +4,11 @@ import re
 import sys
 from pathlib import Path
 
-from parl.stack import cache
-from parl.stack.child import Child, say
 from parl.stack.ports import HOST
-from parl.stack.programs import Program
 from parl.stack.server import Server
+from parl_infra.programs import cache
+from parl_infra.programs.child import Child, say
+from parl_infra.programs.install import Program
 
 MODEL = "SmolLM2-360M-Instruct"
 LLAMA = Program("llama.cpp", "llama-server", brew="llama.cpp", conda="llama.cpp=*=cpu*")

@@ -9,7 +9,7 @@ import sys
 from typing import Any
 
 import parl
-from parl.stack.cache import cache_dir
+from parl_infra.programs.cache import cache_dir
 from scripts.local_model import MODEL, ModelServer
 from scripts.with_stack import run
 from tests.harness.data import DATA, json_schema, rows

@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from parl.stack import RedisServer
-from parl.stack.programs import REDIS_8
+from parl_infra.programs.install import REDIS_8
 from parl_infra.redis.store import RedisStore
 from parl_infra.similar.index import Index
 from parl_infra.similar.on_redis import on_redis

@@ -17,8 +17,8 @@ from tests.harness.tenants import TENANTS
 def pytest_collection_modifyitems(config, items):
     """With several workers, one takes a whole folder, and so starts its fleets once."""
     for item in items:
-        folder = item.path.relative_to(config.rootpath).parts[1]
-        item.add_marker(pytest.mark.xdist_group(folder))
+        folder = item.path.parent.relative_to(config.rootpath)
+        item.add_marker(pytest.mark.xdist_group("-".join(folder.parts[1:3])))
 
 
 @pytest.fixture(scope="session", autouse=True)

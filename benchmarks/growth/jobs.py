@@ -17,7 +17,7 @@ from benchmarks.growth import tools
 from benchmarks.measuring import throughput, typical
 from benchmarks.workloads import on
 from parl.connecting import open_client
-from parl.embedded import Embedded
+from parl.transports.embedded import Embedded
 
 _PARKING_AT_ONCE = 500
 _seeds = count(1_000_000)
@@ -78,7 +78,7 @@ async def resume(client: parl.Client) -> int:
     """What `connect` does as it opens."""
     assert isinstance(client.transport, Embedded)
     resumed: list[str] = []
-    await client.transport.keep_resuming(resumed.append)
+    await client.transport.engine.keep_resuming(resumed.append)
     return len(resumed)
 
 

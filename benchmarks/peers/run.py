@@ -14,7 +14,7 @@ from benchmarks.peers.report import Round, report
 from benchmarks.peers.servers import Postgres, Temporal, peers_python
 from benchmarks.support import fleet, forget_settings
 from benchmarks.workloads import CONCURRENCY
-from parl.stack.child import say
+from parl_infra.programs.child import say
 
 Contestant = Callable[[], dict[str, float]]
 

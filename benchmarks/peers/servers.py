@@ -7,11 +7,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-from parl.stack import cache
-from parl.stack.child import Child, say
 from parl.stack.ports import HOST
-from parl.stack.programs import Program
 from parl.stack.server import Server
+from parl_infra.programs import cache
+from parl_infra.programs.child import Child, say
+from parl_infra.programs.install import Program
 
 REQUIREMENTS = Path(__file__).with_name("requirements.txt")
 POSTGRES = Program(

@@ -1,5 +1,5 @@
 """`python -m parl` is the `parl` command."""
 
-from parl.cli import main
+from parl_cli import main
 
 main()

@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any, ParamSpec, Protocol, TypeVar, cast
 
 from parl.blocking import BlockingClient
-from parl.briefs import Options
 from parl.connecting import open_client
 from parl.interrupts import next_ctrl_c_ends_process
+from parl.request_options import Options
 from parl_executor.tool import Tool
 from parl_executor_python.calling import is_generator
 from parl_executor_python.tool import PythonTool

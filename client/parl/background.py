@@ -47,7 +47,7 @@ class Background:
         """To connect, or for good since then."""
         try:
             if self._client.done():
-                self._client.result().transport.mailbox.check()
+                self._client.result().transport.replies.check()
         except Exception:
             return True
         return False

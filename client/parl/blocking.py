@@ -6,19 +6,17 @@ import threading
 from collections.abc import AsyncIterable, Callable, Coroutine, Iterable, Iterator
 from contextlib import suppress
 from functools import partial, wraps
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from parl.background import Background
 from parl.client import Client
 from parl.connecting import is_embedded, open_client
 from parl.run import Run
+from parl_executor.tool import AppTools
 from parl_infra.tasks import in_thread
 from parl_schemas.errors import ConfigError, ParlError
 from parl_schemas.outcomes import Event, Outcome
 from parl_schemas.settings import load_settings
-
-if TYPE_CHECKING:
-    from parl.app import App
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -76,7 +74,9 @@ class BlockingRun:
 class BlockingClient:
     """A `Client` whose methods block. Any number of threads may share one."""
 
-    def __init__(self, app: "App | None" = None, resume: bool = True, /, **settings: Any) -> None:
+    def __init__(
+        self, app: AppTools | None = None, resume: bool = True, /, **settings: Any
+    ) -> None:
         self._embedded = is_embedded(load_settings(**settings), settings)
         self._connect = partial(open_client, app, settings, resume=resume)
         self._background: Background | None = None
@@ -159,7 +159,7 @@ class BlockingClient:
             self._background.close(cancel=kind is KeyboardInterrupt)
 
 
-def connect_blocking(app: "App | None" = None, **settings: Any) -> BlockingClient:
+def connect_blocking(app: AppTools | None = None, **settings: Any) -> BlockingClient:
     """As `connect`, for code that blocks. It connects at its first use, so make one for the whole
     process, at import if you like. In a `with` block it connects at once, and Ctrl-C cancels
     its runs."""

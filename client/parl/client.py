@@ -12,14 +12,14 @@ from typing import Any, Unpack
 from pydantic import BaseModel, ValidationError
 
 from parl import listing
-from parl.briefs import Options, brief_of, context_of, intent_of
-from parl.deploying import Deployer
-from parl.mailbox import Slot
-from parl.offering import Offering
+from parl.offered_tools import Offering
 from parl.recovery import may_write, rerun_id, rerun_request
+from parl.request_options import Options, brief_of, context_of, intent_of
 from parl.run import Run
 from parl.tool_calls import Api, NamedTurn, ToolCalls, ToolMessages
-from parl.transport import Transport
+from parl.transports.base import Transport
+from parl.transports.replies import RunReplies
+from parl_executor_wasm.deploying import Deployer
 from parl_infra.sqlite.database import Unwritable
 from parl_infra.tasks import Tasks
 from parl_schemas.base import DEFAULT_TENANT, Record
@@ -48,7 +48,7 @@ class Client:
     def __init__(self, transport: Transport) -> None:
         self.transport = transport
         self.offering = Offering(transport)
-        self._streams = Tasks(transport.mailbox.close)
+        self._streams = Tasks(transport.replies.close)
 
     async def submit(
         self,
@@ -122,23 +122,23 @@ class Client:
         if submit.agent is not None:
             await self._require(submit.agent, submit.version, submit.tenant)
         await self.transport.admit(submit)
-        slot = self.transport.mailbox.open(submit.tenant, submit.request_id)
+        slot = self.transport.replies.open(submit.tenant, submit.request_id)
         named = request_id is not None
-        self.transport.mailbox.hold(slot)
+        self.transport.replies.hold(slot)
         fingerprints = submit.fingerprints if named else ()
         run = Run(self.transport, slot, fingerprints, output_type)
         slot.submits += 1
         try:
             await self.transport.submit(submit, slot, named)
         except Unwritable:  # Nothing was logged.
-            self.transport.mailbox.release(slot)
+            self.transport.replies.release(slot)
             raise
         except Unreachable as error:
             raise Unreachable(f"{error}; its request_id is {submit.request_id}") from None
         finally:
             slot.submits -= 1
         if named and slot.fingerprint not in (None, *fingerprints):
-            self.transport.mailbox.release(slot)
+            self.transport.replies.release(slot)
             raise slot.conflict()
         if not isinstance(plan, str | None) and slot.outcome is None:
             # The iterable is the caller's own code, so it keeps the caller's variables.
@@ -152,7 +152,7 @@ class Client:
             await self.transport.registry.agents(fresh=True)
             find_agent(await self.agents(tenant=tenant), agent, version)
 
-    async def _stream(self, chunks: AsyncIterable[str], submit: Submit, slot: Slot) -> None:
+    async def _stream(self, chunks: AsyncIterable[str], submit: Submit, slot: RunReplies) -> None:
         stream = TokenStream(submit, 0, self.transport.append)
         try:
             async for chunk in chunks:
@@ -171,7 +171,7 @@ class Client:
     ) -> Run:
         """A run that any process submitted. Embedded, it is resumed if its own has died."""
         name = _name(request_id, tenant)
-        slot = self.transport.mailbox.open(name.tenant, name.request_id)
+        slot = self.transport.replies.open(name.tenant, name.request_id)
         await self.transport.attach(slot)
         return Run(self.transport, slot, output_type=output_type)
 
@@ -232,9 +232,9 @@ class Client:
 
     async def tools(self, *, tenant: str | None = None) -> list[ToolStatus]:
         """The tools that the tenant may use, and how each has done in the last minute."""
-        from parl_infra.stats import read_stats
+        from parl_infra.telemetry.stats import read_stats
 
-        self.transport.mailbox.check()
+        self.transport.replies.check()
         catalog = self.transport.catalog()
         specs = {n: s for n, s in catalog.tools_of(_tenant(tenant)).items() if n in catalog.apps}
         stats = await read_stats(self.transport.registry.store, {catalog.apps[n] for n in specs})
@@ -328,7 +328,7 @@ class Client:
 
     async def agents(self, *, tenant: str | None = None) -> dict[str, AgentEntry]:
         """The deployed agents, or the tenant's, each with its `versions` and their `weights`."""
-        self.transport.mailbox.check()
+        self.transport.replies.check()
         agents = await self.transport.registry.agents()
         return dict(agents if tenant is None else self.transport.catalog().agents_of(tenant))
 
@@ -365,7 +365,7 @@ class Client:
         await self._deployer(agent, None).undeploy(agent)
 
     def _deployer(self, agent: str, tenant: str | None) -> Deployer:
-        self.transport.mailbox.check()
+        self.transport.replies.check()
         allowed = None if tenant is None else self.transport.catalog().policy(tenant).tools
         if allowed is not None and agent not in allowed:
             raise UnknownAgent(f"{agent[:200]} is not among the tools of the tenant {tenant}")
@@ -374,7 +374,7 @@ class Client:
     async def _close(self, cancel: bool) -> None:
         await self._streams.cancel()
         if cancel:
-            runs = [Run(self.transport, slot) for slot in self.transport.mailbox.held.values()]
+            runs = [Run(self.transport, slot) for slot in self.transport.replies.held.values()]
             with suppress(ParlError):
                 await asyncio.gather(*(run.cancel() for run in runs))
                 await asyncio.gather(*(run.result() for run in runs))

@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 from parl.client import Client
 from parl.interrupts import noticing_ctrl_c
-from parl.sources import open_all
-from parl.transport import Transport
+from parl.transports.base import Transport
+from parl_executor.kinds import open_all
+from parl_executor.tool import AppTools
 from parl_infra.private import DATA_ROOT
 from parl_schemas.errors import ConfigError
 from parl_schemas.settings import Settings, load_settings
 
 if TYPE_CHECKING:
-    from parl.app import App
-    from parl.embedded import Embedded
+    from parl.transports.embedded import EmbeddedTransport
 
 
-def connect(app: "App | None" = None, **settings: Any) -> AbstractAsyncContextManager[Client]:
+def connect(app: AppTools | None = None, **settings: Any) -> AbstractAsyncContextManager[Client]:
     """With `kafka=` or PARL_KAFKA, a client of that fleet. Otherwise, or with `data_dir=`, the
     app's engine runs in this process, and goes on with the app's runs whose process has died. The
     keywords are settings."""
@@ -27,16 +27,16 @@ def connect(app: "App | None" = None, **settings: Any) -> AbstractAsyncContextMa
 
 @asynccontextmanager
 async def open_client(
-    app: "App | None", given: dict[str, Any], *, resume: bool = False
+    app: AppTools | None, given: dict[str, Any], *, resume: bool = False
 ) -> AsyncIterator[Client]:
     """Without `resume`, for a script or a command, it takes up only the runs that it asks for."""
     chosen = load_settings(**given)
     async with AsyncExitStack() as stack:
         transport: Transport
         if is_embedded(chosen, given):
-            transport = engine = await stack.enter_async_context(embed(app, chosen))
+            transport = local = await stack.enter_async_context(embed(app, chosen))
             if resume and app is not None:
-                await engine.keep_resuming()
+                await local.engine.keep_resuming()
         else:
             transport = await stack.enter_async_context(_reach(chosen))
         client, interrupted = Client(transport), False
@@ -56,14 +56,18 @@ def is_embedded(settings: Settings, given: dict[str, Any]) -> bool:
 
 
 def _reach(settings: Settings) -> AbstractAsyncContextManager[Transport]:
-    from parl.remote import Remote  # The Kafka and Redis clients are slow to import.
+    from parl.transports.fleet import (
+        FleetTransport,  # The Kafka and Redis clients are slow to import.
+    )
 
-    return Remote.running(settings)
+    return FleetTransport.running(settings)
 
 
 @asynccontextmanager
-async def embed(app: "App | None", settings: Settings) -> AsyncIterator["Embedded"]:
-    from parl.embedded import Embedded  # A client of a fleet has no use for the engine.
+async def embed(app: AppTools | None, settings: Settings) -> AsyncIterator["EmbeddedTransport"]:
+    from parl.transports.embedded import (
+        EmbeddedTransport,  # A client of a fleet has no use for the engine.
+    )
 
     directory = settings.data_dir
     if directory is None:
@@ -74,5 +78,5 @@ async def embed(app: "App | None", settings: Settings) -> AsyncIterator["Embedde
     async with AsyncExitStack() as stack:
         kinds = await stack.enter_async_context(open_all(app, settings)) if app else {}
         tools = [tool for tools in kinds.values() for tool in tools]
-        engine = Embedded(settings, kept, app.name if app else None, tools)
+        engine = EmbeddedTransport(settings, kept, app.name if app else None, tools)
         yield await stack.enter_async_context(engine.running())

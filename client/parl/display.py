@@ -21,7 +21,7 @@ from parl_schemas.masking import masked
 from parl_schemas.outcomes import Event, Outcome, Status, StepOutcome, Summary
 
 if TYPE_CHECKING:
-    from parl_orchestrator.replay import Replay
+    from parl_core.replay import Replay
 
 _COLOURS = {
     Status.NOT_STARTED: "dim",

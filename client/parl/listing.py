@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from parl.transport import Transport
+from parl.transports.base import Transport
 from parl_schemas.errors import ConfigError
 from parl_schemas.outcomes import CURSOR_PATTERN, Page, Position, Status, Summary
 

@@ -4,24 +4,24 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any
 
-from parl.briefs import typed
-from parl.mailbox import Slot
 from parl.recovery import settled
-from parl.transport import Transport
+from parl.request_options import typed
+from parl.transports.base import Transport
+from parl.transports.replies import RunReplies
 from parl_schemas.errors import Conflict, ParlError
-from parl_schemas.outcomes import Event, Outcome, Status, read_journal
+from parl_schemas.outcomes import Event, Outcome, Status, read_events
 from parl_schemas.records import Cancel, Decision, RunRecord
 from parl_schemas.values import printable
 
 if TYPE_CHECKING:
-    from parl_orchestrator.replay import Replay
+    from parl_core.replay import Replay
 
 
 class Run:
     def __init__(
         self,
         transport: Transport,
-        slot: Slot,
+        slot: RunReplies,
         fingerprints: tuple[str, ...] = (),
         output_type: Any = None,
     ) -> None:
@@ -73,7 +73,7 @@ class Run:
             if outcome is None:
                 news = slot.events[told:]
             else:
-                news = read_journal(outcome.journal, outcome.created_at, told, outcome.answer)
+                news = read_events(outcome.journal, outcome.created_at, told, outcome.answer)
             told += len(news)
             for event in news:
                 if event.args_hash is not None and event.step is not None:
@@ -151,7 +151,7 @@ class Run:
 
     async def replay(self) -> "Replay":
         """Runs the machine over this run's log, and calls no tool."""
-        from parl_orchestrator.replay import Replay
+        from parl_core.replay import Replay
 
         log = await self._transport.history(self._slot)
         return Replay(self._transport.catalogs).feed(log)

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from itertools import count
 from secrets import token_hex
 
-from parl_infra.store import Store, Swapped
+from parl_infra.ports import Store, Swapped
 from parl_infra.tasks import now_ms
 from parl_schemas.base import Versioned
 from parl_schemas.codec import encode

@@ -14,7 +14,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from time import monotonic
 
-from parl_infra.store import Store
+from parl_infra.ports import Store
 from parl_infra.tasks import Crash, Tasks
 from parl_schemas.agents import AgentTurn
 from parl_schemas.base import Record, Versioned

@@ -47,10 +47,10 @@ class AgentTurn(Record):
     traceparent: str | None = None
     """The run's span, if it is traced."""
     earlier: list[tuple[dict[str, Any], str]] | None = None
-    """After `Moves.replay_from`: each turn from that one on, as its event and `Moves.digest`."""
+    """After a reply with `replay_from`: each turn from that one on, with its reply's digest."""
 
 
-class Dismiss(Record):
+class ReleaseInstance(Record):
     """The run has ended before its agent did, so the instance and its snapshot may go."""
 
     type: Literal["dismiss"] = "dismiss"
@@ -65,7 +65,7 @@ class Prepare(Versioned):
     reply_key: str
 
 
-class Moves(Record):
+class AgentReply(Record):
     """What an agent did in one turn."""
 
     type: Literal["moves"] = "moves"

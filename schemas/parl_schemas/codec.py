@@ -6,7 +6,7 @@ from typing import Annotated, Any, Generic, TypeVar, cast
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from parl_schemas.agents import AgentTurn, Dismiss, Prepare
+from parl_schemas.agents import AgentTurn, Prepare, ReleaseInstance
 from parl_schemas.catalog import CatalogEntry, CatalogRecord
 from parl_schemas.copies import PACKED, pack, unpack
 from parl_schemas.errors import explain
@@ -63,8 +63,8 @@ class Reader(Generic[T]):
 read_run_record: Reader[RunRecord | Blob] = Reader(RunRecord | Blob)
 read_logged: Reader[RunRecord] = Reader(RunRecord)  # Where no blob can stand in.
 read_call: Reader[Call | Withdraw | Warm | Blob] = Reader(Call | Withdraw | Warm | Blob)
-read_turn: Reader[AgentTurn | Dismiss | Prepare | Blob] = Reader(
-    AgentTurn | Dismiss | Prepare | Blob
+read_turn: Reader[AgentTurn | ReleaseInstance | Prepare | Blob] = Reader(
+    AgentTurn | ReleaseInstance | Prepare | Blob
 )
 read_plan_request: Reader[PlanRequest | Blob] = Reader(PlanRequest | Blob)
 read_notice: Reader[Notice | Blob] = Reader(Notice | Blob)

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from parl_schemas.base import Bulky, Model, Record, Versioned, unchecked
 from parl_schemas.outcomes import Event, Outcome, StepOutcome
-from parl_schemas.records import Brief, Cancel, Failure, Result
+from parl_schemas.records import Cancel, Failure, RequestOptions, Result
 from parl_schemas.tools import Care, ToolSpec
 
 _result = unchecked(Result)
@@ -138,7 +138,7 @@ class PlanRequest(Bulky):
     round: int
     kind: Literal["plan", "repair", "join", "replan", "stop"]
     question: str = ""
-    brief: Brief | None = None
+    brief: RequestOptions | None = None
     catalog: str
     steps: dict[int, StepOutcome] = Field(default_factory=dict)
     """Those that have ended. A further plan may refer to them."""

@@ -244,7 +244,7 @@ def as_text(answer: Any) -> str:
     return answer if isinstance(answer, str) else as_json(answer)
 
 
-def read_journal(
+def read_events(
     journal: list[Entry], created_at: int, start: int = 0, answer: Any = None
 ) -> list[Event]:
     """A `text` entry with no text stands for the whole `answer`, which is kept only once."""

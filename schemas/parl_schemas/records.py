@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from parl_schemas.agents import Moves
+from parl_schemas.agents import AgentReply
 from parl_schemas.base import Bulky, Model, Record, Traceparent
 from parl_schemas.limits import Limits
 from parl_schemas.outcomes import Cached, Handover, Outcome, Parent, Reused, Status, Usage
@@ -19,7 +19,7 @@ class Message(Model):
     content: str
 
 
-class Brief(Model):
+class RequestOptions(Model):
     """What a request tells the model, besides the question."""
 
     history: list[Message] | None = None
@@ -48,7 +48,7 @@ class Submit(Bulky):
     parent: Parent | None = None
     traceparent: Traceparent | None = None
     """The caller's span. If runs are traced, this one's spans go under it."""
-    brief: Brief | None = None
+    brief: RequestOptions | None = None
     context: dict[str, Any] | None = None
     """For the tools. The model never sees it."""
     catalog: str | None = None
@@ -269,7 +269,7 @@ RunRecord = Annotated[
     | Admit
     | Tokens
     | Result
-    | Moves
+    | AgentReply
     | ChildEnded
     | Timer
     | Unserved

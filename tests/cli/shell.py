@@ -7,9 +7,9 @@ import tempfile
 from pathlib import Path
 from secrets import token_hex
 
+from tests.client.stack.watching import wait_until
 from tests.harness.fleet import PARL, environment
 from tests.harness.waiting import PATIENCE_S
-from tests.stack.watching import wait_until
 
 APP = "tests.cli.shop:app"
 

@@ -1,6 +1,6 @@
 """The lines of `parl run --debug`."""
 
-from parl.debug import Debug
+from parl_cli.debug import Debug
 from parl_schemas.outcomes import Event
 
 

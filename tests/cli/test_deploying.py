@@ -8,16 +8,16 @@ import pytest
 from redis import Redis
 
 import parl
-from parl.building import project, python, rust
-from parl.deploying import deploy_declared
-from parl.stack.child import say
+from parl_executor_wasm.building import project, python, rust
+from parl_executor_wasm.deploying import deploy_declared
 from parl_executor_wasm.modules import Modules, check
-from parl_infra.link import Link
+from parl_infra.fleet import FleetConnection
+from parl_infra.programs.child import say
 from parl_schemas.settings import load_settings
-from tests.executor_wasm import wat
-from tests.gateway.support import Gateway
 from tests.guest.rust import BUILD_ENVIRONMENT, rust_tool
 from tests.harness.fleet import ROOT
+from tests.services.executor_wasm import wat
+from tests.services.gateway.support import Gateway
 
 
 def write(folder, **modules):
@@ -102,7 +102,7 @@ def test_a_start_deploys_only_a_build_that_is_new(folder):
 
 
 async def test_an_old_executor_undoes_no_deployment_and_refills_an_emptied_store(fleet, folder):
-    async with Link.open(load_settings(**fleet.settings), service=True) as link:
+    async with FleetConnection.open(load_settings(**fleet.settings), service=True) as link:
         await deploy_declared(link)
         write(folder, bot=wat.answering("newer"))
         await deploy_declared(link)

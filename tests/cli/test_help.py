@@ -6,7 +6,7 @@ from importlib.metadata import version
 from typer.main import get_command
 from typer.testing import CliRunner
 
-from parl.cli import cli
+from parl_cli import cli
 from tests.harness.fleet import ROOT
 
 COMMANDS = get_command(cli).commands

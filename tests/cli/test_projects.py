@@ -9,14 +9,14 @@ import subprocess
 
 import pytest
 
-from parl.building import project
-from parl.building.project import Template
+from parl_executor_wasm.building import project
+from parl_executor_wasm.building.project import Template
 from parl_schemas.errors import ConfigError
 from parl_schemas.settings import Settings
 from tests.cli.shell import Shell
-from tests.gateway.support import ECHO, Gateway
 from tests.guest.rust import TARGET_DIR, rust_probe
 from tests.harness.waiting import PATIENCE_S
+from tests.services.gateway.support import ECHO, Gateway
 
 BUILD_PATIENCE_S = 600  # The first build on a machine compiles the SDK.
 

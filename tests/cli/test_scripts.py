@@ -2,7 +2,7 @@
 
 import signal
 
-from tests.stack.watching import wait_until
+from tests.client.stack.watching import wait_until
 
 HELD = '1. reserve("tea")\n2. hold($1)\n3. finish($2)'
 

@@ -6,7 +6,7 @@ import weakref
 import pytest
 
 import parl
-from parl_infra import collector
+from parl_infra import garbage_collection
 from tests.harness.waiting import until
 
 
@@ -26,7 +26,7 @@ async def test_a_quiet_engine_still_collects_its_cycles(monkeypatch):
     class Cycle:
         pass
 
-    monkeypatch.setattr(collector, "_TIDY_S", 0.01)
+    monkeypatch.setattr(garbage_collection, "_TIDY_S", 0.01)
     before = gc.get_threshold()
     gc.set_threshold(700)
     try:

@@ -5,7 +5,7 @@ import sys
 
 
 def test_importing_parl_and_its_command_loads_no_server_or_model_library():
-    code = "import sys, parl, parl.cli; print(*sys.modules)"
+    code = "import sys, parl, parl_cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     slow = {"faust", "openai", "aiokafka", "redis", "jsonschema", "wasmtime", "fastapi", "uvicorn"}
     assert slow.isdisjoint(loaded)

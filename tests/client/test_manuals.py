@@ -13,8 +13,8 @@ import pytest
 from typer.main import get_command
 
 import parl
-from parl.cli import cli
 from parl.testing import ScriptedModel
+from parl_cli import cli
 from parl_schemas.settings import Settings, load_settings
 from tests.cli.shell import Shell
 from tests.harness.fleet import PARL, ROOT, environment

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 import parl
-from parl.pacing import AHEAD, STRIDE, Pacer
+from parl.transports.pacing import AHEAD, STRIDE, Pacer
 from tests.harness.waiting import until
 
 

@@ -12,12 +12,12 @@ import threading
 from contextlib import suppress
 
 from parl import ParlError
-from tests.stack.watching import wait_until
+from tests.client.stack.watching import wait_until
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
     [
-        "parl.cli",
+        "parl_cli",
         "parl_orchestrator.fleet.service",
         "parl_executor.service",
         "parl_executor_wasm.service",
@@ -79,7 +79,7 @@ class Forked:
 
 
 def _serve(name, env, log, prepare):
-    from parl.cli import main
+    from parl_cli import main
 
     def end_with_parent():
         multiprocessing.parent_process().join()

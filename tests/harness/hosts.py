@@ -8,9 +8,9 @@ import asyncio
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import parl
-from parl.sources import Kind, declared_kinds, open_kind
 from parl_executor import service as executor
-from parl_infra.link import Link
+from parl_executor.kinds import Kind, declared_kinds, open_kind
+from parl_infra.fleet import FleetConnection
 from parl_infra.tasks import first_of
 from parl_planner import service as planner
 from parl_schemas.catalog import AppEntry
@@ -61,7 +61,7 @@ async def workers(app, settings, retire=True):
             await stack.enter_async_context(open_kind(kind, chosen, lambda: app))
             for kind in [Kind.PYTHON] * serves + declared_kinds(chosen)
         ]
-        link = await stack.enter_async_context(Link.open(chosen, service=True))
+        link = await stack.enter_async_context(FleetConnection.open(chosen, service=True))
         services = [planner.serve(link, ready.release, stop)]
         services += [
             executor.serve(link, b.app, b.tools, b.others, ready.release, stop) for b in boxes

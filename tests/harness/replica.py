@@ -4,7 +4,7 @@ from redis import Redis
 
 from parl.stack import RedisServer
 from parl.stack.ports import HOST, free_port
-from tests.stack.watching import wait_until
+from tests.client.stack.watching import wait_until
 
 
 def ask(server, *words):

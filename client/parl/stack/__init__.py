@@ -3,6 +3,5 @@
 from parl.stack.kafka import KafkaServer
 from parl.stack.redis import RedisServer
 from parl.stack.service import Service
-from parl.stack.supervisor import up
 
-__all__ = ["KafkaServer", "RedisServer", "Service", "up"]
+__all__ = ["KafkaServer", "RedisServer", "Service"]

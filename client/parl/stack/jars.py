@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from parl.stack import cache
-from parl.stack.child import Child, say
-from parl.stack.programs import JAVA, MAVEN
+from parl_infra.programs import cache
+from parl_infra.programs.child import Child, say
+from parl_infra.programs.install import JAVA, MAVEN
 from parl_schemas.errors import ParlError
 
 KAFKA_VERSION = "4.4.0"

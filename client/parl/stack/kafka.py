@@ -9,11 +9,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
-from parl.stack.child import Child
 from parl.stack.jars import kafka_jars
 from parl.stack.ports import HOST, free_port
-from parl.stack.programs import JAVA
 from parl.stack.server import Server
+from parl_infra.programs.child import Child
+from parl_infra.programs.install import JAVA
 
 ONE_NODE = {
     "node.id": "1",

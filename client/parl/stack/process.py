@@ -4,7 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from typing import Self
 
-from parl.stack.child import Child
+from parl_infra.programs.child import Child
 from parl_schemas.errors import ParlError
 
 

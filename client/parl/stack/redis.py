@@ -4,11 +4,11 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from parl.stack.child import Child
 from parl.stack.ports import HOST
-from parl.stack.programs import REDIS, Program
 from parl.stack.server import Server
-from parl_infra.store import REDIS_DURABILITY
+from parl_infra.ports import REDIS_DURABILITY
+from parl_infra.programs.child import Child
+from parl_infra.programs.install import REDIS, Program
 
 # Logged after the append-only file is loaded. A reply on the port could be another server's.
 _READY = re.compile("ready to accept connections", re.IGNORECASE)

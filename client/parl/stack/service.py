@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from parl.stack.child import Child
 from parl.stack.ports import HOST, free_port, is_free
 from parl.stack.process import Process
+from parl_infra.programs.child import Child
 from parl_schemas.errors import ParlError
 
 # Kafka clients log "Node 1 is not ready" while they connect. And "NAME | ..." is a line that

@@ -8,7 +8,7 @@ committed, which is safe and only wasteful.
 from pydantic import Field
 
 from parl_infra.kafka.feed import Place
-from parl_infra.store import Store
+from parl_infra.ports import Store
 from parl_schemas.base import Versioned
 from parl_schemas.codec import encode
 

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 
-from parl_infra.metrics import Family
+from parl_infra.telemetry.metrics import Family
 from parl_schemas.fleet import Loss
 
 log = logging.getLogger("parl")

@@ -17,12 +17,12 @@ from typing import Any, Protocol
 from aiokafka import ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import KafkaError, OffsetMetadataTooLargeError
 
+from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.assignor import EveryVersionAssignor
 from parl_infra.kafka.cluster import leave, patiently
 from parl_infra.kafka.feed import Fetched, Place
 from parl_infra.kafka.handover import Handover, Note
 from parl_infra.kafka.progress import MAX_CHARS, read_progress, write_progress
-from parl_infra.link import Link
 from parl_infra.tasks import Tasks, first_of, now_ms
 from parl_schemas.errors import Unreachable
 from parl_schemas.limits import MIB
@@ -83,20 +83,25 @@ class Handler(Protocol):
 
 class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
     def __init__(
-        self, link: Link, group: str, topics: list[str], handler: Handler, name: str = "parl"
+        self,
+        fleet: FleetConnection,
+        group: str,
+        topics: list[str],
+        handler: Handler,
+        name: str = "parl",
     ) -> None:
         """The group's other members can see its `name`."""
-        settings = link.settings
-        self._link = link
+        settings = fleet.settings
+        self._fleet = fleet
         self._group = group
         self._topics = topics
         self._handler = handler
-        self._consumer = link.cluster.consumer(
+        self._consumer = fleet.cluster.consumer(
             group_id=group,
             client_id=name,
             partition_assignment_strategy=[EveryVersionAssignor],
             session_timeout_ms=settings.session_timeout_ms,
-            heartbeat_interval_ms=link.cluster.heartbeat_ms,
+            heartbeat_interval_ms=fleet.cluster.heartbeat_ms,
             max_poll_interval_ms=settings.max_poll_interval_ms,
         )
         self._parts: dict[Place, _Part] = {}
@@ -109,18 +114,18 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
         self._max_chars = MAX_CHARS
         self._assigned = asyncio.Event()
         self._progress = asyncio.Event()
-        self._handover = Handover(link.store, group, settings.lease_ms)
-        self._tasks = Tasks(link.crash)
+        self._handover = Handover(fleet.store, group, settings.lease_ms)
+        self._tasks = Tasks(fleet.crash)
         self._dropped: set[tuple[_Part, int]] | None = None  # Collected while it hands over.
         self.on_assigned: Callable[[], None] = lambda: None
 
     async def run(self, ready: Callable[[], object], stop: asyncio.Event) -> None:
         """Until `stop`; then leave the group, and finish what is running."""
-        link = self._link
+        fleet = self._fleet
         try:
-            async with link.cluster.feed(self._topics) as self._feed:
+            async with fleet.cluster.feed(self._topics) as self._feed:
                 self._feed.on_loss = self._lost
-                async with link.cluster.reaching():
+                async with fleet.cluster.reaching():
                     await self._consumer.start()
                 self._consumer.subscribe(self._topics, listener=self)
                 work = (self._serve(ready), self._stay(), self._keep_committing())
@@ -134,7 +139,7 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def _drain(self) -> None:
         draining = self._tasks.spawn(
-            self._handler.drain(self._link.settings.drain_timeout_ms / 1000)
+            self._handler.drain(self._fleet.settings.drain_timeout_ms / 1000)
         )
         await asyncio.wait([draining], timeout=_HANDOVER_EVERY_S)
         if draining.done():
@@ -166,7 +171,7 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
                 )
         with suppress(TimeoutError):
             async with asyncio.timeout(_CATCH_UP_S):
-                await self._link.flush()  # Done means that its result is acknowledged.
+                await self._fleet.flush()  # Done means that its result is acknowledged.
                 await asyncio.gather(*map(self._handover.write, notes, notes.values()))
 
     async def _await_last_owner(self, place: Place, part: _Part) -> None:
@@ -190,7 +195,7 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
         with suppress(TimeoutError, KafkaError, Unreachable, KeyError):
             async with asyncio.timeout(_CATCH_UP_S):
                 part = self._parts[place]
-                ends = await self._link.cluster.ends(place.topic, [place.partition])
+                ends = await self._fleet.cluster.ends(place.topic, [place.partition])
                 while part.next < ends[place.partition]:
                     await asyncio.sleep(0.01)
                 part.changed = True  # The coordinator refuses a commit from an earlier owner.
@@ -198,7 +203,7 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
         return False
 
     def _lost(self, place: Place, wanted: int, found: int) -> None:
-        self._link.report_loss(place, wanted, found, certain=wanted > 0)
+        self._fleet.report_loss(place, wanted, found, certain=wanted > 0)
         if found < wanted:  # Its offsets will be used again.
             self._give_up(place)
             self._parts[place] = _Part(place.topic, 0, None)
@@ -220,12 +225,12 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
             return
         for place in self._parts.keys() - assigned:
             self._give_up(place)
-        commits = await patiently(lambda: self._link.cluster.commits(self._group))
+        commits = await patiently(lambda: self._fleet.cluster.commits(self._group))
         places = list(map(Place._make, assigned))
         notes = await asyncio.gather(*map(self._handover.read, places))
         self._paused, self._reading = set(), True
         # An owner that died was silent for a whole session before this.
-        suspect_before = now_ms() - self._link.settings.session_timeout_ms // 2
+        suspect_before = now_ms() - self._fleet.settings.session_timeout_ms // 2
         for place, note in zip(places, notes, strict=True):
             offset, progress = commits.get(place, (0, None))
             if (part := self._parts.get(place)) is None:
@@ -333,7 +338,7 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
             first, part.changed = next(iter(part.open), part.next), False
             news[place] = (first, write_progress(first, part.next, part.open, self._max_chars))
         try:
-            await self._link.flush()
+            await self._fleet.flush()
             mine = self._consumer.assignment()
             if news := {TopicPartition(*place): news[place] for place in news if place in mine}:
                 await self._consumer.commit(news)

@@ -19,9 +19,9 @@ from redis.backoff import NoBackoff
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 from redis.exceptions import NoPermissionError
 
+from parl_infra.ports import REDIS_DURABILITY
 from parl_infra.redis.generations import BORN_KEY, GENERATION, GENERATION_KEY, Generation
 from parl_infra.redis.store import SWAP, RedisStore, Reply, Swap
-from parl_infra.store import REDIS_DURABILITY
 from parl_schemas.settings import Settings
 from parl_schemas.values import digest
 
@@ -77,7 +77,7 @@ class ClusterStore(RedisStore):
         await self._set_fences(await self.promptly(self._generations()))
         await self.check_fences()
 
-    async def era(self) -> str:
+    async def store_generation(self) -> str:
         return await self.patiently(self._read_era)
 
     async def _read_era(self) -> str:

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Literal
 
-from parl_infra.metrics import Family, single
+from parl_infra.telemetry.metrics import Family, single
 
 Access = Literal["read", "write"]  # What reads and then writes, as the ledger does, is a read.
 

@@ -20,9 +20,9 @@ from redis.exceptions import (
     RedisError,
 )
 
+from parl_infra.ports import REDIS_DURABILITY, Swapped
 from parl_infra.redis.errors import COUNTS, Access
 from parl_infra.redis.generations import BORN_KEY, CHECK, GENERATION_KEY, Generation, LogEnds
-from parl_infra.store import REDIS_DURABILITY, Swapped
 from parl_infra.tasks import Batcher
 from parl_schemas.errors import ConfigError, Unreachable
 from parl_schemas.settings import Settings
@@ -85,7 +85,8 @@ class RedisStore:
         return Redis.from_pool(BlockingConnectionPool.from_url(url, **options))
 
     def key(self, name: str, group: str | None = None) -> str:
-        """One script may use keys of the same `group`, and `era` covers every key that has one."""
+        """One script may use several keys of the same `group`. `store_generation` changes
+        whenever a key that has a group may have been lost."""
         return self._prefix + name
 
     async def close(self) -> None:
@@ -188,7 +189,7 @@ class RedisStore:
         except NoPermissionError:
             return {}
 
-    async def era(self) -> str:
+    async def store_generation(self) -> str:
         """Ends the name of a key that vouches for others, and changes if they go without it."""
         return ""
 

@@ -6,13 +6,8 @@ from typing import Protocol
 
 from parl_infra.similar.vectors import Vector
 from parl_infra.similar.words import Words
-from parl_schemas.errors import Unreachable
 from parl_schemas.sections.similar import LOCAL
 from parl_schemas.settings import Settings
-
-
-class Rejected(Unreachable):
-    """The embedder won't take one of these texts, so asking again is of no use."""
 
 
 class Embedder(Protocol):

@@ -10,7 +10,7 @@ import aiohttp
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 from yarl import URL
 
-from parl_infra.similar.embedders import Rejected
+from parl_infra.similar.errors import TextRejected
 from parl_infra.similar.vectors import DIMENSIONS, Vector, project, unit
 from parl_schemas.errors import ConfigError, Unreachable
 from parl_schemas.settings import Settings
@@ -68,7 +68,7 @@ class Endpoint:
         try:
             async with self._session.post(self._url, json=body, allow_redirects=False) as reply:
                 if reply.status != 200:  # Its body may quote the key, or the text.
-                    kind = Rejected if reply.status in _ABOUT_THE_INPUT else Unreachable
+                    kind = TextRejected if reply.status in _ABOUT_THE_INPUT else Unreachable
                     raise kind(f"{self._name} answered HTTP {reply.status}")
                 items = _Reply.model_validate_json(await reply.read()).data
         except (aiohttp.ClientError, TimeoutError) as error:

@@ -10,7 +10,8 @@ from typing import NamedTuple, Protocol
 
 from pydantic import ValidationError
 
-from parl_infra.similar.embedders import Embedder, Rejected
+from parl_infra.similar.embedders import Embedder
+from parl_infra.similar.errors import TextRejected
 from parl_infra.similar.snapshots import MAX_CHARS, Example, Snapshot
 from parl_infra.similar.vectors import Vector, unit
 from parl_infra.tasks import now_ms
@@ -92,7 +93,7 @@ class Index:
         """A text that the embedder rejects is left out, or it would hold up all after it."""
         try:
             vectors = await self._embedder.embed(texts)
-        except Rejected as error:
+        except TextRejected as error:
             if len(texts) == 1:
                 log.warning("a text is left out of the index: %s", error)
                 return {}

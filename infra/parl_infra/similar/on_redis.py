@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from operator import attrgetter
 from random import Random
 
-from parl_infra.link import Link
+from parl_infra.fleet import FleetConnection
 from parl_infra.redis.store import RedisStore
 from parl_infra.similar.embedders import open_embedder
 from parl_infra.similar.index import Entry, Index, Match
@@ -114,10 +114,10 @@ async def check(store: RedisStore) -> None:
         )
 
 
-async def search_fleet(link: Link, tenant: str, text: str, limit: int) -> list[str]:
+async def search_fleet(fleet: FleetConnection, tenant: str, text: str, limit: int) -> list[str]:
     """With the orchestrators' embedder. A client needs settings only to reach an endpoint."""
-    settings, store, fleet = link.settings, link.store, link.catalog.known.fleet
-    space = fleet and fleet.embedder
+    settings, store, entry = fleet.settings, fleet.store, fleet.catalog.known.fleet
+    space = entry and entry.embedder
     if space is None:
         raise ConfigError("runs are not indexed; give the orchestrators an embedder, such as local")
     if space == LOCAL_SPACE:

@@ -7,8 +7,8 @@ from contextlib import suppress
 from functools import partial
 from secrets import token_bytes
 
+from parl_infra.ports import Swapped
 from parl_infra.sqlite.database import Database, Mode, Unwritable, patiently
-from parl_infra.store import Swapped
 from parl_infra.tasks import now_ms
 
 _NUDGE = "parl:nudge"

@@ -15,23 +15,23 @@ from functools import partial
 from time import time
 
 from parl_executor import metrics
-from parl_executor.allowance import SMALL_BYTES, Allowances
-from parl_executor.attempts import DOWN, attempt_one, failure_of
-from parl_executor.breaker import Breaker
-from parl_executor.gates import Gates, Lane, Pass
-from parl_executor.guards import Guards
-from parl_executor.health import Health
-from parl_executor.locks import Locks
-from parl_executor.meters import Reporting
-from parl_executor.overruns import Overruns
-from parl_executor.queues import Ticket
-from parl_executor.references import dependencies
-from parl_executor.served import Served
-from parl_executor.sharing import Cache, Flight, identity
-from parl_executor.timing import timed
+from parl_executor.calls.attempts import DOWN, attempt_one, failure_of
+from parl_executor.calls.guards import Guards
+from parl_executor.calls.meters import Reporting
+from parl_executor.calls.overruns import Overruns
+from parl_executor.calls.served import Served
+from parl_executor.calls.shared_results import Cache, Flight, identity
+from parl_executor.calls.timing import timed
+from parl_executor.declaring.references import dependencies
+from parl_executor.limits.breaker import Breaker
+from parl_executor.limits.gates import Gates, Lane, Pass
+from parl_executor.limits.health import Health
+from parl_executor.limits.locks import Locks
+from parl_executor.limits.queues import Ticket
+from parl_executor.limits.result_bytes import SMALL_BYTES, Allowances
 from parl_executor.tool import BadArguments, Tool, entry_of
 from parl_infra.ledger import Ledger
-from parl_infra.store import Store
+from parl_infra.ports import Store
 from parl_infra.suspects import Deadly, Mark, Suspects, name_of
 from parl_infra.tasks import Crash, Tasks
 from parl_schemas.messages import Call, Warm, Withdraw

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator, Mapping
 
-from parl_executor.meters import Meter
-from parl_infra.metrics import Family, expose
-from parl_infra.stats import merge
+from parl_executor.calls.meters import Meter
 from parl_infra.tasks import now_ms
+from parl_infra.telemetry.metrics import Family, expose
+from parl_infra.telemetry.stats import merge
 
 _LIVE: dict[str, Meter] = {}
 

@@ -9,8 +9,8 @@ from collections import defaultdict
 from random import choice
 from time import monotonic
 
+from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.cluster import Member, patiently
-from parl_infra.link import Link
 from parl_infra.tasks import happened
 from parl_schemas.catalog import AppEntry, CatalogRecord
 from parl_schemas.errors import ConfigError
@@ -23,13 +23,13 @@ _HISTORY = 20
 
 
 class Rollout:
-    def __init__(self, link: Link, entry: AppEntry) -> None:
+    def __init__(self, fleet: FleetConnection, entry: AppEntry) -> None:
         self.client_id = _PREFIX + entry.name
         self.is_mixed = True
         """Another version is alive, or was a moment ago, or a rebalance has yet to show."""
         self.settled = asyncio.Event()  # The catalog agrees with the group as it is now.
-        self._link = link
-        self._known = link.catalog.known
+        self._fleet = fleet
+        self._known = fleet.catalog.known
         self._entry = entry
         self._tools = {spec.name: spec for spec in entry.tools}
         self._stirred = asyncio.Event()
@@ -42,7 +42,7 @@ class Rollout:
         """Before joining the group. Runs get this version only once it has joined."""
         await self._refuse_clashes()
         if self._entry.name not in self._known:
-            await self._link.catalog.publish(self._entry, self._serving(self._listed()))
+            await self._fleet.catalog.publish(self._entry, self._serving(self._listed()))
 
     def rebalanced(self) -> None:
         self.is_mixed = True
@@ -55,13 +55,13 @@ class Rollout:
             if is_ours and self._live and self._listed() != self._live:
                 self._stirred.set()  # Its writer's view may be older than this one.
 
-        self._link.catalog.listeners.append(on_news)
+        self._fleet.catalog.listeners.append(on_news)
         await self._stirred.wait()
         await patiently(self._reconcile)
         try:
             await self._refuse_clashes()  # With an app that started at the same moment.
         except ConfigError:
-            await self._link.catalog.publish(self._serving(self._live - {self._entry.name}))
+            await self._fleet.catalog.publish(self._serving(self._live - {self._entry.name}))
             raise
         while True:
             if self._stirred.is_set():
@@ -73,22 +73,22 @@ class Rollout:
             await happened(self._stirred, 1 if self._gone else None)
 
     async def _reconcile(self) -> None:
-        link, app = self._link, self._entry.app
+        fleet, app = self._fleet, self._entry.app
         self._stirred.clear()
         while True:
-            members = await link.cluster.members(link.topics.executors(app)) or []
+            members = await fleet.cluster.members(fleet.topics.executors(app)) or []
             live = {member.client_id.removeprefix(_PREFIX) for member in members}
             # A rebalance hides them all, and a new group shows a moment after it has formed.
             if self._entry.name in live:
                 break
             await asyncio.sleep(0.05)
         if not all(name in self._known for name in live):
-            await link.catalog.catch_up()
+            await fleet.catalog.catch_up()
         if unnamed := {name for name in live if name not in self._known}:
             live = live - unnamed | self._listed()  # An executor of format 1 may have any of them.
         before, self._live = self._known.apps.get(app, {}) | self._others, live
         if live != self._listed():
-            await link.catalog.publish(self._serving(live))
+            await fleet.catalog.publish(self._serving(live))
         self._note(members, before)
 
     def _note(self, members: list[Member], before: dict[str, AppEntry]) -> None:
@@ -115,7 +115,7 @@ class Rollout:
 
     async def _refuse_clashes(self) -> None:
         """A run knows a tool by its name alone, so one app's undo could run another's code."""
-        link, app = self._link, self._entry.app
+        fleet, app = self._fleet, self._entry.app
         for other, versions in self._known.apps.items():
             theirs = [spec for entry in versions.values() for spec in entry.tools]
             moves = {spec.name for spec in theirs if spec.profile.moved_from == app}
@@ -125,7 +125,7 @@ class Rollout:
                 continue
             # Format 1 could not retire an app, so one that this app replaced may still be listed.
             is_replaced = all(self._known.current.apps[name] == app for name in shared)
-            if not is_replaced or await link.cluster.members(link.topics.executors(other)) != []:
+            if not is_replaced or await fleet.cluster.members(fleet.topics.executors(other)) != []:
                 raise ConfigError(
                     f"the apps {app} and {other} both have a tool named {shared[0]}. Rename one; "
                     f'or, to move it to {app}, give it moved_from="{other}"; '
@@ -142,7 +142,7 @@ class Rollout:
 
         A version that has a parameter for it is waited for a while, as it may be restarting.
         """
-        topic, own = self._link.topics.tool(call.tool), self._tools.get(call.tool)
+        topic, own = self._fleet.topics.tool(call.tool), self._tools.get(call.tool)
         misfits = sorted({*(call.misfits or ()), self._entry.name})
         while True:
             await self.settled.wait()
@@ -154,7 +154,9 @@ class Rollout:
                 and (own is None or spec.parameters != own.parameters)
             ]
             if places := [n for name in others for n in self._partitions.get((name, topic), ())]:
-                self._link.send(topic, call.model_copy(update={"misfits": misfits}), choice(places))
+                self._fleet.send(
+                    topic, call.model_copy(update={"misfits": misfits}), choice(places)
+                )
                 return True
             awaited = [self._others[name] for name in others]
             awaited += [entry for name, (entry, _) in self._gone.items() if name not in misfits]

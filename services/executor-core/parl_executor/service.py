@@ -5,14 +5,14 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
+from parl_executor.calls.sole_delivery import SoleDelivery
 from parl_executor.executor import Executor
-from parl_executor.only_taker import OnlyTaker
 from parl_executor.rollout import Rollout
 from parl_executor.tool import Tool, entry_of
+from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.feed import Fetched
 from parl_infra.kafka.worker import Job, Worker
 from parl_infra.ledger import Ledger
-from parl_infra.link import Link
 from parl_infra.tasks import Tasks
 from parl_schemas.codec import Unreadable, read_call
 from parl_schemas.limits import MIB
@@ -23,28 +23,28 @@ log = logging.getLogger("parl")
 
 
 async def serve(
-    link: Link,
+    fleet: FleetConnection,
     app: str,
     tools: list[Tool],
     others: Iterable[Tool],
     ready: Callable[[], None],
     stop: asyncio.Event,
 ) -> None:
-    await link.store.check()
+    await fleet.store.check()
     specs = entry_of(app, tools).tools
-    if any(spec.profile.ledgered for spec in specs) and (risks := await link.store.risks()):
+    if any(spec.profile.ledgered for spec in specs) and (risks := await fleet.store.risks()):
         log.warning(
             "Redis may lose entries, which leaves the writes in flight UNKNOWN: %s",
             "; ".join(risks),
         )
-    ledger = Ledger.open(link.store, link.settings)
-    executor = Executor(tools, others, link.settings, link.store, ledger, link.crash, app)
-    topics = sorted({link.topics.tool(spec.name) for spec in specs})
-    intake = _Intake(link, executor, topics)
+    ledger = Ledger.open(fleet.store, fleet.settings)
+    executor = Executor(tools, others, fleet.settings, fleet.store, ledger, fleet.crash, app)
+    topics = sorted({fleet.topics.tool(spec.name) for spec in specs})
+    intake = _Intake(fleet, executor, topics)
     ledger.is_only_taker = intake.only_taker.proves
-    await link.cluster.create_topics(topics)
-    await link.cluster.check_topics(topics)
-    await link.blobs.check(link.blobs.bucket)
+    await fleet.cluster.create_topics(topics)
+    await fleet.cluster.check_topics(topics)
+    await fleet.blobs.check(fleet.blobs.bucket)
     await intake.rollout.announce()
     executor.start()
     try:
@@ -63,18 +63,18 @@ class _Loaded:
 
 
 class _Intake:
-    def __init__(self, link: Link, executor: Executor, topics: list[str]) -> None:
-        self._link = link
+    def __init__(self, fleet: FleetConnection, executor: Executor, topics: list[str]) -> None:
+        self._fleet = fleet
         self._app = app = executor.entry.app
         self._executor = executor
         self._has_writes = any(spec.profile.ledgered for spec in executor.entry.tools)
-        self._waiting = Tasks(link.crash)
+        self._waiting = Tasks(fleet.crash)
         self._loaded: dict[str, _Loaded] = defaultdict(_Loaded)
-        self.rollout = Rollout(link, executor.entry)
-        group = link.topics.executors(app)
-        self._worker = Worker(link, group, topics, self, self.rollout.client_id)
+        self.rollout = Rollout(fleet, executor.entry)
+        group = fleet.topics.executors(app)
+        self._worker = Worker(fleet, group, topics, self, self.rollout.client_id)
         self._worker.on_assigned = self._rebalanced
-        self.only_taker = OnlyTaker(link, self._worker.has_read_all)
+        self.only_taker = SoleDelivery(fleet, self._worker.has_read_all)
 
     async def run(self, ready: Callable[[], None], stop: asyncio.Event) -> None:
         async def announce() -> None:
@@ -93,7 +93,7 @@ class _Intake:
         try:
             record = read_call(fetched.value)
         except Unreadable as error:
-            self._link.outbox.dead_letter(fetched, str(error))
+            self._fleet.outbox.dead_letter(fetched, str(error))
             job.finish()
             return
         if isinstance(record, Blob):
@@ -133,7 +133,7 @@ class _Intake:
             if write is not None:
                 self.only_taker.ended(write)
             if result is not None:
-                self._link.append(result)
+                self._fleet.append(result)
             finish()
 
         write = self.only_taker.delivered(call, fetched) if call.ledgered else None
@@ -163,11 +163,11 @@ class _Intake:
             job.finish()
 
         async with loaded.turn:
-            while loaded.size >= self._link.settings.queue_mb * MIB:
+            while loaded.size >= self._fleet.settings.queue_mb * MIB:
                 loaded.shrunk.clear()
                 await loaded.shrunk.wait()
             loaded.size += size
-        record = await self._link.take(fetched, read_call) if job.wanted else None
+        record = await self._fleet.take(fetched, read_call) if job.wanted else None
         assert not isinstance(record, Blob)
         self._take(record, None, job, finish)
 

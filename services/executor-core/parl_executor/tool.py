@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
-from parl_infra import tracing
+from parl_infra.telemetry import tracing
 from parl_schemas.catalog import AppEntry
 from parl_schemas.messages import Call
 from parl_schemas.tools import ToolSpec
@@ -66,3 +66,12 @@ class Context:
         key, context = call.idempotency_key, deepcopy(call.context or {})
         span, attempt = tracing.current.get(), call.attempt - (call.returns or 0)
         return cls(call.request_id, call.tenant, call.step, attempt, key, context, span)
+
+
+class AppTools(Protocol):
+    """What an engine needs of a `parl.App`."""
+
+    @property
+    def name(self) -> str: ...
+
+    def tools(self) -> list[Tool]: ...

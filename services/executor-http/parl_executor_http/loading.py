@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from parl_executor.declared import assemble
+from parl_executor.declaring.tables import assemble
 from parl_executor.tool import Tool
 from parl_executor_http import tables
 from parl_executor_http.openapi import api

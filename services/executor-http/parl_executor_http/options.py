@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from parl_executor.auth import FRAMING, Auth, Credentials, check_header_name
-from parl_executor.declared import Table
+from parl_executor.declaring.auth import FRAMING, Auth, Credentials, check_header_name
+from parl_executor.declaring.tables import Table
 from parl_schemas.errors import ConfigError
 
 READS = ("GET", "HEAD")

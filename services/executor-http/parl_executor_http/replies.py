@@ -6,7 +6,7 @@ from contextlib import suppress
 from aiohttp import ClientError, ClientResponse
 from pydantic_core import from_json
 
-from parl_executor.secrets import UNMISTAKABLE, Secrets
+from parl_executor.declaring.secrets import UNMISTAKABLE, Secrets
 from parl_executor_http.endpoint import is_json
 from parl_schemas.errors import BadOutput, ToolError
 from parl_schemas.messages import Call

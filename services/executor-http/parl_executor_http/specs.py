@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from parl_executor.declared import make_spec
+from parl_executor.declaring.tables import make_spec
 from parl_schemas.errors import ConfigError
 from parl_schemas.tools import ToolSpec
 

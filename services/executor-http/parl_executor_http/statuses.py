@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from parl_executor.http_statuses import NOT_NOW, REJECTED
+from parl_executor.declaring.http_statuses import NOT_NOW, REJECTED
 from parl_infra.retry_after import retry_after_ms
 from parl_schemas.errors import NotApplied, PermanentError, Refused, ToolError
 from parl_schemas.messages import Call

@@ -8,9 +8,9 @@ from urllib.parse import unquote
 from pydantic import ConfigDict, Field, field_validator
 from pydantic_core import from_json, to_json
 
-from parl_executor.auth import check_header_name
-from parl_executor.declared import Shared, Table, located, read_table
-from parl_executor.schemas import Validator, check_schema
+from parl_executor.declaring.auth import check_header_name
+from parl_executor.declaring.schemas import Validator, check_schema
+from parl_executor.declaring.tables import Shared, Table, located, read_table
 from parl_executor.tool import BadArguments
 from parl_executor_http.endpoint import FORM, JSON, PLACEHOLDER, UNTYPED, Address, Endpoint, Slot
 from parl_executor_http.options import READS, Options, method_profile

@@ -4,14 +4,14 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from parl_executor.declared import Shared
-from parl_executor.schemas import Validator
+from parl_executor.declaring.schemas import Validator
+from parl_executor.declaring.tables import Shared
 from parl_executor.tool import Tool
 from parl_executor_http import replies, request_ids, statuses
 from parl_executor_http.endpoint import Endpoint, Request
 from parl_executor_http.options import REQUEST_ID
 from parl_executor_http.pool import NoReply, NotSent, Pool
-from parl_infra import tracing
+from parl_infra.telemetry import tracing
 from parl_schemas.errors import NotApplied, ToolError
 from parl_schemas.messages import Call
 from parl_schemas.tools import ToolSpec

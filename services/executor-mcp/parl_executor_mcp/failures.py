@@ -3,7 +3,7 @@
 from mcp import types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
-from parl_executor.http_statuses import NOT_NOW
+from parl_executor.declaring.http_statuses import NOT_NOW
 from parl_executor_mcp.http import network_fault, words
 from parl_executor_mcp.transport import STALE, Exchange, Unsent
 from parl_schemas.errors import NotApplied, Refused, ToolError

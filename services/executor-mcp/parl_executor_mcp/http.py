@@ -7,7 +7,7 @@ from typing import Any
 import httpx2
 from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 
-from parl_executor.auth import Credentials
+from parl_executor.declaring.auth import Credentials
 from parl_executor_mcp.tables import ServerTable
 from parl_executor_mcp.transport import Transport, exchange
 from parl_infra.retry_after import retry_after_ms

@@ -8,8 +8,8 @@ from typing import Any
 
 from mcp import types
 
-from parl_executor.declared import Shared, assemble, located, read_table
-from parl_executor.defaults import Defaults
+from parl_executor.declaring.defaults import Defaults
+from parl_executor.declaring.tables import Shared, assemble, located, read_table
 from parl_executor.tool import Tool
 from parl_executor_mcp import names
 from parl_executor_mcp.server import Server

@@ -5,7 +5,7 @@ from typing import Any
 from mcp import types
 from pydantic_core import from_json
 
-from parl_executor.schemas import Validator, check_schema
+from parl_executor.declaring.schemas import Validator, check_schema
 from parl_executor.tool import BadArguments
 from parl_executor_mcp.tables import Output
 from parl_schemas.errors import BadOutput, ConfigError

@@ -8,8 +8,8 @@ from typing import Any
 from mcp import types
 from mcp.shared.exceptions import MCPError
 
-from parl_executor.auth import Credentials
-from parl_executor.declared import located
+from parl_executor.declaring.auth import Credentials
+from parl_executor.declaring.tables import located
 from parl_executor_mcp.connection import Connection, Reply
 from parl_executor_mcp.failures import classify
 from parl_executor_mcp.http import OWN_HEADERS, Http, read_url

@@ -20,7 +20,7 @@ from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.shared.exceptions import ConnectionClosedError
 from pydantic import ValidationError
 
-from parl_executor.secrets import WORD, Secrets
+from parl_executor.declaring.secrets import WORD, Secrets
 from parl_executor_mcp.tables import ServerTable
 from parl_executor_mcp.transport import Transport
 from parl_infra.environment import fill

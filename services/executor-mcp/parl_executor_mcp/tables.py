@@ -5,8 +5,8 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
-from parl_executor.auth import Auth
-from parl_executor.declared import Shared, Table
+from parl_executor.declaring.auth import Auth
+from parl_executor.declaring.tables import Shared, Table
 
 Errors = Literal["refused", "failed", "ambiguous"]
 Output = Literal["auto", "text", "json"]

@@ -8,10 +8,10 @@ from mcp import types
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from parl_executor.declared import make_spec
-from parl_executor.defaults import Defaults
-from parl_executor.schemas import Validator, check_schema
-from parl_executor.secrets import UNMISTAKABLE, WORD
+from parl_executor.declaring.defaults import Defaults
+from parl_executor.declaring.schemas import Validator, check_schema
+from parl_executor.declaring.secrets import UNMISTAKABLE, WORD
+from parl_executor.declaring.tables import make_spec
 from parl_executor.tool import Tool
 from parl_executor_mcp.failures import Reported
 from parl_executor_mcp.results import Results, text_of

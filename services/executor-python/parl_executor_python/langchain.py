@@ -15,7 +15,7 @@ from langchain_core.tools import (
 from langchain_core.utils.function_calling import convert_to_openai_function
 from pydantic import BaseModel, ValidationError, create_model
 
-from parl_executor.declared import located
+from parl_executor.declaring.tables import located
 from parl_executor.tool import Context
 from parl_executor_python.annotations import Annotations, Unresolved, unwrapped
 from parl_executor_python.langchain_runtime import Runtimes, is_runtime

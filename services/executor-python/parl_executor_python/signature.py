@@ -25,7 +25,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
 from typing_extensions import TypedDict
 
-from parl_executor.schemas import Validator, check_schema
+from parl_executor.declaring.schemas import Validator, check_schema
 from parl_executor.tool import BadArguments, Context
 from parl_executor_python.annotations import Annotations, Unresolved, unwrapped
 from parl_executor_python.calling import is_generator

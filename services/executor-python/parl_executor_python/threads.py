@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from contextvars import copy_context
 from queue import Empty, SimpleQueue
 
-from parl_executor.overruns import left_running
+from parl_executor.calls.overruns import left_running
 
 _IDLE_S = 30
 

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from parl_executor.declared import located, make_spec
+from parl_executor.declaring.tables import located, make_spec
 from parl_executor.tool import BadArguments, Context, Tool
 from parl_executor_python.calling import Callee
 from parl_executor_python.signature import (

@@ -19,11 +19,11 @@ from parl_executor_wasm.residents import Resident, Residents
 from parl_executor_wasm.runner import Runner
 from parl_executor_wasm.snapshots import Snapshots
 from parl_executor_wasm.steps import Faulted
-from parl_infra import tracing
-from parl_infra.store import Store
+from parl_infra.ports import Store
 from parl_infra.tasks import Tasks
+from parl_infra.telemetry import tracing
 from parl_schemas.abi import Fault, Finish
-from parl_schemas.agents import AgentTurn, Bounds, Dismiss, Moves
+from parl_schemas.agents import AgentReply, AgentTurn, Bounds, ReleaseInstance
 from parl_schemas.errors import ParlError
 from parl_schemas.limits import MIB
 from parl_schemas.settings import Settings
@@ -41,10 +41,10 @@ class _Ended:
     """The last moves of the runs that ended most recently. A dismissed run has none."""
 
     def __init__(self) -> None:
-        self.runs: OrderedDict[RunId, tuple[Moves | None, int]] = OrderedDict()
+        self.runs: OrderedDict[RunId, tuple[AgentReply | None, int]] = OrderedDict()
         self._weight = 0
 
-    def add(self, run: RunId, moves: Moves | None, size: int = 0) -> None:
+    def add(self, run: RunId, moves: AgentReply | None, size: int = 0) -> None:
         if run not in self.runs:
             self.runs[run] = moves, size + _ENDED_OVERHEAD_BYTES
             self._weight += size + _ENDED_OVERHEAD_BYTES
@@ -93,7 +93,7 @@ class AgentHost:
             raise BadModule(f"the module {module[:12]} can't run: {faulted}") from None
         self._runner.discard(instance.close, instance.memory_bytes)
 
-    async def take(self, turn: AgentTurn) -> Moves | None:
+    async def take(self, turn: AgentTurn) -> AgentReply | None:
         """None if the run is past this turn. The last turn, again, gives the same moves."""
         if turn.traceparent is None:
             return await self._take_in_order(turn)
@@ -104,7 +104,7 @@ class AgentHost:
                 span.attributes["parl.restored"] = moves.restored or "no"
         return moves
 
-    async def _take_in_order(self, turn: AgentTurn) -> Moves | None:
+    async def _take_in_order(self, turn: AgentTurn) -> AgentReply | None:
         run = RunId(turn.key, turn.created_at)
         async with self._residents.hold(run) as resident:
             if run in self._ended.runs:
@@ -122,7 +122,7 @@ class AgentHost:
                 self._residents.drop(resident)  # It may be part way through a step.
                 raise
 
-    async def dismiss(self, dismiss: Dismiss) -> None:
+    async def dismiss(self, dismiss: ReleaseInstance) -> None:
         async with self._residents.hold(RunId(dismiss.key, dismiss.created_at)) as resident:
             self._end(resident, None)
 
@@ -135,7 +135,7 @@ class AgentHost:
         await self._residents.save()
         await self._snapshots.settled()
 
-    async def _take(self, resident: Resident, turn: AgentTurn) -> Moves | None:
+    async def _take(self, resident: Resident, turn: AgentTurn) -> AgentReply | None:
         if resident.instance is not None and resident.instance.program.name != turn.module:
             self._residents.drop(resident)
         if resident.instance is None or resident.next_turn < turn.turn:
@@ -158,7 +158,7 @@ class AgentHost:
         earlier = turn.earlier or []
         missed = turn.turn - resident.next_turn
         if missed > len(earlier):
-            return Moves(
+            return AgentReply(
                 request_id=turn.request_id,
                 tenant=turn.tenant,
                 turn=turn.turn,
@@ -230,7 +230,7 @@ class AgentHost:
         self._residents.advance(resident, last)
         return reply
 
-    def _report(self, resident: Resident, turn: AgentTurn, **fields: Any) -> Moves:
+    def _report(self, resident: Resident, turn: AgentTurn, **fields: Any) -> AgentReply:
         """A duplicate of a turn gets the figures that the turn did."""
         instance = resident.instance
         if resident.timed.ns:
@@ -243,9 +243,9 @@ class AgentHost:
                 metrics.RESTORES.labels(resident.restored).inc()
             resident.restored, resident.timed.ns = None, 0
         fields |= resident.figures
-        return Moves(request_id=turn.request_id, tenant=turn.tenant, turn=turn.turn, **fields)
+        return AgentReply(request_id=turn.request_id, tenant=turn.tenant, turn=turn.turn, **fields)
 
-    def _end(self, resident: Resident, moves: Moves | None, size: int = 0) -> None:
+    def _end(self, resident: Resident, moves: AgentReply | None, size: int = 0) -> None:
         self._residents.drop(resident)
         self._ended.add(resident.run, moves, size)
         self._snapshots.remove(resident.run)

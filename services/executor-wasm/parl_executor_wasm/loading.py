@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, closing
 from pathlib import Path
 
-from parl_executor.declared import Shared, assemble, located, make_spec
+from parl_executor.declaring.tables import Shared, assemble, located, make_spec
 from parl_executor.tool import Tool
 from parl_executor_wasm import modules, steps, tables
 from parl_executor_wasm.compiler import Compiler, Program

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from parl_executor_wasm import binary
 from parl_executor_wasm.binary import I32, Id, Kind, Reader, Section, Signature
-from parl_infra.store import Store
+from parl_infra.ports import Store
 from parl_schemas.abi import ABI_VERSION, MANIFEST_SECTION, MAX_MODULE_BYTES, Manifest
 from parl_schemas.errors import ConfigError, ParlError, explain
 from parl_schemas.limits import MIB

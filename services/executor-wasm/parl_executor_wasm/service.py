@@ -9,12 +9,12 @@ from contextlib import contextmanager
 from functools import partial
 
 from parl_executor_wasm.host import AgentHost
+from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.feed import Fetched
 from parl_infra.kafka.worker import Job, Worker
-from parl_infra.link import Link
 from parl_infra.suspects import Suspects
 from parl_infra.tasks import Tasks, first_of
-from parl_schemas.agents import AgentTurn, Dismiss, Prepare
+from parl_schemas.agents import AgentTurn, Prepare, ReleaseInstance
 from parl_schemas.codec import read_turn
 from parl_schemas.errors import ParlError
 
@@ -24,23 +24,23 @@ _DESTROYED_SHARE = 0.3
 _REPLY_TTL_MS = 3_600_000
 
 
-async def serve(link: Link, ready: Callable[[], None], stop: asyncio.Event) -> None:
-    host = AgentHost(link.settings, link.store)
+async def serve(fleet: FleetConnection, ready: Callable[[], None], stop: asyncio.Event) -> None:
+    host = AgentHost(fleet.settings, fleet.store)
     async with host.running():
         with _destroying_on_signal(host):
             # In the group it would be given turns that another executor could take sooner.
-            await first_of(_warm(link, host), stop.wait())
+            await first_of(_warm(fleet, host), stop.wait())
             if stop.is_set():
                 return
-            topics, intake = link.topics, _Intake(link, host)
+            topics, intake = fleet.topics, _Intake(fleet, host)
             try:
-                await Worker(link, topics.agent_hosts, [topics.turns], intake).run(ready, stop)
+                await Worker(fleet, topics.agent_hosts, [topics.turns], intake).run(ready, stop)
             finally:
                 await intake.tasks.cancel()
                 await intake.suspects.close()
 
 
-async def _warm(link: Link, host: AgentHost) -> None:
+async def _warm(fleet: FleetConnection, host: AgentHost) -> None:
     async def prepare(agent: str, version: str, module: str) -> None:
         try:
             await host.prepare(module)
@@ -48,7 +48,7 @@ async def _warm(link: Link, host: AgentHost) -> None:
             log.warning("runs of the agent %s, version %s, will fail: %s", agent, version, error)
 
     async with asyncio.TaskGroup() as group:
-        for entry in link.catalog.known.agents.values():
+        for entry in fleet.catalog.known.agents.values():
             for version in entry.weights:
                 group.create_task(prepare(entry.agent, version, entry.versions[version].module))
 
@@ -74,10 +74,10 @@ def _destroying_on_signal(host: AgentHost) -> Iterator[None]:
 class _Intake:
     """Each record has a task, so that none waits for another run's step or compile."""
 
-    def __init__(self, link: Link, host: AgentHost) -> None:
-        self.tasks = Tasks(link.crash)
-        self.suspects = Suspects(link.store, link.crash)
-        self._link = link
+    def __init__(self, fleet: FleetConnection, host: AgentHost) -> None:
+        self.tasks = Tasks(fleet.crash)
+        self.suspects = Suspects(fleet.store, fleet.crash)
+        self._fleet = fleet
         self._host = host
 
     def begin(self, fetched: Fetched, job: Job) -> None:
@@ -87,12 +87,12 @@ class _Intake:
         await self.tasks.wait(seconds)
 
     async def _handle(self, fetched: Fetched, job: Job) -> None:
-        record = await self._link.take(fetched, read_turn) if job.wanted else None
+        record = await self._fleet.take(fetched, read_turn) if job.wanted else None
         if isinstance(record, AgentTurn):
             name = f"turn:{record.turn}" if job.suspect else None
             if failure := await self.suspects.run(record, name, partial(self._take, record)):
-                self._link.append(failure)
-        elif isinstance(record, Dismiss):
+                self._fleet.append(failure)
+        elif isinstance(record, ReleaseInstance):
             await self._host.dismiss(record)
         elif isinstance(record, Prepare):
             await self._prepare(record)
@@ -100,7 +100,7 @@ class _Intake:
 
     async def _take(self, turn: AgentTurn) -> None:
         if (moves := await self._host.take(turn)) is not None:
-            self._link.append(moves)
+            self._fleet.append(moves)
 
     async def _prepare(self, prepare: Prepare) -> None:
         try:
@@ -109,4 +109,4 @@ class _Intake:
             reply = str(error).encode()
         else:
             reply = b"ok"
-        await self._link.store.swap(prepare.reply_key, None, reply, _REPLY_TTL_MS)
+        await self._fleet.store.swap(prepare.reply_key, None, reply, _REPLY_TTL_MS)

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import Field, StrictInt
 
-from parl_executor.declared import Shared, Table, located, read_table
-from parl_executor.schemas import check_schema
+from parl_executor.declaring.schemas import check_schema
+from parl_executor.declaring.tables import Shared, Table, located, read_table
 from parl_schemas.errors import ConfigError, suggest
 from parl_schemas.settings import Settings
 from parl_schemas.tools import TOOL_NAME

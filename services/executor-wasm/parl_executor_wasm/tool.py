@@ -8,7 +8,7 @@ from hashlib import blake2b
 
 from pydantic_core import to_json
 
-from parl_executor.schemas import Validator
+from parl_executor.declaring.schemas import Validator
 from parl_executor.tool import Tool
 from parl_executor_wasm import steps
 from parl_executor_wasm.compiler import Program

@@ -3,7 +3,7 @@
 from prometheus_client import Counter, Gauge
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from parl_infra import exposition
+from parl_infra.telemetry import exposition
 
 _REQUESTS = Counter("parl_gateway_requests", "Requests answered.", ["route", "status"])
 _IN_FLIGHT = Gauge("parl_gateway_requests_in_flight", "Requests that wait for their answer.")

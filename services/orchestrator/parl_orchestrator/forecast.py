@@ -7,9 +7,9 @@ outside the machine, whose commands must not depend on other runs.
 import asyncio
 from collections.abc import Callable
 
-from parl_orchestrator.machine import Machine
-from parl_orchestrator.machine.commands import Expect
-from parl_orchestrator.machine.state import Phase, Run
+from parl_core.machine import Machine
+from parl_core.machine.commands import PreWarm
+from parl_core.machine.state import Phase, Run
 from parl_schemas.catalog import Catalog
 from parl_schemas.messages import Call, Warm
 from parl_schemas.outcomes import Status
@@ -71,7 +71,7 @@ class Forecast:
             paths[id] = rest + int(self._expected(catalog, step.plan.tool))
         return paths
 
-    def expect(self, machine: Machine, expect: Expect) -> None:
+    def expect(self, machine: Machine, expect: PreWarm) -> None:
         """A step's inputs are due when the last of its sources is."""
         run = machine.runs.get(expect.run)
         if run is None or (source := run.steps.get(expect.source)) is None:

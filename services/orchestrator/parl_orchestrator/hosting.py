@@ -4,14 +4,14 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 
-from parl_infra import logs
+from parl_core.machine import Machine
+from parl_core.machine.commands import Command, SetTimer
 from parl_infra.ledger import Ledger
 from parl_infra.tasks import Tasks
+from parl_infra.telemetry import logs
 from parl_orchestrator import spans
 from parl_orchestrator.forecast import Forecast
-from parl_orchestrator.machine import Machine
-from parl_orchestrator.machine.commands import Command, Wake
-from parl_orchestrator.metrics import TALLY
+from parl_orchestrator.metrics import RUN_METRICS
 from parl_schemas.base import run_key
 from parl_schemas.catalog import RULES
 from parl_schemas.messages import Call, Warm
@@ -62,18 +62,18 @@ class Chores:
         inherited = bool(self.inherited) and outcome.key in self.inherited
         if inherited:
             self.inherited.remove(outcome.key)
-        TALLY.ended(outcome, inherited)
+        RUN_METRICS.ended(outcome, inherited)
         if outcome.traceparent is not None or logs.structured:
             spans.ended(outcome)
 
-    def set_timer(self, wake: Wake) -> None:
+    def set_timer(self, wake: SetTimer) -> None:
         key = run_key(wake.tenant, wake.request_id)
         self.clear_timer(key)
         self._timers[key] = asyncio.get_running_loop().call_later(
             max(wake.delay_ms, 0) / 1000, self._fire, key, wake
         )
 
-    def _fire(self, key: str, wake: Wake) -> None:
+    def _fire(self, key: str, wake: SetTimer) -> None:
         del self._timers[key]
         self._append(Timer(request_id=wake.request_id, tenant=wake.tenant, at=wake.at, rules=RULES))
 

@@ -5,8 +5,8 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from time import monotonic
 
-from parl_infra.metrics import Durations, Family, expose, single
-from parl_orchestrator.machine import Machine, Run
+from parl_core.machine import Machine, Run
+from parl_infra.telemetry.metrics import Durations, Family, expose, single
 from parl_schemas.outcomes import Outcome, Status, StepOutcome
 
 _DEPTHS = (1, 2, 3, 4, 5, 7, 10, 20, 50)  # The most that each bucket takes.
@@ -38,7 +38,7 @@ class Recoveries:
         return 100 * recent[True] / recent.total() if recent else 100
 
 
-class Tally:
+class RunMetrics:
     def __init__(self) -> None:
         self.machines: set[Machine] = set()
         self.log_delays = Durations()
@@ -131,4 +131,4 @@ def _in_doubt(outcome: Outcome) -> list[StepOutcome]:
     return [call for step in steps for call in step.calls if call.status is Status.UNKNOWN]
 
 
-TALLY = Tally()
+RUN_METRICS = RunMetrics()

@@ -2,7 +2,8 @@
 
 import logging
 
-from parl_infra import logs, tracing
+from parl_infra.telemetry import logs, tracing
+from parl_infra.telemetry.span import Span
 from parl_schemas.masking import masked
 from parl_schemas.outcomes import Outcome, Status
 
@@ -20,7 +21,7 @@ def ended(outcome: Outcome) -> None:
         named = {"request_id": outcome.request_id, "tenant": outcome.tenant} | fields
         attributes = {f"parl.{name}": value for name, value in named.items()}
         times = (outcome.created_at * 1_000_000, outcome.ended_at * 1_000_000)
-        tracing.send(tracing.Span("run", own, outcome.caller_span, *times, attributes, error))
+        tracing.send(Span("run", own, outcome.caller_span, *times, attributes, error))
         fields["trace_id"] = tracing.trace_id(own)
     if logs.structured:
         with logs.about(outcome, duration_ms=outcome.ended_at - outcome.created_at, **fields):

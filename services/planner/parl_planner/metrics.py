@@ -4,13 +4,13 @@ from collections.abc import Awaitable, Iterator
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from parl_infra.metrics import Durations, Family, expose, single
+from parl_infra.telemetry.metrics import Durations, Family, expose, single
 
 if TYPE_CHECKING:
     from parl_planner.model import Ending
 
 
-class Tally:
+class RunMetrics:
     def __init__(self) -> None:
         self._ends = dict.fromkeys(("stop", "length", "broken", "error", "dropped"), 0)
         self._tokens = {"prompt": 0, "completion": 0}
@@ -50,4 +50,4 @@ class Tally:
         )
 
 
-TALLY = Tally()
+RUN_METRICS = RunMetrics()

@@ -5,16 +5,16 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from parl_infra import logs, tracing
 from parl_infra.tasks import first_of
+from parl_infra.telemetry import logs, tracing
 from parl_planner.examples import Examples
-from parl_planner.metrics import TALLY
+from parl_planner.metrics import RUN_METRICS
 from parl_planner.prompts import Prompt
 from parl_planner.replies import NativeReply, Reply
 from parl_planner.toolset import Toolset
 from parl_schemas.catalog import Catalogs
 from parl_schemas.messages import PlanRequest
-from parl_schemas.records import Brief, RunRecord
+from parl_schemas.records import RequestOptions, RunRecord
 from parl_schemas.settings import Settings
 from parl_schemas.streams import TokenStream
 
@@ -41,7 +41,7 @@ class Planner:
         self._loading = asyncio.Lock()
         self._live: dict[str, _Live] = {}
         self._toolset = lru_cache(64)(lambda version, only: Toolset(catalogs[version], only))
-        TALLY.start()
+        RUN_METRICS.start()
 
     async def model(self) -> "Model":
         """The SDK takes a second to import, so only a process that needs it does, in a thread."""
@@ -78,7 +78,7 @@ class Planner:
                 del self._live[key]
 
     async def _ask(self, request: PlanRequest, stream: TokenStream) -> None:
-        settings, brief = self._settings, request.brief or Brief()
+        settings, brief = self._settings, request.brief or RequestOptions()
         if settings.model is None:
             stream.end("error", "a question needs a model: set PARL_MODEL where the planner runs")
             return
@@ -111,7 +111,7 @@ class Planner:
             stream.note(_CUT.format(settings.model_results_chars))
         name, about = f"chat {settings.model}", {"parl.asked_for": request.kind}
         with tracing.span(name, request.traceparent, about) as span, logs.about(request):
-            ending = await TALLY.count(model.stream(messages, extra, reply, span.attributes))
+            ending = await RUN_METRICS.count(model.stream(messages, extra, reply, span.attributes))
             if ending.error_type is not None:
                 span.error, span.attributes["error.type"] = ending.error, ending.error_type
         stream.end(ending.end, ending.error, ending.usage)

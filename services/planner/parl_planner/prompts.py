@@ -11,7 +11,7 @@ from parl_planner import results
 from parl_planner.toolset import Toolset
 from parl_schemas.messages import PlanRequest
 from parl_schemas.outcomes import Status
-from parl_schemas.records import Brief
+from parl_schemas.records import RequestOptions
 from parl_schemas.settings import Settings
 from parl_schemas.spelling import as_json
 
@@ -104,7 +104,7 @@ class Prompt:
         self.is_cut = False  # Whether `messages` left out any of the results.
         self._examples = examples
         self._request = request
-        self._brief = request.brief or Brief()
+        self._brief = request.brief or RequestOptions()
         self._tools = tools
         self._spelling = settings.model_spelling
         self._chars = settings.model_results_chars

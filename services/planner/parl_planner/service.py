@@ -5,9 +5,9 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack, aclosing
 from weakref import WeakValueDictionary
 
+from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.feed import Fetched
 from parl_infra.kafka.worker import Job, Worker
-from parl_infra.link import Link
 from parl_infra.suspects import Suspects
 from parl_infra.tasks import Tasks
 from parl_planner.planner import Planner
@@ -17,29 +17,29 @@ from parl_schemas.messages import PlanRequest
 _AT_ONCE = 1500
 
 
-async def serve(link: Link, ready: Callable[[], None], stop: asyncio.Event) -> None:
-    planner = Planner(link.settings, link.catalog.known, link.append)
+async def serve(fleet: FleetConnection, ready: Callable[[], None], stop: asyncio.Event) -> None:
+    planner = Planner(fleet.settings, fleet.catalog.known, fleet.append)
     async with aclosing(planner), AsyncExitStack() as stack:
-        if link.settings.plan_examples:
+        if fleet.settings.plan_examples:
             from parl_infra.similar.on_redis import on_redis
 
-            index = on_redis(link.settings, link.store)
+            index = on_redis(fleet.settings, fleet.store)
             planner.examples.index = await stack.enter_async_context(index)
-        if link.settings.model is not None:
+        if fleet.settings.model is not None:
             await planner.model()
-        topics, intake = link.topics, _Intake(link, planner)
+        topics, intake = fleet.topics, _Intake(fleet, planner)
         try:
-            await Worker(link, topics.planners, [topics.plan_requests], intake).run(ready, stop)
+            await Worker(fleet, topics.planners, [topics.plan_requests], intake).run(ready, stop)
         finally:
             await intake.tasks.cancel()
             await intake.suspects.close()
 
 
 class _Intake:
-    def __init__(self, link: Link, planner: Planner) -> None:
-        self.tasks = Tasks(link.crash)
-        self.suspects = Suspects(link.store, link.crash)
-        self._link = link
+    def __init__(self, fleet: FleetConnection, planner: Planner) -> None:
+        self.tasks = Tasks(fleet.crash)
+        self.suspects = Suspects(fleet.store, fleet.crash)
+        self._fleet = fleet
         self._planner = planner
         self._room = asyncio.Semaphore(_AT_ONCE)
         self._draining = False
@@ -54,17 +54,17 @@ class _Intake:
         await self.tasks.wait(seconds)
 
     async def _handle(self, fetched: Fetched, job: Job) -> None:
-        link = self._link
+        fleet = self._fleet
         async with self._room:
             if self._draining:
                 return
-            request = await link.take(fetched, read_plan_request) if job.wanted else None
+            request = await fleet.take(fetched, read_plan_request) if job.wanted else None
             if request is None:
                 pass
-            elif await link.catalog.need(request.catalog):
+            elif await fleet.catalog.need(request.catalog):
                 await self._answer(request, job.suspect)
             else:
-                link.outbox.dead_letter(fetched, f"there is no catalog version {request.catalog}")
+                fleet.outbox.dead_letter(fetched, f"there is no catalog version {request.catalog}")
         job.finish()
 
     async def _answer(self, request: PlanRequest, suspect: bool) -> None:
@@ -76,4 +76,4 @@ class _Intake:
         rounds.add(request.round)
         name = f"round:{request.round}" if suspect else None
         if failure := await self.suspects.run(request, name, work):
-            self._link.append(failure)
+            self._fleet.append(failure)

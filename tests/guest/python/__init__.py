@@ -10,10 +10,10 @@ from functools import cache
 from pathlib import Path
 from unittest import mock
 
-from parl.building import python
-from parl.building.python.generic import SDK
-from parl.stack import cache as user_cache
-from parl.stack.child import say
+from parl_executor_wasm.building import python
+from parl_executor_wasm.building.python.generic import SDK
+from parl_infra.programs import cache as user_cache
+from parl_infra.programs.child import say
 
 # Fixed on import, since tests point XDG_CACHE_HOME elsewhere.
 _CACHE_HOME = str(user_cache.cache_dir().parent)

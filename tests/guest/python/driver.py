@@ -6,9 +6,9 @@ import threading
 
 import wasmtime
 
-from parl.building.python.sandbox import quick_engine
 from parl_executor_wasm import binary
 from parl_executor_wasm.binary import Export, Id, Kind, Reader, Section
+from parl_executor_wasm.building.python.sandbox import quick_engine
 from parl_schemas.abi import StepReply
 
 SEED = "0123456789abcdef" * 2

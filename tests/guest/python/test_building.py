@@ -5,8 +5,8 @@ import tomllib
 import pytest
 
 import parl_guest
-from parl.building import python
-from parl.building.python import generic, sandbox
+from parl_executor_wasm.building import python
+from parl_executor_wasm.building.python import generic, sandbox
 from parl_executor_wasm.modules import check
 from parl_schemas.errors import ConfigError, ParlError
 from tests.guest.python import python_probe

@@ -3,9 +3,9 @@
 import pytest
 import wasmtime
 
-from parl.building.python.component import Instance
-from parl.building.python.linker import link
 from parl_executor_wasm.binary import Id, Malformed, Reader, entries, read_sections
+from parl_executor_wasm.building.python.component import Instance
+from parl_executor_wasm.building.python.linker import link
 
 BASE = """(module
   (memory (export "memory") 1) (data (i32.const 8) "\\05")

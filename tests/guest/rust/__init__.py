@@ -35,9 +35,9 @@ from functools import cache
 from pathlib import Path
 from unittest import mock
 
-from parl.building import rust
-from parl.stack.cache import cache_dir
-from parl.stack.child import say
+from parl_executor_wasm.building import rust
+from parl_infra.programs.cache import cache_dir
+from parl_infra.programs.child import say
 
 # Fixed on import, since tests point XDG_CACHE_HOME elsewhere.
 _HOME = cache_dir() / "rust-tests"

@@ -6,9 +6,9 @@ import tomllib
 
 import pytest
 
-from parl.building import rust
-from parl.building.project import Template, create
 from parl_executor_wasm import binary
+from parl_executor_wasm.building import rust
+from parl_executor_wasm.building.project import Template, create
 from parl_schemas.errors import ParlError
 from tests.guest.rust import BUILD_ENVIRONMENT
 from tests.guest.rust.driver import Program, ok

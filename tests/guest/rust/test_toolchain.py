@@ -2,7 +2,7 @@
 
 import pytest
 
-from parl.building import rust
+from parl_executor_wasm.building import rust
 from parl_schemas.errors import ParlError
 
 ADD_TARGET = "rustup target add wasm32-unknown-unknown"

@@ -2,8 +2,8 @@
 
 import pytest
 
-from parl.building import rust
 from parl_executor_wasm import binary
+from parl_executor_wasm.building import rust
 from parl_schemas.abi import ABI_VERSION, MANIFEST_SECTION, Manifest
 from tests.guest.rust import rust_probe, rust_tool
 from tests.guest.rust.driver import Instance, Program, call, called, failed, ok, script

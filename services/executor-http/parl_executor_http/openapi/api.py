@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import Field
 
-from parl_executor.declared import Shared, located, read_table
-from parl_executor.defaults import Defaults
+from parl_executor.declaring.defaults import Defaults
+from parl_executor.declaring.tables import Shared, located, read_table
 from parl_executor_http.endpoint import PLACEHOLDER, Address
 from parl_executor_http.openapi.document import Operation, operations
 from parl_executor_http.openapi.files import Files

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from zlib import crc32
 
-from parl_executor.declared import located
+from parl_executor.declaring.tables import located
 from parl_executor_http.openapi.files import Files
 from parl_executor_http.openapi.parts import Details, Root
 from parl_executor_http.openapi.swagger import SwaggerRoot

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from parl_executor.auth import check_header_name
-from parl_executor.declared import located
+from parl_executor.declaring.auth import check_header_name
+from parl_executor.declaring.tables import located
 from parl_executor_http.endpoint import (
     JSON,
     PLACEHOLDER,

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, Field
 
-from parl_executor.declared import located
+from parl_executor.declaring.tables import located
 from parl_executor_http.endpoint import FORM, JSON, bare
 from parl_executor_http.openapi.files import Files
 from parl_executor_http.openapi.parts import Details, Part, Root, Server, Unsupported

@@ -15,7 +15,7 @@ from parl_gateway.document import WITH_BODY, starts
 from parl_gateway.engine import Run
 from parl_gateway.errors import Refusal
 from parl_gateway.parameters import VERSION_HEADER, CallersSpan, Key, Submitter, Version
-from parl_infra import tracing
+from parl_infra.telemetry import tracing
 from parl_schemas.outcomes import Outcome
 from parl_schemas.records import Message
 

@@ -19,9 +19,9 @@ from typing import Literal
 
 from pydantic import TypeAdapter
 
+from parl_core.machine import Run
 from parl_infra.blobs import INLINE_BYTES
-from parl_infra.link import Link
-from parl_orchestrator.machine import Run
+from parl_infra.fleet import FleetConnection
 from parl_schemas.base import Versioned
 from parl_schemas.copies import PACKED, pack, unpack
 
@@ -98,21 +98,21 @@ class Claimed:
     old_keys: list[bytes]
 
 
-async def claim(link: Link, partition: int) -> Claimed:
+async def claim(fleet: FleetConnection, partition: int) -> Claimed:
     while True:
         began = time.monotonic()
-        epoch = await link.outbox.write(link.topics.changelog, partition, CLAIM, b'{"v":1}')
-        found = await read(link, partition, end=epoch)
+        epoch = await fleet.outbox.write(fleet.topics.changelog, partition, CLAIM, b'{"v":1}')
+        found = await read(fleet, partition, end=epoch)
         # Any later, and records after the claim may have compacted away some before it.
-        if time.monotonic() - began < link.settings.compaction_lag_ms / 1000:
+        if time.monotonic() - began < fleet.settings.compaction_lag_ms / 1000:
             return Claimed(epoch, found.entries, found.old_keys)
 
 
-async def read(link: Link, partition: int, end: int | None = None) -> Claimed:
+async def read(fleet: FleetConnection, partition: int, end: int | None = None) -> Claimed:
     """As the last owner left it. The epoch is that of the last claim, or -1."""
     latest: dict[bytes, bytes] = {}
     epoch = -1
-    async for batch in link.cluster.read(link.topics.changelog, partition, end=end):
+    async for batch in fleet.cluster.read(fleet.topics.changelog, partition, end=end):
         for record in batch:
             if record.key == CLAIM:
                 epoch = record.offset

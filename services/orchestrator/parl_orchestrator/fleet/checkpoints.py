@@ -4,8 +4,9 @@ import time
 from collections import deque
 from dataclasses import dataclass
 
+from parl_core.machine import Machine, Run
+from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.cluster import partition_of
-from parl_infra.link import Link
 from parl_infra.tasks import now_ms
 from parl_orchestrator.fleet.changelog import (
     DONE,
@@ -17,7 +18,6 @@ from parl_orchestrator.fleet.changelog import (
     forget_offsets,
     load_run,
 )
-from parl_orchestrator.machine import Machine, Run
 from parl_schemas.codec import encode
 
 _MARK_MS = 120_000
@@ -36,9 +36,11 @@ class _Stored:
 
 
 class Checkpoints:
-    def __init__(self, link: Link, partition: int, machine: Machine, claimed: Claimed) -> None:
+    def __init__(
+        self, fleet: FleetConnection, partition: int, machine: Machine, claimed: Claimed
+    ) -> None:
         """Restores the machine from what was claimed."""
-        self._link = link
+        self._fleet = fleet
         self._partition = partition
         self._machine = machine
         self._prefix = b"%d/" % claimed.epoch
@@ -54,7 +56,7 @@ class Checkpoints:
         self._marks = deque(sorted(marks, key=lambda pair: pair[1].at))
         for _, group in self._marks:
             machine.finished |= group.runs
-        routing, count = link.catalog.known.routing, link.cluster.partitions(link.topics.runs)
+        routing, count = fleet.catalog.known.routing, fleet.cluster.partitions(fleet.topics.runs)
         has_grown = routing is not None and routing.earlier
         for key in (name for name in entries if not name.startswith("#")):
             run, names = load_run(key, entries)
@@ -104,7 +106,7 @@ class Checkpoints:
         `recorded_at` is when the store last held every outcome. `everything` is for an owner's
         last checkpoint.
         """
-        link, before = self._link, self.marker
+        fleet, before = self._fleet, self.marker
         expired = self._expired(recorded_at)
         if not (expired or everything or self.behind(position)):
             return
@@ -119,16 +121,16 @@ class Checkpoints:
             return
 
         # 2. Commands. A snapshot that got ahead of them would wait for calls never sent.
-        await link.flush()
+        await fleet.flush()
 
         # 3. Snapshots and marks.
         for name, value in (*(self._inherited or {}).items(), *entries):
             self._put(name, value)
-        await link.outbox.flush()
+        await fleet.outbox.flush()
 
         # 4. The marker, which vouches for them.
         self._put(MARKER, encode(marker))
-        await link.outbox.flush()
+        await fleet.outbox.flush()
         if self.marker is before:  # Else the log has gone back meanwhile.
             self.marker, self._is_stale = marker, False
         self._inherited = None
@@ -136,7 +138,7 @@ class Checkpoints:
         # 5. What nothing needs any more. A mark is forgotten only now, or the next owner could
         # restore it and ignore a new run that this one had let take the name.
         for key in self._old_keys:
-            link.outbox.send(link.topics.changelog, key, None, self._partition)
+            fleet.outbox.send(fleet.topics.changelog, key, None, self._partition)
         self._old_keys = []
         finished = self._machine.finished
         for _, group in expired:
@@ -145,9 +147,9 @@ class Checkpoints:
                     del finished[run]
 
     def _put(self, name: str, value: bytes | None) -> None:
-        link = self._link
-        link.outbox.send(
-            link.topics.changelog, self._prefix + name.encode(), value, self._partition
+        fleet = self._fleet
+        fleet.outbox.send(
+            fleet.topics.changelog, self._prefix + name.encode(), value, self._partition
         )
 
     def _capture(self, position: int, everything: bool) -> list[tuple[str, bytes | None]]:
@@ -164,7 +166,7 @@ class Checkpoints:
 
         # Under load snapshots give way, for a while: a late one costs only a longer replay, which
         # repeats no command. The oldest changes come first.
-        now, interval = time.monotonic(), self._link.settings.snapshot_interval_ms / 1000
+        now, interval = time.monotonic(), self._fleet.settings.snapshot_interval_ms / 1000
         for key, (_, since) in list(self._changed.items()):
             spent = time.monotonic() - now > interval * _SHARE_OF_INTERVAL
             if spent and now - since < interval * _MAX_GIVING_WAY and not everything:
@@ -179,7 +181,7 @@ class Checkpoints:
         return entries
 
     def has_expired(self, recorded_at: int) -> bool:
-        before = recorded_at - min(_MARK_MS, self._link.settings.retention_ms // 2)
+        before = recorded_at - min(_MARK_MS, self._fleet.settings.retention_ms // 2)
         return bool(self._marks) and self._marks[0][1].at < before
 
     def _expired(self, recorded_at: int) -> list[tuple[str, Marks]]:

@@ -6,28 +6,28 @@ from zlib import crc32
 
 from aiokafka.errors import KafkaError
 
+from parl_core.machine import Machine
+from parl_core.machine.commands import (
+    AGENT_HOSTS,
+    AskAdmission,
+    CheckServed,
+    Command,
+    LookUpOutcome,
+    PreWarm,
+    PublishOutcome,
+    RevokeWrite,
+    SendReply,
+    SetTimer,
+    StartChild,
+    WithdrawCall,
+)
+from parl_infra.fleet import FleetConnection
 from parl_infra.ledger import Ledger
-from parl_infra.link import Link
-from parl_infra.redis.inbox import Post
+from parl_infra.redis.reply_channels import ReplyPublisher
 from parl_infra.tasks import Tasks
 from parl_orchestrator.fleet.recorder import Recorder
 from parl_orchestrator.hosting import Chores
-from parl_orchestrator.machine import Machine
-from parl_orchestrator.machine.commands import (
-    AGENT_HOSTS,
-    AskAdmission,
-    Child,
-    Command,
-    Drop,
-    Expect,
-    Probe,
-    Publish,
-    Recall,
-    Revoke,
-    Tell,
-    Wake,
-)
-from parl_schemas.agents import AgentTurn, Dismiss
+from parl_schemas.agents import AgentTurn, ReleaseInstance
 from parl_schemas.base import Record, run_key
 from parl_schemas.codec import encode, read_outcome
 from parl_schemas.errors import Unreachable
@@ -49,59 +49,64 @@ def place_of(call: Call) -> int:
 
 class Effects:
     def __init__(
-        self, link: Link, ledger: Ledger, post: Post, recorder: Recorder, tasks: Tasks
+        self,
+        fleet: FleetConnection,
+        ledger: Ledger,
+        post: ReplyPublisher,
+        recorder: Recorder,
+        tasks: Tasks,
     ) -> None:
-        self.chores = Chores(link.append, self._warm, ledger, tasks, link.flush)
-        self._link = link
+        self.chores = Chores(fleet.append, self._warm, ledger, tasks, fleet.flush)
+        self._fleet = fleet
         self._post = post
         self._recorder = recorder
         self._tasks = tasks
-        self._probing: dict[tuple[str, str, int], list[Probe]] = {}
+        self._probing: dict[tuple[str, str, int], list[CheckServed]] = {}
 
     def carry_out(self, command: Command, partition: int, machine: Machine) -> None:
-        link, topics = self._link, self._link.topics
+        fleet, topics = self._fleet, self._fleet.topics
         match command:
             case Call():
                 self.chores.forecast.rank(machine, command)
                 if command.ledgered:
                     command.partition = partition
-                if link.catalog.known.current.moved:
+                if fleet.catalog.known.current.moved:
                     command.app = self._home(command.app, command.tool)
-                link.send(topics.tool(command.tool), command, place_of(command))
-            case Publish(outcome=outcome):
-                if policy_of(link.catalog.known.tenants, outcome.tenant).max_runs:
+                fleet.send(topics.tool(command.tool), command, place_of(command))
+            case PublishOutcome(outcome=outcome):
+                if policy_of(fleet.catalog.known.tenants, outcome.tenant).max_runs:
                     self._post.release(outcome.tenant, outcome.request_id)
                 self.chores.ended(outcome)
                 self._publish(outcome, topics.outcomes, command.inboxes, partition)
                 if outcome.parent is not None:
-                    link.append(ChildEnded.of(outcome, outcome.parent))
-            case Wake():
+                    fleet.append(ChildEnded.of(outcome, outcome.parent))
+            case SetTimer():
                 self.chores.set_timer(command)
             case PlanRequest():
-                link.send(topics.plan_requests, command)
-            case AgentTurn() | Dismiss():
-                link.send(topics.turns, command)
+                fleet.send(topics.plan_requests, command)
+            case AgentTurn() | ReleaseInstance():
+                fleet.send(topics.turns, command)
             case Notice():
-                command.to = list(link.settings.webhooks) or None
-                link.send(topics.notices, command)
-            case Child():
+                command.to = list(fleet.settings.webhooks) or None
+                fleet.send(topics.notices, command)
+            case StartChild():
                 self._start(command)
-            case Tell():
+            case SendReply():
                 topic = topics.events if isinstance(command.reply, Events) else None
                 self._publish(command.reply, topic, command.inboxes, partition)
-            case Revoke():
+            case RevokeWrite():
                 command.call.partition = partition
                 self.chores.revoke(command.call)
-            case Drop(call=call):
+            case WithdrawCall(call=call):
                 call.app = self._home(call.app, call.tool)
-                link.send(topics.tool(call.tool), call.withdrawal(), place_of(call))
-            case Expect():
+                fleet.send(topics.tool(call.tool), call.withdrawal(), place_of(call))
+            case PreWarm():
                 self.chores.forecast.expect(machine, command)
             case AskAdmission():
                 self._tasks.spawn(self._admit(command, partition))
-            case Recall():
+            case LookUpOutcome():
                 self._tasks.spawn(self._recall(command, partition, machine))
-            case Probe():
+            case CheckServed():
                 name = (self._home(command.app, command.tool), command.tool, command.patience_ms)
                 if name not in self._probing:
                     self._tasks.spawn(self._probe(*name))
@@ -109,45 +114,45 @@ class Effects:
 
     def _home(self, app: str, tool: str) -> str:
         """A run may have begun before its tool moved to another app."""
-        catalog = self._link.catalog.known.current
+        catalog = self._fleet.catalog.known.current
         return catalog.apps[tool] if catalog.moved.get(tool) == app else app
 
-    def _start(self, child: Child) -> None:
+    def _start(self, child: StartChild) -> None:
         def deliver(data: bytes) -> None:
-            link.outbox.send(link.topics.runs, child.submit.request_id.encode(), data)
+            fleet.outbox.send(fleet.topics.runs, child.submit.request_id.encode(), data)
             if child.cancel is not None:  # Only now, or it could overtake a large submit.
-                link.append(child.cancel)
+                fleet.append(child.cancel)
 
-        link = self._link
-        link.pack(child.submit, deliver)
+        fleet = self._fleet
+        fleet.pack(child.submit, deliver)
 
     def _warm(self, warm: Warm) -> None:
         """On every partition, as the calls of a loop will be."""
-        link, data = self._link, encode(warm)
-        for part in range(link.cluster.partitions(link.topics.runs)):
-            link.outbox.send(link.topics.tool(warm.tool), b"", data, part)
+        fleet, data = self._fleet, encode(warm)
+        for part in range(fleet.cluster.partitions(fleet.topics.runs)):
+            fleet.outbox.send(fleet.topics.tool(warm.tool), b"", data, part)
 
     def _publish(self, record: Record, topic: str | None, inboxes: list[str], part: int) -> None:
         def deliver(data: bytes) -> None:
             if topic is not None:
-                self._link.outbox.send(topic, record.request_id.encode(), data, part)
+                self._fleet.outbox.send(topic, record.request_id.encode(), data, part)
                 if type(record) is Outcome:
                     self._recorder.expect(data, record)
             for inbox in inboxes:
                 self._post.send(inbox, data)
 
-        self._link.pack(record, deliver)
+        self._fleet.pack(record, deliver)
 
     async def _admit(self, ask: AskAdmission, partition: int) -> None:
-        link = self._link
+        fleet = self._fleet
         known = await self._recorder.look_up(ask.tenant, ask.request_id, partition) is not None
-        pin = ask.pin if ask.pin and await link.catalog.need(ask.pin) else None
-        catalog = None if known else pin or link.catalog.known.latest
-        link.append(
+        pin = ask.pin if ask.pin and await fleet.catalog.need(ask.pin) else None
+        catalog = None if known else pin or fleet.catalog.known.latest
+        fleet.append(
             Admit(request_id=ask.request_id, tenant=ask.tenant, submit=ask.submit, catalog=catalog)
         )
 
-    async def _recall(self, ask: Recall, partition: int, machine: Machine) -> None:
+    async def _recall(self, ask: LookUpOutcome, partition: int, machine: Machine) -> None:
         key = run_key(ask.tenant, ask.request_id)
         while True:
             # While a run has its mark, its outcome may still be on the way to the store.
@@ -163,8 +168,8 @@ class Effects:
             found = read_outcome(data)
             if isinstance(found, Blob):
                 assert isinstance(found.instead, Outcome)
-                found = await self._link.unpack(found, read_outcome) or found.instead
-            self._link.append(ChildEnded.of(found, ask.inbox))
+                found = await self._fleet.unpack(found, read_outcome) or found.instead
+            self._fleet.append(ChildEnded.of(found, ask.inbox))
 
     async def _probe(self, app: str, tool: str, patience_ms: int) -> None:
         """One probe answers for every run that asks meanwhile."""
@@ -175,19 +180,19 @@ class Effects:
             await asyncio.sleep(_PROBE_EVERY_S)
         for probe in self._probing.pop((app, tool, patience_ms)):
             if not served:
-                self._link.append(
+                self._fleet.append(
                     Unserved(request_id=probe.request_id, tenant=probe.tenant, tool=tool)
                 )
 
     async def _is_served(self, app: str, tool: str) -> bool:
         """In doubt, yes: the run asks again."""
-        topics = self._link.topics
+        topics = self._fleet.topics
         if tool == AGENT_HOSTS:
             group, topic = topics.agent_hosts, topics.turns
         else:
             group, topic = topics.executors(app), topics.tool(tool)
         try:
-            consumed = await self._link.cluster.consumed_topics(group)
+            consumed = await self._fleet.cluster.consumed_topics(group)
         except (KafkaError, Unreachable):
             return True
         return consumed is None or topic in consumed

@@ -7,9 +7,9 @@ was, and after a failure the whole can be done again.
 
 from collections import defaultdict
 
+from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.cluster import partition_of
 from parl_infra.kafka.feed import Place
-from parl_infra.link import Link
 from parl_orchestrator.fleet import changelog
 from parl_orchestrator.fleet.changelog import DONE, MARKER, Claimed, Marker, Marks
 from parl_schemas.codec import encode
@@ -17,43 +17,43 @@ from parl_schemas.errors import ConfigError
 from parl_schemas.fleet import Routing
 
 
-async def grow(link: Link, total: int) -> int:
+async def grow(fleet: FleetConnection, total: int) -> int:
     """Gives the count before."""
-    routing, cluster = link.catalog.known.routing, link.cluster
+    routing, cluster = fleet.catalog.known.routing, fleet.cluster
     assert routing is not None
     if total % (old := routing.partitions) or total <= old:
         raise ConfigError(f"the fleet routes by {old} partitions; give a larger multiple of {old}")
-    await _check_stopped(link)
-    parents = [await _final_state(link, number) for number in range(old)]
+    await _check_stopped(fleet)
+    parents = [await _final_state(fleet, number) for number in range(old)]
     await cluster.add_partitions(total)
     cluster.route_by(total)
-    commits = await cluster.commits(link.topics.orchestrators)
+    commits = await cluster.commits(fleet.topics.orchestrators)
     for number, parent in enumerate(parents):
         moved = _moved(parent.entries, total)
         for child in range(number + old, total, old):
             # What a stray producer wrote there before this offset has been passed on.
-            start = max(commits.get(Place(link.topics.runs, child), (0, None))[0], 0)
-            await _write_state(link, child, moved[child], Marker(offset=start, sent=start))
-        await _copy_outcomes(link, number, total)
-    await _check_stopped(link)
+            start = max(commits.get(Place(fleet.topics.runs, child), (0, None))[0], 0)
+            await _write_state(fleet, child, moved[child], Marker(offset=start, sent=start))
+        await _copy_outcomes(fleet, number, total)
+    await _check_stopped(fleet)
     for number, parent in enumerate(parents):
-        if (await changelog.read(link, number)).epoch != parent.epoch:
+        if (await changelog.read(fleet, number)).epoch != parent.epoch:
             raise ConfigError("an orchestrator ran meanwhile, so nothing has changed; try again")
-    await link.catalog.publish(Routing(partitions=total, earlier=[*routing.earlier, old]))
+    await fleet.catalog.publish(Routing(partitions=total, earlier=[*routing.earlier, old]))
     return old
 
 
-async def _check_stopped(link: Link) -> None:
-    topics = link.topics
+async def _check_stopped(fleet: FleetConnection) -> None:
+    topics = fleet.topics
     groups = [topics.orchestrators, topics.planners, topics.agent_hosts]
-    groups += map(topics.executors, link.catalog.known.apps)
-    if busy := [group for group in groups if await link.cluster.members(group) != []]:
+    groups += map(topics.executors, fleet.catalog.known.apps)
+    if busy := [group for group in groups if await fleet.cluster.members(group) != []]:
         raise ConfigError(f"stop the fleet's services first, with SIGTERM; {busy[0]} has a member")
 
 
-async def _final_state(link: Link, number: int) -> Claimed:
+async def _final_state(fleet: FleetConnection, number: int) -> Claimed:
     """Records that an owner applied after its last snapshot can only be replayed in place."""
-    state = await changelog.read(link, number)
+    state = await changelog.read(fleet, number)
     is_own = b"%d/%b" % (state.epoch, MARKER.encode()) in state.old_keys
     if state.epoch >= 0 and not (
         is_own and Marker.model_validate_json(state.entries[MARKER]).final
@@ -84,19 +84,21 @@ def _moved(entries: dict[str, bytes], total: int) -> dict[int, dict[str, bytes]]
     return moved
 
 
-async def _write_state(link: Link, number: int, entries: dict[str, bytes], marker: Marker) -> None:
-    epoch, marker.final = (await changelog.claim(link, number)).epoch, True
+async def _write_state(
+    fleet: FleetConnection, number: int, entries: dict[str, bytes], marker: Marker
+) -> None:
+    epoch, marker.final = (await changelog.claim(fleet, number)).epoch, True
     for some in (entries, {MARKER: encode(marker)}):
         for name, value in some.items():
-            link.outbox.send(link.topics.changelog, f"{epoch}/{name}".encode(), value, number)
-        await link.outbox.flush()
+            fleet.outbox.send(fleet.topics.changelog, f"{epoch}/{name}".encode(), value, number)
+        await fleet.outbox.flush()
 
 
-async def _copy_outcomes(link: Link, number: int, total: int) -> None:
+async def _copy_outcomes(fleet: FleetConnection, number: int, total: int) -> None:
     """A partition's owner must know the names that are taken, even if Redis forgets them."""
-    topic = link.topics.outcomes
-    async for batch in link.cluster.read(topic, number):
+    topic = fleet.topics.outcomes
+    async for batch in fleet.cluster.read(topic, number):
         for record in batch:
             if record.key and (home := partition_of(record.key, total)) != number:
-                link.outbox.send(topic, record.key, record.value, home)
-        await link.outbox.flush()
+                fleet.outbox.send(topic, record.key, record.value, home)
+        await fleet.outbox.flush()

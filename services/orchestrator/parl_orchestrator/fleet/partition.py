@@ -2,44 +2,46 @@
 
 from typing import cast
 
+from parl_core.machine import Machine
+from parl_core.machine.commands import AskAdmission, RevokeWrite, SetTimer
+from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.cluster import partition_of
 from parl_infra.kafka.feed import Fetched
-from parl_infra.link import Link
 from parl_infra.tasks import now_ms
 from parl_orchestrator.fleet.changelog import Claimed
 from parl_orchestrator.fleet.checkpoints import Checkpoints
 from parl_orchestrator.fleet.effects import Effects
 from parl_orchestrator.fleet.reading import complete, lacks_catalog
-from parl_orchestrator.machine import Machine
-from parl_orchestrator.machine.commands import AskAdmission, Revoke, Wake
-from parl_orchestrator.metrics import TALLY
+from parl_orchestrator.metrics import RUN_METRICS
 from parl_schemas.base import Record
 from parl_schemas.codec import Unreadable, read_run_record
 from parl_schemas.messages import Blob
 from parl_schemas.records import RunRecord
 
 # These die with the host that was given them, so a replay must give them again.
-_OWN_WORK = (Wake, Revoke, AskAdmission)
+_OWN_WORK = (SetTimer, RevokeWrite, AskAdmission)
 
 
 class Partition:
-    def __init__(self, link: Link, number: int, claimed: Claimed, effects: Effects) -> None:
+    def __init__(
+        self, fleet: FleetConnection, number: int, claimed: Claimed, effects: Effects
+    ) -> None:
         self.number = number
-        self.machine = Machine(link.catalog.known)
-        self.checkpoints = Checkpoints(link, number, self.machine, claimed)
+        self.machine = Machine(fleet.catalog.known)
+        self.checkpoints = Checkpoints(fleet, number, self.machine, claimed)
         self.position = self.checkpoints.marker.offset  # The next offset to apply.
         # Live runs whose summary is out of date, the longest so first.
         self.unrecorded = dict.fromkeys(self.machine.runs)
         effects.chores.inherited.update(self.machine.runs)
         self._sent = self.checkpoints.marker.sent
-        self._link = link
+        self._fleet = fleet
         self._effects = effects
-        self._count = link.cluster.partitions(link.topics.runs)
+        self._count = fleet.cluster.partitions(fleet.topics.runs)
 
     async def feed(self, batch: list[Fetched]) -> None:
-        link = self._link
+        fleet = self._fleet
         if batch and batch[0].offset >= self._sent:
-            TALLY.log_delays.add(max(now_ms() - batch[0].timestamp, 0))
+            RUN_METRICS.log_delays.add(max(now_ms() - batch[0].timestamp, 0))
         for fetched in batch:
             offset = fetched.offset
             if offset < self.position:
@@ -48,12 +50,12 @@ class Partition:
                 record = read_run_record(fetched.value)
                 key = record.key
                 if key in self.machine.runs or self._belongs(record, fetched):
-                    if type(record) is Blob or lacks_catalog(link, record):
-                        record = await complete(link, record)
+                    if type(record) is Blob or lacks_catalog(fleet, record):
+                        record = await complete(fleet, record)
                     self._apply_one(cast(RunRecord, record), key, offset, fetched.timestamp)
             except Unreadable as error:
                 if offset >= self._sent:
-                    link.outbox.dead_letter(fetched, str(error))
+                    fleet.outbox.dead_letter(fetched, str(error))
             self.position = offset + 1
 
     def skip_to(self, offset: int) -> None:
@@ -69,7 +71,7 @@ class Partition:
         if partition_of(key, self._count) == self.number:
             return True
         if fetched.offset >= self._sent:
-            self._link.outbox.send(self._link.topics.runs, key, fetched.value)
+            self._fleet.outbox.send(self._fleet.topics.runs, key, fetched.value)
         return False
 
     def _apply_one(self, record: RunRecord, key: str, offset: int, at: int) -> None:

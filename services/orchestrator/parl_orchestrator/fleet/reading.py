@@ -1,23 +1,23 @@
 """Reading the run log on Kafka."""
 
-from parl_infra.link import Link
+from parl_infra.fleet import FleetConnection
 from parl_schemas.codec import Unreadable, read_run_record
 from parl_schemas.messages import Blob
 from parl_schemas.outcomes import Outcome
 from parl_schemas.records import RunRecord, catalog_named_by
 
 
-def lacks_catalog(link: Link, record: RunRecord | Blob) -> bool:
-    return (version := catalog_named_by(record)) is not None and version not in link.catalog.known
+def lacks_catalog(fleet: FleetConnection, record: RunRecord | Blob) -> bool:
+    return (version := catalog_named_by(record)) is not None and version not in fleet.catalog.known
 
 
-async def complete(link: Link, record: RunRecord | Blob) -> RunRecord:
+async def complete(fleet: FleetConnection, record: RunRecord | Blob) -> RunRecord:
     """Fetch what the machine can't: the record behind a blob, and the catalog that it names."""
     if isinstance(record, Blob):
-        whole: RunRecord | Outcome = await link.unpack(record, read_run_record) or record.instead
+        whole: RunRecord | Outcome = await fleet.unpack(record, read_run_record) or record.instead
         if isinstance(whole, Outcome) or whole.key != record.key:
             raise Unreadable("the blob does not stand for a record of its run")
         record = whole
     if (version := catalog_named_by(record)) is not None:
-        await link.catalog.need(version)
+        await fleet.catalog.need(version)
     return record

@@ -14,8 +14,8 @@ from itertools import chain
 
 from aiokafka.errors import KafkaError
 
+from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.feed import Feed, Fetched, Place
-from parl_infra.link import Link
 from parl_infra.redis.views import View, Views
 from parl_infra.tasks import Batcher, now_ms
 from parl_schemas.codec import Unreadable, read_outcome
@@ -33,13 +33,15 @@ _MAX_EXPECTED = 10_000
 
 
 class Recorder:
-    def __init__(self, link: Link, partitions: list[int], live: Callable[[bool], list[Summary]]):
+    def __init__(
+        self, fleet: FleetConnection, partitions: list[int], live: Callable[[bool], list[Summary]]
+    ):
         """`live` gives the summaries of live runs: those that changed, or with True all of them."""
         self.recorded_at = 0  # When the store last held every outcome of these partitions.
-        self._link = link
+        self._fleet = fleet
         self._partitions = partitions
         self._live = live
-        self._views = Views(link.store, link.settings.retention_ms)
+        self._views = Views(fleet.store, fleet.settings.retention_ms)
         self._cursors: dict[int, int] = {}
         self._era = ""
         # Below these offsets no mark covers a run, so a look-up needs the store to be past them.
@@ -48,11 +50,11 @@ class Recorder:
         self._look_ups = Batcher(self._look_up_all)
 
     async def run(self) -> None:
-        link = self._link
+        fleet = self._fleet
         try:
             while True:
                 try:
-                    async with link.cluster.feed([link.topics.outcomes]) as feed:
+                    async with fleet.cluster.feed([fleet.topics.outcomes]) as feed:
                         await self._record(feed)
                 except (KafkaError, Unreachable) as error:
                     log.warning("can't read outcomes, and will try again: %r", error)
@@ -77,26 +79,26 @@ class Recorder:
     async def _look_up_all(
         self, asked: list[tuple[str, str, int]]
     ) -> list[tuple[bytes | None, bytes | None]]:
-        store, era = self._link.store, self._era
+        store, store_generation = self._fleet.store, self._era
         runs, keys = [(t, id) for t, id, _ in asked], list(map(self._cursor_key, self._partitions))
         found = await store.patiently(partial(self._views.outcomes, runs, keys))
         cursors = dict(zip(self._partitions, found[len(runs) :], strict=True))
-        if await store.era() != era:
+        if await store.store_generation() != store_generation:
             cursors = {}
         return [(outcome, cursors.get(ask[2])) for ask, outcome in zip(asked, found, strict=False)]
 
     async def _record(self, feed: Feed) -> None:
-        link, topic = self._link, self._link.topics.outcomes
+        fleet, topic = self._fleet, self._fleet.topics.outcomes
         places = {p: Place(topic, p) for p in self._partitions}
-        self._floors = await link.cluster.ends(topic, self._partitions)
+        self._floors = await fleet.cluster.ends(topic, self._partitions)
         astray, feed.on_loss = list(places), self._lost
         while True:
-            if (era := await link.store.era()) != self._era:
-                self._era, astray = era, list(places)
-            if astray or not link.store.is_cluster:  # A Cluster's era shows its losses.
-                await link.store.notice_loss()
+            if (store_generation := await fleet.store.store_generation()) != self._era:
+                self._era, astray = store_generation, list(places)
+            if astray or not fleet.store.is_cluster:  # A Cluster's era shows its losses.
+                await fleet.store.notice_loss()
             for p in astray:
-                found = await link.store.swap(self._cursor_key(p), None, b"0", FOREVER_MS)
+                found = await fleet.store.swap(self._cursor_key(p), None, b"0", FOREVER_MS)
                 self._cursors[p] = int(found.value or 0)
                 feed.read(places[p], self._cursors[p])
             began, records = now_ms(), []
@@ -107,7 +109,7 @@ class Recorder:
             views = [View(summary, None) for summary in self._live(bool(astray))]
             views += [view for record in records if (view := await self._view(record))]
             if views:
-                await link.store.patiently(partial(self._views.write, views), "write")
+                await fleet.store.patiently(partial(self._views.write, views), "write")
             astray = await self._move(reached)
             if not astray and all(
                 reached[p] >= feed.ends.get(place, self._floors[p]) for p, place in places.items()
@@ -117,13 +119,13 @@ class Recorder:
                 await asyncio.sleep(_GATHER_S)
 
     def _lost(self, place: Place, wanted: int, found: int) -> None:
-        self._link.report_loss(place, wanted, found, wanted > 0)
+        self._fleet.report_loss(place, wanted, found, wanted > 0)
         if found < wanted:
             self._floors[place.partition] = found
 
     async def _move(self, offsets: dict[int, int]) -> list[int]:
         """Gives the partitions whose cursor in the store is not where this recorder left it."""
-        store = self._link.store
+        store = self._fleet.store
         new = {self._cursor_key(p): b"%d" % offset for p, offset in offsets.items()}
         # With nothing to move, a look is cheaper.
         held = await asyncio.gather(*map(store.get, new)) if offsets == self._cursors else []
@@ -147,11 +149,11 @@ class Recorder:
         try:
             outcome: object = read_outcome(fetched.value)
             if isinstance(outcome, Blob):
-                outcome = await self._link.unpack(outcome, read_outcome) or outcome.instead
+                outcome = await self._fleet.unpack(outcome, read_outcome) or outcome.instead
             if not isinstance(outcome, Outcome):
                 raise Unreadable("the blob does not stand for an outcome")
         except Unreadable as error:
-            self._link.outbox.dead_letter(fetched, str(error))
+            self._fleet.outbox.dead_letter(fetched, str(error))
             return None
         return View(summarize(outcome), fetched.value)
 

@@ -10,8 +10,8 @@ from functools import partial
 
 from aiokafka import TopicPartition
 
+from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.feed import Fetched
-from parl_infra.link import Link
 from parl_infra.similar.index import Index
 from parl_infra.similar.snapshots import Snapshot, snapshot_of
 from parl_infra.tasks import first_of
@@ -24,43 +24,45 @@ _IDLE_MS = 500  # Also how soon an emptied store is noticed.
 _FOREVER_MS = 1 << 45
 
 
-async def serve(link: Link, index: Index, partitions: list[int], views: Views) -> None:
-    live = Live(link.settings, index, views)
-    await first_of(live.run(), patiently(partial(_follow, link, index, live, partitions)))
+async def serve(fleet: FleetConnection, index: Index, partitions: list[int], views: Views) -> None:
+    live = Live(fleet.settings, index, views)
+    await first_of(live.run(), patiently(partial(_follow, fleet, index, live, partitions)))
 
 
-async def _follow(link: Link, index: Index, live: Live, partitions: list[int]) -> None:
-    topic, cursors = link.topics.outcomes, dict.fromkeys(partitions, b"")
+async def _follow(fleet: FleetConnection, index: Index, live: Live, partitions: list[int]) -> None:
+    topic, cursors = fleet.topics.outcomes, dict.fromkeys(partitions, b"")
 
-    async def advance(partition: int, era: str) -> None:
+    async def advance(partition: int, store_generation: str) -> None:
         """Move the store's cursor up or, if it is not where it was left, go to where it is."""
-        key = f"parl:indexed:{index.space}:{partition}{era}"
+        key = f"parl:indexed:{index.space}:{partition}{store_generation}"
         place = TopicPartition(topic, partition)
         old, new = cursors[partition], b"%d" % await reader.position(place)
-        if not old or (await link.store.swap(key, old, new, _FOREVER_MS)).value != new:
-            new = (await link.store.swap(key, None, b"0", _FOREVER_MS)).value or b"0"
+        if not old or (await fleet.store.swap(key, old, new, _FOREVER_MS)).value != new:
+            new = (await fleet.store.swap(key, None, b"0", _FOREVER_MS)).value or b"0"
             reader.seek(place, int(new))
             live.forget()
         cursors[partition] = new
 
-    async with link.cluster.reader(topic, partitions) as reader:
+    async with fleet.cluster.reader(topic, partitions) as reader:
         while True:
-            era = await link.store.era()
-            await asyncio.gather(*(advance(partition, era) for partition in partitions))
+            store_generation = await fleet.store.store_generation()
+            await asyncio.gather(
+                *(advance(partition, store_generation) for partition in partitions)
+            )
             fetched = await reader.getmany(timeout_ms=_IDLE_MS, max_records=BATCH)
             records = [record for batch in fetched.values() for record in batch]
-            snapshots = [found for record in records if (found := await _snapshot(link, record))]
+            snapshots = [found for record in records if (found := await _snapshot(fleet, record))]
             await patiently(partial(index.add, snapshots))
             if 0 < len(records) < BATCH:
                 await asyncio.sleep(GATHER_S)
 
 
-async def _snapshot(link: Link, fetched: Fetched) -> Snapshot | None:
+async def _snapshot(fleet: FleetConnection, fetched: Fetched) -> Snapshot | None:
     with suppress(Unreadable):  # The recorder makes it a dead letter.
         outcome = read_outcome(fetched.value)
         if not isinstance(outcome, Blob):
             return snapshot_of(outcome)
-        if whole := await link.unpack(outcome, read_outcome):
+        if whole := await fleet.unpack(outcome, read_outcome):
             return snapshot_of(whole)
         if isinstance(outcome.instead, Outcome):  # It does not say whether the run had secrets.
             return snapshot_of(outcome.instead.model_copy(update={"sensitive": True}))

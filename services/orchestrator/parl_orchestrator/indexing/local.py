@@ -13,7 +13,7 @@ from itertools import islice
 from parl_infra.similar.index import Index
 from parl_infra.similar.on_sqlite import SqliteShelves
 from parl_infra.similar.snapshots import Snapshot, snapshot_of
-from parl_infra.sqlite.journal import Journal
+from parl_infra.sqlite.run_log import RunLog
 from parl_infra.tasks import Crash, Tasks, happened, now_ms
 from parl_orchestrator.indexing.live import BATCH, GATHER_S, Live, Views, patiently
 from parl_schemas.outcomes import Outcome
@@ -25,12 +25,12 @@ _GRACE_MS = 3000
 
 
 class Indexer:
-    def __init__(self, settings: Settings, index: Index, journal: Journal, views: Views) -> None:
+    def __init__(self, settings: Settings, index: Index, journal: RunLog, views: Views) -> None:
         assert isinstance(index.shelves, SqliteShelves)
         self._settings = settings
         self._index = index
         self._shelves = index.shelves
-        self._journal = journal
+        self._run_log = journal
         self._live = Live(settings, index, views)
         self._queue: deque[Snapshot] = deque()
         self._queued = asyncio.Event()
@@ -93,11 +93,11 @@ class Indexer:
     async def _catch_up(self) -> None:
         index, shelves, began = self._index, self._shelves, now_ms()
         after = (await shelves.progress(index.space) - _LATE_MS, "")
-        while ended := await self._journal.ended(after, began, BATCH):
+        while ended := await self._run_log.ended(after, began, BATCH):
             runs = [key.split("/", 1) for _, key in ended]
             ranks = await shelves.ranks([(index.shelf(tenant), id) for tenant, id in runs])
             missed = [key for (at, key), rank in zip(ended, ranks, strict=True) if rank < at]
-            found = await asyncio.gather(*(self._journal.find(key, take=False) for key in missed))
+            found = await asyncio.gather(*(self._run_log.find(key, take=False) for key in missed))
             await index.add([snapshot_of(run.outcome) for run in found if run and run.outcome])
             after = ended[-1]
             await shelves.progress(index.space, after[0])

@@ -5,9 +5,9 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.feed import Fetched
 from parl_infra.kafka.worker import Job, Worker
-from parl_infra.link import Link
 from parl_infra.tasks import Tasks
 from parl_orchestrator.webhooks.hook import AT_ONCE, Hook, grace_s, open_hooks
 from parl_schemas.codec import read_notice
@@ -17,19 +17,19 @@ _LEAVE_S = 4  # For a worker's last commit, and its goodbye to the group.
 
 
 @asynccontextmanager
-async def sending(link: Link) -> AsyncIterator[None]:
-    topics, stop, workers = link.topics, asyncio.Event(), Tasks(link.crash)
-    async with open_hooks(link.settings) as hooks:
-        await link.cluster.create_topics([topics.notices])
-        await link.cluster.check_topics([topics.notices])
-        intakes = {hook.name: _Intake(link, hook) for hook in hooks}
+async def sending(fleet: FleetConnection) -> AsyncIterator[None]:
+    topics, stop, workers = fleet.topics, asyncio.Event(), Tasks(fleet.crash)
+    async with open_hooks(fleet.settings) as hooks:
+        await fleet.cluster.create_topics([topics.notices])
+        await fleet.cluster.check_topics([topics.notices])
+        intakes = {hook.name: _Intake(fleet, hook) for hook in hooks}
         for name, intake in intakes.items():
-            worker = Worker(link, topics.webhook(name), [topics.notices], intake)
+            worker = Worker(fleet, topics.webhook(name), [topics.notices], intake)
             workers.spawn(worker.run(lambda: None, stop))
         try:
             yield
             stop.set()
-            await workers.wait(grace_s(link.settings) + _LEAVE_S)
+            await workers.wait(grace_s(fleet.settings) + _LEAVE_S)
         finally:
             await workers.cancel()
             for intake in intakes.values():
@@ -37,10 +37,10 @@ async def sending(link: Link) -> AsyncIterator[None]:
 
 
 class _Intake:
-    def __init__(self, link: Link, hook: Hook) -> None:
-        self._link = link
+    def __init__(self, fleet: FleetConnection, hook: Hook) -> None:
+        self._fleet = fleet
         self._hook = hook
-        self._deliveries = Tasks(link.crash)
+        self._deliveries = Tasks(fleet.crash)
         self._room = asyncio.Semaphore(AT_ONCE)
         self._sending: set[asyncio.Task[None]] = set()
         self._draining = False
@@ -57,13 +57,13 @@ class _Intake:
     async def drain(self, seconds: float) -> None:
         self._draining = True
         if self._sending:
-            await asyncio.wait(self._sending, timeout=grace_s(self._link.settings))
+            await asyncio.wait(self._sending, timeout=grace_s(self._fleet.settings))
 
     async def cancel(self) -> None:
         await self._deliveries.cancel()
 
     async def _deliver(self, fetched: Fetched, job: Job) -> None:
-        notice = await self._link.take(fetched, read_notice)
+        notice = await self._fleet.take(fetched, read_notice)
         while notice is not None and self._hook.wants(notice):
             async with self._room:
                 if self._draining:

@@ -1,0 +1,61 @@
+"""The `parl` command."""
+
+import logging
+import sys
+from io import TextIOWrapper
+
+import typer
+
+from parl import display
+from parl_cli.commands import agents, ask, doctor, gateway, projects, resize, runs, serve, up
+from parl_schemas.errors import ParlError
+
+cli = typer.Typer(
+    help="Runs an AI agent's tool calls as a streamed, durable graph.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+cli.command()(projects.init)
+cli.command()(projects.build)
+cli.command()(agents.deploy)
+cli.command()(agents.rollback)
+cli.command()(agents.undeploy)
+cli.command()(agents.agents)
+cli.command("exec")(ask.execute)
+cli.command()(ask.ask)
+cli.command()(gateway.run)
+cli.command()(gateway.mcp)
+cli.command()(up.up)
+cli.command()(serve.serve)
+cli.command()(resize.retire)
+cli.command()(resize.grow)
+cli.command()(gateway.token)
+cli.command()(doctor.doctor)
+cli.command()(runs.runs)
+cli.command()(runs.show)
+cli.command()(runs.approve)
+cli.command()(runs.deny)
+cli.command()(runs.cancel)
+cli.command()(runs.settle)
+cli.command()(runs.replay)
+cli.command()(projects.version)
+
+
+def main() -> None:
+    logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")
+    # aiokafka leaks a connection that is cancelled as it opens, as when a command fails at once,
+    # and its complaint would bury the command's own error.
+    logging.getLogger("asyncio").addFilter(
+        lambda record: not record.getMessage().startswith("Unclosed AIOKafkaConnection")
+    )
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Not every locale has every character.
+    try:
+        cli(prog_name="parl")
+    except ParlError as error:
+        display.complain(str(error))
+        sys.exit(1)

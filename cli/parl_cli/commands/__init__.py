@@ -1,0 +1,1 @@
+"""The commands, in groups. `parl_cli` registers them."""

@@ -1,0 +1,123 @@
+"""`parl exec` and `parl ask`: one run, shown as it goes."""
+
+import asyncio
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from io import TextIOWrapper
+from pathlib import Path
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+from parl import display
+from parl.client import Client
+from parl.connecting import is_embedded, open_client
+from parl.interrupts import next_ctrl_c_ends_process
+from parl.run import Run
+from parl_cli.options import (
+    AppOption,
+    DataDirOption,
+    JsonOption,
+    KafkaOption,
+    RequestIdOption,
+    TenantOption,
+    as_flags,
+    load_app,
+)
+from parl_cli.output import reserve_stdout
+from parl_schemas.errors import ConfigError, ParlError
+from parl_schemas.outcomes import Outcome, Status
+from parl_schemas.settings import load_settings
+
+_INTERRUPTED = 130  # What a shell gives for SIGINT.
+
+
+def execute(
+    plan_file: Annotated[Path, typer.Argument(help="A plan, or - for standard input.")],
+    app: AppOption = None,
+    kafka: KafkaOption = None,
+    data_dir: DataDirOption = None,
+    request_id: RequestIdOption = None,
+    tenant: TenantOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Run a plan. Exits with 0 only if it succeeds."""
+    try:
+        source = sys.stdin.buffer if str(plan_file) == "-" else plan_file.open("rb")
+        with TextIOWrapper(source, encoding="utf-8-sig") as text:
+            plan = text.read()
+    except OSError as error:
+        raise ConfigError(f"can't read {plan_file}: {error.strerror}") from None
+    except UnicodeError:
+        raise ConfigError(f"{plan_file} is not UTF-8 text; save it as UTF-8") from None
+    request = {"plan": plan, "request_id": request_id, "tenant": tenant}
+    _run(request, {"app": app, "kafka": kafka, "data_dir": data_dir}, json)
+
+
+def ask(
+    question: Annotated[str, typer.Argument(help="For the model that PARL_MODEL names.")],
+    app: AppOption = None,
+    kafka: KafkaOption = None,
+    data_dir: DataDirOption = None,
+    request_id: RequestIdOption = None,
+    tenant: TenantOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Have the model plan and answer. Exits with 0 only if the run succeeds."""
+    request = {"question": question, "request_id": request_id, "tenant": tenant}
+    _run(request, {"app": app, "kafka": kafka, "data_dir": data_dir}, json)
+
+
+def _run(request: dict[str, Any], given: dict[str, Any], json: bool) -> None:
+    settings, flags = load_settings(**given), as_flags(given)
+    del given["app"]
+
+    def connect() -> AbstractAsyncContextManager[Client]:
+        return open_client(load_app(settings) if is_embedded(settings, given) else None, given)
+
+    see_through(connect, lambda client: client.submit(**request), flags, json)
+
+
+def see_through(
+    connect: Callable[[], AbstractAsyncContextManager[Client]],
+    start: Callable[[Client], Awaitable[Run]],
+    flags: list[str],
+    json: bool,
+) -> NoReturn:
+    """Starts a run, shows it until it ends or Ctrl-C has cancelled it, and exits."""
+    emit = reserve_stdout() if json else None
+    run: Run | None = None
+
+    async def work() -> Outcome:
+        nonlocal run
+        async with connect() as client:
+            run = await start(client)
+            try:
+                return await (run.result() if json else display.follow(run, flags))
+            except asyncio.CancelledError:
+                arm()
+                typer.echo("Cancelling the run. Ctrl-C again leaves without waiting.", err=True)
+                raise
+
+    try:
+        with next_ctrl_c_ends_process() as arm:
+            outcome = asyncio.run(work())
+        code = 0 if outcome.status is Status.SUCCESS else 1
+    except KeyboardInterrupt:
+        if run is None:
+            raise
+        code = _INTERRUPTED
+        try:
+            # The client waited for this as it closed, unless it could not send the cancel.
+            outcome = asyncio.run(asyncio.wait_for(run.result(), 0.1))
+        except (ParlError, TimeoutError):
+            display.complain(f"run {run.request_id} may not have ended; see `parl show`")
+            raise typer.Exit(code) from None
+    if emit is None:
+        display.conclude(outcome)
+    else:
+        emit(display.as_json(outcome))
+        if outcome.error:
+            display.complain(outcome.error)
+    raise typer.Exit(code)

@@ -1,0 +1,297 @@
+"""The commands that look at runs and act on them, from any process."""
+
+import asyncio
+import json as jsonlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from parl import display
+from parl.app import App
+from parl.client import Client
+from parl.connecting import is_embedded, open_client
+from parl.run import Run, only_waits
+from parl_cli.commands.ask import see_through
+from parl_cli.options import (
+    AppOption,
+    DataDirOption,
+    JsonOption,
+    KafkaOption,
+    TenantOption,
+    as_flags,
+    has_tools,
+    load_app,
+)
+from parl_cli.output import reserve_stdout
+from parl_infra.private import DATA_ROOT
+from parl_infra.sqlite.database import FILE
+from parl_schemas.base import run_key
+from parl_schemas.errors import ConfigError, Conflict
+from parl_schemas.masking import masked
+from parl_schemas.outcomes import Outcome, Status
+from parl_schemas.settings import load_settings
+
+Id = Annotated[str, typer.Argument(metavar="ID", help="The run's request_id.")]
+Number = Annotated[int, typer.Argument(metavar="STEP", help="The step's number in the plan.")]
+
+_UNATTENDED = "No process has this run. It goes on under `parl run`, or when resubmitted."
+
+
+class Place:
+    """Where the runs are: a fleet, or the journal of an app."""
+
+    def __init__(
+        self, app: str | None, kafka: str | None, data_dir: Path | None, create: bool = False
+    ) -> None:
+        self._given: dict[str, Any] = {"kafka": kafka, "data_dir": data_dir}
+        self.settings = load_settings(app=app, **self._given)
+        self.embedded = is_embedded(self.settings, self._given)
+        if self.embedded:
+            self._given["data_dir"] = self._folder(create)
+
+    def _folder(self, create: bool) -> Path:
+        folder = self.settings.data_dir
+        if folder is None and has_tools(self.settings):
+            folder = DATA_ROOT / load_app(self.settings).name
+        if folder is None:
+            found = sorted(path.parent for path in DATA_ROOT.glob(f"*/{FILE}"))
+            if len(found) != 1:
+                which = f"several apps have runs ({', '.join(p.name for p in found)})"
+                problem = which if found else "no app has runs"
+                raise ConfigError(f"{problem} in {DATA_ROOT}; pass --app, --data-dir or --kafka")
+            folder = found[0]
+        if not create and not (folder.expanduser() / FILE).exists():
+            raise ConfigError(f"there are no runs in {folder}")
+        return folder
+
+    @asynccontextmanager
+    async def client(self, running: bool = False) -> AsyncIterator[Client]:
+        """Only one that is `running` has the tools, and so can take an embedded run over."""
+        app: App | None = load_app(self.settings) if running and self.embedded else None
+        async with open_client(app, self._given) as client:
+            yield client
+
+    def act(self, id: str, tenant: str | None, action: Callable[[Run], Awaitable[str]]) -> None:
+        """Do something to a run and, if no process is there to go on with it, be that process."""
+
+        async def work() -> None:
+            async with self.client() as client:
+                run = await client.get(id, tenant=tenant)
+                print(await action(run))
+                if await _attended(client, run):
+                    return
+            if not has_tools(self.settings):
+                print(_UNATTENDED)
+                return
+            async with self.client(running=True) as client:
+                display.show(await _until_at_rest(await client.get(id, tenant=tenant)))
+
+        asyncio.run(work())
+
+
+async def _attended(client: Client, run: Run) -> bool:
+    from parl.transports.embedded import (
+        EmbeddedTransport,  # Most commands have no use for the engine.
+    )
+
+    engine, key = client.transport, run_key(run.tenant, run.request_id)
+    return not isinstance(engine, EmbeddedTransport) or await engine.attended(key)
+
+
+async def _until_at_rest(run: Run) -> Outcome:
+    """Ended, or with nothing to do but wait for a person."""
+    while True:
+        view = await run.status()
+        if view.ended_at is not None or only_waits(view):
+            return view
+        await asyncio.sleep(0.05)
+
+
+def runs(
+    limit: Annotated[int, typer.Option(min=1, help="How many.")] = 20,
+    status: Annotated[
+        Status | None,
+        typer.Option(case_sensitive=False, help="Only these. UNKNOWN: runs with a step to settle."),
+    ] = None,
+    tool: Annotated[str | None, typer.Option(help="Only those that call this tool.")] = None,
+    agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
+    like: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="The nearest to this, not the latest.")
+    ] = None,
+    app: AppOption = None,
+    kafka: KafkaOption = None,
+    data_dir: DataDirOption = None,
+    tenant: TenantOption = None,
+    json: JsonOption = False,
+) -> None:
+    """List the latest runs."""
+    emit = reserve_stdout() if json else None
+
+    async def work() -> None:
+        async with Place(app, kafka, data_dir).client() as client:
+            found = await client.runs(
+                limit=limit, status=status, tenant=tenant, tool=tool, agent=agent, like=like
+            )
+        if emit:
+            emit(jsonlib.dumps([summary.model_dump(mode="json") for summary in found]))
+        else:
+            display.show_runs(found)
+
+    asyncio.run(work())
+
+
+def show(
+    id: Id,
+    app: AppOption = None,
+    kafka: KafkaOption = None,
+    data_dir: DataDirOption = None,
+    tenant: TenantOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Show a run: its outcome, or how it stands."""
+    emit = reserve_stdout() if json else None
+
+    async def work() -> None:
+        async with Place(app, kafka, data_dir).client() as client:
+            run = await client.get(id, tenant=tenant)
+            view, attended = await run.status(), await _attended(client, run)
+        if emit:
+            emit(display.as_json(masked(view)))
+            return
+        display.show(view)
+        if not attended:
+            print(_UNATTENDED)
+
+    asyncio.run(work())
+
+
+def approve(
+    id: Id,
+    step: Number,
+    args_hash: Annotated[
+        str | None, typer.Option(help="Only if its arguments are those that `parl show` gave it.")
+    ] = None,
+    app: AppOption = None,
+    kafka: KafkaOption = None,
+    data_dir: DataDirOption = None,
+    tenant: TenantOption = None,
+) -> None:
+    """Approve a step that waits."""
+
+    async def action(run: Run) -> str:
+        view = await run.status()
+        await run.approve(step, args_hash=args_hash)
+        return f"Approved step {step}: {display.call_text(masked(view).steps.get(step))}"
+
+    Place(app, kafka, data_dir).act(id, tenant, action)
+
+
+def deny(
+    id: Id,
+    step: Number,
+    reason: Annotated[str | None, typer.Option(help="Goes into the step's error.")] = None,
+    app: AppOption = None,
+    kafka: KafkaOption = None,
+    data_dir: DataDirOption = None,
+    tenant: TenantOption = None,
+) -> None:
+    """Deny a step that waits. It fails, and the rest of the plan goes on."""
+
+    async def action(run: Run) -> str:
+        await run.deny(step, reason)
+        return f"Denied step {step}."
+
+    Place(app, kafka, data_dir).act(id, tenant, action)
+
+
+def cancel(
+    id: Id,
+    app: AppOption = None,
+    kafka: KafkaOption = None,
+    data_dir: DataDirOption = None,
+    tenant: TenantOption = None,
+) -> None:
+    """Cancel a run, and undo its transactional steps."""
+
+    async def action(run: Run) -> str:
+        view = await run.status()
+        if view.ended_at is not None:
+            raise Conflict(f"run {id} has already ended {view.status}")
+        await run.cancel()
+        return f"Asked run {id} to stop."
+
+    Place(app, kafka, data_dir).act(id, tenant, action)
+
+
+def settle(
+    id: Id,
+    step: Number,
+    applied: Annotated[bool, typer.Option("--applied/--not-applied", help="What you found.")],
+    output: Annotated[str, typer.Option(help="Its result, as JSON, if it was applied.")] = "null",
+    item: Annotated[int | None, typer.Option(help="Which item of a `for`, from 0.")] = None,
+    superseded: Annotated[
+        bool, typer.Option("--superseded", help="STEP counts the superseded calls, from 0.")
+    ] = False,
+    note: Annotated[str, typer.Option(help="Kept with the step.")] = "",
+    app: AppOption = None,
+    kafka: KafkaOption = None,
+    data_dir: DataDirOption = None,
+    tenant: TenantOption = None,
+) -> None:
+    """Record whether an UNKNOWN step happened. Check the system that it calls first."""
+    try:
+        value = jsonlib.loads(output)
+    except ValueError as error:
+        raise ConfigError(f"--output is not JSON: {error}") from None
+
+    async def action(run: Run) -> str:
+        await run.settle(
+            step, applied=applied, output=value, item=item, superseded=superseded, note=note
+        )
+        return f"Settled step {step}. `parl replay ID --from-step STEP` runs the rest of the plan."
+
+    Place(app, kafka, data_dir).act(id, tenant, action)
+
+
+def replay(
+    id: Id,
+    from_step: Annotated[
+        int | None,
+        typer.Option(
+            metavar="STEP", help="Start a new run that reuses the results before this step."
+        ),
+    ] = None,
+    request_id: Annotated[str | None, typer.Option(help="Names the new run.")] = None,
+    app: AppOption = None,
+    kafka: KafkaOption = None,
+    data_dir: DataDirOption = None,
+    tenant: TenantOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Show what happened in a run and why, from its log. It calls no tool without --from-step."""
+    if from_step is not None:
+        step = from_step
+
+        async def again(client: Client) -> Run:
+            old = await client.get(id, tenant=tenant)
+            return await client.rerun(old, from_step=step, request_id=request_id)
+
+        flags = as_flags({"app": app, "kafka": kafka, "data_dir": data_dir})
+        see_through(lambda: Place(app, kafka, data_dir).client(running=True), again, flags, json)
+    if request_id is not None:
+        raise ConfigError("--request-id names the new run of --from-step, so it needs that too")
+    emit = reserve_stdout() if json else None
+
+    async def tell() -> None:
+        async with Place(app, kafka, data_dir).client() as client:
+            replayed = await (await client.get(id, tenant=tenant)).replay()
+        replayed.catalog()  # Raises if the log no longer has the run's start.
+        if emit:
+            emit(display.story_as_json(replayed))
+        else:
+            display.show_story(replayed)
+
+    asyncio.run(tell())

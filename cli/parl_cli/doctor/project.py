@@ -1,0 +1,76 @@
+"""Checks of what a project brings: its tools, its data folder and its model."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from itertools import chain
+
+from parl.app import App
+from parl_cli.doctor.findings import Check, Level, count, some
+from parl_executor.kinds import open_all
+from parl_executor.limits.health import run_check
+from parl_executor_wasm.building import project
+from parl_infra.private import DATA_ROOT
+from parl_schemas.settings import Settings
+
+
+class Project:
+    def __init__(self, settings: Settings, find_app: Callable[[], App] | None) -> None:
+        self.names: list[str] = []
+        """Of its tools, once they are loaded."""
+        self._settings = settings
+        self._find_app = find_app
+        self._name = settings.name
+
+    async def tools(self, embedded: bool) -> Check:
+        if self._find_app is None:
+            level = Level.FAIL if embedded else Level.WARN
+            yield level, "none were checked; pass --app, or go to the folder of a parl.toml"
+            return
+        app = await asyncio.to_thread(self._find_app)  # It may start an event loop as it loads.
+        self._name = app.name
+        for module in project.declared(self._settings):
+            if advice := module.unbuilt() or module.stale():
+                yield Level.WARN, advice
+        async with open_all(app, self._settings) as kinds:
+            tools = list(chain(*kinds.values()))
+            specs = [tool.spec for tool in tools if not tool.is_check]
+            self.names = [spec.name for spec in specs]
+            yield Level.OK, f"loaded {count(len(specs), 'tool')}"
+            if unkeyed := [spec.name for spec in specs if not spec.repeatable]:
+                advice = "give each an idempotency_key, if the system that it calls takes one"
+                yield (
+                    Level.WARN,
+                    f"a crash can leave these writes UNKNOWN: {some(unkeyed)}; {advice}",
+                )
+            for check in (tool for tool in tools if tool.is_check):
+                name = f"the health check {check.spec.name}"
+                if cause := await run_check(check, self._settings):
+                    yield Level.FAIL, f"{name} fails, so what depends on it won't run: {cause}"
+                else:
+                    yield Level.OK, f"{name} passes"
+
+    async def data(self) -> Check:
+        folder = (self._settings.data_dir or DATA_ROOT / self._name).expanduser()
+        if str(folder) == ":memory:":
+            yield Level.WARN, "runs are kept in memory, so a crash loses them; set data_dir"
+            return
+        nearest = next(p for p in (folder, *folder.absolute().parents) if os.access(p, os.F_OK))
+        if nearest.is_dir() and os.access(nearest, os.W_OK):
+            yield Level.OK, f"runs are embedded, in {folder}; PARL_KAFKA would choose a fleet"
+        else:
+            yield Level.FAIL, f"{nearest} is no folder that you can write to; set PARL_DATA_DIR"
+
+
+async def model(settings: Settings) -> Check:
+    if settings.model is None:
+        yield Level.WARN, "none is set here; a question needs PARL_MODEL, though a plan does not"
+        return
+    from parl_planner.model import Model
+
+    endpoint = Model(settings.model_copy(update={"model_retries": 0}))
+    try:
+        error = await endpoint.ping()
+    finally:
+        await endpoint.close()
+    yield (Level.FAIL, error) if error else (Level.OK, f"{settings.model} answers")

@@ -1,0 +1,138 @@
+"""The tool `run_plan`: what a model is told of it, and what a call of it does."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from parl.client import Client
+from parl.run import only_waits
+from parl_cli.mcp_server import list_tools
+from parl_gateway.engine import Run
+from parl_gateway.starting import Starter
+from parl_gateway.tokens import READ, SUBMIT, Caller
+from parl_infra.tasks import Tasks, first_of
+from parl_planner.prompts import LANGUAGE
+from parl_planner.toolset import Toolset
+from parl_schemas.errors import ConfigError, ParlError
+from parl_schemas.masking import masked
+from parl_schemas.outcomes import Outcome, Status
+
+NAME = "run_plan"
+Progress = Callable[[float, float | None, str], Awaitable[None]]
+
+_WAIT_S = 50  # Many clients give up on a call after a minute.
+_LOOK_S = 0.25  # Between looks at a run that has a waiting step and others still running.
+
+
+class Arguments(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+    plan: str | None = None
+    """The numbered calls. Leave it out to fetch the run that request_id names."""
+    request_id: str | None = None
+    """With a plan, it names the run, so that sending it again repeats no call."""
+    wait_s: float | None = Field(default=None, ge=0, le=3600)
+    """Seconds to wait for the end, through any approval. By default, 50 or until an approval."""
+
+
+def describe(tools: Toolset) -> str:
+    return (
+        "Runs a plan of tool calls, in parallel where it can. Put all the calls that a task needs "
+        "in one plan, one numbered call a line:\n"
+        '1. tool(name="text")\n2. other(id=$1.id)\n3. finish({"found": $2})\n'
+        f"{LANGUAGE}\n"
+        "The value of finish() comes back as the answer; without it, the last call's result does.\n"
+        "If the status is WAITING or RUNNING, do not send the plan again: call with its "
+        "request_id alone.\n\n"
+        # Ahead of the list, since some clients keep only the first 2,048 characters.
+        f"Tools ({len(tools.specs)} in all; if this list is cut short, call {list_tools.NAME}):\n"
+        f"{tools.listing}"
+    )
+
+
+class RunPlan:
+    def __init__(self, client: Client, starter: Starter) -> None:
+        self._client = client
+        self._starter = starter
+        self._cancelling = Tasks(lambda error: None)  # It fails only if the engine has gone.
+
+    async def close(self) -> None:
+        await self._cancelling.wait(5)
+
+    async def call(self, asked: Arguments, caller: Caller, progress: Progress) -> dict[str, Any]:
+        run = await self._find(asked, caller)
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_WAIT_S if asked.wait_s is None else asked.wait_s):
+                    await _follow(run, progress, to_the_end=asked.wait_s is not None)
+        except asyncio.CancelledError:
+            if asked.request_id is None:  # The caller has no name by which to come back to it.
+                self._cancelling.spawn(run.cancel())
+            raise
+        return _report(masked(await run.status()))
+
+    async def _find(self, asked: Arguments, caller: Caller) -> Run:
+        if (scope := READ if asked.plan is None else SUBMIT) not in caller.scopes:
+            raise ParlError(f"the token lacks the scope {scope}")
+        id, tenant = asked.request_id, caller.tenant
+        if asked.plan is not None:
+            submit = partial(self._client._submit_for_model, asked.plan, id, tenant)
+            return await self._starter.start(tenant, id, submit)
+        if id is None:
+            raise ConfigError("give a plan to run, or the request_id of a run to fetch")
+        return await self._client.get(id, tenant=tenant)
+
+
+async def _follow(run: Run, progress: Progress, to_the_end: bool) -> None:
+    """Until it ends or, if that will do, until it has nothing to do but wait for a person."""
+    waits = asyncio.Event()
+
+    async def tell() -> None:
+        async for event in run.events():
+            if event.kind == "step":
+                await progress(
+                    event.seq + 1, None, f"step {event.step} {event.tool} {event.status}"
+                )
+                if event.status is Status.WAITING and not to_the_end:
+                    waits.set()
+
+    async def at_rest() -> None:
+        await waits.wait()
+        while not only_waits(await run.status()):
+            await asyncio.sleep(_LOOK_S)
+
+    await first_of(tell(), at_rest())
+
+
+def _report(view: Outcome) -> dict[str, Any]:
+    report: dict[str, Any] = {"request_id": view.request_id, "status": view.status}
+    if view.status is Status.SUCCESS:
+        report["answer"] = view.answer
+    elif view.error:
+        report["error"] = view.error
+    report["steps"] = []
+    for number, step in view.steps.items():
+        shown: dict[str, Any] = {"step": number, "tool": step.tool, "status": step.status}
+        if step.status is Status.WAITING:
+            shown["args"] = [item.args for item in step.items] or step.args
+        elif step.status is Status.SUCCESS and view.status is not Status.SUCCESS:
+            shown["output"] = step.output
+        report["steps"].append(shown | ({"error": step.error} if step.error else {}))
+    if advice := _advice(view):
+        report["next"] = advice
+    return report
+
+
+def _advice(view: Outcome) -> str | None:
+    fetch = f"call {NAME} with this request_id and no plan"
+    if view.status is Status.WAITING:
+        return f"A person must approve or deny the waiting step. Tell the user; then {fetch}."
+    if view.status is Status.RUNNING:
+        return f"It is still running. To wait for it, {fetch}."
+    if any(c.status is Status.UNKNOWN for step in view.steps.values() for c in step.calls):
+        return "An UNKNOWN step may have happened. Do not call it again: a person must check."
+    return None

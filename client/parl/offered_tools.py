@@ -1,0 +1,28 @@
+"""The tools that a model outside PARL is shown, and may call."""
+
+from collections.abc import Iterable
+from functools import lru_cache, partial
+
+from parl.transports.base import Transport
+from parl_planner.toolset import Toolset
+from parl_schemas.catalog import Catalog
+from parl_schemas.errors import ConfigError, suggest
+
+
+class Offering:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._catalog: Catalog | None = None
+
+    def to(self, tenant: str, names: Iterable[str] | None = None) -> Toolset:
+        self._transport.replies.check()
+        if (catalog := self._transport.catalog()) is not self._catalog:
+            self._catalog, self._toolset = catalog, lru_cache(64)(partial(Toolset, catalog))
+        allowed = catalog.tools_of(tenant)
+        if names is None:
+            return self._toolset(None if allowed is catalog.tools else frozenset(allowed))
+        if isinstance(names, str):
+            raise ConfigError("tools is a list of names, not one string")
+        for name in (chosen := frozenset(names)) - allowed.keys():
+            raise ConfigError(f"tools: there is no tool named {name}{suggest(str(name), allowed)}")
+        return self._toolset(chosen)

@@ -1,0 +1,105 @@
+"""What a request may say besides its question: checked, and in the form that a run keeps."""
+
+from collections.abc import AsyncIterable, Iterable, Mapping
+from functools import lru_cache
+from typing import Any, TypedDict
+
+from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import to_json
+
+from parl_schemas.errors import ConfigError, ParlError, explain
+from parl_schemas.limits import MIB
+from parl_schemas.outcomes import Outcome, Status
+from parl_schemas.records import RequestOptions
+from parl_schemas.values import BadValue, escape_surrogates, plain
+
+_MAX_CONTEXT_BYTES = MIB  # It goes with every call.
+_MAX_INTENT_BYTES = 16 * MIB
+
+
+class Options(TypedDict, total=False):
+    """The keywords of `Client.submit`."""
+
+    plan: str | AsyncIterable[str] | None
+    agent: str | None
+    intent: Mapping[str, Any] | BaseModel | None
+    version: str | None
+    request_id: str | None
+    tenant: str | None
+    history: Iterable[Mapping[str, Any]] | None
+    instructions: str | None
+    tools: Iterable[str] | None
+    output_type: Any
+    context: Mapping[str, Any] | None
+    traceparent: str | None
+
+
+def brief_of(
+    history: Iterable[Mapping[str, Any]] | None,
+    instructions: str | None,
+    tools: Iterable[str] | None,
+    output_type: Any,
+) -> RequestOptions | None:
+    if history is None and instructions is None and tools is None and output_type is None:
+        return None
+    fields = {"history": history, "instructions": instructions, "tools": tools}
+    try:
+        brief = RequestOptions.model_validate(fields, from_attributes=True)
+    except ValidationError as error:
+        raise ConfigError(explain(error)) from None
+    for turn in brief.history or ():
+        turn.content = escape_surrogates(turn.content)
+    brief.instructions = brief.instructions and escape_surrogates(brief.instructions)
+    brief.tools = brief.tools and sorted(set(map(escape_surrogates, brief.tools)))
+    brief.output_schema = None if output_type is None else _reader(output_type)[1]
+    return brief
+
+
+def context_of(context: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    return None if context is None else _object("context", context, _MAX_CONTEXT_BYTES)
+
+
+def intent_of(intent: Mapping[str, Any] | BaseModel | None) -> dict[str, Any] | None:
+    if isinstance(intent, BaseModel):
+        intent = intent.model_dump(mode="json")
+    return None if intent is None else _object("intent", intent, _MAX_INTENT_BYTES)
+
+
+def _object(name: str, value: Mapping[str, Any], max_bytes: int) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise ConfigError(f"{name} is a dict, not {type(value).__name__}")
+    try:
+        return dict(plain(dict(value), max_bytes)[0])
+    except BadValue as error:
+        raise ConfigError(f"{name} {error}".removesuffix(" (max_result_bytes)")) from None
+
+
+def typed(outcome: Outcome, output_type: Any) -> Outcome:
+    """The engine has checked the answer's schema. A type's own validators can only run here."""
+    if outcome.status is not Status.SUCCESS and outcome.answer is None:
+        return outcome
+    try:
+        answer = _reader(output_type)[0].validate_json(to_json(outcome.answer))
+    except ValidationError as error:
+        if outcome.status is not Status.SUCCESS:
+            return outcome
+        raise ParlError(
+            f"run {outcome.request_id} succeeded, but output_type refuses its answer: "
+            f"{explain(error)}; run.status() has it as JSON"
+        ) from None
+    return outcome.model_copy(update={"answer": answer})
+
+
+def _reader(output_type: Any) -> tuple[TypeAdapter[Any], dict[str, Any]]:
+    try:
+        return _adapter(output_type)
+    except (PydanticUserError, TypeError):
+        raise ConfigError(
+            f"output_type is a Pydantic model, or another type with a JSON Schema: {output_type!r}"
+        ) from None
+
+
+@lru_cache(256)
+def _adapter(output_type: Any) -> tuple[TypeAdapter[Any], dict[str, Any]]:
+    adapter: TypeAdapter[Any] = TypeAdapter(output_type)
+    return adapter, adapter.json_schema()

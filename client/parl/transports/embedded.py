@@ -1,0 +1,197 @@
+"""A client's way to an engine in its own process, and to runs that other processes own."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from pathlib import Path
+
+from parl.transports.pacing import Pacer
+from parl.transports.replies import ReplyRouter, RunReplies
+from parl_core.replay import Replay
+from parl_embedded.engine import Engine
+from parl_executor.tool import Tool
+from parl_infra.sqlite.database import patiently
+from parl_infra.sqlite.run_log import Stored
+from parl_infra.tasks import Tasks
+from parl_schemas.base import run_key
+from parl_schemas.catalog import Catalog
+from parl_schemas.errors import ConfigError
+from parl_schemas.messages import Events, Receipt
+from parl_schemas.outcomes import Outcome, Position, Summary, summarize
+from parl_schemas.records import Logged, RunRecord, Submit
+from parl_schemas.settings import Settings
+from parl_schemas.tenants import policy_of
+
+_KEPT_SUMMARIES = 2000
+_INBOX = "local"
+_SHADOW_EVERY_S = 0.05
+
+
+class EmbeddedTransport:
+    def __init__(
+        self, settings: Settings, directory: Path | None, app: str | None, tools: list[Tool]
+    ) -> None:
+        self.replies = ReplyRouter()
+        self.engine = engine = Engine(settings, directory, app, tools, self.replies.deliver)
+        self.catalogs, self.registry = engine.catalogs, engine.registry
+        self.pacer = Pacer(engine.orchestrator.flush, settings.max_waiting_submits)
+        self._orchestrator, self._run_log = engine.orchestrator, engine.run_log
+        self._posting = Tasks(engine.crash)
+        self._shadowed: set[str] = set()
+        self._summaries: OrderedDict[tuple[str, tuple[int, int] | None], Summary] = OrderedDict()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator["EmbeddedTransport"]:
+        async with AsyncExitStack() as stack:
+            stack.callback(self.replies.close)
+            await stack.enter_async_context(self.engine.running())
+            self.engine.crash.tell(self.replies.close)
+            yield self
+
+    def _owns(self, key: str) -> bool:
+        return key in self._orchestrator.machine.runs
+
+    def catalog(self) -> Catalog:
+        return self.catalogs[self.registry.version]
+
+    async def admit(self, submit: Submit) -> None:
+        if (policy := policy_of(self.engine.settings.tenants, submit.tenant)).has_quota:
+            await self._orchestrator.flush()  # A run is answered before its end is committed.
+            await self.engine.quotas.admit(submit.tenant, submit.request_id, policy)
+
+    async def submit(self, submit: Submit, slot: RunReplies, named: bool) -> None:
+        if self.engine.app is None:
+            raise ConfigError("to submit a run, give connect() an app, or kafka=")
+        if self.catalogs.agents and submit.agent is None:  # A plan may call one.
+            await self.registry.agents()
+        submit.catalog = self.registry.version
+        if not named:
+            self._orchestrator.append(submit)
+            await self._orchestrator.flush()
+            return
+        while not await self._orchestrator.begin(submit):
+            stored = await self._run_log.find(slot.key, take=False)
+            if stored is not None:  # Else it expired just now, and the name is free.
+                slot.fingerprint = stored.fingerprint
+                if stored.fingerprint in submit.fingerprints:
+                    await self.attach(slot)
+                return
+
+    async def attach(self, slot: RunReplies) -> None:
+        stored = await self._look(slot)
+        if slot.outcome is None and not self._owns(slot.key) and slot.key not in self._shadowed:
+            self._shadowed.add(slot.key)
+            self.engine.tasks.spawn(self._shadow(slot.key))
+        slot.take(Receipt(request_id=slot.request_id, fingerprint=stored.fingerprint))
+
+    async def _look(self, slot: RunReplies) -> Stored:
+        if self.engine.app is None:
+            stored = await self._run_log.find(slot.key, take=False)
+        else:
+            stored = await self._orchestrator.adopt(slot.key)
+        if stored is None:
+            raise slot.unknown()
+        if stored.outcome is not None:
+            slot.take(stored.outcome)
+            self.replies.release(slot)
+        return stored
+
+    async def _shadow(self, key: str) -> None:
+        """Follow a run that another process owns, and take it over if that one dies."""
+        replay = Replay(self.catalogs)
+        while (slot := self.replies.slots.get(key)) is not None and slot.outcome is None:
+            if slot.awaited:
+                try:
+                    await patiently(partial(self._look, slot))
+                except LookupError as error:
+                    slot.fail(error)
+                    break
+                if self._owns(key):
+                    if slot.reading:
+                        self.follow(slot)
+                    break
+                if slot.reading:
+                    replay.feed(await self._read(key, replay.offset))
+                    events = replay.events(len(slot.events))
+                    slot.take(Events(request_id=slot.request_id, events=events))
+            del slot  # Or this loop would keep it alive.
+            await asyncio.sleep(_SHADOW_EVERY_S)
+        self._shadowed.discard(key)
+
+    async def attended(self, key: str) -> bool:
+        """Whether the run has ended, or has a live owner to read its mail."""
+        stored = await self._run_log.find(key, take=False)
+        return stored is not None and (stored.attended or stored.outcome is not None)
+
+    def append(self, record: RunRecord) -> None:
+        self.replies.check()
+        if self._owns(record.key):
+            self._orchestrator.append(record)
+        elif record.key in self._shadowed:
+            self._posting.spawn(self._run_log.post(record))
+
+    async def flush(self) -> None:
+        await self._posting.wait()
+        await self._orchestrator.flush()
+
+    async def status(self, slot: RunReplies) -> Outcome:
+        self.replies.check()
+        if self._owns(slot.key):
+            view = self._orchestrator.machine.view(self._orchestrator.machine.runs[slot.key])
+            return view.model_copy(deep=True)
+        await self._orchestrator.flush()
+        stored = await self._status(slot.key)
+        if stored is None:
+            raise slot.unknown()
+        slot.take(stored)
+        return stored
+
+    async def _status(self, key: str) -> Outcome | None:
+        stored = await self._run_log.find(key, take=False)
+        if stored is None:
+            return None
+        return stored.outcome or Replay(self.catalogs).feed(await self._read(key)).status()
+
+    def follow(self, slot: RunReplies) -> None:
+        if self._owns(slot.key):
+            self._orchestrator.watch(slot.watch(_INBOX, "events"))
+
+    async def recent(self, tenant: str, after: Position | None, count: int) -> list[Position]:
+        await self._orchestrator.flush()
+        return await self._run_log.recent(tenant, after, count)
+
+    async def summaries(self, tenant: str, ids: list[str]) -> list[Summary | None]:
+        keys = [run_key(tenant, id) for id in ids]
+        ended = await self._run_log.revisions(keys)
+        return await asyncio.gather(*(self._summary(key, ended.get(key)) for key in keys))
+
+    async def _summary(self, key: str, revision: tuple[int, int] | None) -> Summary | None:
+        """Those of ended runs are kept, as a dashboard asks for the same ones again and again."""
+        if (kept := self._summaries.get((key, revision))) is not None:
+            return kept
+        machine = self._orchestrator.machine
+        view = machine.view(machine.runs[key]) if self._owns(key) else await self._status(key)
+        if view is None:
+            return None
+        summary = summarize(view)
+        if revision is not None:
+            self._summaries[key, revision] = summary
+            if len(self._summaries) > _KEPT_SUMMARIES:
+                self._summaries.popitem(last=False)
+        return summary
+
+    async def similar(self, tenant: str, text: str, limit: int) -> list[str]:
+        return await self.engine.similar(tenant, text, limit)
+
+    async def history(self, slot: RunReplies) -> list[Logged]:
+        return await self._read(slot.key)
+
+    async def _read(self, key: str, after: int = 0) -> list[Logged]:
+        log = await self._run_log.read(key, after)
+        await self._run_log.load_catalogs(self.catalogs, log)
+        return log
+
+    async def amend(self, outcome: Outcome) -> None:
+        await self._run_log.amend(outcome)

@@ -1,0 +1,293 @@
+"""A client of a fleet: it writes to Kafka, and hears back through Redis."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import cached_property
+from secrets import token_hex
+
+from aiokafka import TopicPartition
+from aiokafka.errors import KafkaError
+
+from parl.transports.pacing import Pacer
+from parl.transports.replies import ReplyRouter, RunReplies
+from parl_executor_wasm.deploying.fleet import FleetRegistry
+from parl_infra.fleet import FleetConnection
+from parl_infra.kafka.cluster import partition_of
+from parl_infra.redis.quotas import Quotas
+from parl_infra.redis.reply_channels import listen
+from parl_infra.redis.store import DOWN
+from parl_infra.redis.views import Views
+from parl_infra.tasks import cancel, happened, now_ms
+from parl_orchestrator.fleet.reading import complete
+from parl_schemas.base import DEFAULT_TENANT
+from parl_schemas.catalog import Catalog, CatalogRecord
+from parl_schemas.codec import Unreadable, read_reply, read_run_record
+from parl_schemas.errors import UnknownRun, Unreachable
+from parl_schemas.fleet import Loss
+from parl_schemas.messages import Blob
+from parl_schemas.outcomes import Outcome, Position, Summary
+from parl_schemas.records import Logged, RunRecord, Submit
+from parl_schemas.settings import Settings
+from parl_schemas.tenants import policy_of
+
+log = logging.getLogger("parl")
+
+_RECOVER_EVERY_S = 1.0
+_LOOK_BACK_MS = 60_000  # Covers outcomes not yet recorded when Redis went, and clock skew.
+_PAGE = 1000
+# Then their callers get to use and drop them. Hundreds of outcomes read at once would all reach
+# the garbage collector's oldest generation, and set off passes over the whole program.
+_REPLIES_A_TURN = 4
+
+
+class FleetTransport:
+    def __init__(self, fleet: FleetConnection) -> None:
+        self.replies = ReplyRouter()
+        self.catalogs = fleet.catalog.known
+        self.registry = FleetRegistry(fleet)
+        self.pacer = Pacer(self._catch_up, fleet.settings.max_waiting_submits)
+        self._fleet = fleet
+        self._settings = fleet.settings
+        self._limits = fleet.settings.chosen_limits or None
+        self._inbox = token_hex(8)
+        self._tried = asyncio.Event()  # The first try at listening is over, either way.
+        self._tail: asyncio.Task[None] | None = None
+        self._warned = False
+
+    @classmethod
+    @asynccontextmanager
+    async def running(cls, settings: Settings) -> AsyncIterator["FleetTransport"]:
+        async with FleetConnection.open(settings, service=False) as fleet:
+            remote = cls(fleet)
+            fleet.crash.tell(remote.replies.close)
+            fleet.catalog.listeners.append(remote._on_news)
+            fleet.tasks.spawn(remote._listen())
+            fleet.tasks.spawn(remote._recover())
+            await happened(remote._tried, 1)
+            try:
+                yield remote
+            finally:
+                remote.replies.close()
+
+    @property
+    def _views(self) -> Views:
+        return Views(self._fleet.store, self._settings.retention_ms)
+
+    @cached_property
+    def _quotas(self) -> Quotas:
+        return Quotas(self._fleet.store, self._views)
+
+    def catalog(self) -> Catalog:
+        return self.catalogs.current
+
+    async def admit(self, submit: Submit) -> None:
+        if (policy := policy_of(self.catalogs.tenants, submit.tenant)).has_quota:
+            await self._quotas.admit(submit.tenant, submit.request_id, policy)
+
+    async def submit(self, submit: Submit, slot: RunReplies, named: bool) -> None:
+        submit.reply_to, submit.receipt = self._inbox, named
+        submit.limits = self._limits
+        if self.catalogs.fleet is not None:
+            if not named:
+                submit.catalog = self.catalogs.latest
+            elif submit.agent is not None:  # The orchestrator may not have read of it yet.
+                submit.pin = self.catalogs.latest
+        self.append(submit)
+        await self.flush()
+        if named:
+            # If no orchestrator answers just now, a conflict shows in `result` instead.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._settings.connect_timeout_ms / 1000):
+                    await slot.until(lambda: slot.fingerprint)
+
+    async def _catch_up(self) -> None:
+        """Asks after a run that does not exist. The answer shows that the log is read this far."""
+        if self._tail is not None:  # With Redis away, none would come.
+            await self.flush()
+            return
+        slot = self.replies.open(DEFAULT_TENANT, token_hex(8))
+        self.append(slot.watch(self._inbox, "status"))
+        with suppress(UnknownRun, TimeoutError):
+            async with asyncio.timeout(self._settings.connect_timeout_ms / 1000):
+                await slot.until(lambda: False)
+
+    async def attach(self, slot: RunReplies) -> None:
+        await self.status(slot)
+
+    def append(self, record: RunRecord) -> None:
+        self.replies.check()
+        self._fleet.append(record)
+
+    async def flush(self) -> None:
+        # Long enough to ride out a broker's restart.
+        seconds = 3 * self._settings.connect_timeout_ms / 1000
+        try:
+            async with asyncio.timeout(seconds):
+                await self._fleet.flush()
+        except TimeoutError:
+            raise Unreachable(
+                f"Kafka at {self._settings.kafka} (or the blob store, for a large request) has "
+                f"not taken the request in {seconds:g} s; it may yet, while this client is open"
+            ) from None
+
+    async def status(self, slot: RunReplies) -> Outcome:
+        await self._look_up([slot])
+        slot.view = None
+        seconds = (self._settings.session_timeout_ms + self._settings.connect_timeout_ms) / 1000
+        for _ in range(int(seconds) + 1):
+            if slot.outcome is not None:
+                return slot.outcome
+            self.append(slot.watch(self._inbox, "status"))
+            with suppress(TimeoutError):
+                async with asyncio.timeout(1):
+                    await slot.until(lambda: slot.view)
+            if view := slot.outcome or slot.view:
+                return view
+        raise Unreachable("no orchestrator answered; start one with `parl serve orchestrator`")
+
+    def follow(self, slot: RunReplies) -> None:
+        slot.gap = False
+        self.append(slot.watch(self._inbox, "events"))
+
+    async def recent(self, tenant: str, after: Position | None, count: int) -> list[Position]:
+        return await self._fleet.store.promptly(self._views.recent(tenant, after, count))
+
+    async def summaries(self, tenant: str, ids: list[str]) -> list[Summary | None]:
+        return await self._fleet.store.promptly(self._views.summaries(tenant, ids))
+
+    async def similar(self, tenant: str, text: str, limit: int) -> list[str]:
+        from parl_infra.similar.on_redis import search_fleet
+
+        return await search_fleet(self._fleet, tenant, text, limit)
+
+    async def history(self, slot: RunReplies) -> list[Logged]:
+        run, routing = await self.status(slot), self.catalogs.routing
+        assert routing is not None
+        counts = [*routing.earlier, routing.partitions]
+        found: list[Logged] = []
+        # A run that was live when the fleet grew has its first records in an earlier partition.
+        for partition in dict.fromkeys(partition_of(slot.request_id.encode(), n) for n in counts):
+            later = await self._logged(run, partition)
+            shift = found[-1].offset + 1 if found else 0
+            found += [logged._replace(offset=logged.offset + shift) for logged in later]
+        return found
+
+    async def _logged(self, run: Outcome, partition: int) -> list[Logged]:
+        fleet, found = self._fleet, []
+        async for batch in fleet.cluster.read(fleet.topics.runs, partition, since=run.created_at):
+            for fetched in batch:
+                with suppress(Unreadable):
+                    if (record := read_run_record(fetched.value)).key == run.key:
+                        whole = await complete(fleet, record)
+                        found.append(Logged(fetched.offset, fetched.timestamp, whole))
+            if run.ended_at is not None and batch and batch[-1].timestamp > run.ended_at:
+                break
+        return found
+
+    async def amend(self, outcome: Outcome) -> None:
+        self._fleet.send(self._fleet.topics.outcomes, outcome)
+        await self.flush()
+
+    async def _listen(self) -> None:
+        while True:
+            try:
+                async for replies in listen(self._fleet.store, self._inbox):
+                    for count, data in enumerate(replies, 1):
+                        self._deliver(data)
+                        if not count % _REPLIES_A_TURN:
+                            await asyncio.sleep(0)
+                    if not replies:
+                        self._on_listening()
+            except DOWN:
+                if self._tail is None:
+                    self._tail = self._fleet.tasks.spawn(self._read_outcomes())
+            self._tried.set()
+            await asyncio.sleep(0.2)
+
+    def _on_news(self, record: CatalogRecord) -> None:
+        """If Kafka has lost a submit, no outcome will come, and only asking shows that."""
+        if isinstance(record, Loss) and record.topic == self._fleet.topics.runs:
+            for slot in [slot for slot in self.replies.slots.values() if slot.outcome is None]:
+                slot.loss = record.text
+                self._fleet.append(slot.watch(self._inbox, "status"))
+
+    def _on_listening(self) -> None:
+        self._tried.set()
+        for slot in self.replies.slots.values():
+            slot.gap = True
+        if self._tail is not None:
+            self._fleet.tasks.spawn(cancel(self._tail))
+            self._tail = None
+
+    def _deliver(self, data: bytes | None) -> None:
+        try:
+            reply = read_reply(data)
+        except Unreadable as error:
+            log.warning("a reply is unreadable: %s", error)
+            return
+        if not isinstance(reply, Blob):
+            self.replies.deliver(reply)
+        elif reply.key in self.replies.slots:
+            self._fleet.tasks.spawn(self._deliver_large(reply))
+
+    async def _deliver_large(self, blob: Blob) -> None:
+        reply = await self._fleet.unpack(blob, read_reply)
+        if reply is not None:
+            self.replies.deliver(reply)
+        elif isinstance(blob.instead, Outcome):
+            self.replies.deliver(blob.instead)
+
+    async def _look_up(self, slots: list[RunReplies]) -> None:
+        runs = [(slot.tenant, slot.request_id) for slot in slots]
+        found = await self._fleet.store.promptly(self._views.outcomes(runs))
+        for slot, data in zip(slots, found, strict=True):
+            if data is not None:
+                reply = read_reply(data)
+                if isinstance(reply, Blob):
+                    await self._deliver_large(reply)
+                else:
+                    slot.take(reply)
+                self.replies.release(slot)
+
+    async def _recover(self) -> None:
+        """A reply can be lost, so a run that has been awaited for a while is also looked up."""
+        earlier: set[str] = set()
+        told_of = None
+        while True:
+            await asyncio.sleep(_RECOVER_EVERY_S)
+            awaited = [slot for slot in self.replies.slots.values() if slot.awaited]
+            slow = [slot for slot in awaited if slot.key in earlier]
+            earlier = {slot.key for slot in awaited}
+            if awaited and self._tail not in (None, told_of):  # Once an outage, if a run feels it.
+                told_of = self._tail
+                log.warning("Redis is away: outcomes come from Kafka, and events only at the end")
+            for slot in awaited:
+                if slot.reading and slot.gap:
+                    self.follow(slot)
+            with suppress(Unreachable, KafkaError):
+                if slow and not self._warned:
+                    self._warned = True
+                    await self._warn_if_alone()
+                for start in range(0, len(slow), _PAGE):
+                    await self._look_up(slow[start : start + _PAGE])
+
+    async def _warn_if_alone(self) -> None:
+        if await self._fleet.cluster.consumed_topics(self._fleet.topics.orchestrators) == set():
+            log.warning("no orchestrator is running; runs wait for `parl serve orchestrator`")
+
+    async def _read_outcomes(self) -> None:
+        """With Redis away, hear everybody's outcomes from Kafka and keep this client's."""
+        cluster, topic = self._fleet.cluster, self._fleet.topics.outcomes
+        since, numbers = now_ms() - _LOOK_BACK_MS, range(cluster.partitions(topic))
+        while True:
+            with suppress(KafkaError, Unreachable):
+                async with cluster.reader(topic, numbers) as reader:
+                    times = {TopicPartition(topic, number): since for number in numbers}
+                    ends = await reader.end_offsets(list(times))
+                    for place, found in (await reader.offsets_for_times(times)).items():
+                        reader.seek(place, found.offset if found else ends[place])
+                    async for fetched in reader:
+                        self._deliver(fetched.value)
+            await asyncio.sleep(0.5)

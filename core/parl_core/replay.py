@@ -1,0 +1,169 @@
+"""Runs the machine over one run's log, carrying out nothing, to see how it stands and why."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from parl_core.machine import Machine, Run
+from parl_core.machine.commands import Command, PublishOutcome, RevokeWrite, StartChild
+from parl_schemas import records
+from parl_schemas.agents import AgentReply, AgentTurn
+from parl_schemas.catalog import Catalog, Catalogs
+from parl_schemas.errors import UnknownRun
+from parl_schemas.masking import Scrubber
+from parl_schemas.messages import Call, PlanRequest
+from parl_schemas.outcomes import Event, Outcome, read_events
+from parl_schemas.records import Logged, RunRecord
+
+_ASKED = {
+    "plan": "for a plan",
+    "repair": "to repair its plan",
+    "join": "for the answer",
+    "replan": "for a further plan",
+    "stop": "to stop",
+}
+
+
+@dataclass(slots=True)
+class Moment:
+    """One record of the log, and what it led to."""
+
+    at: int
+    cause: str
+    effects: list[str]
+
+
+class Replay:
+    def __init__(self, catalogs: Catalogs) -> None:
+        self.story: list[Moment] = []
+        self.offset = 0
+        self._machine = Machine(catalogs)
+        self._outcome: Outcome | None = None
+        self._version = ""
+        self._secrets: list[str] = []
+        self._scrubbed = 0  # Moments of the story.
+        self.submit: records.Submit | None = None
+
+    def feed(self, log: Iterable[Logged]) -> "Replay":
+        for offset, at, record in log:
+            self.offset = offset
+            if self._outcome is not None:
+                continue
+            if isinstance(record, records.Submit | records.Admit) and record.catalog:
+                self._version = self._version or record.catalog
+            if isinstance(record, records.Result) and record.entry and self._version:
+                self._version += f"+{record.entry}"
+            if isinstance(record, records.Submit):
+                self.submit = self.submit or record
+            told = sum(len(run.journal) for run in self._runs())
+            commands = self._machine.apply(record, self.offset, at)
+            for command in commands:
+                if isinstance(command, PublishOutcome):
+                    self._outcome = command.outcome
+            effects = [_event(event) for event in self.events(told)]
+            effects += filter(None, map(_command, commands))
+            if not isinstance(record, records.Watch):
+                hidden = bool(self._version and self.catalog().secretive)
+                self.story.append(Moment(at, _cause(record, hidden), effects))
+        if secrets := [secret for run in self._runs() for secret in run.secrets or ()]:
+            scrub = Scrubber(secrets).text  # A later record may have shown one to be secret.
+            for moment in self.story[self._scrubbed if secrets == self._secrets else 0 :]:
+                moment.cause, moment.effects = scrub(moment.cause), list(map(scrub, moment.effects))
+            self._scrubbed, self._secrets = len(self.story), secrets
+        return self
+
+    def status(self) -> Outcome | None:
+        """None until the log has shown an admitted run."""
+        for run in self._machine.runs.values():
+            return self._machine.view(run) if run.catalog else None
+        return self._outcome
+
+    def catalog(self) -> Catalog:
+        """The version that the run pinned."""
+        if not self._version:
+            raise UnknownRun("the start of the run's log is past retention_ms")
+        return self._machine.catalogs[self._version]
+
+    def events(self, start: int) -> list[Event]:
+        for run in self._runs():
+            return read_events(run.journal, run.created_at, start, run.answer)
+        return []
+
+    def _runs(self) -> list[Outcome | Run]:
+        """The one run, once it has begun."""
+        return [self._outcome] if self._outcome else list(self._machine.runs.values())
+
+
+def _cause(record: RunRecord, hidden: bool) -> str:
+    """With `hidden`, a question or a plan may hold a secret argument."""
+    match record:
+        case records.Submit(agent=None) if hidden:
+            return f"submitted: {'a question' if record.question else 'a plan'}"
+        case records.Tokens(fault=None, switch=None, end=None) if hidden and record.text:
+            return f"{len(record.text)} characters of text"
+        case records.Submit(agent=str()):
+            return f"submitted: an intent for {record.agent}"
+        case records.Submit():
+            return f"submitted: {record.question or 'a plan'}"
+        case records.Tokens(fault=str()):
+            return f"a bad tool call: {record.fault}"
+        case records.Tokens(switch=str()):
+            return f"the model turns to its {record.switch}"
+        case records.Tokens(end=None):
+            return f"text {record.text[:200]!r}" if record.text else "the planner is alive"
+        case records.Tokens():
+            return f"the stream ended: {record.error or record.end}"
+        case records.Result(entry=str()):
+            return f"call {record.call} was sent back untried: {record.error}"
+        case records.Result():
+            what = f"failed ({record.failure}): {record.error}" if record.failure else "succeeded"
+            return f"call {record.call}, attempt {record.attempt}, {what}"
+        case AgentReply(replay_from=int()):
+            return f"the agent's instance is gone, and needs the turns from {record.replay_from}"
+        case AgentReply():
+            return f"the agent's turn {record.turn} {'failed' if record.fault else 'ended'}"
+        case records.ChildEnded():
+            return f"run {record.child}, of call {record.call}, ended {record.status}"
+        case records.Decision():
+            return f"step {record.step} was {'approved' if record.approve else 'denied'}"
+        case records.Cancel():
+            return record.error or "cancelled"
+        case records.Unserved():
+            return f"no executor serves {record.tool}"
+        case records.Timer():
+            return "a timer fired"
+        case records.Resume():
+            return "a new process resumed the run"
+    return "admitted"
+
+
+def _event(event: Event) -> str:
+    if event.kind == "step":
+        why = f": {event.text}" if event.text else ""
+        what = "planned" if event.status == "NOT_STARTED" else event.status
+        return f"step {event.step} ({event.tool}) {what}{why}"
+    if event.kind == "end":
+        return f"the run ended {event.status}"
+    if event.kind == "turn":
+        source = f", restored by {event.restored}" if event.restored else ""
+        return f"it took {event.took_us} us, with {event.memory_bytes} bytes of memory{source}"
+    if event.kind == "log":
+        return f"it printed {(event.text or '')[:200]!r}"
+    if event.kind == "replan":
+        return f"the joiner wants more calls: {event.text or 'it gives no reason'}"
+    return f"the stream begins again: {event.text}" if event.kind == "restart" else "answer text"
+
+
+def _command(command: Command) -> str | None:
+    match command:
+        case Call():
+            return f"call {command.call} ({command.tool}) dispatched, attempt {command.attempt}"
+        case RevokeWrite():
+            return f"call {command.call.call} ({command.call.tool}) is being taken back"
+        case AgentTurn():
+            return f"the agent is sent turn {command.turn}"
+        case StartChild():
+            what = "cancelled" if command.cancel else "submitted"
+            return f"run {command.submit.request_id} is {what}"
+        case PlanRequest():
+            return f"the model is asked {_ASKED[command.kind]}"
+    return None

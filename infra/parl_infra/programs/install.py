@@ -1,0 +1,108 @@
+"""Finding the programs that the stack runs, or installing them from conda-forge."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from parl_infra.programs import cache
+from parl_infra.programs.child import Child, say
+from parl_schemas.errors import ParlError
+
+
+@dataclass(frozen=True)
+class Program:
+    """A program, and its package in each package manager that has one."""
+
+    title: str
+    binary: str
+    apt: str | None = None
+    brew: str | None = None
+    conda: str | None = None
+    minimum: int = 0
+    """The oldest major version that will do. With 0, the version is not asked for."""
+    version_flag: str = "--version"
+    folders: tuple[str, ...] = ()
+    """Where packages put it off the PATH. Environment variables are expanded."""
+
+    def find(self) -> Path | None:
+        """The first copy that is new enough."""
+        return next((path for path in self._copies() if self._will_do(path)), None)
+
+    def require(self) -> Path:
+        """Find it, or install it into the cache, or say how to install it."""
+        path = self.find()
+        if path is None and self.conda and conda():
+            cache.install(self.binary, self._create_environment)
+            path = self.find()
+        if path is None:
+            raise ParlError(self._advice())
+        return path
+
+    def _copies(self) -> Iterator[Path]:
+        folders = [*os.get_exec_path(), *map(os.path.expandvars, self.folders)]
+        if environment := cache.cached(self.binary):
+            folders.append(str(environment / "bin"))
+        for folder in folders:
+            if path := shutil.which(self.binary, path=folder):
+                yield Path(path).absolute()
+
+    def _will_do(self, path: Path) -> bool:
+        return not self.minimum or self._major_version(path) >= self.minimum
+
+    def _major_version(self, path: Path) -> int:
+        try:
+            result = subprocess.run(
+                [path, self.version_flag],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                timeout=60,
+            )
+        except (OSError, subprocess.TimeoutExpired):
+            return 0
+        output = result.stdout + result.stderr
+        if "version dev" in output:  # conda-forge builds Compose without its number.
+            return self.minimum
+        match = re.search(r'(?:version "?v?| v=|^Python )(\d+)', output)
+        return int(match[1]) if match else 0
+
+    def _create_environment(self, folder: Path) -> None:
+        say(f"Installing {self.title} from conda-forge into {folder}")
+        command = [str(conda()), "create", "--yes", "--quiet", "--prefix", str(folder)]
+        command += ["--override-channels", "--channel", "conda-forge", str(self.conda)]
+        log = folder.with_name(f"{folder.name}.log")
+        Child(f"Installing {self.title}", command, log=log).finish()
+
+    def _advice(self) -> str:
+        wanted = f"{self.title} {self.minimum} or newer" if self.minimum else self.title
+        old = next(self._copies(), None)
+        problem = f"{old} is too old or does not run" if old else f"{self.binary} is not on PATH"
+        ways = [f"`apt-get install {self.apt}`"] if self.apt else []
+        ways += [f"`brew install {self.brew}`"] if self.brew else []
+        ways += ["put micromamba on PATH and PARL will install it"] if self.conda else []
+        return f"{wanted} is needed, but {problem}: {', or '.join(ways)}"
+
+
+def conda() -> str | None:
+    return shutil.which("micromamba") or shutil.which("mamba") or shutil.which("conda")
+
+
+JAVA = Program(
+    "Java",
+    "java",
+    apt="default-jre-headless",
+    brew="openjdk",
+    conda="openjdk>=17",
+    minimum=17,
+    version_flag="-version",
+    folders=("$JAVA_HOME/bin", "/opt/homebrew/opt/openjdk/bin", "/usr/local/opt/openjdk/bin"),
+)
+MAVEN = Program("Maven", "mvn", apt="maven", brew="maven", conda="maven")
+REDIS = Program(
+    "Redis", "redis-server", apt="redis-server", brew="redis", conda="redis-server>=8", minimum=7
+)
+REDIS_8 = replace(REDIS, apt=None, minimum=8)  # For vector sets.

@@ -1,0 +1,69 @@
+"""Replies to one client, over a Redis channel of its own, so that it hears no other's.
+
+A reply may be lost. It is only the fast way to learn what the log and the store also hold.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+
+from parl_infra.quotas import places_key
+from parl_infra.redis.store import DOWN, RedisStore
+from parl_infra.tasks import cancel
+
+
+def _channel(inbox: str) -> str:
+    return f"parl:inbox:{inbox}"
+
+
+class ReplyPublisher:
+    def __init__(self, store: RedisStore) -> None:
+        self._store = store
+        self._queue: dict[str, list[bytes]] = defaultdict(list)
+        self._released: list[tuple[str, str]] = []
+        self._task: asyncio.Task[None] | None = None
+
+    def send(self, inbox: str, data: bytes) -> None:
+        self._queue[inbox].append(data)
+        self._wake()
+
+    def release(self, tenant: str, request_id: str) -> None:
+        """Frees the run's place in its tenant's quota, before any later reply is sent."""
+        self._released.append((tenant, request_id))
+        self._wake()
+
+    def _wake(self) -> None:
+        if self._task is None:
+            self._task = asyncio.create_task(self._drain())
+
+    async def close(self) -> None:
+        if (task := self._task) is not None:
+            await asyncio.wait([task], timeout=1)
+            await cancel(task)
+
+    async def _drain(self) -> None:
+        while self._queue or self._released:
+            queue, self._queue = self._queue, defaultdict(list)
+            released, self._released = self._released, []
+            store = self._store
+            try:
+                pipe = store.client.pipeline(transaction=False)
+                for tenant, request_id in released:
+                    pipe.zrem(store.key(places_key(tenant), tenant), request_id)
+                if released and store.is_cluster:  # Its nodes keep no order among them.
+                    await pipe.execute()
+                for inbox, records in queue.items():
+                    channel = store.key(_channel(inbox))
+                    pipe.execute_command(store.publish, channel, b"\n".join(records))
+                await pipe.execute()
+            except DOWN as error:
+                await store.failed(error, "write")
+        self._task = None
+
+
+async def listen(store: RedisStore, inbox: str) -> AsyncIterator[list[bytes]]:
+    """Batches of replies. An empty one means "subscribed": earlier replies were missed."""
+    async with aclosing(store.listen(_channel(inbox))) as messages:
+        async for message in messages:
+            yield [] if message is None else message.split(b"\n")

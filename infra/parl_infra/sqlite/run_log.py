@@ -1,0 +1,246 @@
+"""The embedded log: each run's records, its owner, its outcome, and mail from other processes."""
+
+import json
+import sqlite3
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, NamedTuple
+
+from parl_infra.sqlite.database import Database, Mode, insert, patiently
+from parl_infra.sqlite.owners import Owners
+from parl_infra.tasks import now_ms
+from parl_schemas.catalog import CatalogEntry, Catalogs
+from parl_schemas.codec import encode, read_catalog_entry, read_logged, read_whole_outcome
+from parl_schemas.outcomes import Outcome, Position
+from parl_schemas.records import Logged, RunRecord, Submit, catalog_named_by
+
+_RUN_COLUMNS = "runs (run, tenant, app, fingerprint, created_at, owner, ended_at, outcome)"
+_SWEEP_ROWS = 500
+# With a mark for each, every length of list would be a statement of its own in SQLite's cache.
+_LISTED = "(SELECT value FROM json_each(?))"
+
+
+class Ended(NamedTuple):
+    """An outcome to store, encoded at once since its user may change it before the commit."""
+
+    key: str
+    ended_at: int | None
+    outcome: bytes
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> "Ended":
+        return cls(outcome.key, outcome.ended_at, encode(outcome))
+
+
+class Stored(NamedTuple):
+    fingerprint: str
+    outcome: Outcome | None
+    attended: bool  # A live process owns it.
+    taken: bool  # This call made it ours.
+
+
+class RunLog:
+    def __init__(self, database: Database, app: str, retention_ms: int) -> None:
+        self._database = database
+        self._app = app
+        self._retention_ms = retention_ms
+        self._owners = Owners(database.directory)
+        self._seen_version = -1
+        self._seen_owners: set[str] = set()
+        self._read_to = 0  # In the catalog.
+
+    async def open(self, entries: list[CatalogEntry]) -> None:
+        rows = [(entry.name, encode(entry)) for entry in entries]
+
+        def work(db: sqlite3.Connection) -> None:
+            self._owners.enter()
+            insert(db, "catalog", rows, "ON CONFLICT DO NOTHING")
+
+        await self._database.run(work, Mode.WRITE)
+
+    def close(self) -> None:
+        self._owners.leave()
+
+    async def publish(self, entry: CatalogEntry) -> None:
+        rows = [(entry.name, encode(entry))]
+        await self._database.run(
+            lambda db: insert(db, "catalog", rows, "ON CONFLICT DO NOTHING"), Mode.SYNC
+        )
+
+    async def deployments(self) -> list[tuple[str, CatalogEntry]]:
+        """The agents' entries that no earlier call gave, in the order that they were written."""
+        query = """SELECT rowid, name, CASE json_extract(CAST(entry AS TEXT), '$.type')
+                   WHEN 'agent' THEN entry END FROM catalog WHERE rowid > ? ORDER BY rowid"""
+        rows = [row for row in await self._select(query, self._read_to) if row[0] > self._read_to]
+        self._read_to = rows[-1][0] if rows else self._read_to
+        return [(name, read_catalog_entry(entry)) for _, name, entry in rows if entry]
+
+    async def load_catalogs(self, catalogs: Catalogs, log: list[Logged]) -> None:
+        """The entries that these records name."""
+        versions = filter(None, (catalog_named_by(logged.record) for logged in log))
+        for name in (name for version in versions for name in version.split("+")):
+            if name not in catalogs:
+                query = "SELECT entry FROM catalog WHERE name = ?"
+                for (entry,) in await self._select(query, name):
+                    catalogs.add(name, read_catalog_entry(entry))
+
+    async def append(
+        self,
+        records: list[RunRecord],
+        outcomes: list[Ended],
+        at: int,
+        mail: Iterable[RunRecord] = (),
+    ) -> None:
+        """A submit among the records must have a request_id that was never used."""
+        posted = [(record.key, encode(record)) for record in mail]
+        log = [(record.key, at, encode(record)) for record in records]
+        runs = [self._new_row(record, at) for record in records if type(record) is Submit]
+        # An upsert is the one way to update many rows with one statement.
+        runs += [(key, "", "", "", 0, None, ended_at, data) for key, ended_at, data in outcomes]
+        ending = "(owner, ended_at, outcome) = (NULL, excluded.ended_at, excluded.outcome)"
+
+        def work(db: sqlite3.Connection) -> None:
+            insert(db, "log (run, at, record)", log)
+            insert(db, _RUN_COLUMNS, runs, f"ON CONFLICT (run) DO UPDATE SET {ending}")
+            insert(db, "mail (run, record)", posted)
+
+        await self._database.run(work, Mode.WRITE)
+
+    def _new_row(self, submit: Submit, at: int) -> tuple[Any, ...]:
+        owner = self._owners.me
+        return submit.key, submit.tenant, self._app, submit.fingerprint, at, owner, None, None
+
+    async def begin(self, submit: Submit, at: int) -> bool:
+        """Log the submit, unless a run has its name."""
+        row, record = self._new_row(submit, at), encode(submit)
+
+        def work(db: sqlite3.Connection) -> bool:
+            query = "SELECT ended_at FROM runs WHERE run = ?"
+            if found := db.execute(query, (submit.key,)).fetchone():
+                if found[0] is None or found[0] > at - self._retention_ms:
+                    return False
+                _delete(db, [submit.key])
+            insert(db, _RUN_COLUMNS, [row])
+            insert(db, "log (run, at, record)", [(submit.key, at, record)])
+            return True
+
+        return await self._database.run(work, Mode.WRITE)
+
+    async def find(self, key: str, *, take: bool) -> Stored | None:
+        """With `take`, become the owner of an unfinished run of this app that has none alive."""
+
+        def work(db: sqlite3.Connection) -> tuple[str, bytes | None, bool, bool] | None:
+            query = """SELECT fingerprint, outcome, owner, app FROM runs
+                       WHERE run = ? AND (ended_at ISNULL OR ended_at > ?)"""
+            row = db.execute(query, (key, now_ms() - self._retention_ms)).fetchone()
+            if row is None:
+                return None
+            fingerprint, outcome, owner, app = row
+            attended = self._owners.alive(owner)
+            taken = take and outcome is None and not attended and app == self._app
+            if taken:
+                db.execute("UPDATE runs SET owner = ? WHERE run = ?", (self._owners.me, key))
+            return fingerprint, outcome, attended or taken, taken
+
+        found = await self._database.run(work, Mode.WRITE)
+        if found is None:
+            return None
+        fingerprint, data, attended, taken = found
+        return Stored(fingerprint, read_whole_outcome(data) if data else None, attended, taken)
+
+    async def read(self, key: str, after: int = 0) -> list[Logged]:
+        query = "SELECT id, at, record FROM log WHERE run = ? AND id > ? ORDER BY id"
+        return [
+            Logged(id, at, read_logged(data))
+            for id, at, data in await self._select(query, key, after)
+        ]
+
+    async def amend(self, outcome: Outcome) -> None:
+        """Replace an outcome with its next revision, unless another has."""
+        query = """UPDATE runs SET outcome = ? WHERE run = ?
+                   AND json_extract(CAST(outcome AS TEXT), '$.revision') = ?"""
+        values = (encode(outcome), outcome.key, outcome.revision - 1)
+        await self._database.run(lambda db: db.execute(query, values).rowcount, Mode.SYNC)
+
+    async def recent(self, tenant: str, after: Position | None, count: int) -> list[Position]:
+        """A page of the tenant's runs, the latest first."""
+        query = """SELECT rowid, run FROM runs WHERE rowid < ? AND tenant = ?
+                   AND (ended_at ISNULL OR ended_at > ?) ORDER BY rowid DESC LIMIT ?"""
+        below = after[0] if after else 1 << 62
+        rows = await self._select(query, below, tenant, now_ms() - self._retention_ms, count)
+        return [(row, key.partition("/")[2]) for row, key in rows]
+
+    async def revisions(self, keys: list[str]) -> dict[str, tuple[int, int]]:
+        """For those that have ended: when, and the revision of the outcome."""
+        query = f"""SELECT run, ended_at, json_extract(CAST(outcome AS TEXT), '$.revision')
+                    FROM runs WHERE ended_at > ? AND run IN {_LISTED}"""
+        rows = await self._select(query, now_ms() - self._retention_ms, json.dumps(keys))
+        return {key: (ended_at, revision) for key, ended_at, revision in rows}
+
+    async def ended(self, after: tuple[int, str], until: int, count: int) -> list[tuple[int, str]]:
+        """A page of all tenants' finished runs, as (ended_at, key), the earliest first."""
+        query = """SELECT ended_at, run FROM runs WHERE (ended_at, run) > (?, ?) AND ended_at <= ?
+                   ORDER BY ended_at, run LIMIT ?"""
+        return await self._select(query, *after, until, count)
+
+    async def unattended(self) -> list[str]:
+        """Keys of this app's unfinished runs whose owner is dead.
+
+        It is asked all the time, so it reads the table only if another process has written or died.
+        """
+
+        def work(db: sqlite3.Connection) -> list[str]:
+            (version,) = db.execute("PRAGMA data_version").fetchone()
+            if version == self._seen_version and all(map(self._owners.alive, self._seen_owners)):
+                return []
+            query = "SELECT run, owner FROM runs WHERE ended_at ISNULL AND app = ? AND owner != ?"
+            rows = db.execute(query, (self._app, self._owners.me)).fetchall()
+            self._seen_version, self._seen_owners = version, {owner for _, owner in rows}
+            dead = {owner for owner in self._seen_owners if not self._owners.alive(owner)}
+            return [key for key, owner in rows if owner in dead]
+
+        return await self._database.run(work, Mode.WRITE)
+
+    async def post(self, record: RunRecord) -> None:
+        """Leave a record for whichever process owns its run, now or later."""
+        rows = [(record.key, encode(record))]
+        await self._write(lambda db: insert(db, "mail (run, record)", rows))
+
+    async def mail(self) -> list[tuple[int, RunRecord]]:
+        query = (
+            "SELECT id, record FROM mail CROSS JOIN runs USING (run) WHERE owner = ? ORDER BY id"
+        )
+        return [(id, read_logged(data)) for id, data in await self._select(query, self._owners.me)]
+
+    async def discard_mail(self, ids: list[int]) -> None:
+        query, rows = "DELETE FROM mail WHERE id = ?", [(id,) for id in ids]
+        await self._write(lambda db: db.executemany(query, rows).rowcount)
+
+    async def sweep(self) -> None:
+        """Delete what is past retention, a little at a time. SQLite uses the pages again."""
+
+        def work(db: sqlite3.Connection) -> bool:
+            now = now_ms()
+            query = "SELECT run FROM runs WHERE ended_at <= ? LIMIT ?"
+            rows = db.execute(query, (now - self._retention_ms, _SWEEP_ROWS)).fetchall()
+            _delete(db, [key for (key,) in rows])
+            query = """DELETE FROM store WHERE rowid IN
+                       (SELECT rowid FROM store WHERE expires_at <= ? LIMIT ?)"""
+            return _SWEEP_ROWS in (len(rows), db.execute(query, (now, _SWEEP_ROWS)).rowcount)
+
+        while await self._write(work):
+            pass
+
+    async def _select(self, query: str, *values: Any) -> list[Any]:
+        def work(db: sqlite3.Connection) -> list[Any]:
+            return db.execute(query, values).fetchall()
+
+        return await patiently(partial(self._database.run, work, Mode.READ))
+
+    async def _write(self, work: Callable[[sqlite3.Connection], object]) -> object:
+        return await patiently(partial(self._database.run, work, Mode.WRITE))
+
+
+def _delete(db: sqlite3.Connection, keys: list[str]) -> None:
+    for table in ("log", "mail", "runs"):
+        db.execute(f"DELETE FROM {table} WHERE run IN {_LISTED}", (json.dumps(keys),))

@@ -1,0 +1,85 @@
+"""Spans of traced runs. OpenTelemetry is imported only by a process that has `otlp_url`."""
+
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from secrets import token_hex
+from typing import TYPE_CHECKING, Any
+
+from parl_infra.telemetry.span import Span
+from parl_schemas.errors import ConfigError
+from parl_schemas.settings import Settings
+
+if TYPE_CHECKING:
+    from parl_infra.telemetry.otlp import Exporter
+
+current: ContextVar[str | None] = ContextVar("traceparent", default=None)
+"""The span that this task works in, to pass on to whatever it calls."""
+
+_exporter: "Exporter | None" = None
+_users = 0
+
+
+Spanning = AbstractContextManager[Span]
+
+
+def trace_id(traceparent: str) -> str:
+    return traceparent.split("-")[1]
+
+
+@contextmanager
+def span(
+    name: str, parent: str | None, attributes: dict[str, Any], *, may_begin: bool = False
+) -> Iterator[Span]:
+    """A child of `parent`, which is a traceparent. With `may_begin`, it needs none."""
+    if _exporter is None or (parent is None and not may_begin):
+        # A process that exports nothing passes its parent on, which leaves no hole in the trace.
+        token = current.set(parent)
+        try:
+            yield Span(name, parent or "", None, 0)
+        finally:
+            current.reset(token)
+        return
+    _, trace, above, flags = parent.split("-") if parent else ("", token_hex(16), None, "01")
+    made = Span(name, f"00-{trace}-{token_hex(8)}-{flags}", above, time.time_ns(), 0, attributes)
+    token = current.set(made.traceparent)
+    try:
+        with _exporter.inside(made):
+            yield made
+    except Exception as error:
+        made.error = type(error).__name__  # Its message may hold a secret.
+        raise
+    finally:
+        current.reset(token)
+        made.end_ns = time.time_ns()
+        send(made)
+
+
+def send(span: Span) -> None:
+    if _exporter is not None and int(span.traceparent[-2:], 16) & 1:
+        _exporter.add(span)
+
+
+@contextmanager
+def exporting(settings: Settings, service: str) -> Iterator[None]:
+    """A process has one exporter, which the first to enter names and the last to leave flushes."""
+    global _exporter, _users
+    if settings.otlp_url is None:
+        yield
+        return
+    if _exporter is None:
+        try:
+            from parl_infra.telemetry.otlp import Exporter
+        except ImportError as error:
+            advice = f"traces need the extra parl-runtime[tracing] ({error})"
+            raise ConfigError(f"{settings.where('otlp_url')}: {advice}") from None
+        _exporter = Exporter(settings.otlp_url, service)
+    _users += 1
+    try:
+        yield
+    finally:
+        _users -= 1
+        if not _users:
+            leaving, _exporter = _exporter, None
+            leaving.close()

@@ -1,0 +1,1 @@
+"""The services wired together in one process."""

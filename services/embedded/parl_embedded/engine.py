@@ -1,0 +1,152 @@
+"""Every service as a task of this process, on one SQLite file that other processes may share."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from parl_embedded.orchestrator import LocalOrchestrator, Services
+from parl_executor.executor import Executor
+from parl_executor.tool import Tool, entry_of
+from parl_executor_wasm.deploying import Deployer
+from parl_executor_wasm.deploying.local import LazyAgentHost, LocalRegistry
+from parl_infra import garbage_collection
+from parl_infra.ledger import Ledger
+from parl_infra.sqlite.database import Database, patiently
+from parl_infra.sqlite.quotas import Quotas
+from parl_infra.sqlite.run_log import RunLog
+from parl_infra.sqlite.store import SqliteStore
+from parl_infra.tasks import Crash, Tasks, first_of
+from parl_planner.planner import Planner
+from parl_schemas.catalog import CatalogEntry, Catalogs
+from parl_schemas.errors import ConfigError
+from parl_schemas.messages import Reply
+from parl_schemas.outcomes import Event
+from parl_schemas.records import RunRecord
+from parl_schemas.settings import Settings
+
+if TYPE_CHECKING:
+    from parl_orchestrator.indexing.local import Indexer
+
+_RESUMED_AT_ONCE = 250  # Each holds its log in memory meanwhile.
+_RESUME_EVERY_S = 0.5
+
+
+class Engine:
+    def __init__(
+        self,
+        settings: Settings,
+        directory: Path | None,
+        app: str | None,
+        tools: list[Tool],
+        reply: Callable[[Reply], None],
+    ) -> None:
+        """`reply` gets the outcomes and events of the runs that this process owns. With no `app`,
+        the engine looks at runs and leaves records for their owners, but runs none."""
+        self.settings = settings
+        self.app = app
+        self.catalogs = Catalogs()
+        self.crash = Crash()
+        self.tasks = Tasks(self.crash)  # Cancelled first when the engine stops.
+        self._entries: list[CatalogEntry] = [settings.fleet_entry(), entry_of(app or "", tools)]
+        self._indexer: Indexer | None = None
+
+        self._database = Database(directory, settings.sqlite_synchronous)
+        self.run_log = RunLog(self._database, app or "", settings.retention_ms)
+        self.quotas = Quotas(self._database)
+        store = SqliteStore(self._database)
+        ledger = Ledger.open(store, settings, alone=True)
+        self._planner = Planner(settings, self.catalogs, self._append_own)
+        self._executor = Executor(tools, (), settings, store, ledger, self.crash, app or "")
+        self._agents = LazyAgentHost(settings, store, self.crash)
+        self.registry = LocalRegistry(self._agents, self.run_log, self.catalogs, self._entries)
+        services = Services(self._executor, self._agents, self._planner.answer, reply)
+        self.orchestrator = LocalOrchestrator(
+            settings, self.run_log, self.catalogs, ledger, services, self.crash
+        )
+
+    def _append_own(self, record: RunRecord) -> None:
+        self.orchestrator.append(record)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator["Engine"]:
+        async with AsyncExitStack() as stack:
+            stack.enter_context(garbage_collection.seldom())
+            stack.callback(self.run_log.close)
+            stack.push_async_callback(self._database.close)
+            stack.push_async_callback(self._planner.aclose)
+            await self.run_log.open(self._entries)
+            stack.push_async_callback(self._agents.close)
+            await self.registry.agents()
+            if self.app is not None and self.registry.settings.agents:
+                await Deployer(self.registry).deploy_builds(again=True)
+            await self._start_extras(stack)
+            stack.push_async_callback(self._executor.close)
+            stack.push_async_callback(self._stop)
+            self._executor.start()
+            self.orchestrator.start(sweep=self.app is not None)
+            yield self
+
+    async def _start_extras(self, stack: AsyncExitStack) -> None:
+        """Each is imported only if it is set up."""
+        settings, directory, host = self.settings, self._database.directory, self.orchestrator
+        if settings.embedder is not None:
+            from parl_infra.similar.on_sqlite import on_sqlite
+            from parl_orchestrator.indexing.local import Indexer
+
+            index = await stack.enter_async_context(on_sqlite(settings, directory))
+            self._indexer = Indexer(settings, index, self.run_log, host.machine.views)
+            await stack.enter_async_context(self._indexer.running(self.crash))
+            host.on_ended, self._planner.examples.index = self._indexer.ended, index
+        if self.app is None:
+            return
+        if settings.otlp_url is not None:
+            from parl_infra.telemetry.tracing import exporting
+
+            stack.enter_context(exporting(settings, self.app))
+        if settings.webhooks:
+            from parl_orchestrator.webhooks.local import sending
+
+            webhooks = sending(settings, self._database, self.crash)
+            host.on_notice = await stack.enter_async_context(webhooks)
+
+    async def _stop(self) -> None:
+        try:
+            await self.tasks.cancel()
+            if self.crash.error is None:
+                await first_of(self.orchestrator.drain(), self.crash.watch())
+        finally:
+            await self.orchestrator.close()
+
+    def observe(self, observer: Callable[[str, list[Event]], None]) -> None:
+        """It is given each run's key and events, as they happen in this process."""
+        self.orchestrator.observer = observer
+
+    async def keep_resuming(self, resumed: Callable[[str], None] = lambda key: None) -> None:
+        """Take over every run of this app that has no live owner: now, and until it closes."""
+
+        async def again() -> None:
+            while True:
+                await asyncio.sleep(_RESUME_EVERY_S)
+                await patiently(partial(self._resume_all, resumed))
+
+        await self._resume_all(resumed)
+        if self._database.directory is not None:
+            self.tasks.spawn(again())
+
+    async def _resume_all(self, resumed: Callable[[str], None]) -> None:
+        await self.registry.agents()  # For plans, which learn of a first agent in no other way.
+        keys = await self.run_log.unattended()
+        for start in range(0, len(keys), _RESUMED_AT_ONCE):
+            some = keys[start : start + _RESUMED_AT_ONCE]
+            found = await asyncio.gather(*map(self.orchestrator.adopt, some))
+            for key, stored in zip(some, found, strict=True):
+                if stored is not None and stored.taken:
+                    resumed(key)
+
+    async def similar(self, tenant: str, text: str, limit: int) -> list[str]:
+        if self._indexer is None:
+            raise ConfigError("runs are not indexed; set embedder, to `local` for example")
+        return await self._indexer.search(tenant, text, limit)

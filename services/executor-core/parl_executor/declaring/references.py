@@ -1,0 +1,100 @@
+"""Checks on what profiles say of other tools and of pools, made when an executor starts."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from parl_executor.declaring.tables import located
+from parl_executor.tool import Tool
+from parl_schemas.catalog import MAX_ENTRY_BYTES
+from parl_schemas.codec import encode
+from parl_schemas.errors import ConfigError, suggest
+from parl_schemas.tools import ToolProfile, cannot_stand_in
+
+
+def named_by(tools: Iterable[Tool]) -> set[str]:
+    """Every tool or check that these refer to."""
+    profiles = [tool.spec.profile for tool in tools]
+    return {n for p in profiles for n in (p.undo, p.fallback, *p.implicit_deps) if n is not None}
+
+
+def dependencies(tool: Tool, known: Mapping[str, Tool]) -> list[str]:
+    """Its `implicit_deps`, and theirs."""
+    found = list(dict.fromkeys(tool.spec.profile.implicit_deps))
+    for name in found:
+        found += [n for n in known[name].spec.profile.implicit_deps if n not in found]
+    return found
+
+
+def check_references(tools: Iterable[Tool], pools: Mapping[str, int]) -> None:
+    known: dict[str, Tool] = {}
+    for tool in tools:
+        first = known.setdefault(tool.spec.name, tool)
+        if first is not tool:
+            raise ConfigError(f"{tool.where}: the name {tool.spec.name} is taken by {first.where}")
+    for check in (_names_exist, _fits):
+        for tool in known.values():
+            with located(tool.where):
+                check(tool, known)
+    for tool in known.values():
+        # With no sizes at all, each pool has one place. Beside some, a missing one is a slip.
+        for name in set(tool.spec.profile.resources) - pools.keys() if pools else ():
+            raise ConfigError(
+                f"{tool.where}: resources: the setting resources gives {name} no size"
+                + suggest(name, pools)
+            )
+
+
+def check_size(tools: Iterable[Tool]) -> None:
+    """The tools of one executor are one record of the catalog."""
+    sizes: Counter[str] = Counter()
+    for tool in tools:
+        sizes[tool.where.partition(".tools.")[0]] += len(encode(tool.spec))
+    if sizes.total() > MAX_ENTRY_BYTES:
+        raise ConfigError(
+            f"{sizes.most_common(1)[0][0]}: the tools take {sizes.total() / 1e6:.1f} MB of the "
+            f"catalog, which holds {MAX_ENTRY_BYTES / 1e6:g} MB; serve fewer, as with include"
+        )
+
+
+def _names_exist(tool: Tool, known: Mapping[str, Tool]) -> None:
+    profile = tool.spec.profile
+    callable_ = [name for name, other in known.items() if not other.is_check]
+    for key, name in (("undo", profile.undo), ("fallback", profile.fallback)):
+        if name is not None and name not in callable_:
+            hint = suggest(name, callable_)
+            raise ConfigError(f"its {key}, {name}, is not a tool of this app{hint}")
+    for name in profile.implicit_deps:
+        if name not in known:
+            hint = suggest(name, known)
+            raise ConfigError(f"implicit_deps: {name} is neither a tool nor a check{hint}")
+
+
+def _fits(tool: Tool, known: Mapping[str, Tool]) -> None:
+    spec, profile = tool.spec, tool.spec.profile
+    if tool.is_check and (spec.parameters.get("required") or profile.has_effects):
+        raise ConfigError("a check is a read that needs no arguments")
+    if (profile.batch_size or 1) > 1 and tool.bulk is None:
+        raise ConfigError(
+            f"batch_size needs a bulk form: @{spec.name}.batch in Python, or batch in parl.toml"
+        )
+    if spec.name in dependencies(tool, known):
+        raise ConfigError("implicit_deps: it depends on itself")
+    if profile.undo is not None:
+        _undo_fits(profile, known[profile.undo])
+    if profile.fallback is not None:
+        if cause := cannot_stand_in(spec, known[profile.fallback].spec):
+            raise ConfigError(f"fallback: {profile.fallback} can't stand in, as {cause}")
+        chain = [spec.name]
+        while (name := known[chain[-1]].spec.profile.fallback) is not None:
+            if name in chain:
+                raise ConfigError(f"fallback: {' -> '.join([*chain, name])} goes in a circle")
+            chain.append(name)
+
+
+def _undo_fits(profile: ToolProfile, undo: Tool) -> None:
+    schema = undo.spec.parameters
+    given = {"args", "output"} if profile.undo_args is None else set(profile.undo_args)
+    takes = given <= schema.get("properties", {}).keys() or schema.get("additionalProperties")
+    if not takes or not given >= set(schema.get("required", ())):
+        wanted = " and ".join(sorted(given)) or "no arguments"
+        raise ConfigError(f"to undo it, {undo.spec.name} must take {wanted}; see undo_args")

@@ -1,1 +1,0 @@
-"""The host in one process, on SQLite."""

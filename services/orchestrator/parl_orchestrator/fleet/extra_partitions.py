@@ -1,0 +1,32 @@
+"""Partitions that somebody added to the run log, and that the fleet does not route by. A producer
+that goes by the topic's own count writes there, so what they get is passed on."""
+
+import asyncio
+
+from parl_infra.fleet import FleetConnection
+from parl_infra.kafka.feed import Place
+from parl_schemas.codec import Unreadable, read_run_record
+
+
+async def pass_on(fleet: FleetConnection, numbers: list[int], done: dict[int, int]) -> None:
+    """`done` gets each partition's next offset, for the group to commit."""
+    topic = fleet.topics.runs
+    commits = await fleet.cluster.commits(fleet.topics.orchestrators)
+    async with fleet.cluster.feed([topic]) as feed:
+        feed.on_loss = lambda place, wanted, found: fleet.report_loss(
+            place, wanted, found, wanted > 0
+        )
+        for place in (Place(topic, number) for number in numbers):
+            committed = commits.get(place, (0, None))[0]
+            feed.read(place, max(committed, done.get(place.partition, 0)))
+        while True:
+            for place, batch in (await feed.take(1000)).items():
+                for fetched in batch:
+                    try:
+                        key = read_run_record(fetched.value).request_id.encode()
+                        fleet.outbox.send(topic, key, fetched.value)
+                    except Unreadable as error:
+                        fleet.outbox.dead_letter(fetched, str(error))
+                await fleet.outbox.flush()
+                done[place.partition] = batch[-1].offset + 1
+            await asyncio.sleep(0)

@@ -1,0 +1,126 @@
+"""Ends the work that Kafka has lost or refused, with that cause. It would otherwise wait until its
+run timed out."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+
+from parl_core.machine import Run
+from parl_infra.fleet import FleetConnection
+from parl_infra.kafka.cluster import partition_of, patiently
+from parl_infra.kafka.feed import Place
+from parl_infra.ledger import Ledger
+from parl_infra.tasks import Tasks
+from parl_orchestrator.fleet.effects import place_of
+from parl_orchestrator.fleet.partition import Partition
+from parl_schemas.agents import AgentTurn
+from parl_schemas.codec import Reader, Unreadable
+from parl_schemas.fleet import Loss
+from parl_schemas.messages import Blob, Call, PlanRequest
+from parl_schemas.records import Cancel, Failure
+
+_SKEW_MS = 60_000
+
+_read_work: Reader[Call | AgentTurn | PlanRequest | Blob] = Reader(
+    Call | AgentTurn | PlanRequest | Blob
+)
+
+_Name = tuple[str, str, int]  # A run's key, and its call and attempt or its agent's turn.
+
+
+class LostWork:
+    def __init__(
+        self, fleet: FleetConnection, ledger: Ledger, tasks: Tasks, partitions: dict[int, Partition]
+    ) -> None:
+        self._fleet = fleet
+        self._ledger = ledger
+        self._tasks = tasks
+        self._partitions = partitions
+
+    def refused(self, topic: str, value: bytes, cause: str) -> None:
+        """A call fails as one whose tool is down. Any other work fails its run."""
+        if topic in (self._fleet.topics.events, self._fleet.topics.notices):
+            return
+        with suppress(Unreadable):  # Such as a withdrawal, which no run waits for.
+            record = _read_work(value)
+            if isinstance(record, Call):
+                self._tasks.spawn(self._decline(record, cause))
+            else:
+                self._fail(record, cause)
+
+    async def _decline(self, call: Call, cause: str) -> None:
+        result = call.failed(Failure.UNAVAILABLE, cause)
+        self._fleet.append(await self._ledger.decline(call, result) if call.ledgered else result)
+
+    def log_lost(self, place: Place, wanted: int, found: int) -> None:
+        """Any live run of the partition may have had a record there."""
+        partition = self._partitions[place.partition]
+        loss = self._fleet.report_loss(place, wanted, found, wanted > 0)
+        for run in partition.machine.runs.values():
+            self._fail(run, f"{loss.text}, so steps may have run that this outcome does not show")
+        partition.skip_to(found)
+        if found < wanted:
+            self._tasks.spawn(self._fleet.store.check_fences())
+
+    async def work_lost(self, loss: Loss) -> None:
+        """From a tool's topic, or the agents'. A planner that is silent is asked again anyway."""
+        fleet, topics = self._fleet, self._fleet.topics
+        if loss.topic != topics.turns and not loss.topic.startswith(topics.tool("")):
+            return
+        if not await patiently(partial(fleet.cluster.describe, [loss.topic])):
+            return
+        if not (awaited := dict(self._awaited(loss))):
+            return
+        await fleet.flush()
+        since = min(run.created_at for run in awaited.values())
+        kept = await patiently(partial(self._kept, loss, since))
+        # Their results may be in the log already.
+        for number, end in enumerate(await fleet.cluster.log_ends()):
+            while number in self._partitions and self._partitions[number].position < end:
+                await asyncio.sleep(0.05)
+        victims = {
+            run.key: run
+            for name, run in self._awaited(loss)
+            if name in awaited and name not in kept and (run.key, "", 0) not in kept
+        }
+        if victims and not loss.certain:
+            fleet.report_loss(Place(loss.topic, loss.partition), loss.wanted, loss.found)
+        for run in victims.values():
+            self._fail(run, f"{loss.text}, and with them work that this run was waiting for")
+
+    def _awaited(self, loss: Loss) -> Iterator[tuple[_Name, Run]]:
+        """The work that was sent to that partition before the loss, and has not come back."""
+        topics, count = self._fleet.topics, self._fleet.cluster.partitions(loss.topic)
+        for machine in [partition.machine for partition in self._partitions.values()]:
+            for run in machine.runs.values():
+                if run.created_at > loss.at + _SKEW_MS:
+                    continue
+                if loss.topic != topics.turns:
+                    for call in machine.calls_in_flight(run):
+                        place = topics.tool(call.tool), place_of(call) % count
+                        if place == (loss.topic, loss.partition):
+                            yield (run.key, call.call, call.attempt), run
+                elif (
+                    run.agent is not None
+                    and run.agent.thinking
+                    and partition_of(run.request_id.encode(), count) == loss.partition
+                ):
+                    yield (run.key, "turn", len(run.agent.digests)), run
+
+    async def _kept(self, loss: Loss, since: int) -> set[_Name]:
+        kept = set()
+        async for batch in self._fleet.cluster.read(loss.topic, loss.partition, since=since):
+            for fetched in batch:
+                with suppress(Unreadable):
+                    match _read_work(fetched.value):
+                        case Call() as call:
+                            kept.add((call.key, call.call, call.attempt))
+                        case AgentTurn() as turn:
+                            kept.add((turn.key, "turn", turn.turn))
+                        case other:  # A blob, which may stand for any of its run's.
+                            kept.add((other.key, "", 0))
+        return kept
+
+    def _fail(self, run: Run | AgentTurn | PlanRequest | Blob, cause: str) -> None:
+        self._fleet.append(Cancel(request_id=run.request_id, tenant=run.tenant, error=cause))

@@ -1,0 +1,34 @@
+"""The person who approves, denies or ignores each step that waits."""
+
+from parl_schemas.records import Decision
+from tests.system.simulator.tools import decision_on, name_of
+
+
+class Person:
+    def __init__(self, sim):
+        self.approved = {}  # The writes that each `args_hash` stands for.
+        self._sim = sim
+        self._seen = set()
+
+    def look(self, machine, run):
+        fresh = [number for number, id in run.waiting.items() if id not in self._seen]
+        if fresh:
+            self._seen.update(run.waiting.values())
+            steps = machine.view(run).steps
+            for number in fresh:
+                self._decide(number, steps[number])
+
+    def _decide(self, number, step):
+        sim, world = self._sim, self._sim.world
+        calls = [child.args for child in step.children] or [step.args]
+        decision = decision_on(step.tool, calls)
+        names = {"request_id": sim.request_id, "step": number}
+        if world.fault("decision for other arguments"):
+            sim.log.send(Decision(approve=decision != "approve", args_hash="other", **names))
+        world.faults[f"(approvals: {decision})"] += 1
+        if decision == "ignore":
+            return
+        if decision == "approve":
+            self.approved[step.args_hash] = [name_of(step.tool, args) for args in calls]
+        record = Decision(approve=decision == "approve", args_hash=step.args_hash, **names)
+        world.after(world.between(1, 300), None, sim.log.send, record)

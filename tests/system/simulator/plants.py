@@ -1,0 +1,112 @@
+"""Faults to plant in the real code, to show that the checkers can see them."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from parl_core.machine import Machine, calls, ending, graph, machine
+from parl_core.machine.commands import SetTimer
+from parl_core.machine.transition import Transition
+from parl_infra.ledger import Ledger
+from parl_schemas.messages import Call
+from parl_schemas.records import Decision, Failure, Result
+
+
+class Plant(NamedTuple):
+    install: Callable  # Takes a `pytest.MonkeyPatch`.
+    checker: str  # The one that should catch it.
+    start: int = 0  # Where the search for a seed that shows it begins. It only saves time.
+
+
+def _attempt_in_key(patch):
+    key = Call.ledger_key.fget
+    patch.setattr(Call, "ledger_key", property(lambda call: f"{key(call)}:{call.attempt}"))
+
+
+def _superseded_result(patch):
+    handle = machine._HANDLERS[Result]
+
+    def on_result(turn, result):
+        if call := turn.run.calls.get(result.call):
+            handle(turn, result.model_copy(update={"attempt": call.attempt}))
+
+    patch.setitem(machine._HANDLERS, Result, on_result)
+
+
+def _timers_not_rearmed(patch):
+    restart = Machine.restart
+    patch.setattr(
+        Machine, "restart", lambda *args: [c for c in restart(*args) if not isinstance(c, SetTimer)]
+    )
+
+
+def _revoke_skips_ledger(patch):
+    async def revoke(ledger, call):
+        return call.failed(Failure.REVOKED, "it was taken back")
+
+    patch.setattr(Ledger, "revoke", revoke)
+
+
+def _decline_skips_ledger(patch):
+    decline = Ledger.decline
+
+    async def unrecorded(ledger, call, result):
+        if result.failure is Failure.UNAVAILABLE:
+            return result
+        return await decline(ledger, call, result)
+
+    patch.setattr(Ledger, "decline", unrecorded)
+
+
+def _fallback_in_doubt(patch):
+    fall_back = calls._fall_back
+
+    def regardless(turn, call):
+        in_doubt, call.in_doubt = call.in_doubt, False
+        fell = fall_back(turn, call)
+        call.in_doubt = in_doubt and not fell
+        return fell
+
+    patch.setattr(calls, "_fall_back", regardless)
+
+
+def _retry_after_ignored(patch):
+    def on_result(turn, result):
+        calls.on_result(turn, result.model_copy(update={"retry_after_ms": None}))
+
+    patch.setitem(machine._HANDLERS, Result, on_result)
+
+
+def _never_hurries(patch):
+    patch.setattr(Transition, "hurry_at", None)
+
+
+def _decision_for_any_arguments(patch):
+    def on_decision(turn, decision):
+        graph.on_decision(turn, decision.model_copy(update={"args_hash": None}))
+
+    patch.setitem(machine._HANDLERS, Decision, on_decision)
+
+
+def _undos_oldest_first(patch):
+    undo_next = ending._undo_next
+
+    def reversing(turn):
+        if not any(call.undoes for call in turn.run.calls.values()):
+            turn.run.undoable.reverse()
+        return undo_next(turn)
+
+    patch.setattr(ending, "_undo_next", reversing)
+
+
+PLANTS = {
+    "attempt-in-key": Plant(_attempt_in_key, "once"),
+    "superseded-result": Plant(_superseded_result, "answer", 184),
+    "timers-not-rearmed": Plant(_timers_not_rearmed, "ends"),
+    "revoke-skips-ledger": Plant(_revoke_skips_ledger, "honest"),
+    "decline-skips-ledger": Plant(_decline_skips_ledger, "once", 193),
+    "fallback-in-doubt": Plant(_fallback_in_doubt, "once", 458),
+    "retry-after-ignored": Plant(_retry_after_ignored, "waits"),
+    "never-hurries": Plant(_never_hurries, "deadline"),
+    "decision-for-any-arguments": Plant(_decision_for_any_arguments, "approval", 122),
+    "undos-oldest-first": Plant(_undos_oldest_first, "undo"),
+}

@@ -1,0 +1,97 @@
+"""One seed: a random run, its faults, and the checkers' verdict."""
+
+from parl_schemas.base import Record
+from parl_schemas.messages import Call
+from parl_schemas.records import Cancel, Submit
+from tests.system.simulator import checkers
+from tests.system.simulator.executors import Executors
+from tests.system.simulator.graphs import random_graph
+from tests.system.simulator.hosts import Changelog, EmbeddedHost, FleetOwner
+from tests.system.simulator.log import Log
+from tests.system.simulator.outside import Outside
+from tests.system.simulator.person import Person
+from tests.system.simulator.store import Store
+from tests.system.simulator.streams import Streams
+from tests.system.simulator.tools import HURRIED, PATIENT, SOFT, name_of
+from tests.system.simulator.world import Violation, World
+
+
+class Simulation:
+    request_id = "run"
+
+    def __init__(self, seed):
+        self.world = world = World(seed)
+        self.embedded = world.chance(0.25)
+        self.named = not self.embedded and world.chance(0.4)
+        self.catalog = HURRIED if world.fault("short deadline") else PATIENT
+        if self.catalog == PATIENT and world.fault("soft deadline"):
+            self.catalog = world.random.choice(list(SOFT))
+        self.log = Log(world)
+        self.store = Store(world, self.embedded)
+        self.outside = Outside(world)
+        self.executors = Executors(self)
+        self.streams = Streams(self, random_graph(world))
+        self.person = Person(self)
+        self.submit = self._request()
+        self.key = self.submit.key
+
+        self.writes = {}  # By logical write: its first call, and the offset that led to it.
+        self.sent = {}  # Each attempt, by its call and its number.
+        self.outcome = None
+        self.cause = None  # Why the answer was not compared.
+        self.violation = None
+
+    def _request(self):
+        way = self.world.random.choice(("whole", "streamed", "planner", "planner"))
+        return Submit(
+            request_id=self.request_id,
+            catalog=None if self.named else self.catalog,
+            plan=self.streams.plan() if way == "whole" else None,
+            streamed=way == "streamed",
+            question="What?" if way == "planner" or self.world.chance(0.2) else None,
+            reply_to="client",
+        )
+
+    def run(self):
+        world, log = self.world, self.log
+        host = EmbeddedHost(self) if self.embedded else FleetOwner(self, Changelog())
+        log.send(self.submit, in_order=True)
+        if self.submit.streamed:
+            world.spawn(host if self.embedded else None, self.streams.from_client())
+        while world.fault("resubmitted"):
+            late = world.between(0, world.random.choice((100, 5000)))
+            world.after(late, None, log.send, self.submit)
+        if world.fault("cancelled"):
+            late = world.between(0, world.random.choice((60, 300, 1500)))
+            world.after(late, None, log.send, Cancel(request_id=self.request_id))
+        try:
+            world.run()
+            self.cause = checkers.check(self)
+        except Violation as violation:
+            self.violation = violation
+        return self
+
+    def dispatched(self, call, offset):
+        self.world.note("send", call)
+        self.sent[call.call, call.attempt] = call
+        if call.ledgered:
+            self.writes.setdefault(name_of(call.tool, call.args), (call, offset))
+
+    def publish(self, outcome):
+        self.world.note("PUBLISH", outcome.status.value, outcome.error or outcome.answer)
+        if self.outcome is None:
+            self.outcome = outcome
+        else:
+            checkers.check_same_outcome(self.outcome, outcome)
+
+    def trace(self):
+        return [f"{ms:>7} ms  {' '.join(map(_show, what))}" for ms, *what in self.world.trace]
+
+
+def _show(part):
+    if isinstance(part, Call):
+        return f"call {part.call} attempt {part.attempt}: {name_of(part.tool, part.args)}"
+    if isinstance(part, Record):
+        hidden = {"request_id", "catalog", "size"}
+        return f"{part.type} {part.model_dump_json(exclude_defaults=True, exclude=hidden)}"
+    return str(part)
