@@ -5,7 +5,7 @@ from typing import Any
 from parl_schemas.catalog import Catalog
 from parl_schemas.errors import ConfigError, Conflict
 from parl_schemas.limits import Limits
-from parl_schemas.outcomes import Outcome, Reused, Status, StepOutcome
+from parl_schemas.outcomes import Outcome, RecordedCall, Status, StepOutcome
 from parl_schemas.records import Submit
 from parl_schemas.values import BadValue, digest, plain, printable
 
@@ -97,7 +97,7 @@ def rerun_request(
 
 def _reusable(
     outcome: Outcome, earlier: set[int], catalog: Catalog, failures_too: bool
-) -> list[Reused]:
+) -> list[RecordedCall]:
     """The results of the earlier steps, and of every write that stands, wherever it is.
 
     `failures_too`: a replan has made them good, so another try could do the work twice.
@@ -113,9 +113,11 @@ def _reusable(
             if call.args is None:
                 continue
             if call.status is Status.SUCCESS and (is_write or (is_earlier and not call.error)):
-                reused.append(Reused(tool=call.tool, args=call.args, output=call.output))
+                reused.append(RecordedCall(tool=call.tool, args=call.args, output=call.output))
             elif call.status is Status.FAILED and is_earlier and failures_too:
-                reused.append(Reused(tool=call.tool, args=call.args, error=call.error or "failed"))
+                reused.append(
+                    RecordedCall(tool=call.tool, args=call.args, error=call.error or "failed")
+                )
     return reused
 
 

@@ -62,7 +62,7 @@ class Replay:
             effects = [_event(event) for event in self.events(told)]
             effects += filter(None, map(_command, commands))
             if not isinstance(record, records.Watch):
-                hidden = bool(self._version and self.catalog().secretive)
+                hidden = bool(self._version and self.catalog().tools_with_secrets)
                 self.story.append(Moment(at, _cause(record, hidden), effects))
         if secrets := [secret for run in self._runs() for secret in run.secrets or ()]:
             scrub = Scrubber(secrets).text  # A later record may have shown one to be secret.

@@ -71,7 +71,7 @@ class Sleep(_Strict):
     ms: int = Field(ge=0, lt=1 << 64)
 
 
-class Abandon(_Strict):
+class CancelCall(_Strict):
     op: Literal["cancel"] = "cancel"
     id: CommandId
 
@@ -92,10 +92,10 @@ class Fail(_Strict):
     cause: Literal["error", "panic", "memory", "stack"] = "error"
 
 
-Move = Annotated[
-    CallTool | Ask | CallAgent | Sleep | Abandon | Log | Finish | Fail, Field(discriminator="op")
+AgentCommand = Annotated[
+    CallTool | Ask | CallAgent | Sleep | CancelCall | Log | Finish | Fail, Field(discriminator="op")
 ]
 
 
 class StepReply(_Strict):
-    commands: list[Move]
+    commands: list[AgentCommand]

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt
 
-from parl_schemas.abi import Fault, Move
+from parl_schemas.abi import AgentCommand, Fault
 from parl_schemas.base import Model, Record, Versioned
 
 ModuleName = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]  # The SHA-256 of the file.
@@ -70,7 +70,7 @@ class AgentReply(Record):
 
     type: Literal["moves"] = "moves"
     turn: int
-    commands: list[Move] = Field(default_factory=list)
+    commands: list[AgentCommand] = Field(default_factory=list)
     """Never a `fail`, which comes as `fault` and `error`. With those, only `log`."""
     digest: str = ""
     """Of the reply's bytes, which a replay must give again."""

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.json_schema import SkipJsonSchema
 
-from parl_schemas.described import Described
+from parl_schemas.field_docs import FieldDocs
 
 DEFAULT_TENANT = "default"
 NAME_PATTERN = r"^[A-Za-z0-9_][A-Za-z0-9_.\-]*$"  # Of an app, or a topic prefix.
@@ -18,7 +18,7 @@ Tenant = Annotated[str, Field(pattern=TENANT_PATTERN, max_length=128)]
 Traceparent = Annotated[str, Field(pattern=r"^00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$")]
 
 
-class Model(Described, BaseModel):
+class Model(FieldDocs, BaseModel):
     # Unknown fields are ignored, so that a fleet can be upgraded one process at a time.
     model_config = ConfigDict(defer_build=True)
 
@@ -38,7 +38,7 @@ class Record(Versioned):
         return f"{self.tenant}/{self.request_id}"
 
 
-class Bulky(Record):
+class PackableRecord(Record):
     """A record that may hold one large value many times."""
 
     shares_values: SkipJsonSchema[bool] = Field(default=False, exclude=True, repr=False)

@@ -155,14 +155,14 @@ class Catalog:
     apps: dict[str, str]  # The app that serves each tool.
     limits: Limits
     # Whether any tool has the feature. A run pays for none that its catalog lacks.
-    warms: bool = False
-    speculates: bool = False
-    sheds: bool = False
+    has_prewarming: bool = False
+    has_speculative: bool = False
+    has_noncritical: bool = False
     agents: dict[str, AgentEntry] = field(default_factory=dict)
-    inner: frozenset[str] = frozenset()  # The tools that no executor serves: the machine does.
-    secretive: frozenset[str] = frozenset()  # The tools that have secret arguments.
+    machine_tools: frozenset[str] = frozenset()  # Served by the machine, not by an executor.
+    tools_with_secrets: frozenset[str] = frozenset()  # The tools that have secret arguments.
     fleet: FleetEntry = field(default_factory=FleetEntry)
-    moved: dict[str, str] = field(default_factory=dict)  # The app that a tool has moved from.
+    moved_from: dict[str, str] = field(default_factory=dict)  # The app that a tool has moved from.
     _allowed: dict[Policy | None, dict[str, ToolSpec]] = field(default_factory=dict, compare=False)
 
     def offered(self) -> dict[str, ToolSpec]:
@@ -199,27 +199,30 @@ class Catalog:
             else:
                 for tool in entry.tools:
                     if apps.get(tool.name) == entry.app:
-                        tool = tool.as_careful_as(tools[tool.name])
+                        tool = tool.with_safeguards_of(tools[tool.name])
                     elif tool.name in tools and tools[tool.name].profile.moved_from == entry.app:
                         continue
                     tools[tool.name], apps[tool.name] = tool, entry.app
-        inner = []
+        machine_tools = []
         if agents:
             # A tool keeps its name, if an agent has it too.
             callable_agents = {n: entry.spec for n, entry in agents.items() if n not in tools}
-            tools, inner = _WithBuiltIns(tools | callable_agents), [*BUILT_IN, *callable_agents]
+            tools, machine_tools = (
+                _WithBuiltIns(tools | callable_agents),
+                [*BUILT_IN, *callable_agents],
+            )
         return cls(
             tools,
             apps,
             fleet.limits,
-            warms=any(tool.warms for tool in tools.values()),
-            speculates=any(tool.profile.speculative for tool in tools.values()),
-            sheds=not all(tool.profile.critical for tool in tools.values()),
+            has_prewarming=any(tool.warms for tool in tools.values()),
+            has_speculative=any(tool.profile.speculative for tool in tools.values()),
+            has_noncritical=not all(tool.profile.critical for tool in tools.values()),
             agents=agents,
-            inner=frozenset(inner),
-            secretive=frozenset(name for name, tool in tools.items() if tool.secret),
+            machine_tools=frozenset(machine_tools),
+            tools_with_secrets=frozenset(name for name, tool in tools.items() if tool.secret),
             fleet=fleet,
-            moved={n: old for n, tool in tools.items() if (old := tool.profile.moved_from)},
+            moved_from={n: old for n, tool in tools.items() if (old := tool.profile.moved_from)},
         )
 
 

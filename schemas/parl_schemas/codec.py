@@ -8,10 +8,10 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from parl_schemas.agents import AgentTurn, Prepare, ReleaseInstance
 from parl_schemas.catalog import CatalogEntry, CatalogRecord
-from parl_schemas.copies import PACKED, pack, unpack
 from parl_schemas.errors import explain
 from parl_schemas.messages import Blob, Call, Notice, PlanRequest, Reply, Warm, Withdraw
 from parl_schemas.outcomes import Outcome
+from parl_schemas.packing import PACKED, pack, unpack
 from parl_schemas.records import Result, RunRecord
 from parl_schemas.values import BadValue, check_nesting, printable
 

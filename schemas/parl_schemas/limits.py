@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
 
-from parl_schemas.described import Described
+from parl_schemas.field_docs import FieldDocs
 
 MIB = 1 << 20
 MAX_NESTING = 64
@@ -11,7 +11,7 @@ DEFAULT_RUN_BYTES = 256 * MIB
 FOREVER_MS = 1 << 45
 
 
-class Limits(Described, BaseModel):
+class Limits(FieldDocs, BaseModel):
     model_config = ConfigDict(frozen=True)
 
     dag_max_depth: PositiveInt = 100

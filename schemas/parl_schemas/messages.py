@@ -5,15 +5,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from parl_schemas.base import Bulky, Model, Record, Versioned, unchecked
+from parl_schemas.base import Model, PackableRecord, Record, Versioned, unchecked
 from parl_schemas.outcomes import Event, Outcome, StepOutcome
 from parl_schemas.records import Cancel, Failure, RequestOptions, Result
-from parl_schemas.tools import Care, ToolSpec
+from parl_schemas.tools import Safeguards, ToolSpec
 
 _result = unchecked(Result)
 
 
-class Call(Bulky):
+class Call(PackableRecord):
     """One attempt at running a tool."""
 
     type: Literal["call"] = "call"
@@ -45,7 +45,7 @@ class Call(Bulky):
     """The run's span, if it is traced."""
     secrets: list[str] | None = None
     """The values in `args` that its errors and log lines must not show."""
-    care: Care | None = None
+    care: Safeguards | None = None
     """What its run has seen to, by the profile that it knows. Nothing for a plain read."""
     returns: int | None = None
     """How many of its attempts were sent back untried, by an executor of another version."""
@@ -78,15 +78,15 @@ class Call(Bulky):
         """Its run must know whether it happened."""
         return self.ledgered and (self.is_undo or self.care is None or bool(self.care.write))
 
-    def is_fit_for(self, spec: ToolSpec) -> bool:
+    def has_safeguards_for(self, spec: ToolSpec) -> bool:
         """Whether it was dispatched with all the care that this version of its tool asks for."""
         if (spec.profile.ledgered > self.ledgered) or (self.repeatable > spec.repeatable):
             return False
-        if spec.care is None or self.is_undo:  # Nothing holds an undo back.
+        if spec.safeguards is None or self.is_undo:  # Nothing holds an undo back.
             return True
         if self.care is None:  # A call of format 1 says no more than this.
-            return bool(self.ledgered or self.secrets) and not spec.care.approval
-        return self.care.covers(spec.care)
+            return bool(self.ledgered or self.secrets) and not spec.safeguards.approval
+        return self.care.covers(spec.safeguards)
 
     def result(self, **fields: Any) -> Result:
         fields["request_id"], fields["tenant"] = self.request_id, self.tenant
@@ -130,7 +130,7 @@ class Rejected(Model):
     problems: list[str]
 
 
-class PlanRequest(Bulky):
+class PlanRequest(PackableRecord):
     """Asks the model for a plan or for the answer. It ends the run's earlier requests, which is
     all that `stop` does."""
 

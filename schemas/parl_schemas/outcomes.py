@@ -7,9 +7,9 @@ from typing import Any, Literal
 from pydantic import Field
 
 from parl_schemas.abi import Fault
-from parl_schemas.base import Bulky, Model, Versioned
-from parl_schemas.described import Described
-from parl_schemas.spelling import as_json
+from parl_schemas.base import Model, PackableRecord, Versioned
+from parl_schemas.field_docs import FieldDocs
+from parl_schemas.plan_text import as_json
 from parl_schemas.values import digest
 
 
@@ -40,7 +40,7 @@ class Usage:
 
 
 @dataclass(slots=True)
-class Attempt(Described):
+class Attempt(FieldDocs):
     number: int
     queued_at: int
     started_at: int | None = None
@@ -50,7 +50,7 @@ class Attempt(Described):
 
 
 @dataclass(slots=True)
-class StepOutcome(Described):
+class StepOutcome(FieldDocs):
     """A step, one item of a `for`, or a nested call. Times are milliseconds since 1970."""
 
     tool: str
@@ -124,7 +124,7 @@ class StepOutcome(Described):
 
 
 @dataclass(slots=True)
-class AgentOutcome(Described):
+class AgentOutcome(FieldDocs):
     name: str
     version: str
     turns: int = 0
@@ -137,7 +137,7 @@ class AgentOutcome(Described):
     """If runs are indexed: the start of its intent, as JSON."""
 
 
-class Reused(Model):
+class RecordedCall(Model):
     """A call that another run made."""
 
     tool: str
@@ -163,7 +163,7 @@ class Handover(Model):
     in_doubt: bool = False
     changes: int = 0
     """Its calls with effects that stand."""
-    undoable: list[Reused] = Field(default_factory=list)
+    undoable: list[RecordedCall] = Field(default_factory=list)
     """Those that the parent undoes if it fails, in order of completion."""
     secrets: list[str] | None = None
     """The values that turned out to be secret arguments."""
@@ -171,10 +171,10 @@ class Handover(Model):
 
 # One change in a run: (ms since it began, what, step number, tool, attempt, detail). `what` is a
 # step's status or an event's kind. A run keeps these, so every reader sees the same events.
-Entry = tuple[int, str, int | None, str | None, int, Any]
+JournalEntry = tuple[int, str, int | None, str | None, int, Any]
 
 
-class Outcome(Bulky):
+class Outcome(PackableRecord):
     """How a run ended or, from `Run.status()`, how it stands."""
 
     type: Literal["outcome"] = Field(default="outcome", repr=False)
@@ -212,7 +212,7 @@ class Outcome(Bulky):
     """Goes up each time a person settles an UNKNOWN step, and when `rerun` is set."""
     fingerprint: str = Field(default="", repr=False)
     """Of the request, to tell a resubmission from a different request."""
-    journal: list[Entry] = Field(default_factory=list, repr=False)
+    journal: list[JournalEntry] = Field(default_factory=list, repr=False)
 
 
 class Event(Model):
@@ -245,7 +245,7 @@ def as_text(answer: Any) -> str:
 
 
 def read_events(
-    journal: list[Entry], created_at: int, start: int = 0, answer: Any = None
+    journal: list[JournalEntry], created_at: int, start: int = 0, answer: Any = None
 ) -> list[Event]:
     """A `text` entry with no text stands for the whole `answer`, which is kept only once."""
     events = []

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import Field, model_validator
 
 from parl_schemas.agents import AgentReply
-from parl_schemas.base import Bulky, Model, Record, Traceparent
+from parl_schemas.base import Model, PackableRecord, Record, Traceparent
 from parl_schemas.limits import Limits
-from parl_schemas.outcomes import Cached, Handover, Outcome, Parent, Reused, Status, Usage
-from parl_schemas.values import digest, likeness
+from parl_schemas.outcomes import Cached, Handover, Outcome, Parent, RecordedCall, Status, Usage
+from parl_schemas.values import canonical_digest, digest
 
 
 class Message(Model):
@@ -30,7 +30,7 @@ class RequestOptions(Model):
     """A JSON Schema that the answer must fit."""
 
 
-class Submit(Bulky):
+class Submit(PackableRecord):
     """Starts a run, or attaches to the one that has this request_id."""
 
     type: Literal["submit"] = "submit"
@@ -58,7 +58,7 @@ class Submit(Bulky):
     """The catalog version to pin after that look, in place of the orchestrator's latest."""
     limits: dict[str, int] | None = None
     """Limits that differ from the orchestrator's."""
-    reuse: list[Reused] | None = None
+    reuse: list[RecordedCall] | None = None
     """A step with the same tool and arguments as one of these takes its output."""
     answer_only: bool | None = None
     """`plan` has been run, and its work stands. Only the answer is wanted."""
@@ -87,7 +87,7 @@ class Submit(Bulky):
         elif self.brief is None and context is None:
             return digest(request)
         brief = self.brief and self.brief.model_dump(exclude_none=True)
-        return likeness([*request, brief, context])
+        return canonical_digest([*request, brief, context])
 
     @model_validator(mode="after")
     def _has_one_request(self) -> Self:
@@ -185,7 +185,7 @@ class Result(Record):
     """With UNAVAILABLE: the catalog entry of an executor whose version differs from the call's."""
 
 
-class ChildEnded(Bulky):
+class ChildEnded(PackableRecord):
     """How the run that was started for one of this run's calls ended."""
 
     type: Literal["child_ended"] = "child_ended"

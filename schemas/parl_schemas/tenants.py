@@ -2,12 +2,12 @@
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
-from parl_schemas.described import Described
+from parl_schemas.field_docs import FieldDocs
 
 OTHERS = "*"  # The table of every tenant that has none of its own.
 
 
-class Policy(Described, BaseModel):
+class Policy(FieldDocs, BaseModel):
     """A key that is left out sets no limit."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)

@@ -13,14 +13,14 @@ from pydantic import (
     model_validator,
 )
 
-from parl_schemas.described import Described
+from parl_schemas.field_docs import FieldDocs
 
 TOOL_NAME = r"^[^\W\d][\w.\-]*$"
 
 PLAN_WORDS = ("join", "finish", "optional", "len")  # No tool may have one as its name.
 
 
-class ToolProfile(Described, BaseModel):
+class ToolProfile(FieldDocs, BaseModel):
     """How a tool may be run. The keys are the keywords of `@app.tool`."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -116,7 +116,7 @@ class ToolProfile(Described, BaseModel):
         return self
 
 
-class Care(Described, BaseModel):
+class Safeguards(FieldDocs, BaseModel):
     """What the orchestrator sees to for a call, and its executor can't."""
 
     model_config = ConfigDict(frozen=True)
@@ -130,7 +130,7 @@ class Care(Described, BaseModel):
     """The most, for a tool with effects."""
     secret: list[str] | None = None
 
-    def covers(self, other: "Care") -> bool:
+    def covers(self, other: "Safeguards") -> bool:
         flags = (self.write, other.write), (self.held, other.held), (self.approval, other.approval)
         return (
             all(mine or not theirs for mine, theirs in flags)
@@ -140,7 +140,7 @@ class Care(Described, BaseModel):
         )
 
 
-class ToolSpec(Described, BaseModel):
+class ToolSpec(FieldDocs, BaseModel):
     """A tool as planners and orchestrators see it."""
 
     model_config = ConfigDict(frozen=True)
@@ -168,12 +168,12 @@ class ToolSpec(Described, BaseModel):
         return sorted({*self.profile.secret, *(name for name, s in schemas if _is_password(s))})
 
     @cached_property
-    def care(self) -> Care | None:
+    def safeguards(self) -> Safeguards | None:
         """None for a plain read."""
         profile = self.profile
         if not profile.ledgered and not self.secret:
             return None
-        return Care(
+        return Safeguards(
             write=profile.acts_as_write or None,
             held=(profile.has_effects and not profile.eager) or None,
             approval=profile.approval or None,
@@ -182,7 +182,7 @@ class ToolSpec(Described, BaseModel):
             secret=self.secret or None,
         )
 
-    def as_careful_as(self, other: "ToolSpec") -> "ToolSpec":
+    def with_safeguards_of(self, other: "ToolSpec") -> "ToolSpec":
         """This version of a tool, with whatever is more careful in that one."""
         if self == other:
             return self

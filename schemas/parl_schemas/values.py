@@ -106,6 +106,6 @@ def digest(value: Any) -> str:
     return blake2b(to_json(value), digest_size=10).hexdigest()
 
 
-def likeness(value: Any) -> str:
+def canonical_digest(value: Any) -> str:
     """The same for JSON values that differ only in the order of their keys."""
     return digest(json.dumps(value, sort_keys=True))

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 import parl
 from parl_schemas.patterns import matcher
-from parl_schemas.typed import Shape, as_received
+from parl_schemas.shapes import Shape, as_received
 
 
 @pytest.mark.parametrize(

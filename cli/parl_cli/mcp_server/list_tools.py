@@ -3,7 +3,7 @@
 from pydantic import BaseModel, ConfigDict, Field
 
 from parl.offered_tools import Offering
-from parl_schemas.spelling import as_json
+from parl_schemas.plan_text import as_json
 
 NAME = "list_tools"
 DESCRIPTION = (

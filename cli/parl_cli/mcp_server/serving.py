@@ -21,7 +21,7 @@ from parl_gateway.errors import Refusal
 from parl_gateway.tokens import Caller
 from parl_schemas.errors import ParlError, explain
 from parl_schemas.outcomes import Status
-from parl_schemas.spelling import as_json
+from parl_schemas.plan_text import as_json
 from parl_schemas.values import printable
 
 PATH = "/mcp"

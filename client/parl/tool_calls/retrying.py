@@ -13,13 +13,13 @@ from itertools import count
 from parl.run import Run
 from parl.tool_calls.dialect import Json
 from parl_planner.native import BadCall
-from parl_schemas import spelling
+from parl_schemas import plan_text
 from parl_schemas.errors import Conflict
 from parl_schemas.masking import masked
 from parl_schemas.outcomes import Outcome, Status
+from parl_schemas.shapes import Shape, as_received
 from parl_schemas.tools import ToolSpec
-from parl_schemas.typed import Shape, as_received
-from parl_schemas.values import digest, likeness, printable
+from parl_schemas.values import canonical_digest, digest, printable
 
 Submit = Callable[[str, str | None], Awaitable[Run]]  # Takes a plan and a request_id.
 Find = Callable[[str], Awaitable[Run | None]]
@@ -38,7 +38,7 @@ class _Writes:
 
 
 def plan_for(spec: ToolSpec, args: Json) -> str:
-    return f"1. {spelling.call(spec.name, args)}"
+    return f"1. {plan_text.call(spec.name, args)}"
 
 
 class NamedTurn:
@@ -54,7 +54,7 @@ class NamedTurn:
         self, spec: ToolSpec, args: Json, ended: asyncio.Future[bool]
     ) -> Callable[[], Awaitable[Run]]:
         """As each call arrives. Gives what starts its run, or finds it, or raises `BadCall`."""
-        values, as_typed = _values(spec, args), likeness([spec.name, args])
+        values, as_typed = _values(spec, args), canonical_digest([spec.name, args])
         self._seen[values] += 1
         self._seen_as_typed[as_typed] += 1
         match, plan = (values, self._seen[values]), plan_for(spec, args)
@@ -116,7 +116,7 @@ class NamedTurn:
 
 
 def _values(spec: ToolSpec, args: Json) -> str:
-    return likeness([spec.name, as_received(args, Shape.of(spec.parameters))])
+    return canonical_digest([spec.name, as_received(args, Shape.of(spec.parameters))])
 
 
 def _next(writes: _Writes, values: str) -> Match:
@@ -132,9 +132,9 @@ def _may_stand(outcome: Outcome) -> bool:
 def _already_done(spec: ToolSpec, outcomes: list[Outcome]) -> str:
     told = []
     for step in (step for outcome in outcomes for step in masked(outcome).steps.values()):
-        call = printable(f"{spec.name}({spelling.as_json(step.args)})", 600)
+        call = printable(f"{spec.name}({plan_text.as_json(step.args)})", 600)
         if step.status is Status.SUCCESS:
-            told.append(f"{call} returned {printable(spelling.as_json(step.output), 600)}")
+            told.append(f"{call} returned {printable(plan_text.as_json(step.output), 600)}")
         else:
             told.append(f"{call} {'happened' if step.applied else 'may have happened'}")
     return (

@@ -14,7 +14,7 @@ from parl_infra.tasks import cancel, in_thread
 from parl_planner.native import BadCall, NativeCall, read_call, text_of
 from parl_planner.reasoning_filter import without_reasoning
 from parl_planner.toolset import Toolset
-from parl_schemas import spelling
+from parl_schemas import plan_text
 from parl_schemas.errors import ConfigError, OverQuota
 from parl_schemas.outcomes import Outcome, Status
 from parl_schemas.values import printable
@@ -111,7 +111,7 @@ class ToolCalls:
         if outcome.status is not Status.SUCCESS:
             return Answer(id, f"Error: {_failure(outcome)}", True)
         output = outcome.answer
-        return Answer(id, output if isinstance(output, str) else spelling.as_json(output), False)
+        return Answer(id, output if isinstance(output, str) else plan_text.as_json(output), False)
 
 
 def _failure(outcome: Outcome) -> str:

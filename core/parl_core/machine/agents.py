@@ -13,7 +13,7 @@ from parl_core.machine.commands import AGENT_HOSTS, CheckServed
 from parl_core.machine.state import AgentState, Phase, Step
 from parl_core.machine.transition import Transition
 from parl_core.plan import PlanStep
-from parl_schemas.abi import Abandon, Ask, CallAgent, CallTool, Fault, Finish, Log, Sleep
+from parl_schemas.abi import Ask, CallAgent, CallTool, CancelCall, Fault, Finish, Log, Sleep
 from parl_schemas.agents import AgentReply, ReleaseInstance
 from parl_schemas.catalog import AGENT, ASK, PLAN, SLEEP, find_agent
 from parl_schemas.errors import UnknownAgent, suggest
@@ -96,7 +96,7 @@ def _log(tx: Transition, agent: AgentState, moves: AgentReply) -> None:
 def _follow(tx: Transition, agent: AgentState, moves: AgentReply) -> None:
     """What is asked for and cancelled in one turn never starts."""
     run, limit = tx.run, tx.limits.max_steps
-    cancelled = dict.fromkeys(move.id for move in moves.commands if type(move) is Abandon)
+    cancelled = dict.fromkeys(move.id for move in moves.commands if type(move) is CancelCall)
     for id in cancelled:
         if id in run.steps:
             _cancel(tx, run.steps[id], "the agent cancelled it")
@@ -163,7 +163,7 @@ def _offer(tx: Transition, agent: AgentState, allowed: set[str] | None) -> list[
     tools = tx.catalog.tools_of(tx.run.tenant)
     if allowed is None:
         allowed = set(tx.catalog.offered())
-    return sorted((allowed & tools.keys()) - ({agent.name} & tx.catalog.inner))
+    return sorted((allowed & tools.keys()) - ({agent.name} & tx.catalog.machine_tools))
 
 
 def _cancel(tx: Transition, step: Step, reason: str) -> None:

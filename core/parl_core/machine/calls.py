@@ -11,7 +11,7 @@ from parl_schemas.limits import DEFAULT_RUN_BYTES
 from parl_schemas.messages import Call
 from parl_schemas.outcomes import Attempt, Status
 from parl_schemas.records import AMBIGUOUS, Failure, Result, may_retry
-from parl_schemas.tools import Care, cannot_stand_in
+from parl_schemas.tools import Safeguards, cannot_stand_in
 
 MAX_BACKOFF_MS = 300_000
 _MAX_HISTORY = 20
@@ -74,8 +74,8 @@ def message(tx: Transition, call: CallState) -> Call:
         "fresh": call.fresh or call.changes > 0 or None,
         "shared": spec.profile.coalesce or None,
         "traceparent": run.traceparent,
-        "secrets": masking.secrets_of(tx, call) or None if tx.catalog.secretive else None,
-        "care": Care() if call.ungated else spec.care,
+        "secrets": masking.secrets_of(tx, call) or None if tx.catalog.tools_with_secrets else None,
+        "care": Safeguards() if call.ungated else spec.safeguards,
         "offset": call.offset,
         "returns": call.returns or None,
         "shares_values": run.shares_values,
@@ -87,7 +87,7 @@ def message(tx: Transition, call: CallState) -> Call:
 
 def in_flight(tx: Transition) -> list[CallState]:
     """The calls that an executor has."""
-    inner = tx.catalog.inner
+    inner = tx.catalog.machine_tools
     return [
         call
         for call in tx.run.calls.values()

@@ -60,7 +60,7 @@ def arm(tx: Transition) -> None:
     if parked:
         run.check_at = None
     first = run.timers[0][0] if run.timers else None
-    hurry = tx.hurry_at if tx.catalog.sheds and not run.hurried else None
+    hurry = tx.hurry_at if tx.catalog.has_noncritical and not run.hurried else None
     times = (first, run.check_at, run.stream.silent_at, _deadline(run), hurry)
     at = min(*filter(None, times), run.now + FOREVER_MS)
     if run.wake_at is None or at < run.wake_at or (parked and at > run.wake_at):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from datetime import datetime, time
 from typing import Any, NamedTuple
 
-from parl_schemas.typed import Shape, read_as
+from parl_schemas.shapes import Shape, read_as
 
 OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "==": operator.eq,

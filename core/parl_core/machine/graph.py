@@ -8,7 +8,7 @@ from parl_core.machine.state import CallState, Phase, Step
 from parl_core.machine.transition import Transition, describe
 from parl_core.machine.values import BadExpression, Missing, Scope, kind_of
 from parl_core.plan import PlanStep
-from parl_core.plan.model import references
+from parl_core.plan.items import references
 from parl_schemas.masking import masked_args
 from parl_schemas.outcomes import Status
 from parl_schemas.records import Decision
@@ -38,7 +38,7 @@ def add(tx: Transition, plan: PlanStep) -> None:
     run.steps[plan.id] = step
     run.open_steps += 1
     tx.mark(step, Status.NOT_STARTED)
-    if tx.catalog.secretive:
+    if tx.catalog.tools_with_secrets:
         masking.foresee(tx, step)
     for id in sources:
         if (source := run.steps[id]).ended_at is None:
@@ -47,9 +47,9 @@ def add(tx: Transition, plan: PlanStep) -> None:
     if not step.unmet:
         tx.ready.append(step)
         return
-    if tx.catalog.speculates:
+    if tx.catalog.has_speculative:
         speculation.consider(tx, step)
-    if tx.catalog.warms and tx.catalog.tools[plan.tool].warms:
+    if tx.catalog.has_prewarming and tx.catalog.tools[plan.tool].warms:
         running = (id for id in sources if run.steps[id].status is Status.RUNNING)
         tx.commands.extend(PreWarm(run.key, plan.id, id) for id in running)
 
@@ -119,7 +119,7 @@ def _prepare(tx: Transition, step: Step) -> None:
             call = reuse.find(tx, id, plan.tool, args) if run.spare or run.earlier else None
         if call is None:
             call = run.calls[id] = CallState(id, plan.tool, args, plan.number, fresh=early)
-            if tx.catalog.secretive:
+            if tx.catalog.tools_with_secrets:
                 masking.learn(tx, call)
             fresh = True
         call.step, call.number = plan.id, plan.number
@@ -209,11 +209,11 @@ def _release(tx: Transition, step: Step) -> None:
 def _start(tx: Transition, step: Step) -> None:
     step.error = None
     tx.mark(step, Status.RUNNING, 1)
-    start = inner.start if step.plan.tool in tx.catalog.inner else calls.start
+    start = inner.start if step.plan.tool in tx.catalog.machine_tools else calls.start
     for id in step.calls:
         if (call := tx.run.calls[id]).status is Status.NOT_STARTED:
             start(tx, call)
-    if tx.catalog.warms:
+    if tx.catalog.has_prewarming:
         _announce(tx, step)
 
 
@@ -339,7 +339,7 @@ def end(tx: Transition, step: Step, status: Status, error: str | None, attempts:
     for id in step.dependents:
         dependent = run.steps[id]
         dependent.unmet -= 1
-        if tx.catalog.secretive:
+        if tx.catalog.tools_with_secrets:
             masking.foresee(tx, dependent, step)
         if not dependent.unmet:
             tx.ready.append(dependent)

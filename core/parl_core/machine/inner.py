@@ -39,7 +39,7 @@ def start(tx: Transition, call: CallState) -> None:
 
 def stop(tx: Transition, call: CallState, reason: str) -> None:
     """Any running call. A child that may write ends only when it has settled its writes."""
-    if call.tool not in tx.catalog.inner:
+    if call.tool not in tx.catalog.machine_tools:
         calls.stop(tx, call, reason)
         return
     if call.child is not None and call.revoking is None:

@@ -153,13 +153,13 @@ class Machine:
             run.limits = record.limits or {}
         tx, told = Transition(run, self.catalogs), len(run.journal)
         _HANDLERS[type(record)](tx, record)
-        if tx.catalog.sheds:
+        if tx.catalog.has_noncritical:
             clocks.check_hurry(tx)
         graph.advance(tx)
         if run.agent is not None:
             agents.advance(tx, run.agent)
         ending.advance(tx)
-        if tx.catalog.secretive:
+        if tx.catalog.tools_with_secrets:
             masking.scrub(run, 0 if run.phase is Phase.DONE else told, masking.may_learn_more(tx))
         if run.readers and len(run.journal) > told:
             tx.commands.append(_events(run, run.readers, told))
@@ -190,7 +190,7 @@ def _on_submit(tx: Transition, submit: Submit) -> None:
             notifications.begin_trace(run, submit.traceparent)
         run.answer_only = bool(submit.answer_only)
         for index, old in enumerate(submit.reuse or ()):
-            if old.tool in tx.catalog.tools or old.tool in tx.catalog.inner:
+            if old.tool in tx.catalog.tools or old.tool in tx.catalog.machine_tools:
                 call = CallState(f"reused.{index}", old.tool, old.args, 0, output=old.output)
                 masking.learn(tx, call)
                 call.status = Status.SUCCESS if old.error is None else Status.FAILED

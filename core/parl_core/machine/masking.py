@@ -11,7 +11,7 @@ from typing import Any
 from parl_core.machine.state import CallState, Phase, Run, Step
 from parl_core.machine.transition import Transition
 from parl_core.machine.values import BadExpression, follow
-from parl_core.plan.model import Expr
+from parl_core.plan.items import Expr
 from parl_schemas.catalog import ASK, SLEEP
 from parl_schemas.masking import Scrubber, secrets_in
 from parl_schemas.outcomes import Status, as_text
@@ -23,13 +23,13 @@ def secrets_of(tx: Transition, call: CallState) -> list[str]:
     """A fallback gets the arguments of the call that it takes, and so does an undo."""
     found: list[str] = []
     for one in (call, tx.run.calls[call.undoes]) if call.undoes else (call,):
-        for tool in {one.tool, one.server} & tx.catalog.secretive:
+        for tool in {one.tool, one.server} & tx.catalog.tools_with_secrets:
             found += secrets_in(one.args, tx.catalog.tools[tool].secret)
     return sorted(set(found))
 
 
 def learn(tx: Transition, call: CallState) -> None:
-    if call.tool in tx.catalog.secretive:
+    if call.tool in tx.catalog.tools_with_secrets:
         keep(tx.run, secrets_of(tx, call))
 
 
@@ -44,8 +44,8 @@ def foresee(tx: Transition, step: Step, source: Step | None = None) -> None:
     """What a step that has not started will take as secrets: all that exists so far, or what
     comes from the source that has just ended."""
     run, plan = tx.run, step.plan
-    run.calls_agents |= plan.tool in tx.catalog.inner and plan.tool not in (ASK, SLEEP)
-    if plan.tool in tx.catalog.secretive:
+    run.calls_agents |= plan.tool in tx.catalog.machine_tools and plan.tool not in (ASK, SLEEP)
+    if plan.tool in tx.catalog.tools_with_secrets:
         for name in plan.args.keys() & tx.catalog.tools[plan.tool].secret:
             known = _known_parts(run, plan.args[name], plan.loop, source)
             keep(run, sorted(secrets_in({name: known}, [name])))
@@ -80,7 +80,7 @@ def _known_parts(run: Run, expr: Expr, loop: Expr | None, source: Step | None) -
 def may_learn_more(tx: Transition) -> bool:
     """Whether a value that the run already holds may yet turn out to be a secret."""
     run, catalog = tx.run, tx.catalog
-    if run.phase is Phase.DONE or not catalog.secretive:
+    if run.phase is Phase.DONE or not catalog.tools_with_secrets:
         return False
     if run.calls_agents:
         return True
@@ -90,7 +90,9 @@ def may_learn_more(tx: Transition) -> bool:
     if run.agent is not None:
         lists.append(catalog.agents[run.agent.name].versions[run.agent.version].tools)
     return bool(
-        (catalog.secretive | catalog.inner).intersection(*(x for x in lists if x is not None))
+        (catalog.tools_with_secrets | catalog.machine_tools).intersection(
+            *(x for x in lists if x is not None)
+        )
     )
 
 

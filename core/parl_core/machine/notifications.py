@@ -24,7 +24,7 @@ def notify(tx: Transition, kind: Literal["failed", "approval", "unknown"], **fie
     """The id comes from the run's log, so that a replay gives the same."""
     run = tx.run
     id = digest([run.key, run.created_at, len(run.journal), kind])
-    if fields.get("tool") in tx.catalog.secretive:
+    if fields.get("tool") in tx.catalog.tools_with_secrets:
         fields["args_hash"] = None  # A short secret could be found by trying them all.
     tx.commands.append(
         Notice(request_id=run.request_id, tenant=run.tenant, id=id, kind=kind, at=run.now, **fields)

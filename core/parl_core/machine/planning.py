@@ -6,9 +6,9 @@ from parl_core import plan as parser
 from parl_core.machine import answers, graph, model_requests, rollback
 from parl_core.machine.state import Phase
 from parl_core.machine.transition import Transition
-from parl_core.plan import ParserState, PlanEnd, PlanError, PlanItem, PlanStep, PlanVoid
-from parl_schemas.call_markup import CODE
-from parl_schemas.call_mentions import Mention, find_mentions, unmade
+from parl_core.model_text.call_markup import CODE
+from parl_core.model_text.call_mentions import Mention, find_mentions, unmade
+from parl_core.plan import ParserState, PlanDiscard, PlanEnd, PlanError, PlanItem, PlanStep
 from parl_schemas.errors import suggest
 from parl_schemas.outcomes import Status
 from parl_schemas.records import RequestOptions, Submit, Tokens
@@ -213,7 +213,7 @@ def _take(tx: Transition, items: list[PlanItem]) -> None:
             run.end = item
         elif isinstance(item, PlanError):
             _add_error(tx, str(item))
-        elif not isinstance(item, PlanVoid):
+        elif not isinstance(item, PlanDiscard):
             tx.add_note(f"line {item.line}: {item.text}")
         elif run.size > run.earlier_size or run.errors or run.end:
             cause = f"line {item.line}: {item.marker} shows that this was a draft"

@@ -2,19 +2,19 @@
 
 from parl_core.machine.masking import scrubber_of
 from parl_core.machine.state import AgentState, CallState, Phase, Run, Step
-from parl_core.plan.model import references
+from parl_core.plan.items import references
 from parl_schemas.base import unchecked
 from parl_schemas.catalog import ASK, SLEEP, Catalog
 from parl_schemas.outcomes import (
     AgentOutcome,
     Handover,
     Outcome,
-    Reused,
+    RecordedCall,
     Status,
     StepOutcome,
     Usage,
 )
-from parl_schemas.spelling import as_json
+from parl_schemas.plan_text import as_json
 
 _INTENT_CHARS = 1000
 _HAS_OUTPUT = (Status.SUCCESS, Status.UNDONE)
@@ -59,7 +59,7 @@ def report(run: Run, catalog: Catalog) -> Outcome:
         "caller_span": run.caller_span,
     }
     outcome = _outcome(fields)
-    if catalog.secretive:
+    if catalog.tools_with_secrets:
         _mark_secrets(outcome, catalog)
         if run.secrets:
             outcome.sensitive, outcome.secrets = True, list(run.secrets)
@@ -79,12 +79,16 @@ def _mark_secrets(outcome: Outcome, catalog: Catalog) -> None:
     steps = [*outcome.steps.values(), *outcome.superseded]
     for step in steps:
         steps += step.children
-        if step.tool in catalog.secretive:
+        if step.tool in catalog.tools_with_secrets:
             step.secret, outcome.sensitive = catalog.tools[step.tool].secret, True
-        elif step.tool in catalog.inner and step.tool not in (ASK, SLEEP) and not step.ended_at:
+        elif (
+            step.tool in catalog.machine_tools
+            and step.tool not in (ASK, SLEEP)
+            and not step.ended_at
+        ):
             # Only at its end does a child say which of these were secret.
             step.secret, outcome.sensitive = sorted((step.args or {}).keys() - {"name"}), True
-    if any(name in (outcome.plan or "") for name in catalog.secretive):
+    if any(name in (outcome.plan or "") for name in catalog.tools_with_secrets):
         outcome.sensitive = True
 
 
@@ -103,7 +107,7 @@ def _handover(run: Run) -> Handover:
         in_doubt=any(call.status is Status.UNKNOWN for call in run.calls.values()),
         changes=run.changes - sum(call.status is Status.UNDONE for call in made),
         undoable=[
-            Reused(tool=call.server, args=call.args, output=call.output)
+            RecordedCall(tool=call.server, args=call.args, output=call.output)
             for call in map(run.calls.__getitem__, run.undoable)
         ],
     )

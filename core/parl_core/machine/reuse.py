@@ -10,8 +10,8 @@ from typing import Any
 from parl_core.machine.state import CallState, Pool
 from parl_core.machine.transition import Transition
 from parl_schemas.outcomes import Status
-from parl_schemas.typed import Shape, as_received
-from parl_schemas.values import likeness
+from parl_schemas.shapes import Shape, as_received
+from parl_schemas.values import canonical_digest
 
 
 def spare(tx: Transition, call: CallState) -> None:
@@ -62,7 +62,7 @@ def find(tx: Transition, id: str, tool: str, args: dict[str, Any]) -> CallState 
 def _name(tx: Transition, tool: str, args: dict[str, Any]) -> str:
     if tx.run.rules > 1:
         args = as_received(args, Shape.of(tx.catalog.tools[tool].parameters))
-    return likeness(args)
+    return canonical_digest(args)
 
 
 def _ids(pool: Pool) -> Iterator[str]:

@@ -7,7 +7,7 @@ from parl_core.machine import calls, masking
 from parl_core.machine.state import CallState, Step
 from parl_core.machine.transition import Transition
 from parl_core.machine.values import BadExpression, Missing, Scope
-from parl_core.plan.model import references
+from parl_core.plan.items import references
 from parl_schemas.outcomes import Status
 
 

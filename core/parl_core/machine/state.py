@@ -11,7 +11,7 @@ from parl_core.plan import ParserState, PlanEnd, PlanStep
 from parl_schemas.abi import Fault
 from parl_schemas.base import run_key
 from parl_schemas.messages import Rejected
-from parl_schemas.outcomes import Attempt, Cached, Entry, Parent, Status
+from parl_schemas.outcomes import Attempt, Cached, JournalEntry, Parent, Status
 from parl_schemas.records import RequestOptions
 
 _SHARE_PAST_BYTES = 256_000
@@ -173,7 +173,7 @@ class Run:
     limits: dict[str, int] = field(default_factory=dict)
     inboxes: list[str] = field(default_factory=list)
     readers: list[str] = field(default_factory=list)  # The inboxes that also get events.
-    journal: list[Entry] = field(default_factory=list)
+    journal: list[JournalEntry] = field(default_factory=list)
 
     stream: Stream = field(default_factory=Stream)
     parser: ParserState | None = None

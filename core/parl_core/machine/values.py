@@ -7,10 +7,10 @@ from pydantic_core import to_json
 from parl_core.machine.comparing import OPERATORS, Side, Unclear, compare, is_true
 from parl_core.machine.state import Step
 from parl_core.machine.transition import Transition
-from parl_core.plan.model import Expr, PlanStep
-from parl_schemas.copies import WORTH_BYTES
+from parl_core.plan.items import Expr, PlanStep
 from parl_schemas.outcomes import Status
-from parl_schemas.typed import Shape
+from parl_schemas.packing import MIN_SHARED_BYTES
+from parl_schemas.shapes import Shape
 
 _KINDS = {dict: "an object", list: "a list", str: "text", bool: "a boolean", type(None): "null"}
 
@@ -95,7 +95,7 @@ class Scope:
                 size += len(value)
             else:
                 size += self._measure(expr, value)
-            if size > WORTH_BYTES and (kind != "lit" or self.index):
+            if size > MIN_SHARED_BYTES and (kind != "lit" or self.index):
                 self.run.passed_bytes += size
         self.spend(size)
         return value

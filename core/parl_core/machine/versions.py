@@ -10,7 +10,7 @@ from parl_core.machine.state import Phase
 from parl_core.machine.transition import Transition
 from parl_schemas.catalog import RULES
 from parl_schemas.outcomes import Status
-from parl_schemas.tools import Care
+from parl_schemas.tools import Safeguards
 
 
 def add_entry(tx: Transition, entry: str) -> None:
@@ -24,7 +24,9 @@ def add_entry(tx: Transition, entry: str) -> None:
     run.catalog, run.offered = version, None
     tx.catalog = new = tx.catalogs[version]
     for call in running:
-        before, now = (catalog.tools[call.tool].care or Care() for catalog in (old, new))
+        before, now = (
+            catalog.tools[call.tool].safeguards or Safeguards() for catalog in (old, new)
+        )
         must_wait = now.held and not before.held and run.phase is Phase.PLANNING
         if call.undoes is None and (must_wait or (now.approval and not before.approval)):
             call.ungated = True

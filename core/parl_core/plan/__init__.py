@@ -8,7 +8,7 @@ references against the output schemas. `parser` joins these up, and `plain` is a
 `json_calls` reads steps that are JSON objects, and `render` turns steps back into text.
 """
 
-from .model import Expr, PlanEnd, PlanError, PlanItem, PlanNote, PlanStep, PlanVoid
+from .items import Expr, PlanDiscard, PlanEnd, PlanError, PlanItem, PlanNote, PlanStep
 from .parser import close, feed
 from .render import render
 from .state import ParserState
@@ -16,12 +16,12 @@ from .state import ParserState
 __all__ = [
     "Expr",
     "ParserState",
+    "PlanDiscard",
     "PlanEnd",
     "PlanError",
     "PlanItem",
     "PlanNote",
     "PlanStep",
-    "PlanVoid",
     "close",
     "feed",
     "render",

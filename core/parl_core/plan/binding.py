@@ -1,13 +1,13 @@
 """Binds a call's arguments to its tool's parameters, and refuses what plainly does not fit."""
 
 from parl_schemas.errors import suggest
+from parl_schemas.shapes import Shape, decoded
 from parl_schemas.tools import ToolSpec
-from parl_schemas.typed import Shape, decoded
 
 from .faults import Fault, clip
-from .model import Expr
+from .items import Expr
 from .references import Scope
-from .schema import json_type, surely_fits, wanted
+from .schema_checks import json_type, surely_fits, wanted
 
 _LISTS = (list, tuple)
 

@@ -3,15 +3,15 @@
 import re
 from collections.abc import Mapping
 
-from parl_schemas import call_markup
-from parl_schemas.call_mentions import Mention, find_mentions
+from parl_core.model_text import call_markup
+from parl_core.model_text.call_mentions import Mention, find_mentions
 from parl_schemas.limits import Limits
 from parl_schemas.tools import ToolSpec
 
 from . import prose
+from .items import PlanDiscard, PlanError
 from .lost_calls import Aside, Drafted
 from .markers import FIRST_RULES, LATER_RULES, TOOL_END
-from .model import PlanError, PlanVoid
 from .state import Block, ParserState
 
 _AFTER_ITEM = re.compile(r"[ \t]*+[,\]]")
@@ -38,7 +38,7 @@ UNFINISHED = {
 LINES = ("numbered", "unnumbered")  # The kinds of block that end with their line.
 
 # None stands for an end marker.
-Found = Block | PlanError | PlanVoid | Mention | Drafted | Aside | None
+Found = Block | PlanError | PlanDiscard | Mention | Drafted | Aside | None
 
 
 class BlockReader:

@@ -10,8 +10,8 @@ from parl_schemas.tools import ToolSpec
 
 from .binding import bind
 from .faults import TOO_DEEP, Fault, clip
+from .items import Expr, PlanStep
 from .literals import NOT_FINITE, calculate, read_number, read_string
-from .model import Expr, PlanStep
 from .prose import tool_name
 from .references import Scope, read_path
 from .syntax import PATH

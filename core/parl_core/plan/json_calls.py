@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from .expressions import Reader
 from .faults import Fault, clip
+from .items import Expr
 from .literals import read_string
-from .model import Expr
 from .syntax import read_expression
 
 _NAMES = ("name", "tool", "tool_name", "function", "action")

@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from parl_schemas.call_mentions import Mention, unmade
+from parl_core.model_text.call_mentions import Mention, unmade
 
 from .faults import clip
-from .model import PlanError, PlanItem, PlanNote, PlanStep, PlanVoid
+from .items import PlanDiscard, PlanError, PlanItem, PlanNote, PlanStep
 from .state import Block, ParserState
 
 _MAX_MENTIONS = 1000  # They are kept until the plan ends.
@@ -46,7 +46,7 @@ def take(state: ParserState, found: Mention | Drafted | Aside) -> list[PlanError
     return []
 
 
-def before_void(state: ParserState, void: PlanVoid) -> None:
+def before_void(state: ParserState, void: PlanDiscard) -> None:
     if state.mentions or len(state.ids) > state.kept:
         state.draft_line = void.line
 

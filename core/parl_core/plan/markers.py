@@ -1,14 +1,20 @@
 """The patterns that the scanner looks for around steps. They depend on the run's rules.
 
 Under rules 1 only `<think>` and the trace tokens are markers. From rules 2 on, so is everything in
-`parl_schemas.reasoning` and `parl_schemas.call_markup`.
+`parl_core.model_text.reasoning` and `parl_core.model_text.call_markup`.
 """
 
 import re
 from typing import NamedTuple
 
-from parl_schemas import call_markup
-from parl_schemas.reasoning import FRAMES, FRAMES_AFTER_REASONING, LONE_ENDS, REASONING, any_of
+from parl_core.model_text import call_markup
+from parl_core.model_text.reasoning import (
+    FRAMES,
+    FRAMES_AFTER_REASONING,
+    LONE_ENDS,
+    REASONING,
+    any_of,
+)
 
 TOOL_END = "[TOOL_END]"
 LONGEST_SEGMENT_END = 32

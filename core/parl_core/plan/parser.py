@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from itertools import chain
 from typing import Any
 
-from parl_schemas import call_markup
+from parl_core.model_text import call_markup
 from parl_schemas.errors import suggest
 from parl_schemas.limits import Limits
 from parl_schemas.tools import ToolSpec
@@ -13,15 +13,15 @@ from parl_schemas.tools import ToolSpec
 from . import lost_calls
 from .binding import bind
 from .expressions import Reader
+from .fast_path import read_lines
 from .faults import TOO_DEEP, Blocked, Fault, clip
+from .items import Expr, PlanDiscard, PlanEnd, PlanError, PlanItem, PlanNote, PlanStep
 from .json_calls import read_call
-from .model import Expr, PlanEnd, PlanError, PlanItem, PlanNote, PlanStep, PlanVoid
-from .outputs import OutputCheck
-from .plain import read_lines
+from .output_checks import OutputCheck
 from .prose import ENDINGS, tool_name
 from .references import Scope
 from .scanner import Scanner
-from .schema import json_type
+from .schema_checks import json_type
 from .state import Block, ParserState
 from .syntax import StepShape, read_expression, read_step
 
@@ -71,7 +71,7 @@ def _items(scanner: Scanner) -> list[PlanItem]:
     for found in scanner.found:
         if found is None:
             state.ended = True
-        elif isinstance(found, PlanVoid):
+        elif isinstance(found, PlanDiscard):
             lost_calls.before_void(state, found)
             state.forget_steps()
             items.append(found)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from parl_schemas.tools import ToolSpec
 
 from .faults import Blocked, Fault, clip
-from .model import Expr, PlanStep
-from .schema import names_whole_output, offers
+from .items import Expr, PlanStep
+from .schema_checks import names_whole_output, offers
 from .state import ParserState
 from .syntax import FIELD, PATH
 

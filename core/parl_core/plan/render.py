@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterable
 from itertools import pairwise
 
-from parl_schemas.spelling import as_json, literal
+from parl_schemas.plan_text import as_json, literal
 
-from .model import Expr, PlanEnd, PlanStep, references
+from .items import Expr, PlanEnd, PlanStep, references
 from .syntax import FIELD, PATH
 
 _FIELD = re.compile(FIELD)

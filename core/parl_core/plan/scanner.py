@@ -9,15 +9,15 @@ looks at, which keeps time linear. This file reads between the steps, and `block
 
 import re
 
-from parl_schemas.call_markup import family_at
-from parl_schemas.call_mentions import find_mentions
-from parl_schemas.reasoning import REASONING
+from parl_core.model_text.call_markup import family_at
+from parl_core.model_text.call_mentions import find_mentions
+from parl_core.model_text.reasoning import REASONING
 
 from . import prose
 from .blocks import LINES, UNFINISHED, BlockReader, is_whole
+from .items import PlanDiscard, PlanError
 from .lost_calls import Aside, Drafted
 from .markers import BEFORE_CALLS, LEADING_TAG, LONGEST_SEGMENT_END, REASONING_ENDS, TOOL_END
-from .model import PlanError, PlanVoid
 from .state import Block
 
 WINDOW = 4096
@@ -212,7 +212,7 @@ class Scanner(BlockReader):
         if kind == "start":
             state.think_line, state.think_start = state.line, token
         elif kind == "end":
-            self.found.append(PlanVoid(state.line, token))
+            self.found.append(PlanDiscard(state.line, token))
             state.list_line, state.listed, state.spoke = 0, False, False
         elif kind == "call":
             family = family_at(marker.string, marker.start(kind))

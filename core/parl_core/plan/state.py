@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from parl_schemas.call_mentions import Mention
+from parl_core.model_text.call_mentions import Mention
 
 
 @dataclass(slots=True)

@@ -7,13 +7,13 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator,
 from pydantic_core import from_json
 
 from parl_schemas.base import Tenant
-from parl_schemas.described import Described
 from parl_schemas.errors import suggest
+from parl_schemas.field_docs import FieldDocs
 
 EventType = Literal["run.failed", "step.waiting", "step.unknown"]
 
 
-class Webhook(Described, BaseModel):
+class Webhook(FieldDocs, BaseModel):
     """Only a process that sends reads the variables, so no other needs the secret."""
 
     model_config = ConfigDict(extra="forbid")

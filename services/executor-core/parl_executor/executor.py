@@ -140,7 +140,7 @@ class Executor:
             return None
         if not self._reporting.stirred:
             self._reporting.stir()
-        if served.care is not None and not call.is_fit_for(served.spec):
+        if served.care is not None and not call.has_safeguards_for(served.spec):
             self._chores.spawn(self._send_back(call, done))
             return None
         simple = served.plain and not (call.ledgered or served.breakers.open_to(call.tenant))

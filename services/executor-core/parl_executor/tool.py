@@ -9,8 +9,8 @@ from typing import Any, Protocol
 from parl_infra.telemetry import tracing
 from parl_schemas.catalog import AppEntry
 from parl_schemas.messages import Call
+from parl_schemas.shapes import Shape, as_received
 from parl_schemas.tools import ToolSpec
-from parl_schemas.typed import Shape, as_received
 
 
 class BadArguments(Exception):

@@ -19,7 +19,7 @@ from parl_executor_python.signature import (
 )
 from parl_schemas.errors import ConfigError
 from parl_schemas.messages import Call
-from parl_schemas.typed import Shape, as_received, one_spelling
+from parl_schemas.shapes import Shape, as_received, canonical_value
 
 
 class PythonTool(Tool):
@@ -60,7 +60,7 @@ class PythonTool(Tool):
         with suppress(BadArguments, KeyError, ValueError):
             value = self._arguments.check(call.args)[name]
             if isinstance(self._arguments, TypedArguments):
-                return as_received(one_spelling(value), Shape.of(None))
+                return as_received(canonical_value(value), Shape.of(None))
         return super().argument(call, name)
 
     def _keywords(self, call: Call) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
 from parl_executor_wasm.instance import BadReply
-from parl_schemas.abi import Ask, CallAgent, CallTool, Finish, Move, StepReply
+from parl_schemas.abi import AgentCommand, Ask, CallAgent, CallTool, Finish, StepReply
 from parl_schemas.errors import explain
 from parl_schemas.limits import MAX_NESTING
 from parl_schemas.values import BadValue, plain, printable
@@ -18,7 +18,7 @@ def digest(data: bytes) -> str:
     return blake2b(data, digest_size=10).hexdigest()
 
 
-def read(reply: bytes, max_commands: int) -> list[Move]:
+def read(reply: bytes, max_commands: int) -> list[AgentCommand]:
     try:
         value = from_json(reply, allow_inf_nan=False)
     except ValueError as error:
@@ -41,7 +41,7 @@ def read(reply: bytes, max_commands: int) -> list[Move]:
     return moves
 
 
-def _check_values(moves: list[Move]) -> None:
+def _check_values(moves: list[AgentCommand]) -> None:
     for move in moves:
         if (field := _VALUES.get(type(move))) is not None:
             try:

@@ -10,7 +10,7 @@ from parl_executor_wasm.compiler import Program
 from parl_executor_wasm.instance import BadReply, Instance
 from parl_executor_wasm.native import Trapped
 from parl_executor_wasm.runner import OutOfTime, Runner, Work
-from parl_schemas.abi import Fail, Fault, Log, Move
+from parl_schemas.abi import AgentCommand, Fail, Fault, Log
 from parl_schemas.agents import Bounds
 from parl_schemas.limits import MIB, Limits
 from parl_schemas.values import printable
@@ -28,9 +28,9 @@ _FRAME = re.compile(r"^ +\d+: +0x\w+ - [^!\n]*!(?!<wasm function)(.+)$", re.MULT
 class Faulted(Exception):
     """The instance is of no more use."""
 
-    def __init__(self, fault: Fault, error: str, said: list[Move] | None = None) -> None:
+    def __init__(self, fault: Fault, error: str, said: list[AgentCommand] | None = None) -> None:
         self.fault, self.error = fault, printable(error, _MAX_ERROR_CHARS)
-        self.logs: list[Move] = [move for move in said or () if type(move) is Log]
+        self.logs: list[AgentCommand] = [move for move in said or () if type(move) is Log]
         super().__init__(self.error)
 
     def count(self) -> None:
@@ -41,7 +41,7 @@ class Faulted(Exception):
 
 class Reply(NamedTuple):
     data: bytes
-    commands: list[Move]  # Never a `fail`.
+    commands: list[AgentCommand]  # Never a `fail`.
 
 
 def bounds_of(limits: Limits, **own: int | None) -> Bounds:
@@ -93,7 +93,7 @@ async def _run(runner: Runner, instance: Instance, work: Work[T], limit_ms: int)
     return await runner.run(work, limit_ms, aside=instance.memory_limit > _ON_LOOP_BYTES)
 
 
-async def _last_words(runner: Runner, instance: Instance, bounds: Bounds) -> list[Move]:
+async def _last_words(runner: Runner, instance: Instance, bounds: Bounds) -> list[AgentCommand]:
     work = instance.last_words(bounds.max_agent_output_bytes)
     try:
         data = await _run(runner, instance, work, min(bounds.max_exec_time_ms, _LAST_WORDS_MS))
@@ -102,7 +102,7 @@ async def _last_words(runner: Runner, instance: Instance, bounds: Bounds) -> lis
         return []
 
 
-def _failure(said: list[Move], instance: Instance) -> Faulted | None:
+def _failure(said: list[AgentCommand], instance: Instance) -> Faulted | None:
     for move in said:
         if type(move) is Fail:
             limit = _memory_limit(instance.memory_limit) if move.cause == "memory" else ""
@@ -110,7 +110,7 @@ def _failure(said: list[Move], instance: Instance) -> Faulted | None:
     return None
 
 
-def _trapped(trap: Trapped, instance: Instance, said: list[Move]) -> Faulted:
+def _trapped(trap: Trapped, instance: Instance, said: list[AgentCommand]) -> Faulted:
     if trap.code is TrapCode.STACK_OVERFLOW:
         return Faulted(Fault.STACK, "stack overflow", said)
     if failure := _failure(said, instance):

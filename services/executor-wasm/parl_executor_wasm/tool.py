@@ -13,7 +13,7 @@ from parl_executor.tool import Tool
 from parl_executor_wasm import steps
 from parl_executor_wasm.compiler import Program
 from parl_executor_wasm.runner import Runner
-from parl_schemas.abi import Fault, Finish, Log, Move
+from parl_schemas.abi import AgentCommand, Fault, Finish, Log
 from parl_schemas.agents import Bounds
 from parl_schemas.errors import PermanentError
 from parl_schemas.messages import Call
@@ -57,7 +57,7 @@ class WasmTool(Tool):
             # It reaches nothing outside itself, so another attempt would end the same way.
             raise PermanentError(faulted.error) from None
 
-    async def _step(self, event: bytes) -> list[Move]:
+    async def _step(self, event: bytes) -> list[AgentCommand]:
         instance = await steps.start(self._runner, self._program, self._bounds)
         try:
             return (await steps.step(self._runner, instance, event, self._bounds)).commands
@@ -65,6 +65,6 @@ class WasmTool(Tool):
             self._runner.discard(instance.close, instance.memory_bytes)
 
 
-def _log(call: Call, commands: list[Move]) -> None:
+def _log(call: Call, commands: list[AgentCommand]) -> None:
     if text := "".join([move.text for move in commands if type(move) is Log]).rstrip():
         log.info("%s printed, in run %s: %s", call.tool, call.request_id, printable(text, 16_000))

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
-from parl_schemas.spelling import as_json, keyword, literal
+from parl_schemas.plan_text import as_json, keyword, literal
 from parl_schemas.tools import ToolSpec, follow_ref
 
 _COUNTED_LINES = 24  # These must be numbered in order. Later lines take any number.

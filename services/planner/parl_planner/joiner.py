@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Callable
 
-from parl_schemas import call_markup
+from parl_core.model_text import call_markup
 from parl_schemas.streams import TokenStream
 
 _HEAD_CHARS = 200

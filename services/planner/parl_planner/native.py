@@ -10,11 +10,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from parl_core.model_text.call_markup import AROUND, find_calls
 from parl_planner.toolset import parameter_aliases
-from parl_schemas.call_markup import AROUND, find_calls
 from parl_schemas.errors import suggest
+from parl_schemas.shapes import Shape, decoded, unique_keys
 from parl_schemas.tools import ToolSpec
-from parl_schemas.typed import Shape, decoded, unique_keys
 
 # What providers call a reply that the model itself has ended.
 STOPPED = {"stop", "tool_calls", "function_call", "end_turn", "stop_sequence", "eos", "eos_token"}

@@ -11,9 +11,9 @@ from parl_planner import results
 from parl_planner.toolset import Toolset
 from parl_schemas.messages import PlanRequest
 from parl_schemas.outcomes import Status
+from parl_schemas.plan_text import as_json
 from parl_schemas.records import RequestOptions
 from parl_schemas.settings import Settings
-from parl_schemas.spelling import as_json
 
 if TYPE_CHECKING:
     from parl_infra.similar.snapshots import Example

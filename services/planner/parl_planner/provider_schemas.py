@@ -5,7 +5,7 @@ What they refuse is loosened or put into words. The executor still checks the to
 
 from typing import Any
 
-from parl_schemas.spelling import as_json
+from parl_schemas.plan_text import as_json
 from parl_schemas.tools import follow_ref
 
 Schema = dict[str, Any]

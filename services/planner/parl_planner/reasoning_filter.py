@@ -4,7 +4,13 @@ import re
 from collections.abc import Callable, Collection
 from functools import cache
 
-from parl_schemas.reasoning import FRAMES, FRAMES_AFTER_REASONING, LONE_ENDS, REASONING, any_of
+from parl_core.model_text.reasoning import (
+    FRAMES,
+    FRAMES_AFTER_REASONING,
+    LONE_ENDS,
+    REASONING,
+    any_of,
+)
 
 _TEXT_STARTS = frozenset(start for start, kind in REASONING.items() if kind.may_be_text)
 _LONGEST = 40  # No marker has more characters.

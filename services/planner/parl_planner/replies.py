@@ -5,12 +5,13 @@ from collections.abc import Collection
 from itertools import count
 from typing import Any
 
+from parl_core.model_text import call_markup
+from parl_core.model_text.call_mentions import find_mentions, unmade
 from parl_planner.joiner import Joiner
 from parl_planner.native import Assembler, BadCall, NativeCall, calls_in_text, read_call
 from parl_planner.reasoning_filter import ReasoningFilter
 from parl_planner.toolset import Toolset
-from parl_schemas import call_markup, spelling
-from parl_schemas.call_mentions import find_mentions, unmade
+from parl_schemas import plan_text
 from parl_schemas.messages import PlanRequest
 from parl_schemas.streams import TokenStream
 
@@ -130,7 +131,7 @@ class NativeReply(Reply):
             return
         if (spec.name, args) not in unless:
             self._calls.append((spec.name, args))
-            self._stream.write(f"{next(self._numbers)}. {spelling.call(spec.name, args)}\n")
+            self._stream.write(f"{next(self._numbers)}. {plan_text.call(spec.name, args)}\n")
 
     def close(self, whole: bool) -> None:
         self._filter.close(whole)

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from typing import NamedTuple
 
 from parl_schemas.outcomes import Status, StepOutcome
-from parl_schemas.spelling import as_json, keyword
+from parl_schemas.plan_text import as_json, keyword
 
 _LEAST_CHARS = 120  # Of one value. Below this, whole lines are left out instead.
 _NOTE_CHARS = 60

@@ -9,7 +9,7 @@ from zlib import crc32
 from parl_planner.grammar import Grammar
 from parl_planner.provider_schemas import adapt, parameter_names
 from parl_schemas.catalog import Catalog
-from parl_schemas.spelling import as_json
+from parl_schemas.plan_text import as_json
 from parl_schemas.tools import ToolSpec, follow_ref
 
 _NOT_IN_NATIVE_NAMES = re.compile(r"[^a-zA-Z0-9_-]")

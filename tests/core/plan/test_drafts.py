@@ -2,7 +2,7 @@
 
 import pytest
 
-from parl_core.plan import PlanVoid
+from parl_core.plan import PlanDiscard
 from tests.core.plan.replies import HOTEL, OPEN_THOUGHTS, THOUGHTS
 from tests.core.plan.support import cause, kinds, lit, parse
 
@@ -30,7 +30,7 @@ def test_reasoning_is_passed_over(form):
 )
 def test_an_end_with_no_start_withdraws_what_came_before(form, draft):
     *_, void, step, _ = items = read(form.format(draft, PLAN))
-    assert isinstance(void, PlanVoid) and void.marker in form
+    assert isinstance(void, PlanDiscard) and void.marker in form
     assert (kinds(items)[-2:], step.args) == (["step", "end"], {"room": lit("loft")})
 
 

@@ -16,7 +16,7 @@ class Served:
         self.needs = needs
         self.cached = spec.profile.cache_ttl_ms is not None
         self.plain = not (self.cached or needs or spec.profile.coalesce or lane.needs_store)
-        self.care = spec.care
+        self.care = spec.safeguards
         self.breakers = Breakers(spec.profile.error_rate, settings.breaker_open_ms)
         self.meter = Meter(self.breakers)
         self.probes: dict[Ticket, Breaker] = {}

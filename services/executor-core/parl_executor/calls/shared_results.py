@@ -12,12 +12,12 @@ from parl_schemas.codec import encode
 from parl_schemas.messages import Call
 from parl_schemas.records import Result
 from parl_schemas.tools import ToolSpec
-from parl_schemas.values import likeness
+from parl_schemas.values import canonical_digest
 
 
 def identity(spec: ToolSpec, call: Call) -> str:
     """Context counts too, since a tool may answer each user differently."""
-    digest = likeness([call.app, call.args, call.context, call.max_result_bytes])
+    digest = canonical_digest([call.app, call.args, call.context, call.max_result_bytes])
     return f"tenant:{call.tenant}:cache:{spec.name}:{digest}"
 
 

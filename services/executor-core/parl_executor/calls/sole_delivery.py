@@ -51,7 +51,7 @@ class SoleDelivery:
 
     def delivered(self, call: Call, fetched: Fetched | None) -> Taken:
         """Without `fetched` it did not come as a record in its turn, and nothing can be proved."""
-        name, is_moved = _name(call), call.tool in self._fleet.catalog.known.current.moved
+        name, is_moved = _name(call), call.tool in self._fleet.catalog.known.current.moved_from
         if fetched and not (call.misfits or is_moved or hash(name) in self._ended):
             self._open[name] = Place(fetched.topic, fetched.partition)
         return name, call.partition or 0, call.offset or 0

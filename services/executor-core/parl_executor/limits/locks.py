@@ -19,7 +19,7 @@ from parl_executor.tool import Tool
 from parl_infra.ports import Store
 from parl_infra.tasks import Crash, Tasks, happened
 from parl_schemas.messages import Call
-from parl_schemas.values import likeness
+from parl_schemas.values import canonical_digest
 
 _POLL_S = 0.02
 _STREAK_S = 0.3  # After passing a lock among its own calls for so long, a process lets others in,
@@ -31,7 +31,7 @@ def lock_key(tool: Tool, call: Call) -> str:
     """By the value that the tool gets. Tools that share a lock may take 7 and "7" for one thing."""
     name = tool.spec.profile.lock or ""
     value = tool.argument(call, name)
-    digest = likeness(str(value) if isinstance(value, int) else value)
+    digest = canonical_digest(str(value) if isinstance(value, int) else value)
     return f"tenant:{call.tenant}:lock:{name}:{digest}"
 
 

@@ -23,7 +23,7 @@ from parl_core.machine import Run
 from parl_infra.blobs import INLINE_BYTES
 from parl_infra.fleet import FleetConnection
 from parl_schemas.base import Versioned
-from parl_schemas.copies import PACKED, pack, unpack
+from parl_schemas.packing import PACKED, pack, unpack
 
 CLAIM = b"claim"
 MARKER = "#"

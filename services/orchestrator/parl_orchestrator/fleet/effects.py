@@ -35,7 +35,7 @@ from parl_schemas.messages import Blob, Call, Events, Notice, PlanRequest, Recei
 from parl_schemas.outcomes import Outcome, Parent
 from parl_schemas.records import Admit, ChildEnded, Unserved
 from parl_schemas.tenants import policy_of
-from parl_schemas.values import likeness
+from parl_schemas.values import canonical_digest
 
 _PROBE_EVERY_S = 0.5
 
@@ -43,7 +43,7 @@ _PROBE_EVERY_S = 0.5
 def place_of(call: Call) -> int:
     """A run's calls spread over the executors, but those that may coalesce meet at one."""
     if call.shared:
-        return crc32(likeness([call.tenant, call.args]).encode())
+        return crc32(canonical_digest([call.tenant, call.args]).encode())
     return crc32(f"{call.request_id}{call.call}".encode())
 
 
@@ -70,7 +70,7 @@ class Effects:
                 self.chores.forecast.rank(machine, command)
                 if command.ledgered:
                     command.partition = partition
-                if fleet.catalog.known.current.moved:
+                if fleet.catalog.known.current.moved_from:
                     command.app = self._home(command.app, command.tool)
                 fleet.send(topics.tool(command.tool), command, place_of(command))
             case PublishOutcome(outcome=outcome):
@@ -115,7 +115,7 @@ class Effects:
     def _home(self, app: str, tool: str) -> str:
         """A run may have begun before its tool moved to another app."""
         catalog = self._fleet.catalog.known.current
-        return catalog.apps[tool] if catalog.moved.get(tool) == app else app
+        return catalog.apps[tool] if catalog.moved_from.get(tool) == app else app
 
     def _start(self, child: StartChild) -> None:
         def deliver(data: bytes) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 from pydantic import GetJsonSchemaHandler
 
 
-class Described:
+class FieldDocs:
     """A base for models and dataclasses."""
 
     __slots__ = ()

@@ -7,7 +7,7 @@ from random import Random
 import pytest
 
 from parl_core.plan import ParserState, close, feed, parser
-from parl_core.plan.plain import read_lines
+from parl_core.plan.fast_path import read_lines
 from parl_schemas.catalog import RULES
 from parl_schemas.limits import Limits
 from tests.core.plan.support import LIMITS, TEXT, TOOLS, catalog, tool

@@ -7,11 +7,11 @@ parser never refuses a value that the schema accepts.
 import json
 from typing import Any
 
+from parl_schemas.shapes import JSON_TYPES
 from parl_schemas.tools import follow_ref
-from parl_schemas.typed import JSON_TYPES
 
 from .faults import clip
-from .model import Expr
+from .items import Expr
 
 _MAX_HOPS = 4  # Through `$ref` and `anyOf`, which may form a cycle.
 _CHOICES = frozenset({"$ref", "const", "enum", "anyOf", "oneOf"})

@@ -190,7 +190,7 @@ def as_received(value: Any, shape: Shape) -> Any:
     else:
         kind = shape.text_kind or "str"
     read = None if kind == "str" or value is None else read_as(kind, value)
-    return one_spelling(value if read is None else read)
+    return canonical_value(value if read is None else read)
 
 
 def read_json(text: str) -> Any:
@@ -235,7 +235,7 @@ def decoded(value: Any, shape: Shape, depth: int = 0) -> Any:
     return value
 
 
-def one_spelling(value: Any) -> Any:
+def canonical_value(value: Any) -> Any:
     """JSON that is the same for equal Python values."""
     if isinstance(value, float):
         value = Decimal(repr(value))

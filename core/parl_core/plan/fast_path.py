@@ -12,8 +12,8 @@ from parl_schemas.tools import ToolSpec
 
 from .binding import bind
 from .faults import Fault
-from .model import Expr, PlanItem, PlanStep
-from .outputs import plainly_fit
+from .items import Expr, PlanItem, PlanStep
+from .output_checks import plainly_fit
 from .scanner import WINDOW
 from .state import ParserState
 

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from pydantic_core import from_json, to_json
 
 PACKED = b'{"v":2,'
-WORTH_BYTES = 256  # A smaller value costs less than its pair of paths.
+MIN_SHARED_BYTES = 256  # A smaller value costs less than its pair of paths.
 
 # The fields that lead to values, and those that are values. The answer goes first.
 _VALUES = ("answer", "output", "args")
@@ -83,7 +83,7 @@ class _Finder:
 
     def _value(self, value: Any, path: _Path) -> Any:
         is_container = isinstance(value, dict | list | tuple)
-        if not is_container and not (isinstance(value, str) and len(value) >= WORTH_BYTES):
+        if not is_container and not (isinstance(value, str) and len(value) >= MIN_SHARED_BYTES):
             return value
         first = self._first.setdefault(id(value) if is_container else value, path)
         if first is path:
@@ -92,7 +92,7 @@ class _Finder:
             self._parts_left -= len(value)
             return _mapped(value, path, self._value)
         if is_container and id(value) not in self._worth:
-            self._worth[id(value)] = len(to_json(value)) >= WORTH_BYTES
+            self._worth[id(value)] = len(to_json(value)) >= MIN_SHARED_BYTES
         if is_container and not self._worth[id(value)]:
             return value
         self.copies.append((path, first))

@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from itertools import islice
 
 from parl_schemas.errors import suggest
+from parl_schemas.shapes import Shape
 from parl_schemas.tools import ToolSpec
-from parl_schemas.typed import Shape
 
 from .faults import Fault, clip
-from .model import Expr, PlanEnd, PlanStep
+from .items import Expr, PlanEnd, PlanStep
 from .references import Scope
 from .render import path_text
 from .state import ParserState

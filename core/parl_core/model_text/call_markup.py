@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
-from parl_schemas.spelling import as_json
-from parl_schemas.typed import JSON_TYPES, Shape, read_json
+from parl_schemas.plan_text import as_json
+from parl_schemas.shapes import JSON_TYPES, Shape, read_json
 
 
 class Tags(NamedTuple):

@@ -77,11 +77,11 @@ class PlanNote:
 
 
 @dataclass(slots=True)
-class PlanVoid:
+class PlanDiscard:
     """A lone `</think>` or the like: all that this stream gave before it was a draft."""
 
     line: int
     marker: str = "</think>"
 
 
-PlanItem = PlanStep | PlanEnd | PlanError | PlanNote | PlanVoid
+PlanItem = PlanStep | PlanEnd | PlanError | PlanNote | PlanDiscard
