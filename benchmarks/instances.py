@@ -62,8 +62,8 @@ class Driver:
             sys.exit(f"the agent made no call: {to_json(moves).decode()}")
         return moves
 
-    async def dismiss(self, moves: AgentReply) -> None:
-        await self.host.dismiss(ReleaseInstance(request_id=moves.request_id, created_at=1))
+    async def release(self, moves: AgentReply) -> None:
+        await self.host.release(ReleaseInstance(request_id=moves.request_id, created_at=1))
 
 
 def calls_of(moves: AgentReply) -> list[CallTool]:
@@ -90,7 +90,7 @@ async def start_ms(driver: Driver) -> float:
         turn, began = driver.first(INTENT), time.perf_counter()
         moves = await driver.take(turn)
         times.append(time.perf_counter() - began)
-        await driver.dismiss(moves)
+        await driver.release(moves)
     return 1000 * statistics.median(times)
 
 
@@ -117,7 +117,7 @@ async def turn_us(driver: Driver) -> float:
         turn, began = driver.answer(moves, number), time.perf_counter()
         moves = await driver.take(turn)
         whole += time.perf_counter() - began
-    await driver.dismiss(moves)
+    await driver.release(moves)
     return 1e6 * whole / TURNS
 
 

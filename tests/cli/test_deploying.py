@@ -9,8 +9,8 @@ from redis import Redis
 
 import parl
 from parl_executor_wasm.building import project, python, rust
-from parl_executor_wasm.deploying import deploy_declared
 from parl_executor_wasm.modules import Modules, check
+from parl_executor_wasm.service import deploy_declared
 from parl_infra.fleet import FleetConnection
 from parl_infra.programs.child import say
 from parl_schemas.settings import load_settings

@@ -102,7 +102,7 @@ def _serve_tools(kind: Kind, settings: Settings) -> None:
 
 def _serve_wasm(settings: Settings) -> None:
     """One process for the fleet's agents, and for this project's WASM tools if it has any."""
-    from parl_executor_wasm.deploying import deploy_declared
+    from parl_executor_wasm.service import deploy_declared
     from parl_executor_wasm.service import serve as serve_agents
 
     async def agents(fleet: "FleetConnection", ready: Ready, stop: asyncio.Event) -> None:

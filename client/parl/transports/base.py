@@ -4,7 +4,7 @@ from typing import Protocol
 
 from parl.transports.pacing import Pacer
 from parl.transports.replies import ReplyRouter, RunReplies
-from parl_executor_wasm.deploying import Registry
+from parl_executor_wasm.deploying import AgentRegistry
 from parl_schemas.catalog import Catalog, Catalogs
 from parl_schemas.outcomes import Outcome, Position, Summary
 from parl_schemas.records import Logged, RunRecord, Submit
@@ -16,7 +16,7 @@ class Transport(Protocol):
     pacer: Pacer
 
     @property
-    def registry(self) -> Registry: ...
+    def registry(self) -> AgentRegistry: ...
 
     def catalog(self) -> Catalog:
         """The one that a new run would get."""

@@ -11,7 +11,8 @@ from parl_embedded.orchestrator import LocalOrchestrator, Services
 from parl_executor.executor import Executor
 from parl_executor.tool import Tool, entry_of
 from parl_executor_wasm.deploying import Deployer
-from parl_executor_wasm.deploying.local import LazyAgentHost, LocalRegistry
+from parl_executor_wasm.deploying.local import LocalRegistry
+from parl_executor_wasm.lazy_host import LazyAgentHost
 from parl_infra import garbage_collection
 from parl_infra.ledger import Ledger
 from parl_infra.sqlite.database import Database, patiently

@@ -57,7 +57,7 @@ class Executor(Protocol):
 
 class Agents(Protocol):
     async def take(self, turn: AgentTurn) -> AgentReply | None: ...
-    async def dismiss(self, dismiss: ReleaseInstance) -> None: ...
+    async def release(self, record: ReleaseInstance) -> None: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -286,7 +286,7 @@ class LocalOrchestrator:
                 self._work.spawn(self._run(command, suspect, partial(self._take, command)))
             case ReleaseInstance():
                 # Not as work, which a script that ends with its run would cancel.
-                self._loops.spawn(self._services.agents.dismiss(command))
+                self._loops.spawn(self._services.agents.release(command))
             case StartChild():
                 self._work.spawn(patiently(partial(self._start, command)))
 

@@ -9,10 +9,10 @@ call, since it may be another executor's tool.
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from functools import partial
-from time import time
 
 from parl_executor import metrics
 from parl_executor.calls.attempts import DOWN, attempt_one, failure_of
@@ -154,7 +154,7 @@ class Executor:
         if name in self._open:  # Delivered again. One result will do for both.
             self._open[name].then(partial(done, None))
             return None
-        rank = call.created_at - _PATH_WEIGHT * call.path_ms if self._by_path else time()
+        rank = call.created_at - _PATH_WEIGHT * call.path_ms if self._by_path else time.time()
         finish = partial(self._finish, served, name, done)
         ticket = self._open[name] = Ticket(call, finish, rank, data)
         served.meter.waiting += 1

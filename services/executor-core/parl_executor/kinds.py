@@ -7,7 +7,7 @@ from enum import StrEnum
 from importlib import import_module
 from itertools import chain
 
-from parl_executor.declaring.references import check_references, check_size, named_by
+from parl_executor.declaring.references import check_references, check_size, referenced_names
 from parl_executor.tool import AppTools, Tool
 from parl_schemas.errors import ConfigError
 from parl_schemas.settings import Settings
@@ -74,7 +74,7 @@ async def open_kind(
         check_size(tools)
         loaded = list(tools)
         kinds.remove(kind)
-        while kinds and named_by(loaded) - {tool.spec.name for tool in loaded}:
+        while kinds and referenced_names(loaded) - {tool.spec.name for tool in loaded}:
             loaded += await stack.enter_async_context(_load(kinds.pop(0), settings, app))
         check_references(loaded, settings.resources)
         yield Toolbox(name, tools, loaded[len(tools) :])

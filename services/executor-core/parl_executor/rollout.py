@@ -5,9 +5,9 @@ rebalance each member reads the group, and corrects the catalog if that differs.
 """
 
 import asyncio
+import time
 from collections import defaultdict
 from random import choice
-from time import monotonic
 
 from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.cluster import Member, patiently
@@ -67,7 +67,7 @@ class Rollout:
             if self._stirred.is_set():
                 await patiently(self._reconcile)
                 continue
-            self._gone = {name: g for name, g in self._gone.items() if g[1] > monotonic()}
+            self._gone = {name: g for name, g in self._gone.items() if g[1] > time.monotonic()}
             self.is_mixed = bool(self._others or self._gone)
             self.settled.set()
             await happened(self._stirred, 1 if self._gone else None)
@@ -94,7 +94,7 @@ class Rollout:
     def _note(self, members: list[Member], before: dict[str, AppEntry]) -> None:
         entries = self._known.apps.get(self._entry.app, {})
         self._others = {n: entries[n] for n in self._live & entries.keys() - {self._entry.name}}
-        until = monotonic() + self._known.current.limits.unserved_timeout_ms / 2000
+        until = time.monotonic() + self._known.current.limits.unserved_timeout_ms / 2000
         self._gone |= {name: (before[name], until) for name in before.keys() - self._live}
         self._gone = {name: gone for name, gone in self._gone.items() if name not in self._live}
         self._partitions = defaultdict(list)

@@ -10,7 +10,7 @@ from pydantic_core import from_json, to_json
 
 from parl_executor.declaring.auth import check_header_name
 from parl_executor.declaring.schemas import Validator, check_schema
-from parl_executor.declaring.tables import Shared, Table, located, read_table
+from parl_executor.declaring.tables import CommonKeys, Table, located, read_table
 from parl_executor.tool import BadArguments
 from parl_executor_http.endpoint import FORM, JSON, PLACEHOLDER, UNTYPED, Address, Endpoint, Slot
 from parl_executor_http.options import READS, Options, method_profile
@@ -23,7 +23,7 @@ _TYPES = ("string", "integer", "number", "boolean", "array", "object", "any")
 _ANNOTATIONS = ("description", "title", "default", "examples", "deprecated", "then", "else")
 
 
-class HttpTable(Options, Shared):
+class HttpTable(Options, CommonKeys):
     url: str
     method: Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"] | None = None
     parameters: dict[str, Any] = Field(default_factory=dict)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from parl_executor.declaring.schemas import Validator
-from parl_executor.declaring.tables import Shared
+from parl_executor.declaring.tables import CommonKeys
 from parl_executor.tool import Tool
 from parl_executor_http import replies, request_ids, statuses
 from parl_executor_http.endpoint import Endpoint, Request
@@ -24,7 +24,7 @@ class Declaration:
     where: str
     spec: ToolSpec
     endpoint: Endpoint
-    shared: Shared
+    shared: CommonKeys
 
 
 class HttpTool(Tool):

@@ -9,7 +9,7 @@ from typing import Any
 from mcp import types
 
 from parl_executor.declaring.defaults import Defaults
-from parl_executor.declaring.tables import Shared, assemble, located, read_table
+from parl_executor.declaring.tables import CommonKeys, assemble, located, read_table
 from parl_executor.tool import Tool
 from parl_executor_mcp import names
 from parl_executor_mcp.server import Server
@@ -57,11 +57,11 @@ def _read(name: str, settings: Settings) -> _Declared:
     return _Declared(server, defaults, tools)
 
 
-def _build(declared: _Declared, offered: list[types.Tool]) -> list[tuple[Tool, Shared]]:
+def _build(declared: _Declared, offered: list[types.Tool]) -> list[tuple[Tool, CommonKeys]]:
     server, listed = declared.server, {tool.name: tool for tool in offered}
     with located(server.where):
         chosen = names.choose(list(listed), server.table)
-    built: list[tuple[Tool, Shared]] = []
+    built: list[tuple[Tool, CommonKeys]] = []
     for remote, legal in names.legal_names(chosen, server.table.prefix).items():
         table, own = declared.tools.get(remote, (ToolTable(), {}))
         with located(f"{server.where}.tools.{remote}"):

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from parl_executor.declaring.auth import Auth
-from parl_executor.declaring.tables import Shared, Table
+from parl_executor.declaring.tables import CommonKeys, Table
 
 Errors = Literal["refused", "failed", "ambiguous"]
 Output = Literal["auto", "text", "json"]
@@ -19,7 +19,7 @@ class Reading(Table):
     output: Output | None = None
 
 
-class ToolTable(Shared, Reading):
+class ToolTable(CommonKeys, Reading):
     key_parameter: str | None = None  # Gets the idempotency key, in place of `idempotency_key`.
 
 

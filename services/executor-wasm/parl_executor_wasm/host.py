@@ -122,8 +122,8 @@ class AgentHost:
                 self._residents.drop(resident)  # It may be part way through a step.
                 raise
 
-    async def dismiss(self, dismiss: ReleaseInstance) -> None:
-        async with self._residents.hold(RunId(dismiss.key, dismiss.created_at)) as resident:
+    async def release(self, record: ReleaseInstance) -> None:
+        async with self._residents.hold(RunId(record.key, record.created_at)) as resident:
             self._end(resident, None)
 
     def destroy(self, share: float, seed: int = 0) -> int:

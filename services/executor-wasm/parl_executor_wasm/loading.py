@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, closing
 from pathlib import Path
 
-from parl_executor.declaring.tables import Shared, assemble, located, make_spec
+from parl_executor.declaring.tables import CommonKeys, assemble, located, make_spec
 from parl_executor.tool import Tool
 from parl_executor_wasm import modules, steps, tables
 from parl_executor_wasm.compiler import Compiler, Program
@@ -26,7 +26,7 @@ async def load(settings: Settings) -> AsyncIterator[list[Tool]]:
 
 async def _tool(
     settings: Settings, name: str, compiler: Compiler, runner: Runner
-) -> tuple[Tool, Shared]:
+) -> tuple[Tool, CommonKeys]:
     table, profile = tables.tool_table(settings, name)
     where = f"{settings.where('wasm')}.{name}"
     with located(where):

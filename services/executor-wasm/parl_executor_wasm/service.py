@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from parl_executor_wasm.deploying import Deployer
+from parl_executor_wasm.deploying.fleet import FleetRegistry
 from parl_executor_wasm.host import AgentHost
 from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.feed import Fetched
@@ -22,6 +24,12 @@ log = logging.getLogger("parl")
 
 _DESTROYED_SHARE = 0.3
 _REPLY_TTL_MS = 3_600_000
+
+
+async def deploy_declared(fleet: FleetConnection) -> None:
+    """Deploys the project's builds that the fleet has never seen. A build that it has seen is
+    skipped, so that an old executor that restarts does not undo a later deployment."""
+    await Deployer(FleetRegistry(fleet)).deploy_builds(again=False)
 
 
 async def serve(fleet: FleetConnection, ready: Callable[[], None], stop: asyncio.Event) -> None:
@@ -93,7 +101,7 @@ class _Intake:
             if failure := await self.suspects.run(record, name, partial(self._take, record)):
                 self._fleet.append(failure)
         elif isinstance(record, ReleaseInstance):
-            await self._host.dismiss(record)
+            await self._host.release(record)
         elif isinstance(record, Prepare):
             await self._prepare(record)
         job.finish()

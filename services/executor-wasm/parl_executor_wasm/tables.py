@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import Field, StrictInt
 
 from parl_executor.declaring.schemas import check_schema
-from parl_executor.declaring.tables import Shared, Table, located, read_table
+from parl_executor.declaring.tables import CommonKeys, Table, located, read_table
 from parl_schemas.errors import ConfigError, suggest
 from parl_schemas.settings import Settings
 from parl_schemas.tools import TOOL_NAME
@@ -31,7 +31,7 @@ class AgentTable(ModuleTable):
     tools: list[str] | None = None
 
 
-class ToolTable(ModuleTable, Shared):
+class ToolTable(ModuleTable, CommonKeys):
     pass
 
 

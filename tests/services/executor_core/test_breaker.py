@@ -1,6 +1,7 @@
 """The breaker by itself, on a clock that the test moves."""
 
 import random
+from unittest.mock import Mock
 
 import pytest
 
@@ -33,9 +34,10 @@ def test_one_runs_failures_count_for_less():
     assert failures_to_open(Breaker(0.02, 1000), "run") > 3 * failures_to_open(Breaker(0.02, 1000))
 
 
-def test_only_a_probe_closes_it_and_a_failed_one_starts_the_wait_again():
+def test_only_a_probe_closes_it_and_a_failed_one_starts_the_wait_again(monkeypatch):
     now = [0]
-    breaker = Breaker(0.02, 1000, lambda: now[0])
+    monkeypatch.setattr("parl_executor.limits.breaker.time", Mock(monotonic=lambda: now[0]))
+    breaker = Breaker(0.02, 1000)
     failures_to_open(breaker)
     breaker.observe(False)  # A request from before it opened.
     assert (breaker.is_open, breaker.wait_ms) == (True, 1000)

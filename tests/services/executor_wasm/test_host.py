@@ -61,7 +61,7 @@ async def test_a_dismissed_run_leaves_nothing_and_does_not_start_again(bench, ag
     run = await bench.run(wat.chain("t", 2))
     await run.step(agents)
     await agents.save()
-    await agents.dismiss(run.dismissal)
+    await agents.release(run.dismissal)
     await agents.save()
     assert await agents.take(run.turn(0)) is None
     assert (agents.instances, bench.snapshots) == (0, [])

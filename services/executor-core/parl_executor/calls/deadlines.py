@@ -6,8 +6,8 @@ the call that blocked it is charged for that time.
 """
 
 import asyncio
+import time
 from collections import OrderedDict
-from time import monotonic
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -29,7 +29,7 @@ class Deadlines:
 
     def begin(self, task: _Task, timeout_ms: int) -> None:
         """The task is cancelled, unless `end` comes in time."""
-        now = monotonic()
+        now = time.monotonic()
         if self._tick_at is None or timeout_ms < _TICK_S * 1000:
             self._arm(now, timeout_ms / 1000)
         if (queue := self._due.get(timeout_ms)) is None:
@@ -62,7 +62,7 @@ class Deadlines:
     def _tick(self, number: int) -> None:
         if number != self._ticks:
             return
-        clock, self._tick_at = self._clock(now := monotonic()), None
+        clock, self._tick_at = self._clock(now := time.monotonic()), None
         for timeout_ms, queue in self._due.items():
             while queue:
                 task, due = next(iter(queue.items()))

@@ -3,9 +3,9 @@
 import asyncio
 import logging
 import signal
+import time
 from collections.abc import Awaitable, Callable, Generator
 from math import inf
-from time import monotonic
 from traceback import walk_tb
 from types import coroutine
 from typing import Any
@@ -39,7 +39,7 @@ def timed(
     thrown: BaseException | None = None
     limit.begin(task, timeout_ms)
     while True:
-        began, cancels = monotonic(), task.cancelling()
+        began, cancels = time.monotonic(), task.cancelling()
         try:
             future = steps.send(None) if thrown is None else steps.throw(thrown)
         except StopIteration as stop:
@@ -52,7 +52,7 @@ def timed(
                 raise  # The process is stopping. Anything else is the tool's own failure.
             return Raised(error, expired)
         finally:
-            if (took := monotonic() - began) > BLOCKED_S:
+            if (took := time.monotonic() - began) > BLOCKED_S:
                 blocked_s += took
                 _warn(tool, took)
         own_cancels += max(task.cancelling() - cancels, 0)
@@ -80,7 +80,7 @@ def _is_ctrl_c(error: BaseException) -> bool:
 
 
 def _warn(tool: str, seconds: float) -> None:
-    if seconds > _WARN_PAST_S and monotonic() > _warned_at.get(tool, -inf) + _WARN_EVERY_S:
-        _warned_at[tool] = monotonic()
+    if seconds > _WARN_PAST_S and time.monotonic() > _warned_at.get(tool, -inf) + _WARN_EVERY_S:
+        _warned_at[tool] = time.monotonic()
         advice = "await what is slow, or make it a plain def, which gets a thread"
         log.warning("%s blocked the event loop for %.1f s; %s", tool, seconds, advice)

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from parl_executor.declaring.tables import Shared, check_booleans
+from parl_executor.declaring.tables import CommonKeys, check_booleans
 from parl_schemas.errors import ConfigError, suggest
 from parl_schemas.tools import ToolProfile, ToolSpec
 
@@ -29,7 +29,7 @@ class Defaults:
         self,
         name: str,
         parameters: Mapping[str, Any],
-        table: Shared,
+        table: CommonKeys,
         seed: dict[str, Any],
         own: dict[str, Any],
     ) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from parl_schemas.errors import ConfigError, suggest
 from parl_schemas.tools import ToolProfile, cannot_stand_in
 
 
-def named_by(tools: Iterable[Tool]) -> set[str]:
+def referenced_names(tools: Iterable[Tool]) -> set[str]:
     """Every tool or check that these refer to."""
     profiles = [tool.spec.profile for tool in tools]
     return {n for p in profiles for n in (p.undo, p.fallback, *p.implicit_deps) if n is not None}

@@ -35,7 +35,7 @@ class Batch(Table):
     atomic: bool = False  # If it refuses a batch, it has applied none of it.
 
 
-class Shared(Table):
+class CommonKeys(Table):
     """What any declared tool may say, besides its profile."""
 
     name: str | None = None
@@ -86,7 +86,7 @@ def check_booleans(profile: Mapping[str, Any]) -> None:
             raise ConfigError(f"{key} can't be true or false")
 
 
-def assemble(declared: list[tuple[Tool, Shared]]) -> list[Tool]:
+def assemble(declared: list[tuple[Tool, CommonKeys]]) -> list[Tool]:
     """The tools of one kind, with `check` and `batch` applied."""
     tools: dict[str, Tool] = {}
     for tool, _ in declared:

@@ -8,9 +8,8 @@ A tenant's bad input looks like an outage, so each tenant has a breaker of its o
 of them share opens only on the failures of several.
 """
 
-from collections.abc import Callable
+import time
 from math import log
-from time import monotonic
 
 from parl_executor.limits.queues import Ticket
 
@@ -24,15 +23,12 @@ _MAX_TENANTS = 10_000
 
 
 class Breaker:
-    def __init__(
-        self, error_rate: float | None, open_ms: int, clock: Callable[[], float] = monotonic
-    ) -> None:
+    def __init__(self, error_rate: float | None, open_ms: int) -> None:
         self.is_open = False
         self.probe: Ticket | None = None  # The call that is finding out whether the tool is back.
         self.after_probe: list[Ticket] = []
         self.usual = _UNDECLARED if error_rate is None else error_rate
         self._open_s = open_ms / 1000
-        self._clock = clock
         self.score = 0.0
         self._probe_at = 0.0
         self._last_failed = ""
@@ -40,7 +36,7 @@ class Breaker:
     @property
     def wait_ms(self) -> int:
         """Until an open breaker lets a probe through."""
-        return max(int((self._probe_at - self._clock()) * 1000 + 0.999), 0)
+        return max(int((self._probe_at - time.monotonic()) * 1000 + 0.999), 0)
 
     def observe(self, failed: bool, run: str = "", weight: float = 1) -> bool:
         """A request that was not a probe. True if it opens the breaker."""
@@ -61,7 +57,7 @@ class Breaker:
     def probed(self, failed: bool) -> None:
         # Not back to nothing: if the probe was only lucky, it opens again sooner.
         self.is_open, self.score = failed, _TRIP / 2
-        self._probe_at = self._clock() + self._open_s
+        self._probe_at = time.monotonic() + self._open_s
 
 
 class Breakers:

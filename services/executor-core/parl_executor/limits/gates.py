@@ -5,9 +5,9 @@ it on its call of the lowest rank.
 """
 
 import asyncio
+import time
 from collections import Counter
 from collections.abc import Callable
-from time import monotonic
 
 from parl_executor.limits.pools import Pool, Pools
 from parl_executor.limits.queues import Queue, Ticket
@@ -61,7 +61,7 @@ class Lane:
         self.misses += not always
         self._always_lacked = always or set(pools)
         if self.blocker not in pools or self.misses >= _MISSES:
-            self.blocker, self.stuck_at = pools[0], monotonic() + _STUCK_S
+            self.blocker, self.stuck_at = pools[0], time.monotonic() + _STUCK_S
 
     def served(self) -> None:
         self.misses, self.blocker, self._always_lacked = 0, None, None
@@ -84,7 +84,7 @@ class Pass:
     def use(self) -> None:
         """The request is about to be made."""
         if self._lane.rate is not None:
-            self._began = monotonic()
+            self._began = time.monotonic()
             self._cool(_TRANSIT_S)
 
     def give_back(self) -> None:
@@ -96,7 +96,7 @@ class Pass:
         if self._cooling is None:
             if lane.rate is not None:
                 lane.rate.used -= 1
-        elif monotonic() - self._began < _TRANSIT_S:
+        elif time.monotonic() - self._began < _TRANSIT_S:
             self._cooling.cancel()
             self._cool(0)
         self._gates.released(lane)
@@ -226,7 +226,7 @@ class Gates:
                     if lane.misses >= _MISSES:
                         # In the same order for every tool, so that no two can block each other.
                         saved.update(pools[: pools.index(lacking[0])])
-                    elif lane.stuck_at > monotonic() and any(pool.contended for pool in pools):
+                    elif lane.stuck_at > time.monotonic() and any(pool.contended for pool in pools):
                         delays.append(_STUCK_S)
                 elif lane.misses >= _MISSES:
                     return [lane], saved, None
@@ -240,7 +240,7 @@ class Gates:
         if lane.batch_size == 1 or not lane.running or lane.queue.count(tenant) >= lane.batch_size:
             return 0
         first = lane.queue.first(tenant)
-        return 0 if first.alone else first.arrived + self._batch_wait_s - monotonic()
+        return 0 if first.alone else first.arrived + self._batch_wait_s - time.monotonic()
 
     def _start_one(self, ready: list[Lane]) -> None:
         lane = min(ready, key=lambda lane: lane.queue.whose_turn())
@@ -272,7 +272,7 @@ class Gates:
         for lane in self._waiting:
             size, watermark = lane.batch_size, self.watermark
             spare = {pool: pool.spare for pool in lane.own} | {watermark: watermark.spare // size}
-            stuck = lane.blocker is not None and lane.stuck_at < monotonic()
+            stuck = lane.blocker is not None and lane.stuck_at < time.monotonic()
             for pool in spare:
                 if stuck and pool is not lane.blocker:
                     continue

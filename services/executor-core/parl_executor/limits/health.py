@@ -1,10 +1,10 @@
 """Whether the things that a tool depends on are healthy: checks, and other tools' breakers."""
 
 import asyncio
+import time
 from collections.abc import Iterable
 from math import inf
 from secrets import token_hex
-from time import monotonic
 
 from parl_executor.calls.attempts import failure_of
 from parl_executor.calls.timing import timed
@@ -46,7 +46,7 @@ class Health:
         interval, findings = self._settings.health_interval_ms / 1000, self._findings
         needed = []
         for subject in subjects:
-            age = monotonic() - findings[subject][0] if subject in findings else inf
+            age = time.monotonic() - findings[subject][0] if subject in findings else inf
             if age > interval and subject not in self._looking:
                 self._looking[subject] = self._tasks.spawn(self._look(subject))
             if age > 2 * interval:
@@ -65,7 +65,7 @@ class Health:
         findings = self._findings
         if findings.pop(subject, None) is None and len(findings) >= _MAX_FINDINGS:
             del findings[next(iter(findings))]
-        findings[subject] = (monotonic(), cause and f"{subject[0]} is unhealthy: {cause}")
+        findings[subject] = (time.monotonic(), cause and f"{subject[0]} is unhealthy: {cause}")
 
     async def _look(self, subject: _Subject) -> None:
         if (check := self._checks.get(subject[0])) is not None:

@@ -5,13 +5,13 @@ stands aside, so it never holds one while it waits for the other.
 """
 
 import asyncio
+import time
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 from itertools import count
 from secrets import token_hex
-from time import monotonic
 
 from parl_executor.limits.leases import renewing
 from parl_executor.limits.queues import Queue, Ticket
@@ -81,7 +81,7 @@ class Locks:
         async with renewing(partial(self._renew, key), self._lease_ms):
             yield
         self._releases.spawn(self._swap(key, self._mine.pop(key), None))
-        self._released[key] = monotonic()
+        self._released[key] = time.monotonic()
         self._moved(key)
 
     async def close(self) -> None:
@@ -90,14 +90,14 @@ class Locks:
         await self._releases.cancel()
 
     async def _give_way(self, key: str) -> None:
-        now, released = monotonic(), self._released
+        now, released = time.monotonic(), self._released
         while released and next(iter(released.values())) < now - _PAUSE_S:
             del self._streaks[released.popitem(last=False)[0]]
         released.pop(key, None)
         if now - self._streaks.setdefault(key, now) > _STREAK_S:
             if await self._store.get(f"{key}:wanted"):
                 await asyncio.sleep(_PAUSE_S)
-            self._streaks[key] = monotonic()
+            self._streaks[key] = time.monotonic()
 
     async def _renew(self, key: str) -> None:
         fresh = self._token()
@@ -112,8 +112,8 @@ class Locks:
             if key in self._mine:
                 await aside.moved.wait()
             elif not await self._swap(key, None, None):
-                if monotonic() - marked > _WANTED_MS / 2000:
-                    marked = monotonic()
+                if time.monotonic() - marked > _WANTED_MS / 2000:
+                    marked = time.monotonic()
                     await self._store.put(f"{key}:wanted", self._token(), _WANTED_MS)
                 await asyncio.sleep(pause)
                 pause = min(pause * 2, _POLL_S)

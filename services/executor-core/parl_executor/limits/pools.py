@@ -8,10 +8,10 @@ before it does on the sheet, and grows here after, so the fleet never uses more 
 import asyncio
 import os
 import socket
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from secrets import token_hex
-from time import monotonic
 
 from parl_executor.limits.shares import Share, Sheet, auto_size, divide
 from parl_infra.ports import Store, Swapped
@@ -57,7 +57,7 @@ class Pool:
 
     @property
     def spare(self) -> int:
-        if self._soft or monotonic() < self._valid_until:
+        if self._soft or time.monotonic() < self._valid_until:
             return self._allowed - self.used
         return 0
 
@@ -98,8 +98,8 @@ class Pool:
             finally:
                 silence.cancel()
             await asyncio.sleep(_REST_S)
-            pause = self._renew_at - monotonic()
-            if self.contended and monotonic() < self._turn_ends:
+            pause = self._renew_at - time.monotonic()
+            if self.contended and time.monotonic() < self._turn_ends:
                 pause = _TURN_S
             elif self._share.short:
                 pause = min(pause, _RETRY_S)
@@ -116,7 +116,7 @@ class Pool:
     async def _settle(self) -> None:
         pools, before = self._pools, self._share
         while True:
-            began = monotonic()
+            began = time.monotonic()
             others, listed = await self._read()
             renewing = began >= self._renew_at
             share, allowed, owed = self._resize(others, renewing)
@@ -129,7 +129,7 @@ class Pool:
         grew = allowed > self._allowed or began >= self._valid_until
         self._share, self._allowed = share, allowed
         if share.held and not before.held:
-            self._turn_ends = monotonic() + _TURN_S
+            self._turn_ends = time.monotonic() + _TURN_S
         if writing:
             self._valid_until = began + pools.lease_ms * 0.0009
         if renewing:
@@ -157,7 +157,7 @@ class Pool:
         self.contended = any(other.short for other in others.values())
         if not self.contended:
             goal = max(goal, min(old.held, self._peak) if renewing else old.held)
-        elif self._pinned or monotonic() < self._turn_ends:
+        elif self._pinned or time.monotonic() < self._turn_ends:
             goal = max(goal, min(old.held, self.used + 1 if self._pinned else 1))
         allowed = max(min(goal, size - sum(other.held for other in others.values())), 0)
         share.held = max(allowed, self.used)
@@ -197,11 +197,11 @@ class Pool:
             new = encode(Sheet(shares=shares)) if shares else None
             ttl_ms = max([1, *(share.until - self._now() for share in shares.values())])
         self._seen = await self._pools.store.swap(self.key, old, new, ttl_ms, sync=False)
-        self._clock = self._seen.now - monotonic() * 1000
+        self._clock = self._seen.now - time.monotonic() * 1000
         return self._seen.value == new
 
     def _now(self) -> int:
-        return int(monotonic() * 1000 + self._clock)
+        return int(time.monotonic() * 1000 + self._clock)
 
 
 class Pools:

@@ -1,10 +1,10 @@
 """A call in an executor's hands, and the queue of a tool: tenants in turn, each by rank."""
 
+import time
 from collections import OrderedDict
 from collections.abc import Callable
 from heapq import heapify, heappop, heappush
 from itertools import count
-from time import monotonic
 from typing import Protocol, cast
 
 from parl_infra.suspects import Mark
@@ -120,7 +120,11 @@ class Queue:
         if line is None:
             line = self._lines[ticket.tenant] = _Line()
         heappush(line.heap, (ticket.rank, ticket.order, ticket))
-        ticket.queue, ticket.arrived, ticket.started = self, ticket.arrived or monotonic(), False
+        ticket.queue, ticket.arrived, ticket.started = (
+            self,
+            ticket.arrived or time.monotonic(),
+            False,
+        )
         line.size += 1
         self.size += 1
         if self.size > self._SHELVE_PAST:

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import Field
 
 from parl_executor.declaring.defaults import Defaults
-from parl_executor.declaring.tables import Shared, located, read_table
+from parl_executor.declaring.tables import CommonKeys, located, read_table
 from parl_executor_http.endpoint import PLACEHOLDER, Address
 from parl_executor_http.openapi.document import Operation, operations
 from parl_executor_http.openapi.files import Files
@@ -32,7 +32,7 @@ class ApiTable(Options):
     tools: dict[str, dict[str, Any]] = Field(default_factory=dict)
 
 
-class OperationTable(Options, Shared):
+class OperationTable(Options, CommonKeys):
     pass
 
 

@@ -3,16 +3,15 @@
 import logging
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from parl_executor_wasm.deploying import traffic
-from parl_infra.ports import Store
+from parl_executor_wasm.deploying.registry import AgentRegistry
 from parl_schemas.agents import AgentVersion, VersionName
 from parl_schemas.catalog import AgentEntry, find_agent
 from parl_schemas.errors import ConfigError, Conflict, ParlError, explain
-from parl_schemas.settings import Settings
 from parl_schemas.tools import ToolProfile, ToolSpec
 from parl_schemas.values import digest
 
@@ -26,28 +25,8 @@ _SETTINGS = set(AgentVersion.model_fields) - {"module", "sdk"}
 _LIMITS = ("max_exec_time_ms", "wasm_memory_limit_mb")
 
 
-class Registry(Protocol):
-    """Where an engine keeps its agents."""
-
-    settings: Settings
-
-    @property
-    def store(self) -> Store: ...
-
-    async def agents(self, *, fresh: bool = False) -> dict[str, AgentEntry]:
-        """With `fresh`, nothing that was published before this call is missing."""
-
-    def revision(self, agent: str) -> int:
-        """Its latest, even if that removed it; or 0."""
-
-    async def prepare(self, module: str) -> None:
-        """Until whoever will run the module has compiled it."""
-
-    async def publish(self, entry: AgentEntry) -> None: ...
-
-
 class Deployer:
-    def __init__(self, registry: Registry) -> None:
+    def __init__(self, registry: AgentRegistry) -> None:
         self._registry = registry
         self._settings = registry.settings
 

@@ -4,7 +4,8 @@ import asyncio
 import time
 from secrets import token_hex
 
-from parl_executor_wasm.deploying.local import LazyAgentHost
+from parl_executor_wasm.deploying.registry import AgentRegistry
+from parl_executor_wasm.lazy_host import LazyAgentHost
 from parl_infra.fleet import FleetConnection
 from parl_infra.ports import Store
 from parl_schemas.agents import Prepare
@@ -17,7 +18,7 @@ _LOOK_EVERY_S = 0.05
 _COUNT_EVERY_S = 2
 
 
-class FleetRegistry:
+class FleetRegistry(AgentRegistry):
     def __init__(self, fleet: FleetConnection) -> None:
         self.settings = fleet.settings
         self._fleet = fleet
