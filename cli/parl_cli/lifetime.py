@@ -60,7 +60,7 @@ def run_forever(work: Work) -> None:
     import uvloop
 
     async def tidily() -> None:
-        with garbage_collection.tidying():
+        with garbage_collection.periodic_collection():
             await work
 
     logging.getLogger("parl").setLevel(logging.INFO)

@@ -19,7 +19,7 @@ from parl.stack.process import Process
 from parl.stack.redis import RedisServer
 from parl.stack.server import Server
 from parl.stack.service import Listener, Service
-from parl_infra import private
+from parl_infra import permissions
 from parl_infra.programs.child import say
 from parl_schemas.errors import ParlError
 from parl_schemas.settings import Settings
@@ -198,8 +198,8 @@ class _StopSignals:
 def _exclusive(directory: Path) -> Iterator[None]:
     """Hold the directory with a lock that the kernel releases however we end."""
     try:
-        private.make_data_folder(directory.parent)
-        private.make_folder(directory)
+        permissions.make_data_folder(directory.parent)
+        permissions.make_folder(directory)
         lock = (directory / "up.lock").open("a+")
     except OSError as error:
         raise ParlError(f"cannot write to {directory} ({error}); set PARL_DATA_DIR") from error

@@ -12,7 +12,7 @@ from typing import Any, Unpack
 from pydantic import BaseModel, ValidationError
 
 from parl import listing
-from parl.offered_tools import Offering
+from parl.offered_tools import OfferedTools
 from parl.recovery import may_write, rerun_id, rerun_request
 from parl.request_options import Options, brief_of, context_of, intent_of
 from parl.run import Run
@@ -47,7 +47,7 @@ _MAX_TURN_ID = 200  # Its calls' runs have longer names.
 class Client:
     def __init__(self, transport: Transport) -> None:
         self.transport = transport
-        self.offering = Offering(transport)
+        self.offered_tools = OfferedTools(transport)
         self._streams = Tasks(transport.replies.close)
 
     async def submit(
@@ -253,7 +253,7 @@ class Client:
         self, api: Api = "openai", *, tools: Iterable[str] | None = None, tenant: str | None = None
     ) -> list[Any]:
         """The `tools` of a request to OpenAI's chat API, its `responses` API, or `anthropic`."""
-        return ToolCalls.definitions(self.offering.to(_tenant(tenant), tools), api)
+        return ToolCalls.definitions(self.offered_tools.for_tenant(_tenant(tenant), tools), api)
 
     async def run_tool_calls(
         self,
@@ -282,7 +282,7 @@ class Client:
         async def find(name: str) -> Run | None:
             return await self._find(name, tenant)
 
-        offered = self.offering.to(_tenant(tenant), tools)
+        offered = self.offered_tools.for_tenant(_tenant(tenant), tools)
         turn = None if request_id is None else NamedTurn(request_id, submit, find)
         return await ToolCalls(offered, submit, turn).run(response)
 
@@ -323,7 +323,7 @@ class Client:
         return outcome.rerun
 
     async def _submit_for_model(self, plan: str, request_id: str | None, tenant: str) -> Run:
-        """A plan that a model outside PARL wrote, which may call only what `offering` shows."""
+        """A plan that a model outside PARL wrote. It may call only the `offered_tools`."""
         return await self._submit(plan, request_id, tenant, None, {"by_model": True})
 
     async def agents(self, *, tenant: str | None = None) -> dict[str, AgentEntry]:

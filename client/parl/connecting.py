@@ -10,7 +10,7 @@ from parl.interrupts import noticing_ctrl_c
 from parl.transports.base import Transport
 from parl_executor.kinds import open_all
 from parl_executor.tool import AppTools
-from parl_infra.private import DATA_ROOT
+from parl_infra.permissions import DATA_ROOT
 from parl_schemas.errors import ConfigError
 from parl_schemas.settings import Settings, load_settings
 

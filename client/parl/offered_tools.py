@@ -9,12 +9,12 @@ from parl_schemas.catalog import Catalog
 from parl_schemas.errors import ConfigError, suggest
 
 
-class Offering:
+class OfferedTools:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
         self._catalog: Catalog | None = None
 
-    def to(self, tenant: str, names: Iterable[str] | None = None) -> Toolset:
+    def for_tenant(self, tenant: str, names: Iterable[str] | None = None) -> Toolset:
         self._transport.replies.check()
         if (catalog := self._transport.catalog()) is not self._catalog:
             self._catalog, self._toolset = catalog, lru_cache(64)(partial(Toolset, catalog))

@@ -6,7 +6,7 @@ from string import Template
 from parl_schemas.errors import ConfigError
 
 
-def fill(key: str, text: str) -> tuple[str, list[str]]:
+def expand_variables(key: str, text: str) -> tuple[str, list[str]]:
     """The text with its `$VARIABLES` filled in, and their values."""
     template = Template(text)
     if not template.is_valid() or not template.get_identifiers():

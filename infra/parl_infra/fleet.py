@@ -5,11 +5,13 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cached_property
 from typing import TypeVar, cast
 
+from aiokafka.structs import TopicPartition
+
 from parl_infra.blobs import INLINE_BYTES, Blobs
 from parl_infra.kafka import losses
 from parl_infra.kafka.catalog import CatalogTopic
 from parl_infra.kafka.cluster import Cluster
-from parl_infra.kafka.feed import Fetched, Place
+from parl_infra.kafka.fetcher import Fetched
 from parl_infra.kafka.outbox import Outbox
 from parl_infra.redis.cluster import open_store
 from parl_infra.redis.store import DEFAULT_URL, RedisStore
@@ -47,7 +49,7 @@ class FleetConnection:
             await fleet.cluster.create_core_topics()
             await fleet.outbox.start()
             await fleet.catalog.catch_up()
-            await fleet.catalog.fix_routing()
+            await fleet.catalog.record_routing()
             fleet.tasks.spawn(fleet.catalog.follow())
             if service:
                 fleet._redis_url = settings.redis or DEFAULT_URL
@@ -97,7 +99,7 @@ class FleetConnection:
             raise Unreadable("a blob holds another blob")
         return record
 
-    async def take(self, fetched: Fetched, read: Reader[T | Blob]) -> T | None:
+    async def read_record(self, fetched: Fetched, read: Reader[T | Blob]) -> T | None:
         """A worker's record. An unreadable one is a dead letter, and a lost one fails its run."""
         try:
             record = read(fetched.value)
@@ -120,7 +122,9 @@ class FleetConnection:
         """To its run's log."""
         self.send(self.topics.runs, record)
 
-    def report_loss(self, place: Place, wanted: int, found: int, certain: bool = True) -> Loss:
+    def report_loss(
+        self, place: TopicPartition, wanted: int, found: int, certain: bool = True
+    ) -> Loss:
         """On the catalog topic too, where the doctor and the orchestrators see it."""
         loss = Loss(**place._asdict(), wanted=wanted, found=found, at=now_ms(), certain=certain)
         if certain:

@@ -9,18 +9,17 @@ from contextlib import contextmanager, suppress
 # Runs in flight are many small objects that live for a while and form no cycles, which is the
 # worst case for the default of a pass every 700 allocations: a third of the time, at 1,000 runs.
 THRESHOLDS = (50_000, 20, 100)
-_DEFAULTS = (700, 2000)  # Before Python 3.13, and since.
-_TIDY_S = 10
+_COLLECT_EVERY_S = 10
 
 
-def give_back() -> None:
+def release_free_memory() -> None:
     """After a burst, such as a restore: glibc keeps freed memory that lies between live objects."""
     with suppress(AttributeError):  # Another C library.
         ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextmanager
-def tidying() -> Iterator[None]:
+def periodic_collection() -> Iterator[None]:
     """With that threshold, a quiet process would keep its few cycles for half an hour."""
 
     timer: asyncio.TimerHandle
@@ -29,27 +28,11 @@ def tidying() -> Iterator[None]:
         nonlocal timer
         if gc.isenabled():
             gc.collect(1)
-        timer = loop.call_later(_TIDY_S, tidy)
+        timer = loop.call_later(_COLLECT_EVERY_S, tidy)
 
     loop = asyncio.get_running_loop()
-    timer = loop.call_later(_TIDY_S, tidy)
+    timer = loop.call_later(_COLLECT_EVERY_S, tidy)
     try:
         yield
     finally:
         timer.cancel()
-
-
-@contextmanager
-def seldom() -> Iterator[None]:
-    """Unless the program has chosen a threshold of its own."""
-    before = gc.get_threshold()
-    if before[0] not in _DEFAULTS:
-        yield
-        return
-    gc.set_threshold(THRESHOLDS[0], *before[1:])
-    try:
-        with tidying():
-            yield
-    finally:
-        if gc.get_threshold()[0] == THRESHOLDS[0]:
-            gc.set_threshold(*before)

@@ -38,7 +38,7 @@ class Claim:
     value: bytes
 
 
-class Claimed(Exception):
+class AlreadyClaimed(Exception):
     pass
 
 
@@ -50,29 +50,31 @@ class Ledger:
         lease_ms: int,
         ttl_ms: int,
         *,
-        alone: bool = False,
+        single_process: bool = False,
         clock: Callable[[], int] = now_ms,
         sleep: Callable[[float], Awaitable[None]] = asyncio.sleep,
     ) -> None:
-        """`alone`: each run has one process, so a claim by any other owner is a dead one's."""
+        """With `single_process`, each run has one owner, so any other claim is a dead owner's."""
         self.lease_ms = lease_ms
-        self.alone = alone
+        self.single_process = single_process
         self._store = store
         self._owner = owner
         self._ttl_ms = ttl_ms
         self._clock = clock
         self._sleep = sleep
         self._beats = count()
-        self.is_only_taker: Callable[[Call, Swapped], Awaitable[bool]] | None = None
+        self.is_sole_delivery: Callable[[Call, Swapped], Awaitable[bool]] | None = None
         """Proves, if it can, that no other process has claimed or revoked this attempt."""
 
     @classmethod
-    def open(cls, store: Store, settings: Settings, *, alone: bool = False) -> "Ledger":
-        return cls(store, token_hex(8), settings.lease_ms, settings.keep_ms, alone=alone)
+    def open(cls, store: Store, settings: Settings, *, single_process: bool = False) -> "Ledger":
+        return cls(
+            store, token_hex(8), settings.lease_ms, settings.keep_ms, single_process=single_process
+        )
 
     async def claim(self, call: Call, *, wait: bool = True) -> Claim | Result:
         """The right to run this attempt, or what became of it if somebody else had it. Without
-        `wait`, it raises `Claimed` if somebody has it now."""
+        `wait`, it raises `AlreadyClaimed` if somebody has it now."""
         mine = self._claim_value(call)
         found = await self._take(call, mine, wait)
         if isinstance(found, Result):
@@ -96,7 +98,7 @@ class Ledger:
     async def _may_have_run(self, call: Call, found: Swapped) -> bool:
         if not self._lost(call, found):
             return False
-        return self.is_only_taker is None or not await self.is_only_taker(call, found)
+        return self.is_sole_delivery is None or not await self.is_sole_delivery(call, found)
 
     async def renew(self, claim: Claim) -> None:
         value = self._claim_value(claim.call)
@@ -142,11 +144,13 @@ class Ledger:
                 return _for_attempt(entry.result, call)
             elif entry.attempt > call.attempt:
                 return _lapsed(call)
-            elif (entry.owner != self._owner) if self.alone else (still_ms >= self.lease_ms):
+            elif (
+                (entry.owner != self._owner) if self.single_process else (still_ms >= self.lease_ms)
+            ):
                 lapsed = _lapsed(call).model_copy(update={"attempt": entry.attempt})
                 found = await self._swap(call, seen, _result_value(lapsed))
             elif not wait:
-                raise Claimed
+                raise AlreadyClaimed
             else:
                 await self._sleep(pause_ms / 1000)
                 still_ms += pause_ms
@@ -161,7 +165,7 @@ class Ledger:
         if call.dispatched_at <= self._clock() - self._ttl_ms:
             return True
         if found.fence is None or call.offset is None or call.partition is None:
-            return call.dispatched_at <= found.born  # Format 1 has only times.
+            return call.dispatched_at <= found.generation_began_at  # Format 1 has only times.
         return call.partition < len(found.fence) and call.offset < found.fence[call.partition]
 
     def _claim_value(self, call: Call) -> bytes:

@@ -3,13 +3,10 @@
 from collections.abc import AsyncIterator
 from typing import NamedTuple, Protocol
 
-# With these, Redis loses no entry of the ledger.
-REDIS_DURABILITY = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}
-
 
 class Swapped(NamedTuple):
     value: bytes | None  # What the key holds now.
-    born: int  # When the store last showed that it may have lost entries.
+    generation_began_at: int  # When the store last showed that it may have lost entries.
     now: int = 0  # By the store's clock.
     fence: tuple[int, ...] | None = None  # That moment, as the end of each partition of the log.
 
@@ -34,8 +31,8 @@ class Store(Protocol):
     async def put(self, key: str, value: bytes, ttl_ms: int) -> None:
         """Lost, if the store is down."""
 
-    async def nudge(self, key: str) -> None:
+    async def notify(self, key: str) -> None:
         """Ask other processes to look at this key. They may not hear."""
 
-    def nudges(self) -> AsyncIterator[str | None]:
+    def notifications(self) -> AsyncIterator[str | None]:
         """Keys to look at, or None for all of them."""

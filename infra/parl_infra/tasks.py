@@ -15,7 +15,7 @@ def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
-async def happened(event: asyncio.Event, seconds: float | None) -> bool:
+async def wait_for_event(event: asyncio.Event, seconds: float | None) -> bool:
     """Wait for the event, but no longer than this."""
     try:
         async with asyncio.timeout(seconds):
@@ -106,7 +106,7 @@ class Crash:
         for listener in self._listeners:
             listener(self.error)
 
-    def tell(self, listener: Callable[[BaseException], None]) -> None:
+    def add_listener(self, listener: Callable[[BaseException], None]) -> None:
         self._listeners.append(listener)
 
     async def watch(self) -> None:

@@ -21,7 +21,7 @@ from parl_cli.debug import Debug
 from parl_cli.lifetime import Work, lifetime, run_forever, together
 from parl_cli.options import AppOption, DataDirOption, KafkaOption, PortOption, load_app
 from parl_cli.output import take_stdout
-from parl_infra.tasks import happened
+from parl_infra.tasks import wait_for_event
 from parl_schemas.base import DEFAULT_TENANT
 from parl_schemas.errors import ConfigError
 from parl_schemas.settings import Settings, load_settings
@@ -166,5 +166,5 @@ def _say_resumed(key: str) -> None:
 
 
 async def _while_sound(replies: ReplyRouter, stop: asyncio.Event) -> None:
-    while not await happened(stop, _LOOK_EVERY_S):
+    while not await wait_for_event(stop, _LOOK_EVERY_S):
         replies.check()

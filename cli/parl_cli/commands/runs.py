@@ -26,7 +26,7 @@ from parl_cli.options import (
     load_app,
 )
 from parl_cli.output import reserve_stdout
-from parl_infra.private import DATA_ROOT
+from parl_infra.permissions import DATA_ROOT
 from parl_infra.sqlite.database import FILE
 from parl_schemas.base import run_key
 from parl_schemas.errors import ConfigError, Conflict
@@ -98,7 +98,7 @@ async def _attended(client: Client, run: Run) -> bool:
     )
 
     engine, key = client.transport, run_key(run.tenant, run.request_id)
-    return not isinstance(engine, EmbeddedTransport) or await engine.attended(key)
+    return not isinstance(engine, EmbeddedTransport) or await engine.is_served(key)
 
 
 async def _until_at_rest(run: Run) -> Outcome:

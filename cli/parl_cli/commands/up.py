@@ -9,7 +9,7 @@ from parl.app import App
 from parl_cli.commands.serve import ServiceName
 from parl_cli.options import AppOption, has_tools, load_app
 from parl_executor.kinds import Kind, open_all
-from parl_infra.private import DATA_ROOT
+from parl_infra.permissions import DATA_ROOT
 from parl_schemas.errors import ConfigError
 from parl_schemas.settings import Settings, load_settings
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from parl_cli.doctor.findings import Check, Finding, Level, count, findings_of, some
 from parl_infra.blobs import Blobs
-from parl_infra.kafka import layout
+from parl_infra.kafka import topic_config
 from parl_infra.kafka.catalog import CatalogTopic
 from parl_infra.kafka.cluster import Cluster
 from parl_infra.kafka.outbox import Outbox
@@ -64,8 +64,10 @@ class _Fleet:
         if settings.webhooks or self.catalogs.current.fleet.notices:
             needed.add(names.notices)
         found = await cluster.describe(needed)
-        partitions = cluster.wanted(names.runs, self.reached).partitions
-        flaws = [flaw for topic in found for flaw in layout.flaws(settings, topic, partitions)]
+        partitions = cluster.desired_topic(names.runs, self.reached).partitions
+        flaws = [
+            flaw for topic in found for flaw in topic_config.flaws(settings, topic, partitions)
+        ]
         for flaw in flaws:
             yield Level.FAIL if flaw.fatal else Level.WARN, flaw.text
         if found and not flaws:
@@ -74,7 +76,7 @@ class _Fleet:
             how = "PARL makes them if it may; otherwise, give kafka-topics.sh each of these"
             yield Level.WARN, f"{count(len(missing), 'topic')} missing. {how}"
         for name in missing:
-            yield Level.WARN, _creation(settings, cluster.wanted(name, self.reached))
+            yield Level.WARN, _creation(settings, cluster.desired_topic(name, self.reached))
         for loss in self.catalogs.losses.values():
             if loss.certain and loss.at > now_ms() - settings.retention_ms:
                 when = datetime.fromtimestamp(loss.at // 1000, UTC).isoformat()
@@ -117,8 +119,8 @@ class _Fleet:
         return False
 
 
-def _creation(settings: Settings, topic: layout.Topic) -> str:
-    config = {**topic.config, **next(iter(layout.tunings(settings, topic.name)), {})}
+def _creation(settings: Settings, topic: topic_config.Topic) -> str:
+    config = {**topic.config, **next(iter(topic_config.tunings(settings, topic.name)), {})}
     words = ["--create", "--topic", topic.name, "--partitions", topic.partitions]
     words += ["--replication-factor", topic.replicas]
     words += [f"--config {key}={value}" for key, value in config.items()]
@@ -127,13 +129,13 @@ def _creation(settings: Settings, topic: layout.Topic) -> str:
 
 async def _redis(store: RedisStore) -> Check:
     await store.check()
-    version = (await store.promptly(store.info("server"))).get("redis_version")
+    version = (await store.fail_fast(store.info("server"))).get("redis_version")
     if version and int(str(version).partition(".")[0]) < _OLDEST_REDIS:
         yield Level.FAIL, f"{store.address} is version {version}; use {_OLDEST_REDIS} or newer"
     if not version:
         effect = "a replica's promotion is noticed only if it breaks a connection"
         yield Level.WARN, f"this user may not call INFO, so {effect}; allow it"
-    risks = await store.promptly(store.risks())
+    risks = await store.fail_fast(store.risks())
     for risk in risks:
         advice = "each loss of entries can leave the writes in flight UNKNOWN"
         yield Level.WARN, f"{risk}; {advice}"

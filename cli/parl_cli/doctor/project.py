@@ -10,7 +10,7 @@ from parl_cli.doctor.findings import Check, Level, count, some
 from parl_executor.kinds import open_all
 from parl_executor.limits.health import run_check
 from parl_executor_wasm.building import project
-from parl_infra.private import DATA_ROOT
+from parl_infra.permissions import DATA_ROOT
 from parl_schemas.settings import Settings
 
 

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from parl.offered_tools import Offering
+from parl.offered_tools import OfferedTools
 from parl_schemas.plan_text import as_json
 
 NAME = "list_tools"
@@ -24,18 +24,21 @@ class Arguments(BaseModel):
     """How many tools to skip, for the next page."""
 
 
-def page(offering: Offering, tenant: str, asked: Arguments) -> str:
+def page(offered_tools: OfferedTools, tenant: str, asked: Arguments) -> str:
     words = (asked.search or "").casefold().split()
     found = [
         name
-        for name, spec in offering.to(tenant).specs.items()
+        for name, spec in offered_tools.for_tenant(tenant).specs.items()
         if all(word in f"{name} {spec.description}".casefold() for word in words)
     ]
     if not (names := found[asked.offset : asked.offset + _PAGE_TOOLS]):
         if words and not found:
             return "No tool has all of these words. Search for fewer, or for none."
         return f"There are only {len(found)} tools."
-    while len(listing := offering.to(tenant, names).listing) > _PAGE_CHARS and len(names) > 1:
+    while (
+        len(listing := offered_tools.for_tenant(tenant, names).listing) > _PAGE_CHARS
+        and len(names) > 1
+    ):
         names = names[: len(names) // 2]
     end = asked.offset + len(names)
     heading = f"Tools {asked.offset + 1} to {end} of {len(found)}."

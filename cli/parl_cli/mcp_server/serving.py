@@ -39,7 +39,7 @@ async def _server(client: Client, context: Context, local: Caller) -> AsyncItera
 
     async def on_list_tools(request: Request, _: object) -> types.ListToolsResult:
         await context.refresh()
-        offered = client.offering.to(caller(request).tenant)
+        offered = client.offered_tools.for_tenant(caller(request).tenant)
         reads = not any(spec.profile.has_effects for spec in offered.specs.values())
         described = types.Tool(
             name=NAME,
@@ -62,7 +62,7 @@ async def _server(client: Client, context: Context, local: Caller) -> AsyncItera
             if call.name == list_tools.NAME:
                 wanted = list_tools.Arguments.model_validate(call.arguments or {})
                 await context.refresh()
-                text = list_tools.page(client.offering, caller(request).tenant, wanted)
+                text = list_tools.page(client.offered_tools, caller(request).tenant, wanted)
                 return types.CallToolResult(content=[types.TextContent(text=text)])
             if call.name != NAME:
                 return _error(f"call {call.name} in a plan, and give that to {NAME}")

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from parl.stack.ports import HOST
 from parl.stack.server import Server
-from parl_infra.ports import REDIS_DURABILITY
 from parl_infra.programs.child import Child
 from parl_infra.programs.install import REDIS, Program
+from parl_infra.redis import REDIS_DURABILITY
 
 # Logged after the append-only file is loaded. A reply on the port could be another server's.
 _READY = re.compile("ready to accept connections", re.IGNORECASE)

@@ -12,8 +12,8 @@ from parl.transports.replies import ReplyRouter, RunReplies
 from parl_core.replay import Replay
 from parl_embedded.engine import Engine
 from parl_executor.tool import Tool
-from parl_infra.sqlite.database import patiently
-from parl_infra.sqlite.run_log import Stored
+from parl_infra.sqlite.database import retry_forever
+from parl_infra.sqlite.run_log import StoredRun
 from parl_infra.tasks import Tasks
 from parl_schemas.base import run_key
 from parl_schemas.catalog import Catalog
@@ -47,7 +47,7 @@ class EmbeddedTransport:
         async with AsyncExitStack() as stack:
             stack.callback(self.replies.close)
             await stack.enter_async_context(self.engine.running())
-            self.engine.crash.tell(self.replies.close)
+            self.engine.crash.add_listener(self.replies.close)
             yield self
 
     def _owns(self, key: str) -> bool:
@@ -72,7 +72,7 @@ class EmbeddedTransport:
             await self._orchestrator.flush()
             return
         while not await self._orchestrator.begin(submit):
-            stored = await self._run_log.find(slot.key, take=False)
+            stored = await self._run_log.find(slot.key, adopt=False)
             if stored is not None:  # Else it expired just now, and the name is free.
                 slot.fingerprint = stored.fingerprint
                 if stored.fingerprint in submit.fingerprints:
@@ -86,9 +86,9 @@ class EmbeddedTransport:
             self.engine.tasks.spawn(self._shadow(slot.key))
         slot.take(Receipt(request_id=slot.request_id, fingerprint=stored.fingerprint))
 
-    async def _look(self, slot: RunReplies) -> Stored:
+    async def _look(self, slot: RunReplies) -> StoredRun:
         if self.engine.app is None:
-            stored = await self._run_log.find(slot.key, take=False)
+            stored = await self._run_log.find(slot.key, adopt=False)
         else:
             stored = await self._orchestrator.adopt(slot.key)
         if stored is None:
@@ -104,7 +104,7 @@ class EmbeddedTransport:
         while (slot := self.replies.slots.get(key)) is not None and slot.outcome is None:
             if slot.awaited:
                 try:
-                    await patiently(partial(self._look, slot))
+                    await retry_forever(partial(self._look, slot))
                 except LookupError as error:
                     slot.fail(error)
                     break
@@ -120,17 +120,17 @@ class EmbeddedTransport:
             await asyncio.sleep(_SHADOW_EVERY_S)
         self._shadowed.discard(key)
 
-    async def attended(self, key: str) -> bool:
+    async def is_served(self, key: str) -> bool:
         """Whether the run has ended, or has a live owner to read its mail."""
-        stored = await self._run_log.find(key, take=False)
-        return stored is not None and (stored.attended or stored.outcome is not None)
+        stored = await self._run_log.find(key, adopt=False)
+        return stored is not None and (stored.has_live_owner or stored.outcome is not None)
 
     def append(self, record: RunRecord) -> None:
         self.replies.check()
         if self._owns(record.key):
             self._orchestrator.append(record)
         elif record.key in self._shadowed:
-            self._posting.spawn(self._run_log.post(record))
+            self._posting.spawn(self._run_log.add_pending(record))
 
     async def flush(self) -> None:
         await self._posting.wait()
@@ -149,7 +149,7 @@ class EmbeddedTransport:
         return stored
 
     async def _status(self, key: str) -> Outcome | None:
-        stored = await self._run_log.find(key, take=False)
+        stored = await self._run_log.find(key, adopt=False)
         if stored is None:
             return None
         return stored.outcome or Replay(self.catalogs).feed(await self._read(key)).status()

@@ -15,11 +15,11 @@ from parl.transports.replies import ReplyRouter, RunReplies
 from parl_executor_wasm.deploying.fleet import FleetRegistry
 from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.cluster import partition_of
-from parl_infra.redis.quotas import Quotas
+from parl_infra.redis.quotas import RedisQuotas
 from parl_infra.redis.reply_channels import listen
 from parl_infra.redis.store import DOWN
 from parl_infra.redis.views import Views
-from parl_infra.tasks import cancel, happened, now_ms
+from parl_infra.tasks import cancel, now_ms, wait_for_event
 from parl_orchestrator.fleet.reading import complete
 from parl_schemas.base import DEFAULT_TENANT
 from parl_schemas.catalog import Catalog, CatalogRecord
@@ -61,11 +61,11 @@ class FleetTransport:
     async def running(cls, settings: Settings) -> AsyncIterator["FleetTransport"]:
         async with FleetConnection.open(settings, service=False) as fleet:
             remote = cls(fleet)
-            fleet.crash.tell(remote.replies.close)
+            fleet.crash.add_listener(remote.replies.close)
             fleet.catalog.listeners.append(remote._on_news)
             fleet.tasks.spawn(remote._listen())
             fleet.tasks.spawn(remote._recover())
-            await happened(remote._tried, 1)
+            await wait_for_event(remote._tried, 1)
             try:
                 yield remote
             finally:
@@ -76,8 +76,8 @@ class FleetTransport:
         return Views(self._fleet.store, self._settings.retention_ms)
 
     @cached_property
-    def _quotas(self) -> Quotas:
-        return Quotas(self._fleet.store, self._views)
+    def _quotas(self) -> RedisQuotas:
+        return RedisQuotas(self._fleet.store, self._views)
 
     def catalog(self) -> Catalog:
         return self.catalogs.current
@@ -152,10 +152,10 @@ class FleetTransport:
         self.append(slot.watch(self._inbox, "events"))
 
     async def recent(self, tenant: str, after: Position | None, count: int) -> list[Position]:
-        return await self._fleet.store.promptly(self._views.recent(tenant, after, count))
+        return await self._fleet.store.fail_fast(self._views.recent(tenant, after, count))
 
     async def summaries(self, tenant: str, ids: list[str]) -> list[Summary | None]:
-        return await self._fleet.store.promptly(self._views.summaries(tenant, ids))
+        return await self._fleet.store.fail_fast(self._views.summaries(tenant, ids))
 
     async def similar(self, tenant: str, text: str, limit: int) -> list[str]:
         from parl_infra.similar.on_redis import search_fleet
@@ -241,7 +241,7 @@ class FleetTransport:
 
     async def _look_up(self, slots: list[RunReplies]) -> None:
         runs = [(slot.tenant, slot.request_id) for slot in slots]
-        found = await self._fleet.store.promptly(self._views.outcomes(runs))
+        found = await self._fleet.store.fail_fast(self._views.outcomes(runs))
         for slot, data in zip(slots, found, strict=True):
             if data is not None:
                 reply = read_reply(data)

@@ -93,7 +93,7 @@ class Blobs:
         store, ttl_ms = self._store, self._settings.keep_ms
         for key, start in self._pieces(blob):
             piece = data[start : start + _PIECE_BYTES]
-            await store.patiently(partial(store.client.set, key, piece, px=ttl_ms), "write")
+            await store.retry_forever(partial(store.client.set, key, piece, px=ttl_ms), "write")
 
     async def get(self, blob: Blob) -> bytes | None:
         if blob.parts is not None:
@@ -106,7 +106,7 @@ class Blobs:
             return await self._open(blob.bucket).get(blob)
         pieces = []
         for key, _ in self._pieces(blob):
-            piece = await self._store.patiently(partial(self._store.client.get, key))
+            piece = await self._store.retry_forever(partial(self._store.client.get, key))
             if piece is None:
                 COUNTS["read"] += 1
                 return None

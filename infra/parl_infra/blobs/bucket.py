@@ -54,10 +54,10 @@ class Bucket:
     async def put(self, blob: Blob, data: bytes) -> None:
         # In one request, since a crash would leave the parts of an upload behind.
         upload = partial(self._store.put_async, _path(blob), data, use_multipart=False)
-        await self._patiently(upload)
+        await self._retry_forever(upload)
 
     async def get(self, blob: Blob) -> bytes | None:
-        return await self._patiently(partial(self._read, _path(blob)))
+        return await self._retry_forever(partial(self._read, _path(blob)))
 
     async def _read(self, path: str) -> bytes | None:
         try:
@@ -67,7 +67,7 @@ class Bucket:
                 raise
             return None
 
-    async def _patiently(self, work: Callable[[], Awaitable[T]]) -> T:
+    async def _retry_forever(self, work: Callable[[], Awaitable[T]]) -> T:
         while True:
             try:
                 result = await work()

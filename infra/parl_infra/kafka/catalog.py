@@ -5,9 +5,10 @@ import logging
 from collections.abc import Callable
 
 from aiokafka.errors import KafkaError
+from aiokafka.structs import TopicPartition
 
 from parl_infra.kafka.cluster import Cluster
-from parl_infra.kafka.feed import Fetched, Place
+from parl_infra.kafka.fetcher import Fetched
 from parl_infra.kafka.outbox import Outbox
 from parl_infra.kafka.producer import Pairs
 from parl_schemas.catalog import CatalogRecord, Catalogs
@@ -31,11 +32,11 @@ class CatalogTopic:
     async def publish(self, *records: CatalogRecord) -> None:
         """Out of the outbox's turn, so that a refusal reaches the caller."""
         pairs: Pairs = [(record.name.encode(), encode(record)) for record in records]
-        async with self._cluster.reaching():
+        async with self._cluster.fail_fast():
             await self._outbox.write_all(self._topic, 0, pairs)
         await self.catch_up()
 
-    async def fix_routing(self) -> None:
+    async def record_routing(self) -> None:
         """The first process of a fleet records the count of partitions, as it finds them."""
         if self.known.routing is None:
             topics = self._cluster.topics
@@ -46,7 +47,7 @@ class CatalogTopic:
         async for batch in self._cluster.read(self._topic, 0, self._next):
             self._take(batch)
 
-    async def need(self, version: str) -> bool:
+    async def has_version(self, version: str) -> bool:
         """Whether the version exists. Its writer may have read further than this process has."""
         while version not in self.known:
             try:
@@ -60,15 +61,15 @@ class CatalogTopic:
     async def follow(self) -> None:
         while True:
             try:
-                async with self._cluster.feed([self._topic]) as feed:
-                    feed.read(place := Place(self._topic, 0), self._next)
+                async with self._cluster.fetcher([self._topic]) as feed:
+                    feed.read(place := TopicPartition(self._topic, 0), self._next)
                     feed.on_loss = self._start_over
                     while True:
                         self._take((await feed.take(1))[place])
             except (KafkaError, Unreachable):
                 await asyncio.sleep(0.5)
 
-    def _start_over(self, place: Place, wanted: int, found: int) -> None:
+    def _start_over(self, place: TopicPartition, wanted: int, found: int) -> None:
         self._next = 0
 
     def _take(self, batch: list[Fetched]) -> None:

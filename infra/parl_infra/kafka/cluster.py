@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
-from aiokafka import AIOKafkaClient, AIOKafkaConsumer, TopicPartition
+from aiokafka import AIOKafkaClient, AIOKafkaConsumer
 from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.coordinator.protocol import (
@@ -26,10 +26,11 @@ from aiokafka.errors import (
 )
 from aiokafka.partitioner import murmur2
 from aiokafka.protocol.metadata import MetadataRequest
+from aiokafka.structs import TopicPartition
 
-from parl_infra.kafka import layout, security
+from parl_infra.kafka import security, topic_config
 from parl_infra.kafka.connection import guard_writes
-from parl_infra.kafka.feed import Feed, Fetched, Place
+from parl_infra.kafka.fetcher import Fetched, Fetcher
 from parl_infra.kafka.producer import TopicsRefused
 from parl_schemas.errors import ConfigError, ParlError, Unreachable
 from parl_schemas.settings import Settings
@@ -55,7 +56,7 @@ _ABOUT_SETTINGS = (InvalidConfigurationError.errno, PolicyViolationError.errno)
 class Member(NamedTuple):
     client_id: str
     topics: set[str]
-    places: list[Place]
+    partitions: list[TopicPartition]
 
 
 @lru_cache(maxsize=4096)  # For the runs in flight.
@@ -81,7 +82,7 @@ class Cluster:
         client = AIOKafkaClient(bootstrap_servers=self.brokers, **self.security)
         opening = asyncio.ensure_future(client.bootstrap())
         try:
-            async with self.reaching():
+            async with self.fail_fast():
                 await asyncio.shield(opening)  # If cancelled, it leaks a connection and logs that.
                 await client.set_topics(list(topics))
         except BaseException:
@@ -91,10 +92,10 @@ class Cluster:
         return client
 
     @asynccontextmanager
-    async def feed(self, topics: Iterable[str]) -> AsyncIterator[Feed]:
+    async def fetcher(self, topics: Iterable[str]) -> AsyncIterator[Fetcher]:
         """For partitions of these topics."""
         client = await self.connect(topics)
-        feed = Feed(client)
+        feed = Fetcher(client)
         try:
             yield feed
         finally:
@@ -112,7 +113,7 @@ class Cluster:
         )
 
     @asynccontextmanager
-    async def reaching(self, extra_s: float = 0) -> AsyncIterator[None]:
+    async def fail_fast(self, extra_s: float = 0) -> AsyncIterator[None]:
         """Turns a broker that fails or is silent into one line, within the connect time-out."""
         try:
             async with asyncio.timeout(self.settings.connect_timeout_ms / 1000 + extra_s):
@@ -130,7 +131,7 @@ class Cluster:
     async def _admin(self) -> AsyncIterator[Any]:
         admin = AIOKafkaAdminClient(bootstrap_servers=self.brokers, **self.security)
         try:
-            async with self.reaching():
+            async with self.fail_fast():
                 await admin.start()
             yield admin
         finally:
@@ -144,14 +145,14 @@ class Cluster:
         async with self._admin() as admin:
             for start in range(0, len(pending), _TOPICS_A_REQUEST):
                 some = pending[start : start + _TOPICS_A_REQUEST]
-                async with self.reaching(_S_A_TOPIC * len(some)):
+                async with self.fail_fast(_S_A_TOPIC * len(some)):
                     await self._create(admin, some)
 
     async def _create(self, admin: Any, names: list[str]) -> None:
         found = await _partitions_of(admin, names)
         if missing := sorted(set(names) - found.keys()):
             brokers = len(admin._client.cluster.brokers())
-            await self._ask_for(admin, [self.wanted(name, brokers) for name in missing])
+            await self._ask_for(admin, [self.desired_topic(name, brokers) for name in missing])
         while True:
             for name, parts in found.items():
                 if parts and all(part["leader"] >= 0 for part in parts):
@@ -161,9 +162,9 @@ class Cluster:
             await asyncio.sleep(0.02)
             found = await _partitions_of(admin, names)
 
-    async def _ask_for(self, admin: Any, topics: list[layout.Topic]) -> None:
+    async def _ask_for(self, admin: Any, topics: list[topic_config.Topic]) -> None:
         """Each with the best tuning that the brokers allow."""
-        tries = {t.name: [*layout.tunings(self.settings, t.name), {}] for t in topics}
+        tries = {t.name: [*topic_config.tunings(self.settings, t.name), {}] for t in topics}
         refused = {}
         while topics := [topic for topic in topics if tries[topic.name]]:
             reply = await admin.create_topics(
@@ -187,32 +188,32 @@ class Cluster:
         if refused:
             raise TopicsRefused(refused)
 
-    def wanted(self, name: str, brokers: int) -> layout.Topic:
+    def desired_topic(self, name: str, brokers: int) -> topic_config.Topic:
         runs = self._partitions.get(self.topics.runs, self.settings.partitions)
         partitions = self._routed or runs
         replicas = self.settings.replication or min(brokers, 3)
-        return layout.wanted(self.settings, name, partitions, replicas)
+        return topic_config.desired(self.settings, name, partitions, replicas)
 
     async def create_core_topics(self) -> None:
         await self.create_topics([self.topics.runs])  # The others follow its partition count.
         await self.create_topics(self.topics.core)
 
-    async def describe(self, names: Iterable[str]) -> list[layout.Topic]:
+    async def describe(self, names: Iterable[str]) -> list[topic_config.Topic]:
         """Those that exist. It makes none, even on brokers that make a topic when asked of it."""
-        async with self._admin() as admin, self.reaching():
+        async with self._admin() as admin, self.fail_fast():
             if not (parts := await _partitions_of(admin, sorted(set(names)))):
                 return []
             configs = await _configs(admin, ConfigResourceType.TOPIC, list(parts))
         self._partitions |= {name: len(found) for name, found in parts.items() if found}
         return [
-            layout.Topic(name, len(found), len(found[0]["replicas"]), configs.get(name, {}))
+            topic_config.Topic(name, len(found), len(found[0]["replicas"]), configs.get(name, {}))
             for name, found in sorted(parts.items())
             if found
         ]
 
     async def describe_brokers(self) -> tuple[int, dict[str, str]]:
         """How many there are, and the settings of one if they may be read."""
-        async with self._admin() as admin, self.reaching():
+        async with self._admin() as admin, self.fail_fast():
             ids = [str(broker.nodeId) for broker in admin._client.cluster.brokers()]
             configs = await _configs(admin, ConfigResourceType.BROKER, ids[:1])
         return len(ids), configs.get(ids[0], {})
@@ -221,7 +222,9 @@ class Cluster:
         """Somebody else may have made them. A risk is logged, and anything worse is an error."""
         found = await self.describe(names)
         partitions = self._routed or self._partitions[self.topics.runs]
-        flaws = [flaw for topic in found for flaw in layout.flaws(self.settings, topic, partitions)]
+        flaws = [
+            flaw for topic in found for flaw in topic_config.flaws(self.settings, topic, partitions)
+        ]
         if worst := [flaw for flaw in flaws if flaw.fatal] or flaws:
             more = f" (and {len(worst) - 1} more: run `parl doctor`)" if worst[1:] else ""
             if worst[0].fatal:
@@ -242,7 +245,7 @@ class Cluster:
     async def add_partitions(self, total: int) -> None:
         """To each of the fleet's topics that has fewer."""
         topics = self.topics
-        async with self._admin() as admin, self.reaching():
+        async with self._admin() as admin, self.fail_fast():
             listed = await admin.list_topics()
         own = {*topics.core, topics.notices} - {topics.catalog}
         found = await self.describe(n for n in listed if n in own or n.startswith(topics.tool("")))
@@ -262,7 +265,7 @@ class Cluster:
 
     async def members(self, group: str) -> list[Member] | None:
         """None while a rebalance hides them."""
-        async with self._admin() as admin, self.reaching():
+        async with self._admin() as admin, self.fail_fast():
             try:
                 (reply,) = await admin.describe_consumer_groups([group])
             except GroupCoordinatorNotAvailableError:  # As on a broker that has had no group yet.
@@ -280,7 +283,7 @@ class Cluster:
                 if assignment
                 else ()
             )
-            members.append(Member(client_id, topics, list(map(Place._make, given))))
+            members.append(Member(client_id, topics, list(map(TopicPartition._make, given))))
         return members
 
     async def consumed_topics(self, group: str) -> set[str] | None:
@@ -291,12 +294,14 @@ class Cluster:
     async def log_ends(self) -> tuple[int, ...]:
         """Of each partition of the run log."""
         topic = self.topics.runs
-        ends = await patiently(lambda: self.ends(topic, list(range(self.partitions(topic)))))
+        ends = await retry_forever(
+            lambda: self.end_offsets(topic, list(range(self.partitions(topic))))
+        )
         return tuple(end for _, end in sorted(ends.items()))
 
-    async def commits(self, group: str) -> dict[Any, tuple[int, str | None]]:
+    async def committed_offsets(self, group: str) -> dict[Any, tuple[int, str | None]]:
         """The group's offset and metadata for each partition. A consumer gives only the first."""
-        async with self._admin() as admin, self.reaching():
+        async with self._admin() as admin, self.fail_fast():
             return dict(await admin.list_consumer_group_offsets(group))
 
     @asynccontextmanager
@@ -304,15 +309,15 @@ class Cluster:
         """A consumer of these partitions that belongs to no group."""
         consumer = self.consumer(fetch_max_wait_ms=250)
         try:
-            async with self.reaching():
+            async with self.fail_fast():
                 await consumer.start()
             consumer.assign([TopicPartition(topic, partition) for partition in partitions])
             yield consumer
         finally:
             await leave(consumer.stop())
 
-    async def ends(self, topic: str, partitions: list[int]) -> dict[int, int]:
-        async with self.reader(topic, partitions) as consumer, self.reaching():
+    async def end_offsets(self, topic: str, partitions: list[int]) -> dict[int, int]:
+        async with self.reader(topic, partitions) as consumer, self.fail_fast():
             ends = await consumer.end_offsets(list(consumer.assignment()))
         return {place.partition: end for place, end in ends.items()}
 
@@ -322,7 +327,7 @@ class Cluster:
         """Batches from an offset, or from the time `since`, to `end` or to the present end."""
         place = TopicPartition(topic, partition)
         async with self.reader(topic, [partition]) as consumer:
-            async with self.reaching():
+            async with self.fail_fast():
                 if end is None:
                     end = (await consumer.end_offsets([place]))[place]
                 if since:
@@ -354,7 +359,7 @@ async def _configs(admin: Any, kind: Any, names: list[str]) -> dict[str, dict[st
     }
 
 
-async def patiently(work: Callable[[], Awaitable[T]]) -> T:
+async def retry_forever(work: Callable[[], Awaitable[T]]) -> T:
     """However long Kafka is away."""
     while True:
         try:

@@ -5,9 +5,9 @@ The note lapses unless it is renewed. Without one, the next owner runs every rec
 committed, which is safe and only wasteful.
 """
 
+from aiokafka.structs import TopicPartition
 from pydantic import Field
 
-from parl_infra.kafka.feed import Place
 from parl_infra.ports import Store
 from parl_schemas.base import Versioned
 from parl_schemas.codec import encode
@@ -26,13 +26,13 @@ class Handover:
         self._group = group
         self._lease_ms = lease_ms
 
-    async def read(self, place: Place) -> Note:
+    async def read(self, place: TopicPartition) -> Note:
         value = await self._store.get(self._key(place))
         return Note.model_validate_json(value) if value else Note()
 
-    async def write(self, place: Place, note: Note) -> None:
+    async def write(self, place: TopicPartition, note: Note) -> None:
         ttl_ms = self._lease_ms if note.running else _KEPT_MS
         await self._store.put(self._key(place), encode(note), ttl_ms)
 
-    def _key(self, place: Place) -> str:
+    def _key(self, place: TopicPartition) -> str:
         return f"parl:handover:{self._group}:{place.topic}:{place.partition}"

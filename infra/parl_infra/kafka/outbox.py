@@ -9,9 +9,10 @@ from collections.abc import Callable
 from typing import Any
 
 from aiokafka.errors import KafkaError, UnknownTopicOrPartitionError
+from aiokafka.structs import TopicPartition
 
 from parl_infra.kafka.cluster import Cluster, leave, partition_of
-from parl_infra.kafka.feed import Fetched, Place
+from parl_infra.kafka.fetcher import Fetched
 from parl_infra.kafka.producer import Pairs, Producer, TopicsRefused
 from parl_infra.tasks import Crash, cancel
 from parl_schemas.codec import encode
@@ -48,7 +49,7 @@ class Outbox:
     async def start(self) -> None:
         self._client = await self._cluster.connect([self._cluster.topics.runs])
         self._producer = Producer(self._client)
-        async with self._cluster.reaching():
+        async with self._cluster.fail_fast():
             await self._producer.identify()
 
     async def close(self) -> None:
@@ -88,7 +89,7 @@ class Outbox:
         return await self.write_all(topic, partition, [(key, value)])
 
     async def write_all(self, topic: str, partition: int, pairs: Pairs) -> int:
-        place = Place(topic, partition)
+        place = TopicPartition(topic, partition)
         return (await self._producer.write({place: pairs}))[place]
 
     async def _drain(self) -> None:
@@ -151,4 +152,6 @@ class Outbox:
             count = counts[topic]
             partition = partition_of(key, count) if part is None else part % count
             groups[topic, partition].append((key, value))
-        await self._producer.write({Place(*place): pairs for place, pairs in groups.items()})
+        await self._producer.write(
+            {TopicPartition(*place): pairs for place, pairs in groups.items()}
+        )

@@ -23,8 +23,8 @@ from aiokafka.errors import (
 from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.protocol.transaction import InitProducerIdRequest
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
+from aiokafka.structs import TopicPartition
 
-from parl_infra.kafka.feed import Place
 from parl_schemas.errors import ParlError
 
 MAX_BATCH_BYTES = 900_000  # Under the broker's default limit of 1 MiB.
@@ -58,7 +58,7 @@ class Producer:
     def __init__(self, client: Any) -> None:
         self._client = client
         self._identity: tuple[int, int] | None = None
-        self._sequences: dict[Place, int] = defaultdict(int)
+        self._sequences: dict[TopicPartition, int] = defaultdict(int)
         self._turn = asyncio.Lock()
 
     async def identify(self) -> tuple[int, int]:
@@ -75,7 +75,7 @@ class Producer:
                 await asyncio.sleep(_RETRY_S)
         return self._identity
 
-    async def write(self, records: dict[Place, Pairs]) -> dict[Place, int]:
+    async def write(self, records: dict[TopicPartition, Pairs]) -> dict[TopicPartition, int]:
         """Gives the offset of each partition's last batch.
 
         It retries whatever may pass, and the broker drops a batch that it has had. After an error
@@ -93,7 +93,9 @@ class Producer:
                 self._sequences.clear()
                 raise
 
-    def _batches(self, place: Place, pairs: Pairs, identity: tuple[int, int]) -> deque[bytes]:
+    def _batches(
+        self, place: TopicPartition, pairs: Pairs, identity: tuple[int, int]
+    ) -> deque[bytes]:
         batches: deque[bytes] = deque()
         start, now = 0, time.time_ns() // 1_000_000
         while start < len(pairs):
@@ -106,11 +108,13 @@ class Producer:
             batches.append(bytes(batch.build()))
         return batches
 
-    async def _deliver(self, batches: dict[Place, deque[bytes]]) -> dict[Place, int]:
-        client, offsets = self._client, dict[Place, int]()
+    async def _deliver(
+        self, batches: dict[TopicPartition, deque[bytes]]
+    ) -> dict[TopicPartition, int]:
+        client, offsets = self._client, dict[TopicPartition, int]()
         known_at, refused = time.monotonic(), dict[str, str]()
         while batches:
-            requests: dict[int | None, dict[Place, bytes]] = defaultdict(dict)
+            requests: dict[int | None, dict[TopicPartition, bytes]] = defaultdict(dict)
             for place, waiting in batches.items():
                 requests[client.cluster.leader_for_partition(place)][place] = waiting[0]
             unknown, count = requests.pop(None, {}), len(batches)
@@ -138,7 +142,7 @@ class Producer:
             raise TopicsRefused(refused)
         return offsets
 
-    async def _refresh(self, unknown: Collection[Place]) -> None:
+    async def _refresh(self, unknown: Collection[TopicPartition]) -> None:
         client = self._client
         await asyncio.gather(*map(client.add_topic, {place.topic for place in unknown}))
         if not unknown or None in map(client.cluster.leader_for_partition, unknown):
@@ -146,8 +150,8 @@ class Producer:
             await client.force_metadata_update()
 
     async def _send(
-        self, broker: int | None, parts: dict[Place, bytes], refused: dict[str, str]
-    ) -> dict[Place, int]:
+        self, broker: int | None, parts: dict[TopicPartition, bytes], refused: dict[str, str]
+    ) -> dict[TopicPartition, int]:
         """What it leaves out is to be sent again."""
         topics = defaultdict(list)
         for (topic, partition), data in parts.items():
@@ -163,7 +167,7 @@ class Producer:
         for topic, partitions in answer.topics:
             for partition, code, offset, *_ in partitions:
                 if code in (0, DuplicateSequenceNumber.errno):
-                    written[Place(topic, partition)] = offset
+                    written[TopicPartition(topic, partition)] = offset
                 elif code in _REFUSALS:
                     refused[topic] = _refusal(topic, code)
                 elif not for_code(code).retriable:

@@ -4,7 +4,7 @@ their results are acknowledged.
 It reads ahead of the work, so that a call at the back of a topic can be seen and go first. Past
 `queue_mb` it stops reading the topics that have the most waiting, and the rest waits in Kafka.
 
-The group's consumer only holds the partitions and commits. A `Feed` reads them.
+The group's consumer only holds the partitions and commits. A `Fetcher` reads them.
 """
 
 import asyncio
@@ -14,13 +14,14 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any, Protocol
 
-from aiokafka import ConsumerRebalanceListener, TopicPartition
+from aiokafka import ConsumerRebalanceListener
 from aiokafka.errors import KafkaError, OffsetMetadataTooLargeError
+from aiokafka.structs import TopicPartition
 
 from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.assignor import EveryVersionAssignor
-from parl_infra.kafka.cluster import leave, patiently
-from parl_infra.kafka.feed import Fetched, Place
+from parl_infra.kafka.cluster import leave, retry_forever
+from parl_infra.kafka.fetcher import Fetched
 from parl_infra.kafka.handover import Handover, Note
 from parl_infra.kafka.progress import MAX_CHARS, read_progress, write_progress
 from parl_infra.tasks import Tasks, first_of, now_ms
@@ -55,21 +56,21 @@ class _Part:
 class Job:
     """One record, until it is finished."""
 
-    __slots__ = ("_offset", "_part", "_weight", "_worker", "drop", "suspect")
+    __slots__ = ("_offset", "_part", "_weight", "_worker", "on_revoked", "suspect")
 
     def __init__(self, worker: "Worker", part: _Part, offset: int, weight: int) -> None:
         self._worker, self._part, self._offset, self._weight = worker, part, offset, weight
-        self.drop: Callable[[], None] | None = None
+        self.on_revoked: Callable[[], None] | None = None
         """Called when its partition goes to another worker, which will get the record too."""
         self.suspect = False
         """It may be what killed another worker."""
 
     @property
-    def wanted(self) -> bool:
+    def is_assigned(self) -> bool:
         return self._part.mine
 
     def finish(self) -> None:
-        self.drop = None
+        self.on_revoked = None
         if self._part.open.get(self._offset) is self:
             self._worker.finished(self._part, self._offset, self._weight)
 
@@ -104,7 +105,7 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
             heartbeat_interval_ms=fleet.cluster.heartbeat_ms,
             max_poll_interval_ms=settings.max_poll_interval_ms,
         )
-        self._parts: dict[Place, _Part] = {}
+        self._parts: dict[TopicPartition, _Part] = {}
         self._budget = settings.queue_mb * MIB
         self._weights: Counter[str] = Counter()
         self._weight = 0
@@ -123,9 +124,9 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
         """Until `stop`; then leave the group, and finish what is running."""
         fleet = self._fleet
         try:
-            async with fleet.cluster.feed(self._topics) as self._feed:
+            async with fleet.cluster.fetcher(self._topics) as self._feed:
                 self._feed.on_loss = self._lost
-                async with fleet.cluster.reaching():
+                async with fleet.cluster.fail_fast():
                     await self._consumer.start()
                 self._consumer.subscribe(self._topics, listener=self)
                 work = (self._serve(ready), self._stay(), self._keep_committing())
@@ -161,7 +162,7 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
             await asyncio.wait([draining], timeout=_HANDOVER_EVERY_S)
             await self._leave_notes(started, ended=draining.done())
 
-    async def _leave_notes(self, started: dict[Place, list[int]], ended: bool) -> None:
+    async def _leave_notes(self, started: dict[TopicPartition, list[int]], ended: bool) -> None:
         notes = {}
         for place, offsets in started.items():
             running = self._parts[place].open.keys() & offsets
@@ -174,7 +175,7 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
                 await self._fleet.flush()  # Done means that its result is acknowledged.
                 await asyncio.gather(*map(self._handover.write, notes, notes.values()))
 
-    async def _await_last_owner(self, place: Place, part: _Part) -> None:
+    async def _await_last_owner(self, place: TopicPartition, part: _Part) -> None:
         while part.elsewhere and part.mine:
             await asyncio.sleep(_HANDOVER_EVERY_S)
             note = await self._handover.read(place)
@@ -187,28 +188,28 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
                 elif offset in done:
                     job.finish()
                 else:
-                    job.drop = None
+                    job.on_revoked = None
                     self._handler.begin(record, job)
 
-    async def has_read_all(self, place: Place) -> bool:
+    async def has_read_all(self, place: TopicPartition) -> bool:
         """Whether it still owns the partition, and has begun every record that is there now."""
         with suppress(TimeoutError, KafkaError, Unreachable, KeyError):
             async with asyncio.timeout(_CATCH_UP_S):
                 part = self._parts[place]
-                ends = await self._fleet.cluster.ends(place.topic, [place.partition])
+                ends = await self._fleet.cluster.end_offsets(place.topic, [place.partition])
                 while part.next < ends[place.partition]:
                     await asyncio.sleep(0.01)
                 part.changed = True  # The coordinator refuses a commit from an earlier owner.
                 return place in await self._commit()
         return False
 
-    def _lost(self, place: Place, wanted: int, found: int) -> None:
+    def _lost(self, place: TopicPartition, wanted: int, found: int) -> None:
         self._fleet.report_loss(place, wanted, found, certain=wanted > 0)
         if found < wanted:  # Its offsets will be used again.
             self._give_up(place)
             self._parts[place] = _Part(place.topic, 0, None)
 
-    def _give_up(self, place: Place) -> None:
+    def _give_up(self, place: TopicPartition) -> None:
         part = self._parts.pop(place)
         part.mine = False
         _drop(part)
@@ -225,8 +226,8 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
             return
         for place in self._parts.keys() - assigned:
             self._give_up(place)
-        commits = await patiently(lambda: self._fleet.cluster.commits(self._group))
-        places = list(map(Place._make, assigned))
+        commits = await retry_forever(lambda: self._fleet.cluster.committed_offsets(self._group))
+        places = list(map(TopicPartition._make, assigned))
         notes = await asyncio.gather(*map(self._handover.read, places))
         self._paused, self._reading = set(), True
         # An owner that died was silent for a whole session before this.
@@ -243,7 +244,7 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
         self.on_assigned()
         self._assigned.set()
 
-    def _read(self, place: Place) -> None:
+    def _read(self, place: TopicPartition) -> None:
         part = self._parts[place]
         self._feed.read(place, max(part.next, part.start))
 
@@ -284,7 +285,7 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
             job = part.open[offset] = Job(self, part, offset, weight)
             job.suspect = record.timestamp < part.suspect_before
             if offset in part.elsewhere:
-                part.deferred[offset], job.drop = record, job.finish
+                part.deferred[offset], job.on_revoked = record, job.finish
             else:
                 self._handler.begin(record, job)
 
@@ -314,7 +315,7 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
                 for place in self._places(topic):
                     self._feed.drop(place)
 
-    def _places(self, topic: str) -> list[Place]:
+    def _places(self, topic: str) -> list[TopicPartition]:
         return [place for place in self._parts if place.topic == topic]
 
     async def _keep_committing(self) -> None:
@@ -329,10 +330,10 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
             async with asyncio.timeout(2):
                 await self._commit()
 
-    async def _commit(self) -> Collection[Place]:
+    async def _commit(self) -> Collection[TopicPartition]:
         """Gives the partitions that it committed."""
         parts = {place: part for place, part in self._parts.items() if part.changed}
-        news: dict[Place, tuple[int, str]] = {}
+        news: dict[TopicPartition, tuple[int, str]] = {}
         committed = False
         for place, part in parts.items():
             first, part.changed = next(iter(part.open), part.next), False
@@ -358,5 +359,5 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
 
 def _drop(part: _Part) -> None:
     for job in list(part.open.values()):
-        if job.drop is not None:
-            job.drop()
+        if job.on_revoked is not None:
+            job.on_revoked()

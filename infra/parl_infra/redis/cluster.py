@@ -19,7 +19,7 @@ from redis.backoff import NoBackoff
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 from redis.exceptions import NoPermissionError
 
-from parl_infra.ports import REDIS_DURABILITY
+from parl_infra.redis import REDIS_DURABILITY
 from parl_infra.redis.generations import BORN_KEY, GENERATION, GENERATION_KEY, Generation
 from parl_infra.redis.store import SWAP, RedisStore, Reply, Swap
 from parl_schemas.settings import Settings
@@ -73,12 +73,12 @@ class ClusterStore(RedisStore):
         return [self._prefix + tag for tag in _TAGS]
 
     async def check(self) -> None:
-        await self.promptly(self._read_era())
-        await self._set_fences(await self.promptly(self._generations()))
+        await self.fail_fast(self._read_era())
+        await self._set_fences(await self.fail_fast(self._generations()))
         await self.check_fences()
 
     async def store_generation(self) -> str:
-        return await self.patiently(self._read_era)
+        return await self.retry_forever(self._read_era)
 
     async def _read_era(self) -> str:
         """It changes when a shard is emptied or a primary is replaced, and not in a reshard."""
@@ -113,7 +113,7 @@ class ClusterStore(RedisStore):
 
     async def _swap_all(self, swaps: list[Swap]) -> list[Reply]:
         if self._after_outage:  # Of every shard, before any of them is taken to be sound.
-            await self.patiently(self._generations)
+            await self.retry_forever(self._generations)
 
         async def attempt() -> list[Any]:
             pipe = self.client.pipeline()
@@ -130,7 +130,7 @@ class ClusterStore(RedisStore):
                 Generation(self.key(GENERATION_KEY, swap[0]), generation) if generation else None,
             )
             for swap, (reply, now, generation) in zip(
-                swaps, await self.patiently(attempt), strict=True
+                swaps, await self.retry_forever(attempt), strict=True
             )
         ]
 

@@ -31,7 +31,7 @@ _SAMPLE = 200
 _MEND_EVERY_S = 1
 
 
-class Quotas:
+class RedisQuotas:
     def __init__(self, store: RedisStore, views: Views) -> None:
         self._store = store
         self._views = views
@@ -50,19 +50,19 @@ class Quotas:
         while verdict := await self._asks((summary, (*keys, *values))):
             if verdict > 0:
                 raise quotas.too_fast(tenant, policy, verdict)
-            if not await store.promptly(self._mend(tenant, keys[0])):
+            if not await store.fail_fast(self._mend(tenant, keys[0])):
                 raise quotas.too_many(tenant, policy)
 
     async def _ask_all(self, asks: list[tuple[str, tuple[object, ...]]]) -> list[int]:
         verdicts: list[int] = []
         for start in range(0, len(asks), _ASKS_A_TRIP):
             store, some = self._store, asks[start : start + _ASKS_A_TRIP]
-            summaries = await store.promptly(store.read([summary for summary, _ in some]))
+            summaries = await store.fail_fast(store.read([summary for summary, _ in some]))
             pipe = store.client.pipeline(transaction=False)
             for summary, (_, arguments) in zip(summaries, some, strict=True):
                 if summary is None:
                     pipe.eval(_ADMIT, 3, *arguments)
-            replies = iter(await store.promptly(pipe.execute()))
+            replies = iter(await store.fail_fast(pipe.execute()))
             verdicts += [next(replies) if summary is None else 0 for summary in summaries]
         return verdicts
 

@@ -20,7 +20,8 @@ from redis.exceptions import (
     RedisError,
 )
 
-from parl_infra.ports import REDIS_DURABILITY, Swapped
+from parl_infra.ports import Swapped
+from parl_infra.redis import REDIS_DURABILITY
 from parl_infra.redis.errors import COUNTS, Access
 from parl_infra.redis.generations import BORN_KEY, CHECK, GENERATION_KEY, Generation, LogEnds
 from parl_infra.tasks import Batcher
@@ -94,7 +95,7 @@ class RedisStore:
             await batcher.cancel()
         await self.client.aclose()
 
-    async def patiently(self, work: Callable[[], Awaitable[T]], access: Access = "read") -> T:
+    async def retry_forever(self, work: Callable[[], Awaitable[T]], access: Access = "read") -> T:
         """Do it, however long Redis is down. The work must be safe to repeat."""
         pause = 0.02
         while True:
@@ -119,7 +120,7 @@ class RedisStore:
             with suppress(*DOWN):
                 await self.client.connection_pool.disconnect()
 
-    async def promptly(self, work: Awaitable[T]) -> T:
+    async def fail_fast(self, work: Awaitable[T]) -> T:
         """Do it, or say in one line why not."""
         try:
             async with asyncio.timeout(self._timeout_s):
@@ -135,23 +136,23 @@ class RedisStore:
 
     async def check(self) -> None:
         """That Redis is there. It also notices any loss, before a write is dispatched."""
-        if (await self.promptly(self.info("cluster"))).get("cluster_enabled"):
+        if (await self.fail_fast(self.info("cluster"))).get("cluster_enabled"):
             url = self.address.replace("://", "+cluster://")
             raise ConfigError(f"Redis at {self.address} is a Cluster; set PARL_REDIS to {url}")
-        await self._set_fences(await self.promptly(self._generations()))
+        await self._set_fences(await self.fail_fast(self._generations()))
         await self.check_fences()
 
     async def check_fences(self) -> None:
         """One that is past the log's end is of a log that Kafka has lost, and would put new
         writes in doubt. So it is set again."""
         if self.log_ends is not None:
-            generations, ends = await self.patiently(self._generations), await self.log_ends()
+            generations, ends = await self.retry_forever(self._generations), await self.log_ends()
             stale = [one for one in generations if any(map(gt, one.fence or (), ends))]
             await asyncio.gather(*map(self._fences, stale))
 
-    async def notice_loss(self) -> None:
+    async def check_generation(self) -> None:
         """The sooner a new generation gets its fence, the fewer writes are behind it."""
-        await self._set_fences(await self.patiently(self._generations))
+        await self._set_fences(await self.retry_forever(self._generations))
 
     def _shards(self) -> list[str]:
         """The start of the keys of each part that can be lost alone."""
@@ -179,7 +180,7 @@ class RedisStore:
 
         assert self.log_ends is not None
         ends = await self.log_ends()
-        await self.patiently(write, "write")
+        await self.retry_forever(write, "write")
         return [one.fenced(ends) for one in generations]
 
     async def info(self, section: str) -> dict[str, Any]:
@@ -231,7 +232,7 @@ class RedisStore:
                 pipe.eval(CHECK, 2, key, self.key(BORN_KEY), self._after_outage)
             return list(await pipe.execute())
 
-        (seconds, micros), *replies = await self.patiently(attempt)
+        (seconds, micros), *replies = await self.retry_forever(attempt)
         now, generation = seconds * 1000 + micros // 1000, None
         if checks:
             generation, self._after_outage = Generation(key, replies.pop()), 0
@@ -256,11 +257,11 @@ class RedisStore:
         await self._briefly(pipe.execute(), "write")
         return [None] * len(puts)
 
-    async def nudge(self, key: str) -> None:
+    async def notify(self, key: str) -> None:
         sending = self.client.execute_command(self.publish, self.key(_NUDGES), key)
         await self._briefly(sending, "write")
 
-    async def nudges(self) -> AsyncIterator[str | None]:
+    async def notifications(self) -> AsyncIterator[str | None]:
         while True:
             with suppress(*DOWN):
                 async for message in self.listen(_NUDGES):

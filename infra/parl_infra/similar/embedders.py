@@ -5,7 +5,7 @@ from contextlib import aclosing, asynccontextmanager
 from typing import Protocol
 
 from parl_infra.similar.vectors import Vector
-from parl_infra.similar.words import Words
+from parl_infra.similar.words import WordEmbedder
 from parl_schemas.sections.similar import LOCAL
 from parl_schemas.settings import Settings
 
@@ -18,7 +18,7 @@ class Embedder(Protocol):
 @asynccontextmanager
 async def open_embedder(settings: Settings) -> AsyncIterator[Embedder]:
     if settings.embedder == LOCAL:
-        yield Words()
+        yield WordEmbedder()
         return
     from parl_infra.similar.endpoint import Endpoint
 

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-from parl_infra import private
+from parl_infra import permissions
 from parl_infra.similar.vectors import DIMENSIONS
 from parl_schemas.errors import ConfigError, ParlError
 
@@ -71,8 +71,8 @@ class File:
 
     def _open(self) -> Connection:
         if self._directory is not None:
-            private.make_data_folder(self._directory)
-            private.make_file(Path(self._path))
+            permissions.make_data_folder(self._directory)
+            permissions.make_file(Path(self._path))
         db = Connection(self._path)
         db.set_busy_timeout(_BUSY_S * 1000)
         db.enable_load_extension(True)

@@ -42,7 +42,7 @@ class Match(NamedTuple):
     note: str
 
 
-class Shelves(Protocol):
+class VectorSets(Protocol):
     async def put(self, entries: list[Entry]) -> None: ...
 
     async def nearest(self, shelf: str, vector: Vector, count: int) -> list[Match]:
@@ -53,15 +53,15 @@ class Shelves(Protocol):
 
 
 class Index:
-    def __init__(self, settings: Settings, embedder: Embedder, shelves: Shelves) -> None:
+    def __init__(self, settings: Settings, embedder: Embedder, vector_sets: VectorSets) -> None:
         assert settings.embedder_space is not None
         self.space = settings.embedder_space
-        self.shelves = shelves
+        self.vector_sets = vector_sets
         self._embedder = embedder
         self._retention_ms = settings.retention_ms
         self._interval_ms = settings.index_interval_ms
 
-    def shelf(self, tenant: str, kind: str = "runs") -> str:
+    def set_name(self, tenant: str, kind: str = "runs") -> str:
         return f"tenant:{tenant}:similar:{self.space}:{kind}"
 
     async def add(self, snapshots: list[Snapshot]) -> None:
@@ -80,14 +80,14 @@ class Index:
             rank = snapshot.ended_at or snapshot.created_at - 1
             expiry = (snapshot.ended_at or now + self._interval_ms) + self._retention_ms
             if vector:
-                shelf = self.shelf(snapshot.tenant)
+                shelf = self.set_name(snapshot.tenant)
                 entries.append(Entry(shelf, snapshot.request_id, vector, rank, expiry))
             if intent and (example := snapshot.example):
-                shelf, note = self.shelf(snapshot.tenant, "plans"), encode(example).decode()
+                shelf, note = self.set_name(snapshot.tenant, "plans"), encode(example).decode()
                 name = digest([example.question, example.tools])
                 entries.append(Entry(shelf, name, intent, rank, expiry, note))
         if entries:
-            await self.shelves.put(entries)
+            await self.vector_sets.put(entries)
 
     async def _embed(self, texts: list[str]) -> dict[str, Vector]:
         """A text that the embedder rejects is left out, or it would hold up all after it."""
@@ -103,14 +103,14 @@ class Index:
 
     async def search(self, tenant: str, text: str, limit: int) -> list[str]:
         """Request ids, the nearest first."""
-        return [match.name for match in await self._nearest(self.shelf(tenant), text, limit)]
+        return [match.name for match in await self._nearest(self.set_name(tenant), text, limit)]
 
     async def examples(
         self, tenant: str, question: str, tools: Collection[str], count: int
     ) -> list[Example]:
         """Plans that worked for similar questions, and that call no other tools than these."""
         found = []
-        for match in await self._nearest(self.shelf(tenant, "plans"), question, _CANDIDATES):
+        for match in await self._nearest(self.set_name(tenant, "plans"), question, _CANDIDATES):
             try:
                 example = Example.model_validate_json(match.note)
             except ValidationError:  # A newer release wrote it.
@@ -126,4 +126,4 @@ class Index:
         (vector,) = await self._embedder.embed([text])
         if not any(vector):
             return []
-        return await self.shelves.nearest(shelf, vector, min(count, _MOST_MATCHES))
+        return await self.vector_sets.nearest(shelf, vector, min(count, _MOST_MATCHES))

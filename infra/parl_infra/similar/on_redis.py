@@ -62,7 +62,7 @@ def _apart(vector: Vector, name: str) -> Vector:
     return [value + chance.uniform(-_JITTER, _JITTER) for value in vector]
 
 
-class RedisShelves:
+class RedisVectorSets:
     def __init__(self, store: RedisStore) -> None:
         self._store = store
 
@@ -79,13 +79,13 @@ class RedisShelves:
                 pipe.eval(_PUT, 2, *self._keys(shelf), *values)
             expiries = {entry.shelf: entry.expires_at for entry in sorted(some, key=_expiry)}
             pipe.zadd(self._store.key(_SHELVES), expiries, gt=True)
-            await self._store.promptly(pipe.execute())
+            await self._store.fail_fast(pipe.execute())
 
     async def nearest(self, shelf: str, vector: Vector, count: int) -> list[Match]:
         store = self._store
         options = (packed(vector), count, now_ms(), max(count, _EFFORT), _MOST_SCANNED)
         key, _ = self._keys(shelf)
-        found = await store.promptly(store.client.eval(_NEAREST, 1, key, *options))
+        found = await store.fail_fast(store.client.eval(_NEAREST, 1, key, *options))
         return [  # Redis scores from 0, for opposites, to 1.
             Match(name.decode(), 2 * float(score) - 1, json.loads(attributes)["note"])
             for name, score, attributes in found
@@ -93,22 +93,22 @@ class RedisShelves:
 
     async def sweep(self) -> None:
         store, client, now = self._store, self._store.client, now_ms()
-        for shelf in await store.promptly(client.zrange(store.key(_SHELVES), 0, -1)):
+        for shelf in await store.fail_fast(client.zrange(store.key(_SHELVES), 0, -1)):
             keys = self._keys(shelf.decode())
-            while await store.promptly(client.eval(_SWEEP, 2, *keys, now, _AT_ONCE)) == _AT_ONCE:
+            while await store.fail_fast(client.eval(_SWEEP, 2, *keys, now, _AT_ONCE)) == _AT_ONCE:
                 pass
-        await store.promptly(client.zremrangebyscore(store.key(_SHELVES), 0, now))
+        await store.fail_fast(client.zremrangebyscore(store.key(_SHELVES), 0, now))
 
 
 @asynccontextmanager
 async def on_redis(settings: Settings, store: RedisStore) -> AsyncIterator[Index]:
     async with open_embedder(settings) as embedder:
-        yield Index(settings, embedder, RedisShelves(store))
+        yield Index(settings, embedder, RedisVectorSets(store))
 
 
 async def check(store: RedisStore) -> None:
     script = "return #redis.call('COMMAND', 'LIST', 'FILTERBY', 'PATTERN', 'vadd')"
-    if not await store.promptly(store.client.eval(script, 0)):
+    if not await store.fail_fast(store.client.eval(script, 0)):
         raise ConfigError(
             f"embedder needs vector sets, which Redis at {store.address} lacks; use Redis 8"
         )

@@ -14,7 +14,7 @@ from parl_schemas.settings import Settings
 _SWEEP_ROWS = 500
 
 
-class SqliteShelves:
+class SqliteVectorSets:
     def __init__(self, file: File) -> None:
         self._file = file
 
@@ -70,4 +70,4 @@ class SqliteShelves:
 async def on_sqlite(settings: Settings, directory: Path | None) -> AsyncIterator[Index]:
     async with open_embedder(settings) as embedder, aclosing(File(directory)) as file:
         await file.run(lambda db: None)  # So that a fault shows at the start.
-        yield Index(settings, embedder, SqliteShelves(file))
+        yield Index(settings, embedder, SqliteVectorSets(file))

@@ -23,7 +23,7 @@ _COMMON = frozenset(
 _COMMON_WEIGHT = 0.3
 
 
-class Words:
+class WordEmbedder:
     async def embed(self, texts: list[str]) -> list[Vector]:
         return [project(_features(text).items()) for text in texts]
 

@@ -12,7 +12,7 @@ from math import inf
 from pathlib import Path
 from typing import Any, TypeVar
 
-from parl_infra import private
+from parl_infra import permissions
 from parl_infra.tasks import Batcher, Failed
 from parl_schemas.errors import ParlError, Unreachable
 
@@ -53,7 +53,7 @@ class Unwritable(Unreachable):
     """The file can't be used for now, as when its disk is full. The work was rolled back."""
 
 
-async def patiently(work: Callable[[], Awaitable[T]]) -> T:
+async def retry_forever(work: Callable[[], Awaitable[T]]) -> T:
     """For the engine's own work, which waits for room. A caller's work fails at once."""
     while True:
         try:
@@ -114,8 +114,8 @@ class Database:
 
     def _open(self) -> sqlite3.Connection:
         if self.directory is not None:
-            private.make_data_folder(self.directory)
-            private.make_file(self.directory / FILE)
+            permissions.make_data_folder(self.directory)
+            permissions.make_file(self.directory / FILE)
         db = sqlite3.connect(self._path, timeout=_BUSY_S, isolation_level=None)
         try:
             _use_wal(db)

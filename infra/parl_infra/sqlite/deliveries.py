@@ -8,7 +8,7 @@ import sqlite3
 from functools import partial
 from typing import Any
 
-from parl_infra.sqlite.database import Database, Mode, Unwritable, patiently
+from parl_infra.sqlite.database import Database, Mode, Unwritable, retry_forever
 from parl_infra.tasks import now_ms
 from parl_schemas.codec import encode
 from parl_schemas.messages import Notice
@@ -60,7 +60,7 @@ class Deliveries:
             return rows, db.execute(query, (webhook,)).fetchone()[0]
 
         unwritten, self._unwritten = self._unwritten, []
-        rows, due = await patiently(partial(self._database.run, work, Mode.WRITE))
+        rows, due = await retry_forever(partial(self._database.run, work, Mode.WRITE))
         return [Notice.model_validate_json(data) for _, data in rows], due
 
     def _write(self, query: str, *values: Any) -> None:

@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from secrets import token_hex
 
-from parl_infra import private
+from parl_infra import permissions
 
 
 class Owners:
@@ -20,10 +20,10 @@ class Owners:
     def enter(self) -> None:
         if self._directory is None:
             return
-        private.make_folder(self._directory)
+        permissions.make_folder(self._directory)
         for path in self._directory.iterdir():
             self.alive(path.name)
-        private.make_file(self._directory / self.me)
+        permissions.make_file(self._directory / self.me)
         self._held = _lock(self._directory / self.me)
 
     def leave(self) -> None:

@@ -22,7 +22,7 @@ _Ask = tuple[str, str, Policy]
 _Refusal = Callable[[], OverQuota]  # One that a variable held would be a cycle with its traceback.
 
 
-class Quotas:
+class SqliteQuotas:
     def __init__(self, database: Database) -> None:
         # Counting a tenant's places takes as long as it has places, so a batch does it once.
         self._asks: Batcher[_Ask, _Refusal | None] = Batcher(

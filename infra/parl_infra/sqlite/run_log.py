@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
-from parl_infra.sqlite.database import Database, Mode, insert, patiently
+from parl_infra.sqlite.database import Database, Mode, insert, retry_forever
 from parl_infra.sqlite.owners import Owners
 from parl_infra.tasks import now_ms
 from parl_schemas.catalog import CatalogEntry, Catalogs
@@ -20,7 +20,7 @@ _SWEEP_ROWS = 500
 _LISTED = "(SELECT value FROM json_each(?))"
 
 
-class Ended(NamedTuple):
+class EncodedOutcome(NamedTuple):
     """An outcome to store, encoded at once since its user may change it before the commit."""
 
     key: str
@@ -28,15 +28,15 @@ class Ended(NamedTuple):
     outcome: bytes
 
     @classmethod
-    def of(cls, outcome: Outcome) -> "Ended":
+    def of(cls, outcome: Outcome) -> "EncodedOutcome":
         return cls(outcome.key, outcome.ended_at, encode(outcome))
 
 
-class Stored(NamedTuple):
+class StoredRun(NamedTuple):
     fingerprint: str
     outcome: Outcome | None
-    attended: bool  # A live process owns it.
-    taken: bool  # This call made it ours.
+    has_live_owner: bool  # A live process owns it.
+    adopted: bool  # This call made it ours.
 
 
 class RunLog:
@@ -87,12 +87,12 @@ class RunLog:
     async def append(
         self,
         records: list[RunRecord],
-        outcomes: list[Ended],
+        outcomes: list[EncodedOutcome],
         at: int,
-        mail: Iterable[RunRecord] = (),
+        pending: Iterable[RunRecord] = (),
     ) -> None:
         """A submit among the records must have a request_id that was never used."""
-        posted = [(record.key, encode(record)) for record in mail]
+        posted = [(record.key, encode(record)) for record in pending]
         log = [(record.key, at, encode(record)) for record in records]
         runs = [self._new_row(record, at) for record in records if type(record) is Submit]
         # An upsert is the one way to update many rows with one statement.
@@ -126,8 +126,8 @@ class RunLog:
 
         return await self._database.run(work, Mode.WRITE)
 
-    async def find(self, key: str, *, take: bool) -> Stored | None:
-        """With `take`, become the owner of an unfinished run of this app that has none alive."""
+    async def find(self, key: str, *, adopt: bool) -> StoredRun | None:
+        """With `adopt`, become the owner of an unfinished run of this app that has none alive."""
 
         def work(db: sqlite3.Connection) -> tuple[str, bytes | None, bool, bool] | None:
             query = """SELECT fingerprint, outcome, owner, app FROM runs
@@ -136,17 +136,19 @@ class RunLog:
             if row is None:
                 return None
             fingerprint, outcome, owner, app = row
-            attended = self._owners.alive(owner)
-            taken = take and outcome is None and not attended and app == self._app
-            if taken:
+            has_live_owner = self._owners.alive(owner)
+            adopted = adopt and outcome is None and not has_live_owner and app == self._app
+            if adopted:
                 db.execute("UPDATE runs SET owner = ? WHERE run = ?", (self._owners.me, key))
-            return fingerprint, outcome, attended or taken, taken
+            return fingerprint, outcome, has_live_owner or adopted, adopted
 
         found = await self._database.run(work, Mode.WRITE)
         if found is None:
             return None
-        fingerprint, data, attended, taken = found
-        return Stored(fingerprint, read_whole_outcome(data) if data else None, attended, taken)
+        fingerprint, data, has_live_owner, adopted = found
+        return StoredRun(
+            fingerprint, read_whole_outcome(data) if data else None, has_live_owner, adopted
+        )
 
     async def read(self, key: str, after: int = 0) -> list[Logged]:
         query = "SELECT id, at, record FROM log WHERE run = ? AND id > ? ORDER BY id"
@@ -183,7 +185,7 @@ class RunLog:
                    ORDER BY ended_at, run LIMIT ?"""
         return await self._select(query, *after, until, count)
 
-    async def unattended(self) -> list[str]:
+    async def orphaned_runs(self) -> list[str]:
         """Keys of this app's unfinished runs whose owner is dead.
 
         It is asked all the time, so it reads the table only if another process has written or died.
@@ -201,18 +203,18 @@ class RunLog:
 
         return await self._database.run(work, Mode.WRITE)
 
-    async def post(self, record: RunRecord) -> None:
+    async def add_pending(self, record: RunRecord) -> None:
         """Leave a record for whichever process owns its run, now or later."""
         rows = [(record.key, encode(record))]
         await self._write(lambda db: insert(db, "mail (run, record)", rows))
 
-    async def mail(self) -> list[tuple[int, RunRecord]]:
+    async def pending_records(self) -> list[tuple[int, RunRecord]]:
         query = (
             "SELECT id, record FROM mail CROSS JOIN runs USING (run) WHERE owner = ? ORDER BY id"
         )
         return [(id, read_logged(data)) for id, data in await self._select(query, self._owners.me)]
 
-    async def discard_mail(self, ids: list[int]) -> None:
+    async def delete_pending(self, ids: list[int]) -> None:
         query, rows = "DELETE FROM mail WHERE id = ?", [(id,) for id in ids]
         await self._write(lambda db: db.executemany(query, rows).rowcount)
 
@@ -235,10 +237,10 @@ class RunLog:
         def work(db: sqlite3.Connection) -> list[Any]:
             return db.execute(query, values).fetchall()
 
-        return await patiently(partial(self._database.run, work, Mode.READ))
+        return await retry_forever(partial(self._database.run, work, Mode.READ))
 
     async def _write(self, work: Callable[[sqlite3.Connection], object]) -> object:
-        return await patiently(partial(self._database.run, work, Mode.WRITE))
+        return await retry_forever(partial(self._database.run, work, Mode.WRITE))
 
 
 def _delete(db: sqlite3.Connection, keys: list[str]) -> None:

@@ -8,7 +8,7 @@ from functools import partial
 from secrets import token_bytes
 
 from parl_infra.ports import Swapped
-from parl_infra.sqlite.database import Database, Mode, Unwritable, patiently
+from parl_infra.sqlite.database import Database, Mode, Unwritable, retry_forever
 from parl_infra.tasks import now_ms
 
 _NUDGE = "parl:nudge"
@@ -33,8 +33,8 @@ class SqliteStore:
 
         mode = Mode.READ if old == new else Mode.SYNC if sync else Mode.WRITE
         # The ledger shares its file with the log, so it can't be lost while its runs go on.
-        value = await patiently(partial(self._database.run, work, mode))
-        return Swapped(value, born=0, now=now_ms())
+        value = await retry_forever(partial(self._database.run, work, mode))
+        return Swapped(value, generation_began_at=0, now=now_ms())
 
     async def get(self, key: str) -> bytes | None:
         with suppress(Unwritable):
@@ -45,10 +45,10 @@ class SqliteStore:
         with suppress(Unwritable):
             await self._database.run(lambda db: _write(db, key, value, ttl_ms), Mode.WRITE)
 
-    async def nudge(self, key: str) -> None:
+    async def notify(self, key: str) -> None:
         await self.put(_NUDGE, token_bytes(8), 60_000)
 
-    async def nudges(self) -> AsyncIterator[None]:
+    async def notifications(self) -> AsyncIterator[None]:
         """Processes that share a file can't call one another, so each looks at one key: often
         just after it has changed, and then seldom."""
         seen, pause = None, _LATEST_S

@@ -13,10 +13,9 @@ from parl_executor.tool import Tool, entry_of
 from parl_executor_wasm.deploying import Deployer
 from parl_executor_wasm.deploying.local import LocalRegistry
 from parl_executor_wasm.lazy_host import LazyAgentHost
-from parl_infra import garbage_collection
 from parl_infra.ledger import Ledger
-from parl_infra.sqlite.database import Database, patiently
-from parl_infra.sqlite.quotas import Quotas
+from parl_infra.sqlite.database import Database, retry_forever
+from parl_infra.sqlite.quotas import SqliteQuotas
 from parl_infra.sqlite.run_log import RunLog
 from parl_infra.sqlite.store import SqliteStore
 from parl_infra.tasks import Crash, Tasks, first_of
@@ -56,9 +55,9 @@ class Engine:
 
         self._database = Database(directory, settings.sqlite_synchronous)
         self.run_log = RunLog(self._database, app or "", settings.retention_ms)
-        self.quotas = Quotas(self._database)
+        self.quotas = SqliteQuotas(self._database)
         store = SqliteStore(self._database)
-        ledger = Ledger.open(store, settings, alone=True)
+        ledger = Ledger.open(store, settings, single_process=True)
         self._planner = Planner(settings, self.catalogs, self._append_own)
         self._executor = Executor(tools, (), settings, store, ledger, self.crash, app or "")
         self._agents = LazyAgentHost(settings, store, self.crash)
@@ -74,7 +73,6 @@ class Engine:
     @asynccontextmanager
     async def running(self) -> AsyncIterator["Engine"]:
         async with AsyncExitStack() as stack:
-            stack.enter_context(garbage_collection.seldom())
             stack.callback(self.run_log.close)
             stack.push_async_callback(self._database.close)
             stack.push_async_callback(self._planner.aclose)
@@ -131,7 +129,7 @@ class Engine:
         async def again() -> None:
             while True:
                 await asyncio.sleep(_RESUME_EVERY_S)
-                await patiently(partial(self._resume_all, resumed))
+                await retry_forever(partial(self._resume_all, resumed))
 
         await self._resume_all(resumed)
         if self._database.directory is not None:
@@ -139,12 +137,12 @@ class Engine:
 
     async def _resume_all(self, resumed: Callable[[str], None]) -> None:
         await self.registry.agents()  # For plans, which learn of a first agent in no other way.
-        keys = await self.run_log.unattended()
+        keys = await self.run_log.orphaned_runs()
         for start in range(0, len(keys), _RESUMED_AT_ONCE):
             some = keys[start : start + _RESUMED_AT_ONCE]
             found = await asyncio.gather(*map(self.orchestrator.adopt, some))
             for key, stored in zip(some, found, strict=True):
-                if stored is not None and stored.taken:
+                if stored is not None and stored.adopted:
                     resumed(key)
 
     async def similar(self, tenant: str, text: str, limit: int) -> list[str]:

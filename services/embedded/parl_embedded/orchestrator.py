@@ -21,9 +21,9 @@ from parl_core.machine.commands import (
     WithdrawCall,
 )
 from parl_infra.ledger import Ledger
-from parl_infra.sqlite.database import RETRY_S, Unwritable, patiently
-from parl_infra.sqlite.run_log import Ended, RunLog, Stored
-from parl_infra.suspects import Suspects
+from parl_infra.poison import PoisonDetector
+from parl_infra.sqlite.database import RETRY_S, Unwritable, retry_forever
+from parl_infra.sqlite.run_log import EncodedOutcome, RunLog, StoredRun
 from parl_infra.tasks import Crash, Tasks, now_ms
 from parl_orchestrator.hosting import Chores
 from parl_orchestrator.metrics import RUN_METRICS
@@ -40,7 +40,7 @@ _MAIL_EVERY_S = 0.1
 
 
 class Executor(Protocol):
-    suspects: Suspects
+    poison_detector: PoisonDetector
 
     def submit(
         self,
@@ -101,7 +101,7 @@ class LocalOrchestrator:
         self._measure = partial(self._chores.forecast.rank, self.machine)
         self._offsets = count()
         self._records: list[RunRecord] = []
-        self._outcomes: list[Ended] = []
+        self._outcomes: list[EncodedOutcome] = []
         self._mail: list[RunRecord] = []
         self._queued = asyncio.Event()
         self._applied = _Commit()  # Of what is now queued.
@@ -165,12 +165,12 @@ class LocalOrchestrator:
         # Shielded, here and below: a run that is ours on disk must reach the machine.
         return await asyncio.shield(self._asked.spawn(work()))
 
-    async def adopt(self, key: str) -> Stored | None:
+    async def adopt(self, key: str) -> StoredRun | None:
         """Look a run up, and resume it if its owner is dead."""
 
-        async def work() -> Stored | None:
-            stored = await self._run_log.find(key, take=True)
-            if stored is not None and stored.taken:
+        async def work() -> StoredRun | None:
+            stored = await self._run_log.find(key, adopt=True)
+            if stored is not None and stored.adopted:
                 await self._resume(key, await self._run_log.read(key))
             return stored
 
@@ -179,7 +179,11 @@ class LocalOrchestrator:
     async def _resume(self, key: str, log: list[Logged]) -> None:
         submit = log[0].record
         await self._run_log.load_catalogs(self.machine.catalogs, log)
-        mail = [(id, record) for id, record in await self._run_log.mail() if record.key == key]
+        mail = [
+            (id, record)
+            for id, record in await self._run_log.pending_records()
+            if record.key == key
+        ]
         self._chores.inherited.add(key)
         for _, at, record in log:
             for command in self._chores.apply(self.machine, record, next(self._offsets), at):
@@ -256,7 +260,7 @@ class LocalOrchestrator:
                 )
             case PublishOutcome(outcome=outcome):
                 self._chores.clear_timer(outcome.key)
-                self._outcomes.append(Ended.of(outcome))
+                self._outcomes.append(EncodedOutcome.of(outcome))
                 self._queued.set()
                 if outcome.parent is not None:
                     self._tell_parent(outcome)
@@ -288,13 +292,13 @@ class LocalOrchestrator:
                 # Not as work, which a script that ends with its run would cancel.
                 self._loops.spawn(self._services.agents.release(command))
             case StartChild():
-                self._work.spawn(patiently(partial(self._start, command)))
+                self._work.spawn(retry_forever(partial(self._start, command)))
 
     async def _run(
         self, record: PlanRequest | AgentTurn, suspect: bool, work: Callable[[], Awaitable[None]]
     ) -> None:
         name = record.type if suspect else None  # A run has one of each at a time.
-        self._called(await self._services.executor.suspects.run(record, name, work))
+        self._called(await self._services.executor.poison_detector.run(record, name, work))
 
     async def _take(self, turn: AgentTurn) -> None:
         self._called(await self._services.agents.take(turn))
@@ -345,16 +349,16 @@ class LocalOrchestrator:
                 self._busy.clear()
                 await self._busy.wait()
             await asyncio.sleep(_MAIL_EVERY_S)
-            mail = await self._run_log.mail()
+            mail = await self._run_log.pending_records()
             if mine := [(id, record) for id, record in mail if record.key in self.machine.runs]:
                 await self._deliver(mine)
 
     async def _deliver(self, mail: list[tuple[int, RunRecord]]) -> None:
         for _, record in mail:
             self.append(record)
-        await patiently(self.flush)
+        await retry_forever(self.flush)
         if mail:
-            await self._run_log.discard_mail([id for id, _ in mail])
+            await self._run_log.delete_pending([id for id, _ in mail])
 
     async def _sweep(self) -> None:
         while True:

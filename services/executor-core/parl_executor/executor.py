@@ -31,8 +31,8 @@ from parl_executor.limits.queues import Ticket
 from parl_executor.limits.result_bytes import SMALL_BYTES, Allowances
 from parl_executor.tool import BadArguments, Tool, entry_of
 from parl_infra.ledger import Ledger
+from parl_infra.poison import CrashMarker, DeadlyWork, PoisonDetector, marker_key
 from parl_infra.ports import Store
-from parl_infra.suspects import Deadly, Mark, Suspects, name_of
 from parl_infra.tasks import Crash, Tasks
 from parl_schemas.messages import Call, Warm, Withdraw
 from parl_schemas.records import Failure, Result, RunRecord, Unserved
@@ -68,8 +68,11 @@ class Executor:
         self._locks = Locks(store, settings.lease_ms, crash)
         self._overruns = Overruns(crash)
         self._guards = Guards(ledger, self._locks, self._overruns, self._admit)
-        self.suspects = Suspects(store, crash)
-        self.suspects.hold, self.suspects.calls_running = self._gates.hold, self._count_running
+        self.poison_detector = PoisonDetector(store, crash)
+        self.poison_detector.hold, self.poison_detector.calls_running = (
+            self._gates.hold,
+            self._count_running,
+        )
         self._allowances = Allowances()
         self._cache = Cache(store, settings.stale_ms, self._records)
         checks = (tool for tool in known.values() if tool.is_check)
@@ -106,7 +109,7 @@ class Executor:
         await self._records.wait(1)
         for tasks in (self._reads, self._writes, self._chores, self._records):
             await tasks.cancel()
-        await self.suspects.close()
+        await self.poison_detector.close()
         await self._overruns.close()
         await self._locks.close()
         await self._reporting.close()
@@ -159,7 +162,7 @@ class Executor:
         ticket = self._open[name] = Ticket(call, finish, rank, data)
         served.meter.waiting += 1
         if suspect and not call.ledgered:  # The ledger counts a write's deaths, as attempts.
-            ticket.mark = Mark()
+            ticket.mark = CrashMarker()
         if not served.spec.profile.coalesce or call.fresh or ticket.mark:
             self._screen(served, ticket)
         elif (key := identity(served.spec, call)) in self._flights:
@@ -242,9 +245,9 @@ class Executor:
         if ticket.mark and ticket.open:
             call = ticket.call
             try:
-                ticket.mark = await self.suspects.look(_suspect_name(call))
+                ticket.mark = await self.poison_detector.read_marker(_suspect_name(call))
                 ticket.alone = ticket.alone or ticket.mark.deaths > 0
-            except Deadly as deadly:
+            except DeadlyWork as deadly:
                 ticket.finish(call.failed(Failure.PERMANENT, f"{call.tool} is deadly: {deadly}"))
         if served.cached and ticket.open and not ticket.call.fresh:
             found = await self._cache.find(served.spec, ticket.call, stale=False)
@@ -321,7 +324,7 @@ class Executor:
     async def _request(self, served: Served, tickets: list[Ticket], places: Pass) -> None:
         marks = {_suspect_name(t.call): t.mark for t in tickets if t.mark}
         try:
-            async with self.suspects.watching(marks) if marks else nullcontext():
+            async with self.poison_detector.monitoring(marks) if marks else nullcontext():
                 if served.spec.profile.lock is None and not any(t.call.ledgered for t in tickets):
                     results, down = await served.attempt(tickets, places)
                 else:
@@ -359,4 +362,4 @@ class Executor:
 
 
 def _suspect_name(call: Call) -> str:
-    return name_of(call, f"{call.created_at}:{call.call}")
+    return marker_key(call, f"{call.created_at}:{call.call}")

@@ -10,8 +10,8 @@ from collections import defaultdict
 from random import choice
 
 from parl_infra.fleet import FleetConnection
-from parl_infra.kafka.cluster import Member, patiently
-from parl_infra.tasks import happened
+from parl_infra.kafka.cluster import Member, retry_forever
+from parl_infra.tasks import wait_for_event
 from parl_schemas.catalog import AppEntry, CatalogRecord
 from parl_schemas.errors import ConfigError
 from parl_schemas.fleet import Serving
@@ -57,7 +57,7 @@ class Rollout:
 
         self._fleet.catalog.listeners.append(on_news)
         await self._stirred.wait()
-        await patiently(self._reconcile)
+        await retry_forever(self._reconcile)
         try:
             await self._refuse_clashes()  # With an app that started at the same moment.
         except ConfigError:
@@ -65,12 +65,12 @@ class Rollout:
             raise
         while True:
             if self._stirred.is_set():
-                await patiently(self._reconcile)
+                await retry_forever(self._reconcile)
                 continue
             self._gone = {name: g for name, g in self._gone.items() if g[1] > time.monotonic()}
             self.is_mixed = bool(self._others or self._gone)
             self.settled.set()
-            await happened(self._stirred, 1 if self._gone else None)
+            await wait_for_event(self._stirred, 1 if self._gone else None)
 
     async def _reconcile(self) -> None:
         fleet, app = self._fleet, self._entry.app
@@ -99,7 +99,7 @@ class Rollout:
         self._gone = {name: gone for name, gone in self._gone.items() if name not in self._live}
         self._partitions = defaultdict(list)
         for member in members:
-            for topic, partition in member.places:
+            for topic, partition in member.partitions:
                 self._partitions[member.client_id.removeprefix(_PREFIX), topic].append(partition)
 
     def _listed(self) -> set[str]:

@@ -10,7 +10,7 @@ from parl_executor.executor import Executor
 from parl_executor.rollout import Rollout
 from parl_executor.tool import Tool, entry_of
 from parl_infra.fleet import FleetConnection
-from parl_infra.kafka.feed import Fetched
+from parl_infra.kafka.fetcher import Fetched
 from parl_infra.kafka.worker import Job, Worker
 from parl_infra.ledger import Ledger
 from parl_infra.tasks import Tasks
@@ -41,7 +41,7 @@ async def serve(
     executor = Executor(tools, others, fleet.settings, fleet.store, ledger, fleet.crash, app)
     topics = sorted({fleet.topics.tool(spec.name) for spec in specs})
     intake = _Intake(fleet, executor, topics)
-    ledger.is_only_taker = intake.only_taker.proves
+    ledger.is_sole_delivery = intake.only_taker.proves
     await fleet.cluster.create_topics(topics)
     await fleet.cluster.check_topics(topics)
     await fleet.blobs.check(fleet.blobs.bucket)
@@ -97,7 +97,7 @@ class _Intake:
             job.finish()
             return
         if isinstance(record, Blob):
-            job.drop = job.finish
+            job.on_revoked = job.finish
             self._waiting.spawn(self._load(fetched, record.size, job))
         else:
             self._take(record, fetched, job, job.finish)
@@ -114,7 +114,7 @@ class _Intake:
             pass  # While a tool moves, two apps read its topic.
         elif isinstance(record, Call):
             if self.rollout.is_mixed and self._may_not_fit(record):
-                job.drop = job.finish
+                job.on_revoked = job.finish
                 self._waiting.spawn(self._pass_on(record, job, finish))
             else:
                 self._submit(record, fetched, job, finish)
@@ -139,15 +139,15 @@ class _Intake:
         write = self.only_taker.delivered(call, fetched) if call.ledgered else None
         ticket = self._executor.submit(call, done, fetched and fetched.value, suspect=job.suspect)
         if ticket is not None:
-            job.drop = ticket.drop
+            job.on_revoked = ticket.drop
         elif fetched is None:
-            job.drop = None
+            job.on_revoked = None
 
     def _may_not_fit(self, call: Call) -> bool:
         return self.rollout.has_newer_arguments(call) or not self._executor.takes(call)
 
     async def _pass_on(self, call: Call, job: Job, finish: Callable[[], None]) -> None:
-        if await self.rollout.pass_on(call) or not job.wanted:
+        if await self.rollout.pass_on(call) or not job.is_assigned:
             self.only_taker.ended(self.only_taker.delivered(call, None))
             finish()
         else:
@@ -167,7 +167,7 @@ class _Intake:
                 loaded.shrunk.clear()
                 await loaded.shrunk.wait()
             loaded.size += size
-        record = await self._fleet.take(fetched, read_call) if job.wanted else None
+        record = await self._fleet.read_record(fetched, read_call) if job.is_assigned else None
         assert not isinstance(record, Blob)
         self._take(record, None, job, finish)
 

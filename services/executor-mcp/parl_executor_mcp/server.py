@@ -16,7 +16,7 @@ from parl_executor_mcp.http import OWN_HEADERS, Http, read_url
 from parl_executor_mcp.stdio import Stdio, read_command
 from parl_executor_mcp.tables import ServerTable
 from parl_executor_mcp.transport import Exchange, Transport, Unsent
-from parl_infra.tasks import happened
+from parl_infra.tasks import wait_for_event
 from parl_schemas.errors import NotApplied, Refused
 from parl_schemas.settings import Settings
 from parl_schemas.values import printable
@@ -77,7 +77,7 @@ class Server:
         tries = 0
         while not self._closed:
             connection = self._connection()
-            if not connection.settled.is_set() and not await happened(
+            if not connection.settled.is_set() and not await wait_for_event(
                 connection.settled, deadline - now()
             ):
                 raise NotApplied(f"MCP server {self.name} is still starting")

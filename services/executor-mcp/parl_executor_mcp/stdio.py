@@ -23,8 +23,8 @@ from pydantic import ValidationError
 from parl_executor.declaring.secrets import WORD, Secrets
 from parl_executor_mcp.tables import ServerTable
 from parl_executor_mcp.transport import Transport
-from parl_infra.environment import fill
-from parl_infra.tasks import happened
+from parl_infra.environment import expand_variables
+from parl_infra.tasks import wait_for_event
 from parl_schemas.errors import ConfigError, Unreachable
 from parl_schemas.values import printable
 
@@ -43,7 +43,7 @@ def read_command(table: ServerTable, secrets: Secrets) -> StdioServerParameters:
         raise ConfigError(f"cwd: {table.cwd} is not a folder")
     passed = {}
     for name, text in table.env.items():
-        passed[name], values = fill("env", text)
+        passed[name], values = expand_variables("env", text)
         # The last word alone is the secret of "Bearer abc", and stderr is masked line by line.
         lines = [line.strip() for value in values for line in value.splitlines()]
         secrets.keep(*values, *lines, *(value.split()[-1] for value in values), shortest=WORD)
@@ -90,7 +90,7 @@ class Stdio(Transport):
                 with anyio.CancelScope(shield=True):
                     # Its last words are the cause of a failed start. Its own child may hold
                     # the pipe open, though.
-                    await happened(self._stderr.ended, 0.2)
+                    await wait_for_event(self._stderr.ended, 0.2)
                     pipe.close()
                     await self._stderr.ended.wait()
 

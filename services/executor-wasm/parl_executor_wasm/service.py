@@ -12,9 +12,9 @@ from parl_executor_wasm.deploying import Deployer
 from parl_executor_wasm.deploying.fleet import FleetRegistry
 from parl_executor_wasm.host import AgentHost
 from parl_infra.fleet import FleetConnection
-from parl_infra.kafka.feed import Fetched
+from parl_infra.kafka.fetcher import Fetched
 from parl_infra.kafka.worker import Job, Worker
-from parl_infra.suspects import Suspects
+from parl_infra.poison import PoisonDetector
 from parl_infra.tasks import Tasks, first_of
 from parl_schemas.agents import AgentTurn, Prepare, ReleaseInstance
 from parl_schemas.codec import read_turn
@@ -45,7 +45,7 @@ async def serve(fleet: FleetConnection, ready: Callable[[], None], stop: asyncio
                 await Worker(fleet, topics.agent_hosts, [topics.turns], intake).run(ready, stop)
             finally:
                 await intake.tasks.cancel()
-                await intake.suspects.close()
+                await intake.poison_detector.close()
 
 
 async def _warm(fleet: FleetConnection, host: AgentHost) -> None:
@@ -84,7 +84,7 @@ class _Intake:
 
     def __init__(self, fleet: FleetConnection, host: AgentHost) -> None:
         self.tasks = Tasks(fleet.crash)
-        self.suspects = Suspects(fleet.store, fleet.crash)
+        self.poison_detector = PoisonDetector(fleet.store, fleet.crash)
         self._fleet = fleet
         self._host = host
 
@@ -95,10 +95,10 @@ class _Intake:
         await self.tasks.wait(seconds)
 
     async def _handle(self, fetched: Fetched, job: Job) -> None:
-        record = await self._fleet.take(fetched, read_turn) if job.wanted else None
+        record = await self._fleet.read_record(fetched, read_turn) if job.is_assigned else None
         if isinstance(record, AgentTurn):
             name = f"turn:{record.turn}" if job.suspect else None
-            if failure := await self.suspects.run(record, name, partial(self._take, record)):
+            if failure := await self.poison_detector.run(record, name, partial(self._take, record)):
                 self._fleet.append(failure)
         elif isinstance(record, ReleaseInstance):
             await self._host.release(record)

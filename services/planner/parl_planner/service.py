@@ -6,9 +6,9 @@ from contextlib import AsyncExitStack, aclosing
 from weakref import WeakValueDictionary
 
 from parl_infra.fleet import FleetConnection
-from parl_infra.kafka.feed import Fetched
+from parl_infra.kafka.fetcher import Fetched
 from parl_infra.kafka.worker import Job, Worker
-from parl_infra.suspects import Suspects
+from parl_infra.poison import PoisonDetector
 from parl_infra.tasks import Tasks
 from parl_planner.planner import Planner
 from parl_schemas.codec import read_plan_request
@@ -32,13 +32,13 @@ async def serve(fleet: FleetConnection, ready: Callable[[], None], stop: asyncio
             await Worker(fleet, topics.planners, [topics.plan_requests], intake).run(ready, stop)
         finally:
             await intake.tasks.cancel()
-            await intake.suspects.close()
+            await intake.poison_detector.close()
 
 
 class _Intake:
     def __init__(self, fleet: FleetConnection, planner: Planner) -> None:
         self.tasks = Tasks(fleet.crash)
-        self.suspects = Suspects(fleet.store, fleet.crash)
+        self.poison_detector = PoisonDetector(fleet.store, fleet.crash)
         self._fleet = fleet
         self._planner = planner
         self._room = asyncio.Semaphore(_AT_ONCE)
@@ -58,10 +58,12 @@ class _Intake:
         async with self._room:
             if self._draining:
                 return
-            request = await fleet.take(fetched, read_plan_request) if job.wanted else None
+            request = (
+                await fleet.read_record(fetched, read_plan_request) if job.is_assigned else None
+            )
             if request is None:
                 pass
-            elif await fleet.catalog.need(request.catalog):
+            elif await fleet.catalog.has_version(request.catalog):
                 await self._answer(request, job.suspect)
             else:
                 fleet.outbox.dead_letter(fetched, f"there is no catalog version {request.catalog}")
@@ -75,5 +77,5 @@ class _Intake:
         rounds = self._rounds.setdefault(request.key, set())
         rounds.add(request.round)
         name = f"round:{request.round}" if suspect else None
-        if failure := await self.suspects.run(request, name, work):
+        if failure := await self.poison_detector.run(request, name, work):
             self._fleet.append(failure)

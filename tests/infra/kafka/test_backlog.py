@@ -79,7 +79,7 @@ async def test_a_killed_executors_share_comes_back_and_what_overtook_is_not_repe
     cluster = Cluster(Settings(**fleet.settings))
 
     async def committed():
-        commits = await cluster.commits(fleet.topics.executors("files"))
+        commits = await cluster.committed_offsets(fleet.topics.executors("files"))
         return any(read_progress(*commit) == {1} for commit in commits.values())
 
     async with fleet.connect() as client:

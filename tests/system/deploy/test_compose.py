@@ -11,7 +11,7 @@ import yaml
 
 from parl.stack.kafka import ONE_NODE
 from parl_cli.commands.serve import ServiceName
-from parl_infra.ports import REDIS_DURABILITY
+from parl_infra.redis import REDIS_DURABILITY
 from parl_schemas.settings import Settings
 from tests.client.stack.watching import wait_until
 from tests.harness.fleet import ROOT

@@ -9,7 +9,7 @@ from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 import parl
-from parl_infra.kafka import layout, losses
+from parl_infra.kafka import losses, topic_config
 from parl_infra.kafka.cluster import Cluster
 from parl_schemas.settings import Settings
 from tests.harness.replica import ask
@@ -50,7 +50,7 @@ async def admin_of(cluster):
 
 async def expire(cluster, topic):
     """As retention would, with all that the topic has."""
-    end = (await cluster.ends(topic, [0]))[0]
+    end = (await cluster.end_offsets(topic, [0]))[0]
     async with admin_of(cluster) as admin:
         await admin.delete_records({TopicPartition(topic, 0): RecordsToDelete(end)})
 
@@ -60,7 +60,7 @@ async def test_a_setting_that_only_helps_is_given_up_if_it_is_refused(cluster, m
         sizes = {cluster.topics.changelog: [1, 50 << 20], cluster.topics.catalog: [1]}
         return [{"segment.bytes": str(size)} for size in sizes.get(name, ())]
 
-    monkeypatch.setattr(layout, "tunings", tunings)
+    monkeypatch.setattr(topic_config, "tunings", tunings)
     await cluster.create_core_topics()
     await cluster.check_topics(cluster.topics.core)
     (changelog,) = await cluster.describe([cluster.topics.changelog])
@@ -72,7 +72,7 @@ def test_what_is_needed_is_what_confluent_cloud_lets_a_user_set():
     editable |= {"min.compaction.lag.ms", "min.insync.replicas", "retention.ms"}
     settings = Settings(kafka="broker:9092")
     for name in Cluster(settings).topics.core:
-        assert layout.wanted(settings, name, 4, 3).config.keys() <= editable
+        assert topic_config.desired(settings, name, 4, 3).config.keys() <= editable
 
 
 async def test_a_refused_topic_fails_only_its_own_calls(fleet, cluster, serve, start, app, paid):

@@ -100,6 +100,6 @@ async def test_a_fleet_grows_with_its_live_runs(fleet, redis, orchestrator, star
             moved = next(n for n in range(12, 24) if partition_of(b"order%d" % n, 8) > 3)
             assert (await (await client.get(f"order{moved}")).replay()).status().answer == moved
     assert sorted(paid) == list(range(25))
-    ends = await Cluster(Settings(**fleet.settings)).ends(fleet.topics.runs, list(range(8)))
+    ends = await Cluster(Settings(**fleet.settings)).end_offsets(fleet.topics.runs, list(range(8)))
     assert all(ends.values()) and "routes by" not in await doctor(**fleet.settings)
     assert len(await fleet.values(fleet.topics.outcomes, f"order{moved}")) == 1

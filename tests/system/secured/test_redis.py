@@ -229,11 +229,11 @@ async def test_a_reshard_loses_no_write_and_no_listener(store, nodes):
     )
 
     async def listen():
-        async for key in store.nudges():
+        async for key in store.notifications():
             heard.append(key)
 
     async def hears(key):
-        await store.nudge(key)
+        await store.notify(key)
         return key in heard
 
     listening = asyncio.create_task(listen())

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from parl_infra.similar.snapshots import Example, Snapshot
 from parl_infra.similar.vectors import packed
-from parl_infra.similar.words import Words
+from parl_infra.similar.words import WordEmbedder
 from parl_infra.tasks import now_ms
 from parl_schemas.errors import Unreachable
 from parl_schemas.sections.similar import LOCAL_SPACE
@@ -52,7 +52,7 @@ async def test_a_crowd_of_equal_runs_hides_no_other(open_index, monkeypatch):
 
 
 async def test_the_local_embedders_vectors_change_only_with_its_name():
-    (vector,) = await Words().embed(["Refunds of the order A-17, 北京"])
+    (vector,) = await WordEmbedder().embed(["Refunds of the order A-17, 北京"])
     assert len(packed(vector)) == 128 * 4
     assert (LOCAL_SPACE, digest([round(v * 1000) for v in vector])) == (
         "local1",
@@ -104,7 +104,7 @@ async def test_entries_go_with_retention(open_index, store, tmp_path, monkeypatc
             monkeypatch.setattr(f"parl_infra.similar.{module}.now_ms", lambda: now_ms() + 2 * hour)
         assert await index.search("t", "rain", 1) == ["new"]
         assert await index.examples("t", "rain 1", ["w"], 9) == []
-        await index.shelves.sweep()
+        await index.vector_sets.sweep()
         monkeypatch.undo()
         assert await index.search("t", "rain", 99) == ["new"]
         assert await index.examples("t", "rain 1", ["w"], 9) == []

@@ -78,14 +78,14 @@ class Executors:
 
     async def _hold(self, ledger, claim, name):
         world = self._world
-        if not ledger.alone and world.fault("executor frozen past its lease"):
+        if not ledger.single_process and world.fault("executor frozen past its lease"):
             self._sim.outside.doubted.add(name)
             await pause(world.between(LEASE_MS, 5 * LEASE_MS))
             await ledger.renew(claim)
         if world.fault("tool outlasted its lease"):
             for _ in range(world.between(4, 9)):
                 await pause(LEASE_MS // 3)
-                if not ledger.alone:
+                if not ledger.single_process:
                     await ledger.renew(claim)
         await pause(world.between(0, 20))
 

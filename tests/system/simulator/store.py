@@ -27,7 +27,7 @@ class Store:
             owner,
             LEASE_MS,
             _TTL_MS,
-            alone=self._embedded,
+            single_process=self._embedded,
             clock=lambda: world.now,
             sleep=sleep,
         )

@@ -13,7 +13,7 @@ from parl_executor.limits.gates import Pass
 from parl_executor.limits.leases import renewing
 from parl_executor.limits.locks import Locks, lock_key
 from parl_executor.limits.queues import Ticket
-from parl_infra.ledger import Claim, Claimed, Ledger
+from parl_infra.ledger import AlreadyClaimed, Claim, Ledger
 from parl_schemas.records import Result
 
 T = TypeVar("T")
@@ -55,7 +55,7 @@ class Guards:
                 try:
                     # A batch waits for nobody, as it would hold its other claims meanwhile.
                     found = await ledger.claim(ticket.call, wait=len(tickets) == 1)
-                except Claimed:
+                except AlreadyClaimed:
                     ticket.alone, ticket.started = True, False
                     self._admit(served, ticket)
                     return
@@ -63,7 +63,7 @@ class Guards:
                     ticket.finish(found)
                     return
                 claims[ticket] = found
-                if not ledger.alone:
+                if not ledger.single_process:
                     renew = partial(ledger.renew, found)
                     await renewals.enter_async_context(renewing(renew, ledger.lease_ms))
 

@@ -13,8 +13,10 @@ from collections import OrderedDict
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+from aiokafka.structs import TopicPartition
+
 from parl_infra.fleet import FleetConnection
-from parl_infra.kafka.feed import Fetched, Place
+from parl_infra.kafka.fetcher import Fetched
 from parl_infra.ports import Swapped
 from parl_infra.tasks import Tasks
 from parl_schemas.messages import Call, Withdraw
@@ -31,15 +33,19 @@ def _name(record: Call | Withdraw) -> _Name:
 
 class SoleDelivery:
     def __init__(
-        self, fleet: FleetConnection, has_read_all: Callable[[Place], Coroutine[Any, Any, bool]]
+        self,
+        fleet: FleetConnection,
+        has_read_all: Callable[[TopicPartition], Coroutine[Any, Any, bool]],
     ) -> None:
         self.tasks = Tasks(fleet.crash)
         self._fleet = fleet
         self._has_read_all = has_read_all
         self._floors: list[int] = []  # In the run log. What came from before may be another's.
-        self._open: dict[_Name, Place] = {}  # First deliveries that nothing speaks against.
+        self._open: dict[
+            _Name, TopicPartition
+        ] = {}  # First deliveries that nothing speaks against.
         self._ended: OrderedDict[int, tuple[int, int]] = OrderedDict()  # By their names' hashes.
-        self._reads: dict[tuple[Place, int], asyncio.Task[bool]] = {}
+        self._reads: dict[tuple[TopicPartition, int], asyncio.Task[bool]] = {}
 
     def rebalanced(self) -> None:
         async def find_floors() -> None:
@@ -53,7 +59,7 @@ class SoleDelivery:
         """Without `fetched` it did not come as a record in its turn, and nothing can be proved."""
         name, is_moved = _name(call), call.tool in self._fleet.catalog.known.current.moved_from
         if fetched and not (call.misfits or is_moved or hash(name) in self._ended):
-            self._open[name] = Place(fetched.topic, fetched.partition)
+            self._open[name] = TopicPartition(fetched.topic, fetched.partition)
         return name, call.partition or 0, call.offset or 0
 
     def withdrawn(self, withdraw: Withdraw) -> None:
@@ -75,7 +81,7 @@ class SoleDelivery:
             return False
         if call.partition >= len(floors) or call.offset < floors[call.partition]:
             return False
-        reads, key = self._reads, (place, found.born)
+        reads, key = self._reads, (place, found.generation_began_at)
         if key not in reads:
             reads[key] = self.tasks.spawn(self._has_read_all(place))
         if not await asyncio.shield(reads[key]):

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from parl_executor.declaring.secrets import WORD, Secrets
 from parl_executor.declaring.tables import Table
-from parl_infra.environment import fill
+from parl_infra.environment import expand_variables
 from parl_schemas.errors import ConfigError
 
 FRAMING = frozenset(
@@ -86,7 +86,7 @@ def check_header_name(key: str, name: str) -> None:
 
 
 def _fill_line(key: str, text: str) -> tuple[str, list[str]]:
-    filled, values = fill(key, text)
+    filled, values = expand_variables(key, text)
     if not filled.isprintable():
         raise ConfigError(f"{key}: its value holds a control character")
     return filled, values

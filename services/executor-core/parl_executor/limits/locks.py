@@ -17,7 +17,7 @@ from parl_executor.limits.leases import renewing
 from parl_executor.limits.queues import Queue, Ticket
 from parl_executor.tool import Tool
 from parl_infra.ports import Store
-from parl_infra.tasks import Crash, Tasks, happened
+from parl_infra.tasks import Crash, Tasks, wait_for_event
 from parl_schemas.messages import Call
 from parl_schemas.values import canonical_digest
 
@@ -121,7 +121,7 @@ class Locks:
                 (ticket,) = aside.queue.take(aside.queue.whose_turn()[1])
                 ticket.ushered, pause = True, 0.001
                 aside.ways_back.pop(ticket)(ticket)
-                await happened(aside.moved, _POLL_S)  # It may have to wait for a pool.
+                await wait_for_event(aside.moved, _POLL_S)  # It may have to wait for a pool.
             if len(aside.ways_back) > 2 * aside.queue.size:
                 aside.ways_back = {t: back for t, back in aside.ways_back.items() if t.open}
         del self._aside[key]

@@ -15,7 +15,7 @@ from secrets import token_hex
 
 from parl_executor.limits.shares import Share, Sheet, auto_size, divide
 from parl_infra.ports import Store, Swapped
-from parl_infra.tasks import Crash, Tasks, happened
+from parl_infra.tasks import Crash, Tasks, wait_for_event
 from parl_schemas.codec import encode
 
 _TURN_S = 0.02  # A place that has just come is kept this long, whoever else wants it.
@@ -103,7 +103,7 @@ class Pool:
                 pause = _TURN_S
             elif self._share.short:
                 pause = min(pause, _RETRY_S)
-            await happened(self._stirred, pause if self._listed(self._share) else None)
+            await wait_for_event(self._stirred, pause if self._listed(self._share) else None)
 
     def _go_alone(self) -> None:
         if self._soft and self._allowed < self._part:
@@ -140,7 +140,7 @@ class Pool:
             self.ask(self._waiting, self._pinned)
         newly_short = share.short and not before.short
         if others and (owed or newly_short or (self.contended and share.held < before.held)):
-            await pools.store.nudge(self.key)
+            await pools.store.notify(self.key)
 
     def _resize(self, others: dict[str, Share], renewing: bool) -> tuple[Share, int, bool]:
         """The next share, how much of it may be used, and whether others hold some of its due."""
@@ -175,7 +175,7 @@ class Pool:
                 others[self._pools.owner] = Share(self.used, self.used, self._share.since, until)
             if await self._swap(others):
                 if self.contended:
-                    await self._pools.store.nudge(self.key)
+                    await self._pools.store.notify(self.key)
                 return
 
     async def _read(self) -> tuple[dict[str, Share], Share | None]:
@@ -224,7 +224,7 @@ class Pools:
         self.tasks.spawn(self._listen())
 
     async def _listen(self) -> None:
-        async for key in self.store.nudges():
+        async for key in self.store.notifications():
             for name in self._pools if key is None else self._pools.keys() & {key}:
                 self._pools[name].nudge()
 

@@ -7,7 +7,7 @@ from heapq import heapify, heappop, heappush
 from itertools import count
 from typing import Protocol, cast
 
-from parl_infra.suspects import Mark
+from parl_infra.poison import CrashMarker
 from parl_schemas.codec import read_call
 from parl_schemas.messages import Call
 from parl_schemas.records import Result
@@ -54,7 +54,7 @@ class Ticket:
         self.ushered = False  # Its turn at a lock has come.
         self.queue: Queue | None = None
         self.flight: Holder | None = None
-        self.mark: Mark | None = None  # Only a suspect has one.
+        self.mark: CrashMarker | None = None  # Only a suspect has one.
 
     @property
     def call(self) -> Call:

@@ -56,7 +56,7 @@ class FleetRegistry(AgentRegistry):
         waiting = [f"parl:prepared:{ask}:{part}" for part in range(fleet.cluster.partitions(topic))]
         for part, key in enumerate(waiting):
             fleet.outbox.send(topic, b"", encode(Prepare(module=module, reply_key=key)), part)
-        async with fleet.cluster.reaching():
+        async with fleet.cluster.fail_fast():
             await fleet.outbox.flush()
         began = counted = time.monotonic()
         while waiting:

@@ -15,7 +15,7 @@ from starlette.types import Receive, Scope, Send
 from parl_gateway.context import Context
 from parl_gateway.engine import Run
 from parl_gateway.parameters import Reader, RunId
-from parl_infra.tasks import first_of, happened
+from parl_infra.tasks import first_of, wait_for_event
 from parl_schemas.errors import ParlError
 
 _MEDIA_TYPE = "text/event-stream"
@@ -62,7 +62,7 @@ class _Stream(Response):
         left_s = None if self._expires_at is None else self._expires_at - time.time()
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
         with suppress(ParlError):  # The reader hears of it when it comes back.
-            await first_of(keep_alive(), tell(), hang_up(), happened(self._stopping, left_s))
+            await first_of(keep_alive(), tell(), hang_up(), wait_for_event(self._stopping, left_s))
         await write("", more=False)
 
 

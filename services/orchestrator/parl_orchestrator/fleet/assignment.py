@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Protocol
 
+from aiokafka.structs import TopicPartition
+
 from parl_infra import garbage_collection
 from parl_infra.fleet import FleetConnection
-from parl_infra.kafka.cluster import patiently
-from parl_infra.kafka.feed import Place
+from parl_infra.kafka.cluster import retry_forever
 from parl_infra.ledger import Ledger
 from parl_infra.redis.reply_channels import ReplyPublisher
 from parl_infra.tasks import Tasks, cancel, now_ms
@@ -78,10 +79,10 @@ class Assignment:
         self._tasks.spawn(self._keep_committing())
         if self._strays:
             work = partial(extra_partitions.pass_on, self._fleet, self._strays, self._passed_on)
-            self._tasks.spawn(patiently(work))
+            self._tasks.spawn(retry_forever(work))
         if self._numbers:
             self._tasks.spawn(self._recorder.run())
-            self._reader = self._tasks.spawn(patiently(partial(self._read, restored)))
+            self._reader = self._tasks.spawn(retry_forever(partial(self._read, restored)))
             self._checkpointer = self._tasks.spawn(self._checkpoint())
 
     def hear(self, loss: Loss) -> None:
@@ -117,11 +118,11 @@ class Assignment:
     async def _read(self, restored: Callable[[], None]) -> None:
         """From where each partition stands, so it may begin again after any failure."""
         topic = self._fleet.topics.runs
-        async with self._fleet.cluster.feed([topic]) as feed:
+        async with self._fleet.cluster.fetcher([topic]) as feed:
             feed.on_loss = self._lost
             await self._restored.wait()
             for number, partition in self._partitions.items():
-                feed.read(Place(topic, number), partition.position)
+                feed.read(TopicPartition(topic, number), partition.position)
             restored()
             while True:
                 for place, batch in (await feed.take(_BATCH)).items():
@@ -131,17 +132,17 @@ class Assignment:
                     self._fed.set()
                 await asyncio.sleep(0)  # With a backlog, `take` never waits.
 
-    def _lost(self, place: Place, wanted: int, found: int) -> None:
+    def _lost(self, place: TopicPartition, wanted: int, found: int) -> None:
         self._casualties.log_lost(place, wanted, found)
         self._fed.set()
 
     async def _restore(self, number: int) -> None:
         fleet = self._fleet
-        claimed = await patiently(partial(changelog.claim, fleet, number))
+        claimed = await retry_forever(partial(changelog.claim, fleet, number))
         partition = Partition(fleet, number, claimed, self._effects)
         machine = partition.machine
         for version in {run.catalog for run in machine.runs.values() if run.catalog}:
-            if not await fleet.catalog.need(version):
+            if not await fleet.catalog.has_version(version):
                 raise ParlError(f"{fleet.topics.catalog} has lost {version}, which live runs need")
         for run in machine.runs.values():
             for command in machine.restart(run, now_ms()):
@@ -171,7 +172,7 @@ class Assignment:
         copies = checkpoints.has_inherited
         await checkpoints.write(partition.position, self._recorder.recorded_at, everything)
         if copies:
-            garbage_collection.give_back()
+            garbage_collection.release_free_memory()
 
     async def _commit(self) -> None:
         """For lag monitors, and for stray partitions. Elsewhere the marker says where to resume."""

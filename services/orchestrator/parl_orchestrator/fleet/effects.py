@@ -146,7 +146,7 @@ class Effects:
     async def _admit(self, ask: AskAdmission, partition: int) -> None:
         fleet = self._fleet
         known = await self._recorder.look_up(ask.tenant, ask.request_id, partition) is not None
-        pin = ask.pin if ask.pin and await fleet.catalog.need(ask.pin) else None
+        pin = ask.pin if ask.pin and await fleet.catalog.has_version(ask.pin) else None
         catalog = None if known else pin or fleet.catalog.known.latest
         fleet.append(
             Admit(request_id=ask.request_id, tenant=ask.tenant, submit=ask.submit, catalog=catalog)

@@ -3,20 +3,21 @@ that goes by the topic's own count writes there, so what they get is passed on."
 
 import asyncio
 
+from aiokafka.structs import TopicPartition
+
 from parl_infra.fleet import FleetConnection
-from parl_infra.kafka.feed import Place
 from parl_schemas.codec import Unreadable, read_run_record
 
 
 async def pass_on(fleet: FleetConnection, numbers: list[int], done: dict[int, int]) -> None:
     """`done` gets each partition's next offset, for the group to commit."""
     topic = fleet.topics.runs
-    commits = await fleet.cluster.commits(fleet.topics.orchestrators)
-    async with fleet.cluster.feed([topic]) as feed:
+    commits = await fleet.cluster.committed_offsets(fleet.topics.orchestrators)
+    async with fleet.cluster.fetcher([topic]) as feed:
         feed.on_loss = lambda place, wanted, found: fleet.report_loss(
             place, wanted, found, wanted > 0
         )
-        for place in (Place(topic, number) for number in numbers):
+        for place in (TopicPartition(topic, number) for number in numbers):
             committed = commits.get(place, (0, None))[0]
             feed.read(place, max(committed, done.get(place.partition, 0)))
         while True:

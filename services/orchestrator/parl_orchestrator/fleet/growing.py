@@ -7,9 +7,10 @@ was, and after a failure the whole can be done again.
 
 from collections import defaultdict
 
+from aiokafka.structs import TopicPartition
+
 from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.cluster import partition_of
-from parl_infra.kafka.feed import Place
 from parl_orchestrator.fleet import changelog
 from parl_orchestrator.fleet.changelog import DONE, MARKER, Claimed, Marker, Marks
 from parl_schemas.codec import encode
@@ -27,12 +28,12 @@ async def grow(fleet: FleetConnection, total: int) -> int:
     parents = [await _final_state(fleet, number) for number in range(old)]
     await cluster.add_partitions(total)
     cluster.route_by(total)
-    commits = await cluster.commits(fleet.topics.orchestrators)
+    commits = await cluster.committed_offsets(fleet.topics.orchestrators)
     for number, parent in enumerate(parents):
         moved = _moved(parent.entries, total)
         for child in range(number + old, total, old):
             # What a stray producer wrote there before this offset has been passed on.
-            start = max(commits.get(Place(fleet.topics.runs, child), (0, None))[0], 0)
+            start = max(commits.get(TopicPartition(fleet.topics.runs, child), (0, None))[0], 0)
             await _write_state(fleet, child, moved[child], Marker(offset=start, sent=start))
         await _copy_outcomes(fleet, number, total)
     await _check_stopped(fleet)

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
+from aiokafka.structs import TopicPartition
+
 from parl_core.machine import Run
 from parl_infra.fleet import FleetConnection
-from parl_infra.kafka.cluster import partition_of, patiently
-from parl_infra.kafka.feed import Place
+from parl_infra.kafka.cluster import partition_of, retry_forever
 from parl_infra.ledger import Ledger
 from parl_infra.tasks import Tasks
 from parl_orchestrator.fleet.effects import place_of
@@ -53,7 +54,7 @@ class LostWork:
         result = call.failed(Failure.UNAVAILABLE, cause)
         self._fleet.append(await self._ledger.decline(call, result) if call.ledgered else result)
 
-    def log_lost(self, place: Place, wanted: int, found: int) -> None:
+    def log_lost(self, place: TopicPartition, wanted: int, found: int) -> None:
         """Any live run of the partition may have had a record there."""
         partition = self._partitions[place.partition]
         loss = self._fleet.report_loss(place, wanted, found, wanted > 0)
@@ -68,13 +69,13 @@ class LostWork:
         fleet, topics = self._fleet, self._fleet.topics
         if loss.topic != topics.turns and not loss.topic.startswith(topics.tool("")):
             return
-        if not await patiently(partial(fleet.cluster.describe, [loss.topic])):
+        if not await retry_forever(partial(fleet.cluster.describe, [loss.topic])):
             return
         if not (awaited := dict(self._awaited(loss))):
             return
         await fleet.flush()
         since = min(run.created_at for run in awaited.values())
-        kept = await patiently(partial(self._kept, loss, since))
+        kept = await retry_forever(partial(self._kept, loss, since))
         # Their results may be in the log already.
         for number, end in enumerate(await fleet.cluster.log_ends()):
             while number in self._partitions and self._partitions[number].position < end:
@@ -85,7 +86,7 @@ class LostWork:
             if name in awaited and name not in kept and (run.key, "", 0) not in kept
         }
         if victims and not loss.certain:
-            fleet.report_loss(Place(loss.topic, loss.partition), loss.wanted, loss.found)
+            fleet.report_loss(TopicPartition(loss.topic, loss.partition), loss.wanted, loss.found)
         for run in victims.values():
             self._fail(run, f"{loss.text}, and with them work that this run was waiting for")
 

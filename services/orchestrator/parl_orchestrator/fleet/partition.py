@@ -6,7 +6,7 @@ from parl_core.machine import Machine
 from parl_core.machine.commands import AskAdmission, RevokeWrite, SetTimer
 from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.cluster import partition_of
-from parl_infra.kafka.feed import Fetched
+from parl_infra.kafka.fetcher import Fetched
 from parl_infra.tasks import now_ms
 from parl_orchestrator.fleet.changelog import Claimed
 from parl_orchestrator.fleet.checkpoints import Checkpoints

@@ -19,5 +19,5 @@ async def complete(fleet: FleetConnection, record: RunRecord | Blob) -> RunRecor
             raise Unreadable("the blob does not stand for a record of its run")
         record = whole
     if (version := catalog_named_by(record)) is not None:
-        await fleet.catalog.need(version)
+        await fleet.catalog.has_version(version)
     return record

@@ -13,9 +13,10 @@ from functools import partial
 from itertools import chain
 
 from aiokafka.errors import KafkaError
+from aiokafka.structs import TopicPartition
 
 from parl_infra.fleet import FleetConnection
-from parl_infra.kafka.feed import Feed, Fetched, Place
+from parl_infra.kafka.fetcher import Fetched, Fetcher
 from parl_infra.redis.views import View, Views
 from parl_infra.tasks import Batcher, now_ms
 from parl_schemas.codec import Unreadable, read_outcome
@@ -54,7 +55,7 @@ class Recorder:
         try:
             while True:
                 try:
-                    async with fleet.cluster.feed([fleet.topics.outcomes]) as feed:
+                    async with fleet.cluster.fetcher([fleet.topics.outcomes]) as feed:
                         await self._record(feed)
                 except (KafkaError, Unreachable) as error:
                     log.warning("can't read outcomes, and will try again: %r", error)
@@ -81,22 +82,22 @@ class Recorder:
     ) -> list[tuple[bytes | None, bytes | None]]:
         store, store_generation = self._fleet.store, self._era
         runs, keys = [(t, id) for t, id, _ in asked], list(map(self._cursor_key, self._partitions))
-        found = await store.patiently(partial(self._views.outcomes, runs, keys))
+        found = await store.retry_forever(partial(self._views.outcomes, runs, keys))
         cursors = dict(zip(self._partitions, found[len(runs) :], strict=True))
         if await store.store_generation() != store_generation:
             cursors = {}
         return [(outcome, cursors.get(ask[2])) for ask, outcome in zip(asked, found, strict=False)]
 
-    async def _record(self, feed: Feed) -> None:
+    async def _record(self, feed: Fetcher) -> None:
         fleet, topic = self._fleet, self._fleet.topics.outcomes
-        places = {p: Place(topic, p) for p in self._partitions}
-        self._floors = await fleet.cluster.ends(topic, self._partitions)
+        places = {p: TopicPartition(topic, p) for p in self._partitions}
+        self._floors = await fleet.cluster.end_offsets(topic, self._partitions)
         astray, feed.on_loss = list(places), self._lost
         while True:
             if (store_generation := await fleet.store.store_generation()) != self._era:
                 self._era, astray = store_generation, list(places)
             if astray or not fleet.store.is_cluster:  # A Cluster's era shows its losses.
-                await fleet.store.notice_loss()
+                await fleet.store.check_generation()
             for p in astray:
                 found = await fleet.store.swap(self._cursor_key(p), None, b"0", FOREVER_MS)
                 self._cursors[p] = int(found.value or 0)
@@ -109,7 +110,7 @@ class Recorder:
             views = [View(summary, None) for summary in self._live(bool(astray))]
             views += [view for record in records if (view := await self._view(record))]
             if views:
-                await fleet.store.patiently(partial(self._views.write, views), "write")
+                await fleet.store.retry_forever(partial(self._views.write, views), "write")
             astray = await self._move(reached)
             if not astray and all(
                 reached[p] >= feed.ends.get(place, self._floors[p]) for p, place in places.items()
@@ -118,7 +119,7 @@ class Recorder:
             if 0 < len(records) < _BATCH:
                 await asyncio.sleep(_GATHER_S)
 
-    def _lost(self, place: Place, wanted: int, found: int) -> None:
+    def _lost(self, place: TopicPartition, wanted: int, found: int) -> None:
         self._fleet.report_loss(place, wanted, found, wanted > 0)
         if found < wanted:
             self._floors[place.partition] = found

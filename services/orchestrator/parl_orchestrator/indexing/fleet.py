@@ -11,11 +11,11 @@ from functools import partial
 from aiokafka import TopicPartition
 
 from parl_infra.fleet import FleetConnection
-from parl_infra.kafka.feed import Fetched
+from parl_infra.kafka.fetcher import Fetched
 from parl_infra.similar.index import Index
 from parl_infra.similar.snapshots import Snapshot, snapshot_of
 from parl_infra.tasks import first_of
-from parl_orchestrator.indexing.live import BATCH, GATHER_S, Live, Views, patiently
+from parl_orchestrator.indexing.live import BATCH, GATHER_S, Live, Views, retry_forever
 from parl_schemas.codec import Unreadable, read_outcome
 from parl_schemas.messages import Blob
 from parl_schemas.outcomes import Outcome
@@ -26,7 +26,7 @@ _FOREVER_MS = 1 << 45
 
 async def serve(fleet: FleetConnection, index: Index, partitions: list[int], views: Views) -> None:
     live = Live(fleet.settings, index, views)
-    await first_of(live.run(), patiently(partial(_follow, fleet, index, live, partitions)))
+    await first_of(live.run(), retry_forever(partial(_follow, fleet, index, live, partitions)))
 
 
 async def _follow(fleet: FleetConnection, index: Index, live: Live, partitions: list[int]) -> None:
@@ -52,7 +52,7 @@ async def _follow(fleet: FleetConnection, index: Index, live: Live, partitions: 
             fetched = await reader.getmany(timeout_ms=_IDLE_MS, max_records=BATCH)
             records = [record for batch in fetched.values() for record in batch]
             snapshots = [found for record in records if (found := await _snapshot(fleet, record))]
-            await patiently(partial(index.add, snapshots))
+            await retry_forever(partial(index.add, snapshots))
             if 0 < len(records) < BATCH:
                 await asyncio.sleep(GATHER_S)
 

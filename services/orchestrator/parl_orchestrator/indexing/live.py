@@ -24,7 +24,7 @@ _LONGEST_PAUSE_S = 30
 Views = Callable[[], Iterable[Outcome]]
 
 
-async def patiently(work: Callable[[], Awaitable[T]]) -> T:
+async def retry_forever(work: Callable[[], Awaitable[T]]) -> T:
     """Whatever goes wrong with the index, runs must go on."""
     pause = GATHER_S
     while True:
@@ -51,9 +51,9 @@ class Live:
 
     async def run(self) -> None:
         while True:
-            await patiently(self._index.shelves.sweep)
+            await retry_forever(self._index.vector_sets.sweep)
             await asyncio.sleep(self._settings.index_interval_ms / 1000)
-            await patiently(self._add_changed)
+            await retry_forever(self._add_changed)
 
     async def _add_changed(self) -> None:
         indexed, gone, views = self._indexed, set(self._indexed), iter(self._views())

@@ -11,11 +11,11 @@ from contextlib import asynccontextmanager
 from itertools import islice
 
 from parl_infra.similar.index import Index
-from parl_infra.similar.on_sqlite import SqliteShelves
+from parl_infra.similar.on_sqlite import SqliteVectorSets
 from parl_infra.similar.snapshots import Snapshot, snapshot_of
 from parl_infra.sqlite.run_log import RunLog
-from parl_infra.tasks import Crash, Tasks, happened, now_ms
-from parl_orchestrator.indexing.live import BATCH, GATHER_S, Live, Views, patiently
+from parl_infra.tasks import Crash, Tasks, now_ms, wait_for_event
+from parl_orchestrator.indexing.live import BATCH, GATHER_S, Live, Views, retry_forever
 from parl_schemas.outcomes import Outcome
 from parl_schemas.settings import Settings
 
@@ -26,10 +26,10 @@ _GRACE_MS = 3000
 
 class Indexer:
     def __init__(self, settings: Settings, index: Index, journal: RunLog, views: Views) -> None:
-        assert isinstance(index.shelves, SqliteShelves)
+        assert isinstance(index.vector_sets, SqliteVectorSets)
         self._settings = settings
         self._index = index
-        self._shelves = index.shelves
+        self._shelves = index.vector_sets
         self._run_log = journal
         self._live = Live(settings, index, views)
         self._queue: deque[Snapshot] = deque()
@@ -64,15 +64,15 @@ class Indexer:
 
     async def _wait(self, event: asyncio.Event) -> None:
         self._awaited.set()
-        await happened(event, min(self._settings.drain_timeout_ms, _GRACE_MS) / 1000)
+        await wait_for_event(event, min(self._settings.drain_timeout_ms, _GRACE_MS) / 1000)
 
     async def _add_ended(self) -> None:
         queue = self._queue
         while True:
             await self._queued.wait()
-            await happened(self._awaited, GATHER_S)
+            await wait_for_event(self._awaited, GATHER_S)
             while queue:
-                await patiently(self._add_batch)
+                await retry_forever(self._add_batch)
             self._queued.clear()
             self._awaited.clear()
             self._emptied.set()
@@ -86,19 +86,19 @@ class Indexer:
 
     async def _keep_catching_up(self) -> None:
         while True:
-            await patiently(self._catch_up)
+            await retry_forever(self._catch_up)
             self._caught_up.set()
             await asyncio.sleep(self._settings.index_interval_ms / 1000)
 
     async def _catch_up(self) -> None:
-        index, shelves, began = self._index, self._shelves, now_ms()
-        after = (await shelves.progress(index.space) - _LATE_MS, "")
+        index, vector_sets, began = self._index, self._shelves, now_ms()
+        after = (await vector_sets.progress(index.space) - _LATE_MS, "")
         while ended := await self._run_log.ended(after, began, BATCH):
             runs = [key.split("/", 1) for _, key in ended]
-            ranks = await shelves.ranks([(index.shelf(tenant), id) for tenant, id in runs])
+            ranks = await vector_sets.ranks([(index.set_name(tenant), id) for tenant, id in runs])
             missed = [key for (at, key), rank in zip(ended, ranks, strict=True) if rank < at]
-            found = await asyncio.gather(*(self._run_log.find(key, take=False) for key in missed))
+            found = await asyncio.gather(*(self._run_log.find(key, adopt=False) for key in missed))
             await index.add([snapshot_of(run.outcome) for run in found if run and run.outcome])
             after = ended[-1]
-            await shelves.progress(index.space, after[0])
-        await shelves.progress(index.space, began)
+            await vector_sets.progress(index.space, after[0])
+        await vector_sets.progress(index.space, began)

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from parl_infra.fleet import FleetConnection
-from parl_infra.kafka.feed import Fetched
+from parl_infra.kafka.fetcher import Fetched
 from parl_infra.kafka.worker import Job, Worker
 from parl_infra.tasks import Tasks
 from parl_orchestrator.webhooks.hook import AT_ONCE, Hook, grace_s, open_hooks
@@ -52,7 +52,7 @@ class _Intake:
             task.cancel()
             job.finish()
 
-        job.drop = drop
+        job.on_revoked = drop
 
     async def drain(self, seconds: float) -> None:
         self._draining = True
@@ -63,7 +63,7 @@ class _Intake:
         await self._deliveries.cancel()
 
     async def _deliver(self, fetched: Fetched, job: Job) -> None:
-        notice = await self._fleet.take(fetched, read_notice)
+        notice = await self._fleet.read_record(fetched, read_notice)
         while notice is not None and self._hook.wants(notice):
             async with self._room:
                 if self._draining:

@@ -14,7 +14,7 @@ from http import HTTPStatus
 import aiohttp
 from yarl import URL
 
-from parl_infra.environment import fill
+from parl_infra.environment import expand_variables
 from parl_infra.retry_after import retry_after_ms
 from parl_infra.tasks import now_ms
 from parl_orchestrator.webhooks.message import EVENTS, body_of, headers_of, read_key
@@ -35,7 +35,7 @@ class Hook:
         self.table = settings.webhooks[name]
         where = f"{settings.where('webhooks')}.{name}"
         self._url = _read_url(f"{where}.url", self.table.url)
-        secrets, _ = fill(f"{where}.secret", self.table.secret)
+        secrets, _ = expand_variables(f"{where}.secret", self.table.secret)
         self._keys = [read_key(f"{where}.secret", secret) for secret in secrets.split()]
         self._session = session
         self._failing = False
@@ -88,7 +88,7 @@ class Hook:
 
 
 def _read_url(where: str, text: str) -> URL:
-    filled = fill(where, text)[0] if "$" in text else text
+    filled = expand_variables(where, text)[0] if "$" in text else text
     try:
         url = URL(filled)
         if url.scheme in ("http", "https") and url.host and url.port and " " not in filled:

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 from parl_infra.sqlite.database import Database
 from parl_infra.sqlite.deliveries import Deliveries
-from parl_infra.tasks import Crash, Tasks, happened, now_ms
+from parl_infra.tasks import Crash, Tasks, now_ms, wait_for_event
 from parl_orchestrator.webhooks.hook import AT_ONCE, Hook, grace_s, open_hooks
 from parl_schemas.messages import Notice
 from parl_schemas.settings import Settings
@@ -78,7 +78,7 @@ class _Sender:
                 wait_ms = _LOOK_EVERY_MS
                 if due is not None and len(self._sending) < AT_ONCE:
                     wait_ms = min(wait_ms, due - now_ms())
-                await happened(self._changed, wait_ms / 1000)
+                await wait_for_event(self._changed, wait_ms / 1000)
         finally:
             await self._attempts.cancel()
             for notice in self._sending.values():

@@ -30,6 +30,7 @@ from aiokafka.errors import (
 from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.offset import OffsetRequest
 from aiokafka.record import MemoryRecords
+from aiokafka.structs import TopicPartition
 
 from parl_infra.tasks import Tasks
 
@@ -45,13 +46,6 @@ _PARTITION_BYTES, _FETCH_BYTES = 256 << 10, 8 << 20
 _EARLIEST, _LATEST = -2, -1
 
 
-class Place(NamedTuple):
-    """Equal to aiokafka's `TopicPartition`."""
-
-    topic: str
-    partition: int
-
-
 class Fetched(NamedTuple):
     topic: str
     partition: int
@@ -61,45 +55,47 @@ class Fetched(NamedTuple):
     value: bytes | None
 
 
-_Offsets = dict[Place, int]
+_Offsets = dict[TopicPartition, int]
 
 
-class Feed:
+class Fetcher:
     """It rides out a broker's failure, and fetches only when all that it has was taken."""
 
     def __init__(self, client: Any) -> None:
         self.ends: _Offsets = {}  # As of the last answer for each.
-        self.on_loss: Callable[[Place, int, int], object] = lambda place, wanted, found: None
+        self.on_loss: Callable[[TopicPartition, int, int], object] = lambda place, wanted, found: (
+            None
+        )
         """Is told of an offset that the broker does not have, and of the nearest that it has."""
         self._client = client
         self._offsets: _Offsets = {}  # The next to fetch.
-        self._found: dict[Place, list[Fetched]] = {}
+        self._found: dict[TopicPartition, list[Fetched]] = {}
         self._heard: dict[str, float] = {}
-        self._short: set[Place] = set()
-        self._resting: set[Place] = set()  # After an error.
+        self._short: set[TopicPartition] = set()
+        self._resting: set[TopicPartition] = set()  # After an error.
         self._flights: dict[tuple[int, int], _Offsets] = {}  # By broker and connection.
         self._long_ended = False
         self._news = asyncio.Event()
         self._tasks = Tasks(self._crashed)
         self._error: BaseException | None = None
 
-    def read(self, place: Place, offset: int) -> None:
+    def read(self, place: TopicPartition, offset: int) -> None:
         """From here on, or from its earliest record if it has no such offset."""
         self.drop(place)
         self._offsets[place] = offset
         self._short.add(place)
         self._news.set()
 
-    def drop(self, place: Place) -> None:
+    def drop(self, place: TopicPartition) -> None:
         self._offsets.pop(place, None)
         self._found.pop(place, None)
         self._short.discard(place)
 
-    def position(self, place: Place) -> int:
+    def position(self, place: TopicPartition) -> int:
         """All before it has been taken."""
         return self._found[place][0].offset if place in self._found else self._offsets[place]
 
-    async def take(self, most: int) -> dict[Place, list[Fetched]]:
+    async def take(self, most: int) -> dict[TopicPartition, list[Fetched]]:
         """Waits for some. Cancelling it loses none."""
         while not self._found:
             if self._error is not None:
@@ -124,7 +120,7 @@ class Feed:
         self._error = error
         self._news.set()
 
-    def _leader(self, place: Place) -> int:
+    def _leader(self, place: TopicPartition) -> int:
         """-1 if it has none."""
         leader: int | None = self._client.cluster.leader_for_partition(place)
         return -1 if leader is None else leader
@@ -143,7 +139,7 @@ class Feed:
             elif (broker, _SHORT) not in self._flights:
                 self._send(broker, _SHORT, places)
 
-    def _ask_long(self, these: Iterable[Place], since: float) -> None:
+    def _ask_long(self, these: Iterable[TopicPartition], since: float) -> None:
         """Each ends up in a long fetch, or among those for the short one, or both."""
         for broker, places in self._by_leader(these).items():
             short = self._flights.get((broker, _SHORT))
@@ -164,13 +160,13 @@ class Feed:
                 wanted = wanted if longs.count(None) == 1 else uncovered
                 self._send(broker, _LONG[longs.index(None)], wanted)
 
-    def _by_leader(self, places: Iterable[Place]) -> dict[int, list[Place]]:
+    def _by_leader(self, places: Iterable[TopicPartition]) -> dict[int, list[TopicPartition]]:
         led = defaultdict(list)
         for place in places:
             led[self._leader(place)].append(place)
         return led
 
-    def _send(self, broker: int, connection: int, places: list[Place]) -> None:
+    def _send(self, broker: int, connection: int, places: list[TopicPartition]) -> None:
         random.shuffle(places)  # The first have the first claim on the answer's bytes.
         self._flights[broker, connection] = {place: self._offsets[place] for place in places}
         self._tasks.spawn(self._fetch(broker, connection))
@@ -182,7 +178,7 @@ class Feed:
         for (topic, partition), offset in asked.items():
             topics[topic].append((partition, offset, _PARTITION_BYTES))
         request = FetchRequest(wait_ms, 1, _FETCH_BYTES, 0, list(topics.items()))
-        failed: dict[type[KafkaError], list[Place]] = defaultdict(list)
+        failed: dict[type[KafkaError], list[TopicPartition]] = defaultdict(list)
         try:
             answer = await self._client.send(broker, request, group=f"fetch {connection}")
         except KafkaError as error:
@@ -190,7 +186,7 @@ class Feed:
         else:
             for topic, partitions in answer.topics:
                 for partition, code, end, *_, data in partitions:
-                    place = Place(topic, partition)
+                    place = TopicPartition(topic, partition)
                     if self._offsets.get(place) != asked[place]:
                         continue
                     try:
@@ -207,7 +203,7 @@ class Feed:
         self._long_ended |= connection != _SHORT
         self._news.set()
 
-    def _unpack(self, place: Place, data: bytes) -> None:
+    def _unpack(self, place: TopicPartition, data: bytes) -> None:
         (topic, partition), batches = place, MemoryRecords(data)
         self._heard[topic] = time.monotonic()
         while batches.has_next():
@@ -224,14 +220,14 @@ class Feed:
                 self._found.setdefault(place, []).extend(records)
             self._offsets[place] = batch.next_offset  # Past any that compaction has removed.
 
-    def _rest(self, places: list[Place], error: KafkaError) -> None:
+    def _rest(self, places: list[TopicPartition], error: KafkaError) -> None:
         """Out of the fetches for a while, as a broker answers at once if any one has an error."""
         if places := [place for place in places if place not in self._resting]:
             self._resting.update(places)
             self._tasks.spawn(self._recover(places, error))
         self._short -= self._resting
 
-    async def _recover(self, places: list[Place], error: KafkaError) -> None:
+    async def _recover(self, places: list[TopicPartition], error: KafkaError) -> None:
         if isinstance(error, OffsetOutOfRangeError):
             await asyncio.gather(*map(self._rewind, places))
         else:
@@ -243,7 +239,7 @@ class Feed:
         self._short.update(place for place in places if place in self._offsets)
         self._news.set()
 
-    async def _rewind(self, place: Place) -> None:
+    async def _rewind(self, place: TopicPartition) -> None:
         lost = self._offsets.get(place)
         try:
             first, end = [await self._offset_at(place, when) for when in (_EARLIEST, _LATEST)]
@@ -254,7 +250,7 @@ class Feed:
             self._offsets[place] = first
             self.on_loss(place, lost, first if lost < first else end)
 
-    async def _offset_at(self, place: Place, when: int) -> int:
+    async def _offset_at(self, place: TopicPartition, when: int) -> int:
         request = OffsetRequest(-1, 0, [(place.topic, [(place.partition, when)])])
         answer = await self._client.send(self._leader(place), request)
         [(_, [(_, code, _, offset, *_)])] = answer.topics

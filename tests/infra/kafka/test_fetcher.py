@@ -6,15 +6,15 @@ from collections import defaultdict
 from contextlib import asynccontextmanager
 
 import pytest
-from aiokafka import AIOKafkaClient, AIOKafkaProducer, TopicPartition
+from aiokafka import AIOKafkaClient, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
 from aiokafka.errors import KafkaConnectionError
 from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.produce import ProduceRequest
+from aiokafka.structs import TopicPartition
 
-from parl_infra.kafka import feed as feeding
+from parl_infra.kafka import fetcher as feeding
 from parl_infra.kafka.cluster import Cluster
-from parl_infra.kafka.feed import Place
 from parl_infra.kafka.producer import Producer, TopicsRefused
 from parl_schemas.settings import Settings
 
@@ -45,11 +45,11 @@ async def opened(cluster, count=1):
     topics = [cluster.topics.tool(f"t{number}") for number in range(count)]
     await cluster.create_topics(topics)
     # A new partition has a leader a moment before that serves it, and fetches are sent again.
-    await asyncio.gather(*(cluster.ends(topic, [0, 1]) for topic in topics))
-    places = [Place(topic, partition) for topic in topics for partition in range(2)]
+    await asyncio.gather(*(cluster.end_offsets(topic, [0, 1]) for topic in topics))
+    places = [TopicPartition(topic, partition) for topic in topics for partition in range(2)]
     client = await cluster.connect(topics[:1])
     try:
-        async with cluster.feed(topics) as feed:
+        async with cluster.fetcher(topics) as feed:
             for place in places:
                 feed.read(place, 0)
             yield feed, Producer(client), places

@@ -27,7 +27,7 @@ class Flaw(NamedTuple):
     """Otherwise it is only a risk."""
 
 
-def wanted(settings: Settings, name: str, partitions: int, replicas: int) -> Topic:
+def desired(settings: Settings, name: str, partitions: int, replicas: int) -> Topic:
     """With only the settings that runs depend on."""
     topics = Topics(settings.topic_prefix)
     config: dict[str, object] = {"min.insync.replicas": min(replicas, 2)}
@@ -61,7 +61,7 @@ def flaws(settings: Settings, topic: Topic, run_partitions: int) -> Iterator[Fla
     """`run_partitions` is the count that the fleet routes by. A topic whose settings may not be
     read has an empty `config`."""
     topics, name = Topics(settings.topic_prefix), topic.name
-    ideal = wanted(settings, name, run_partitions, topic.replicas)
+    ideal = desired(settings, name, run_partitions, topic.replicas)
     has = f"the topic {name} has {topic.partitions} partitions"
     if name == topics.catalog and topic.partitions != 1:
         yield Flaw(f"{has}, and needs 1")

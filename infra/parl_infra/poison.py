@@ -29,7 +29,7 @@ _ALIVE_MS = 1500
 _ALONE, _CONDEMNED = 1, 2
 
 
-class Deadly(Exception):
+class DeadlyWork(Exception):
     def __init__(self, deaths: int) -> None:
         super().__init__(
             f"its process died each of the {deaths + 1} times that it ran, the last time with "
@@ -37,16 +37,16 @@ class Deadly(Exception):
         )
 
 
-class Mark(Versioned):
+class CrashMarker(Versioned):
     deaths: int = 0
     strikes: int = 0
 
 
-def name_of(run: Record, work: str) -> str:
+def marker_key(run: Record, work: str) -> str:
     return f"tenant:{run.tenant}:suspect:{run.request_id}:{work}"
 
 
-class Suspects:
+class PoisonDetector:
     def __init__(self, store: Store, crash: Crash) -> None:
         self.calls_running: Callable[[], int] = lambda: 0
         """How much work the process has under way, beside that of `run`."""
@@ -59,22 +59,22 @@ class Suspects:
         self._free = asyncio.Event()
         self._free.set()
         self._has_culprit = False
-        self._condemned: dict[str, Deadly] = {}  # By run, where one record is like the next.
+        self._condemned: dict[str, DeadlyWork] = {}  # By run, where one record is like the next.
 
-    async def look(self, name: str) -> Mark:
-        """Raises `Deadly`."""
+    async def read_marker(self, name: str) -> CrashMarker:
+        """Raises `DeadlyWork`."""
         while True:
             value = await self._store.get(name)
-            mark = Mark.model_validate_json(value) if value else Mark()
+            mark = CrashMarker.model_validate_json(value) if value else CrashMarker()
             if mark.strikes < _CONDEMNED:
                 return mark
             if await self._store.get(f"{name}:alive") is None:
                 self._has_culprit = True
-                raise Deadly(mark.deaths)
+                raise DeadlyWork(mark.deaths)
             await asyncio.sleep(0.2)  # A rebalance has taken it from a process that still runs it.
 
     @asynccontextmanager
-    async def watching(self, marks: dict[str, Mark]) -> AsyncIterator[None]:
+    async def monitoring(self, marks: dict[str, CrashMarker]) -> AsyncIterator[None]:
         """Around the work. Only pieces that no death has marked may go together."""
         name, mark = next(iter(marks.items()))
         async with AsyncExitStack() as stack:
@@ -88,7 +88,7 @@ class Suspects:
             yield
 
     @asynccontextmanager
-    async def _in_turn(self, name: str, mark: Mark) -> AsyncIterator[None]:
+    async def _in_turn(self, name: str, mark: CrashMarker) -> AsyncIterator[None]:
         async def wait_a_moment() -> None:
             await asyncio.sleep(_MOMENT_S * 10 ** min(mark.deaths - 1, 3))
             await self._write(name, mark, 0)
@@ -107,7 +107,7 @@ class Suspects:
             moment.cancel()
 
     @asynccontextmanager
-    async def _alone(self, name: str, mark: Mark) -> AsyncIterator[None]:
+    async def _alone(self, name: str, mark: CrashMarker) -> AsyncIterator[None]:
         async def show_life() -> None:
             while True:
                 await asyncio.sleep(_ALIVE_MS / 3000)
@@ -128,12 +128,14 @@ class Suspects:
         (self._free.clear if held else self._free.set)()
         self.hold(held)
 
-    async def _write(self, name: str, mark: Mark, strikes: int) -> None:
-        await self._store.put(name, encode(Mark(deaths=mark.deaths + 1, strikes=strikes)), _KEPT_MS)
+    async def _write(self, name: str, mark: CrashMarker, strikes: int) -> None:
+        await self._store.put(
+            name, encode(CrashMarker(deaths=mark.deaths + 1, strikes=strikes)), _KEPT_MS
+        )
 
     async def _clear(self, names: list[str]) -> None:
         """Also when the work is cancelled: a process that stops in good order has not died."""
-        clearing = [self._tasks.spawn(self._store.put(n, encode(Mark()), 1)) for n in names]
+        clearing = [self._tasks.spawn(self._store.put(n, encode(CrashMarker()), 1)) for n in names]
         await asyncio.wait(clearing)
 
     async def run(
@@ -144,8 +146,10 @@ class Suspects:
         try:
             async with AsyncExitStack() as stack:
                 if name is not None:
-                    key = name_of(record, name)
-                    await stack.enter_async_context(self.watching({key: await self.look(key)}))
+                    key = marker_key(record, name)
+                    await stack.enter_async_context(
+                        self.monitoring({key: await self.read_marker(key)})
+                    )
                     if (known := self._condemned.get(record.key)) is not None:
                         raise known
                 elif not self._free.is_set():
@@ -155,7 +159,7 @@ class Suspects:
                     await work()
                 finally:
                     self._running -= 1
-        except Deadly as deadly:
+        except DeadlyWork as deadly:
             self._condemned[record.key] = deadly
             what = "asking the model" if isinstance(record, PlanRequest) else "the agent's step"
             return Cancel(
