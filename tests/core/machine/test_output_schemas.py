@@ -1,9 +1,14 @@
-"""An agent's schema is checked outside the sandbox, so it must not hold the machine up."""
+"""An agent may give an answer's schema, so checking it must not hold the machine up."""
 
 import pytest
 
-from parl_core.machine import answers
-from tests.system.agents.intents import do
+from parl_schemas.records import RequestOptions
+from tests.core.machine.driver import start
+from tests.core.machine.moves import start_agent
+
+
+def error_of(answer, schema):
+    return start(f"1. finish({answer})", brief=RequestOptions(output_schema=schema)).outcome.error
 
 
 def doubling(word, first, **more):
@@ -28,19 +33,17 @@ def nested(depth):
     ],
 )
 def test_a_schema_that_doubles_the_work_at_each_level_is_given_up(schema):
-    (problem,) = answers.problems({}, schema)
-    assert "it takes too long to check" in problem
+    assert "it takes too long to check" in error_of({}, schema)
 
 
 def test_a_large_answer_is_checked_to_its_end():
     schema = {"items": {"anyOf": [{"const": n} for n in range(100)]}}
-    (problem,) = answers.problems([99] * 200 + [100], schema)
-    assert "[200]" in problem
+    assert "[200]" in error_of([99] * 200 + [100], schema)
 
 
-async def test_such_a_schema_fails_only_its_call(engine):
-    for _ in range(3):
-        engine.model.says("1")
-    outcome = await engine.run(do("ask", question="How many?", schema=doubling("allOf", {})))
-    assert outcome.status == "FAILED"
-    assert "it takes too long to check" in outcome.error
+def test_such_a_schema_fails_only_the_agents_call():
+    run = start_agent()
+    run.replies({"op": "ask", "id": 1, "question": "How many?", "schema": doubling("allOf", {})})
+    run.hears_from(run.child().converse("1", "1", "1"))
+    assert "it takes too long to check" in run.turn.event["results"][0]["error"]
+    assert run.outcome.status == "RUNNING"
