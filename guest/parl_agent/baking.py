@@ -19,8 +19,8 @@ from parl_agent.imports import Import, imports
 from parl_agent.turns import Run
 from parl_agent.wire import Outbox, readable
 
-_LEAST_HOLE_BYTES = 16 << 10
-_plugs: list[object] = []
+_MIN_GAP_BYTES = 16 << 10
+_fillers: list[object] = []
 
 
 class Bakery:
@@ -69,12 +69,12 @@ class Bakery:
         self._imports.clear()
         module = importlib.import_module(name)
         found = entry.find(module)
-        _rehearse(self._boot)
+        _warm_up(self._boot)
         self._boot.WitWorld.handle = Run(found, self._outbox, self._boot.REGISTERS).step
         # A collection writes to every object that it examines, which would unshare their pages.
         gc.collect()
         gc.freeze()
-        _plug_holes()
+        _fill_heap_gaps()
 
     def _provide(self, wanted: Import) -> None:
         """Imports a library module now, so that no turn pays for it."""
@@ -96,7 +96,7 @@ class Bakery:
             )
 
 
-def _rehearse(boot: ModuleType) -> None:
+def _warm_up(boot: ModuleType) -> None:
     """The interpreter rewrites code as it warms up. Done here, that is shared by all instances."""
 
     async def agent(intent: Any) -> Any:
@@ -112,17 +112,17 @@ def _rehearse(boot: ModuleType) -> None:
     asyncio._set_running_loop(None)
 
 
-def _plug_holes() -> None:
+def _fill_heap_gaps() -> None:
     """Fills the small gaps in the heap, so that a turn's objects lie together on a few pages.
 
     malloc takes the smallest gap that fits, and each gap that it took would unshare a page.
     """
-    _plugs.extend([None] * 100_000)
+    _fillers.extend([None] * 100_000)
     start = last = 0
-    for index in range(len(_plugs)):
-        _plugs[index] = plug = object()
-        if not 0 < id(plug) - last <= 256:
-            start = id(plug)
-        last = id(plug)
-        if last - start > _LEAST_HOLE_BYTES:
+    for index in range(len(_fillers)):
+        _fillers[index] = filler = object()
+        if not 0 < id(filler) - last <= 256:
+            start = id(filler)
+        last = id(filler)
+        if last - start > _MIN_GAP_BYTES:
             break

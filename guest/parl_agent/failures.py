@@ -10,7 +10,7 @@ from parl_agent import wire
 from parl_agent.errors import Error
 
 _LIBRARY = "/python/"
-_PLUMBING = ("parl_agent/", "/python/asyncio/events.py", "<frozen importlib", "/0/parl_boot.py")
+_SDK_FILES = ("parl_agent/", "/python/asyncio/events.py", "<frozen importlib", "/0/parl_boot.py")
 _FRAMES = 40  # Of a deep stack, the innermost.
 _CAUSES = {MemoryError: "memory", RecursionError: "stack", AssertionError: "panic"}
 
@@ -34,14 +34,16 @@ def format_traceback(error: BaseException) -> str:
     waiting = [whole]
     while waiting:
         each = waiting.pop()
-        each.stack = _without_plumbing(each.stack)
+        each.stack = _without_sdk_frames(each.stack)
         waiting += filter(None, [each.__cause__, each.__context__, *(each.exceptions or ())])
     return "".join(whole.format())
 
 
 def format_stack(frame: FrameType | None) -> str:
     """Where the agent was when the host stopped it, or "" if it wasn't in its own code."""
-    stack = _without_plumbing(reversed(StackSummary.extract(traceback.walk_stack(frame), limit=20)))
+    stack = _without_sdk_frames(
+        reversed(StackSummary.extract(traceback.walk_stack(frame), limit=20))
+    )
     return "".join(["Stopped at (most recent call last):\n", *stack.format()]) if stack else ""
 
 
@@ -61,10 +63,10 @@ def _summary(error: BaseException) -> str:
         message = ""
     place = ""
     for frame, line in traceback.walk_tb(error.__traceback__):
-        if not frame.f_code.co_filename.startswith((_LIBRARY, "<", *_PLUMBING)):
+        if not frame.f_code.co_filename.startswith((_LIBRARY, "<", *_SDK_FILES)):
             place = f" ({frame.f_code.co_filename}:{line})"
     return f"{type(error).__name__}{': ' if message else ''}{message}{place}"
 
 
-def _without_plumbing(frames: Iterable[FrameSummary]) -> StackSummary:
-    return StackSummary.from_list([f for f in frames if not f.filename.startswith(_PLUMBING)])
+def _without_sdk_frames(frames: Iterable[FrameSummary]) -> StackSummary:
+    return StackSummary.from_list([f for f in frames if not f.filename.startswith(_SDK_FILES)])

@@ -11,7 +11,7 @@ from parl_agent.errors import Error
 
 _NEVER_TRUE = {"TYPE_CHECKING", "typing.TYPE_CHECKING", "__name__ == '__main__'"}
 _CATCHING = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
-_ASKS_THE_SYSTEM = re.compile(r"\b(sys|os|platform)\.")
+_PLATFORM_CHECK = re.compile(r"\b(sys|os|platform)\.")
 
 
 class Import(NamedTuple):
@@ -54,7 +54,7 @@ def imports(text: str, path: str, package: str) -> list[Import]:
 
 def _is_guard(node: ast.AST) -> bool:
     if isinstance(node, ast.If):
-        return bool(_ASKS_THE_SYSTEM.search(ast.unparse(node.test)))
+        return bool(_PLATFORM_CHECK.search(ast.unparse(node.test)))
     return isinstance(node, ast.Try) and any(map(_catches_imports, node.handlers))
 
 

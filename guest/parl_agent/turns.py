@@ -41,7 +41,7 @@ class Run:
     def step(self, event: str) -> str:
         global _current
         if not event:
-            return self._last_words()
+            return self._trap_report()
         _current = self
         try:
             return self._outbox.reply(self._turn(json.loads(event)))
@@ -87,7 +87,7 @@ class Run:
             self._outbox.printed.clear()
             return self._outbox.reply([failures.fail("MemoryError", "memory")])
 
-    def _last_words(self) -> str:
+    def _trap_report(self) -> str:
         """What was printed before a trap, and where it came. The host knows most causes itself."""
         try:
             bytes(_RESERVE_BYTES // 4)

@@ -34,14 +34,14 @@ BUILT_IN = (ASK, PLAN, AGENT, SLEEP)
 _ANY_OBJECT = {"type": "object", "additionalProperties": True}
 
 
-class _Entry(Versioned):
+class _NamedEntry(Versioned):
     @cached_property
     def name(self) -> str:
         # From the text, not the value: the order of a schema's properties has a meaning.
         return digest(self.model_dump_json(exclude_defaults=True))
 
 
-class AppEntry(_Entry):
+class AppEntry(_NamedEntry):
     """The tools of one version of an app, from its executors. With none, it retires the app."""
 
     type: Literal["app"] = "app"
@@ -49,7 +49,7 @@ class AppEntry(_Entry):
     tools: list[ToolSpec]
 
 
-class FleetEntry(_Entry):
+class FleetEntry(_NamedEntry):
     """From the orchestrators."""
 
     type: Literal["fleet"] = "fleet"
@@ -69,7 +69,7 @@ class FleetEntry(_Entry):
     """If runs are indexed, the name of their vectors' space."""
 
 
-class AgentEntry(_Entry):
+class AgentEntry(_NamedEntry):
     """An agent's deployment."""
 
     type: Literal["agent"] = "agent"

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 
 from pydantic import ValidationError
 
-_UNSEEN = {
+_INVISIBLE = {
     r"^```": "a code fence; remove it",
     r"[^\S \t\r]|[\u200b\ufeff]": "U+{code:04X}; type a plain space in its place",
     r"[\u2018\u2019\u201c\u201d]": "a curly quote; type a straight one",
@@ -83,7 +83,7 @@ def explain(error: ValidationError) -> str:
     return "; ".join(problems)
 
 
-def unseen_cause(text: str, error: str, *, tabs: bool = True) -> str:
+def invisible_cause(text: str, error: str, *, tabs: bool = True) -> str:
     """The end of a parser's error about a line. Text pasted from a page can look right and not be.
 
     A parser may stumble only on the line after. `tabs`: the format allows them.
@@ -91,7 +91,7 @@ def unseen_cause(text: str, error: str, *, tabs: bool = True) -> str:
     if found := re.search(r"line (\d+)", error):
         lines = text.split("\n")[: int(found[1])]
         for number in range(len(lines), max(len(lines) - 2, 0), -1):
-            for pattern, what in _UNSEEN.items():
+            for pattern, what in _INVISIBLE.items():
                 if (odd := re.search(pattern, lines[number - 1])) and not (tabs and "\t" in odd[0]):
                     return f"; line {number} has {what.format(code=ord(odd[0][0]))}"
     return ""

@@ -11,7 +11,7 @@ from parl_schemas.outcomes import Outcome, StepOutcome
 
 MASK = "***"
 _SHORTEST = 4  # A shorter value is in too much other text to be hidden there.
-_FEW = 32
+_MAX_PRECHECKED = 32
 _CREDENTIAL = re.compile(r"(?:bearer|basic|token) +(\S+)\s*", re.IGNORECASE)
 
 
@@ -56,7 +56,7 @@ class Scrubber:
 
     def text(self, text: str) -> str:
         forms, pieces, kept = self._forms, [], 0
-        if len(forms) <= _FEW and not any(start in text for start in forms):
+        if len(forms) <= _MAX_PRECHECKED and not any(start in text for start in forms):
             return text
         for at in range(len(text)):
             for form in forms.get(text[at : at + _SHORTEST], ()) if at >= kept else ():

@@ -17,14 +17,14 @@ MIN_SHARED_BYTES = 256  # A smaller value costs less than its pair of paths.
 # The fields that lead to values, and those that are values. The answer goes first.
 _VALUES = ("answer", "output", "args")
 _HOLDERS = ("run", "calls", "steps", "children", "superseded", "handover", "undoable", "reuse")
-_PARTS_A_VALUE = 4096  # That are looked at, so that packing a huge result costs little.
+_MAX_PARTS = 4096  # That are looked at, so that packing a huge result costs little.
 
 _Path = tuple[str | int, ...]
 
 
 def pack(record: Any, dump: Callable[[Any], bytes]) -> bytes:
     """`dump` writes format 1, and must let None stand in any field."""
-    finder = _Finder()
+    finder = _RepeatFinder()
     data = dump(finder.holder(record, ()))
     if not finder.copies:
         return data
@@ -48,13 +48,13 @@ def _at(value: Any, path: list[str | int]) -> Any:
     return value
 
 
-class _Finder:
+class _RepeatFinder:
     """Gives back what it is given, or a shallow copy of that without the repeats."""
 
     def __init__(self) -> None:
         self.copies: list[tuple[_Path, _Path]] = []
         self._first: dict[str | int, _Path] = {}  # By a text itself, or a container's identity.
-        self._worth: dict[int, bool] = {}
+        self._is_large: dict[int, bool] = {}
         self._parts_left = 0
 
     def holder(self, node: Any, path: _Path) -> Any:
@@ -78,7 +78,7 @@ class _Finder:
         return changed
 
     def _whole_value(self, value: Any, path: _Path) -> Any:
-        self._parts_left = _PARTS_A_VALUE
+        self._parts_left = _MAX_PARTS
         return self._value(value, path)
 
     def _value(self, value: Any, path: _Path) -> Any:
@@ -91,9 +91,9 @@ class _Finder:
                 return value
             self._parts_left -= len(value)
             return _mapped(value, path, self._value)
-        if is_container and id(value) not in self._worth:
-            self._worth[id(value)] = len(to_json(value)) >= MIN_SHARED_BYTES
-        if is_container and not self._worth[id(value)]:
+        if is_container and id(value) not in self._is_large:
+            self._is_large[id(value)] = len(to_json(value)) >= MIN_SHARED_BYTES
+        if is_container and not self._is_large[id(value)]:
             return value
         self.copies.append((path, first))
         return None

@@ -22,7 +22,7 @@ from pydantic_core import from_json, to_json
 
 from parl_schemas.base import NAME_PATTERN, TENANT_PATTERN
 from parl_schemas.catalog import RULES, FleetEntry
-from parl_schemas.errors import ConfigError, explain, suggest, unseen_cause
+from parl_schemas.errors import ConfigError, explain, invisible_cause, suggest
 from parl_schemas.limits import FOREVER_MS, Limits
 from parl_schemas.sections.gateway import GatewaySettings
 from parl_schemas.sections.metrics import MetricsSettings
@@ -267,7 +267,7 @@ def _read_file() -> dict[str, Any]:
     except OSError as error:
         raise ConfigError(f"{FILE}: {error}") from None
     except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{FILE}: {error}{unseen_cause(text, str(error))}") from None
+        raise ConfigError(f"{FILE}: {error}{invisible_cause(text, str(error))}") from None
 
 
 def _check(source: str, layer: dict[str, Any]) -> None:

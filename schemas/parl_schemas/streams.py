@@ -34,7 +34,7 @@ class TokenStream:
     def note(self, text: str) -> None:
         self._send(note=text)
 
-    def beat(self) -> None:
+    def heartbeat(self) -> None:
         self._send()
 
     def end(

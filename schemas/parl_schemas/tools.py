@@ -240,7 +240,7 @@ def _is_password(schema: Any) -> bool:
     return schema.get("format") == "password" or any(map(_is_password, schema.get("anyOf", ())))
 
 
-def cannot_stand_in(tool: ToolSpec, fallback: ToolSpec) -> str | None:
+def fallback_problem(tool: ToolSpec, fallback: ToolSpec) -> str | None:
     """Why a call to `tool` can't go to `fallback`, which would start with no checks of its own."""
     own, other = tool.profile, fallback.profile
     if (other.has_effects and not own.has_effects) or other.acts_as_write > own.acts_as_write:

@@ -111,7 +111,7 @@ def token(
 def _host(
     name: str, settings: Settings, engine: Engine, extra: Extra | None = None, path: str = ""
 ) -> None:
-    from parl_gateway.listening import listen, url_of
+    from parl_gateway.listener import listen, url_of
     from parl_gateway.service import serve
 
     async def work(listener: socket.socket) -> None:

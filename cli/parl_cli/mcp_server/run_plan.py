@@ -12,7 +12,7 @@ from parl.client import Client
 from parl.run import only_waits
 from parl_cli.mcp_server import list_tools
 from parl_gateway.engine import Run
-from parl_gateway.starting import Starter
+from parl_gateway.run_starter import RunStarter
 from parl_gateway.tokens import READ, SUBMIT, Caller
 from parl_infra.tasks import Tasks, first_of
 from parl_planner.prompts import LANGUAGE
@@ -55,7 +55,7 @@ def describe(tools: Toolset) -> str:
 
 
 class RunPlan:
-    def __init__(self, client: Client, starter: Starter) -> None:
+    def __init__(self, client: Client, starter: RunStarter) -> None:
         self._client = client
         self._starter = starter
         self._cancelling = Tasks(lambda error: None)  # It fails only if the engine has gone.

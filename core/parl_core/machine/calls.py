@@ -11,7 +11,7 @@ from parl_schemas.limits import DEFAULT_RUN_BYTES
 from parl_schemas.messages import Call
 from parl_schemas.outcomes import Attempt, Status
 from parl_schemas.records import AMBIGUOUS, Failure, Result, may_retry
-from parl_schemas.tools import Safeguards, cannot_stand_in
+from parl_schemas.tools import Safeguards, fallback_problem
 
 MAX_BACKOFF_MS = 300_000
 _MAX_HISTORY = 20
@@ -145,7 +145,7 @@ def _on_returned(tx: Transition, call: CallState, error: str) -> None:
     call.returns += 1
     if call.revoking is not None:
         _give_up(tx, call, call.revoking)
-    elif call.fallbacks and (why := cannot_stand_in(tools[call.tool], tools[call.server])):
+    elif call.fallbacks and (why := fallback_problem(tools[call.tool], tools[call.server])):
         _fail(tx, call, f"{error}, and can't stand in for {call.tool}: {why}")
     elif call.undoes is None and lacks_undo(tx, call.server):
         _fail(tx, call, f"{error}, and its undo is not in the run's catalog")
@@ -194,7 +194,7 @@ def _fall_back(tx: Transition, call: CallState) -> bool:
     # Executors check this when they start, but another app's tool may have changed since.
     if (
         name not in tx.catalog.apps
-        or cannot_stand_in(tools[call.server], tools[name])
+        or fallback_problem(tools[call.server], tools[name])
         or lacks_undo(tx, name)
     ):
         return False

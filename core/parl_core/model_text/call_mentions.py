@@ -13,7 +13,7 @@ from typing import Any
 
 from parl_schemas.tools import ToolSpec
 
-_REACH = 240  # Characters after a name that are looked at.
+_LOOKAHEAD = 240  # Characters after a name that are looked at.
 _WORD = re.compile(r"[\w.\-]++")
 _AROUND_NAME = re.compile(
     r"\A[\W\d_]*+(?:(?:functions?|tools?|default_api|api)\.)?|(?:\.(?:call|run|invoke))?[.\-]*+\Z"
@@ -69,7 +69,7 @@ def find_mentions(text: str, tools: Mapping[str, ToolSpec]) -> Iterator[Mention]
             start = word.start() + word[0].rfind(name)
             before = text[max(word.start() - 48, 0) : start]
             end = start + len(name) if word[0].endswith((".", "-")) else word.end()
-            if mention := _read(tools[name], before, text[end : end + _REACH]):
+            if mention := _read(tools[name], before, text[end : end + _LOOKAHEAD]):
                 yield mention
     if tools and _FRAGMENT.search(text):
         yield Mention("", certain=True)
@@ -93,10 +93,10 @@ def unmade(mentions: Iterable[Mention], calls: Iterable[tuple[str, Any]]) -> Ite
 def _tool_in(word: str, tools: Mapping[str, ToolSpec]) -> str | None:
     """As in `functions.book`, or after Chinese, which has no spaces."""
     if word.isascii():
-        if word.isalpha() or len(word) > _REACH:
+        if word.isalpha() or len(word) > _LOOKAHEAD:
             return None
         return name if (name := _AROUND_NAME.sub("", word)) in tools else None
-    word = word[-_REACH:]
+    word = word[-_LOOKAHEAD:]
     ends = (word[at + 1 :] for at, letter in enumerate(word) if not letter.isascii())
     return next((end for end in ends if end in tools), None)
 

@@ -7,7 +7,7 @@ from parl_schemas.tools import ToolSpec
 from .faults import Fault, clip
 from .items import Expr
 from .references import Scope
-from .schema_checks import json_type, surely_fits, wanted
+from .schema_checks import expected_instead, json_type, surely_fits
 
 _LISTS = (list, tuple)
 
@@ -53,7 +53,7 @@ def bind(
         if (
             expr[0] != "ref"
             and not surely_fits(rule, expr)
-            and (want := wanted(rule, schema, expr))
+            and (want := expected_instead(rule, schema, expr))
         ):
             raise Fault(
                 f"the argument {clip(name)} of {spec.name} must be {want}, "
@@ -79,7 +79,7 @@ def _decoded(expr: Expr, shape: Shape) -> Expr:
 
 
 def _implied(spec: ToolSpec, name: str, scope: Scope | None) -> Expr:
-    sources = scope.offering(name) if scope else []
+    sources = scope.steps_with_field(name) if scope else []
     if scope and len(sources) == 1:
         return ["ref", scope.step_id(sources[0]), [name]]
     if sources:

@@ -10,7 +10,7 @@ from parl_schemas.tools import ToolSpec
 
 from . import prose
 from .items import PlanDiscard, PlanError
-from .lost_calls import Aside, Drafted
+from .lost_calls import CallInReasoning, ReasoningTag
 from .markers import FIRST_RULES, LATER_RULES, TOOL_END
 from .state import Block, ParserState
 
@@ -35,10 +35,10 @@ UNFINISHED = {
     "markup": "this call is not finished; write it in full",
     "condition": "this condition is not finished; end it with ]",
 }
-LINES = ("numbered", "unnumbered")  # The kinds of block that end with their line.
+LINE_KINDS = ("numbered", "unnumbered")  # The kinds of block that end with their line.
 
 # None stands for an end marker.
-Found = Block | PlanError | PlanDiscard | Mention | Drafted | Aside | None
+Found = Block | PlanError | PlanDiscard | Mention | CallInReasoning | ReasoningTag | None
 
 
 class BlockReader:
@@ -51,7 +51,7 @@ class BlockReader:
         self.markers = LATER_RULES if state.rules > 1 else FIRST_RULES
         self.found: list[Found] = []
 
-    def _pass_over(self, text: str, in_comment: bool = False) -> None:
+    def _find_mentions(self, text: str, in_comment: bool = False) -> None:
         """No step is read from this text, so a call in it could be lost."""
         if self.state.rules > 1:
             for mention in find_mentions(text, self.tools):
@@ -71,7 +71,7 @@ class BlockReader:
         elif end is not None:
             self._finish(block, last=text[at:end])
             state.mid_line = False
-        elif self._keep(block, text[at:went]) and until < stop and not block.quote:
+        elif self._append(block, text[at:went]) and until < stop and not block.quote:
             self._finish(block, UNFINISHED["markup"])
         return went
 
@@ -101,7 +101,7 @@ class BlockReader:
                 if (
                     token == "{"
                     and block.kind == "json"
-                    and self._unwraps(block, text[start:begin])
+                    and self._drop_wrapper(block, text[start:begin])
                 ):
                     return begin
                 block.depth += 1
@@ -117,8 +117,8 @@ class BlockReader:
                     self._finish(block, last=text[start:begin])
                     return at
             elif token == "\n":
-                if not block.depth and block.kind in LINES:
-                    if not self._keep(block, text[start:begin]):
+                if not block.depth and block.kind in LINE_KINDS:
+                    if not self._append(block, text[start:begin]):
                         return at
                     if not _awaits_call(block):
                         self._finish(block)
@@ -127,8 +127,8 @@ class BlockReader:
             elif token in _INSIDE:
                 if token != "#":
                     block.quote = token
-                elif block.kind in LINES:
-                    if not self._keep(block, text[start:begin]):
+                elif block.kind in LINE_KINDS:
+                    if not self._append(block, text[start:begin]):
                         return at
                     block.quote = token
             elif token == TOOL_END and block.kind == "call":
@@ -138,17 +138,17 @@ class BlockReader:
                 self._finish(block, UNFINISHED[block.kind])
                 return at if token == TOOL_END else begin
         if block.quote != "#":
-            self._keep(block, text[start:at])
+            self._append(block, text[start:at])
         return at
 
-    def _unwraps(self, block: Block, unkept: str) -> bool:
+    def _drop_wrapper(self, block: Block, unkept: str) -> bool:
         """Drops the start of an object such as {"plan": [ so that its calls come one by one."""
         if block.is_call or not ("".join(block.parts[-2:]) + unkept).rstrip().endswith("["):
             return False
         state = self.state
         block.is_call = prose.has_json_call(so_far := "".join(block.parts) + unkept, self.tools)
         if not block.is_call:
-            self._pass_over(f"{so_far}{{")
+            self._find_mentions(f"{so_far}{{")
             state.block, state.mid_line, state.list_line = None, False, block.line
         return not block.is_call
 
@@ -161,7 +161,7 @@ class BlockReader:
                 self._finish(block, last=text[start:end])
                 state.listed = bool(state.list_line)
             else:
-                self._pass_over(whole)
+                self._find_mentions(whole)
             state.block = None
         elif block.kind == "unnumbered" and state.listed and _AFTER_ITEM.match(text, end):
             self._finish(block, last=text[start:end])
@@ -172,7 +172,11 @@ class BlockReader:
 
     def _tag_ends(self, block: Block, text: str, start: int, begin: int) -> bool:
         """Ends a step at a tag such as <END_OF_PLAN> or </think>, which is then read as prose."""
-        if not block.depth and block.kind in LINES and self.markers.after_step.match(text, begin):
+        if (
+            not block.depth
+            and block.kind in LINE_KINDS
+            and self.markers.after_step.match(text, begin)
+        ):
             self._finish(block, last=text[start:begin])
             self.state.mid_line = False
         elif self.markers.lone_end.match(text, begin):
@@ -181,7 +185,7 @@ class BlockReader:
             return False
         return True
 
-    def _keep(self, block: Block, text: str) -> bool:
+    def _append(self, block: Block, text: str) -> bool:
         """Adds text to the block, unless that makes it too long."""
         if text.isascii():
             block.size += len(text)
@@ -196,7 +200,7 @@ class BlockReader:
         return True
 
     def _finish(self, block: Block, fault: str = "", last: str = "") -> None:
-        if last and not self._keep(block, last):
+        if last and not self._append(block, last):
             return
         block.fault = block.fault or fault
         self.state.block = None

@@ -44,7 +44,7 @@ _COMPARISONS: dict[type[ast.cmpop], str] = {
 
 
 @dataclass(slots=True)
-class Reader:
+class ExpressionReader:
     """Reads the trees of one block."""
 
     scope: Scope
@@ -52,13 +52,13 @@ class Reader:
     digits_left: int  # For the results of arithmetic, which can be far longer than its text.
     implied: bool = False  # A bare name is a field of an earlier step.
     logic: bool = False  # Comparisons, `and`, `or` and `not` are allowed.
-    perhaps: bool = False  # What is being read may never be worked out.
-    ending: bool = False  # It is finish's value, whose calls have no step to be nested in.
+    conditional: bool = False  # What is being read may never be worked out.
+    in_finish: bool = False  # It is finish's value, whose calls have no step to be nested in.
 
     def condition(self, node: ast.expr) -> Expr:
-        self.logic = self.perhaps = True
+        self.logic = self.conditional = True
         expr = self.value(node)
-        self.logic = self.perhaps = False
+        self.logic = self.conditional = False
         return expr
 
     def arguments(
@@ -165,10 +165,10 @@ class Reader:
             names = [self.atoms[int(each.arg[1:])] if each.arg else "" for each in call.keywords]
             nodes = [*call.args, *(each.value for each in call.keywords)]
             if call.args and len(nodes) <= 2 and names in ([], ["default"]):
-                source, perhaps = self.value(nodes[0], level), self.perhaps
-                self.perhaps = True
+                source, conditional = self.value(nodes[0], level), self.conditional
+                self.conditional = True
                 default = self.value(nodes[1], level) if nodes[1:] else ["lit", None]
-                self.perhaps = perhaps
+                self.conditional = conditional
                 if source[0] == "ref":
                     return ["optional", source, default]
             raise Fault('optional takes a step\'s output and a default, as in optional($1.a, "")')
@@ -180,20 +180,20 @@ class Reader:
     def _nested(self, spec: ToolSpec, call: ast.Call, level: int) -> Expr:
         """A call inside another is a step of its own, with the same `if`, `for` and `after`."""
         scope, profile = self.scope, spec.profile
-        if profile.approval or (self.perhaps and profile.ledgered):
+        if profile.approval or (self.conditional and profile.ledgered):
             why = "needs approval" if profile.approval else "has effects"
             raise Fault(f"{spec.name} {why}, so it can't be nested here; make it a step")
-        outer = scope.effects, self.logic, self.ending
-        scope.effects, self.logic, self.ending = profile.has_effects, False, False
+        outer = scope.effects, self.logic, self.in_finish
+        scope.effects, self.logic, self.in_finish = profile.has_effects, False, False
         args = bind(spec, *self.arguments(call, level), scope)
-        scope.effects, self.logic, self.ending = outer
+        scope.effects, self.logic, self.in_finish = outer
         if len(scope.nested) >= _MAX_NESTED_CALLS:
             raise Fault(f"the step has over {_MAX_NESTED_CALLS} calls inside it; split it up")
         id = scope.state.next_id + len(scope.nested)
         step = PlanStep(id, scope.number, 0, spec.name, args, scope.condition, scope.loop)
-        step.after, step.nested = list(scope.after), not self.ending
+        step.after, step.nested = list(scope.after), not self.in_finish
         scope.nested += (step,)
-        if self.ending:
+        if self.in_finish:
             scope.number = scope.state.free_number(scope.number + 1)
         return ["ref" if scope.loop is None else "each", id, []]
 

@@ -3,7 +3,7 @@
 import ast
 from dataclasses import dataclass, field
 
-from .expressions import Reader
+from .expressions import ExpressionReader
 from .faults import Fault, clip
 from .items import Expr
 from .literals import read_string
@@ -27,7 +27,7 @@ class JsonCall:
     after: list[str] = field(default_factory=list)  # Numbers and labels, without their `$`.
     values: ast.expr | None = None
 
-    def arguments(self, reader: Reader) -> tuple[list[Expr], list[tuple[str, Expr]]]:
+    def arguments(self, reader: ExpressionReader) -> tuple[list[Expr], list[tuple[str, Expr]]]:
         node = self.values
         if isinstance(node, ast.Name) and (text := _text(node, self.atoms)) is not None:
             node, reader.atoms = read_expression(text.strip() or "{}")  # As OpenAI's API has them.

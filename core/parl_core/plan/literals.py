@@ -75,7 +75,7 @@ def read_number(atom: str) -> int | float:
         raise Fault(_TOO_BIG)
     try:
         is_float = ("." in atom or "e" in atom or "E" in atom) and atom[:2] not in ("0x", "0X")
-        return _carried(float(atom) if is_float else int(atom, 0))
+        return _check_range(float(atom) if is_float else int(atom, 0))
     except ValueError:
         raise Fault(f"{clip(atom)} is not a number; put it in quotes if it is text") from None
 
@@ -95,10 +95,10 @@ def calculate(op: ast.operator, left: int | float, right: int | float) -> int | 
         raise Fault(NOT_FINITE) from None
     if isinstance(result, complex):
         raise Fault("the arithmetic gives a complex number, which JSON can't carry; correct it")
-    return _carried(result)
+    return _check_range(result)
 
 
-def _carried(number: int | float) -> int | float:
+def _check_range(number: int | float) -> int | float:
     if isinstance(number, float):
         if not math.isfinite(number):
             raise Fault(NOT_FINITE)

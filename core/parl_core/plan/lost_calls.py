@@ -17,13 +17,13 @@ _MAX_MENTIONS = 1000  # They are kept until the plan ends.
 _JOIN = re.compile(r"join\(\)\W*+")
 
 
-class Drafted(NamedTuple):
+class CallInReasoning(NamedTuple):
     """Something like a call, inside reasoning."""
 
     line: int
 
 
-class Aside(NamedTuple):
+class ReasoningTag(NamedTuple):
     """A tag that is not known, and whose name suggests reasoning."""
 
     line: int
@@ -31,10 +31,10 @@ class Aside(NamedTuple):
     closes: bool
 
 
-def take(state: ParserState, found: Mention | Drafted | Aside) -> list[PlanError]:
-    if isinstance(found, Drafted):
+def record(state: ParserState, found: Mention | CallInReasoning | ReasoningTag) -> list[PlanError]:
+    if isinstance(found, CallInReasoning):
         state.draft_line = state.draft_line or found.line
-    elif isinstance(found, Aside):
+    elif isinstance(found, ReasoningTag):
         before, state.before_aside = max(state.before_aside, state.kept), len(state.ids)
         if found.closes and len(state.ids) > before:
             cause = f"the steps before {found.tag} may be a draft; write only the final plan"
@@ -46,9 +46,9 @@ def take(state: ParserState, found: Mention | Drafted | Aside) -> list[PlanError
     return []
 
 
-def before_void(state: ParserState, void: PlanDiscard) -> None:
+def before_discard(state: ParserState, discard: PlanDiscard) -> None:
     if state.mentions or len(state.ids) > state.kept:
-        state.draft_line = void.line
+        state.draft_line = discard.line
 
 
 def after_end(state: ParserState, found: Block | PlanError) -> list[PlanItem]:

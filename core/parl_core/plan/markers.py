@@ -31,14 +31,14 @@ LEADING_TAG = re.compile(rf"{_MARGIN}(?!</?think)(?:{_TAG})")
 BEFORE_CALLS = ("<tool_call>", "[TOOL_CALLS]")
 _FRAMES = FRAMES | FRAMES_AFTER_REASONING | dict.fromkeys(("<plan>", *BEFORE_CALLS), ())
 # A tag that is in no table, and is named as if it held reasoning.
-_ASIDE = (
+_REASONING_TAG = (
     r"(?i:[<\[◁]\|?(?P<closes>/|end_)?[\w:]{0,20}?"
     r"(?:think|thought|reason|reflect|scratch|analysis|draft|monologue)[\w:|]{0,20}+[>\]▷])"
 )
-_OF_MODELS = (
+_MODEL_MARKERS = (
     f"(?P<call>{call_markup.STARTS})|(?P<start>{any_of(REASONING)})|(?P<end>{any_of(LONE_ENDS)})"
     f"|(?P<frame>{any_of({*_FRAMES, *(end for ends in _FRAMES.values() for end in ends)})})"
-    f"|(?P<aside>{_ASIDE})"
+    f"|(?P<aside>{_REASONING_TAG})"
 )
 REASONING_ENDS = {start: re.compile(any_of(kind.ends)) for start, kind in REASONING.items()}
 
@@ -63,8 +63,8 @@ FIRST_RULES = Markers(
 LATER_RULES = Markers(
     re.compile(f"{FIRST_RULES.segment_end.pattern}|{call_markup.ENDS}"),
     re.compile(f"{FIRST_RULES.item_end.pattern}|{call_markup.ENDS}"),
-    re.compile(f"{_OF_MODELS}|{_TRACE}"),
-    re.compile(f"{_MARGIN}(?:{_OF_MODELS})"),
+    re.compile(f"{_MODEL_MARKERS}|{_TRACE}"),
+    re.compile(f"{_MARGIN}(?:{_MODEL_MARKERS})"),
     re.compile(any_of(LONE_ENDS)),
-    re.compile(f"{_TAG}|{_OF_MODELS}"),
+    re.compile(f"{_TAG}|{_MODEL_MARKERS}"),
 )

@@ -12,7 +12,7 @@ from parl_schemas.tools import ToolSpec
 
 from . import lost_calls
 from .binding import bind
-from .expressions import Reader
+from .expressions import ExpressionReader
 from .fast_path import read_lines
 from .faults import TOO_DEEP, Blocked, Fault, clip
 from .items import Expr, PlanDiscard, PlanEnd, PlanError, PlanItem, PlanNote, PlanStep
@@ -72,11 +72,11 @@ def _items(scanner: Scanner) -> list[PlanItem]:
         if found is None:
             state.ended = True
         elif isinstance(found, PlanDiscard):
-            lost_calls.before_void(state, found)
+            lost_calls.before_discard(state, found)
             state.forget_steps()
             items.append(found)
         elif not isinstance(found, Block | PlanError):
-            items += lost_calls.take(state, found)
+            items += lost_calls.record(state, found)
         elif state.ended:
             items += lost_calls.after_end(state, found)
         elif isinstance(found, PlanError):
@@ -86,11 +86,11 @@ def _items(scanner: Scanner) -> list[PlanItem]:
             if found.fault:
                 items.append(PlanError(found.line, found.fault))
         else:
-            items += _Step(state, found, scanner.tools, scanner.limits).read()
+            items += _StepReader(state, found, scanner.tools, scanner.limits).read()
     return items
 
 
-class _Step:
+class _StepReader:
     """Reads one step, in any spelling."""
 
     __slots__ = ("block", "limits", "producer", "scope", "state")
@@ -163,7 +163,7 @@ class _Step:
     def _line(self) -> PlanStep | PlanEnd:
         scope = self.scope
         shape, atoms = read_step("".join(self.block.parts))
-        reader = Reader(scope, atoms, self.limits.max_step_bytes)
+        reader = ExpressionReader(scope, atoms, self.limits.max_step_bytes)
         name = atoms[shape.tool]
         if shape.after:
             scope.after = _after(shape, reader)
@@ -199,7 +199,7 @@ class _Step:
         if not isinstance(tree, ast.Dict):
             raise Fault('the arguments must be one JSON object, as in {"name": "value"}')
         scope.effects = spec.profile.has_effects
-        named = Reader(scope, atoms, self.limits.max_step_bytes).entries(tree)
+        named = ExpressionReader(scope, atoms, self.limits.max_step_bytes).entries(tree)
         return self._step(spec, bind(spec, [], named, scope, implied=block.kind == "call"))
 
     def _markup(self) -> tuple[str, str]:
@@ -222,7 +222,7 @@ class _Step:
         if call.label in labels:
             raise Fault(f"the label {clip(call.label)} is used twice; give each step its own")
         try:
-            reader = Reader(scope, call.atoms, self.limits.max_step_bytes)
+            reader = ExpressionReader(scope, call.atoms, self.limits.max_step_bytes)
             scope.labelled = True
             scope.after = tuple(dict.fromkeys(map(scope.labelled_step, call.after)))
             if call.tool in ENDINGS:
@@ -241,10 +241,10 @@ class _Step:
         id, after = self.state.next_id + len(scope.nested), list(scope.after)
         return PlanStep(id, scope.number, line, spec.name, args, scope.condition, scope.loop, after)
 
-    def _begin_end(self, name: str, reader: Reader, guarded: bool) -> None:
+    def _begin_end(self, name: str, reader: ExpressionReader, guarded: bool) -> None:
         if guarded or self.state.guards:
             raise Fault(f"{name} always ends the plan; take away its condition or its for")
-        self.state.ended = reader.ending = True
+        self.state.ended = reader.in_finish = True
 
     def _end(self, name: str, positional: list[Expr], named: list[tuple[str, Expr]]) -> PlanEnd:
         values = positional + [expr for _, expr in named]
@@ -276,7 +276,9 @@ class _Step:
                 raise Blocked("its condition")
             try:
                 tree, atoms = read_expression("".join(guard.parts))
-                reader = Reader(self.scope, atoms, self.limits.max_step_bytes, implied=True)
+                reader = ExpressionReader(
+                    self.scope, atoms, self.limits.max_step_bytes, implied=True
+                )
                 conditions.append(reader.condition(tree))
                 self.scope.condition = _all_of(conditions)
             except Fault as fault:
@@ -290,7 +292,7 @@ def _all_of(conditions: list[Expr]) -> Expr | None:
     return conditions[0] if conditions else None
 
 
-def _after(shape: StepShape, reader: Reader) -> tuple[int, ...]:
+def _after(shape: StepShape, reader: ExpressionReader) -> tuple[int, ...]:
     sources = [reader.value(node) for node in shape.after]
     if reader.scope.nested or any(source[0] != "ref" or source[2] for source in sources):
         raise Fault("after takes whole steps, as in after $1, $2")

@@ -8,7 +8,7 @@ from parl_schemas.tools import ToolSpec
 
 from .faults import Blocked, Fault, clip
 from .items import Expr, PlanStep
-from .schema_checks import names_whole_output, offers
+from .schema_checks import has_field, names_whole_output
 from .state import ParserState
 from .syntax import FIELD, PATH
 
@@ -59,7 +59,7 @@ class Scope:
             return ["item", read_path(match[2])]
         if not match or not implied:
             raise Fault(f"{clip(atom)} has no value; put text in quotes, or refer to a step as $1")
-        sources = self.offering(match[1])
+        sources = self.steps_with_field(match[1])
         number = sources[-1] if sources else self.state.last
         if number is None:
             raise Fault(f"no earlier step can give {clip(match[1])}; put a call before this one")
@@ -108,12 +108,12 @@ class Scope:
             return ["lit", rest]
         return ["text", *parts, ["lit", rest]] if rest else ["text", *parts]
 
-    def offering(self, name: str) -> list[int]:
+    def steps_with_field(self, name: str) -> list[int]:
         """The numbers of recent steps whose output schema has this field. The nearest is last."""
         steps = sorted(
             step
             for tool, recent in self.state.producers.items()
-            if (spec := self.tools.get(tool)) and offers(spec.returns, name)
+            if (spec := self.tools.get(tool)) and has_field(spec.returns, name)
             for step in recent
         )
         return [number for _, number in steps]

@@ -14,9 +14,9 @@ from parl_core.model_text.call_mentions import find_mentions
 from parl_core.model_text.reasoning import REASONING
 
 from . import prose
-from .blocks import LINES, UNFINISHED, BlockReader, is_whole
+from .blocks import LINE_KINDS, UNFINISHED, BlockReader, is_whole
 from .items import PlanDiscard, PlanError
-from .lost_calls import Aside, Drafted
+from .lost_calls import CallInReasoning, ReasoningTag
 from .markers import BEFORE_CALLS, LEADING_TAG, LONGEST_SEGMENT_END, REASONING_ENDS, TOOL_END
 from .state import Block
 
@@ -61,7 +61,7 @@ class Scanner(BlockReader):
                 if not (state.block or state.think_line) and _CUT_MARKER.search(text):
                     state.block = Block("call", state.line)
         block = state.block
-        if block and block.kind in LINES and block.quote in ("", "#") and is_whole(block):
+        if block and block.kind in LINE_KINDS and block.quote in ("", "#") and is_whole(block):
             self._finish(block)
         elif block:
             self._finish(block, "the plan was cut off in this step; write the step in full")
@@ -112,16 +112,16 @@ class Scanner(BlockReader):
                 read = self._in_markup if state.block.kind == "markup" else self._in_block
                 at = read(state.block, text, at, stop)
             elif state.think_line:
-                at = self._in_think(text, at, stop)
+                at = self._in_reasoning(text, at, stop)
             else:
                 at = self._in_prose(text, at, stop)
         return at
 
-    def _in_think(self, text: str, at: int, stop: int) -> int:
+    def _in_reasoning(self, text: str, at: int, stop: int) -> int:
         state = self.state
         end = REASONING_ENDS[state.think_start].search(text, at)
         if any(find_mentions(text[at : end.start() if end else None], self.tools)):
-            self.found.append(Drafted(state.line))
+            self.found.append(CallInReasoning(state.line))
         if end is None:
             return stop
         state.think_line, state.mid_line, state.spoke = 0, False, False
@@ -155,7 +155,7 @@ class Scanner(BlockReader):
             if tag[1]:
                 self.found.append(None)
             else:
-                self._pass_over_tag(tag)
+                self._skip_tag(tag)
             return tag.end()
         if (end := self._in_list(text, at)) is not None:
             return end
@@ -165,9 +165,11 @@ class Scanner(BlockReader):
             return head.end()
         return None
 
-    def _pass_over_tag(self, tag: re.Match[str]) -> None:
+    def _skip_tag(self, tag: re.Match[str]) -> None:
         names_tool = prose.names_tool_in_markup(tag.string, tag.end(), self.tools)
-        self._pass_over(tag.string[tag.start() : tag.end() + _OVERLAP] if names_tool else tag[0])
+        self._find_mentions(
+            tag.string[tag.start() : tag.end() + _OVERLAP] if names_tool else tag[0]
+        )
 
     def _in_list(self, text: str, at: int) -> int | None:
         """Reads up to a list's next call or JSON object. None if the text is no such thing."""
@@ -196,13 +198,13 @@ class Scanner(BlockReader):
             return
         state = self.state
         if in_comment:
-            self._pass_over(text, in_comment)
+            self._find_mentions(text, in_comment)
         elif not state.mid_line and (step := prose.miswritten_step(text, self.tools)):
             self.found.append(Block("numbered", state.line, step[0], fault=step[1]))
         elif cause := prose.stray_call(text, not state.mid_line, self.tools):
             self.found.append(PlanError(state.line, cause))
         else:
-            self._pass_over(text)
+            self._find_mentions(text)
         state.mid_line = state.spoke = True
 
     def _open(self, marker: re.Match[str]) -> int:
@@ -219,9 +221,9 @@ class Scanner(BlockReader):
             state.block = Block("markup", state.line, family or "")
         elif kind == "frame":
             if token in BEFORE_CALLS:
-                self._pass_over_tag(marker)
+                self._skip_tag(marker)
         elif kind == "aside":
-            self.found.append(Aside(state.line, token, bool(marker["closes"])))
+            self.found.append(ReasoningTag(state.line, token, bool(marker["closes"])))
         elif token.startswith("[CONDITION"):
             state.block = Block("condition", state.line)
         elif token.startswith("[TOOL_START"):

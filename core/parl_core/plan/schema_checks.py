@@ -32,13 +32,15 @@ def surely_fits(schema: Any, expr: Expr) -> bool:
     return declared == actual or (declared == "number" and actual == "integer")
 
 
-def wanted(schema: Any, root: dict[str, Any], expr: Expr, hops: int = _MAX_HOPS) -> str | None:
+def expected_instead(
+    schema: Any, root: dict[str, Any], expr: Expr, hops: int = _MAX_HOPS
+) -> str | None:
     """What the schema wants instead, if it plainly refuses the expression."""
     actual = json_type(expr)
     if actual is None or not isinstance(schema, dict) or not hops or "$id" in schema:
         return None
     if "$ref" in schema:
-        return wanted(follow_ref(schema["$ref"], root), root, expr, hops - 1)
+        return expected_instead(follow_ref(schema["$ref"], root), root, expr, hops - 1)
     declared = schema.get("type")
     if declared != actual and declared and isinstance(declared, str | list):
         types = [declared] if isinstance(declared, str) else declared
@@ -52,31 +54,31 @@ def wanted(schema: Any, root: dict[str, Any], expr: Expr, hops: int = _MAX_HOPS)
         )
         return clip(listed if len(choices) == 1 else f"one of {listed}")
     if branches := _branches(schema):
-        wants = [wanted(branch, root, expr, hops - 1) for branch in branches]
+        wants = [expected_instead(branch, root, expr, hops - 1) for branch in branches]
         if all(wants):
             return " or ".join(dict.fromkeys(filter(None, wants)))
     return None
 
 
-def offers(returns: dict[str, Any] | None, name: str) -> bool:
+def has_field(returns: dict[str, Any] | None, name: str) -> bool:
     """Whether an output schema has a field of this name at its top level."""
-    return returns is not None and _offers(returns, returns, name, _MAX_HOPS)
+    return returns is not None and _has_field(returns, returns, name, _MAX_HOPS)
 
 
 def names_whole_output(returns: dict[str, Any] | None, name: str | int) -> bool:
     """In "$label.result$", `result` is what the plan calls the output, unless it can be a field."""
-    if name not in ("result", "output") or offers(returns, str(name)):
+    if name not in ("result", "output") or has_field(returns, str(name)):
         return False
     return returns is None or returns.get("type") != "object" or "properties" in returns
 
 
-def _offers(schema: Any, root: dict[str, Any], name: str, hops: int) -> bool:
+def _has_field(schema: Any, root: dict[str, Any], name: str, hops: int) -> bool:
     if not isinstance(schema, dict) or not hops:
         return False
     if isinstance(fields := schema.get("properties"), dict) and name in fields:
         return True
     others = [follow_ref(schema["$ref"], root)] if "$ref" in schema else _branches(schema)
-    return any(_offers(other, root, name, hops - 1) for other in others)
+    return any(_has_field(other, root, name, hops - 1) for other in others)
 
 
 def _among(value: Any, choices: list[Any]) -> bool:

@@ -59,26 +59,26 @@ class StepShape:
 def read_step(text: str) -> tuple[StepShape, list[str]]:
     """A numbered step's shape and its atoms."""
     pieces = _ATOM.split(text)
-    glue = tuple(pieces[::2])
-    read = _cached_step if _is_small(text, glue) else _step
-    return read(glue), pieces[1::2]
+    skeleton = tuple(pieces[::2])
+    read = _cached_step if _is_small(text, skeleton) else _step
+    return read(skeleton), pieces[1::2]
 
 
 def read_expression(text: str) -> tuple[ast.expr, list[str]]:
     """The tree and the atoms of a condition, or of a trace-token call's arguments."""
     pieces = _ATOM.split(text)
-    glue = tuple(pieces[::2])
-    read = _cached_expression if _is_small(text, glue) else _expression
-    return read(glue), pieces[1::2]
+    skeleton = tuple(pieces[::2])
+    read = _cached_expression if _is_small(text, skeleton) else _expression
+    return read(skeleton), pieces[1::2]
 
 
-def _is_small(text: str, glue: tuple[str, ...]) -> bool:
-    return len(text) <= _CACHED_SIZE or len(" ".join(glue)) <= _CACHED_SIZE
+def _is_small(text: str, skeleton: tuple[str, ...]) -> bool:
+    return len(text) <= _CACHED_SIZE or len(" ".join(skeleton)) <= _CACHED_SIZE
 
 
-def _step(glue: tuple[str, ...]) -> StepShape:
+def _step(skeleton: tuple[str, ...]) -> StepShape:
     # Markdown and a sentence's punctuation may follow the call.
-    source = _source((*glue[:-1], glue[-1].rstrip(" \t\r\n`*;,.")))
+    source = _source((*skeleton[:-1], skeleton[-1].rstrip(" \t\r\n`*;,.")))
     *headers, body = _clauses(source)
     conditions = []
     variable = loop = None
@@ -106,16 +106,18 @@ def _step(glue: tuple[str, ...]) -> StepShape:
     return StepShape(int(call.func.id[1:]), call, tuple(conditions), variable, loop, after)
 
 
-def _expression(glue: tuple[str, ...]) -> ast.expr:
-    return _parse(_source(glue))
+def _expression(skeleton: tuple[str, ...]) -> ast.expr:
+    return _parse(_source(skeleton))
 
 
 _cached_step = lru_cache(maxsize=512)(_step)
 _cached_expression = lru_cache(maxsize=512)(_expression)
 
 
-def _source(glue: tuple[str, ...]) -> str:
-    numbered = "".join([f"{text} _{index} " for index, text in enumerate(glue[:-1])]) + glue[-1]
+def _source(skeleton: tuple[str, ...]) -> str:
+    numbered = (
+        "".join([f"{text} _{index} " for index, text in enumerate(skeleton[:-1])]) + skeleton[-1]
+    )
     source = " ".join(numbered.replace("`", " ").split())
     if unexpected := _UNEXPECTED.search(source):
         raise Fault(f"{unexpected[0]!r} is out of place; text belongs in straight quotes")

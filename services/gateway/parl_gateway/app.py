@@ -8,11 +8,11 @@ from starlette.routing import Route
 
 from parl_gateway import dashboard, errors
 from parl_gateway.context import Context
-from parl_gateway.document import GUARDED, document
 from parl_gateway.guard import Guard
-from parl_gateway.metrics import Counted
-from parl_gateway.queries import QueryCheck
-from parl_gateway.routes import agents, events, health, overview, runs, steps, submitting
+from parl_gateway.metrics import RequestMetrics
+from parl_gateway.openapi import GUARD_ERRORS, build_document
+from parl_gateway.query_check import QueryCheck
+from parl_gateway.routes import agents, events, health, overview, runs, steps, submit
 
 
 def create_app(context: Context) -> FastAPI:
@@ -22,19 +22,19 @@ def create_app(context: Context) -> FastAPI:
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
-    described = cache(lambda: document(app, context.settings.authenticates))
-    checks = [Depends(QueryCheck(described))]
-    for routes in (submitting, runs, events, steps, agents, overview):
-        app.include_router(routes.router(context), responses=GUARDED, dependencies=checks)
+    get_document = cache(lambda: build_document(app, context.settings.authenticates))
+    checks = [Depends(QueryCheck(get_document))]
+    for routes in (submit, runs, events, steps, agents, overview):
+        app.include_router(routes.router(context), responses=GUARD_ERRORS, dependencies=checks)
     app.include_router(health.router(context))
     app.include_router(dashboard.router())
     app.router.routes += [Route(path, extra) for path, extra in context.extras.items()]
 
     @app.get("/openapi.json", include_in_schema=False)
     async def openapi() -> JSONResponse:
-        return JSONResponse(described())
+        return JSONResponse(get_document())
 
     errors.add_handlers(app)
     app.add_middleware(Guard, settings=context.settings)
-    app.add_middleware(Counted)
+    app.add_middleware(RequestMetrics)
     return app

@@ -23,7 +23,7 @@ class Body(BaseModel):
 B = TypeVar("B", bound=Body)
 
 
-def fit(shape: type[B], body: dict[str, Any], advice: str | None = None) -> B:
+def parse_body(shape: type[B], body: dict[str, Any], advice: str | None = None) -> B:
     try:
         return shape.model_validate(body)
     except ValidationError as error:

@@ -4,9 +4,9 @@ from collections.abc import Awaitable, Callable
 
 from starlette.types import ASGIApp
 
+from parl_gateway.drain import Drain
 from parl_gateway.engine import Engine
-from parl_gateway.starting import Starter
-from parl_gateway.waiting import Drain
+from parl_gateway.run_starter import RunStarter
 from parl_schemas.settings import Settings
 
 
@@ -21,4 +21,4 @@ class Context:
         self.extras: dict[str, ASGIApp] = {}
         """More to serve behind the same guard, by path."""
         self.drain = Drain()
-        self.starter = Starter(settings, refresh)
+        self.starter = RunStarter(settings, refresh)

@@ -43,24 +43,24 @@ def refuse(status: int, message: str, headers: Mapping[str, str] | None = None) 
 
 def add_handlers(app: FastAPI) -> None:
     @app.exception_handler(Refusal)
-    async def own(request: Request, error: Refusal) -> JSONResponse:
+    async def on_refusal(request: Request, error: Refusal) -> JSONResponse:
         return error.response()
 
     @app.exception_handler(ParlError)
-    async def of_the_engine(request: Request, error: ParlError) -> JSONResponse:
+    async def on_engine_error(request: Request, error: ParlError) -> JSONResponse:
         statuses = (status for kind, status in _STATUSES.items() if isinstance(error, kind))
         wait_ms = error.retry_after_ms if isinstance(error, OverQuota) else 0
         headers = {"Retry-After": str(math.ceil(wait_ms / 1000))} if wait_ms else None
         return refuse(next(statuses, 503), str(error), headers)
 
     @app.exception_handler(RequestValidationError)
-    async def of_a_parameter(request: Request, error: RequestValidationError) -> JSONResponse:
+    async def on_bad_parameter(request: Request, error: RequestValidationError) -> JSONResponse:
         # Past its name, a place is an arm of a union. No parameter can be null, so that arm goes.
         faults = (fault for fault in error.errors() if fault["type"] != "none_required")
         return refuse(422, "; ".join(f"{' '.join(f['loc'][:2])}: {f['msg']}" for f in faults))
 
     @app.exception_handler(HTTPException)
-    async def of_the_router(request: Request, error: HTTPException) -> JSONResponse:
+    async def on_unknown_route(request: Request, error: HTTPException) -> JSONResponse:
         route = f"{request.method} {request.scope['path']}"
         message = f"there is no {route}; /openapi.json lists the routes"
         allowed = [  # The router's own list has only the first route with this path.
@@ -74,9 +74,9 @@ def add_handlers(app: FastAPI) -> None:
         return refuse(error.status_code, message, headers)
 
     @app.exception_handler(ClientDisconnect)
-    async def hung_up(request: Request, error: ClientDisconnect) -> JSONResponse:
+    async def on_disconnect(request: Request, error: ClientDisconnect) -> JSONResponse:
         return refuse(499, "the caller hung up")  # Nobody reads it, but it spares the log a trace.
 
     @app.exception_handler(Exception)
-    async def unforeseen(request: Request, error: Exception) -> JSONResponse:
+    async def on_crash(request: Request, error: Exception) -> JSONResponse:
         return refuse(500, "the gateway failed; its log has the cause")

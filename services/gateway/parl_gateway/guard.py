@@ -4,15 +4,15 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from parl_gateway import origins
+from parl_gateway.capacity import Capacity
 from parl_gateway.errors import Refusal, refuse
-from parl_gateway.load import Places
 from parl_gateway.tokens import Verifier
 from parl_schemas.errors import Unreachable
 from parl_schemas.settings import Settings
 
 # They hold nothing of a tenant's. Any other path needs a token, whether it is a route or not.
-_OPEN = {"/", "/healthz", "/readyz", "/metrics", "/openapi.json"}
-_PRIVATE = [(b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff")]
+_PUBLIC_PATHS = {"/", "/healthz", "/readyz", "/metrics", "/openapi.json"}
+_NO_CACHE_HEADERS = [(b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff")]
 
 
 class Guard:
@@ -20,7 +20,7 @@ class Guard:
         self._app = app
         self._any_host = settings.authenticates
         self._verifier = Verifier(settings)
-        self._places = Places("requests in flight", "gateway_max_requests", settings)
+        self._capacity = Capacity("requests in flight", "gateway_max_requests", settings)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # Routes match the path as it was sent, since a request_id may hold an escaped slash.
@@ -28,9 +28,9 @@ class Guard:
         headers, caller = Headers(scope=scope), None
         try:
             origins.check(headers, self._any_host)
-            if path not in _OPEN and not path.startswith("/static/"):
+            if path not in _PUBLIC_PATHS and not path.startswith("/static/"):
                 caller = await self._verifier.caller(headers.get("authorization", ""))
-                self._places.take(caller.tenant)
+                self._capacity.acquire(caller.tenant)
         except Refusal as refusal:
             return await refusal.response()(scope, receive, send)
         except Unreachable as error:
@@ -38,13 +38,13 @@ class Guard:
         if caller is None:
             return await self._app(scope, receive, send)
 
-        async def privately(message: Message) -> None:
+        async def send_uncached(message: Message) -> None:
             if message["type"] == "http.response.start":
-                message["headers"] = [*message["headers"], *_PRIVATE]
+                message["headers"] = [*message["headers"], *_NO_CACHE_HEADERS]
             await send(message)
 
         scope["user"] = caller
         try:
-            await self._app(scope, receive, privately)
+            await self._app(scope, receive, send_uncached)
         finally:
-            self._places.give_back(caller.tenant)
+            self._capacity.release(caller.tenant)

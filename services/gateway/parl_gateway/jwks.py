@@ -19,7 +19,7 @@ PAUSE_S = 5.0
 STALE_S = 86_400.0  # While the provider is down, its last keys serve for so long.
 
 
-class Keys:
+class KeySet:
     def __init__(self, url: str, timeout_s: float) -> None:
         self._url = url
         self._timeout = aiohttp.ClientTimeout(timeout_s)

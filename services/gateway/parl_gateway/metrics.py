@@ -9,7 +9,7 @@ _REQUESTS = Counter("parl_gateway_requests", "Requests answered.", ["route", "st
 _IN_FLIGHT = Gauge("parl_gateway_requests_in_flight", "Requests that wait for their answer.")
 
 
-class Counted:
+class RequestMetrics:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
         exposition.register()
@@ -17,13 +17,13 @@ class Counted:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         status = 500  # An exception is answered further out.
 
-        async def noting(message: Message) -> None:
+        async def send_and_note_status(message: Message) -> None:
             nonlocal status
             status = message.get("status", status)
             await send(message)
 
         try:
             with _IN_FLIGHT.track_inprogress():
-                await self._app(scope, receive, noting)
+                await self._app(scope, receive, send_and_note_status)
         finally:
             _REQUESTS.labels(getattr(scope.get("route"), "path", "other"), status).inc()

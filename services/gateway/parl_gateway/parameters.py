@@ -93,4 +93,4 @@ async def _traceparent(
 RunId = Annotated[str, Depends(_run_id)]
 Key = Annotated[str | None, Depends(_key)]
 Version = Annotated[str | None, Depends(_version)]
-CallersSpan = Annotated[str | None, Depends(_traceparent)]
+CallerSpan = Annotated[str | None, Depends(_traceparent)]

@@ -10,9 +10,9 @@ import uvicorn
 
 from parl_gateway.app import create_app
 from parl_gateway.context import Context
-from parl_gateway.listening import BACKLOG
+from parl_gateway.listener import BACKLOG
 
-_LAST_WORDS_S = 1  # After the drain, for the answers that say so.
+_GRACE_S = 1  # After the drain, for the answers that say so.
 
 
 class _Server(uvicorn.Server):
@@ -29,7 +29,7 @@ class _Server(uvicorn.Server):
             proxy_headers=False,
             server_header=False,
             backlog=BACKLOG,
-            timeout_graceful_shutdown=math.ceil(self._drain_s) + _LAST_WORDS_S,
+            timeout_graceful_shutdown=math.ceil(self._drain_s) + _GRACE_S,
         )
         super().__init__(config)
         self._drain, self._ready, self._stop = context.drain, ready, stop

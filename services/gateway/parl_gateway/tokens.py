@@ -14,7 +14,7 @@ import jwt
 from pydantic import TypeAdapter, ValidationError
 
 from parl_gateway.errors import Refusal
-from parl_gateway.jwks import Keys
+from parl_gateway.jwks import KeySet
 from parl_schemas.base import DEFAULT_TENANT, Tenant
 from parl_schemas.errors import ConfigError, suggest
 from parl_schemas.sections.gateway import SECRET_BYTES
@@ -75,7 +75,7 @@ class Verifier:
         self._settings = settings
         self._secret = secret_of(settings)
         url, timeout_s = settings.jwks_url, settings.connect_timeout_ms / 1000
-        self._keys = Keys(url, timeout_s) if url else None
+        self._keys = KeySet(url, timeout_s) if url else None
 
     async def caller(self, authorization: str) -> Caller:
         if not self._settings.authenticates:

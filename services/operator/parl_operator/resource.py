@@ -13,27 +13,27 @@ GROUP, VERSION, PLURAL = "parl.internal", "v1", "parlagents"
 Phase = Literal["Deployed", "Pending", "Failed"]
 
 
-class _Part(BaseModel):
+class _CamelCaseModel(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel)
 
 
-class ConfigMapKey(_Part):
+class ConfigMapKey(_CamelCaseModel):
     name: str
     key: str
 
 
-class Module(_Part):
+class Module(_CamelCaseModel):
     config_map: ConfigMapKey | None = None
     url: str | None = None
     sha256: str | None = None
 
 
-class Limits(_Part):
+class Limits(_CamelCaseModel):
     max_exec_time_ms: int | None = None
     wasm_memory_limit_mb: int | None = None
 
 
-class Spec(_Part):
+class Spec(_CamelCaseModel):
     agent: str | None = None
     module: Module | None = None
     version: str

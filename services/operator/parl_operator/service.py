@@ -12,8 +12,8 @@ from kubernetes.client import ApiException, CustomObjectsApi
 from urllib3.exceptions import HTTPError
 
 from parl_infra.tasks import first_of
-from parl_operator import deploying
-from parl_operator.deploying import Fleet
+from parl_operator import reconcile
+from parl_operator.reconcile import Fleet
 from parl_operator.resource import GROUP, PLURAL, VERSION, Spec, status
 from parl_schemas.errors import ConfigError, Unreachable
 
@@ -21,7 +21,7 @@ log = logging.getLogger("parl")
 
 T = TypeVar("T")
 
-_MOST_DELAY_S = 60
+_MAX_RETRY_DELAY_S = 60
 
 
 async def serve(
@@ -34,7 +34,7 @@ async def serve(
         threading.Event(),
     )
 
-    def on_our_loop(work: Coroutine[Any, Any, T]) -> Awaitable[T]:
+    def on_main_loop(work: Coroutine[Any, Any, T]) -> Awaitable[T]:
         return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
 
     # Not on resuming: an operator that restarts must not undo a `parl rollback`.
@@ -44,18 +44,20 @@ async def serve(
         if body.status.get("phase") == "Deployed" and _is_current(body):
             return  # Only its labels or annotations have changed.
         agent, spec = _read(body)
-        phase, message, created = await on_our_loop(deploying.deploy(fleet, agent, namespace, spec))
+        phase, message, created = await on_main_loop(
+            reconcile.deploy(fleet, agent, namespace, spec)
+        )
         log.info("%s is %s: %s", body.meta["name"], phase, message)
         patch.status.update(status(phase, message, body.meta["generation"], dict(body.status)))
         if created:
             patch.status["created"] = True
         if phase == "Pending":
-            raise kopf.TemporaryError(message, delay=min(2**retry, _MOST_DELAY_S))
+            raise kopf.TemporaryError(message, delay=min(2**retry, _MAX_RETRY_DELAY_S))
 
     @kopf.on.delete(GROUP, VERSION, PLURAL, registry=registry, backoff=10)
     async def withdraw(body: kopf.Body, **_: Any) -> None:
-        await on_our_loop(
-            deploying.withdraw(fleet, *_read(body), body.status.get("created", False))
+        await on_main_loop(
+            reconcile.withdraw(fleet, *_read(body), body.status.get("created", False))
         )
 
     kopf.on.login(registry=registry)(kopf.login_via_client)

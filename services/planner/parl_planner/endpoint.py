@@ -70,7 +70,7 @@ def is_out_of_credit(error: object) -> bool:
     return _NO_CREDIT.search(str(error)) is not None
 
 
-async def stop_hopeless_retries(response: Any) -> None:
+async def skip_retry_without_credit(response: Any) -> None:
     """A hook of the HTTP client. The SDK retries every 429, unless this header says not to."""
     if response.status_code == 429 and is_out_of_credit(await response.aread()):
         response.headers["x-should-retry"] = "false"

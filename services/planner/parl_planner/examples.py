@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("parl")
 
-_REST_S = 10  # After a failure, so that not every run waits for an index that is down.
+_PAUSE_S = 10  # After a failure, so that not every run waits for an index that is down.
 
 
 class Examples:
@@ -25,18 +25,18 @@ class Examples:
             raise ConfigError(f"{settings.where('plan_examples')} needs an embedder, such as local")
         self.index: Index | None = None
         self._settings = settings
-        self._resting_until = 0.0
+        self._paused_until = 0.0
 
     async def find(self, request: PlanRequest, tools: Collection[str]) -> "list[Example]":
         count = self._settings.plan_examples
         if not count or self.index is None or request.kind != "plan":
             return []
-        if time.monotonic() < self._resting_until:
+        if time.monotonic() < self._paused_until:
             return []
         try:
             async with asyncio.timeout(self._settings.plan_examples_timeout_ms / 1000):
                 return await self.index.examples(request.tenant, request.question, tools, count)
         except Exception as error:
-            log.warning("planning with no examples for %d s: %r", _REST_S, error)
-            self._resting_until = time.monotonic() + _REST_S
+            log.warning("planning with no examples for %d s: %r", _PAUSE_S, error)
+            self._paused_until = time.monotonic() + _PAUSE_S
             return []

@@ -54,7 +54,7 @@ class Joiner:
         text, self._held = "".join(self._held) + more, []
         return text
 
-    def _go(self, read: Callable[[str], None], text: str) -> None:
+    def _enter(self, read: Callable[[str], None], text: str) -> None:
         self._read = read
         read(text)
 
@@ -63,20 +63,20 @@ class Joiner:
         bare = _MARKUP.sub("", text[:_HEAD_CHARS]).lower()
         if text.startswith(call_markup.OPENINGS):
             if self._holds_markup:
-                self._go(self._wrapped, text)
+                self._enter(self._wrapped, text)
             else:
                 self._replan(f"\n{text}")
         elif _REPLAN.match(text):
-            self._go(self._reason, text)
+            self._enter(self._reason, text)
         elif bare.startswith(self._wrappers):
-            self._go(self._wrapped, text)
+            self._enter(self._wrapped, text)
         elif len(text) < _HEAD_CHARS and (
             any(opening.startswith(bare) for opening in ("replan:", *self._wrappers))
             or any(opening.startswith(text) for opening in call_markup.OPENINGS)
         ):
             self._held = [text]
         else:
-            self._go(self._stream.write, text)
+            self._enter(self._stream.write, text)
 
     def _reason(self, more: str) -> None:
         if "\n" in more:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 from parl_infra.telemetry.metrics import Durations, Family, expose, single
 
 if TYPE_CHECKING:
-    from parl_planner.model import Ending
+    pass
 
 
-class RunMetrics:
+class ModelMetrics:
     def __init__(self) -> None:
         self._ends = dict.fromkeys(("stop", "length", "broken", "error", "dropped"), 0)
         self._tokens = {"prompt": 0, "completion": 0}
@@ -21,7 +21,7 @@ class RunMetrics:
         """Only a process that has a planner has these metrics."""
         expose(self._families)
 
-    async def count(self, call: Awaitable["Ending"]) -> "Ending":
+    async def count(self, call: Awaitable["StreamEnd"]) -> "StreamEnd":
         began, end = monotonic(), "dropped"
         self._running += 1
         try:
@@ -50,4 +50,4 @@ class RunMetrics:
         )
 
 
-RUN_METRICS = RunMetrics()
+MODEL_METRICS = ModelMetrics()

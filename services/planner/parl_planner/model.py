@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import openai
 
 from parl_planner import span_attributes
-from parl_planner.endpoint import Endpoint, is_openai, is_out_of_credit, stop_hopeless_retries
+from parl_planner.endpoint import Endpoint, is_openai, is_out_of_credit, skip_retry_without_credit
 from parl_planner.native import STOPPED, fragments_of, text_of
 from parl_planner.prompts import Message
 from parl_planner.replies import Reply
@@ -23,7 +23,7 @@ log = logging.getLogger("parl")
 
 _AT_LIMIT = {"length", "max_tokens", "model_length"}
 _FILTERED = {"content_filter", "refusal"}
-_OWNERS = {"llamacpp": "llama.cpp", "vllm": "vllm"}  # As they list their models.
+_GRAMMAR_SERVERS = {"llamacpp": "llama.cpp", "vllm": "vllm"}  # As they list their models.
 _UNSUPPORTED = re.compile(
     r"unsupported|not support|unrecognized|unknown|not permitted|not allowed|only .* allowed"
     r"|deprecated|not enabled",
@@ -33,7 +33,7 @@ _CONSTRAINTS = ("grammar", "structured_outputs", "response_format")
 _NO_ACCOUNT: Any = dict.fromkeys(("OpenAI-Organization", "OpenAI-Project"), openai.Omit())
 
 
-class Ending(NamedTuple):
+class StreamEnd(NamedTuple):
     end: Literal["stop", "length", "broken", "error"]
     error: str | None = None
     usage: Usage | None = None
@@ -41,21 +41,21 @@ class Ending(NamedTuple):
     """A word for the kind of error, or the status code."""
 
 
-class _Seen:
+class _StreamState:
     """What a stream has said of itself."""
 
-    def __init__(self, about: Attributes) -> None:
-        self.about = about
+    def __init__(self, attrs: Attributes) -> None:
+        self.attrs = attrs
         self.reason: str | None = None
         self.usage: Usage | None = None
         self.refusal: list[str] = []
         self.content = self.reasoning = False
 
-    def take(self, chunk: Any, reply: "Reply | _Unheard") -> bool:
+    def take(self, chunk: Any, reply: "Reply | _IgnoredReply") -> bool:
         """Whether the model got any further."""
         usage, further = chunk.get("usage"), False
-        if "gen_ai.response.id" not in self.about:
-            self.about |= span_attributes.of_first_chunk(chunk)
+        if "gen_ai.response.id" not in self.attrs:
+            self.attrs |= span_attributes.of_first_chunk(chunk)
         for choice in chunk.get("choices") or ():
             if choice.get("index"):
                 continue
@@ -76,11 +76,11 @@ class _Seen:
         if usage:
             counts = (int(usage.get(key) or 0) for key in ("prompt_tokens", "completion_tokens"))
             self.usage = Usage(0, *counts)
-            self.about |= span_attributes.of_usage(usage)
+            self.attrs |= span_attributes.of_usage(usage)
         return further
 
 
-class _Unheard:
+class _IgnoredReply:
     def text(self, text: str) -> None: ...
     def tool_call(self, fragment: dict[str, Any]) -> None: ...
     def close(self, whole: bool) -> None: ...
@@ -93,10 +93,10 @@ class Model:
         inherited = os.getenv("OPENAI_API_KEY", "") if inherits else ""
         self._key = (secret.get_secret_value() if secret else inherited).strip()
         # The HTTP library would refuse it too, and quote it in a log line.
-        self._sendable = self._key.isascii() and self._key.isprintable()
-        self._patience = settings.model_timeout_ms / 1000
+        self._key_is_valid = self._key.isascii() and self._key.isprintable()
+        self._silence_s = settings.model_timeout_ms / 1000
         # Three tries at connecting are to take about twice the limit.
-        self._connect = settings.connect_timeout_ms / 2000
+        self._connect_s = settings.connect_timeout_ms / 2000
         headers = {} if inherits else dict(_NO_ACCOUNT)
         if endpoint.provider.startswith("azure"):
             headers["api-key"] = self._key  # Its older API takes a bearer for an Entra token.
@@ -104,11 +104,11 @@ class Model:
         self._client = openai.AsyncOpenAI(
             base_url=endpoint.base_url,
             api_key=self._key or "none",  # The SDK insists on one; local servers don't.
-            timeout=openai.Timeout(self._patience, connect=self._connect),
+            timeout=openai.Timeout(self._silence_s, connect=self._connect_s),
             max_retries=settings.model_retries,
             default_headers=headers,
             http_client=openai.DefaultAsyncHttpxClient(
-                event_hooks={"response": [stop_hopeless_retries]}
+                event_hooks={"response": [skip_retry_without_credit]}
             ),
         )
         url = self._client.base_url
@@ -128,18 +128,18 @@ class Model:
     async def close(self) -> None:
         await self._client.close()
 
-    async def constrains(self) -> bool:
+    async def has_grammars(self) -> bool:
         """Whether the server can hold the model to a grammar."""
         async with self._probing:
-            if self._dialect == "auto" and self._sendable:
+            if self._dialect == "auto" and self._key_is_valid:
                 await self._probe()
-        return self._dialect in _OWNERS.values()
+        return self._dialect in _GRAMMAR_SERVERS.values()
 
     async def _probe(self) -> None:
-        client = self._client.with_options(max_retries=0, timeout=self._connect)
+        client = self._client.with_options(max_retries=0, timeout=self._connect_s)
         try:
             listed: Any = await client.get(f"/models{self.endpoint.query}", cast_to=object)
-            self._dialect = _OWNERS.get(listed["data"][0]["owned_by"], "none")
+            self._dialect = _GRAMMAR_SERVERS.get(listed["data"][0]["owned_by"], "none")
         except openai.APIError as error:
             starting = isinstance(error, openai.APIStatusError) and error.status_code == 503
             if not starting and type(error) is not openai.APIConnectionError:
@@ -156,17 +156,17 @@ class Model:
         self,
         messages: list[Message],
         extra: dict[str, Any],
-        reply: "Reply | _Unheard",
-        about: Attributes,
-    ) -> Ending:
-        """Fills in `about`, the attributes of its span, as it goes."""
-        about |= span_attributes.of_endpoint(self.endpoint)
-        if not self._sendable:
+        reply: "Reply | _IgnoredReply",
+        attrs: Attributes,
+    ) -> StreamEnd:
+        """Fills in `attrs`, the attributes of its span, as it goes."""
+        attrs |= span_attributes.of_endpoint(self.endpoint)
+        if not self._key_is_valid:
             what = "can't be sent its API key, which has odd characters"
             return self._failed("error", "bad_key", what)
         while True:
             body, asked_at = self._body(messages, extra), asyncio.get_running_loop().time()
-            about |= span_attributes.of_request(body)
+            attrs |= span_attributes.of_request(body)
             try:
                 # Untyped, which reads a chunk several times faster, and takes any server's shape.
                 stream = await self._client.post(
@@ -187,13 +187,13 @@ class Model:
             except openai.APIConnectionError:
                 return self._failed("error", "connection", "can't be reached; check PARL_MODEL_URL")
             else:
-                return await self._read(stream, body, reply, _Seen(about), asked_at)
+                return await self._read(stream, body, reply, _StreamState(attrs), asked_at)
 
     async def ping(self) -> str | None:
         """Why it can't be used, if so. This costs a few tokens."""
         asked = [("system", "Be brief."), ("user", "Say OK.")]
         messages = [{"role": role, "content": text} for role, text in asked]
-        return (await self.stream(messages, {}, _Unheard(), {})).error
+        return (await self.stream(messages, {}, _IgnoredReply(), {})).error
 
     def _body(self, messages: list[Message], extra: dict[str, Any]) -> dict[str, Any]:
         body = {**self._options, **extra, "messages": messages, "stream": True}
@@ -217,10 +217,10 @@ class Model:
             ):
                 names.append("system")
         for name in names:
-            self._do_without(name)
+            self._stop_sending(name)
         return bool(names)
 
-    def _do_without(self, name: str) -> None:
+    def _stop_sending(self, name: str) -> None:
         if name not in self._refused and name != "max_tokens":  # That one only changes its name.
             log.warning("%s does not work with %s, so that is left out", self._name, name)
         self._refused.add(name)
@@ -229,34 +229,34 @@ class Model:
         self,
         stream: "openai.AsyncStream[object]",
         body: dict[str, Any],
-        reply: "Reply | _Unheard",
-        seen: _Seen,
+        reply: "Reply | _IgnoredReply",
+        seen: _StreamState,
         asked_at: float,
-    ) -> Ending:
+    ) -> StreamEnd:
         now = asyncio.get_running_loop().time
         try:
             # The SDK's time-out is on bytes, and a server may send pings for a model that hangs.
-            async with stream, asyncio.timeout(self._patience) as stall:
+            async with stream, asyncio.timeout(self._silence_s) as stall:
                 async for chunk in stream:
-                    seen.about.setdefault("gen_ai.response.time_to_first_chunk", now() - asked_at)
+                    seen.attrs.setdefault("gen_ai.response.time_to_first_chunk", now() - asked_at)
                     if seen.take(chunk, reply):
-                        stall.reschedule(now() + self._patience)
+                        stall.reschedule(now() + self._silence_s)
         except Exception as error:  # The SDK does not wrap all that a bad stream can raise.
             if seen.reason is None and "Timeout" in type(error).__name__:
-                return self._failed("broken", "timeout", f"sent nothing for {self._patience:g} s")
+                return self._failed("broken", "timeout", f"sent nothing for {self._silence_s:g} s")
             if seen.reason is None and is_out_of_credit(getattr(error, "body", None)):
                 return self._failed("error", "no_credit", "has no credit left", error)
             if seen.reason is None:
                 cause = str(error) or type(error).__name__
                 return self._failed("broken", "broken_stream", "broke off", cause)
         if seen.reason is not None:
-            seen.about["gen_ai.response.finish_reasons"] = [str(seen.reason)]
-        ending = self._judge(seen, body)
+            seen.attrs["gen_ai.response.finish_reasons"] = [str(seen.reason)]
+        ending = self._classify_end(seen, body)
         if ending.error is None:
             reply.close(whole=ending.end == "stop")
         return ending._replace(usage=seen.usage)
 
-    def _judge(self, seen: _Seen, body: dict[str, Any]) -> Ending:
+    def _classify_end(self, seen: _StreamState, body: dict[str, Any]) -> StreamEnd:
         if seen.refusal:
             return self._failed("error", "refusal", "refused", "".join(seen.refusal))
         if seen.reason is None:
@@ -265,23 +265,23 @@ class Model:
         if reason in _FILTERED:
             return self._failed("error", "content_filter", "was stopped by its content filter")
         if reason in _AT_LIMIT:
-            return Ending("length")
+            return StreamEnd("length")
         if reason not in STOPPED:
             return self._failed("broken", "broken_stream", "stopped early", seen.reason)
         if seen.reasoning and not seen.content and (names := body.keys() & _CONSTRAINTS):
             # Its template opens a thought, which the constraint never lets it close.
-            self._do_without(names.pop())
+            self._stop_sending(names.pop())
             return self._failed("broken", "only_reasoning", "wrote its whole reply as reasoning")
-        return Ending("stop")
+        return StreamEnd("stop")
 
     def _failed(
         self, end: Literal["broken", "error"], error_type: str, what: str, detail: object = None
-    ) -> Ending:
+    ) -> StreamEnd:
         text = str(detail or "")
         if self._key:  # Servers quote a key that they refuse, and this text goes to a topic.
             text = text.replace(self._key, "[the API key]")
         text = f"{self._name} {what}: {text}" if text else f"{self._name} {what}"
-        return Ending(end, printable(" ".join(text.split()), 400), error_type=error_type)
+        return StreamEnd(end, printable(" ".join(text.split()), 400), error_type=error_type)
 
 
 def _advice(error: openai.APIStatusError, body: dict[str, Any]) -> str:

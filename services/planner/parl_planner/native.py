@@ -19,7 +19,7 @@ from parl_schemas.tools import ToolSpec
 # What providers call a reply that the model itself has ended.
 STOPPED = {"stop", "tool_calls", "function_call", "end_turn", "stop_sequence", "eos", "eos_token"}
 _OBJECT = Shape.of({"type": "object"}, complete=True)
-_USUAL = {"index", "id", "type", "function"}
+_STANDARD_KEYS = {"index", "id", "type", "function"}
 _MARKS = re.compile(r'["\\{}\[\]]')
 
 
@@ -41,7 +41,7 @@ class BadCall(Exception):
 class _Call:
     id: str | None
     index: object
-    echoes: "_Call | None" = None  # Some servers send a call, or its name, once more at its end.
+    repeats: "_Call | None" = None  # Some servers send a call, or its name, once more at its end.
     name: str = ""
     parts: list[str] = field(default_factory=list)
     extras: list[dict[str, Any]] = field(default_factory=list)
@@ -49,7 +49,7 @@ class _Call:
     in_string: bool = False
     skip: int = 0  # Where the next part's marks begin to count, after a backslash.
     closed: bool = False
-    given: bool = False
+    emitted: bool = False
 
     @property
     def text(self) -> str:
@@ -96,14 +96,14 @@ class Assembler:
         if not isinstance(text, str):
             text = "" if text is None else json.dumps(text)
         call = self._find(id, index, name, text.strip()) if id or name or text else None
-        if extras := {key: value for key, value in fragment.items() if key not in _USUAL}:
+        if extras := {key: value for key, value in fragment.items() if key not in _STANDARD_KEYS}:
             owner = call or self._by_id.get(id or "") or self._by_index.get(index)
             if owner is None and index is None and self._calls:
                 owner = self._calls[-1]
             elif owner is None:  # They come before the call's name.
                 owner = self._by_index[index] = _Call(id, index)
                 self._calls.append(owner)
-            (owner.echoes if owner.echoes and not text else owner).extras.append(extras)
+            (owner.repeats if owner.repeats and not text else owner).extras.append(extras)
         if call is None:
             return
         self._by_index[index] = call
@@ -116,18 +116,18 @@ class Assembler:
         if text:
             call.add(text)
         if call.closed and call.name and not self._may_grow(call):
-            self._give(call)
+            self._emit(call)
 
     @property
     def unfinished(self) -> list[NativeCall]:
-        return [call.native for call in self._calls if call.name and not call.given]
+        return [call.native for call in self._calls if call.name and not call.emitted]
 
     def close(self) -> None:
         """Only after a stream that ended normally, as no arguments may then mean none."""
         for call in self._calls:
-            unsaid = not call.text and (not call.name or call.echoes is not None)
-            if not call.given and not unsaid:
-                self._give(call)
+            is_blank = not call.text and (not call.name or call.repeats is not None)
+            if not call.emitted and not is_blank:
+                self._emit(call)
 
     def _find(self, id: str | None, index: object, name: str, text: str) -> _Call | None:
         """The call that a fragment belongs to, which may be a new one."""
@@ -143,31 +143,33 @@ class Assembler:
             return call
         if not (name or text) and (known or not id):
             return None
-        again = call is not None and call.given and call.name == name and id in (None, call.id)
+        again = call is not None and call.emitted and call.name == name and id in (None, call.id)
         self._calls.append(_Call(id, index, call if again else None))
         return self._calls[-1]
 
     def _continues(self, call: _Call, same_id: bool, name: str, text: str) -> bool:
-        if call.given:
+        if call.emitted:
             return False
         if not name:
             # Some servers make up an id for each fragment.
-            return (same_id or bool(text)) and not (call.closed and text and not self._stub(call))
+            return (same_id or bool(text)) and not (
+                call.closed and text and not self._is_placeholder(call)
+            )
         if not call.name:
             return same_id or call.id is None
         in_pieces = not call.parts and call.name not in self._tools
         return same_id and (name == call.name or in_pieces)
 
-    def _stub(self, call: _Call) -> bool:
+    def _is_placeholder(self, call: _Call) -> bool:
         return bool(call.name) and call.is_empty_object
 
     def _may_grow(self, call: _Call) -> bool:
         spec = self._tools.get(call.name)
         return call.is_empty_object and bool(spec and spec.parameters.get("properties"))
 
-    def _give(self, call: _Call) -> None:
-        call.given, text = True, call.text
-        if call.echoes is not None and call.id is not None and text == call.echoes.text:
+    def _emit(self, call: _Call) -> None:
+        call.emitted, text = True, call.text
+        if call.repeats is not None and call.id is not None and text == call.repeats.text:
             return
         self._on_call(call.native)
 

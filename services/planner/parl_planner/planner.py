@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from parl_infra.tasks import first_of
 from parl_infra.telemetry import logs, tracing
 from parl_planner.examples import Examples
-from parl_planner.metrics import RUN_METRICS
+from parl_planner.metrics import MODEL_METRICS
 from parl_planner.prompts import Prompt
 from parl_planner.replies import NativeReply, Reply
 from parl_planner.toolset import Toolset
@@ -22,10 +22,12 @@ if TYPE_CHECKING:
     from parl_planner.model import Model
 
 
-_CUT = "the model saw only part of the results, cut to {:,} characters (model_results_chars)"
+_TRUNCATED_NOTE = (
+    "the model saw only part of the results, cut to {:,} characters (model_results_chars)"
+)
 
 
-class _Live(NamedTuple):
+class _Active(NamedTuple):
     round: int
     dropped: asyncio.Event
 
@@ -39,9 +41,9 @@ class Planner:
         self._append = append
         self._model: Model | None = None
         self._loading = asyncio.Lock()
-        self._live: dict[str, _Live] = {}
+        self._active: dict[str, _Active] = {}
         self._toolset = lru_cache(64)(lambda version, only: Toolset(catalogs[version], only))
-        RUN_METRICS.start()
+        MODEL_METRICS.start()
 
     async def model(self) -> "Model":
         """The SDK takes a second to import, so only a process that needs it does, in a thread."""
@@ -62,29 +64,29 @@ class Planner:
     async def answer(self, request: PlanRequest) -> None:
         """A run reads one stream at a time, so a newer request closes the one before it."""
         key = request.key
-        if (earlier := self._live.get(key)) is not None:
+        if (earlier := self._active.get(key)) is not None:
             if earlier.round >= request.round:
                 return
             earlier.dropped.set()
         if request.kind == "stop":
             return
         stream = TokenStream(request, request.round, self._append)
-        live = self._live[key] = _Live(request.round, asyncio.Event())
+        active = self._active[key] = _Active(request.round, asyncio.Event())
         try:
-            beating = _beat(stream, request.heartbeat_ms / 1000)
-            await first_of(self._ask(request, stream), beating, live.dropped.wait())
+            heartbeats = _send_heartbeats(stream, request.heartbeat_ms / 1000)
+            await first_of(self._ask(request, stream), heartbeats, active.dropped.wait())
         finally:
-            if self._live.get(key) is live:
-                del self._live[key]
+            if self._active.get(key) is active:
+                del self._active[key]
 
     async def _ask(self, request: PlanRequest, stream: TokenStream) -> None:
-        settings, brief = self._settings, request.brief or RequestOptions()
+        settings, options = self._settings, request.brief or RequestOptions()
         if settings.model is None:
             stream.end("error", "a question needs a model: set PARL_MODEL where the planner runs")
             return
         model = await self.model()
         tools = self._toolset(
-            request.catalog, None if brief.tools is None else frozenset(brief.tools)
+            request.catalog, None if options.tools is None else frozenset(options.tools)
         )
         examples = await self.examples.find(request, tools.specs)
         must_answer = request.kind == "join" and not (request.may_replan and tools.specs)
@@ -95,32 +97,38 @@ class Planner:
             if tools.specs and not must_answer:
                 extra["tools"] = tools.definitions
         elif request.kind != "join":
-            if tools.specs and await model.constrains():
+            if tools.specs and await model.has_grammars():
                 grammar = tools.grammar
                 trace = settings.model_spelling == "trace"
                 extra = model.grammar(
                     grammar.trace if trace else grammar.numbered(request.next_step)
                 )
-        elif brief.output_schema and (must_answer or request.rejected) and await model.constrains():
+        elif (
+            options.output_schema
+            and (must_answer or request.rejected)
+            and await model.has_grammars()
+        ):
             # Not at first, as it leaves the model no way to ask for more calls.
-            schema = {"name": "answer", "schema": brief.output_schema}
+            schema = {"name": "answer", "schema": options.output_schema}
             extra["response_format"] = {"type": "json_schema", "json_schema": schema}
         prompt = Prompt(request, tools, settings, examples)
         messages = prompt.messages()
         if prompt.is_cut:
-            stream.note(_CUT.format(settings.model_results_chars))
+            stream.note(_TRUNCATED_NOTE.format(settings.model_results_chars))
         name, about = f"chat {settings.model}", {"parl.asked_for": request.kind}
         with tracing.span(name, request.traceparent, about) as span, logs.about(request):
-            ending = await RUN_METRICS.count(model.stream(messages, extra, reply, span.attributes))
+            ending = await MODEL_METRICS.count(
+                model.stream(messages, extra, reply, span.attributes)
+            )
             if ending.error_type is not None:
                 span.error, span.attributes["error.type"] = ending.error, ending.error_type
         stream.end(ending.end, ending.error, ending.usage)
 
 
-async def _beat(stream: TokenStream, seconds: float) -> None:
+async def _send_heartbeats(stream: TokenStream, seconds: float) -> None:
     """Tells a model that thinks for a long time from a planner that died."""
     while True:
         before = stream.seq
         await asyncio.sleep(seconds)
         if stream.seq == before:
-            stream.beat()
+            stream.heartbeat()

@@ -104,7 +104,7 @@ class Prompt:
         self.is_cut = False  # Whether `messages` left out any of the results.
         self._examples = examples
         self._request = request
-        self._brief = request.brief or RequestOptions()
+        self._options = request.brief or RequestOptions()
         self._tools = tools
         self._spelling = settings.model_spelling
         self._chars = settings.model_results_chars
@@ -117,10 +117,10 @@ class Prompt:
             messages = self._native()
         else:
             messages = self._join() if request.kind == "join" else self._plan()
-        return self._corrected(messages)
+        return self._with_correction(messages)
 
     def _plan(self) -> list[Message]:
-        request, brief = self._request, self._brief
+        request, options = self._request, self._options
         messages = [_message("system", _RULES[self._spelling])]
         for example in _EXAMPLES:
             asked = _message(
@@ -128,13 +128,13 @@ class Prompt:
             )
             messages += [asked, _message("assistant", example[self._spelling])]
         parts = [f"Tools:\n{self._tools.listing}"]
-        if brief.instructions:
-            parts.append(f"Instructions:\n{brief.instructions}")
-        if brief.output_schema is not None and self._spelling == "numbered":
-            parts.append(f"A value for finish() must fit this: {as_json(brief.output_schema)}")
-        if brief.history:
+        if options.instructions:
+            parts.append(f"Instructions:\n{options.instructions}")
+        if options.output_schema is not None and self._spelling == "numbered":
+            parts.append(f"A value for finish() must fit this: {as_json(options.output_schema)}")
+        if options.history:
             # As turns of this chat, its answers would teach the model to reply in prose.
-            turns = (f"{turn.role}: {as_json(turn.content)}" for turn in brief.history)
+            turns = (f"{turn.role}: {as_json(turn.content)}" for turn in options.history)
             parts.append("\n".join(["The conversation so far:", *turns]))
         parts += [*self._similar(), f"Request: {request.question}"]
         if request.steps or request.reason:
@@ -165,13 +165,13 @@ class Prompt:
         return self._chat([_NATIVE], parts)
 
     def _chat(self, rules: list[str], parts: list[str]) -> list[Message]:
-        brief = self._brief
-        if brief.instructions:
-            rules = [*rules, brief.instructions]
-        if brief.output_schema is not None:
-            schema = as_json(brief.output_schema)
+        options = self._options
+        if options.instructions:
+            rules = [*rules, options.instructions]
+        if options.output_schema is not None:
+            schema = as_json(options.output_schema)
             rules = [*rules, f"The answer is only JSON, and fits this JSON Schema: {schema}"]
-        history = [_message(turn.role, turn.content) for turn in brief.history or ()]
+        history = [_message(turn.role, turn.content) for turn in options.history or ()]
         system = [_message("system", *rules)] if rules else []
         return [*system, *history, _message("user", *parts)]
 
@@ -181,9 +181,9 @@ class Prompt:
 
     def _results(self) -> str:
         text, self.is_cut = results.listing(self._request.steps, self._chars)
-        return "\n".join([text, *self._undoing()])
+        return "\n".join([text, *self._undo_notes()])
 
-    def _undoing(self) -> list[str]:
+    def _undo_notes(self) -> list[str]:
         request = self._request
         if request.undo != "next":
             return [_UNDONE] if request.undo else []
@@ -191,7 +191,7 @@ class Prompt:
         made = {call.fallback or call.tool for call in calls if call.status is Status.SUCCESS}
         return [_UNDO_NEXT.format(tools=", ".join(sorted(made & self._tools.undoable)) or "agents")]
 
-    def _corrected(self, messages: list[Message]) -> list[Message]:
+    def _with_correction(self, messages: list[Message]) -> list[Message]:
         request, rejected = self._request, self._request.rejected
         if rejected is None:
             return messages

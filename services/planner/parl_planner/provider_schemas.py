@@ -12,9 +12,9 @@ Schema = dict[str, Any]
 
 _CHOICES = ("anyOf", "oneOf")
 _NOT_AT_THE_TOP = {*_CHOICES, "allOf", "$ref", "enum", "const", "not", "if", "then", "else"}
-_ONE_INSIDE = {"items", "additionalProperties", "contains", "not", "if", "then", "else"}
-_LIST_INSIDE = {*_CHOICES, "allOf", "prefixItems"}
-_NAMED_INSIDE = {"properties", "patternProperties", "$defs", "definitions"}
+_HOLD_A_SCHEMA = {"items", "additionalProperties", "contains", "not", "if", "then", "else"}
+_HOLD_A_LIST = {*_CHOICES, "allOf", "prefixItems"}
+_HOLD_A_MAP = {"properties", "patternProperties", "$defs", "definitions"}
 _MAX_HOPS = 8  # Through references, which may form a cycle.
 
 
@@ -77,10 +77,10 @@ def _adapt_inside(schema: Any) -> Any:
         if isinstance(schema.get(key), bool) and schema.pop(key) and bound.lower() in schema:
             schema[key] = schema.pop(bound.lower())
     for key, value in schema.items():
-        if key in _ONE_INSIDE:
+        if key in _HOLD_A_SCHEMA:
             schema[key] = _adapt_inside(value)
-        elif key in _LIST_INSIDE:
+        elif key in _HOLD_A_LIST:
             schema[key] = list(map(_adapt_inside, value))
-        elif key in _NAMED_INSIDE:
+        elif key in _HOLD_A_MAP:
             schema[key] = {k: {} if v is True else _adapt_inside(v) for k, v in value.items()}
     return schema

@@ -17,14 +17,14 @@ _LONGEST = 40  # No marker has more characters.
 
 
 class ReasoningFilter:
-    """`write` gets the reply. `void` is called when all that it has got turns out to be reasoning,
-    as with a chat template that opens the thought itself."""
+    """`write` receives the reply's text. `discard` is called when everything written so far turns
+    out to be reasoning, as when the chat template wrote the opening marker itself."""
 
-    def __init__(self, write: Callable[[str], None], void: Callable[[], None]) -> None:
+    def __init__(self, write: Callable[[str], None], discard: Callable[[], None]) -> None:
         self.passes_all = False
         """Set once the text is a plan: only its parser can tell a marker from an argument."""
         self._write = write
-        self._void = void
+        self._discard = discard
         self._held = ""  # It may yet grow into a marker.
         self._in_reply = False
         self._start: str | None = None  # Of the reasoning that is open.
@@ -95,7 +95,7 @@ class ReasoningFilter:
             self._shows_markers = True
             self._write(marker)
         elif marker:
-            self._void()
+            self._discard()
             self._end_reasoning(marker)
         return after
 

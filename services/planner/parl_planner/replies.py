@@ -30,7 +30,7 @@ class Reply:
         self._stream = stream
         self._wants_json = bool(request.brief and request.brief.output_schema is not None)
         self._joiner = self._new_joiner() if request.kind == "join" else None
-        self._filter = ReasoningFilter(self._say, self._unsay)
+        self._filter = ReasoningFilter(self._on_text, self._discard_text)
         self._filter.passes_all = self._joiner is None
 
     def text(self, text: str) -> None:
@@ -39,14 +39,14 @@ class Reply:
     def _new_joiner(self) -> Joiner:
         return Joiner(self._stream, self._wants_json)
 
-    def _say(self, text: str) -> None:
+    def _on_text(self, text: str) -> None:
         if self._joiner is None:
             self._stream.write(text)
         else:
             self._joiner.feed(text)
             self._filter.passes_all = self._joiner.replanned
 
-    def _unsay(self) -> None:
+    def _discard_text(self) -> None:
         """The text so far was reasoning."""
         self._stream.switch("answer")
         self._joiner = self._new_joiner()
@@ -74,36 +74,36 @@ class NativeReply(Reply):
         self._assembler = Assembler(tools.by_native_name, self._write_call)
         self._calling = False
         self._calls: list[tuple[str, dict[str, Any]]] = []
-        self._said: list[str] = []
-        self._said_chars = 0
+        self._text_parts: list[str] = []
+        self._text_chars = 0
         # What it says before a call may quote a secret argument of that call.
         self._streams = not any(spec.secret for spec in tools.specs.values())
 
     def _new_joiner(self) -> Joiner:
         return Joiner(self._stream, self._wants_json, holds_markup=True)
 
-    def _say(self, text: str) -> None:
-        self._said.append(text)
-        before, self._said_chars = self._said_chars, self._said_chars + len(text)
+    def _on_text(self, text: str) -> None:
+        self._text_parts.append(text)
+        before, self._text_chars = self._text_chars, self._text_chars + len(text)
         if self._calling or not self._streams:
             return
         if self._joiner is not None:
-            super()._say(text)
+            super()._on_text(text)
         # Calls that follow a streamed answer count as a replan, so one must be allowed.
-        elif before <= _PREAMBLE_CHARS < self._said_chars and self._may_replan:
-            said = "".join(self._said)
+        elif before <= _PREAMBLE_CHARS < self._text_chars and self._may_replan:
+            said = "".join(self._text_parts)
             if not self._has_calls(said) and not re.search(call_markup.STARTS, said):
                 self._begin_answer(said)
 
-    def _unsay(self) -> None:
-        self._said, self._said_chars = [], 0
+    def _discard_text(self) -> None:
+        self._text_parts, self._text_chars = [], 0
         if self._joiner is not None and not self._calling:
-            super()._unsay()
+            super()._discard_text()
 
     def _begin_answer(self, text: str) -> None:
         self._stream.switch("answer")
         self._joiner = self._new_joiner()
-        super()._say(text)
+        super()._on_text(text)
 
     def _has_calls(self, text: str) -> bool:
         """A server that doesn't know the model's format leaves them in the text."""
@@ -118,7 +118,7 @@ class NativeReply(Reply):
         if not self._calling and self._joiner is not None:
             if self._joiner.replanned:
                 self._stream.write("\n")
-                self._said = []  # The parser has it.
+                self._text_parts = []  # The parser has it.
             else:
                 self._stream.switch("plan")
         self._calling = True
@@ -135,7 +135,7 @@ class NativeReply(Reply):
 
     def close(self, whole: bool) -> None:
         self._filter.close(whole)
-        said, joiner = "".join(self._said), self._joiner
+        said, joiner = "".join(self._text_parts), self._joiner
         is_plan = joiner is not None and joiner.replanned and not self._calling
         in_markup, rest = calls_in_text(said, self._tools.by_native_name)
         if self._calling or (in_markup and not is_plan and (joiner is None or self._may_replan)):

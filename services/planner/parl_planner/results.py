@@ -6,7 +6,7 @@ from typing import NamedTuple
 from parl_schemas.outcomes import Status, StepOutcome
 from parl_schemas.plan_text import as_json, keyword
 
-_LEAST_CHARS = 120  # Of one value. Below this, whole lines are left out instead.
+_MIN_VALUE_CHARS = 120  # Of one value. Below this, whole lines are left out instead.
 _NOTE_CHARS = 60
 
 
@@ -35,7 +35,7 @@ def listing(steps: dict[int, StepOutcome], chars: int) -> Listing:
     lines = [_line(number, call) for number, step in steps.items() for call in step.calls]
     if not lines:
         return Listing("No tool was called.", False)
-    caps = range(_LEAST_CHARS, chars + 1)
+    caps = range(_MIN_VALUE_CHARS, chars + 1)
     fitting = bisect_right(caps, chars, key=lambda cap: sum(line.size(cap) for line in lines))
     if fitting:
         cap = caps[fitting - 1]
@@ -44,11 +44,11 @@ def listing(steps: dict[int, StepOutcome], chars: int) -> Listing:
 
     room, shown = chars - _NOTE_CHARS, []
     for index in sorted(range(len(lines)), key=lambda index: lines[index].succeeded):
-        room -= lines[index].size(_LEAST_CHARS)
+        room -= lines[index].size(_MIN_VALUE_CHARS)
         if room < 0:
             break
         shown.append(index)
-    texts = [lines[index].text(_LEAST_CHARS) for index in sorted(shown)]
+    texts = [lines[index].text(_MIN_VALUE_CHARS) for index in sorted(shown)]
     texts.append(f"[... {len(lines) - len(shown):,} more calls not shown]")
     return Listing("\n".join(texts), True)
 

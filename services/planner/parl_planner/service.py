@@ -14,7 +14,7 @@ from parl_planner.planner import Planner
 from parl_schemas.codec import read_plan_request
 from parl_schemas.messages import PlanRequest
 
-_AT_ONCE = 1500
+_MAX_CONCURRENT = 1500
 
 
 async def serve(fleet: FleetConnection, ready: Callable[[], None], stop: asyncio.Event) -> None:
@@ -27,21 +27,21 @@ async def serve(fleet: FleetConnection, ready: Callable[[], None], stop: asyncio
             planner.examples.index = await stack.enter_async_context(index)
         if fleet.settings.model is not None:
             await planner.model()
-        topics, intake = fleet.topics, _Intake(fleet, planner)
+        topics, handler = fleet.topics, _RequestHandler(fleet, planner)
         try:
-            await Worker(fleet, topics.planners, [topics.plan_requests], intake).run(ready, stop)
+            await Worker(fleet, topics.planners, [topics.plan_requests], handler).run(ready, stop)
         finally:
-            await intake.tasks.cancel()
-            await intake.poison_detector.close()
+            await handler.tasks.cancel()
+            await handler.poison_detector.close()
 
 
-class _Intake:
+class _RequestHandler:
     def __init__(self, fleet: FleetConnection, planner: Planner) -> None:
         self.tasks = Tasks(fleet.crash)
         self.poison_detector = PoisonDetector(fleet.store, fleet.crash)
         self._fleet = fleet
         self._planner = planner
-        self._room = asyncio.Semaphore(_AT_ONCE)
+        self._slots = asyncio.Semaphore(_MAX_CONCURRENT)
         self._draining = False
         # The rounds of each run in hand, since a later request may overtake a suspect.
         self._rounds: WeakValueDictionary[str, set[int]] = WeakValueDictionary()
@@ -55,7 +55,7 @@ class _Intake:
 
     async def _handle(self, fetched: Fetched, job: Job) -> None:
         fleet = self._fleet
-        async with self._room:
+        async with self._slots:
             if self._draining:
                 return
             request = (

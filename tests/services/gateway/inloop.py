@@ -12,7 +12,7 @@ import jwt
 from yarl import URL
 
 from parl_gateway.context import Context
-from parl_gateway.listening import listen, url_of
+from parl_gateway.listener import listen, url_of
 from parl_gateway.service import serve
 from parl_infra.tasks import first_of
 from parl_schemas.settings import Settings

@@ -13,7 +13,7 @@ from jwt.algorithms import ECAlgorithm, RSAAlgorithm
 
 import parl
 from parl_gateway import jwks, tokens
-from parl_gateway.listening import host_of
+from parl_gateway.listener import host_of
 from parl_schemas.settings import load_settings
 from tests.services.gateway.inloop import SECRET, claims, gateway_on, next_event, token
 

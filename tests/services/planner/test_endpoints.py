@@ -295,7 +295,7 @@ async def test_a_urls_query_goes_with_every_request_and_into_no_error(end):
     async with TestServer(site) as server:
         url = f"http://127.0.0.1:{server.port}/openai/deployments/d{end}?{query}"
         model = Model(Settings(model="m", model_url=url))
-        await model.constrains()
+        await model.has_grammars()
         error = await model.ping()
         await model.close()
     assert asked == [f"/openai/deployments/d/{p}?{query}" for p in ("models", "chat/completions")]

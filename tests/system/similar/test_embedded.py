@@ -126,7 +126,7 @@ async def test_the_planner_sees_the_tenants_plans_that_worked(connect, model, co
 async def test_a_silent_index_delays_one_run_and_fails_none(
     connect, model, embedder, caplog, monkeypatch
 ):
-    monkeypatch.setattr("parl_planner.examples._REST_S", 600)
+    monkeypatch.setattr("parl_planner.examples._PAUSE_S", 600)
     embedder.gate, model.responder = asyncio.Event(), lambda body: OSLO
     more = {"plan_examples": 2, "plan_examples_timeout_ms": 20, "drain_timeout_ms": 0}
     async with connect(**embedder.settings, **model.settings, **more) as client:

@@ -8,7 +8,7 @@ from parl_executor.tool import Tool
 from parl_schemas.catalog import MAX_ENTRY_BYTES
 from parl_schemas.codec import encode
 from parl_schemas.errors import ConfigError, suggest
-from parl_schemas.tools import ToolProfile, cannot_stand_in
+from parl_schemas.tools import ToolProfile, fallback_problem
 
 
 def referenced_names(tools: Iterable[Tool]) -> set[str]:
@@ -82,7 +82,7 @@ def _fits(tool: Tool, known: Mapping[str, Tool]) -> None:
     if profile.undo is not None:
         _undo_fits(profile, known[profile.undo])
     if profile.fallback is not None:
-        if cause := cannot_stand_in(spec, known[profile.fallback].spec):
+        if cause := fallback_problem(spec, known[profile.fallback].spec):
             raise ConfigError(f"fallback: {profile.fallback} can't stand in, as {cause}")
         chain = [spec.name]
         while (name := known[chain[-1]].spec.profile.fallback) is not None:

@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote
 import yaml
 from pydantic_core import from_json
 
-from parl_schemas.errors import ConfigError, unseen_cause
+from parl_schemas.errors import ConfigError, invisible_cause
 
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*:|//")
 _MAX_ALIASED_VALUES = 1_000_000
@@ -118,10 +118,10 @@ def _read(path: Path) -> Any:
         raise ConfigError("is not UTF-8 text; save it as UTF-8") from None
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        cause = unseen_cause(data.decode("utf-8-sig", "replace"), line, tabs=False)
+        cause = invisible_cause(data.decode("utf-8-sig", "replace"), line, tabs=False)
         raise ConfigError(f"is not valid YAML: {line}{error.problem}{cause}") from None
     except ValueError as error:
-        cause = unseen_cause(data.decode("utf-8-sig", "replace"), str(error))
+        cause = invisible_cause(data.decode("utf-8-sig", "replace"), str(error))
         raise ConfigError(f"is not valid {path.suffix[1:].upper()}: {error}{cause}") from None
     return document
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from parl_gateway.bodies import read_bytes
 from parl_gateway.context import Context
-from parl_gateway.document import WITH_BODY, refusals
+from parl_gateway.openapi import BODY_ERRORS, error_responses
 from parl_gateway.parameters import AgentReader, Deployer, unescaped
 from parl_schemas.abi import MAX_MODULE_BYTES
 from parl_schemas.catalog import AgentEntry, find_agent
@@ -42,11 +42,11 @@ def router(context: Context) -> APIRouter:
     async def list_agents(caller: AgentReader) -> Agents:
         """The agents that the tenant may call, each with its versions, the oldest first."""
         entries = await engine.agents(tenant=caller.tenant)
-        return Agents(agents=[_shown(entries[name]) for name in sorted(entries)])
+        return Agents(agents=[_agent_of(entries[name]) for name in sorted(entries)])
 
     @routes.put(
         "/agents/{name}/versions/{version}",
-        responses=WITH_BODY,
+        responses=BODY_ERRORS,
         openapi_extra={"requestBody": _MODULE},
     )
     async def deploy_agent(
@@ -59,17 +59,17 @@ def router(context: Context) -> APIRouter:
             await context.refresh()
             find_agent(await engine.agents(tenant=tenant), name, version)
         deploying = engine.deploy(name, wasm or None, version=version, weight=weight, tenant=tenant)
-        return _shown(await deploying)
+        return _agent_of(await deploying)
 
-    @routes.post("/agents/{name}/rollback", responses=refusals(409))
+    @routes.post("/agents/{name}/rollback", responses=error_responses(409))
     async def roll_back_agent(caller: Deployer, name: str) -> Agent:
         """Ends the canary or, if there is none, goes back to the version before."""
-        return _shown(await engine.rollback(unescaped(name), tenant=caller.tenant))
+        return _agent_of(await engine.rollback(unescaped(name), tenant=caller.tenant))
 
     return routes
 
 
-def _shown(entry: AgentEntry) -> Agent:
+def _agent_of(entry: AgentEntry) -> Agent:
     versions = [
         Version(version=name, weight=entry.weights.get(name, 0), **dict(version))
         for name, version in entry.versions.items()

@@ -30,7 +30,7 @@ _FRAME = {
 LastId = Annotated[int, Header(ge=0, description="The id of the last event that was read.")]
 
 
-class _Stream(Response):
+class _EventStream(Response):
     """It also ends, for the reader to resume, when its token expires or the gateway stops."""
 
     def __init__(
@@ -45,7 +45,7 @@ class _Stream(Response):
         async def write(text: str, more: bool = True) -> None:
             await send({"type": "http.response.body", "body": text.encode(), "more_body": more})
 
-        async def tell() -> None:
+        async def write_events() -> None:
             async for event in self._run.events(self._start):
                 data = event.model_dump_json(exclude_none=True)
                 await write(f"id: {event.seq + 1}\nevent: {event.kind}\ndata: {data}\n\n")
@@ -55,14 +55,15 @@ class _Stream(Response):
                 await write(":\n\n")
                 await asyncio.sleep(_KEEP_ALIVE_S)
 
-        async def hang_up() -> None:
+        async def disconnect() -> None:
             while (await receive())["type"] != "http.disconnect":
                 pass
 
         left_s = None if self._expires_at is None else self._expires_at - time.time()
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
         with suppress(ParlError):  # The reader hears of it when it comes back.
-            await first_of(keep_alive(), tell(), hang_up(), wait_for_event(self._stopping, left_s))
+            must_end = wait_for_event(self._stopping, left_s)
+            await first_of(keep_alive(), write_events(), disconnect(), must_end)
         await write("", more=False)
 
 
@@ -84,6 +85,6 @@ def router(context: Context) -> APIRouter:
             view = await run.status()
             if view.ended_at is not None and last_event_id >= len(view.journal):
                 return Response(status_code=204)  # An EventSource then stops coming back.
-        return _Stream(run, last_event_id, caller.expires_at, context.drain.begun)
+        return _EventStream(run, last_event_id, caller.expires_at, context.drain.begun)
 
     return routes

@@ -6,20 +6,20 @@ from prometheus_client import REGISTRY
 from prometheus_client.exposition import choose_encoder
 
 from parl_gateway.context import Context
-from parl_gateway.document import refusals
+from parl_gateway.openapi import error_responses
 
 
 def router(context: Context) -> APIRouter:
-    routes = APIRouter(responses=refusals(403))
+    routes = APIRouter(responses=error_responses(403))
 
     @routes.get("/healthz")
     async def alive() -> dict[str, str]:
         return {"status": "ok"}
 
-    @routes.get("/readyz", responses=refusals(503))
+    @routes.get("/readyz", responses=error_responses(503))
     async def ready() -> dict[str, str]:
         """503 unless the log answers. Runs go on without Redis."""
-        async with context.drain.bounded("it takes no more requests"):
+        async with context.drain.until_deadline("it takes no more requests"):
             await context.refresh()
         return {"status": "ok"}
 

@@ -97,10 +97,16 @@ def _cells(runs: list[Summary], column_ms: int) -> list[Cell]:
             column = run.created_at // column_ms * column_ms
             times[column, run.depth].append(run.ended_at - run.created_at)
     return [
-        Cell(at=at, depth=depth, runs=len(ms), p50_ms=_rank(ms, 0.5), p95_ms=_rank(ms, 0.95))
+        Cell(
+            at=at,
+            depth=depth,
+            runs=len(ms),
+            p50_ms=_percentile(ms, 0.5),
+            p95_ms=_percentile(ms, 0.95),
+        )
         for (at, depth), ms in sorted(times.items())
     ]
 
 
-def _rank(values: list[int], share: float) -> int:
+def _percentile(values: list[int], share: float) -> int:
     return sorted(values)[math.ceil(share * len(values)) - 1]

@@ -6,12 +6,12 @@ from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.json_schema import SkipJsonSchema
 
-from parl_gateway.answers import shown
 from parl_gateway.context import Context
-from parl_gateway.document import refusals
 from parl_gateway.errors import Refusal
+from parl_gateway.openapi import error_responses
+from parl_gateway.outcome_responses import outcome_response
 from parl_gateway.parameters import Canceller, Reader, RunId
-from parl_gateway.routes.submitting import Accepted, accepted
+from parl_gateway.routes.submit import Accepted, accepted
 from parl_schemas.errors import ConfigError
 from parl_schemas.outcomes import CURSOR_PATTERN, Outcome, Page, Status
 
@@ -38,7 +38,7 @@ class RunsQuery(BaseModel):
 def router(context: Context) -> APIRouter:
     routes, engine = APIRouter(), context.engine
 
-    @routes.get("/runs", responses=refusals(409))
+    @routes.get("/runs", responses=error_responses(409))
     async def list_runs(caller: Reader, query: Annotated[RunsQuery, Query()]) -> Page:
         """The tenant's runs, the latest first."""
         wanted = query.model_dump(exclude={"like", "cursor"})
@@ -54,7 +54,7 @@ def router(context: Context) -> APIRouter:
     @routes.get("/runs/{request_id}", response_model=Outcome)
     async def get_run(caller: Reader, id: RunId) -> Response:
         """Its outcome, or how it stands."""
-        return shown(await (await engine.get(id, tenant=caller.tenant)).status())
+        return outcome_response(await (await engine.get(id, tenant=caller.tenant)).status())
 
     @routes.post("/runs/{request_id}/cancel", status_code=202, response_model=Accepted)
     async def cancel_run(caller: Canceller, id: RunId) -> Response:

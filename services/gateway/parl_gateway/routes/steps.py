@@ -5,12 +5,12 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Path, Request, Response
 from pydantic import Field
 
-from parl_gateway.answers import shown
-from parl_gateway.bodies import Body, fit, read_object
+from parl_gateway.bodies import Body, parse_body, read_object
 from parl_gateway.context import Context
-from parl_gateway.document import WITH_BODY, takes
+from parl_gateway.openapi import BODY_ERRORS, request_body
+from parl_gateway.outcome_responses import outcome_response
 from parl_gateway.parameters import Approver, RunId
-from parl_gateway.routes.submitting import Accepted, accepted
+from parl_gateway.routes.submit import Accepted, accepted
 from parl_schemas.outcomes import Outcome
 
 Number = Annotated[int, Path(ge=0, description="The step's number in the plan.")]
@@ -37,18 +37,18 @@ class Settlement(Body):
 
 
 def router(context: Context) -> APIRouter:
-    routes = APIRouter(prefix="/runs/{request_id}/steps/{step}", responses=WITH_BODY)
+    routes = APIRouter(prefix="/runs/{request_id}/steps/{step}", responses=BODY_ERRORS)
     engine, limit = context.engine, context.settings.max_body_bytes
 
     @routes.post(
         "/approve",
         status_code=202,
         response_model=Accepted,
-        openapi_extra=takes(Approval, required=False),
+        openapi_extra=request_body(Approval, required=False),
     )
     async def approve_step(request: Request, caller: Approver, id: RunId, step: Number) -> Response:
         """Lets a waiting step run."""
-        asked = fit(Approval, await read_object(request, limit, required=False))
+        asked = parse_body(Approval, await read_object(request, limit, required=False))
         run = await engine.get(id, tenant=caller.tenant)
         await run.approve(step, args_hash=asked.args_hash)
         return accepted(run)
@@ -57,20 +57,20 @@ def router(context: Context) -> APIRouter:
         "/deny",
         status_code=202,
         response_model=Accepted,
-        openapi_extra=takes(Denial, required=False),
+        openapi_extra=request_body(Denial, required=False),
     )
     async def deny_step(request: Request, caller: Approver, id: RunId, step: Number) -> Response:
         """A waiting step fails without running."""
-        asked = fit(Denial, await read_object(request, limit, required=False))
+        asked = parse_body(Denial, await read_object(request, limit, required=False))
         run = await engine.get(id, tenant=caller.tenant)
         await run.deny(step, asked.reason)
         return accepted(run)
 
-    @routes.post("/settle", response_model=Outcome, openapi_extra=takes(Settlement))
+    @routes.post("/settle", response_model=Outcome, openapi_extra=request_body(Settlement))
     async def settle_step(request: Request, caller: Approver, id: RunId, step: Number) -> Response:
         """Records what a person found out about an UNKNOWN step."""
-        asked = fit(Settlement, await read_object(request, limit))
+        asked = parse_body(Settlement, await read_object(request, limit))
         run = await engine.get(id, tenant=caller.tenant)
-        return shown(await run.settle(step, **asked.model_dump()))
+        return outcome_response(await run.settle(step, **asked.model_dump()))
 
     return routes

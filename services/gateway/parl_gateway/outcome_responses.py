@@ -3,22 +3,22 @@
 from fastapi import Request, Response
 
 from parl_gateway.context import Context
+from parl_gateway.drain import while_connected
 from parl_gateway.engine import Run
 from parl_gateway.parameters import KEY_HEADER, VERSION_HEADER
-from parl_gateway.waiting import while_connected
 from parl_schemas.masking import masked
 from parl_schemas.outcomes import Outcome, Status
 
 
-def shown(outcome: Outcome) -> Response:
+def outcome_response(outcome: Outcome) -> Response:
     """With its secrets masked, and the hash that approves each waiting step."""
     return _response(masked(outcome))
 
 
-async def awaited(context: Context, request: Request, run: Run) -> Response:
+async def wait_for_outcome(context: Context, request: Request, run: Run) -> Response:
     """For the caller that submitted it, who gets the answer itself unmasked."""
     again = f"the run is kept, so send the request again with {KEY_HEADER}: {run.request_id}"
-    async with context.drain.bounded(again):
+    async with context.drain.until_deadline(again):
         outcome = await while_connected(request, run.result())
     return _response(masked(outcome).model_copy(update={"answer": outcome.answer}))
 

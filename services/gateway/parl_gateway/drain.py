@@ -29,7 +29,7 @@ class Drain:
             wait.reschedule(self._deadline)
 
     @asynccontextmanager
-    async def bounded(self, advice: str) -> AsyncIterator[None]:
+    async def until_deadline(self, advice: str) -> AsyncIterator[None]:
         """At the deadline the request is answered with 503 and this advice."""
         wait = asyncio.timeout_at(self._deadline)
         try:
@@ -46,11 +46,11 @@ class Drain:
 
 async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
     """For a request whose body has been read, so that all that can still arrive is a hang-up."""
-    working, hang_up = asyncio.create_task(work), asyncio.ensure_future(request.receive())
+    working, disconnect = asyncio.create_task(work), asyncio.ensure_future(request.receive())
     try:
-        await asyncio.wait([working, hang_up], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([working, disconnect], return_when=asyncio.FIRST_COMPLETED)
         if not working.done():
             raise ClientDisconnect
         return working.result()
     finally:
-        await cancel(working, hang_up)
+        await cancel(working, disconnect)

@@ -4,19 +4,19 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
+from parl_gateway.capacity import Capacity
 from parl_gateway.engine import Run
-from parl_gateway.load import Places
 from parl_infra.tasks import cancel
 from parl_schemas.errors import ParlError, Unreachable
 from parl_schemas.settings import Settings
 
 
-class Starter:
-    def __init__(self, settings: Settings, reach: Callable[[], Awaitable[object]]) -> None:
-        self._places = Places("unfinished runs", "gateway_max_runs", settings)
+class RunStarter:
+    def __init__(self, settings: Settings, check_log: Callable[[], Awaitable[object]]) -> None:
+        self._capacity = Capacity("unfinished runs", "gateway_max_runs", settings)
         # A run that is older only waits, for a person or in a sleep, which is no load.
-        self._counts_for_s = settings.business_timeout_ms / 1000
-        self._reach = reach
+        self._count_for_s = settings.business_timeout_ms / 1000
+        self._check_log = check_log
         self._log_is_down = False
         # By tenant and request_id. Each holds one place, however often its request is sent.
         self._watching: dict[tuple[str, str | None], asyncio.Task[None]] = {}
@@ -26,14 +26,14 @@ class Starter:
     ) -> Run:
         if (tenant, request_id) in self._watching:
             return await self._submit(submit)
-        self._places.take(tenant)
+        self._capacity.acquire(tenant)
         try:
             run = await self._submit(submit)
         except BaseException:
-            self._places.give_back(tenant)
+            self._capacity.release(tenant)
             raise
         if (tenant, run.request_id) in self._watching:  # A copy of the request got there first.
-            self._places.give_back(tenant)
+            self._capacity.release(tenant)
         else:
             self._watching[tenant, run.request_id] = asyncio.create_task(self._watch(run))
         return run
@@ -42,7 +42,7 @@ class Starter:
         try:
             # A submit that times out stays queued. So after one, no more join it.
             if self._log_is_down:
-                await self._reach()
+                await self._check_log()
                 self._log_is_down = False
             return await submit()
         except Unreachable:
@@ -52,11 +52,11 @@ class Starter:
     async def _watch(self, run: Run) -> None:
         try:
             with suppress(TimeoutError, ParlError):
-                async with asyncio.timeout(self._counts_for_s):
+                async with asyncio.timeout(self._count_for_s):
                     await run.result()
         finally:
             del self._watching[run.tenant, run.request_id]
-            self._places.give_back(run.tenant)
+            self._capacity.release(run.tenant)
 
     async def close(self) -> None:
         await cancel(*self._watching.values())

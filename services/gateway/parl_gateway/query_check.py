@@ -12,9 +12,9 @@ from parl_schemas.errors import suggest
 class QueryCheck:
     """FastAPI passes over a parameter that it doesn't know, and all but the last of one name."""
 
-    def __init__(self, described: Callable[[], dict[str, Any]]) -> None:
-        """`described` gives the OpenAPI document."""
-        self._described = described
+    def __init__(self, get_document: Callable[[], dict[str, Any]]) -> None:
+        """`get_document` gives the OpenAPI document."""
+        self._get_document = get_document
 
     async def __call__(self, request: Request) -> None:
         for name in request.query_params:
@@ -26,5 +26,7 @@ class QueryCheck:
                 raise Refusal(422, f"the query has {name} more than once; give it one value")
 
     def _names(self, request: Request) -> list[str]:
-        operation = self._described()["paths"][request.scope["route"].path][request.method.lower()]
+        operation = self._get_document()["paths"][request.scope["route"].path][
+            request.method.lower()
+        ]
         return [one["name"] for one in operation.get("parameters", ()) if one["in"] == "query"]

@@ -6,7 +6,7 @@ from parl_gateway.errors import Refusal
 from parl_schemas.settings import Settings
 
 
-class Places:
+class Capacity:
     """Where there are tenants, one may fill half, so that it can't shut the others out."""
 
     def __init__(self, what: str, setting: str, settings: Settings) -> None:
@@ -16,14 +16,14 @@ class Places:
         self._taken: Counter[str] = Counter()
         self._total = 0
 
-    def take(self, tenant: str) -> None:
+    def acquire(self, tenant: str) -> None:
         if self._total >= self._limit or self._taken[tenant] >= self._share:
             held = f"{self._limit:,}" if self._total >= self._limit else f"{self._share:,} of your"
             raise Refusal(429, f"the gateway has {held} {self._what} ({self._setting}); try again")
         self._taken[tenant] += 1
         self._total += 1
 
-    def give_back(self, tenant: str) -> None:
+    def release(self, tenant: str) -> None:
         self._total -= 1
         self._taken[tenant] -= 1
         if not self._taken[tenant]:

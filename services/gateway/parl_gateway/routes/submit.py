@@ -8,13 +8,13 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
-from parl_gateway.answers import awaited
-from parl_gateway.bodies import Body, fit, read_object
+from parl_gateway.bodies import Body, parse_body, read_object
 from parl_gateway.context import Context
-from parl_gateway.document import WITH_BODY, starts
 from parl_gateway.engine import Run
 from parl_gateway.errors import Refusal
-from parl_gateway.parameters import VERSION_HEADER, CallersSpan, Key, Submitter, Version
+from parl_gateway.openapi import BODY_ERRORS, submit_operation
+from parl_gateway.outcome_responses import wait_for_outcome
+from parl_gateway.parameters import VERSION_HEADER, CallerSpan, Key, Submitter, Version
 from parl_infra.telemetry import tracing
 from parl_schemas.outcomes import Outcome
 from parl_schemas.records import Message
@@ -73,37 +73,40 @@ def router(context: Context) -> APIRouter:
         "/runs",
         status_code=202,
         response_model=Accepted,
-        responses=WITH_BODY | {200: {"model": Outcome, "description": "With `wait`."}},
-        openapi_extra=starts(QuestionRequest | PlanRequest | AgentRequest),
+        responses=BODY_ERRORS | {200: {"model": Outcome, "description": "With `wait`."}},
+        openapi_extra=submit_operation(QuestionRequest | PlanRequest | AgentRequest),
     )
     async def submit_run(
         request: Request,
         caller: Submitter,
         key: Key,
         version: Version,
-        span: CallersSpan,
+        span: CallerSpan,
         wait: Annotated[bool, Query(description="Answer with the outcome.")] = False,
     ) -> Response:
         """Starts a run. 202 means that it is in the log."""
-        async with context.drain.bounded("send the request again"):
+        async with context.drain.until_deadline("send the request again"):
             body = await _read(request, limit)
-            asked = fit(_shape_of(body), body, _RUN_SHAPE)
+            asked = parse_body(_shape_of(body), body, _RUN_SHAPE)
             run = await start(asked, caller.tenant, key, version, span)
         if wait:
-            return await awaited(context, request, run)
+            return await wait_for_outcome(context, request, run)
         return accepted(run)
 
     @routes.post(
-        "/agent", response_model=Outcome, responses=WITH_BODY, openapi_extra=starts(AgentRequest)
+        "/agent",
+        response_model=Outcome,
+        responses=BODY_ERRORS,
+        openapi_extra=submit_operation(AgentRequest),
     )
     async def run_agent(
-        request: Request, caller: Submitter, key: Key, version: Version, span: CallersSpan
+        request: Request, caller: Submitter, key: Key, version: Version, span: CallerSpan
     ) -> Response:
         """Runs an agent on an intent, and answers with the outcome."""
-        async with context.drain.bounded("send the request again"):
-            asked = fit(AgentRequest, await _read(request, limit), _AGENT_SHAPE)
+        async with context.drain.until_deadline("send the request again"):
+            asked = parse_body(AgentRequest, await _read(request, limit), _AGENT_SHAPE)
             run = await start(asked, caller.tenant, key, version, span)
-        return await awaited(context, request, run)
+        return await wait_for_outcome(context, request, run)
 
     return routes
 

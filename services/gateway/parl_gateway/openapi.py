@@ -27,21 +27,21 @@ class Error(BaseModel):
     error: str
 
 
-def refusals(*statuses: int) -> dict[int | str, dict[str, Any]]:
+def error_responses(*statuses: int) -> dict[int | str, dict[str, Any]]:
     return {status: {"model": Error, "description": _REASONS[status]} for status in statuses}
 
 
-GUARDED = refusals(401, 403, 404, 422, 429, 503)
-WITH_BODY = refusals(408, 409, 413, 415)
+GUARD_ERRORS = error_responses(401, 403, 404, 422, 429, 503)
+BODY_ERRORS = error_responses(408, 409, 413, 415)
 
 
-def takes(shape: Any, *, required: bool = True) -> dict[str, Any]:
+def request_body(shape: Any, *, required: bool = True) -> dict[str, Any]:
     schema = TypeAdapter(shape).json_schema(ref_template="#/components/schemas/{model}")
     content = {"application/json": {"schema": schema}}
     return {"requestBody": {"required": required, "content": content}}
 
 
-def starts(shape: Any) -> dict[str, Any]:
+def submit_operation(shape: Any) -> dict[str, Any]:
     """Of a route that starts a run."""
     headers = {
         KEY_HEADER: "The run's request_id. The same request again attaches to that run.",
@@ -49,7 +49,7 @@ def starts(shape: Any) -> dict[str, Any]:
     }
     text: dict[str, Any] = {"type": "string", "pattern": "^[!-~]([ -~]{0,254}[!-~])?$"}
     schemas = {KEY_HEADER: text | {"not": {"enum": DOT_SEGMENTS}}, VERSION_HEADER: text}
-    return takes(shape) | {
+    return request_body(shape) | {
         "parameters": [
             {"name": name, "in": "header", "description": meaning, "schema": schemas[name]}
             for name, meaning in headers.items()
@@ -57,7 +57,7 @@ def starts(shape: Any) -> dict[str, Any]:
     }
 
 
-def document(app: FastAPI, authenticates: bool) -> dict[str, Any]:
+def build_document(app: FastAPI, authenticates: bool) -> dict[str, Any]:
     whole = get_openapi(title=app.title, version=version("parl-runtime"), routes=app.routes)
     components = whole["components"]
     for operation in (one for path in whole["paths"].values() for one in path.values()):

@@ -9,7 +9,7 @@ from parl_operator.resource import Phase, Spec
 from parl_schemas.catalog import AgentEntry
 from parl_schemas.errors import ParlError, Unreachable
 
-_PATIENCE_S = 300  # Storing a module would wait for ever while Redis is down.
+_TIMEOUT_S = 300  # Storing a module would wait for ever while Redis is down.
 
 
 class Fleet(Protocol):
@@ -41,7 +41,7 @@ class Result(NamedTuple):
 async def deploy(fleet: Fleet, agent: str, namespace: str, spec: Spec) -> Result:
     is_new = agent not in await fleet.agents()
     try:
-        async with asyncio.timeout(_PATIENCE_S):
+        async with asyncio.timeout(_TIMEOUT_S):
             entry = await fleet.deploy(
                 agent,
                 await modules.fetch(spec.module, namespace) if spec.module else None,
@@ -61,7 +61,7 @@ async def withdraw(fleet: Fleet, agent: str, spec: Spec, created: bool) -> None:
     """Only the resource that brought an agent takes it away. Any other just ends its own canary."""
     if (entry := (await fleet.agents()).get(agent)) is None:
         return
-    async with asyncio.timeout(_PATIENCE_S):
+    async with asyncio.timeout(_TIMEOUT_S):
         if created:
             await fleet.undeploy(agent)
         elif spec.version in entry.weights and spec.version != entry.main:
