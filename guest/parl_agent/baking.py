@@ -97,7 +97,7 @@ class Bakery:
 
 
 def _warm_up(boot: ModuleType) -> None:
-    """The interpreter rewrites code as it warms up. Done here, that is shared by all instances."""
+    """Runs a dummy agent, so that CPython specializes its bytecode once for all instances."""
 
     async def agent(intent: Any) -> Any:
         await calls.call_tool("first", intent)

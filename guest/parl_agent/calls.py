@@ -61,7 +61,7 @@ def request_id() -> str:
 
 
 def tenant() -> str:
-    """Whose run it is."""
+    """The tenant that the run belongs to."""
     return turns.current().tenant
 
 
@@ -80,7 +80,7 @@ def _question(
     return fields
 
 
-# The host would end the run for a command of the wrong shape, with no line to point at.
+# Types are checked here, as the host would end the run for a bad command with no line to point at.
 def _text(what: str, value: object) -> str:
     if not isinstance(value, str):
         raise TypeError(f"{what} must be a string, not {type(value).__name__}")

@@ -1,4 +1,4 @@
-"""Turning an exception into a `fail` command, and a trap into last words."""
+"""Turns an exception into a `fail` command, and formats tracebacks without the SDK's frames."""
 
 import asyncio
 import traceback
@@ -11,7 +11,7 @@ from parl_agent.errors import Error
 
 _LIBRARY = "/python/"
 _SDK_FILES = ("parl_agent/", "/python/asyncio/events.py", "<frozen importlib", "/0/parl_boot.py")
-_FRAMES = 40  # Of a deep stack, the innermost.
+_FRAMES = 40  # A traceback keeps only this many innermost frames.
 _CAUSES = {MemoryError: "memory", RecursionError: "stack", AssertionError: "panic"}
 
 
@@ -41,14 +41,13 @@ def format_traceback(error: BaseException) -> str:
 
 def format_stack(frame: FrameType | None) -> str:
     """Where the agent was when the host stopped it, or "" if it wasn't in its own code."""
-    stack = _without_sdk_frames(
-        reversed(StackSummary.extract(traceback.walk_stack(frame), limit=20))
-    )
+    innermost = StackSummary.extract(traceback.walk_stack(frame), limit=20)
+    stack = _without_sdk_frames(reversed(innermost))
     return "".join(["Stopped at (most recent call last):\n", *stack.format()]) if stack else ""
 
 
 def _first(error: BaseException) -> BaseException:
-    """A task group wraps what went wrong, and its own message says nothing."""
+    """The first exception inside any groups, since a group's own message says nothing."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return error

@@ -18,7 +18,7 @@ class Import(NamedTuple):
     name: str
     place: str
     required: bool
-    """False if the code is ready for it to fail, or the name may not be a module's."""
+    """False if the code handles the import's failure, or if the name may not be a module."""
 
 
 def imports(text: str, path: str, package: str) -> list[Import]:
@@ -48,7 +48,7 @@ def imports(text: str, path: str, package: str) -> list[Import]:
             for inner in ast.iter_child_nodes(node):
                 yield from walk(inner, required)
 
-    with warnings.catch_warnings(action="ignore"):  # Compiling it has shown them.
+    with warnings.catch_warnings(action="ignore"):  # Compiling the file already showed them.
         return list(walk(ast.parse(text, path), required=True))
 
 

@@ -38,10 +38,10 @@ class Loop(asyncio.BaseEventLoop):
 
     def __init__(self, outbox: Outbox) -> None:
         super().__init__()
-        self._thread_id = threading.get_ident()  # Which is how it knows that it is running.
+        self._thread_id = threading.get_ident()  # The base class's `is_running` reads this.
         self.now_ns = 0
         self.fault: BaseException | None = None
-        """Memory ran out where no task could be told."""
+        """A MemoryError raised outside any task, which ends the run."""
         self._outbox = outbox
         self._runnable: deque[asyncio.Handle] = deque()
         self._awaited: dict[int, _Request | _Timer] = {}
@@ -62,7 +62,7 @@ class Loop(asyncio.BaseEventLoop):
 
     def deliver(self, results: list[dict[str, Any]]) -> Iterator[None]:
         """Yields after each result, so that the first to come wins a race or beats a time-out."""
-        # They are all claimed first: the host must not be told to cancel one that has ended.
+        # All waiters are removed first, so that no cancel is sent for a request that has ended.
         for waiter, result in [(self._awaited.pop(each["id"], None), each) for each in results]:
             if waiter is None or waiter.cancelled():
                 continue

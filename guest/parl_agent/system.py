@@ -14,7 +14,7 @@ def _refuse_to_block(seconds: float) -> NoReturn:
 
 
 def install() -> None:
-    """Only in the sandbox: it changes the interpreter for good."""
+    """Call this only in the sandbox: it changes the interpreter permanently."""
     sys.stdin = io.StringIO()
     sys.path.clear()
     vars(time).update(sleep=_refuse_to_block)
@@ -25,5 +25,5 @@ def begin_turn(registers: "array[int]", now_ns: int, seed: str, *, first: bool) 
     state = hashlib.sha512(seed.encode()).digest()
     registers[0] = now_ns
     memoryview(registers).cast("B")[8:] = state[:32]
-    if first:  # Only then, or it would undo the agent's own `random.seed`.
+    if first:  # Seeding in later turns would undo the agent's own `random.seed`.
         random.seed(int.from_bytes(state[32:]))

@@ -11,7 +11,7 @@ from parl_agent.entry import Entry
 from parl_agent.errors import Error
 from parl_agent.loop import Loop
 
-# Given up when memory runs out, so that there is room to say so. Its pages are never written.
+# Freed when memory runs out, to leave room for the error report. Its pages are never written.
 _RESERVE_BYTES = 1 << 20
 
 _current: "Run | None" = None
@@ -26,7 +26,7 @@ def current() -> "Run":
 
 
 class Run:
-    """It is made when the module is built, so each instance starts with a copy."""
+    """The state of one run. It is created at build time, so each instance starts with a copy."""
 
     def __init__(self, entry: Entry, outbox: wire.Outbox, registers: "array[int]") -> None:
         self.loop = Loop(outbox)
@@ -52,7 +52,7 @@ class Run:
             _current = None
 
     def _turn(self, event: dict[str, Any]) -> list[str] | None:
-        """The command that ends the run, if it has ended."""
+        """Runs one turn. Returns the command that ends the run, or None if the run goes on."""
         loop = self.loop
         loop.now_ns = event["now_ns"]
         system.begin_turn(self._registers, loop.now_ns, event["seed"], first=self._main is None)
@@ -88,7 +88,7 @@ class Run:
             return self._outbox.reply([failures.fail("MemoryError", "memory")])
 
     def _trap_report(self) -> str:
-        """What was printed before a trap, and where it came. The host knows most causes itself."""
+        """The reply after a trap: what was printed, and the stack. The host knows most causes."""
         try:
             bytes(_RESERVE_BYTES // 4)
             ending = []

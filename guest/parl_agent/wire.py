@@ -37,12 +37,12 @@ _ENCODER = json.JSONEncoder(
 def command(op: str, fields: Mapping[str, Any]) -> str:
     text = _ENCODER.encode({"op": op, **fields})
     if not text.isascii():
-        text.encode()  # Half a surrogate pair raises here. On the way out, it would trap.
+        text.encode()  # A lone surrogate raises here, rather than trapping later.
     return text
 
 
 def readable(text: str) -> str:
-    """With an escape in place of anything that UTF-8 can't hold."""
+    """The text with an escape in place of anything that UTF-8 can't hold."""
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
@@ -58,11 +58,11 @@ class Outbox:
         self._requests[id] = command(op, {"id": id, **fields})
 
     def cancel(self, id: int) -> None:
-        if self._requests.pop(id, None) is None:  # Otherwise the host need never hear of it.
+        if self._requests.pop(id, None) is None:  # An unsent request is simply dropped.
             self._cancelled.append(id)
 
     def reply(self, ending: list[str] | None = None, note: str = "") -> str:
-        """Empties the outbox. An ending takes the place of requests, which it would cancel."""
+        """Empties the outbox into a reply. An `ending` cancels the requests, so none is sent."""
         text = self.printed.take() + readable(note)
         commands = [command("log", {"text": text})] if text else []
         if ending is None:

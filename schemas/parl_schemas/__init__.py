@@ -1,1 +1,7 @@
-"""What crosses a boundary: records, tool profiles, settings and topic names."""
+"""Everything that crosses a process boundary or is stored, as Pydantic models.
+
+`records` go into a run's log, `messages` leave the orchestrator, `outcomes` are what users see, and
+`agents` and `abi` serve WASM agents. All build on `base`; `codec` and `packing` turn them into
+bytes. `catalog` versions the `tools`, `limits` and `tenants`, and `settings` joins the `sections`.
+`values`, `shapes`, `patterns` and `masking` check, type and mask the JSON values inside them.
+"""

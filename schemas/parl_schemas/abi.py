@@ -1,4 +1,4 @@
-"""What a WASM module says to its host. guest/parl_guest/wit/agent.wit defines it."""
+"""The commands that a WASM module returns to its host, as parl_guest/wit/agent.wit defines them."""
 
 from enum import StrEnum
 from typing import Annotated, Any, Literal
@@ -17,16 +17,16 @@ CommandId = Annotated[int, Field(ge=0, lt=1 << 53)]
 class Fault(StrEnum):
     """Why an agent failed."""
 
-    ERROR = "error"  # It returned an error, or raised one.
+    ERROR = "error"  # The agent returned or raised an error.
     PANIC = "panic"
     MEMORY = "memory"
     STACK = "stack"
     TIME = "time"
-    TRAP = "trap"  # Any other.
-    OUTPUT = "output"  # Its reply is not the ABI's, or is over a limit.
-    REFUSED = "refused"  # It asked for what it may not have: a tool off its list, say.
+    TRAP = "trap"  # Any other WASM trap.
+    OUTPUT = "output"  # The reply does not follow the ABI, or is over a limit.
+    REFUSED = "refused"  # The agent asked for something forbidden, such as an unlisted tool.
     DIVERGED = "diverged"  # A replayed turn gave another reply.
-    MODULE = "module"  # The store has lost it, or it does not load.
+    MODULE = "module"  # The module is missing from the store, or does not load.
 
 
 class _Strict(Model):

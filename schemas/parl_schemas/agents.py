@@ -12,7 +12,7 @@ VersionName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.+\-]*$", ma
 
 
 class AgentVersion(Model):
-    """It never changes once deployed."""
+    """One deployed version of an agent. A version never changes."""
 
     module: ModuleName
     sdk: str = ""
@@ -20,7 +20,7 @@ class AgentVersion(Model):
     parameters: dict[str, Any] | None = None
     """A JSON Schema of the intent, for plans that call the agent."""
     tools: list[str] | None = None
-    """The only tools and agents that it may call."""
+    """The only tools and agents that this version may call."""
     max_exec_time_ms: PositiveInt | None = None
     wasm_memory_limit_mb: PositiveInt | None = None
 
@@ -35,11 +35,11 @@ class Bounds(Model):
 
 
 class AgentTurn(Record):
-    """Asks for an agent's next step. It may be delivered more than once."""
+    """Asks a WASM executor to run an agent's next turn. It may be delivered more than once."""
 
     type: Literal["turn"] = "turn"
     created_at: int
-    """Of the run. It tells this run from an expired one of the same name."""
+    """When the run was created, which tells it from an expired run with the same request_id."""
     module: ModuleName
     bounds: Bounds
     turn: int
@@ -47,18 +47,18 @@ class AgentTurn(Record):
     traceparent: str | None = None
     """The run's span, if it is traced."""
     earlier: list[tuple[dict[str, Any], str]] | None = None
-    """After a reply with `replay_from`: each turn from that one on, with its reply's digest."""
+    """Only after `replay_from`: the event and reply digest of each turn from that turn on."""
 
 
 class ReleaseInstance(Record):
-    """The run has ended before its agent did, so the instance and its snapshot may go."""
+    """The run ended before its agent did, so the executor may free the instance and snapshot."""
 
     type: Literal["dismiss"] = "dismiss"
     created_at: int
 
 
 class Prepare(Versioned):
-    """Compile this module, and then put "ok", or why not, in the store at `reply_key`."""
+    """Asks an executor to compile a module, and to store "ok" or the error at `reply_key`."""
 
     type: Literal["prepare"] = "prepare"
     module: ModuleName
@@ -71,16 +71,16 @@ class AgentReply(Record):
     type: Literal["moves"] = "moves"
     turn: int
     commands: list[AgentCommand] = Field(default_factory=list)
-    """Never a `fail`, which comes as `fault` and `error`. With those, only `log`."""
+    """A `fail` command is sent as `fault` and `error` instead, and then only `log`s are here."""
     digest: str = ""
-    """Of the reply's bytes, which a replay must give again."""
+    """A hash of the reply's bytes. Replaying the turn must give the same hash."""
     fault: Fault | None = None
     error: str | None = None
     replay_from: int | None = None
-    """Nothing ran: the executor needs the turns from this one on."""
+    """The turn did not run: the executor has no instance, and needs the turns from this number."""
     restored: Literal["snapshot", "replay"] | None = None
-    """How the instance came back for this turn, if it was gone."""
+    """How the instance was rebuilt for this turn, if it was no longer in memory."""
     memory_bytes: int = 0
     """The size of the instance's linear memory."""
     took_us: int = 0
-    """In the guest, and in bringing it back."""
+    """The time spent in the guest, plus any spent restoring the instance."""

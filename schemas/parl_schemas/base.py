@@ -42,7 +42,7 @@ class PackableRecord(Record):
     """A record that may hold one large value many times."""
 
     shares_values: SkipJsonSchema[bool] = Field(default=False, exclude=True, repr=False)
-    """It does, so it is stored with each such value once: see `copies`."""
+    """It does, so it is stored with each such value once: see `packing`."""
 
 
 M = TypeVar("M", bound=BaseModel)

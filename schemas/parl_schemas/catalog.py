@@ -26,7 +26,7 @@ MAX_ENTRY_BYTES = 16_000_000
 
 RULES = 2
 """The version of the machine's decisions. A log must replay as it first ran, or a run would lose
-track of its writes. So a change that would decide otherwise applies from a new version on."""
+track of its writes. So any change to a decision applies only from a new version on."""
 
 # An agent's commands other than `call` show as steps with these tools. No plan can name them.
 ASK, PLAN, AGENT, SLEEP = "parl.ask", "parl.plan", "parl.agent", "parl.sleep"
@@ -37,12 +37,12 @@ _ANY_OBJECT = {"type": "object", "additionalProperties": True}
 class _NamedEntry(Versioned):
     @cached_property
     def name(self) -> str:
-        # From the text, not the value: the order of a schema's properties has a meaning.
+        # Hashed as text, since the order of a schema's properties orders positional arguments.
         return digest(self.model_dump_json(exclude_defaults=True))
 
 
 class AppEntry(_NamedEntry):
-    """The tools of one version of an app, from its executors. With none, it retires the app."""
+    """The tools of one version of an app, from its executors. An empty list retires the app."""
 
     type: Literal["app"] = "app"
     app: str
@@ -50,7 +50,7 @@ class AppEntry(_NamedEntry):
 
 
 class FleetEntry(_NamedEntry):
-    """From the orchestrators."""
+    """The fleet-wide settings, which the orchestrators publish."""
 
     type: Literal["fleet"] = "fleet"
     rules: int = 1
@@ -64,9 +64,9 @@ class FleetEntry(_NamedEntry):
     tenants: dict[str, Policy] = Field(default_factory=dict)
     traced: bool = False
     notices: bool = False
-    """There are webhooks to tell."""
+    """Whether any webhook is configured, so that runs must send notices."""
     embedder: str | None = None
-    """If runs are indexed, the name of their vectors' space."""
+    """If runs are indexed, the `embedder_space` of their vectors."""
 
 
 class AgentEntry(_NamedEntry):
@@ -75,17 +75,17 @@ class AgentEntry(_NamedEntry):
     type: Literal["agent"] = "agent"
     agent: str
     revision: int
-    """Of two entries with one revision, the first logged counts."""
+    """Counts up with each change. If two entries have the same revision, the first logged wins."""
     versions: dict[VersionName, AgentVersion]
-    """Those that a request may pin, the oldest first."""
+    """The versions that a request may pin, the oldest first."""
     weights: dict[str, int]
-    """The percentage of other requests that each version gets. They add up to 100."""
+    """The percentage of unpinned requests that each version gets. They add up to 100."""
     before: list[str] = Field(default_factory=list)
     """The versions that had all requests earlier, for a rollback. The latest is last."""
     built: str | None = None
-    """The project's own build when this was deployed, so that only a newer one replaces it."""
+    """The project's local build at the time of this deployment. Only a newer build replaces it."""
     removed: bool | None = None
-    """New runs no longer find it."""
+    """The agent was undeployed, so new runs can't use it."""
 
     @property
     def main(self) -> str:
@@ -98,7 +98,7 @@ class AgentEntry(_NamedEntry):
         return f"New runs go {shares}."
 
     def pick(self, key: str) -> str:
-        """The version for a run, which a hash keeps the same on replay."""
+        """Chooses a run's version by the hash of its key, so that a replay chooses the same."""
         point = int(digest(key), 16) % 100
         for version, weight in self.weights.items():
             if (point := point - weight) < 0:
@@ -107,7 +107,7 @@ class AgentEntry(_NamedEntry):
 
     @cached_property
     def spec(self) -> ToolSpec:
-        """As a tool. It may write, so it counts as a write."""
+        """The agent as a tool that plans can call. An agent may write, so it counts as a write."""
         main = self.versions[self.main]
         return ToolSpec(
             name=self.agent,
@@ -133,7 +133,7 @@ CatalogRecord = AppEntry | FleetEntry | AgentEntry | Serving | Routing | Loss
 
 
 class _WithBuiltIns(dict[str, ToolSpec]):
-    """They can be looked up, but are never listed."""
+    """Tools by name. The built-in tools can be looked up in it, but are never listed."""
 
     def __missing__(self, name: str) -> ToolSpec:
         if name not in BUILT_IN:
@@ -149,12 +149,12 @@ def _built_in(name: str) -> ToolSpec:
 
 @dataclass(frozen=True, slots=True)
 class Catalog:
-    """One version."""
+    """One version of the catalog: the tools, agents and limits that a run is pinned to."""
 
     tools: dict[str, ToolSpec]
     apps: dict[str, str]  # The app that serves each tool.
     limits: Limits
-    # Whether any tool has the feature. A run pays for none that its catalog lacks.
+    # Whether any tool uses each feature, so that the machine can skip the features that none does.
     has_prewarming: bool = False
     has_speculative: bool = False
     has_noncritical: bool = False
@@ -162,11 +162,11 @@ class Catalog:
     machine_tools: frozenset[str] = frozenset()  # Served by the machine, not by an executor.
     tools_with_secrets: frozenset[str] = frozenset()  # The tools that have secret arguments.
     fleet: FleetEntry = field(default_factory=FleetEntry)
-    moved_from: dict[str, str] = field(default_factory=dict)  # The app that a tool has moved from.
+    moved_from: dict[str, str] = field(default_factory=dict)  # By tool, its previous app.
     _allowed: dict[Policy | None, dict[str, ToolSpec]] = field(default_factory=dict, compare=False)
 
     def offered(self) -> dict[str, ToolSpec]:
-        """To a model, unless the request names its tools. An undo is the engine's to call."""
+        """The tools shown to a model by default: all but the undos, which only the engine calls."""
         if None not in self._allowed:
             undos = {spec.profile.undo for spec in self.tools.values()}
             self._allowed[None] = {n: spec for n, spec in self.tools.items() if n not in undos}
@@ -187,7 +187,7 @@ class Catalog:
 
     @classmethod
     def of(cls, entries: Iterable[CatalogEntry]) -> "Catalog":
-        """Of two versions of an app the later describes a tool, with the care of both."""
+        """Of two versions of a tool in one app, the later is used, with the safeguards of both."""
         tools: dict[str, ToolSpec] = {}
         apps: dict[str, str] = {}
         agents, fleet = {}, FleetEntry()
@@ -205,12 +205,10 @@ class Catalog:
                     tools[tool.name], apps[tool.name] = tool, entry.app
         machine_tools = []
         if agents:
-            # A tool keeps its name, if an agent has it too.
+            # If a tool and an agent have the same name, the tool wins.
             callable_agents = {n: entry.spec for n, entry in agents.items() if n not in tools}
-            tools, machine_tools = (
-                _WithBuiltIns(tools | callable_agents),
-                [*BUILT_IN, *callable_agents],
-            )
+            tools = _WithBuiltIns(tools | callable_agents)
+            machine_tools = [*BUILT_IN, *callable_agents]
         return cls(
             tools,
             apps,
@@ -233,18 +231,18 @@ def _only(named: dict[str, T], policy: Policy) -> dict[str, T]:
 
 
 class Catalogs:
-    """Every entry seen so far. `latest` has the fleet's newest, and each app's live versions."""
+    """Every catalog entry seen so far. `latest` is the version that new runs are pinned to."""
 
     def __init__(self) -> None:
         self.latest = ""
         self.fleet: FleetEntry | None = None
         self.agents: dict[str, AgentEntry] = {}
-        self.revisions: dict[str, int] = {}  # Of removed agents too.
+        self.revisions: dict[str, int] = {}  # By agent, removed ones included.
         self.serving: dict[str, Serving] = {}  # By app.
         self.routing: Routing | None = None
         self.losses: dict[str, Loss] = {}
         self._entries: dict[str, CatalogEntry] = {}
-        self._newest: dict[str | None, list[str]] = {}  # By app, or by what else they are of.
+        self._newest: dict[str | None, list[str]] = {}  # By app, "agent NAME", or None: the fleet.
         self._versions: dict[str, Catalog] = {}
 
     @property
@@ -296,7 +294,7 @@ class Catalogs:
         self._replace(app, [name for name in order if name in names and name in self._entries])
 
     def _replace(self, owner: str | None, names: list[str]) -> None:
-        # Moved to the end: where two apps have a tool of one name, the later serves it.
+        # Reinserted at the end, because the later of two apps with the same tool serves that tool.
         self._newest.pop(owner, None)
         if names:
             self._newest[owner] = names

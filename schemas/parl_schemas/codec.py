@@ -61,7 +61,7 @@ class Reader(Generic[T]):
 
 
 read_run_record: Reader[RunRecord | Blob] = Reader(RunRecord | Blob)
-read_logged: Reader[RunRecord] = Reader(RunRecord)  # Where no blob can stand in.
+read_logged: Reader[RunRecord] = Reader(RunRecord)  # For records that can't be a `Blob`.
 read_call: Reader[Call | Withdraw | Warm | Blob] = Reader(Call | Withdraw | Warm | Blob)
 read_turn: Reader[AgentTurn | ReleaseInstance | Prepare | Blob] = Reader(
     AgentTurn | ReleaseInstance | Prepare | Blob

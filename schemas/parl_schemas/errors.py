@@ -84,9 +84,9 @@ def explain(error: ValidationError) -> str:
 
 
 def invisible_cause(text: str, error: str, *, tabs: bool = True) -> str:
-    """The end of a parser's error about a line. Text pasted from a page can look right and not be.
+    """A suffix for a parse error, naming a hard-to-see character that pasting may have brought in.
 
-    A parser may stumble only on the line after. `tabs`: the format allows them.
+    The line before the error's is checked too. `tabs` says whether the format allows tabs.
     """
     if found := re.search(r"line (\d+)", error):
         lines = text.split("\n")[: int(found[1])]
@@ -98,13 +98,13 @@ def invisible_cause(text: str, error: str, *, tabs: bool = True) -> str:
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """The end of a sentence that names the closest known word, or nothing."""
+    """A "; did you mean ...?" suffix with the closest known word, or "" if none is close."""
     close = get_close_matches(name, list(known), n=1)
     return f"; did you mean {close[0]}?" if close else ""
 
 
 def describe_error(error: BaseException) -> str:
-    """Its class and its message. It may be a user's, whose `__str__` raises in turn."""
+    """The exception's class and message. It may be a user's exception, whose `__str__` raises."""
     try:
         text = str(error)
     except BaseException:

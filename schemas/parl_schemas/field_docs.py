@@ -15,7 +15,7 @@ from pydantic import GetJsonSchemaHandler
 
 
 class FieldDocs:
-    """A base for models and dataclasses."""
+    """A base for models and dataclasses whose fields have docstrings."""
 
     __slots__ = ()
 

@@ -1,5 +1,5 @@
-"""Records of the catalog topic that say how the fleet stands. No run pins one, and each replaces
-the last of its name."""
+"""Records on the catalog topic that describe the fleet's current state. Unlike catalog entries, no
+run is pinned to them, and each replaces the previous record with its name."""
 
 from typing import Literal
 
@@ -14,10 +14,10 @@ class Serving(Versioned):
     type: Literal["serving"] = "serving"
     app: str
     live: list[str]
-    """The names of their entries."""
+    """The names of those versions' catalog entries."""
     history: list[str]
-    """Those of its latest versions, in the order that they first ran. The last live one is taken
-    to be the newest, however often an older one restarts."""
+    """The entry names of the app's recent versions, in the order that they first ran. The last live
+    one counts as the newest, however often an older one restarts."""
 
     @property
     def name(self) -> str:
@@ -30,7 +30,7 @@ class Routing(Versioned):
     type: Literal["routing"] = "routing"
     partitions: PositiveInt
     earlier: list[PositiveInt] = Field(default_factory=list)
-    """The counts before it grew. A run's log begins where those put it."""
+    """The partition counts before each growth. A run's log may begin under any of them."""
 
     @property
     def name(self) -> str:
@@ -38,18 +38,18 @@ class Routing(Versioned):
 
 
 class Loss(Versioned):
-    """A reader found that Kafka no longer has records which it had yet to read."""
+    """A consumer found that Kafka no longer has records which it had not yet read."""
 
     type: Literal["loss"] = "loss"
     topic: str
     partition: int
     wanted: int
-    """The offset that it asked for."""
+    """The offset that the consumer asked for."""
     found: int
-    """The nearest that there is."""
+    """The nearest offset that Kafka has."""
     at: int
     certain: bool = True
-    """Otherwise it had never read this partition, and the records may have been of no use."""
+    """False if the consumer had never read this partition, so the records may not have mattered."""
 
     @property
     def name(self) -> str:

@@ -10,7 +10,7 @@ from urllib.parse import quote, quote_plus
 from parl_schemas.outcomes import Outcome, StepOutcome
 
 MASK = "***"
-_SHORTEST = 4  # A shorter value is in too much other text to be hidden there.
+_SHORTEST = 4  # A shorter secret would match too much unrelated text, so it is not searched for.
 _MAX_PRECHECKED = 32
 _CREDENTIAL = re.compile(r"(?:bearer|basic|token) +(\S+)\s*", re.IGNORECASE)
 
@@ -20,7 +20,7 @@ def masked_args(args: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
 
 
 def secrets_in(args: dict[str, Any], names: Iterable[str]) -> Iterator[str]:
-    """The texts and numbers inside these arguments."""
+    """Every string and number inside the named arguments."""
     pending = [args[name] for name in names if name in args]
     while pending:
         value = pending.pop()
@@ -31,17 +31,17 @@ def secrets_in(args: dict[str, Any], names: Iterable[str]) -> Iterator[str]:
 
 
 def spellings(secret: str) -> set[str]:
-    """As an error or a server may repeat it: plain, in a URL, or in a quoted string."""
+    """The forms in which an error or a server may quote a secret: plain, in a URL, or escaped."""
     escaped, raw = json.dumps(secret)[1:-1], secret.encode(errors="surrogateescape")
     in_urls = {quote(raw), quote(raw, safe=""), quote_plus(raw)}
     return {secret, repr(secret)[1:-1], escaped, escaped.replace("/", "\\/"), *in_urls}
 
 
 class Scrubber:
-    """Replaces some secrets wherever they are in a text, or in a JSON value."""
+    """Masks the given secrets wherever they appear in a text or a JSON value."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
-        # By their first characters, so that a text costs the same however many there are.
+        # Indexed by prefix, so that scrubbing a text costs the same however many secrets there are.
         self._forms: dict[str, list[str]] = {}
         for secret in set(secrets):
             self.add(secret)
@@ -51,7 +51,7 @@ class Scrubber:
 
     def add(self, secret: str) -> None:
         for form in spellings(secret) if len(secret) >= _SHORTEST else ():
-            # The longest first, as one may start with another.
+            # The longest first, since one secret may be a prefix of another.
             insort(self._forms.setdefault(form[:_SHORTEST], []), form, key=lambda f: -len(f))
 
     def text(self, text: str) -> str:
@@ -79,26 +79,26 @@ class Scrubber:
 
 
 def _is_cut_short(form: str, text: str, at: int) -> bool:
-    """By `printable`, which ends a long message with three dots."""
+    """Whether the text ends in the middle of this secret, where `printable` cut it with "..."."""
     return len(text) - at < len(form) + 3 and text.endswith("...") and form.startswith(text[at:-3])
 
 
 def masked(outcome: Outcome) -> Outcome:
-    """For a person to see. The outcome itself, unless its run has to do with a secret."""
+    """A copy of the outcome with its secrets masked, or the outcome itself if it has none."""
     if not outcome.sensitive:
         return outcome
     shown = outcome.model_copy(deep=True)
     steps = list(_all([*shown.steps.values(), *shown.superseded]))
     in_steps = (s for step in steps for s in secrets_in(step.args or {}, step.secret or ()))
     scrub, shown.secrets = Scrubber([*in_steps, *(shown.secrets or ())]), None
-    for step in steps:  # A `for` before its items, whose arguments make its hash.
+    for step in steps:  # Hashed before masking, since a `for`'s hash covers its items' arguments.
         step.hash = step.args_hash
     for step in steps:
         step.args = step.args and scrub.value(masked_args(step.args, step.secret or ()))
         step.output, step.error = scrub.value(step.output), scrub.value(step.error)
         for attempt in step.history or ():
             attempt.error = scrub.value(attempt.error)
-    # These may hold the values of steps that have none yet, which can't be searched for.
+    # These may hold secrets of steps that have not been bound yet, so they are masked whole.
     shown.plan, shown.question = shown.plan and MASK, shown.question and MASK
     shown.answer, shown.error = scrub.value(shown.answer), scrub.value(shown.error)
     shown.notes, shown.handover = scrub.value(shown.notes), None
@@ -110,8 +110,8 @@ def masked(outcome: Outcome) -> Outcome:
 
 
 def may_hold_secret(outcome: Outcome) -> bool:
-    """For text that leaves the engine. Where some tool has a secret argument, a run may also hold
-    one that it has yet to use, or that passed between it and a run inside or around it."""
+    """Whether the run's text is unsafe to export. If the catalog has secret arguments, a run may
+    hold a secret that it has not used yet, or that came from its parent or a child run."""
     if outcome.sensitive is not False:
         return bool(outcome.sensitive)
     steps = _all([*outcome.steps.values(), *outcome.superseded])
@@ -125,7 +125,7 @@ def _all(steps: list[StepOutcome]) -> Iterator[StepOutcome]:
 
 
 def context_scrubber(contexts: Iterable[dict[str, Any] | None]) -> Scrubber:
-    """For errors. Nothing says which values of a `context` are secret, so all of them are."""
+    """A scrubber for error messages. No `context` value is marked secret, so all are masked."""
     values = [value for context in contexts if context for value in secrets_in(context, context)]
     # An error may quote the token of "Bearer TOKEN" alone.
     tokens = [found[1] for value in values if (found := _CREDENTIAL.fullmatch(value))]

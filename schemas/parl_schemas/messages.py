@@ -28,7 +28,7 @@ class Call(PackableRecord):
     timeout_ms: int
     max_result_bytes: int
     created_at: int
-    """Of the run. It tells this run from an expired one of the same name."""
+    """When the run was created, which tells it from an expired run with the same request_id."""
     dispatched_at: int
     ledgered: bool = False
     repeatable: bool = True
@@ -36,33 +36,33 @@ class Call(PackableRecord):
     in_doubt: bool | None = None
     """An earlier attempt of this write may have been applied."""
     alone: bool | None = None
-    """Not to be batched, as it may be what failed a batch."""
+    """Send this call outside any batch, as it may be the one that failed its batch."""
     fresh: bool | None = None
-    """It must see its run's latest write, so it takes no shared or cached result."""
+    """The call must see its run's latest write, so it takes no coalesced or cached result."""
     shared: bool | None = None
-    """Its tool coalesces, so identical calls go to one partition."""
+    """The tool coalesces identical calls, so they are sent to one partition."""
     traceparent: str | None = None
     """The run's span, if it is traced."""
     secrets: list[str] | None = None
-    """The values in `args` that its errors and log lines must not show."""
+    """The values in `args` that errors and log lines must not show."""
     care: Safeguards | None = None
-    """What its run has seen to, by the profile that it knows. Nothing for a plain read."""
+    """The safeguards that the run applied, by its version of the tool. None for a plain read."""
     returns: int | None = None
-    """How many of its attempts were sent back untried, by an executor of another version."""
+    """How many attempts were returned untried, by an executor of another version."""
     max_run_bytes: int | None = None
-    """Unless it is the default."""
+    """The run's `max_run_bytes`, or None for the default."""
     offset: int | None = None
-    """For the ledger: the place in the run log of the record that dispatched this attempt."""
+    """For the ledger: the run log offset of the record that dispatched this attempt."""
     partition: int | None = None
-    """Of that record. Only a fleet has one."""
+    """The partition of that record. None when embedded."""
     misfits: list[str] | None = None
-    """The versions of its app that passed it on, since they don't take its arguments."""
+    """The app versions that passed this call on, because they reject its arguments."""
     path_ms: int = 0
     """The expected time from this call's start to its run's end, by the longest path."""
 
     @property
     def ledger_key(self) -> str:
-        """The same for every attempt."""
+        """The call's key in the write ledger, which is the same for every attempt."""
         return f"tenant:{self.tenant}:write:{self.request_id}:{self.created_at}:{self.call}"
 
     @property
@@ -75,16 +75,16 @@ class Call(PackableRecord):
 
     @property
     def acts_as_write(self) -> bool:
-        """Its run must know whether it happened."""
+        """Whether the run must know if this call was applied."""
         return self.ledgered and (self.is_undo or self.care is None or bool(self.care.write))
 
     def has_safeguards_for(self, spec: ToolSpec) -> bool:
-        """Whether it was dispatched with all the care that this version of its tool asks for."""
+        """Whether the call was dispatched with every safeguard that this tool version needs."""
         if (spec.profile.ledgered > self.ledgered) or (self.repeatable > spec.repeatable):
             return False
-        if spec.safeguards is None or self.is_undo:  # Nothing holds an undo back.
+        if spec.safeguards is None or self.is_undo:  # An undo is never held back.
             return True
-        if self.care is None:  # A call of format 1 says no more than this.
+        if self.care is None:  # Format 1 had no `care`, so the safeguards are inferred.
             return bool(self.ledgered or self.secrets) and not spec.safeguards.approval
         return self.care.covers(spec.safeguards)
 
@@ -116,7 +116,7 @@ class Withdraw(Record):
 
 
 class Warm(Versioned):
-    """A call to this tool is about to come."""
+    """Tells executors to pre-warm a tool, because a call to it is about to come."""
 
     type: Literal["warm"] = "warm"
     app: str
@@ -131,8 +131,8 @@ class Rejected(Model):
 
 
 class PlanRequest(PackableRecord):
-    """Asks the model for a plan or for the answer. It ends the run's earlier requests, which is
-    all that `stop` does."""
+    """Asks a planner for a plan or for the answer. Every request cancels the run's earlier
+    requests, and the kind `stop` does nothing else."""
 
     type: Literal["plan_request"] = "plan_request"
     round: int
@@ -141,17 +141,17 @@ class PlanRequest(PackableRecord):
     brief: RequestOptions | None = None
     catalog: str
     steps: dict[int, StepOutcome] = Field(default_factory=dict)
-    """Those that have ended. A further plan may refer to them."""
+    """The steps that have ended. A further plan may refer to them."""
     may_replan: bool = False
     undo: Literal["next", "done"] | None = None
-    """A change failed. Those that can be undone will be if the model now answers, or have been."""
+    """A write failed. The others will be undone if the model answers (`next`), or were (`done`)."""
     reason: str | None = None
     """Why the joiner wanted a further plan."""
     rejected: Rejected | None = None
     traceparent: str | None = None
     """The run's span, if it is traced."""
     heartbeat_ms: int = 1000
-    """Send something at least this often, or another planner is asked."""
+    """The planner must send a record at least this often, or another planner is asked."""
 
     @property
     def next_step(self) -> int:
@@ -167,7 +167,7 @@ class Notice(Record):
     """The run failed; a step waits for a decision; the run ended with an UNKNOWN step."""
     at: int = Field(ge=0, lt=1 << 47)
     to: list[str] | None = None
-    """The webhooks that there were, so that a new one is not told of the past."""
+    """The webhooks configured at the time, so that a new webhook gets no old notices."""
     step: int | None = None
     tool: str | None = None
     args_hash: str | None = None
@@ -180,26 +180,26 @@ class Events(Record):
 
 
 class Receipt(Record):
-    """To a client: what became of its submit, or that the run it watches does not exist."""
+    """Tells a client whether its submit was accepted, or that the run it watches does not exist."""
 
     type: Literal["receipt"] = "receipt"
     fingerprint: str | None = None
-    """Of the request that holds this request_id; nothing if none does."""
+    """The fingerprint of the request that holds this request_id, or None if no request does."""
 
 
 class Blob(Record):
-    """Stands for a record that is too large for the log. The record is in the blob store."""
+    """A pointer to a record that is too large for the log, and is kept in the blob store."""
 
     type: Literal["blob"] = "blob"
     digest: str
     size: int
     parts: list[str | tuple[str, int]] | None = None
-    """If it shares values with other records: its text, with the digest and size of each of
-    those in its place."""
+    """If the record shares large values with other records: its text in pieces, with each shared
+    value's digest and size in place of the value."""
     bucket: str | None = None
-    """Where it is, as `s3://bucket/prefix`, unless that is Redis."""
+    """The record's location, as `s3://bucket/prefix`. None means Redis."""
     instead: Annotated[Outcome | Cancel, Field(discriminator="type")]
-    """What to go on with if the store has lost it."""
+    """The record to use instead if the blob store has lost the real one."""
 
 
 class DeadLetter(Versioned):
@@ -211,7 +211,7 @@ class DeadLetter(Versioned):
     partition: int
     offset: int
     value: str
-    """Its first 64 kB, with escapes for bytes that are not UTF-8."""
+    """The record's first 64 kB, with escapes for bytes that are not UTF-8."""
 
 
 Reply = Annotated[Outcome | Events | Receipt, Field(discriminator="type")]

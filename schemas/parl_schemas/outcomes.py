@@ -14,7 +14,7 @@ from parl_schemas.values import digest
 
 
 class Status(StrEnum):
-    """Of a step. A run ends as SUCCESS, FAILED or CANCELLED, and is RUNNING or WAITING before."""
+    """A step's status. A run is RUNNING or WAITING, and ends as SUCCESS, FAILED or CANCELLED."""
 
     NOT_STARTED = "NOT_STARTED"
     WAITING = "WAITING"
@@ -44,7 +44,7 @@ class Attempt(FieldDocs):
     number: int
     queued_at: int
     started_at: int | None = None
-    """None if it never reached its tool, or its executor was lost."""
+    """None if the attempt never reached its tool, or its executor was lost."""
     ended_at: int | None = None
     error: str | None = None
 
@@ -56,7 +56,7 @@ class StepOutcome(FieldDocs):
     tool: str
     status: Status
     args: dict[str, Any] | None = None
-    """None until its inputs exist, and for a `for`, whose children have them."""
+    """None until the step's inputs exist. A `for` has none: its children have the arguments."""
     output: Any = None
     error: str | None = None
     """Why it failed or was skipped."""
@@ -92,11 +92,11 @@ class StepOutcome(FieldDocs):
     secret: list[str] | None = None
     """The arguments that are masked wherever a person sees them."""
     hash: str | None = None
-    """Once they are masked, the `args_hash` of the real ones."""
+    """The `args_hash` of the real arguments. It is set when `args` is masked."""
     queued_at: int | None = None
     """When its latest attempt was sent to the executors."""
     history: list[Attempt] | None = None
-    """Once an attempt has failed, those that have ended: the first 19, and the latest."""
+    """The attempts that have ended, if any failed: the first 19, and the latest."""
 
     @property
     def duration_ms(self) -> int | None:
@@ -110,7 +110,7 @@ class StepOutcome(FieldDocs):
 
     @property
     def calls(self) -> list["StepOutcome"]:
-        """Each use of a tool: its items or else itself, then those of its nested calls."""
+        """Every tool call of this step: its `for` items or else itself, then its nested calls."""
         inner = [call for child in self.children if child.nested for call in child.calls]
         return (self.items or [self]) + inner
 
@@ -131,7 +131,7 @@ class AgentOutcome(FieldDocs):
     memory_bytes: int = 0
     """The size of its linear memory after its last turn."""
     log: str = ""
-    """What it printed."""
+    """What the agent printed."""
     fault: Fault | None = None
     intent: str | None = None
     """If runs are indexed: the start of its intent, as JSON."""
@@ -148,7 +148,7 @@ class RecordedCall(Model):
 
 
 class Parent(Model):
-    """The call of another run, in the same tenant, that a run was started for."""
+    """The run, in the same tenant, and the call of it that started a child run."""
 
     request_id: str
     call: str
@@ -156,15 +156,15 @@ class Parent(Model):
 
 
 class Handover(Model):
-    """What a parent takes over from its child, besides the answer."""
+    """What a child run passes to its parent, besides the answer."""
 
     paused_ms: int = 0
-    """Asleep, or waiting for approval."""
+    """The time that the child spent asleep or waiting for approval."""
     in_doubt: bool = False
     changes: int = 0
-    """Its calls with effects that stand."""
+    """The number of the child's calls whose effects were applied and not undone."""
     undoable: list[RecordedCall] = Field(default_factory=list)
-    """Those that the parent undoes if it fails, in order of completion."""
+    """The child's calls that the parent undoes if it fails, in order of completion."""
     secrets: list[str] | None = None
     """The values that turned out to be secret arguments."""
 
@@ -182,16 +182,16 @@ class Outcome(PackableRecord):
     answer: Any = None
     error: str | None = None
     answer_missing: bool | None = Field(default=None, repr=False)
-    """It failed only for want of the model's answer, so nothing was undone."""
+    """The run failed only because the model gave no answer, so nothing was undone."""
     rerun: str | None = Field(default=None, repr=False)
-    """The request_id of the run that goes on from this one."""
+    """The request_id of the rerun of this run, if there is one."""
     usage: Usage = Field(default_factory=Usage)
     steps: dict[int, StepOutcome] = Field(default_factory=dict)
     """By the plan's numbers. An agent's calls count from 1."""
     depth: int = Field(default=0, repr=False)
     """Its longest chain of steps. An agent's is the number of its turns, less one."""
     sensitive: bool | None = Field(default=None, repr=False)
-    """Whether it names a tool that has secret arguments. None if there is no such tool."""
+    """Whether the run names a tool with secret arguments. None if the catalog has no such tool."""
     secrets: list[str] | None = Field(default=None, repr=False)
     """The values that are masked wherever a person sees them."""
     traceparent: str | None = Field(default=None, repr=False)
@@ -211,7 +211,7 @@ class Outcome(PackableRecord):
     revision: int = Field(default=0, repr=False)
     """Goes up each time a person settles an UNKNOWN step, and when `rerun` is set."""
     fingerprint: str = Field(default="", repr=False)
-    """Of the request, to tell a resubmission from a different request."""
+    """A hash of the request, to tell a resubmission from a different request."""
     journal: list[JournalEntry] = Field(default_factory=list, repr=False)
 
 
@@ -227,17 +227,17 @@ class Event(Model):
     status: Status | None = None
     attempt: int = 0
     args: Any = None
-    """Of a WAITING step: its arguments, or a list of them for a `for`."""
+    """For a WAITING step: its arguments, or a list of them for a `for`."""
     text: str | None = None
     """The piece of the answer, or the cause of a failure, skip, retry, restart or replan."""
     args_hash: str | None = None
-    """Of a waiting step's real arguments, as `args` has the secret ones masked."""
+    """The hash of a waiting step's real arguments, since `args` has the secret ones masked."""
     withdrawn: list[int] | None = None
     turn: int | None = None
     memory_bytes: int | None = None
     took_us: int | None = None
     restored: str | None = None
-    """`snapshot` or `replay`, if the agent's instance had to come back for this turn."""
+    """`snapshot` or `replay`, if the agent's instance had to be rebuilt for this turn."""
 
 
 def as_text(answer: Any) -> str:
@@ -247,7 +247,7 @@ def as_text(answer: Any) -> str:
 def read_events(
     journal: list[JournalEntry], created_at: int, start: int = 0, answer: Any = None
 ) -> list[Event]:
-    """A `text` entry with no text stands for the whole `answer`, which is kept only once."""
+    """Turns journal entries into events. A `text` entry with no text stands for all of `answer`."""
     events = []
     for seq, (ms, what, step, tool, attempt, detail) in enumerate(journal[start:], start):
         fields: dict[str, Any]
@@ -285,7 +285,7 @@ class Summary(Versioned):
     """A run in brief, with none of its values."""
 
     revision: int
-    """The outcome's, or -1 while the run is unfinished. The store keeps the highest."""
+    """The outcome's revision, or -1 while the run is unfinished. The store keeps the highest."""
     request_id: str
     tenant: str
     status: Status
@@ -297,13 +297,13 @@ class Summary(Versioned):
     agent: str | None = None
     version: str | None = None
     parent: str | None = None
-    """The request_id of the run that this one is inside."""
+    """The request_id of the parent run."""
 
 
 class Page(Model):
     runs: list[Summary]
     next: str | None = None
-    """The cursor of the next page, if there may be more. This one may be short though there are."""
+    """The next page's cursor, if there may be more runs. Even a short page can have one."""
 
 
 def summarize(outcome: Outcome) -> Summary:
@@ -333,6 +333,6 @@ def summarize(outcome: Outcome) -> Summary:
 
 
 def _status_in_brief(step: StepOutcome) -> Status:
-    """A nested call that a person must settle would not show otherwise."""
+    """UNKNOWN if any call inside the step is, so that a summary shows what needs settling."""
     in_doubt = any(call.status is Status.UNKNOWN for call in step.calls)
     return Status.UNKNOWN if in_doubt else step.status

@@ -1,11 +1,13 @@
 """Format 2 of a record or a snapshot, which stores a value once however many steps use it.
 
-It is format 1 with `"v": 2`, and with each further use of a value left out. The key `copies` lists
-pairs of paths: where a value was left out, and where it is. A run's answer is always whole.
+It is format 1 with `"v": 2`, and with null in place of each repeat of a value. The key `copies`
+lists pairs of paths: to the repeat, and to the first use. A run's answer is always written whole.
 """
 
 from collections.abc import Callable, Iterator
 from copy import copy
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 from pydantic import BaseModel
@@ -14,16 +16,16 @@ from pydantic_core import from_json, to_json
 PACKED = b'{"v":2,'
 MIN_SHARED_BYTES = 256  # A smaller value costs less than its pair of paths.
 
-# The fields that lead to values, and those that are values. The answer goes first.
+# The fields that hold values, and those that lead to them. `answer` is first, so it stays whole.
 _VALUES = ("answer", "output", "args")
 _HOLDERS = ("run", "calls", "steps", "children", "superseded", "handover", "undoable", "reuse")
-_MAX_PARTS = 4096  # That are looked at, so that packing a huge result costs little.
+_MAX_PARTS = 4096  # The parts of one value that are searched, so that a huge result packs fast.
 
 _Path = tuple[str | int, ...]
 
 
 def pack(record: Any, dump: Callable[[Any], bytes]) -> bytes:
-    """`dump` writes format 1, and must let None stand in any field."""
+    """Serializes a record without its repeats. `dump` writes format 1, and must accept any None."""
     finder = _RepeatFinder()
     data = dump(finder.holder(record, ()))
     if not finder.copies:
@@ -32,28 +34,22 @@ def pack(record: Any, dump: Callable[[Any], bytes]) -> bytes:
 
 
 def unpack(data: bytes) -> dict[str, Any]:
-    """Format 1, parsed. The uses of a value are one object again. Raises `ValueError`."""
+    """Parses packed bytes into format 1, in which repeats share one object. Raises `ValueError`."""
     record: dict[str, Any] = from_json(data)
     try:
         for (*parent, last), source in record.pop("copies"):
-            _at(record, parent)[last] = _at(record, source)
+            reduce(getitem, parent, record)[last] = reduce(getitem, source, record)
     except (LookupError, TypeError):
         raise ValueError("v: format 2 needs copies, a list of pairs of paths") from None
     return record | {"v": 1}
 
 
-def _at(value: Any, path: list[str | int]) -> Any:
-    for part in path:
-        value = value[part]
-    return value
-
-
 class _RepeatFinder:
-    """Gives back what it is given, or a shallow copy of that without the repeats."""
+    """Walks a record. Each method returns its node, or a shallow copy with the repeats nulled."""
 
     def __init__(self) -> None:
         self.copies: list[tuple[_Path, _Path]] = []
-        self._first: dict[str | int, _Path] = {}  # By a text itself, or a container's identity.
+        self._first: dict[str | int, _Path] = {}  # The first use, by a string or a container's id.
         self._is_large: dict[int, bool] = {}
         self._parts_left = 0
 

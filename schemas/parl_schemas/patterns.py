@@ -12,14 +12,14 @@ from typing import Any
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
 _LOOKAHEAD = re.compile(r"\(\?[=!]")
-_TOKEN = re.compile(r"\\.|\[\^?(?:\\.|[^\]\\])*\]|.", re.DOTALL)  # An escape, a class, or one.
+_TOKEN = re.compile(r"\\.|\[\^?(?:\\.|[^\]\\])*\]|.", re.DOTALL)  # Escape, class or character.
 _DATA = ("const", "default", "enum", "example", "examples")  # Keywords that hold no schema.
 _BY_NAME = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
 
 
 @lru_cache(1024)
 def matcher(pattern: str) -> Callable[[str], bool] | None:
-    """None if it needs backtracking, or is no pattern at all."""
+    """A function that tests text against the pattern. None if it is invalid or must backtrack."""
     try:
         ahead, rest = _lookaheads(pattern)
         wanted = [(_compile(part), expected) for part, expected in [*ahead, (rest, True)]]
@@ -34,7 +34,7 @@ def _compile(pattern: str) -> Callable[[str], bool]:
 
 
 def _lookaheads(pattern: str) -> tuple[list[tuple[str, bool]], str]:
-    """Those right after a leading `^`, as in `^(?=.*\\d).{8,}$`, are patterns of their own."""
+    """Splits off the lookaheads that follow a leading `^`, each with whether it must match."""
     if not pattern.startswith("^") or not _LOOKAHEAD.match(pattern, 1) or len(pattern) > 2000:
         return [], pattern
     found, start, depth = [], 1, 0
@@ -63,11 +63,11 @@ def _subschemas(schema: Any) -> Iterator[dict[str, Any]]:
 
 
 def make_linear(schema: Any) -> list[str]:
-    """Changes a copy of a schema, for `linear`. Says which rules it had to drop, and why."""
+    """Removes, in place, the rules that `linear` can't check. Returns a message for each."""
     parts, dropped = list(_subschemas(schema)), []
     has_named = any("patternProperties" in part for part in parts)
     for part in parts:
-        part.pop("$schema", None)  # jsonschema would go back to its own keywords there.
+        part.pop("$schema", None)  # Or jsonschema would switch back to its stock validator here.
         # jsonschema matches the names for this keyword in a helper that can't be replaced.
         if has_named and part.pop("unevaluatedProperties", None) is not None:
             dropped.append("unevaluatedProperties can't be checked beside patternProperties")
@@ -91,7 +91,7 @@ def _too_slow(pattern: str) -> str:
 
 @cache
 def linear(dialect: Any) -> Any:
-    """That class of jsonschema's, for a schema that has been through `make_linear`."""
+    """Extends a jsonschema validator class to use `matcher`. Schemas need `make_linear` first."""
     from jsonschema import ValidationError, validators
 
     def pattern(validator: Any, rule: str, value: Any, schema: Any) -> Iterator[Exception]:
@@ -115,6 +115,6 @@ def linear(dialect: Any) -> Any:
 
 
 def _matches(pattern: str, text: str) -> bool:
-    if (matches := matcher(pattern)) is None:  # A `$ref` can reach what `make_linear` passes over.
+    if (matches := matcher(pattern)) is None:  # A `$ref` can reach a part that `make_linear` skips.
         raise ValueError(_too_slow(pattern))
     return matches(text)

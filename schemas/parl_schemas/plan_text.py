@@ -5,12 +5,12 @@ from typing import Any
 
 
 def as_json(value: Any) -> str:
-    """On one line, so that a value can't pose as another line of a prompt or a plan."""
+    """JSON on one line, so that a value can't pose as another line of a prompt or a plan."""
     return json.dumps(value, ensure_ascii=False)
 
 
 def literal(value: Any) -> str:
-    """With no dollar sign that could be read as a reference."""
+    """A value as a plan literal, with dollar signs escaped so that none is read as a reference."""
     return as_json(value).replace("$", "$$")
 
 

@@ -39,44 +39,44 @@ class Submit(PackableRecord):
     streamed: bool = False
     """The plan follows as `tokens` records of round 0."""
     by_model: bool | None = None
-    """A model wrote `plan`, so it may call only what a model is offered."""
+    """A model wrote `plan`, so the plan may call only the tools that a model is offered."""
     agent: str | None = None
     """Run this agent on `intent`, in place of a question or a plan."""
     intent: dict[str, Any] | None = None
     version: str | None = None
-    """Of the agent. Without it, the deployment's weights pick one."""
+    """The agent's version. Without it, the deployment's weights pick one."""
     parent: Parent | None = None
     traceparent: Traceparent | None = None
-    """The caller's span. If runs are traced, this one's spans go under it."""
+    """The caller's span. If runs are traced, this run's spans go under it."""
     brief: RequestOptions | None = None
     context: dict[str, Any] | None = None
-    """For the tools. The model never sees it."""
+    """Values for the tools. The model never sees them."""
     catalog: str | None = None
     """The catalog version to pin. Give it only with a request_id that was never used: without
     it, the orchestrator first looks for an earlier run in the store."""
     pin: str | None = None
-    """The catalog version to pin after that look, in place of the orchestrator's latest."""
+    """The catalog version to pin if the store has no earlier run. The default is the latest."""
     limits: dict[str, int] | None = None
     """Limits that differ from the orchestrator's."""
     reuse: list[RecordedCall] | None = None
     """A step with the same tool and arguments as one of these takes its output."""
     answer_only: bool | None = None
-    """`plan` has been run, and its work stands. Only the answer is wanted."""
+    """`plan` has already run, and its results stand. Only the model's answer is wanted."""
     secrets: list[str] | None = None
-    """Values that are secret in the run that this one is inside."""
+    """Values that are secret in the parent run."""
     reply_to: str | None = None
-    """The inbox that gets the outcome."""
+    """The reply channel that gets the outcome."""
     receipt: bool = False
     """Tell `reply_to` whether the request was accepted."""
 
     @property
     def fingerprint(self) -> str:
-        """Of what it asks for. `context` is no part of that: a retry may bring a newer token."""
+        """A hash of the request. It leaves out `context`, since a retry may bring a newer token."""
         return self._fingerprint(None)
 
     @property
     def fingerprints(self) -> tuple[str, str]:
-        """Those of a run that this request attaches to. Format 1 took `context` in."""
+        """The fingerprints of a run that this request attaches to. Format 1 hashed `context`."""
         own = self.fingerprint
         return own, own if self.context is None else self._fingerprint(self.context)
 
@@ -108,7 +108,7 @@ class Submit(PackableRecord):
 
 
 class Admit(Record):
-    """The orchestrator's finding on a submit that named no catalog."""
+    """The orchestrator's decision on a submit that named no catalog: a new run, or a duplicate."""
 
     type: Literal["admit"] = "admit"
     submit: int
@@ -118,13 +118,13 @@ class Admit(Record):
 
 
 class Tokens(Record):
-    """A piece of a plan or of the joiner's answer. With no text, it only shows life."""
+    """A piece of a plan or of the joiner's answer. With no text, it is a heartbeat."""
 
     type: Literal["tokens"] = "tokens"
     round: int = 0
     """The plan request that this answers; 0 for a plan that the client streams."""
     stream: str
-    """Random. A request may be answered twice, and the first stream logged wins."""
+    """A random id. A request may be answered twice, and the first stream logged wins."""
     seq: int
     switch: Literal["plan", "answer"] | None = None
     """From here the stream is a further plan, or the answer. Any answer before it is void."""
@@ -138,7 +138,7 @@ class Tokens(Record):
     error: str | None = None
     usage: Usage | None = None
     note: str | None = None
-    """For the outcome."""
+    """A remark to add to the outcome's notes."""
 
 
 class Failure(StrEnum):
@@ -146,15 +146,15 @@ class Failure(StrEnum):
 
     ERROR = "error"  # The tool raised.
     TIMEOUT = "timeout"
-    LOST = "lost"  # Its executor died or froze.
+    LOST = "lost"  # The executor died or froze.
     NOT_APPLIED = "not_applied"
     PERMANENT = "permanent"
-    ARGUMENTS = "arguments"  # They did not fit the schema, and the tool was not called.
+    ARGUMENTS = "arguments"  # The arguments did not fit the schema, so the tool was not called.
     OUTPUT = "output"  # The tool succeeded, but its result can't be carried.
-    REVOKED = "revoked"  # It never began, and now never will.
-    FORGOTTEN = "forgotten"  # The ledger was emptied after it was dispatched.
+    REVOKED = "revoked"  # The attempt never began, and now never will.
+    FORGOTTEN = "forgotten"  # The ledger was emptied after the attempt was dispatched.
     UNAVAILABLE = "unavailable"  # Not tried: its breaker is open, or a dependency is unhealthy.
-    BATCH = "batch"  # Its batch failed as a whole. It may run alone, which is not a retry.
+    BATCH = "batch"  # The whole batch failed. The call may run alone, which is not a retry.
 
 
 AMBIGUOUS = frozenset({Failure.ERROR, Failure.TIMEOUT, Failure.LOST})
@@ -173,7 +173,7 @@ class Result(Record):
     attempt: int
     output: Any = None
     size: int = 0
-    """Of the output, as JSON."""
+    """The output's size as JSON, in bytes."""
     failure: Failure | None = None
     error: str | None = None
     started_at: int | None = None
@@ -186,7 +186,7 @@ class Result(Record):
 
 
 class ChildEnded(PackableRecord):
-    """How the run that was started for one of this run's calls ended."""
+    """How a child run ended. `call` is the parent's call that started it."""
 
     type: Literal["child_ended"] = "child_ended"
     call: str
@@ -209,18 +209,18 @@ class ChildEnded(PackableRecord):
             error=outcome.error,
             usage=outcome.usage,
             shares_values=outcome.shares_values,
-            # Without one, the outcome only stands in for another that the store has lost.
+            # An outcome with no handover is a stand-in for one that the store has lost.
             handover=outcome.handover or Handover(in_doubt=True),
         )
 
 
 class Timer(Record):
-    """Whatever the run set for `at` or earlier is due."""
+    """Fires every timer that the run set for `at` or earlier."""
 
     type: Literal["timer"] = "timer"
     at: int
     rules: int = 1
-    """Those of the host that logged it, which an older run takes on from here."""
+    """The `RULES` of the host that logged this record. An older run follows them from here on."""
 
 
 class Unserved(Record):
@@ -233,7 +233,7 @@ class Unserved(Record):
 class Cancel(Record):
     type: Literal["cancel"] = "cancel"
     error: str | None = None
-    """With it, the run ends FAILED for this cause instead of CANCELLED."""
+    """If set, the run ends FAILED with this error instead of CANCELLED."""
 
 
 class Decision(Record):
@@ -243,17 +243,17 @@ class Decision(Record):
     step: int
     approve: bool
     args_hash: str | None = None
-    """Of the arguments that the person saw. The decision counts only for those."""
+    """The hash of the arguments that the person saw. The decision applies only to those."""
     reason: str | None = None
 
 
 class Watch(Record):
-    """Asks for news of a run, and changes nothing in it."""
+    """Subscribes to a run, without changing it."""
 
     type: Literal["watch"] = "watch"
     reply_to: str
     want: Literal["status", "events"]
-    """How it stands now, or its events so far and from now on. Both bring the outcome too."""
+    """The run's current status, or its past and future events. Both also bring the outcome."""
 
 
 class Resume(Record):
@@ -282,7 +282,7 @@ RunRecord = Annotated[
 
 
 def catalog_named_by(record: Record) -> str | None:
-    """The version that the machine must have before it is given this record."""
+    """The catalog version that the machine must have before it is given this record."""
     if type(record) is Result:
         return record.entry
     return record.catalog if type(record) is Submit or type(record) is Admit else None

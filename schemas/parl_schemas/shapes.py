@@ -22,9 +22,9 @@ _FORMATS = {
     "uuid": "uuid",
 }
 _DECIMAL_PATTERN = "^(?!^[-+.]*$)[+-]?0*"  # Pydantic 2.12 marks a Decimal only with this.
-_MAX_OPTIONS = 64  # It also ends a schema that refers to itself.
+_MAX_OPTIONS = 64  # This also ends the walk of a schema that refers to itself.
 _MAX_DIGITS = 4300
-_MAX_DECODED_DEPTH = 16  # A decoded value adds its own levels, and a snapshot has room for few.
+_MAX_DECODED_DEPTH = 16  # Decoding adds levels to a value, and a snapshot's depth is limited.
 _COMBINERS = ("anyOf", "oneOf", "allOf")
 _MORE_FIELDS = ("patternProperties", "unevaluatedProperties", "dependentSchemas", "if", *_COMBINERS)
 
@@ -40,13 +40,13 @@ JSON_TYPES = {
 
 
 class Shape(NamedTuple):
-    """What a JSON Schema says of one place in a value. With no options it says nothing."""
+    """What a JSON Schema says about one place in a value. Empty `options` mean it is unknown."""
 
     options: list[dict[str, Any]]
     root: dict[str, Any]
     complete: bool = False
-    """The options are all that the value can be, null included, so a value can be refused by them.
-    Where the schema leaves any doubt, there are none."""
+    """Whether the options cover every possible value, null included, so that a value outside them
+    may be refused. If the schema leaves any doubt, a complete shape has no options."""
 
     @classmethod
     def of(cls, schema: dict[str, Any] | None, complete: bool = False) -> "Shape":
@@ -69,7 +69,7 @@ class Shape(NamedTuple):
         return Shape([], self.root, self.complete)
 
     def at(self, key: str | int) -> "Shape":
-        """Of a field or an item."""
+        """The shape of a field or an item."""
         found = []
         for option in self.options:
             if isinstance(key, int) and "array" in _types(option):
@@ -88,11 +88,11 @@ class Shape(NamedTuple):
 
     @property
     def item(self) -> "Shape":
-        """Of any item of a complete shape's list."""
+        """The shape of any item of this list. Only for a complete shape."""
         return self.at(-1)
 
     def listed(self) -> "Shape":
-        """Of a list of such values."""
+        """The shape of a list of such values."""
         return self._replace(options=[{"type": "array", "items": {"anyOf": self.options}}])
 
     def lacks(self, key: str | int) -> bool:
@@ -105,7 +105,7 @@ class Shape(NamedTuple):
 
     @property
     def types(self) -> set[str]:
-        """JSON's names for what it may be. It is empty if that is unknown."""
+        """The JSON types that the value may have. Empty if they are unknown."""
         each = [_sure_types(option) for option in self.options]
         return set().union(*each) if all(each) else set()
 
@@ -135,7 +135,7 @@ def _sure_types(schema: dict[str, Any]) -> set[str]:
 
 
 def _is_unclear(schema: dict[str, Any]) -> bool:
-    """Its references start from another root, or it adds fields to those of other schemas."""
+    """Whether the schema has its own root for `$ref`s, or adds fields to those of other schemas."""
     extends = "$ref" in schema or ("type" not in schema and bool(_parts(schema)))
     return "$id" in schema or (extends and "properties" in schema)
 
@@ -148,8 +148,8 @@ def _lacks(schema: dict[str, Any], key: str | int) -> bool:
         return True
     if str(key) in schema.get("properties", ()) or any(word in schema for word in _MORE_FIELDS):
         return False
-    # A title marks a schema that was made from a class, which has no fields but its own, though
-    # Pydantic does not say so. One that a person or an API's makers wrote may list only some.
+    # A title marks a schema generated from a class, whose fields are all listed though Pydantic
+    # does not say so. A schema that people wrote may list only some of the fields.
     is_class = "title" in schema and bool(schema.get("properties"))
     return schema.get("additionalProperties", not is_class) is False
 
@@ -167,15 +167,15 @@ def _reader(kind: Any) -> SchemaValidator:
 
 
 def read_as(kind: str, value: Any) -> Any:
-    """As Pydantic would. None if it is not of that kind."""
+    """The value parsed as that pydantic-core type, or None if it is not of that type."""
     with suppress(ValidationError):
         return _reader(kind).validate_python(value)
     return None
 
 
 def as_received(value: Any, shape: Shape) -> Any:
-    """One spelling for all arguments that reach a tool as the same values: with its defaults
-    filled in, and `5.0` or `"05"` as `5` where it takes a number."""
+    """A canonical form, equal for all arguments that reach a tool as the same values: defaults are
+    filled in, and `5.0` or `"05"` becomes `5` where the tool takes a number."""
     if isinstance(value, dict):
         fields = shape.options[0].get("properties", {}) if len(shape.options) == 1 else {}
         given = {k: s["default"] for k, s in fields.items() if type(s) is dict and "default" in s}
@@ -194,7 +194,7 @@ def as_received(value: Any, shape: Shape) -> Any:
 
 
 def read_json(text: str) -> Any:
-    """Raises ValueError unless the value is exact, and a run can carry it."""
+    """Parses a model's JSON. Raises ValueError for a repeated key, or a value no run can carry."""
     try:
         # Not strict, as models write raw newlines in strings.
         value = json.loads(text, object_pairs_hook=unique_keys, strict=False)
@@ -210,7 +210,7 @@ def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def decoded(value: Any, shape: Shape, depth: int = 0) -> Any:
-    """With each list or object that came as a JSON string read, where the complete shape wants
+    """Parses each list or object that was sent as a JSON string, where the complete shape wants
     that type and allows no string."""
     if not shape.options or depth > _MAX_DECODED_DEPTH:
         return value
@@ -236,7 +236,7 @@ def decoded(value: Any, shape: Shape, depth: int = 0) -> Any:
 
 
 def canonical_value(value: Any) -> Any:
-    """JSON that is the same for equal Python values."""
+    """The value as JSON data, in a form that is the same for equal Python values."""
     if isinstance(value, float):
         value = Decimal(repr(value))
     if isinstance(value, Decimal) and value.is_finite() and abs(value.adjusted()) < _MAX_DIGITS:

@@ -6,7 +6,7 @@ from parl_schemas.base import Model
 
 
 class ToolStats(Model):
-    """Of the last minute, and of all tenants together."""
+    """A tool's figures for the last minute, over all tenants."""
 
     calls: int = 0
     """Attempts that ended."""
@@ -14,7 +14,7 @@ class ToolStats(Model):
     p50_ms: float | None = None
     p95_ms: float | None = None
     queued: int = 0
-    """Calls that wait at a gate now."""
+    """Calls that are waiting now for a rate limit, a lock or a place in a pool."""
     running: int = 0
     breaker: Literal["closed", "open"] = "closed"
 

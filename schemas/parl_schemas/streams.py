@@ -9,7 +9,7 @@ from parl_schemas.outcomes import Usage
 from parl_schemas.records import Tokens
 from parl_schemas.values import escape_surrogates, printable
 
-# However it is escaped, a piece stays too small to go by reference, and so can't be overtaken.
+# Small enough never to be stored as a blob, which later records could overtake.
 _PIECE_CHARS = 64_000
 
 

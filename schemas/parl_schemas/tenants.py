@@ -8,16 +8,16 @@ OTHERS = "*"  # The table of every tenant that has none of its own.
 
 
 class Policy(FieldDocs, BaseModel):
-    """A key that is left out sets no limit."""
+    """One tenant's limits. A key that is left out sets no limit."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     tools: tuple[str, ...] | None = None
-    """The only tools and agents that its runs may use."""
+    """The only tools and agents that the tenant's runs may use."""
     max_runs: PositiveInt | None = None
-    """Unfinished runs."""
+    """The most unfinished runs at once."""
     max_runs_per_s: PositiveFloat | None = None
-    """New runs, on average. A second's worth may come at once."""
+    """The average rate of new runs. A second's worth may come at once."""
     max_exec_time_ms: PositiveInt | None = None
     """The processor time of one turn of an agent."""
     max_agent_time_ms: PositiveInt | None = None

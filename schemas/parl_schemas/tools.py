@@ -78,7 +78,7 @@ class ToolProfile(FieldDocs, BaseModel):
     speculative: bool = False
     """May start before its condition is known."""
     moved_from: str | None = None
-    """The app that had this tool before, and may still have it. This one takes its calls."""
+    """The app that had this tool before, and may still have it. Its calls now come here."""
 
     @cached_property
     def has_effects(self) -> bool:
@@ -93,8 +93,8 @@ class ToolProfile(FieldDocs, BaseModel):
 
     @cached_property
     def acts_as_write(self) -> bool:
-        """The run must know whether a call happened: it is a write, or an effect that may be
-        undone or left to a fallback."""
+        """Whether the run must know if a call was applied: true for a write, and for an effect that
+        has an undo or a fallback."""
         replaced = self.has_effects and self.fallback is not None
         return not self.idempotent or self.undo is not None or replaced
 
@@ -117,17 +117,17 @@ class ToolProfile(FieldDocs, BaseModel):
 
 
 class Safeguards(FieldDocs, BaseModel):
-    """What the orchestrator sees to for a call, and its executor can't."""
+    """The protections that the orchestrator applies to a call, since an executor can't."""
 
     model_config = ConfigDict(frozen=True)
 
     write: bool | None = None
     held: bool | None = None
-    """Until its plan has ended."""
+    """The call was held until its plan had ended."""
     approval: bool | None = None
     undo: str | None = None
     retries: int | None = None
-    """The most, for a tool with effects."""
+    """The most retries, for a tool with effects."""
     secret: list[str] | None = None
 
     def covers(self, other: "Safeguards") -> bool:
@@ -155,7 +155,7 @@ class ToolSpec(FieldDocs, BaseModel):
     keyed: bool = False
     """The tool takes `idempotency_key`, so an attempt in doubt may be repeated."""
     warms: bool = False
-    """It has something to get ready before a call: a hook, or a connection."""
+    """The tool can be pre-warmed before a call: it has a hook, or a connection to open."""
 
     @cached_property
     def repeatable(self) -> bool:
@@ -163,13 +163,13 @@ class ToolSpec(FieldDocs, BaseModel):
 
     @cached_property
     def secret(self) -> list[str]:
-        """Those that the profile names, and those that the schema marks, as a SecretStr's does."""
+        """The secret parameters: those that the profile names, and those with a password format."""
         schemas = self.parameters.get("properties", {}).items()
         return sorted({*self.profile.secret, *(name for name, s in schemas if _is_password(s))})
 
     @cached_property
     def safeguards(self) -> Safeguards | None:
-        """None for a plain read."""
+        """The safeguards that each call of this tool needs. None for a plain read."""
         profile = self.profile
         if not profile.ledgered and not self.secret:
             return None
@@ -183,7 +183,7 @@ class ToolSpec(FieldDocs, BaseModel):
         )
 
     def with_safeguards_of(self, other: "ToolSpec") -> "ToolSpec":
-        """This version of a tool, with whatever is more careful in that one."""
+        """This version of a tool, with each setting that is safer in the other version."""
         if self == other:
             return self
         own, theirs = self.profile, other.profile
@@ -208,7 +208,7 @@ class ToolSpec(FieldDocs, BaseModel):
         fields = {name: getattr(self, name) for name in ToolSpec.model_fields}
         fields["profile"] = ToolProfile(**own.model_dump() | changes)
         fields["keyed"] = self.repeatable and other.repeatable
-        # Unchecked: each version fits its own parameters, but the mix need not fit either's.
+        # Not validated: each profile fits its own parameters, but the mix may not fit these.
         return ToolSpec.model_construct(**fields)
 
     @model_validator(mode="after")
@@ -241,7 +241,7 @@ def _is_password(schema: Any) -> bool:
 
 
 def fallback_problem(tool: ToolSpec, fallback: ToolSpec) -> str | None:
-    """Why a call to `tool` can't go to `fallback`, which would start with no checks of its own."""
+    """Why `fallback` can't take `tool`'s calls, or None. It runs under `tool`'s safeguards."""
     own, other = tool.profile, fallback.profile
     if (other.has_effects and not own.has_effects) or other.acts_as_write > own.acts_as_write:
         return "it has effects, and this tool has none"

@@ -44,7 +44,7 @@ def plain(value: Any, max_bytes: int) -> tuple[Any, int]:
 
 
 def _convert(value: Any) -> Any:
-    """For a type that Pydantic does not know."""
+    """Serializes a type that Pydantic does not know, or says how to convert it."""
     if is_numpy(value):
         return from_numpy(value)
     methods = [name for name in ("to_dict", "tolist") if hasattr(type(value), name)]
@@ -57,7 +57,7 @@ def _numbers_or_text(value: Any) -> Any:
 
 
 def is_numpy(value: Any) -> bool:
-    numpy = sys.modules.get("numpy")  # Never imported here: whoever has such a value has done so.
+    numpy = sys.modules.get("numpy")  # Not imported: if a NumPy value exists, so does the module.
     return numpy is not None and isinstance(value, numpy.ndarray | numpy.generic)
 
 
@@ -79,7 +79,7 @@ def from_numpy(value: Any) -> Any:
 
 
 def check_nesting(value: Any, data: bytes) -> None:
-    """Values nest again inside records and snapshots, whose reader stops at 200 levels."""
+    """Limits a value's depth: records and snapshots add levels, and their reader stops at 200."""
     if data.count(b"[") + data.count(b"{") <= MAX_NESTING:
         return
     level = [value]
@@ -97,15 +97,15 @@ def printable(text: str, limit: int = 2000) -> str:
 
 
 def escape_surrogates(text: str) -> str:
-    """UTF-8 can't carry a lone one. As an escape it reaches the parser, which names its line."""
+    """Escapes lone surrogates, which UTF-8 can't carry. The plan parser then reports their line."""
     return text.encode(errors="backslashreplace").decode()
 
 
 def digest(value: Any) -> str:
-    """A short name for a JSON value."""
+    """A short hash of a JSON value. The order of keys affects it."""
     return blake2b(to_json(value), digest_size=10).hexdigest()
 
 
 def canonical_digest(value: Any) -> str:
-    """The same for JSON values that differ only in the order of their keys."""
+    """A short hash of a JSON value that ignores the order of keys."""
     return digest(json.dumps(value, sort_keys=True))

@@ -1,7 +1,7 @@
-"""The markups in which open models write a tool call, and how to read one.
+"""The markups in which open models write a tool call, and how to read a call in each.
 
-A server with no parser for its model passes them on as content. To read another, add a row to
-`MARKUPS`. The plan parser reads the table, so a change to it after a release needs new `RULES`.
+A server with no parser for its model passes the markup on as content. To support another markup,
+add a row to `MARKUPS`.
 """
 
 import re
@@ -11,8 +11,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
+from parl_core.model_text.lazy_regex import lazy_regex
 from parl_schemas.plan_text import as_json
 from parl_schemas.shapes import JSON_TYPES, Shape, read_json
+from parl_schemas.tools import ToolSpec
 
 
 class Tags(NamedTuple):
@@ -20,10 +22,10 @@ class Tags(NamedTuple):
 
     start: str
     key: str
-    """From there to the value. Group 1 is the parameter's name."""
+    """Matches from the end of `start` to the value. Group 1 is the parameter's name."""
     end: str
     own_lines: bool = False
-    """The value may be on lines of its own, and the ends of the tags' lines are no part of it."""
+    """Whether a line break right after the opening tag, or before the closing one, is dropped."""
 
 
 @dataclass(frozen=True)
@@ -32,18 +34,18 @@ class Markup:
 
     start: str
     name: str
-    """From the start to the arguments. Group 1 is the tool's name."""
+    """Matches from the end of `start` to the arguments. Group 1 is the tool's name."""
     end: str
     tags: Tags | None = None
-    """With none, the arguments are a JSON object, and the call also ends where that does."""
+    """If None, the arguments are a JSON object, and the call also ends where the object does."""
     openings: tuple[str, ...] = ()
     """What a reply begins with when it is nothing but such calls."""
     around: str = ""
-    """The tags around a call or a group of them, which say nothing."""
+    """The tags that wrap a call or a group of calls. They carry no information."""
 
     @cached_property
     def tokens(self) -> re.Pattern[str]:
-        """What matters to `scan` outside a value."""
+        """The tokens that `scan` looks for outside a value."""
         inner = f"(?P<value>{self.tags.start})" if self.tags else r'(?P<value>")|[{}\[\]]'
         return re.compile(f"(?P<end>{self.end})|{inner}")
 
@@ -130,24 +132,23 @@ MARKUPS = {
 OPENINGS = tuple(opening for markup in MARKUPS.values() for opening in markup.openings)
 STARTS = "|".join(markup.start for markup in MARKUPS.values())
 ENDS = "|".join(markup.end for markup in MARKUPS.values())
-AROUND = re.compile("|".join(markup.around for markup in MARKUPS.values() if markup.around))
-CODE = re.compile(r"```(?s:.*?)```|`[^`\n]++`")
-"""Markdown's. A call in it may only be being shown."""
+AROUND = lazy_regex("|".join(markup.around for markup in MARKUPS.values() if markup.around))
+CODE = lazy_regex(r"```(?s:.*?)```|`[^`\n]++`")
+"""Markdown code. A call inside it may be only an illustration."""
 
-_STARTS = {family: re.compile(markup.start) for family, markup in MARKUPS.items()}
-# Qwen's and Mistral's earlier markups are JSON with the name inside, which plans have a reader for.
+_STARTS = {family: lazy_regex(markup.start) for family, markup in MARKUPS.items()}
+# Qwen's and Mistral's earlier markups wrap JSON that holds the name, as `plan.json_calls` reads.
 _AROUND_JSON = Markup(r"(?:<tool_call>|\[TOOL_CALLS\])(?=\s*+[\[{])", "()", "</tool_call>")
-_ANY_START = re.compile(f"(?P<code>{CODE.pattern})|(?P<json>{_AROUND_JSON.start})|{STARTS}")
-_LAYOUT = re.compile(r"\A[ \t]*+\r?\n|\r?\n[ \t]*+\Z")
-_SAYS_TEXT = re.compile(r'string="true"|type="string"')
+_ANY_START = lazy_regex(f"(?P<code>{CODE.pattern})|(?P<json>{_AROUND_JSON.start})|{STARTS}")
+_LAYOUT = lazy_regex(r"\A[ \t]*+\r?\n|\r?\n[ \t]*+\Z")
+_SAYS_TEXT = lazy_regex(r'string="true"|type="string"')
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}  # As chat templates print them.
 
-Parameters = Callable[[str], dict[str, Any] | None]
-"""Gives the schema of the parameters of the tool that has this name."""
+FindTool = Callable[[str], ToolSpec | None]
 
 
 class BadMarkup(ValueError):
-    """The message is for the model."""
+    """A call's markup can't be read. The message is written for the model."""
 
 
 class Progress(Protocol):
@@ -156,16 +157,16 @@ class Progress(Protocol):
 
 
 def family_at(text: str, at: int) -> str | None:
-    """Of the call that starts here."""
+    """The key in `MARKUPS` of the call that starts at this position."""
     return next((family for family, start in _STARTS.items() if start.match(text, at)), None)
 
 
 def scan(
     markup: Markup, progress: Progress, text: str, at: int, stop: int, max_depth: int
 ) -> tuple[int, int | None]:
-    """Goes on through a call's tokens that begin before `stop`, or until it is too deep.
+    """Advances through a call's tokens that begin before `stop`, or until it nests too deep.
 
-    Gives how far that went, and where the arguments end if the call has.
+    Returns the position reached and, if the call has ended, where its arguments end.
     """
     while at < stop and progress.depth <= max_depth:
         token = (markup.value_tokens if progress.quote else markup.tokens).search(text, at)
@@ -188,7 +189,7 @@ def scan(
     return at, None
 
 
-def read(markup: Markup, text: str, parameters: Parameters) -> tuple[str, str]:
+def read(markup: Markup, text: str, find_tool: FindTool) -> tuple[str, str]:
     """The tool's name, and its arguments as JSON text, from what follows a call's start."""
     head = re.compile(markup.name).match(text)
     if head is None:
@@ -196,7 +197,8 @@ def read(markup: Markup, text: str, parameters: Parameters) -> tuple[str, str]:
     name, rest = head[1], text[head.end() :].strip()
     if markup.tags is None or rest.startswith("{"):
         return name, rest or "{}"
-    tags, shape = markup.tags, Shape.of(parameters(name), complete=True)
+    tags, spec = markup.tags, find_tool(name)
+    shape = Shape.of(spec.parameters if spec else None, complete=True)
     starts, args, at = re.compile(rf"\s*+{tags.start}{tags.key}"), {}, 0
     while at < len(rest):
         start = starts.match(rest, at)
@@ -204,7 +206,7 @@ def read(markup: Markup, text: str, parameters: Parameters) -> tuple[str, str]:
         if not start or not end:
             raise BadMarkup(f"the call to {name} has text that is not a whole argument")
         key, value, at = start[1].strip(" \"'"), rest[start.end() : end.start()], end.end()
-        # The tag of the next argument, inside this one, shows that this one was never closed.
+        # An opening tag inside the value means that this argument was never closed.
         if re.search(tags.start, value):
             raise BadMarkup(f"the argument {key[:80]} of {name} is not closed")
         if key in args:
@@ -216,7 +218,7 @@ def read(markup: Markup, text: str, parameters: Parameters) -> tuple[str, str]:
 
 
 def _typed(text: str, shape: Shape, says_text: bool) -> Any:
-    """Bare text as the type that its parameter wants. What does not fit stays text."""
+    """Converts unquoted text to its parameter's type. Text that does not fit stays text."""
     types, bare = shape.types, text.strip()
     takes_text = "string" in types or not types
     if takes_text and says_text:
@@ -231,7 +233,7 @@ def _typed(text: str, shape: Shape, says_text: bool) -> Any:
     if not types:
         return text if kind == "string" else value
     if kind in ("integer", "number"):
-        # Of `int | str`, text loses nothing, but `int | Literal["all"]` takes no such text.
+        # Text is safe for `int | str`, but `int | Literal["all"]` would refuse "5".
         texts = [o for o in shape.options if "string" in shape._replace(options=[o]).types]
         is_choice = all("enum" in option or "const" in option for option in texts)
         return value if is_choice and types & {"integer", "number"} else text
@@ -249,8 +251,8 @@ class FoundCall:
     quote: str = ""
 
 
-def find_calls(text: str, parameters: Parameters) -> Iterator[FoundCall]:
-    """In a whole reply, outside its code."""
+def find_calls(text: str, find_tool: FindTool) -> Iterator[FoundCall]:
+    """Finds the calls in a complete reply, skipping Markdown code."""
     at = 0
     while start := _ANY_START.search(text, at):
         at = start.end()
@@ -263,7 +265,7 @@ def find_calls(text: str, parameters: Parameters) -> Iterator[FoundCall]:
             at = tail.end()
         call.end, inside = at, text[start.end() : end]
         try:
-            named = [read(markup, inside, parameters)] if family else _read_json_calls(inside)
+            named = [read(markup, inside, find_tool)] if family else _read_json_calls(inside)
         except BadMarkup as error:
             named, call.fault = [("", "")], str(error)
         if end is None:

@@ -1,8 +1,7 @@
 """Finds whatever looks like a call to an offered tool in text that no step was read from.
 
-A model may only be talking about a call that it does make, so a mention is held against those
-calls. One that none of them accounts for would be lost. The plan parser uses this, so a change to
-it after a release needs new `RULES`.
+A model may only be talking about a call that it does make, so each mention is compared with the
+real calls. A mention that matches none of them is a call that would be lost.
 """
 
 import re
@@ -11,39 +10,40 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from parl_core.model_text.lazy_regex import lazy_regex
 from parl_schemas.tools import ToolSpec
 
 _LOOKAHEAD = 240  # Characters after a name that are looked at.
-_WORD = re.compile(r"[\w.\-]++")
-_AROUND_NAME = re.compile(
+_WORD = lazy_regex(r"[\w.\-]++")
+_AROUND_NAME = lazy_regex(
     r"\A[\W\d_]*+(?:(?:functions?|tools?|default_api|api)\.)?|(?:\.(?:call|run|invoke))?[.\-]*+\Z"
 )
-_LETTER = re.compile(r"[^\W\d_]")
+_LETTER = lazy_regex(r"[^\W\d_]")
 _KEY = r"(?:tool|function|func|action|call|invoke|recipient)"
-# What comes right before a name. In markup it can only be a call.
-_MARKUP_BEFORE = re.compile(
+# Markup right before a tool's name, which shows that the name is a call.
+_MARKUP_BEFORE = lazy_regex(
     rf"""(?:[<\[][^<>\[\]\s]{{0,12}}?(?:{_KEY}|python_tag)[^<>\[\]\n]{{0,24}}?[=>\]]"""
     r"""|<name>|\bto=|>>>|\bcall:)\s*+["']?\Z""",
     re.IGNORECASE,
 )
-_KEY_BEFORE = re.compile(rf"""\b{_KEY}\w{{0,8}}+["'*]{{0,2}}\s*+[:=][\s"'`*]*+\Z""", re.IGNORECASE)
-_NAME_BEFORE = re.compile(r"""\bname["']?\s*+[:=]\s*+["']?\Z""")
-_ARGUMENTS_KEY = re.compile(
+_KEY_BEFORE = lazy_regex(rf"""\b{_KEY}\w{{0,8}}+["'*]{{0,2}}\s*+[:=][\s"'`*]*+\Z""", re.IGNORECASE)
+_NAME_BEFORE = lazy_regex(r"""\bname["']?\s*+[:=]\s*+["']?\Z""")
+_ARGUMENTS_KEY = lazy_regex(
     r"\b(?:arguments|args|parameters|params|(?i:action[_ ]input))\W?\s*+[:=]"
 )
-_VALUE_ENDS = re.compile(r"""["'`*]*+[ \t]*+(?:[\n,}\[]|\Z)""")
-_BRACKET = re.compile(r"""[*`]*+(?:[(\uff08](?!s\))| \((?=["'$]|\w++=))""")
-_FIRST_KEY = re.compile(
+_VALUE_ENDS = lazy_regex(r"""["'`*]*+[ \t]*+(?:[\n,}\[]|\Z)""")
+_BRACKET = lazy_regex(r"""[*`]*+(?:[(\uff08](?!s\))| \((?=["'$]|\w++=))""")
+_FIRST_KEY = lazy_regex(
     r"""["'`*]*+(?:\s*+:?\s*+(?:```\w*+\s*+)?\[?\s*+\{\s*+["']?([\w\-]*+)"""
     r"""|\s++(?:with\s++)?`?(?:--([\w\-]++)|([\w\-]++)\s?=))"""
 )
-_IN_TAG = re.compile(r">\s*+(?:<([\w\-]++)|\{|</|\Z)|\s++([\w\-]++)=|\s*+/>")
-_TOKEN = re.compile(
+_IN_TAG = lazy_regex(r">\s*+(?:<([\w\-]++)|\{|</|\Z)|\s++([\w\-]++)=|\s*+/>")
+_TOKEN = lazy_regex(
     r"""(?:["\u201c]((?:[^"\u201d\\\n]|\\.)*)["\u201d]|(?<!\w)'([^'\n]*+)'"""
     r"""|(?<![\w$.\[])(-?\d++(?:\.\d++)?)(?!\w))(\s*+:)?|["(){}\n\uff09]"""
 )
 # The middle of a call, whose start was not recognised.
-_FRAGMENT = re.compile(
+_FRAGMENT = lazy_regex(
     r"<arg_key>|<parameter(?:=| name=)|\[ARGS\]|<\|tool_call_argument_begin\|>|tool▁sep"
     r"|DSML[|\uff5c]{1,2} ?parameter|<\|open\|>argument|(?m:^)Action Input:"
 )
@@ -51,12 +51,12 @@ _FRAGMENT = re.compile(
 
 @dataclass(slots=True)
 class Mention:
-    """It goes into snapshots."""
+    """Text that looks like a call. It is stored in snapshots, so its fields keep their names."""
 
     tool: str  # Empty for a piece of markup that names none.
     values: list[str] = field(default_factory=list)  # The strings and numbers among its arguments.
-    certain: bool = False  # It is written as a call of its own, not as talk about one.
-    vague: bool = False  # It has no real arguments, as in `book(room)`.
+    certain: bool = False  # Written as an actual call, not as talk about one.
+    vague: bool = False  # Has no real arguments, as in `book(room)`.
     line: int = 0
     in_comment: bool = False
 
@@ -76,7 +76,7 @@ def find_mentions(text: str, tools: Mapping[str, ToolSpec]) -> Iterator[Mention]
 
 
 def unmade(mentions: Iterable[Mention], calls: Iterable[tuple[str, Any]]) -> Iterator[Mention]:
-    """The mentions that are of none of these calls. Each is a tool's name with its arguments."""
+    """The mentions that match none of `calls`, which are pairs of a tool's name and arguments."""
     mentions = list(mentions)
     named = {mention.tool for mention in mentions if not mention.certain}
     made: dict[str, set[frozenset[str]]] = defaultdict(set)
@@ -91,7 +91,7 @@ def unmade(mentions: Iterable[Mention], calls: Iterable[tuple[str, Any]]) -> Ite
 
 
 def _tool_in(word: str, tools: Mapping[str, ToolSpec]) -> str | None:
-    """As in `functions.book`, or after Chinese, which has no spaces."""
+    """The tool named inside a longer word: `functions.book`, or Chinese text with no spaces."""
     if word.isascii():
         if word.isalpha() or len(word) > _LOOKAHEAD:
             return None
@@ -131,7 +131,7 @@ def _read(spec: ToolSpec, before: str, after: str) -> Mention | None:
 
 
 def _values(text: str, at: int) -> tuple[list[str], int]:
-    """Up to the end of the bracket that is open here, or else of the line."""
+    """The strings and numbers up to the open bracket's end or the line's, and where that is."""
     values, depth = [], 1
     for token in _TOKEN.finditer(text, at):
         if token[3]:

@@ -1,7 +1,6 @@
 """The markers that models put around their reasoning and their reply, for plans and answers alike.
 
-A server with no parser for its model passes them on as content. The plan parser reads these
-tables, so a change to them after a release needs new `RULES`.
+A server with no parser for its model passes the markers on as content.
 """
 
 import re
@@ -14,7 +13,7 @@ class Reasoning(NamedTuple):
     ends_alone: bool = True
     """A chat template may write the start itself, so an end counts though no start was seen."""
     may_be_text: bool = False
-    """It is ordinary words or XML, which an answer may contain for its own sake."""
+    """The start marker is ordinary words or XML, which an answer may contain as its own text."""
 
 
 _THINK_ENDS = ("</think>", "</thinking>")
@@ -42,7 +41,7 @@ REASONING = {
         ("[BEGIN FINAL RESPONSE]",), may_be_text=True
     ),
 }
-"""By the marker that starts it."""
+"""Each style of reasoning, by the marker that starts it."""
 
 LONE_ENDS = frozenset(
     {
@@ -51,7 +50,7 @@ LONE_ENDS = frozenset(
         *("assistantfinal", "assistantcommentary"),
     }
 )
-"""All that came before one of these was reasoning."""
+"""Markers that turn all earlier text into reasoning, though no start marker was seen."""
 
 FRAMES = {
     "<|start|>assistant": (),  # gpt-oss
@@ -66,15 +65,15 @@ FRAMES = {
     "<|begin_of_solution|>": ("<|end_of_solution|>",),  # OpenThinker, Sky-T1
     "[BEGIN FINAL RESPONSE]": ("[END FINAL RESPONSE]",),  # Apriel. It also ends the reasoning.
 }
-"""What stands before the reply itself, with what may then end the reply."""
+"""The markers that open the reply itself, each with the markers that may close it."""
 
-FRAMES_AFTER_REASONING = {
+XML_FRAMES = {
     "<answer>": ("</answer>",),  # Hunyuan
     "<response>": ("</response>",),  # ERNIE, Granite 3.3
 }
-"""With no reasoning before them, these are an answer's own XML."""
+"""Frames that count only after reasoning. Without it, they are an answer's own XML."""
 
 
 def any_of(markers: Iterable[str]) -> str:
-    """A pattern for the longest of these that fits."""
+    """A regular expression that matches any of the markers, preferring the longest."""
     return "|".join(map(re.escape, sorted(markers, key=lambda m: (-len(m), m))))

@@ -1,11 +1,11 @@
-"""The incremental plan parser: text in, steps out. docs/plans.md describes the language.
+"""The incremental plan parser: text in, `items` out. docs/plans.md describes the language.
 
-`scanner` and `blocks` cut the stream into blocks, with `markers` and `prose` to tell steps from the
-text around them, and `lost_calls` to see that this text hides no call.
-`syntax` gives a block its tree, `expressions` turns the tree into expressions (with `literals`
-and `references`), and `binding` matches them to a tool's parameters. `outputs` holds their
-references against the output schemas. `parser` joins these up, and `plain` is a short cut.
-`json_calls` reads steps that are JSON objects, and `render` turns steps back into text.
+`parser` is the entry point, and keeps its `state` between chunks. It first tries `fast_path`.
+Otherwise `scanner` and `blocks` cut the stream into one block for each step, using `markers` and
+`prose` to skip other text, which `lost_calls` checks for calls. `syntax` or `json_calls` gives a
+block its tree, `expressions` converts the tree (with `literals` and `references`), and `binding`
+matches the result to the tool's parameters. `schema_checks` and `output_checks` refuse what can't
+fit the tools' schemas. `render` turns steps back into text.
 """
 
 from .items import Expr, PlanDiscard, PlanEnd, PlanError, PlanItem, PlanNote, PlanStep

@@ -7,7 +7,7 @@ from parl_schemas.tools import ToolSpec
 from .faults import Fault, clip
 from .items import Expr
 from .references import Scope
-from .schema_checks import expected_instead, json_type, surely_fits
+from .schema_checks import json_type, mismatch, surely_fits
 
 _LISTS = (list, tuple)
 
@@ -19,9 +19,9 @@ def bind(
     scope: Scope | None = None,
     implied: bool = False,
 ) -> dict[str, Expr]:
-    """The arguments by name. With `implied`, an earlier step may supply a missing one.
+    """Returns the arguments by name. With `implied`, an earlier step may supply a missing one.
 
-    With no `scope`, the caller knows that no string among them holds JSON.
+    Omit `scope` only if no string argument can hold JSON that needs decoding.
     """
     schema = spec.parameters
     parameters = schema.get("properties")
@@ -53,7 +53,7 @@ def bind(
         if (
             expr[0] != "ref"
             and not surely_fits(rule, expr)
-            and (want := expected_instead(rule, schema, expr))
+            and (want := mismatch(rule, schema, expr))
         ):
             raise Fault(
                 f"the argument {clip(name)} of {spec.name} must be {want}, "

@@ -1,4 +1,4 @@
-"""The part of the scanner that is inside a step: it follows strings and brackets to the end."""
+"""The part of the scanner that reads inside a step, following strings and brackets to its end."""
 
 import re
 from collections.abc import Mapping
@@ -37,7 +37,7 @@ UNFINISHED = {
 }
 LINE_KINDS = ("numbered", "unnumbered")  # The kinds of block that end with their line.
 
-# None stands for an end marker.
+# None stands for an end-of-plan marker.
 Found = Block | PlanError | PlanDiscard | Mention | CallInReasoning | ReasoningTag | None
 
 
@@ -52,17 +52,17 @@ class BlockReader:
         self.found: list[Found] = []
 
     def _find_mentions(self, text: str, in_comment: bool = False) -> None:
-        """No step is read from this text, so a call in it could be lost."""
+        """Reports what looks like a call in text that no step is read from."""
         if self.state.rules > 1:
             for mention in find_mentions(text, self.tools):
                 mention.line, mention.in_comment = self.state.line, in_comment
                 self.found.append(mention)
 
     def _in_markup(self, block: Block, text: str, at: int, stop: int) -> int:
-        """A call in a model's own markup, whose values may be any text."""
+        """Reads on in a call that is in a model's own markup, whose values may be any text."""
         state, markup = self.state, call_markup.MARKUPS[block.label]
         state.mid_line = True
-        # A draft may be left unfinished, and only the end of the reasoning then ends it.
+        # A draft call may be unfinished, in which case the end of the reasoning ends it.
         cut = self.markers.lone_end.search(text, at + bool(block.quote))
         until = min(cut.start(), stop) if cut else stop
         went, end = call_markup.scan(markup, block, text, at, until, self.limits.max_nesting)
@@ -98,11 +98,8 @@ class BlockReader:
             elif token in ("[", "<", "◁") and self._tag_ends(block, text, start, begin):
                 return begin
             elif token in "([{":
-                if (
-                    token == "{"
-                    and block.kind == "json"
-                    and self._drop_wrapper(block, text[start:begin])
-                ):
+                in_json = token == "{" and block.kind == "json"
+                if in_json and self._drop_wrapper(block, text[start:begin]):
                     return begin
                 block.depth += 1
                 if block.depth > self.limits.max_nesting:
@@ -142,7 +139,7 @@ class BlockReader:
         return at
 
     def _drop_wrapper(self, block: Block, unkept: str) -> bool:
-        """Drops the start of an object such as {"plan": [ so that its calls come one by one."""
+        """Drops an opening such as {"plan": [ so that the calls inside are read one by one."""
         if block.is_call or not ("".join(block.parts[-2:]) + unkept).rstrip().endswith("["):
             return False
         state = self.state
@@ -172,11 +169,8 @@ class BlockReader:
 
     def _tag_ends(self, block: Block, text: str, start: int, begin: int) -> bool:
         """Ends a step at a tag such as <END_OF_PLAN> or </think>, which is then read as prose."""
-        if (
-            not block.depth
-            and block.kind in LINE_KINDS
-            and self.markers.after_step.match(text, begin)
-        ):
+        at_top = not block.depth and block.kind in LINE_KINDS
+        if at_top and self.markers.after_step.match(text, begin):
             self._finish(block, last=text[start:begin])
             self.state.mid_line = False
         elif self.markers.lone_end.match(text, begin):
@@ -186,7 +180,7 @@ class BlockReader:
         return True
 
     def _append(self, block: Block, text: str) -> bool:
-        """Adds text to the block, unless that makes it too long."""
+        """Adds text to the block. If that makes it too long, halts the parser and returns False."""
         if text.isascii():
             block.size += len(text)
         else:

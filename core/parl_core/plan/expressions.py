@@ -1,4 +1,4 @@
-"""Turns the tree of an argument or a condition into one of the model's expressions."""
+"""Turns the tree of an argument or a condition into an `Expr`."""
 
 import ast
 import re
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from parl_schemas.errors import suggest
+from parl_schemas.plan_text import as_json
 from parl_schemas.tools import ToolSpec
 
 from .binding import bind
@@ -16,18 +17,11 @@ from .prose import tool_name
 from .references import Scope, read_path
 from .syntax import PATH
 
-# Levels of JSON. An atom adds up to three, and expressions must stay under 150 for a snapshot.
+# In levels of JSON. An atom adds up to three, and a snapshot holds expressions of under 150.
 _MAX_LEVEL = 140
 _MAX_NESTED_CALLS = 100  # Each has its own copy of the step's condition and list.
 _PATH = re.compile(PATH)
-_CONSTANTS = {
-    "true": True,
-    "True": True,
-    "false": False,
-    "False": False,
-    "null": None,
-    "None": None,
-}
+_CONSTANTS = {word: v for v in (True, False, None) for word in (repr(v), as_json(v))}
 _NOT_FINITE = {"NaN", "nan", "Infinity", "inf"}
 _COMPARISONS: dict[type[ast.cmpop], str] = {
     ast.Eq: "==",
@@ -52,8 +46,8 @@ class ExpressionReader:
     digits_left: int  # For the results of arithmetic, which can be far longer than its text.
     implied: bool = False  # A bare name is a field of an earlier step.
     logic: bool = False  # Comparisons, `and`, `or` and `not` are allowed.
-    conditional: bool = False  # What is being read may never be worked out.
-    in_finish: bool = False  # It is finish's value, whose calls have no step to be nested in.
+    conditional: bool = False  # The expression being read may never be evaluated.
+    in_finish: bool = False  # Reading finish's value, whose calls become steps of their own.
 
     def condition(self, node: ast.expr) -> Expr:
         self.logic = self.conditional = True
@@ -138,7 +132,7 @@ class ExpressionReader:
         return self.scope.bare(atom, self.implied)
 
     def _part(self, node: ast.Subscript | ast.Attribute, level: int) -> Expr:
-        """A part of a nested call's output. After `$1`, the path is in the atom itself."""
+        """Reads a field or index of a nested call's output. The path after `$1` is in its atom."""
         source, text = self.value(node.value, level), "?"
         if isinstance(node, ast.Attribute):
             text = f".{self.atoms[int(node.attr[1:])]}"

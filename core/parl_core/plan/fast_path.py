@@ -1,7 +1,7 @@
-"""A short cut for the usual line: `2. tool("text", name=[1, $1.field])`, and nothing else on it.
+"""A fast path for the usual line: `2. tool("text", name=[1, $1.field])`, and nothing else on it.
 
-It gives what the scanner and the parser would, in half the time. Whatever is less plain, or
-wrong in any way, it leaves to them.
+It gives the same steps as the scanner and the parser would, in half the time. Any other line, and
+any line with an error, is left to them.
 """
 
 import re
@@ -36,7 +36,7 @@ _KEYWORDS = {"if", "for", "in", "is", "not", "and", "or"}
 def read_lines(
     state: ParserState, text: str, tools: Mapping[str, ToolSpec], limits: Limits
 ) -> tuple[list[PlanItem], int]:
-    """The plain steps that the text begins with, and where they end."""
+    """The steps of the plain lines that the text begins with, and where those lines end."""
     steps: list[PlanItem] = []
     at, ids = 0, state.ids
     if (

@@ -1,4 +1,4 @@
-"""How reading a step stops early. Neither exception leaves the package."""
+"""The exceptions that abandon the reading of one step. Neither leaves this package."""
 
 
 class Fault(Exception):
@@ -10,7 +10,7 @@ class Fault(Exception):
 
 
 class Blocked(Exception):
-    """The step needs something that had an error. The message names it."""
+    """The step depends on a step or condition that had an error. The message names which."""
 
 
 TOO_DEEP = "the expression has too many levels; simplify it"

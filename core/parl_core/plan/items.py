@@ -48,7 +48,7 @@ class PlanStep:
     condition: Expr | None = None
     loop: Expr | None = None  # The list that a `for` goes over.
     after: list[int] = field(default_factory=list)
-    nested: bool = False  # Written inside the step that has its number, which comes after it.
+    nested: bool = False  # Written inside another step, which has this number and comes later.
 
 
 @dataclass(slots=True)
@@ -78,7 +78,7 @@ class PlanNote:
 
 @dataclass(slots=True)
 class PlanDiscard:
-    """A lone `</think>` or the like: all that this stream gave before it was a draft."""
+    """Discards all that this stream gave so far: a lone `</think>` showed it to be a draft."""
 
     line: int
     marker: str = "</think>"

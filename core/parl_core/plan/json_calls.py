@@ -30,7 +30,7 @@ class JsonCall:
     def arguments(self, reader: ExpressionReader) -> tuple[list[Expr], list[tuple[str, Expr]]]:
         node = self.values
         if isinstance(node, ast.Name) and (text := _text(node, self.atoms)) is not None:
-            node, reader.atoms = read_expression(text.strip() or "{}")  # As OpenAI's API has them.
+            node, reader.atoms = read_expression(text.strip() or "{}")  # OpenAI sends a string.
         if isinstance(node, ast.Dict):
             return [], reader.entries(node)
         if isinstance(node, ast.List):

@@ -83,7 +83,7 @@ def read_number(atom: str) -> int | float:
 def calculate(op: ast.operator, left: int | float, right: int | float) -> int | float:
     if type(op) not in _OPERATORS:
         raise Fault("that operator is not supported; use + - * / // % or **")
-    # A power is judged before it is worked out, as 9**9**9 would never finish.
+    # A power's size is checked before it is computed, as 9**9**9 would never finish.
     is_power = isinstance(op, ast.Pow) and isinstance(left, int) and isinstance(right, int)
     if is_power and abs(left) > 1 and right > (MAX_DIGITS + 1) / math.log10(abs(left)):
         raise Fault(_TOO_BIG)

@@ -1,6 +1,6 @@
-"""Judges the text that no step is read from, so that no call is lost and no draft is run.
+"""Checks the text that no step is read from, so that no call is lost and no draft is run.
 
-The scanner reports what it saw, in order among the steps, and the parser brings each report here.
+The scanner reports what it saw, in order among the steps, and the parser passes each report here.
 """
 
 import re
@@ -13,18 +13,18 @@ from .faults import clip
 from .items import PlanDiscard, PlanError, PlanItem, PlanNote, PlanStep
 from .state import Block, ParserState
 
-_MAX_MENTIONS = 1000  # They are kept until the plan ends.
+_MAX_MENTIONS = 1000  # Mentions stay in the parser's state until the plan ends.
 _JOIN = re.compile(r"join\(\)\W*+")
 
 
 class CallInReasoning(NamedTuple):
-    """Something like a call, inside reasoning."""
+    """Text inside reasoning that looks like a call."""
 
     line: int
 
 
 class ReasoningTag(NamedTuple):
-    """A tag that is not known, and whose name suggests reasoning."""
+    """An unknown tag whose name suggests that it marks reasoning."""
 
     line: int
     tag: str
@@ -52,7 +52,7 @@ def before_discard(state: ParserState, discard: PlanDiscard) -> None:
 
 
 def after_end(state: ParserState, found: Block | PlanError) -> list[PlanItem]:
-    """What came first may have been a draft, in reasoning whose markers are not known."""
+    """Reports text after the plan's end. The plan may have been a draft, in unknown markers."""
     if isinstance(found, Block) and found.kind == "condition":
         return []
     if state.rules > 1 and not _only_ends_again(state, found):
@@ -63,7 +63,7 @@ def after_end(state: ParserState, found: Block | PlanError) -> list[PlanItem]:
 
 
 def _only_ends_again(state: ParserState, found: Block | PlanError) -> bool:
-    """As `3. join()` after `2. finish($1)`. A second plan would begin its numbers again."""
+    """Whether this is only a second ending, as `3. join()` after `2. finish($1)`."""
     if not isinstance(found, Block) or found.kind != "numbered" or int(found.label) in state.ids:
         return False
     return _JOIN.fullmatch("".join(found.parts)) is not None
@@ -77,7 +77,7 @@ def at_end(state: ParserState, steps: Iterable[PlanStep]) -> list[PlanError]:
     if is_empty and state.draft_line and not (state.spoke or state.ended):
         cause = "the only calls are inside the reasoning, so none runs; write the plan after it"
         return [PlanError(state.draft_line, cause)]
-    # A step may be commented out on purpose, but hardly every step.
+    # A commented-out call is taken as deliberate, unless the plan has no other step.
     meant = [mention for mention in mentions if is_empty or not mention.in_comment]
     return [_lost(mention) for mention in unmade(meant, ((s.tool, s.args) for s in steps))]
 

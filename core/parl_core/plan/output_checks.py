@@ -1,7 +1,7 @@
-"""Holds a step's references against the output schemas of the steps that they read.
+"""Checks a step's references against the output schemas of the steps that they read.
 
 A wrong field would otherwise fail only once its source has run, and perhaps after a write. Only
-what can't work is refused: a schema that leaves any doubt settles nothing.
+what can't work is refused: if a schema leaves any doubt, the reference is accepted.
 """
 
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ from .state import ParserState
 _UNKNOWN = Shape.of(None, complete=True)
 _INTEGER = Shape.of({"type": "integer"}, complete=True)
 _SCALARS = {"integer", "number", "boolean"}
-_MAX_LEVELS = 4  # Of lists in lists, which a schema that refers to itself has no end of.
+_MAX_LEVELS = 4  # Of nested lists. A schema that refers to itself would never end.
 _HINT_STEPS = 100  # How far back a hint looks.
 _WORDS = {
     "array": "a list",
@@ -31,13 +31,13 @@ _WORDS = {
     "boolean": "a boolean",
     "null": "null",
 }
-# A cache of references that have fitted, as a catalog has few. Each is of just these two tools.
+# References known to fit. An entry holds only for the two specs that it stores: taker and source.
 _FITTING: dict[tuple[object, ...], tuple[ToolSpec, ToolSpec]] = {}
 _MAX_FITTING = 4096
 
 
 class OutputCheck:
-    """Of one step, with the calls that are nested in it."""
+    """Checks one step, and the calls that are nested in it."""
 
     __slots__ = ("item", "nested", "scope", "state", "tools")
 
@@ -95,7 +95,7 @@ class OutputCheck:
             raise Fault(f"{place} must be {_kind(wanted)}, and {name} is {_kind(given)}; {advice}")
 
     def _shape(self, expr: Expr) -> Shape:
-        """What the expression gives. It checks every path on the way."""
+        """The shape of the expression's value. Every path inside it is checked on the way."""
         match expr:
             case ["ref" | "each" as kind, id, _]:
                 return self._follow(self._output(id, each=kind == "each"), expr)
@@ -111,7 +111,7 @@ class OutputCheck:
         return _UNKNOWN
 
     def _paths(self, expr: Expr | None) -> None:
-        """Of an expression whose value may be of any type."""
+        """Checks only the paths, for an expression whose value may be of any type."""
         if expr is None or (kind := expr[0]) == "lit":
             return
         if kind in ("ref", "each", "item", "len"):
@@ -155,7 +155,7 @@ class OutputCheck:
         return suggest(clip(key), shape.fields)
 
     def _name(self, expr: Expr) -> str:
-        """As the plan writes it."""
+        """The expression as the plan writes it, for an error message."""
         if expr[0] == "len":
             return "len(...)"
         if expr[0] == "item":
@@ -171,7 +171,7 @@ def _returns(spec: ToolSpec | None) -> Shape:
 
 
 def _may_fit(given: Shape, wanted: Shape, levels: int = _MAX_LEVELS) -> bool:
-    """As leniently as any executor: Pydantic takes "5" for an integer, and 5 for a time."""
+    """Whether any executor could accept it. Pydantic takes "5" for an integer, and 5 for a time."""
     has, takes = given.types, wanted.types
     if not has or not takes or not levels:
         return True
@@ -198,11 +198,11 @@ def _contents(shape: Shape, part: str) -> str:
 def plainly_fit(
     state: ParserState, tools: Mapping[str, ToolSpec], spec: ToolSpec, args: dict[str, Expr]
 ) -> bool:
-    """A quick answer for arguments that are references, or lists of them. False is no verdict."""
+    """A quick check of arguments that are references or lists of them. False means unsure."""
     for name, expr in args.items():
         if (kind := expr[0]) == "lit":
             continue
-        fitted = None  # The tool whose whole output the last item was.
+        fitted = None  # The tool whose whole output was the previous item, which fitted.
         for ref in expr[1:] if kind == "list" else (expr,):
             if ref[0] != "ref":
                 if ref[0] != "lit":

@@ -3,7 +3,6 @@
 import ast
 from collections.abc import Iterable, Mapping
 from itertools import chain
-from typing import Any
 
 from parl_core.model_text import call_markup
 from parl_schemas.errors import suggest
@@ -93,7 +92,7 @@ def _items(scanner: Scanner) -> list[PlanItem]:
 class _StepReader:
     """Reads one step, in any spelling."""
 
-    __slots__ = ("block", "limits", "producer", "scope", "state")
+    __slots__ = ("block", "max_bytes", "producer", "scope", "state")
 
     def __init__(
         self, state: ParserState, block: Block, tools: Mapping[str, ToolSpec], limits: Limits
@@ -102,12 +101,12 @@ class _StepReader:
         number = int(block.label) if numbered else state.free_number((state.last or 0) + 1)
         self.state = state
         self.block = block
-        self.limits = limits
+        self.max_bytes = limits.max_step_bytes
         self.scope = Scope(state, tools, number)
-        self.producer: str | None = None  # The tool, if its output schema describes this step.
+        self.producer: str | None = None  # The step's tool, if bare names may refer to its output.
 
     def read(self) -> list[PlanItem]:
-        """The step, after the calls that are nested in it."""
+        """Returns the calls nested in the step and then the step, or else an error or a note."""
         state, block, scope = self.state, self.block, self.scope
         items: list[PlanItem]
         step_id = None
@@ -139,7 +138,7 @@ class _StepReader:
             items = [PlanError(block.line, TOO_DEEP)]
 
         number = state.last = scope.number
-        if not state.kept or number not in state.ids:  # A replan can't spoil an earlier step.
+        if not state.kept or number not in state.ids:  # A replan never replaces an earlier step.
             state.ids[number] = step_id
         state.guards.clear()
         if self.producer:
@@ -163,7 +162,7 @@ class _StepReader:
     def _line(self) -> PlanStep | PlanEnd:
         scope = self.scope
         shape, atoms = read_step("".join(self.block.parts))
-        reader = ExpressionReader(scope, atoms, self.limits.max_step_bytes)
+        reader = ExpressionReader(scope, atoms, self.max_bytes)
         name = atoms[shape.tool]
         if shape.after:
             scope.after = _after(shape, reader)
@@ -188,7 +187,7 @@ class _StepReader:
         return self._step(spec, bind(spec, *reader.arguments(shape.call), scope))
 
     def _call(self) -> PlanStep:
-        """In trace tokens, or in a model's own markup."""
+        """Reads a call that is written in trace tokens, or in a model's own markup."""
         scope, block = self.scope, self.block
         name, text = (
             self._markup() if block.kind == "markup" else (block.label, "".join(block.parts))
@@ -199,16 +198,13 @@ class _StepReader:
         if not isinstance(tree, ast.Dict):
             raise Fault('the arguments must be one JSON object, as in {"name": "value"}')
         scope.effects = spec.profile.has_effects
-        named = ExpressionReader(scope, atoms, self.limits.max_step_bytes).entries(tree)
+        named = ExpressionReader(scope, atoms, self.max_bytes).entries(tree)
         return self._step(spec, bind(spec, [], named, scope, implied=block.kind == "call"))
 
     def _markup(self) -> tuple[str, str]:
-        def parameters(name: str) -> dict[str, Any] | None:
-            return spec.parameters if (spec := self.scope.tools.get(name)) else None
-
         markup = call_markup.MARKUPS[self.block.label]
         try:
-            return call_markup.read(markup, "".join(self.block.parts), parameters)
+            return call_markup.read(markup, "".join(self.block.parts), self.scope.tools.get)
         except call_markup.BadMarkup as error:
             raise Fault(str(error)) from None
 
@@ -222,7 +218,7 @@ class _StepReader:
         if call.label in labels:
             raise Fault(f"the label {clip(call.label)} is used twice; give each step its own")
         try:
-            reader = ExpressionReader(scope, call.atoms, self.limits.max_step_bytes)
+            reader = ExpressionReader(scope, call.atoms, self.max_bytes)
             scope.labelled = True
             scope.after = tuple(dict.fromkeys(map(scope.labelled_step, call.after)))
             if call.tool in ENDINGS:
@@ -276,9 +272,7 @@ class _StepReader:
                 raise Blocked("its condition")
             try:
                 tree, atoms = read_expression("".join(guard.parts))
-                reader = ExpressionReader(
-                    self.scope, atoms, self.limits.max_step_bytes, implied=True
-                )
+                reader = ExpressionReader(self.scope, atoms, self.max_bytes, implied=True)
                 conditions.append(reader.condition(tree))
                 self.scope.condition = _all_of(conditions)
             except Fault as fault:
@@ -286,10 +280,8 @@ class _StepReader:
         return conditions
 
 
-def _all_of(conditions: list[Expr]) -> Expr | None:
-    if len(conditions) > 1:
-        return ["and", *conditions]
-    return conditions[0] if conditions else None
+def _all_of(conditions: list[Expr]) -> Expr:
+    return ["and", *conditions] if len(conditions) > 1 else conditions[0]
 
 
 def _after(shape: StepShape, reader: ExpressionReader) -> tuple[int, ...]:

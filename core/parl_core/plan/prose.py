@@ -3,6 +3,8 @@
 import re
 from collections.abc import Container, Iterable
 
+from parl_core.model_text.lazy_regex import lazy_regex
+
 from .faults import clip
 from .syntax import NAME
 
@@ -11,37 +13,39 @@ ENDINGS = ("join", "finish")
 _MARGIN = r"[\s\ufeff\u200b>#*_`+•-]*+"
 _NUMBER = rf"{_MARGIN}(?:[Ss]tep\s*+)?([0-9]{{1,9}})[*_]{{0,2}}[.):](?:__)?[\s*`]*+"
 _CODE = r"""(?:not\b|[\s(])*(?:[$"'\[]|len\(|(?i:true|false):|-?[0-9.]++\s*+[<>=!]|$)"""
-_STEP = re.compile(rf"{_NUMBER}(?={NAME}\(|(?:if|for)\b{_CODE}|for\s++\w++\s++in\s*+[$\[])")
-_NUMBERED = re.compile(rf"{_NUMBER}(?=({NAME})?(.*))")
+# The list marker of a line that can only be a step. Group 1 is its number.
+SURE_STEP = lazy_regex(rf"{_NUMBER}(?={NAME}\(|(?:if|for)\b{_CODE}|for\s++\w++\s++in\s*+[$\[])")
+_NUMBERED = lazy_regex(rf"{_NUMBER}(?=({NAME})?(.*))")
 # As Chinese and Japanese number a list, or as (2), [2] or "2 - ".
-_OTHERWISE_NUMBERED = re.compile(
+_OTHERWISE_NUMBERED = lazy_regex(
     rf"{_MARGIN}(?:[Ss]tep\s*+|第|步骤\s*+)?[(\uff08\[]?(\d{{1,9}}+)步?[*_]{{0,2}}"
     r"(?:[.):\]、。\uff0e\uff09\uff1a]{1,2}| [-\u2013\u2014] )[\s*`]*+"
     rf"(?=({NAME})\(|(?:if|for)\b{_CODE})"
 )
-_COMMENT = re.compile(r"[\s\ufeff]*+#(?!#)")  # With more of them it is a heading.
-_AFTER_LIST = re.compile(rf"\s*+[,;][\s`]*+(?=({NAME})\()")
-_NAME_IN_TAGS = re.compile(rf"\s*+({NAME})\s*+[<{{\[]")
-_ASSIGNED_CALL = re.compile(rf"\s*+=\s*+({NAME})\(")
-_HEADER_START = re.compile(r"\s*+\w*+(?:\s++in?)?\s*+")
-_HEADER_CALL = re.compile(rf":[\s`]*+{NAME}\(")
-_ODD_ARGUMENTS = re.compile(r"""[\s`*:]*+(?:$|[{\["'$（]|\w++=)""")  # noqa: RUF001
-_CALL = re.compile(rf"(?<![\w.\-])({NAME})[*`]*+\(")
-_UNNUMBERED = re.compile(
+COMMENT = lazy_regex(r"[\s\ufeff]*+#(?!#)")  # Two or more make a heading.
+_AFTER_LIST = lazy_regex(rf"\s*+[,;][\s`]*+(?=({NAME})\()")
+_NAME_IN_TAGS = lazy_regex(rf"\s*+({NAME})\s*+[<{{\[]")
+_ASSIGNED_CALL = lazy_regex(rf"\s*+=\s*+({NAME})\(")
+_HEADER_START = lazy_regex(r"\s*+\w*+(?:\s++in?)?\s*+")
+_HEADER_CALL = lazy_regex(rf":[\s`]*+{NAME}\(")
+_ODD_ARGUMENTS = lazy_regex(r"""[\s`*:]*+(?:$|[{\["'$（]|\w++=)""")  # noqa: RUF001
+_CALL = lazy_regex(rf"(?<![\w.\-])({NAME})[*`]*+\(")
+_UNNUMBERED = lazy_regex(
     rf"{_MARGIN}(?:(?:Action|Call|Plan|Tool)\s*+\d*+:)?[\s`*]*+(?=({NAME})\((.*))"
 )
-_MISNUMBERED = re.compile(
+_MISNUMBERED = lazy_regex(
     rf"{_MARGIN}(?:(?:Action|Call|Plan|Tool)\s*+\d*+:|\$?\w++\s*+=|\(?\d++[\s.):-]*+)?"
     rf"[\s\[`*]*+({NAME})\((.*)"
 )
-_LIST_ITEM = re.compile(
+# The punctuation of a list, up to its next JSON object or call, or to its end.
+LIST_ITEM = lazy_regex(
     r"[\s\ufeff`,]*+(?:json\b\s*+)?(?:\[TOOL_CALLS\]\s*+)?(?P<opens>\[\s*+)?"
     rf"""(?:(?P<json>(?=\{{\s*+(?:["']|\Z)))|(?P<call>(?={NAME}\((?!s\))))|(?P<closes>\])|\Z)"""
 )
-_LEADING_HEADER = re.compile(rf"{_MARGIN}(?:if|for)\b(?=.*\$)")
-_INLINE_STEP = re.compile(rf"(?<![\w$.])[0-9]++[.)][\s*`]*+({NAME})\(")
-_STRAY_AFTER = re.compile(r"\s*+after(?:[\s,]++\$\{?[0-9]++\}?)+\s*+$")
-_JSON_CALL = re.compile(
+_LEADING_HEADER = lazy_regex(rf"{_MARGIN}(?:if|for)\b(?=.*\$)")
+_INLINE_STEP = lazy_regex(rf"(?<![\w$.])[0-9]++[.)][\s*`]*+({NAME})\(")
+_STRAY_AFTER = lazy_regex(r"\s*+after(?:[\s,]++\$\{?[0-9]++\}?)+\s*+$")
+_JSON_CALL = lazy_regex(
     r"""["'](?:name|function|action)["']\s*+:\s*+["']([^"']*+)"""
     r"""|["'](?:tool|tool_name|arguments|args|parameters|action_input)["']\s*+:"""
 )
@@ -52,13 +56,8 @@ def tool_name(written: str) -> str:
     return written.replace("\\_", "_")
 
 
-def certain_step(text: str, start: int) -> re.Match[str] | None:
-    """The list marker of a line that can only be a step. Group 1 is its number."""
-    return _STEP.match(text, start)
-
-
 def likely_step(text: str, start: int, tools: Container[str]) -> re.Match[str] | None:
-    """The same, for a line that takes the catalog or a look further along to tell."""
+    """Like `SURE_STEP`, for a line that needs the catalog or a look further along to tell."""
     head = _NUMBERED.match(text, start)
     if head is None or head[2] is None:
         return None
@@ -68,36 +67,27 @@ def likely_step(text: str, start: int, tools: Container[str]) -> re.Match[str] |
 
 
 def otherwise_numbered_step(text: str, start: int, tools: Container[str]) -> re.Match[str] | None:
-    """The same, for a number in a less usual style."""
+    """Like `SURE_STEP`, for a number in a less usual style."""
     head = _OTHERWISE_NUMBERED.match(text, start)
     return head if head and (head[2] is None or _known(head[2], tools)) else None
 
 
-def is_comment(text: str, start: int) -> bool:
-    return _COMMENT.match(text, start) is not None
-
-
 def names_tool_in_markup(text: str, start: int, tools: Container[str]) -> bool:
-    """As after the first tag of <tool>book</tool>, which without that tag would look like prose."""
+    """Whether a tool's name follows a tag, as in <tool>book</tool>, and so is not prose."""
     name = _NAME_IN_TAGS.match(text, start)
     return name is not None and name[1] in tools
 
 
 def step_after_list(text: str, start: int, tools: Container[str]) -> re.Match[str] | None:
-    """The comma before a call that a list was closed too early for."""
+    """Matches the comma before a call that follows a list which was closed too early."""
     head = _AFTER_LIST.match(text, start)
     return head if head and _known(head[1], tools) else None
 
 
 def unnumbered_step(text: str, start: int, tools: Container[str]) -> re.Match[str] | None:
-    """What comes before the call on a line that begins with one."""
+    """Matches what comes before the call, on a line that begins with an unnumbered call."""
     head = _UNNUMBERED.match(text, start)
     return head if head and (_known(head[1], tools) or _is_all_call(head[2])) else None
-
-
-def list_item(text: str, start: int) -> re.Match[str] | None:
-    """The punctuation of a list, up to its next JSON object or call, or to its end."""
-    return _LIST_ITEM.match(text, start)
 
 
 def has_json_call(text: str, tools: Container[str]) -> bool:
@@ -133,15 +123,14 @@ def unfinished_step(text: str, tools: Iterable[str]) -> str | None:
 
 
 def stray_call(text: str, starts_line: bool, tools: Container[str]) -> str | None:
-    """What is wrong with prose that holds a call in a form that is not read."""
+    """The error for prose that holds a call in a form that is not read, or None."""
     if has_json_call(text, tools):
         return "a call in JSON is inside other text; start it on a line of its own"
     if starts_line:
         call = _MISNUMBERED.match(text)
         if call and (_known(call[1], tools) or _is_all_call(call[2])):
-            return (
-                f"the call to {clip(call[1])} has no usable number; write 1. {clip(call[1])}(...)"
-            )
+            name = clip(call[1])
+            return f"the call to {name} has no usable number; write 1. {name}(...)"
         if _LEADING_HEADER.match(text) and _HEADER_CALL.search(text):
             return "this step has no number; start the line with one, as in 1. if ..."
         if _STRAY_AFTER.match(text):

@@ -30,16 +30,16 @@ class Scope:
     state: ParserState
     tools: Mapping[str, ToolSpec]
     number: int
-    variable: str | None = None  # The name that its `for` gives to an item.
+    variable: str | None = None  # The name that the step's `for` gives to an item.
     effects: bool = False  # The text being read goes to a tool with effects.
-    labelled: bool = False  # It is in JSON, where "$label.name$" is a reference.
-    may_hold_json: bool = False  # One of its strings begins as a list or an object does.
-    # The calls inside it so far, and what they share with it.
+    labelled: bool = False  # The step is in JSON, where "$label.name$" is a reference.
+    may_hold_json: bool = False  # One of the step's strings begins with [ or {.
+    # The calls nested in the step so far, and the condition, loop and order that they inherit.
     nested: tuple[PlanStep, ...] = ()
     condition: Expr | None = None
     loop: Expr | None = None
     after: tuple[int, ...] = ()
-    numbers: dict[int, int] = field(default_factory=dict)  # Of the steps that it reads, by id.
+    numbers: dict[int, int] = field(default_factory=dict)  # By id, of the steps that it reads.
 
     def unquoted(self, atom: str) -> Expr:
         """A reference that stands outside any string."""
@@ -90,7 +90,7 @@ class Scope:
                     if _ONLY_PATH.fullmatch(text, at):
                         return self._resolve(braced, text[at:], quoted=True)
                     if text[at] == "$" and text[at + 1 :] and _ONLY_PATH.fullmatch(text, at + 1):
-                        at += 1  # In "${1}$.txt", as after a label, it closes the reference.
+                        at += 1  # In "${1}$.txt" the second $ only ends the reference.
                 source = self._resolve(braced, braced_path, quoted=True)
             elif target and self._is_reference(target, path, whole):
                 source = self._resolve(target, path, quoted=True)

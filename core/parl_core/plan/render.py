@@ -100,7 +100,7 @@ class _Writer:
             for part in parts
         ]
         if parts[0][0] != "lit" and not parts[0][-1] and _PATH.fullmatch("".join(pieces[1:])):
-            pieces.insert(1, "$")  # Or the text would be read as a field.
+            pieces.insert(1, "$")  # Without it, the text would be read as a field.
         return as_json("".join(pieces))
 
 

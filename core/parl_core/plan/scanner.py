@@ -1,10 +1,10 @@
 """Finds where each step begins and ends in a stream of text.
 
-Chunks are first regrouped into segments, which end after a newline, after `[TOOL_END]` or another
-end of a call, or when WINDOW characters have gone by without one; in a list of calls, also after
-each of them. The text alone decides those places, and the rest of the scanner sees only segments,
-so nothing can depend on where chunks were cut. The window bounds both the buffer and what any regex
-looks at, which keeps time linear. This file reads between the steps, and `blocks` inside one.
+Chunks are first regrouped into segments. A segment ends after a newline, after `[TOOL_END]` or
+another end of a call, after each item of a list of calls, or after WINDOW characters. Only the text
+decides those places, so the result never depends on where chunks were cut. The window bounds both
+the buffer and what any regex looks at, which keeps time linear. This file reads between the steps,
+and `blocks` reads inside a step.
 """
 
 import re
@@ -104,7 +104,7 @@ class Scanner(BlockReader):
         """Reads every token that begins before `stop`, and returns how far that went."""
         state = self.state
         block = state.block
-        if block and not block.quote and not state.mid_line and prose.certain_step(text, 0):
+        if block and not block.quote and not state.mid_line and prose.SURE_STEP.match(text, 0):
             self._finish(block, UNFINISHED[block.kind])
         at = 0
         while at < stop and not state.halted:
@@ -129,7 +129,7 @@ class Scanner(BlockReader):
 
     def _in_prose(self, text: str, at: int, stop: int) -> int:
         state = self.state
-        in_comment = state.rules > 1 and not state.mid_line and prose.is_comment(text, at)
+        in_comment = state.rules > 1 and not state.mid_line and bool(prose.COMMENT.match(text, at))
         if not (state.mid_line or in_comment) and (end := self._begin_line(text, at)) is not None:
             return end
         marker = self.markers.anywhere.search(text, at)
@@ -141,7 +141,7 @@ class Scanner(BlockReader):
     def _begin_line(self, text: str, at: int) -> int | None:
         """Reads up to a step, or past a tag. None if the line begins with prose."""
         state, tools = self.state, self.tools
-        head = prose.certain_step(text, at) or prose.likely_step(text, at, tools)
+        head = prose.SURE_STEP.match(text, at) or prose.likely_step(text, at, tools)
         if head or (state.rules > 1 and (head := prose.otherwise_numbered_step(text, at, tools))):
             call = _PLAIN_CALL.match(text, head.end())
             if call and self.limits.max_nesting >= 2:
@@ -167,14 +167,12 @@ class Scanner(BlockReader):
 
     def _skip_tag(self, tag: re.Match[str]) -> None:
         names_tool = prose.names_tool_in_markup(tag.string, tag.end(), self.tools)
-        self._find_mentions(
-            tag.string[tag.start() : tag.end() + _OVERLAP] if names_tool else tag[0]
-        )
+        self._find_mentions(tag.string[tag.start() : tag.end() + (_OVERLAP if names_tool else 0)])
 
     def _in_list(self, text: str, at: int) -> int | None:
         """Reads up to a list's next call or JSON object. None if the text is no such thing."""
         state = self.state
-        item = prose.list_item(text, at)
+        item = prose.LIST_ITEM.match(text, at)
         if item is None:
             if state.listed and not self.markers.lone_end.search(text, at):
                 cause = "the list of calls has an item that is not one; take it out"

@@ -1,7 +1,7 @@
 """The few questions that the parser asks of a JSON Schema.
 
-The executor does the full check. Whatever is not plain here gets the benefit of the doubt, so the
-parser never refuses a value that the schema accepts.
+The executor does the full check. Anything unclear is accepted here, so the parser never refuses a
+value that the schema accepts.
 """
 
 import json
@@ -24,7 +24,7 @@ def json_type(expr: Expr) -> str | None:
 
 
 def surely_fits(schema: Any, expr: Expr) -> bool:
-    """A quick answer for the usual parameter, which has a type and no choices."""
+    """A quick check for the usual parameter, with a type and no choices. False means unsure."""
     if type(schema) is not dict or not _CHOICES.isdisjoint(schema):
         return False
     declared = schema.get("type")
@@ -32,15 +32,13 @@ def surely_fits(schema: Any, expr: Expr) -> bool:
     return declared == actual or (declared == "number" and actual == "integer")
 
 
-def expected_instead(
-    schema: Any, root: dict[str, Any], expr: Expr, hops: int = _MAX_HOPS
-) -> str | None:
+def mismatch(schema: Any, root: dict[str, Any], expr: Expr, hops: int = _MAX_HOPS) -> str | None:
     """What the schema wants instead, if it plainly refuses the expression."""
     actual = json_type(expr)
     if actual is None or not isinstance(schema, dict) or not hops or "$id" in schema:
         return None
     if "$ref" in schema:
-        return expected_instead(follow_ref(schema["$ref"], root), root, expr, hops - 1)
+        return mismatch(follow_ref(schema["$ref"], root), root, expr, hops - 1)
     declared = schema.get("type")
     if declared != actual and declared and isinstance(declared, str | list):
         types = [declared] if isinstance(declared, str) else declared
@@ -49,12 +47,10 @@ def expected_instead(
             return " or ".join(map(str, types))
     choices = [schema["const"]] if "const" in schema else schema.get("enum")
     if expr[0] == "lit" and isinstance(choices, list) and not _among(expr[1], choices):
-        listed = ", ".join(
-            json.dumps(choice, ensure_ascii=False, default=str) for choice in choices
-        )
+        listed = json.dumps(choices, ensure_ascii=False, default=str)[1:-1]
         return clip(listed if len(choices) == 1 else f"one of {listed}")
     if branches := _branches(schema):
-        wants = [expected_instead(branch, root, expr, hops - 1) for branch in branches]
+        wants = [mismatch(branch, root, expr, hops - 1) for branch in branches]
         if all(wants):
             return " or ".join(dict.fromkeys(filter(None, wants)))
     return None
@@ -66,7 +62,7 @@ def has_field(returns: dict[str, Any] | None, name: str) -> bool:
 
 
 def names_whole_output(returns: dict[str, Any] | None, name: str | int) -> bool:
-    """In "$label.result$", `result` is what the plan calls the output, unless it can be a field."""
+    """Whether `result` in "$label.result$" means the whole output, because it can't be a field."""
     if name not in ("result", "output") or has_field(returns, str(name)):
         return False
     return returns is None or returns.get("type") != "object" or "properties" in returns

@@ -18,48 +18,48 @@ class Block:
     depth: int = 0
     quote: str = ""  # What opened the string that the scanner is in, or "#" in a comment.
     fault: str = ""  # Why the block can't be read.
-    is_call: bool = False  # A JSON object that is known not to be a wrapper around a list of calls.
+    is_call: bool = False  # This JSON object is a call, not a wrapper around a list of calls.
 
 
 @dataclass(slots=True)
 class ParserState:
     next_id: int = 1
-    rules: int = 1  # The run's, when this stream began. A log must be read as it first was.
+    rules: int = 1  # The run's rules when this stream began, so that a replay reads it the same.
 
     # The scanner's part.
     pending: str = ""  # Text that is not yet a whole segment.
     line: int = 1
     mid_line: bool = False
     block: Block | None = None
-    think_line: int = 0  # Where the open reasoning began.
-    think_start: str = "<think>"  # And with what.
-    spoke: bool = False  # There has been prose since any reasoning.
-    list_line: int = 0  # Where the open list began, which may hold calls.
-    listed: bool = False  # It does.
-    damaged: bool = False  # U+FFFD has stood in for a surrogate, which no snapshot could hold.
-    halted: bool = False  # A limit was passed, and nothing more is read.
+    think_line: int = 0  # The line on which the open reasoning began, or 0.
+    think_start: str = "<think>"  # The marker that opened that reasoning.
+    spoke: bool = False  # There has been prose since the last reasoning ended.
+    list_line: int = 0  # The line on which the open list began, or 0.
+    listed: bool = False  # The open list is known to hold calls.
+    damaged: bool = False  # A lone surrogate, which no snapshot can hold, became U+FFFD.
+    halted: bool = False  # A limit was exceeded, so nothing more is read.
 
     # The parser's part.
-    ids: dict[int, int | None] = field(default_factory=dict)  # By number; None after an error.
+    ids: dict[int, int | None] = field(default_factory=dict)  # By step number; None if unreadable.
     last: int | None = None  # The previous step's number.
-    # For each tool with an output schema, the position in the plan and the number of its last two
-    # steps. Two are enough to tell "exactly one" from "several".
+    # For each tool with an output schema, its last two steps as (position in the plan, number). Two
+    # are enough to tell "exactly one" from "several".
     producers: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
-    # By id, the tools of the steps with an output schema: those with no `for`, and with one.
+    # By step id, the tool of each step with an output schema: without a `for`, and with one.
     outputs: dict[int, str] = field(default_factory=dict)
     loop_outputs: dict[int, str] = field(default_factory=dict)
-    labels: dict[str, tuple[int, str]] = field(default_factory=dict)  # Number and tool, in JSON.
+    labels: dict[str, tuple[int, str]] = field(default_factory=dict)  # JSON label: (number, tool).
     guards: list[Block] = field(default_factory=list)  # Conditions that wait for their call.
     ended: bool = False
-    mentions: list[Mention] = field(default_factory=list)  # Of calls, in this stream's prose.
-    draft_line: int = 0  # Where its reasoning had a call.
-    before_aside: int = 0  # How many of `ids` are from before a tag that may open reasoning.
-    # What a replan goes on from: how many of `ids` are from before it, and `producers` as it was.
+    mentions: list[Mention] = field(default_factory=list)  # Call-like text in this stream's prose.
+    draft_line: int = 0  # The line of a call seen in reasoning or in a discarded draft, or 0.
+    before_aside: int = 0  # The size of `ids` at the last unknown tag that may mark reasoning.
+    # What a replan inherits from earlier plans: the size of `ids`, and `producers`, at its start.
     kept: int = 0
     kept_producers: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
 
     def free_number(self, number: int) -> int:
-        """This one, or the next that no step has."""
+        """The first unused step number from `number` on."""
         while number in self.ids:
             number += 1
         return number
@@ -69,7 +69,7 @@ class ParserState:
         self.producers[tool] = [recent[-1], step] if recent else [step]
 
     def forget_steps(self) -> None:
-        """Those of this stream. Their ids stay used."""
+        """Forgets the steps that this stream gave. Their ids are not reused."""
         while len(self.ids) > self.kept:
             self.ids.popitem()
         self.last = max(self.ids, default=None)
@@ -78,7 +78,7 @@ class ParserState:
         self.mentions, self.before_aside = [], 0
 
     def restarted(self, rules: int) -> "ParserState":
-        """For a stream that takes the place of this one."""
+        """The state for a new stream that replaces this one, as in a repair or a retry."""
         self.forget_steps()
         state = ParserState(self.next_id, rules, ids=self.ids, last=self.last)
         state.producers, state.outputs = self.producers, self.outputs
@@ -87,7 +87,7 @@ class ParserState:
         return state
 
     def continued(self, rules: int) -> "ParserState":
-        """For a replan, which may refer to these steps. The number of `join()` is free again."""
+        """The state for a replan, which may refer to these steps and reuse `join()`'s number."""
         self.ids = {number: id for number, id in self.ids.items() if id is not None}
         self.kept, self.kept_producers = len(self.ids), self.producers
         return self.restarted(rules)

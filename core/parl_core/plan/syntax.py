@@ -1,14 +1,15 @@
-"""Splits a block into atoms and the punctuation between them, and has `ast` read the latter.
+"""Splits a block into atoms and the punctuation between them, and has `ast` parse the punctuation.
 
 Atoms are strings, numbers, references and names. Each is replaced with a placeholder, `_` and its
-index, so `ast` never meets what Python would refuse or alter: `$1`, `from=`, `sea-tide`, a NUL or
-a JSON escape. What is left is only a step's shape. Plans use few shapes, so their trees are cached.
+index, so `ast` never meets what Python would refuse or alter: `$1`, `from=`, `sea-tide`, a NUL or a
+JSON escape. What is left is the step's skeleton. Plans use few, so their trees are cached.
 """
 
 import ast
 import re
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 from .faults import TOO_DEEP, Fault
 
@@ -48,7 +49,7 @@ _STEP_FORM = "write [if CONDITION:] [for $item in LIST:] tool(arguments) [after 
 class StepShape:
     """The trees of a numbered step. They are shared through the cache, so nothing changes them."""
 
-    tool: int  # The index of an atom, as `variable` is.
+    tool: int  # An index into the step's atoms. So is `variable`.
     call: ast.Call
     conditions: tuple[ast.expr, ...]
     variable: int | None
@@ -58,24 +59,22 @@ class StepShape:
 
 def read_step(text: str) -> tuple[StepShape, list[str]]:
     """A numbered step's shape and its atoms."""
-    pieces = _ATOM.split(text)
-    skeleton = tuple(pieces[::2])
-    read = _cached_step if _is_small(text, skeleton) else _step
-    return read(skeleton), pieces[1::2]
+    return _read(text, _step)
 
 
 def read_expression(text: str) -> tuple[ast.expr, list[str]]:
     """The tree and the atoms of a condition, or of a trace-token call's arguments."""
+    return _read(text, _expression)
+
+
+def _read(text: str, cached_parse: Any) -> tuple[Any, list[str]]:
     pieces = _ATOM.split(text)
     skeleton = tuple(pieces[::2])
-    read = _cached_expression if _is_small(text, skeleton) else _expression
-    return read(skeleton), pieces[1::2]
+    is_small = len(text) <= _CACHED_SIZE or len(" ".join(skeleton)) <= _CACHED_SIZE
+    return (cached_parse if is_small else cached_parse.__wrapped__)(skeleton), pieces[1::2]
 
 
-def _is_small(text: str, skeleton: tuple[str, ...]) -> bool:
-    return len(text) <= _CACHED_SIZE or len(" ".join(skeleton)) <= _CACHED_SIZE
-
-
+@lru_cache(maxsize=512)
 def _step(skeleton: tuple[str, ...]) -> StepShape:
     # Markdown and a sentence's punctuation may follow the call.
     source = _source((*skeleton[:-1], skeleton[-1].rstrip(" \t\r\n`*;,.")))
@@ -106,12 +105,9 @@ def _step(skeleton: tuple[str, ...]) -> StepShape:
     return StepShape(int(call.func.id[1:]), call, tuple(conditions), variable, loop, after)
 
 
+@lru_cache(maxsize=512)
 def _expression(skeleton: tuple[str, ...]) -> ast.expr:
     return _parse(_source(skeleton))
-
-
-_cached_step = lru_cache(maxsize=512)(_step)
-_cached_expression = lru_cache(maxsize=512)(_expression)
 
 
 def _source(skeleton: tuple[str, ...]) -> str:

@@ -10,7 +10,7 @@ SECRET_BYTES = 32  # RFC 7518, 3.2: as long as the hash.
 
 
 def is_loopback(name: str) -> bool:
-    """By its spelling alone: whoever owns a name decides what it resolves to."""
+    """Judged without DNS, since whoever owns a name decides what it resolves to."""
     try:
         return name.lower() == "localhost" or ip_address(name).is_loopback
     except ValueError:
@@ -31,7 +31,7 @@ class GatewaySettings(BaseModel):
     jwt_secret: SecretStr | None = None
     """Verifies HS256 tokens."""
     jwt_secret_file: Path | None = None
-    """A file that holds it instead. If there is none, it is made, with a random secret."""
+    """A file that holds `jwt_secret`. If it does not exist, it is created with a random secret."""
     jwks_url: str | None = Field(default=None, repr=False)
     """An identity provider's public keys, which verify its tokens."""
     jwt_issuer: str | None = None

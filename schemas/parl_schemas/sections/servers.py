@@ -16,7 +16,7 @@ class ServerSettings(BaseModel):
     kafka: str | None = None
     """Brokers, as `host:port,host:port`. Without it, runs are embedded."""
     kafka_security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
-    """That of the brokers' listener."""
+    """The protocol of the brokers' listener."""
     kafka_sasl_mechanism: Literal["SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN"] = "SCRAM-SHA-512"
     kafka_username: str | None = None
     kafka_password: SecretStr | None = None
@@ -25,11 +25,11 @@ class ServerSettings(BaseModel):
     kafka_cert_file: Path | None = None
     """This client's certificate, in PEM, if the brokers ask for one."""
     kafka_key_file: Path | None = None
-    """Its key, unless that is in the same file."""
+    """The client certificate's key, unless `kafka_cert_file` has it too."""
     redis: str | None = Field(default=None, repr=False)
     """The store's URL. Services default to 127.0.0.1:6379, and clients to the orchestrators'."""
     redis_password: SecretStr | None = None
-    """For a URL that has none."""
+    """Used if the `redis` URL has no password."""
     blob_url: str | None = None
     """Large records go to this `s3://bucket/prefix`, and not to Redis. Orchestrators set it."""
     blob_endpoint: HttpUrl | None = None
@@ -37,9 +37,9 @@ class ServerSettings(BaseModel):
     topic_prefix: str = Field(default="parl", pattern=NAME_PATTERN, max_length=64)
     """Starts every topic and group name, so that fleets can share servers."""
     partitions: PositiveInt = 4
-    """Of each topic, when it is made. At most this many copies of a service get work."""
+    """Partitions of each new topic. At most this many copies of a service get work."""
     replication: PositiveInt | None = None
-    """Of each topic, when it is made. Defaults to the number of brokers, up to 3."""
+    """Replicas of each new topic. Defaults to the number of brokers, up to 3."""
     session_timeout_ms: PositiveInt = 6000
     """How long a silent service keeps its partitions."""
     max_poll_interval_ms: PositiveInt = 300_000
@@ -84,6 +84,6 @@ class ServerSettings(BaseModel):
     @field_validator("blob_endpoint")
     @classmethod
     def _no_credentials(cls, value: str | None) -> str | None:
-        if value is not None and "@" in value:  # It is published in the catalog.
+        if value is not None and "@" in value:  # The endpoint is published in the catalog.
             raise ValueError("put the keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
         return value and value.rstrip("/")

@@ -18,17 +18,17 @@ class SimilarSettings(BaseModel):
     embedder_url: HttpUrl | None = Field(default=None, repr=False)
     """An OpenAI-compatible endpoint, up to `/embeddings`."""
     embedder_api_key: SecretStr | None = None
-    """Sent only when set."""
+    """The API key for `embedder_url`, if it needs one."""
     index_interval_ms: PositiveInt = 60_000
     """How often unfinished runs are indexed."""
     plan_examples: int = Field(default=0, ge=0, le=10)
     """How many successful plans for similar questions the planner is shown."""
     plan_examples_timeout_ms: PositiveInt = 500
-    """How long the planner waits for them."""
+    """How long the planner waits for those examples."""
 
     @property
     def embedder_space(self) -> str | None:
-        """Names the vectors that can be compared. Two servers may give two models one name."""
+        """Identifies vectors that can be compared. A model's name alone may differ by server."""
         if self.embedder in (None, LOCAL):
             return self.embedder and LOCAL_SPACE
         parts = urlsplit(self.embedder_url or "")

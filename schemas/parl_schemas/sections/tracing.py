@@ -9,7 +9,7 @@ class TracingSettings(BaseModel):
     otlp_url: str | None = Field(default=None, repr=False)
     """An OpenTelemetry collector's HTTP endpoint. Without it, runs are not traced."""
     log_format: Literal["text", "json"] = "text"
-    """Of `parl run` and `parl serve`."""
+    """The format of the logs of `parl run` and `parl serve`."""
 
     @field_validator("otlp_url")
     @classmethod

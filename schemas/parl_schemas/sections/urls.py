@@ -7,7 +7,7 @@ from pydantic import AfterValidator
 
 
 def split(url: str) -> SplitResult | None:
-    """None for a bad URL."""
+    """The URL's parts, or None if it is invalid."""
     try:
         parts = urlsplit(url)
         return None if parts.port == 0 else parts

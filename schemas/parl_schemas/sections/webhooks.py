@@ -14,7 +14,7 @@ EventType = Literal["run.failed", "step.waiting", "step.unknown"]
 
 
 class Webhook(FieldDocs, BaseModel):
-    """Only a process that sends reads the variables, so no other needs the secret."""
+    """One webhook. Only the process that sends expands its variables, so no other needs them."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -23,15 +23,15 @@ class Webhook(FieldDocs, BaseModel):
     secret: str = Field(repr=False)
     """The `$VARIABLE` that holds the signing key, or several with spaces between."""
     events: list[EventType] | None = Field(default=None, min_length=1)
-    """Only these."""
+    """The events to send. The default is all of them."""
     tenants: list[Tenant] | None = Field(default=None, min_length=1)
-    """Only the runs of these."""
+    """The tenants whose runs are reported. The default is all of them."""
     timeout_ms: PositiveInt = 15_000
-    """Of one attempt."""
+    """The time limit of one attempt."""
     backoff_ms: PositiveInt = 5000
     """The shortest wait before another attempt."""
     give_up_ms: PositiveInt = 3 * 86_400_000
-    """How long after an event a failed attempt is the last."""
+    """How long after an event its delivery is still retried."""
 
     @model_validator(mode="before")
     @classmethod
@@ -46,7 +46,7 @@ class Webhook(FieldDocs, BaseModel):
 
 class WebhookSettings(BaseModel):
     webhooks: dict[str, Webhook] = Field(default_factory=dict, repr=False)
-    """Whom to tell when a run needs a person, by name."""
+    """The webhooks to call when a run needs a person, by name."""
 
     @field_validator("webhooks", mode="before")
     @classmethod

@@ -42,7 +42,7 @@ async def read_object(request: Request, max_bytes: int, *, required: bool = True
 async def read_bytes(
     request: Request, media_types: list[str], max_bytes: int, limit: str, *, required: bool
 ) -> bytes:
-    """`limit` says where `max_bytes` comes from."""
+    """Reads the whole body. `limit` names the source of `max_bytes`, for the error message."""
     length = int(request.headers.get("content-length", 0))
     if required or length or "transfer-encoding" in request.headers:
         _check_type(request, media_types)
@@ -63,7 +63,7 @@ async def read_bytes(
 
 
 def _check_type(request: Request, wanted: list[str]) -> None:
-    # A browser sends this type to another origin only with that origin's leave, never given here.
+    # A browser sends these types across origins only after a CORS preflight, which always fails.
     given = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     if given not in wanted:
         other = f", not {given}" if given else ""

@@ -1,4 +1,4 @@
-"""How much one gateway takes on. Past that it refuses at once, and queues nothing."""
+"""Limits on how much one gateway takes on. Past a limit it answers 429, and queues nothing."""
 
 from collections import Counter
 
@@ -7,7 +7,7 @@ from parl_schemas.settings import Settings
 
 
 class Capacity:
-    """Where there are tenants, one may fill half, so that it can't shut the others out."""
+    """A counter with a limit. With authentication, one tenant may use only half of the limit."""
 
     def __init__(self, what: str, setting: str, settings: Settings) -> None:
         self._what, self._setting = what, setting

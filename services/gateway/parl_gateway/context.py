@@ -14,11 +14,11 @@ class Context:
     def __init__(
         self, engine: Engine, refresh: Callable[[], Awaitable[object]], settings: Settings
     ) -> None:
-        """`refresh` reads the deployments from the log, or raises `Unreachable`."""
+        """`refresh` reads the latest catalog from the log, or raises `Unreachable`."""
         self.engine = engine
         self.refresh = refresh
         self.settings = settings
         self.extras: dict[str, ASGIApp] = {}
-        """More to serve behind the same guard, by path."""
+        """Further ASGI apps to serve behind the same guard, by path."""
         self.drain = Drain()
         self.starter = RunStarter(settings, refresh)

@@ -1,4 +1,4 @@
-"""A request waits no longer than its caller stays, or than a stopping gateway allows."""
+"""Ends a waiting request when its caller disconnects, or when the gateway shuts down."""
 
 import asyncio
 from collections.abc import AsyncIterator, Coroutine
@@ -45,7 +45,7 @@ class Drain:
 
 
 async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
-    """For a request whose body has been read, so that all that can still arrive is a hang-up."""
+    """Awaits `work` unless the caller disconnects. The request's body must have been read."""
     working, disconnect = asyncio.create_task(work), asyncio.ensure_future(request.receive())
     try:
         await asyncio.wait([working, disconnect], return_when=asyncio.FIRST_COMPLETED)

@@ -1,11 +1,21 @@
 """What the gateway needs of a client. `parl.Client` fits, whether embedded or on Kafka."""
 
 from collections.abc import AsyncIterator, Iterable, Mapping
-from typing import Any, Protocol
+from typing import Any, Protocol, Required, TypedDict, Unpack
 
 from parl_schemas.catalog import AgentEntry
 from parl_schemas.outcomes import Event, Outcome, Page, Status, Summary
 from parl_schemas.stats import ToolStatus
+
+
+class RunQuery(TypedDict, total=False):
+    tenant: Required[str]
+    limit: Required[int]
+    status: Status | None
+    tool: str | None
+    agent: str | None
+    since: int | None
+    until: int | None
 
 
 class Run(Protocol):
@@ -56,31 +66,9 @@ class Engine(Protocol):
 
     async def get(self, request_id: str, *, tenant: str) -> Run: ...
 
-    async def page(
-        self,
-        *,
-        tenant: str,
-        cursor: str | None = None,
-        limit: int,
-        status: Status | None = None,
-        tool: str | None = None,
-        agent: str | None = None,
-        since: int | None = None,
-        until: int | None = None,
-    ) -> Page: ...
+    async def page(self, *, cursor: str | None = None, **query: Unpack[RunQuery]) -> Page: ...
 
-    async def runs(
-        self,
-        *,
-        tenant: str,
-        like: str,
-        limit: int,
-        status: Status | None = None,
-        tool: str | None = None,
-        agent: str | None = None,
-        since: int | None = None,
-        until: int | None = None,
-    ) -> list[Summary]: ...
+    async def runs(self, *, like: str, **query: Unpack[RunQuery]) -> list[Summary]: ...
 
     async def tools(self, *, tenant: str) -> list[ToolStatus]: ...
 

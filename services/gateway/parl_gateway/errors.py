@@ -20,7 +20,7 @@ from parl_schemas.errors import (
 )
 from parl_schemas.values import printable
 
-# Any other error of PARL's is the engine's own: it is unreachable, or has closed.
+# Any other ParlError gives 503: the engine is unreachable, or has closed.
 _STATUSES = {UnknownAgent: 404, UnknownRun: 404, Conflict: 409, ConfigError: 422, OverQuota: 429}
 
 
@@ -29,9 +29,6 @@ class Refusal(Exception):
         super().__init__(message)
         self.status = status
         self.headers = headers
-
-    def response(self) -> JSONResponse:
-        return refuse(self.status, str(self), self.headers)
 
 
 def refuse(status: int, message: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
@@ -44,7 +41,7 @@ def refuse(status: int, message: str, headers: Mapping[str, str] | None = None) 
 def add_handlers(app: FastAPI) -> None:
     @app.exception_handler(Refusal)
     async def on_refusal(request: Request, error: Refusal) -> JSONResponse:
-        return error.response()
+        return refuse(error.status, str(error), error.headers)
 
     @app.exception_handler(ParlError)
     async def on_engine_error(request: Request, error: ParlError) -> JSONResponse:
@@ -55,7 +52,7 @@ def add_handlers(app: FastAPI) -> None:
 
     @app.exception_handler(RequestValidationError)
     async def on_bad_parameter(request: Request, error: RequestValidationError) -> JSONResponse:
-        # Past its name, a place is an arm of a union. No parameter can be null, so that arm goes.
+        # `loc[2:]` names a member of a union. No parameter can be null, so that member is dropped.
         faults = (fault for fault in error.errors() if fault["type"] != "none_required")
         return refuse(422, "; ".join(f"{' '.join(f['loc'][:2])}: {f['msg']}" for f in faults))
 
@@ -63,7 +60,7 @@ def add_handlers(app: FastAPI) -> None:
     async def on_unknown_route(request: Request, error: HTTPException) -> JSONResponse:
         route = f"{request.method} {request.scope['path']}"
         message = f"there is no {route}; /openapi.json lists the routes"
-        allowed = [  # The router's own list has only the first route with this path.
+        allowed = [  # Starlette's own Allow header covers only the first route with this path.
             method
             for method in ("GET", "HEAD", "POST", "PUT")
             if any(
@@ -75,7 +72,7 @@ def add_handlers(app: FastAPI) -> None:
 
     @app.exception_handler(ClientDisconnect)
     async def on_disconnect(request: Request, error: ClientDisconnect) -> JSONResponse:
-        return refuse(499, "the caller hung up")  # Nobody reads it, but it spares the log a trace.
+        return refuse(499, "the caller hung up")  # Unread, but it keeps a traceback out of the log.
 
     @app.exception_handler(Exception)
     async def on_crash(request: Request, error: Exception) -> JSONResponse:

@@ -1,4 +1,4 @@
-"""What every request passes before its route: the origin, the token, and a place."""
+"""The middleware that checks a request's origin, its token and the gateway's capacity."""
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -10,7 +10,7 @@ from parl_gateway.tokens import Verifier
 from parl_schemas.errors import Unreachable
 from parl_schemas.settings import Settings
 
-# They hold nothing of a tenant's. Any other path needs a token, whether it is a route or not.
+# These paths hold no tenant's data. Any other needs a token, whether it is a route or not.
 _PUBLIC_PATHS = {"/", "/healthz", "/readyz", "/metrics", "/openapi.json"}
 _NO_CACHE_HEADERS = [(b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff")]
 
@@ -32,7 +32,7 @@ class Guard:
                 caller = await self._verifier.caller(headers.get("authorization", ""))
                 self._capacity.acquire(caller.tenant)
         except Refusal as refusal:
-            return await refusal.response()(scope, receive, send)
+            return await refuse(refusal.status, str(refusal), refusal.headers)(scope, receive, send)
         except Unreachable as error:
             return await refuse(503, str(error))(scope, receive, send)
         if caller is None:

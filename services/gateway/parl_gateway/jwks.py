@@ -1,4 +1,4 @@
-"""An identity provider's public keys, which it replaces from time to time."""
+"""A cache of an identity provider's public keys, which the provider rotates."""
 
 import asyncio
 import logging
@@ -14,9 +14,9 @@ from parl_schemas.errors import Unreachable
 log = logging.getLogger("parl")
 
 FRESH_S = 300.0
-# Between fetches, so that tokens with made-up key ids can't flood the provider.
+# The least time between fetches, so that tokens with made-up key ids can't flood the provider.
 PAUSE_S = 5.0
-STALE_S = 86_400.0  # While the provider is down, its last keys serve for so long.
+STALE_S = 86_400.0  # How long the last keys stay valid while the provider is down.
 
 
 class KeySet:

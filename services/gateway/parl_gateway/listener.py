@@ -27,7 +27,7 @@ def host_of(settings: Settings) -> str:
         raise ConfigError(
             "jwt_issuer and jwt_audience check nothing without jwt_secret or jwks_url"
         )
-    secret_of(settings)  # Or its fault would show only at the first request.
+    secret_of(settings)  # A bad secret must fail now, not at the first request.
     return "127.0.0.1" if host.lower() == "localhost" else host
 
 
@@ -43,7 +43,7 @@ def listen(settings: Settings) -> socket.socket:
             f"can't listen on {_address(host, port)}: {cause}; "
             "pass --port with another, or with 0 for a free one"
         ) from None
-    # Connections inherit it. Else, on asyncio's own loop, a body waits 40 ms behind its headers.
+    # Connections inherit this. Without it, on asyncio's loop, a body lags its headers by 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 

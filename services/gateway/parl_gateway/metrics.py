@@ -15,7 +15,7 @@ class RequestMetrics:
         exposition.register()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        status = 500  # An exception is answered further out.
+        status = 500  # Kept if the app raises: outer middleware sends that response.
 
         async def send_and_note_status(message: Message) -> None:
             nonlocal status

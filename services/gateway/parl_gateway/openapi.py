@@ -1,4 +1,4 @@
-"""The OpenAPI document. Routes read their own bodies, within limits, so they describe them here."""
+"""The OpenAPI document. Routes read their own bodies, so FastAPI must be told of their schemas."""
 
 from importlib.metadata import version
 from typing import Any
@@ -42,7 +42,7 @@ def request_body(shape: Any, *, required: bool = True) -> dict[str, Any]:
 
 
 def submit_operation(shape: Any) -> dict[str, Any]:
-    """Of a route that starts a run."""
+    """The request body and the headers of a route that starts a run."""
     headers = {
         KEY_HEADER: "The run's request_id. The same request again attaches to that run.",
         VERSION_HEADER: "Pins an agent's version.",

@@ -1,4 +1,4 @@
-"""Keeping web pages out. A browser on this machine can reach loopback on any page's behalf."""
+"""Refuses requests from other sites' pages, which can reach loopback through a local browser."""
 
 import re
 
@@ -11,8 +11,8 @@ _HOST = re.compile(r"(?:\[([^\]]+)\]|([^:]+))(?::\d*)?")
 
 
 def check(headers: Headers, any_host: bool) -> None:
-    """With DNS rebinding a page is on our origin, as its browser sees it, but under its own name.
-    That gains it nothing where a token is needed, so there `any_host` will do."""
+    """Checks Host against DNS rebinding, and Origin against cross-site requests. Rebinding gains
+    nothing when a token is needed, so the caller then passes `any_host`."""
     host = headers.get("host", "")
     found = _HOST.fullmatch(host)  # On any port, since a tunnel changes it.
     if not any_host and not (found and is_loopback(found[1] or found[2])):

@@ -11,12 +11,12 @@ from parl_schemas.outcomes import Outcome, Status
 
 
 def outcome_response(outcome: Outcome) -> Response:
-    """With its secrets masked, and the hash that approves each waiting step."""
+    """The outcome with its secrets masked, and with the hash that approves each waiting step."""
     return _response(masked(outcome))
 
 
 async def wait_for_outcome(context: Context, request: Request, run: Run) -> Response:
-    """For the caller that submitted it, who gets the answer itself unmasked."""
+    """Waits for the run's outcome. The caller submitted the run, so the answer is not masked."""
     again = f"the run is kept, so send the request again with {KEY_HEADER}: {run.request_id}"
     async with context.drain.until_deadline(again):
         outcome = await while_connected(request, run.result())
@@ -24,7 +24,7 @@ async def wait_for_outcome(context: Context, request: Request, run: Run) -> Resp
 
 
 def _response(outcome: Outcome) -> Response:
-    """A run that failed is still an answer, so its status is 200 too."""
+    """The HTTP status is 200 even for a run that failed."""
     for step in outcome.steps.values():
         if step.status is Status.WAITING:
             step.hash = step.args_hash

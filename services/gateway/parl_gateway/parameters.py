@@ -24,7 +24,7 @@ _BEARER = HTTPBearer(bearerFormat="JWT", scheme_name="token", auto_error=False)
 async def _allowed(
     request: Request, any_of: SecurityScopes, _: Annotated[Any, Depends(_BEARER)]
 ) -> Caller:
-    caller: Caller = request.user  # The guard has verified it.
+    caller: Caller = request.user  # The guard has verified the token.
     if any_of.scopes and caller.scopes.isdisjoint(any_of.scopes):
         challenge = {"WWW-Authenticate": 'Bearer error="insufficient_scope"'}
         raise Refusal(403, f"the token lacks the scope {' or '.join(any_of.scopes)}", challenge)

@@ -1,4 +1,4 @@
-"""A query is read whole or refused: `?wieght=10` must not give a new version every run."""
+"""Refuses unknown and repeated query parameters: `?wieght=10` must not deploy at weight 100."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,10 +10,10 @@ from parl_schemas.errors import suggest
 
 
 class QueryCheck:
-    """FastAPI passes over a parameter that it doesn't know, and all but the last of one name."""
+    """FastAPI itself ignores an unknown parameter, and all but the last value of a repeated one."""
 
     def __init__(self, get_document: Callable[[], dict[str, Any]]) -> None:
-        """`get_document` gives the OpenAPI document."""
+        """`get_document` returns the OpenAPI document, which lists each route's parameters."""
         self._get_document = get_document
 
     async def __call__(self, request: Request) -> None:
@@ -26,7 +26,6 @@ class QueryCheck:
                 raise Refusal(422, f"the query has {name} more than once; give it one value")
 
     def _names(self, request: Request) -> list[str]:
-        operation = self._get_document()["paths"][request.scope["route"].path][
-            request.method.lower()
-        ]
-        return [one["name"] for one in operation.get("parameters", ()) if one["in"] == "query"]
+        path = self._get_document()["paths"][request.scope["route"].path]
+        parameters = path[request.method.lower()].get("parameters", ())
+        return [one["name"] for one in parameters if one["in"] == "query"]

@@ -1,4 +1,4 @@
-"""Starting runs for callers, as far as the gateway has room and the log takes them."""
+"""Starts runs for callers, within `gateway_max_runs`, and fails fast while the log is down."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -14,11 +14,11 @@ from parl_schemas.settings import Settings
 class RunStarter:
     def __init__(self, settings: Settings, check_log: Callable[[], Awaitable[object]]) -> None:
         self._capacity = Capacity("unfinished runs", "gateway_max_runs", settings)
-        # A run that is older only waits, for a person or in a sleep, which is no load.
+        # An older run is only waiting, for a person or in a sleep, so it no longer counts as load.
         self._count_for_s = settings.business_timeout_ms / 1000
         self._check_log = check_log
         self._log_is_down = False
-        # By tenant and request_id. Each holds one place, however often its request is sent.
+        # By tenant and request_id. Each run counts once, however often its request is sent.
         self._watching: dict[tuple[str, str | None], asyncio.Task[None]] = {}
 
     async def start(
@@ -40,7 +40,7 @@ class RunStarter:
 
     async def _submit(self, submit: Callable[[], Awaitable[Run]]) -> Run:
         try:
-            # A submit that times out stays queued. So after one, no more join it.
+            # A submit that timed out stays queued, so queue no more until the log answers again.
             if self._log_is_down:
                 await self._check_log()
                 self._log_is_down = False

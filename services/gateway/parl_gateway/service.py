@@ -12,11 +12,11 @@ from parl_gateway.app import create_app
 from parl_gateway.context import Context
 from parl_gateway.listener import BACKLOG
 
-_GRACE_S = 1  # After the drain, for the answers that say so.
+_GRACE_S = 1  # Time after the drain's deadline for sending the 503 responses.
 
 
 class _Server(uvicorn.Server):
-    """The signals are the caller's, which has an engine to stop after this."""
+    """A server that leaves signals to its caller, which must stop the engine afterwards."""
 
     def __init__(self, context: Context, ready: Callable[[], None], stop: asyncio.Event) -> None:
         self._drain_s = context.settings.drain_timeout_ms / 1000
@@ -50,7 +50,7 @@ class _Server(uvicorn.Server):
 async def serve(
     context: Context, listener: socket.socket, ready: Callable[[], None], stop: asyncio.Event
 ) -> None:
-    """Until `stop`. Then it accepts no more, and requests in flight have `drain_timeout_ms`."""
+    """Serves until `stop` is set, then gives the requests in flight `drain_timeout_ms` to end."""
     try:
         await _Server(context, ready, stop).serve([listener])
     finally:

@@ -22,7 +22,7 @@ from parl_schemas.settings import Settings
 
 READ, SUBMIT, APPROVE, DEPLOY = SCOPES = ("read", "submit", "approve", "deploy")
 LEEWAY_S = 10  # For clocks that differ.
-_YEAR_10000 = 253_402_300_800  # An `exp` in ms is past it, and would never come.
+_YEAR_10000 = 253_402_300_800  # An `exp` given in ms is later than this.
 
 _TENANT: TypeAdapter[str] = TypeAdapter(Tenant)
 
@@ -32,7 +32,7 @@ class Caller:
     tenant: str = DEFAULT_TENANT
     scopes: frozenset[str] = frozenset(SCOPES)
     expires_at: float | None = None
-    """In seconds since 1970."""
+    """When the token expires, in seconds since 1970."""
 
 
 def secret_of(settings: Settings) -> bytes | None:
@@ -43,7 +43,7 @@ def secret_of(settings: Settings) -> bytes | None:
     where = settings.where("jwt_secret_file")
     try:
         if not path.exists():
-            # Linked into place whole, so that two gateways which start at once agree.
+            # Written first and then linked into place, so that gateways which start at once agree.
             with NamedTemporaryFile("w", dir=path.parent) as draft, suppress(FileExistsError):
                 print(token_hex(SECRET_BYTES), file=draft, flush=True)
                 os.link(draft.name, path)

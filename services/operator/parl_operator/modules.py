@@ -15,7 +15,7 @@ _TIMEOUT_S = 120
 
 
 async def fetch(module: Module, namespace: str) -> bytes:
-    """Raises `Unreachable` for what may yet appear, since resources are applied in any order."""
+    """Raises `Unreachable` for a missing module, since its resource may be applied later."""
     if module.config_map is not None:
         data = await asyncio.to_thread(_from_config_map, module.config_map, namespace)
     else:
@@ -51,6 +51,6 @@ async def _download(url: str) -> bytes:
                 if len(data) > MAX_MODULE_BYTES:
                     raise ConfigError(f"the module is over the limit of {MAX_MODULE_BYTES:,} bytes")
     except (aiohttp.ClientError, TimeoutError) as error:
-        # Not its text, which may quote a signed URL.
+        # The error's text is left out, since it may quote a signed URL.
         raise Unreachable(f"can't fetch module.url ({type(error).__name__})") from None
     return bytes(data)

@@ -1,4 +1,4 @@
-"""What a ParlAgent's coming, changing and going do to the fleet."""
+"""Applies a ParlAgent that was created, updated or deleted to the fleet."""
 
 import asyncio
 from collections.abc import Iterable, Mapping
@@ -13,7 +13,7 @@ _TIMEOUT_S = 300  # Storing a module would wait for ever while Redis is down.
 
 
 class Fleet(Protocol):
-    """`parl.Client` fits."""
+    """What the operator needs of `parl.Client`."""
 
     async def agents(self) -> dict[str, AgentEntry]: ...
 
@@ -35,7 +35,7 @@ class Result(NamedTuple):
     phase: Phase
     message: str
     created: bool = False
-    """There was no such agent before."""
+    """Whether this deployment created the agent."""
 
 
 async def deploy(fleet: Fleet, agent: str, namespace: str, spec: Spec) -> Result:
@@ -58,7 +58,7 @@ async def deploy(fleet: Fleet, agent: str, namespace: str, spec: Spec) -> Result
 
 
 async def withdraw(fleet: Fleet, agent: str, spec: Spec, created: bool) -> None:
-    """Only the resource that brought an agent takes it away. Any other just ends its own canary."""
+    """Undeploys the agent if this resource created it. Otherwise, ends this resource's canary."""
     if (entry := (await fleet.agents()).get(agent)) is None:
         return
     async with asyncio.timeout(_TIMEOUT_S):

@@ -1,4 +1,4 @@
-"""The operator on kopf, which has a thread of its own: it takes over the event loop it runs on."""
+"""The operator on kopf. kopf takes over its event loop, so it runs in a thread of its own."""
 
 import asyncio
 import logging
@@ -28,25 +28,21 @@ async def serve(
     fleet: Fleet, namespace: str, ready: Callable[[], None], stop: asyncio.Event
 ) -> None:
     await asyncio.to_thread(_check_access, namespace)
-    loop, registry, stopping = (
-        asyncio.get_running_loop(),
-        kopf.OperatorRegistry(),
-        threading.Event(),
-    )
+    loop, stopping = asyncio.get_running_loop(), threading.Event()
+    registry = kopf.OperatorRegistry()
 
-    def on_main_loop(work: Coroutine[Any, Any, T]) -> Awaitable[T]:
+    def on_our_loop(work: Coroutine[Any, Any, T]) -> Awaitable[T]:
         return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
 
-    # Not on resuming: an operator that restarts must not undo a `parl rollback`.
+    # No handler for resuming: an operator that restarts must not undo a `parl rollback`.
     @kopf.on.create(GROUP, VERSION, PLURAL, registry=registry)
     @kopf.on.update(GROUP, VERSION, PLURAL, registry=registry)
     async def deploy(body: kopf.Body, patch: kopf.Patch, retry: int, **_: Any) -> None:
-        if body.status.get("phase") == "Deployed" and _is_current(body):
+        is_current = body.status.get("observedGeneration") == body.meta["generation"]
+        if is_current and body.status.get("phase") == "Deployed":
             return  # Only its labels or annotations have changed.
         agent, spec = _read(body)
-        phase, message, created = await on_main_loop(
-            reconcile.deploy(fleet, agent, namespace, spec)
-        )
+        phase, message, created = await on_our_loop(reconcile.deploy(fleet, agent, namespace, spec))
         log.info("%s is %s: %s", body.meta["name"], phase, message)
         patch.status.update(status(phase, message, body.meta["generation"], dict(body.status)))
         if created:
@@ -56,9 +52,8 @@ async def serve(
 
     @kopf.on.delete(GROUP, VERSION, PLURAL, registry=registry, backoff=10)
     async def withdraw(body: kopf.Body, **_: Any) -> None:
-        await on_main_loop(
-            reconcile.withdraw(fleet, *_read(body), body.status.get("created", False))
-        )
+        created = body.status.get("created", False)
+        await on_our_loop(reconcile.withdraw(fleet, *_read(body), created))
 
     kopf.on.login(registry=registry)(kopf.login_via_client)
     options: dict[str, Any] = {"registry": registry, "settings": _settings(), "stop_flag": stopping}
@@ -77,24 +72,20 @@ def _read(body: kopf.Body) -> tuple[str, Spec]:
     return spec.agent or body.meta["name"], spec
 
 
-def _is_current(body: kopf.Body) -> bool:
-    return bool(body.status.get("observedGeneration") == body.meta["generation"])
-
-
 def _settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
-    settings.scanning.disabled = True  # It would need rights over the whole cluster.
+    settings.scanning.disabled = True  # Scanning needs rights over the whole cluster.
     settings.posting.enabled = False
     settings.persistence.finalizer = f"{GROUP}/undeploy"
     settings.persistence.progress_storage = kopf.AnnotationsProgressStorage(prefix=GROUP)
     settings.persistence.diffbase_storage = kopf.AnnotationsDiffBaseStorage(prefix=GROUP)
-    # A watch can die without a word, behind a load balancer.
+    # Behind a load balancer, a watch can die silently.
     settings.watching.server_timeout, settings.watching.client_timeout = 240, 270
     return settings
 
 
 def _check_access(namespace: str) -> None:
-    """Without it kopf would only log, and go on waiting."""
+    """Fails early if ParlAgents can't be listed. kopf would only log that, and go on waiting."""
     try:
         try:
             config.load_incluster_config()

@@ -1,7 +1,7 @@
 """The planner: prompts the model and publishes its tokens as they stream.
 
-`planner` serves a request with `prompts` (made of a `toolset` and `results`) and a `grammar`.
-`model` calls the `endpoint`, and describes the call with `span_attributes`. `replies` turns what
-comes back into tokens, with `reasoning_filter` and `joiner` for an answer, and `native` for a
-provider's tool calls, whose definitions `provider_schemas` adapts.
+`planner` serves one request, and `service` feeds it from Kafka. It builds `prompts` (from a
+`toolset`, `results` and `examples`) and a `grammar`, and `model` sends them to the `endpoint`.
+`replies` turns the response into tokens: `reasoning_filter` and `joiner` read an answer, and
+`native` reads a provider's tool calls, whose definitions `provider_schemas` adapts.
 """

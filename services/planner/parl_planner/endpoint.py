@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 _OPENAI_URL = "https://api.openai.com/v1"
-# By the end of the host's name, as OpenTelemetry calls them.
+# OpenTelemetry's name for each provider, by the end of its host name.
 _PROVIDERS = {
     "api.openai.com": "openai",
     "openai.azure.com": "azure.ai.openai",
@@ -22,7 +22,7 @@ _PROVIDERS = {
     "api.perplexity.ai": "perplexity",
     "api.x.ai": "x_ai",
 }
-# The codes of an account that has no money left. Waiting helps none of them.
+# The error codes for an account that has run out of credit. Retrying helps none of them.
 _NO_CREDIT = re.compile(
     r"insufficient[_ ](?:quota|balance|credit)|credit_balance_exhausted|spend_limit_exceeded"
     r"|billing_(?:not_active|hard_limit_reached)|exceeded_current_quota_error",
@@ -33,16 +33,16 @@ _NO_CREDIT = re.compile(
 class Endpoint(NamedTuple):
     base_url: str
     query: str
-    """With its question mark. The SDK would put a request's path after it."""
+    """With its "?". It is kept apart, because the SDK would append a request's path to it."""
     host: str
     port: int
     provider: str
-    """A server that is not known is taken for what it speaks as: `openai`."""
+    """OpenTelemetry's name for the provider. An unknown server counts as `openai`."""
 
     @classmethod
     def of(cls, url: str | None) -> "Endpoint":
         parts = urlsplit(url or os.getenv("OPENAI_BASE_URL", "").strip() or _OPENAI_URL)
-        # Azure's portal shows the whole address of the call.
+        # Users paste the call's whole URL from Azure's portal.
         path = parts.path.rstrip("/").removesuffix("/chat/completions")
         host = parts.hostname or ""
         known = (name for end, name in _PROVIDERS.items() if host.endswith(end))
@@ -56,7 +56,7 @@ class Endpoint(NamedTuple):
 
 
 def is_openai(url: str | None) -> bool:
-    """Whether it is the endpoint that the variables OPENAI_* are meant for."""
+    """Whether this URL is the endpoint that the OPENAI_* variables are meant for."""
     if url is None:
         return True
     given, named = urlsplit(url), urlsplit(os.getenv("OPENAI_BASE_URL", "").strip())
@@ -71,6 +71,6 @@ def is_out_of_credit(error: object) -> bool:
 
 
 async def skip_retry_without_credit(response: Any) -> None:
-    """A hook of the HTTP client. The SDK retries every 429, unless this header says not to."""
+    """An HTTP response hook. The SDK retries every 429 unless this header says not to."""
     if response.status_code == 429 and is_out_of_credit(await response.aread()):
         response.headers["x-should-retry"] = "false"

@@ -1,4 +1,4 @@
-"""Plans that worked for similar questions. They only help, so a run never waits long for them."""
+"""Finds plans that worked for similar questions. They are optional, so the wait is short."""
 
 import asyncio
 import logging
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("parl")
 
-_PAUSE_S = 10  # After a failure, so that not every run waits for an index that is down.
+_PAUSE_S = 10  # The index is skipped this long after a failure, so that runs don't all wait.
 
 
 class Examples:

@@ -10,7 +10,7 @@ from typing import Any
 from parl_schemas.plan_text import as_json, keyword, literal
 from parl_schemas.tools import ToolSpec, follow_ref
 
-_COUNTED_LINES = 24  # These must be numbered in order. Later lines take any number.
+_COUNTED_LINES = 24  # So many lines must be numbered in order. Later ones take any number.
 _MAX_DEPTH = 6
 _TYPES = ("string", "integer", "number", "boolean", "null", "array", "object")
 
@@ -82,7 +82,7 @@ class Grammar:
 
 
 class _Rules:
-    """Rules for values, made from their schemas. Equal ones share a name."""
+    """Builds GBNF rules for values from their JSON Schemas. Equal rules share a name."""
 
     def __init__(self) -> None:
         self._names: dict[str, str] = {}
@@ -99,7 +99,7 @@ class _Rules:
         return "any" if "any" in choices else self._name(" | ".join([*choices, "source"]))
 
     def _choices(self, schema: Any, root: dict[str, Any], depth: int) -> list[str]:
-        """Whatever is not plain here may be any value."""
+        """The alternatives for a value. A schema that is not understood allows any value."""
         if not isinstance(schema, dict) or depth > _MAX_DEPTH:
             return ["any"]
         if "$ref" in schema:
@@ -125,8 +125,8 @@ class _Rules:
     def members(
         self, schema: dict[str, Any], root: dict[str, Any], depth: int, keywords: bool
     ) -> str:
-        """In the schema's order, with commas only between those that are given."""
-        first = rest = '""'  # What may come from here on: with no member before it, and with one.
+        """The rule for an object's members, in the schema's order, each optional one skippable."""
+        first = rest = '""'  # The rule for the remaining members: without, and with, a comma.
         if schema.get("additionalProperties") or schema.get("patternProperties"):
             other = 'field "=" any' if keywords else 'string ": " any'
             rest = self._name(f'(", " {other})*')

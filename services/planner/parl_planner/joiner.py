@@ -1,7 +1,7 @@
 """Reads the joiner's text as it streams: an answer, or "Replan:" and a further plan.
 
-Only the start of the text decides, so an answer may say anything, that word included. It gets the
-text with any reasoning taken out.
+Only the start of the text decides which, so an answer may contain "Replan:" later on. Any reasoning
+has already been removed from the text.
 """
 
 import json
@@ -12,7 +12,7 @@ from parl_core.model_text import call_markup
 from parl_schemas.streams import TokenStream
 
 _HEAD_CHARS = 200
-# Text that may yet grow into one of these is held back. They are compared without case or spaces.
+# Text that may be the start of one of these is held back. Case and spaces are ignored.
 _WRAPPERS = ("thought:", "action:", "finish(")
 _JSON_OPENINGS = tuple(
     f'{fence}{{"{key}":' for fence in ("", "```", "```json") for key in ("thought", "action")
@@ -29,8 +29,8 @@ _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 
 class Joiner:
     def __init__(self, stream: TokenStream, wants_json: bool, holds_markup: bool = False) -> None:
-        """A text that begins with a call's markup is a further plan. With `holds_markup` the
-        caller reads such calls itself, so the text is only held back."""
+        """Text that begins with a call's markup counts as a further plan. With `holds_markup` such
+        text is only held back, because the caller reads those calls itself."""
         self.replanned = False
         self._stream = stream
         self._wrappers = _WRAPPERS + (() if wants_json else _JSON_OPENINGS)
@@ -96,7 +96,7 @@ class Joiner:
         self._stream.write(rest)
 
     def _wrapped(self, more: str) -> None:
-        """An answer in another framework's wrapping is read once it is whole."""
+        """Buffers an answer in another framework's format, which is unwrapped once it is whole."""
         self._held.append(more)
 
     def _unwrap(self, text: str) -> None:

@@ -1,13 +1,10 @@
-"""What this process tells Prometheus about its model."""
+"""Prometheus metrics of this process's calls to the model."""
 
 from collections.abc import Awaitable, Iterator
 from time import monotonic
-from typing import TYPE_CHECKING
 
 from parl_infra.telemetry.metrics import Durations, Family, expose, single
-
-if TYPE_CHECKING:
-    pass
+from parl_planner.replies import StreamEnd
 
 
 class ModelMetrics:
@@ -18,10 +15,10 @@ class ModelMetrics:
         self._running = 0
 
     def start(self) -> None:
-        """Only a process that has a planner has these metrics."""
+        """Exposes the metrics. A process without a planner never calls this."""
         expose(self._families)
 
-    async def count(self, call: Awaitable["StreamEnd"]) -> "StreamEnd":
+    async def count(self, call: Awaitable[StreamEnd]) -> StreamEnd:
         began, end = monotonic(), "dropped"
         self._running += 1
         try:

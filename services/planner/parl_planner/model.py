@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 import re
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import openai
 
@@ -12,18 +12,20 @@ from parl_planner import span_attributes
 from parl_planner.endpoint import Endpoint, is_openai, is_out_of_credit, skip_retry_without_credit
 from parl_planner.native import STOPPED, fragments_of, text_of
 from parl_planner.prompts import Message
-from parl_planner.replies import Reply
+from parl_planner.replies import Reply, StreamEnd
 from parl_planner.span_attributes import Attributes
 from parl_planner.toolset import MAX_CHAT_TOOLS
+from parl_schemas.messages import PlanRequest
 from parl_schemas.outcomes import Usage
 from parl_schemas.settings import Settings
+from parl_schemas.streams import TokenStream
 from parl_schemas.values import printable
 
 log = logging.getLogger("parl")
 
 _AT_LIMIT = {"length", "max_tokens", "model_length"}
 _FILTERED = {"content_filter", "refusal"}
-_GRAMMAR_SERVERS = {"llamacpp": "llama.cpp", "vllm": "vllm"}  # As they list their models.
+_GRAMMAR_SERVERS = {"llamacpp": "llama.cpp", "vllm": "vllm"}  # By `owned_by` in their /models.
 _UNSUPPORTED = re.compile(
     r"unsupported|not support|unrecognized|unknown|not permitted|not allowed|only .* allowed"
     r"|deprecated|not enabled",
@@ -33,16 +35,8 @@ _CONSTRAINTS = ("grammar", "structured_outputs", "response_format")
 _NO_ACCOUNT: Any = dict.fromkeys(("OpenAI-Organization", "OpenAI-Project"), openai.Omit())
 
 
-class StreamEnd(NamedTuple):
-    end: Literal["stop", "length", "broken", "error"]
-    error: str | None = None
-    usage: Usage | None = None
-    error_type: str | None = None
-    """A word for the kind of error, or the status code."""
-
-
 class _StreamState:
-    """What a stream has said of itself."""
+    """What the chunks of one response stream have shown so far."""
 
     def __init__(self, attrs: Attributes) -> None:
         self.attrs = attrs
@@ -51,8 +45,8 @@ class _StreamState:
         self.refusal: list[str] = []
         self.content = self.reasoning = False
 
-    def take(self, chunk: Any, reply: "Reply | _IgnoredReply") -> bool:
-        """Whether the model got any further."""
+    def take(self, chunk: Any, reply: Reply) -> bool:
+        """Passes a chunk's content to `reply`. Returns whether the model made progress."""
         usage, further = chunk.get("usage"), False
         if "gen_ai.response.id" not in self.attrs:
             self.attrs |= span_attributes.of_first_chunk(chunk)
@@ -63,7 +57,7 @@ class _StreamState:
             if text := text_of(delta.get("content")):
                 self.content = True
                 reply.text(text)
-            elif delta.get("content"):  # Parts, none of which is text.
+            elif delta.get("content"):  # A list of parts with no text part.
                 self.reasoning = True
             for fragment in fragments_of(delta):
                 reply.tool_call(fragment)
@@ -80,26 +74,20 @@ class _StreamState:
         return further
 
 
-class _IgnoredReply:
-    def text(self, text: str) -> None: ...
-    def tool_call(self, fragment: dict[str, Any]) -> None: ...
-    def close(self, whole: bool) -> None: ...
-
-
 class Model:
     def __init__(self, settings: Settings) -> None:
         self.endpoint = endpoint = Endpoint.of(settings.model_url)
         secret, inherits = settings.model_api_key, is_openai(settings.model_url)
         inherited = os.getenv("OPENAI_API_KEY", "") if inherits else ""
         self._key = (secret.get_secret_value() if secret else inherited).strip()
-        # The HTTP library would refuse it too, and quote it in a log line.
+        # Checked here, because the HTTP library would quote an invalid key in its error.
         self._key_is_valid = self._key.isascii() and self._key.isprintable()
         self._silence_s = settings.model_timeout_ms / 1000
-        # Three tries at connecting are to take about twice the limit.
+        # Halved, so that three tries at connecting take about twice `connect_timeout_ms`.
         self._connect_s = settings.connect_timeout_ms / 2000
         headers = {} if inherits else dict(_NO_ACCOUNT)
         if endpoint.provider.startswith("azure"):
-            headers["api-key"] = self._key  # Its older API takes a bearer for an Entra token.
+            headers["api-key"] = self._key  # Azure's older API reads a bearer as an Entra token.
         # The SDK retries 408, 409, 429, 5xx and lost connections, and waits as Retry-After says.
         self._client = openai.AsyncOpenAI(
             base_url=endpoint.base_url,
@@ -120,7 +108,7 @@ class Model:
             "max_tokens": settings.model_max_tokens,
             **settings.model_options,
         }
-        self._refused: set[str] = set()  # What the endpoint has said that it doesn't take.
+        self._refused: set[str] = set()  # The parameters that the endpoint has refused.
         hosted = settings.model_url is None and settings.model_grammar == "auto"
         self._dialect: str = "none" if hosted else settings.model_grammar
         self._probing = asyncio.Lock()
@@ -156,10 +144,10 @@ class Model:
         self,
         messages: list[Message],
         extra: dict[str, Any],
-        reply: "Reply | _IgnoredReply",
+        reply: Reply,
         attrs: Attributes,
     ) -> StreamEnd:
-        """Fills in `attrs`, the attributes of its span, as it goes."""
+        """Streams one completion into `reply`, and fills in its span's `attrs` on the way."""
         attrs |= span_attributes.of_endpoint(self.endpoint)
         if not self._key_is_valid:
             what = "can't be sent its API key, which has odd characters"
@@ -190,10 +178,12 @@ class Model:
                 return await self._read(stream, body, reply, _StreamState(attrs), asked_at)
 
     async def ping(self) -> str | None:
-        """Why it can't be used, if so. This costs a few tokens."""
+        """Why the model can't be used, or None if it can. This costs a few tokens."""
         asked = [("system", "Be brief."), ("user", "Say OK.")]
         messages = [{"role": role, "content": text} for role, text in asked]
-        return (await self.stream(messages, {}, _IgnoredReply(), {})).error
+        request = PlanRequest(request_id="ping", round=0, kind="plan", catalog="")
+        ignored = Reply(request, TokenStream(request, 0, lambda tokens: None))
+        return (await self.stream(messages, {}, ignored, {})).error
 
     def _body(self, messages: list[Message], extra: dict[str, Any]) -> dict[str, Any]:
         body = {**self._options, **extra, "messages": messages, "stream": True}
@@ -206,7 +196,7 @@ class Model:
         return {k: v for k, v in body.items() if v is not None and k not in self._refused}
 
     def _adapt(self, complaint: str, body: dict[str, Any]) -> bool:
-        """Reasoning models refuse parameters that others need. True if the body will differ."""
+        """Stops sending the parameters that an error complains of. True if there were any."""
         about_grammar = "grammar" in complaint.lower()
         names = [n for n in _CONSTRAINTS if n in body and (about_grammar or n in complaint)]
         if not names and _UNSUPPORTED.search(complaint):
@@ -221,7 +211,7 @@ class Model:
         return bool(names)
 
     def _stop_sending(self, name: str) -> None:
-        if name not in self._refused and name != "max_tokens":  # That one only changes its name.
+        if name not in self._refused and name != "max_tokens":  # That one is only renamed.
             log.warning("%s does not work with %s, so that is left out", self._name, name)
         self._refused.add(name)
 
@@ -229,7 +219,7 @@ class Model:
         self,
         stream: "openai.AsyncStream[object]",
         body: dict[str, Any],
-        reply: "Reply | _IgnoredReply",
+        reply: Reply,
         seen: _StreamState,
         asked_at: float,
     ) -> StreamEnd:
@@ -269,7 +259,7 @@ class Model:
         if reason not in STOPPED:
             return self._failed("broken", "broken_stream", "stopped early", seen.reason)
         if seen.reasoning and not seen.content and (names := body.keys() & _CONSTRAINTS):
-            # Its template opens a thought, which the constraint never lets it close.
+            # The chat template opened a reasoning block, which the constraint never lets close.
             self._stop_sending(names.pop())
             return self._failed("broken", "only_reasoning", "wrote its whole reply as reasoning")
         return StreamEnd("stop")

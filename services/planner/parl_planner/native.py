@@ -1,7 +1,7 @@
-"""Puts a provider's streamed `tool_calls` together, and gives each call once it is whole.
+"""Assembles a provider's streamed `tool_calls` fragments, and emits each call once it is whole.
 
-Providers differ in what marks a new call (an index, an id, a name, or nothing), and none marks
-its end. So the end is where the arguments' JSON closes.
+Providers differ in what marks a new call (an index, an id, a name, or nothing), and none marks a
+call's end. So a call ends where its arguments' JSON closes.
 """
 
 import json
@@ -16,7 +16,7 @@ from parl_schemas.errors import suggest
 from parl_schemas.shapes import Shape, decoded, unique_keys
 from parl_schemas.tools import ToolSpec
 
-# What providers call a reply that the model itself has ended.
+# The finish reasons with which providers say that the model ended its reply by itself.
 STOPPED = {"stop", "tool_calls", "function_call", "end_turn", "stop_sequence", "eos", "eos_token"}
 _OBJECT = Shape.of({"type": "object"}, complete=True)
 _STANDARD_KEYS = {"index", "id", "type", "function"}
@@ -28,26 +28,26 @@ class NativeCall(NamedTuple):
     name: str
     arguments: str
     fault: str = ""
-    """Why it must not run, if that is known already."""
+    """Why the call must not run, if that is already known."""
     extras: Sequence[dict[str, Any]] = ()
-    """Its fragments' other fields, such as a signature. More may come until the stream ends."""
+    """The fragments' other fields, such as a signature. More may come until the stream ends."""
 
 
 class BadCall(Exception):
-    """The message is for the model."""
+    """A tool call can't be run. The message is written for the model."""
 
 
 @dataclass(slots=True)
 class _Call:
     id: str | None
     index: object
-    repeats: "_Call | None" = None  # Some servers send a call, or its name, once more at its end.
+    repeats: "_Call | None" = None  # The emitted call that this may duplicate, as servers do.
     name: str = ""
     parts: list[str] = field(default_factory=list)
     extras: list[dict[str, Any]] = field(default_factory=list)
     depth: int = 0
     in_string: bool = False
-    skip: int = 0  # Where the next part's marks begin to count, after a backslash.
+    skip: int = 0  # Characters to skip in the next part, after a trailing backslash.
     closed: bool = False
     emitted: bool = False
 
@@ -82,7 +82,7 @@ class Assembler:
     def __init__(
         self, tools: Mapping[str, ToolSpec], on_call: Callable[[NativeCall], None]
     ) -> None:
-        """`tools` are by the names that the model was given."""
+        """`tools` is keyed by the names that the model was given."""
         self._tools = tools
         self._on_call = on_call
         self._calls: list[_Call] = []
@@ -100,7 +100,7 @@ class Assembler:
             owner = call or self._by_id.get(id or "") or self._by_index.get(index)
             if owner is None and index is None and self._calls:
                 owner = self._calls[-1]
-            elif owner is None:  # They come before the call's name.
+            elif owner is None:  # The extras came before the call's name.
                 owner = self._by_index[index] = _Call(id, index)
                 self._calls.append(owner)
             (owner.repeats if owner.repeats and not text else owner).extras.append(extras)
@@ -111,7 +111,7 @@ class Assembler:
             call.id, self._by_id[id] = call.id or id, call
         if name != call.name:
             call.name += name
-        if text.strip() and call.is_empty_object:  # It stood in for those that follow.
+        if text.strip() and call.is_empty_object:  # The "{}" was a placeholder.
             call.parts, call.closed = [], False
         if text:
             call.add(text)
@@ -123,7 +123,7 @@ class Assembler:
         return [call.native for call in self._calls if call.name and not call.emitted]
 
     def close(self) -> None:
-        """Only after a stream that ended normally, as no arguments may then mean none."""
+        """Emits the remaining calls. Only for a normal end, when empty arguments mean none."""
         for call in self._calls:
             is_blank = not call.text and (not call.name or call.repeats is not None)
             if not call.emitted and not is_blank:
@@ -133,7 +133,7 @@ class Assembler:
         """The call that a fragment belongs to, which may be a new one."""
         known = self._by_id.get(id or "")
         if known is not None and name and index not in self._by_index:
-            known = None  # One id for every call.
+            known = None  # This server uses one id for all calls.
         elif known is not None and index is not None and index in self._by_index:
             known = self._by_index[index] if self._by_index[index].id == id else known
         call = known or self._by_index.get(index)
@@ -152,16 +152,12 @@ class Assembler:
             return False
         if not name:
             # Some servers make up an id for each fragment.
-            return (same_id or bool(text)) and not (
-                call.closed and text and not self._is_placeholder(call)
-            )
+            is_full = call.closed and not (call.name and call.is_empty_object)
+            return not is_full if text else same_id
         if not call.name:
             return same_id or call.id is None
         in_pieces = not call.parts and call.name not in self._tools
         return same_id and (name == call.name or in_pieces)
-
-    def _is_placeholder(self, call: _Call) -> bool:
-        return bool(call.name) and call.is_empty_object
 
     def _may_grow(self, call: _Call) -> bool:
         spec = self._tools.get(call.name)
@@ -175,7 +171,7 @@ class Assembler:
 
 
 def text_of(content: object) -> str:
-    """Of a message's or a delta's `content`, which may be parts with reasoning among them."""
+    """The text of a message's or a delta's `content`, without any reasoning parts."""
     if isinstance(content, dict):
         is_text = content.get("type", "text") in ("text", "output_text")
         return text_of(content.get("text")) if is_text and not content.get("thought") else ""
@@ -193,12 +189,8 @@ def fragments_of(delta: dict[str, Any]) -> list[dict[str, Any]]:
 
 def calls_in_text(text: str, tools: Mapping[str, ToolSpec]) -> tuple[list[NativeCall], str]:
     """The calls that a server has left in the model's own markup, and the text without them."""
-
-    def parameters(name: str) -> dict[str, Any] | None:
-        return spec.parameters if (spec := _named(name, tools)) else None
-
     calls, pieces, at = [], [], 0
-    for found in find_calls(text, parameters) if tools else ():
+    for found in find_calls(text, lambda name: _named(name, tools)) if tools else ():
         calls.append(NativeCall(None, found.name, found.arguments, found.fault))
         pieces.append(text[at : found.start])
         at = found.end

@@ -22,9 +22,7 @@ if TYPE_CHECKING:
     from parl_planner.model import Model
 
 
-_TRUNCATED_NOTE = (
-    "the model saw only part of the results, cut to {:,} characters (model_results_chars)"
-)
+_CUT_NOTE = "the model saw only part of the results, cut to {:,} characters (model_results_chars)"
 
 
 class _Active(NamedTuple):
@@ -46,7 +44,7 @@ class Planner:
         MODEL_METRICS.start()
 
     async def model(self) -> "Model":
-        """The SDK takes a second to import, so only a process that needs it does, in a thread."""
+        """The model's client, loaded at first use in a thread: the SDK takes a second to import."""
 
         def load() -> "Model":
             from parl_planner.model import Model
@@ -85,48 +83,40 @@ class Planner:
             stream.end("error", "a question needs a model: set PARL_MODEL where the planner runs")
             return
         model = await self.model()
-        tools = self._toolset(
-            request.catalog, None if options.tools is None else frozenset(options.tools)
-        )
+        only = None if options.tools is None else frozenset(options.tools)
+        tools = self._toolset(request.catalog, only)
         examples = await self.examples.find(request, tools.specs)
         must_answer = request.kind == "join" and not (request.may_replan and tools.specs)
         extra: dict[str, Any] = {}
-        reply = Reply(request, stream)
+        reply, schema = Reply(request, stream), options.output_schema
         if settings.model_spelling == "native":
             reply = NativeReply(request, stream, tools)
             if tools.specs and not must_answer:
                 extra["tools"] = tools.definitions
         elif request.kind != "join":
             if tools.specs and await model.has_grammars():
-                grammar = tools.grammar
-                trace = settings.model_spelling == "trace"
-                extra = model.grammar(
-                    grammar.trace if trace else grammar.numbered(request.next_step)
-                )
-        elif (
-            options.output_schema
-            and (must_answer or request.rejected)
-            and await model.has_grammars()
-        ):
-            # Not at first, as it leaves the model no way to ask for more calls.
-            schema = {"name": "answer", "schema": options.output_schema}
-            extra["response_format"] = {"type": "json_schema", "json_schema": schema}
+                grammar, trace = tools.grammar, settings.model_spelling == "trace"
+                rules = grammar.trace if trace else grammar.numbered(request.next_step)
+                extra = model.grammar(rules)
+        elif schema and (must_answer or request.rejected) and await model.has_grammars():
+            # Not on a first try that may replan: the schema leaves no way to ask for more calls.
+            named = {"name": "answer", "schema": schema}
+            extra["response_format"] = {"type": "json_schema", "json_schema": named}
         prompt = Prompt(request, tools, settings, examples)
         messages = prompt.messages()
         if prompt.is_cut:
-            stream.note(_TRUNCATED_NOTE.format(settings.model_results_chars))
+            stream.note(_CUT_NOTE.format(settings.model_results_chars))
         name, about = f"chat {settings.model}", {"parl.asked_for": request.kind}
         with tracing.span(name, request.traceparent, about) as span, logs.about(request):
-            ending = await MODEL_METRICS.count(
-                model.stream(messages, extra, reply, span.attributes)
-            )
+            call = model.stream(messages, extra, reply, span.attributes)
+            ending = await MODEL_METRICS.count(call)
             if ending.error_type is not None:
                 span.error, span.attributes["error.type"] = ending.error, ending.error_type
         stream.end(ending.end, ending.error, ending.usage)
 
 
 async def _send_heartbeats(stream: TokenStream, seconds: float) -> None:
-    """Tells a model that thinks for a long time from a planner that died."""
+    """Lets the run tell a model that thinks for a long time from a planner that died."""
     while True:
         before = stream.seq
         await asyncio.sleep(seconds)

@@ -43,7 +43,7 @@ Write a dollar sign in text as $$.
 [CONDITION:$1.FIELD > 0] before a call runs it only if that is true.""",
 }
 
-# Small models copy calls from examples, so these only read, and each turn lists its own tools.
+# Small models copy calls from examples, so the examples only read, and each lists its own tools.
 _EXAMPLES = (
     {
         "tools": "- author(book: string) -> {name: string}: Who wrote a book.\n"
@@ -123,10 +123,8 @@ class Prompt:
         request, options = self._request, self._options
         messages = [_message("system", _RULES[self._spelling])]
         for example in _EXAMPLES:
-            asked = _message(
-                "user", f"Tools:\n{example['tools']}", f"Request: {example['request']}"
-            )
-            messages += [asked, _message("assistant", example[self._spelling])]
+            asked = f"Tools:\n{example['tools']}", f"Request: {example['request']}"
+            messages += [_message("user", *asked), _message("assistant", example[self._spelling])]
         parts = [f"Tools:\n{self._tools.listing}"]
         if options.instructions:
             parts.append(f"Instructions:\n{options.instructions}")
@@ -145,7 +143,7 @@ class Prompt:
 
     def _join(self) -> list[Message]:
         request, rules = self._request, [_ANSWER]
-        # A small model that is shown how to replan does so, though it is then told not to.
+        # A small model that is shown how to replan will do so, even when told not to.
         if self._tools.specs and request.may_replan:
             replan = _REPLAN.format(example=_REPLAN_EXAMPLES[self._spelling])
             rules.append(f"{replan}\n{self._tools.listing}")

@@ -1,6 +1,6 @@
-"""A tool's parameters in the part of JSON Schema that providers take.
+"""Rewrites a tool's parameters in the subset of JSON Schema that providers accept.
 
-What they refuse is loosened or put into words. The executor still checks the tool's own schema.
+A rule that they refuse is loosened or put into words. The executor still checks the real schema.
 """
 
 from typing import Any
@@ -19,7 +19,7 @@ _MAX_HOPS = 8  # Through references, which may form a cycle.
 
 
 def adapt(parameters: Schema) -> tuple[Schema, str]:
-    """The schema to send, and a sentence for what it no longer says."""
+    """The schema to send, and a sentence for the tool's description with the rules that it lost."""
     top = {k: v for k, v in parameters.items() if k not in _NOT_AT_THE_TOP and k != "$schema"}
     properties, required = _fields(parameters, parameters, _MAX_HOPS)
     top |= {"type": "object", "properties": properties}

@@ -4,13 +4,7 @@ import re
 from collections.abc import Callable, Collection
 from functools import cache
 
-from parl_core.model_text.reasoning import (
-    FRAMES,
-    FRAMES_AFTER_REASONING,
-    LONE_ENDS,
-    REASONING,
-    any_of,
-)
+from parl_core.model_text.reasoning import FRAMES, LONE_ENDS, REASONING, XML_FRAMES, any_of
 
 _TEXT_STARTS = frozenset(start for start, kind in REASONING.items() if kind.may_be_text)
 _LONGEST = 40  # No marker has more characters.
@@ -25,10 +19,10 @@ class ReasoningFilter:
         """Set once the text is a plan: only its parser can tell a marker from an argument."""
         self._write = write
         self._discard = discard
-        self._held = ""  # It may yet grow into a marker.
+        self._held = ""  # Text held back because it may be the start of a marker.
         self._in_reply = False
-        self._start: str | None = None  # Of the reasoning that is open.
-        self._thought: list[str] = []  # That reasoning, if it may be text after all.
+        self._start: str | None = None  # The marker that started the open reasoning.
+        self._thought: list[str] = []  # The open reasoning, kept if it may be the reply's text.
         self._has_reasoned = False
         self._shows_markers = False  # The reply has a marker as its own text.
         self._frame_ends: set[str] = set()
@@ -45,7 +39,7 @@ class ReasoningFilter:
             self._write(text)
 
     def close(self, whole: bool) -> None:
-        """`whole`: the model has stopped by itself, so an open marker was none."""
+        """`whole` means that the model stopped by itself, so an unclosed marker was only text."""
         held, self._held = self._held, ""
         if self._start is not None:
             held = "".join([*self._thought, held]) if whole and self._thought else ""
@@ -53,9 +47,9 @@ class ReasoningFilter:
             self._write(held)
 
     def _head(self, text: str) -> str:
-        """Only here does a marker start anything, so that an answer may be about markers."""
+        """Reads the reply's start. Markers open only here, so an answer may discuss them."""
         text = text.lstrip()
-        frames = FRAMES | FRAMES_AFTER_REASONING if self._has_reasoned else FRAMES
+        frames = FRAMES | XML_FRAMES if self._has_reasoned else FRAMES
         markers = (*REASONING, *frames)
         marker = next((marker for marker in markers if text.startswith(marker)), "")
         if marker in REASONING:
@@ -100,7 +94,7 @@ class ReasoningFilter:
         return after
 
     def _split(self, text: str, markers: Collection[str]) -> tuple[str, str, str]:
-        """At the first marker. With none, it holds back an end that could be the start of one."""
+        """Splits at the first marker. With none, it holds back a tail that could start one."""
         if not markers:
             return text, "", ""
         whole, begun = _patterns(frozenset(markers))

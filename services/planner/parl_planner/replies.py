@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 from itertools import count
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from parl_core.model_text import call_markup
 from parl_core.model_text.call_mentions import find_mentions, unmade
@@ -13,6 +13,7 @@ from parl_planner.reasoning_filter import ReasoningFilter
 from parl_planner.toolset import Toolset
 from parl_schemas import plan_text
 from parl_schemas.messages import PlanRequest
+from parl_schemas.outcomes import Usage
 from parl_schemas.streams import TokenStream
 
 _PREAMBLE_CHARS = 400  # Text that goes on for longer with no call is streamed as the answer.
@@ -23,8 +24,16 @@ _CALL_IN_TEXT = re.compile(
 )
 
 
+class StreamEnd(NamedTuple):
+    end: Literal["stop", "length", "broken", "error"]
+    error: str | None = None
+    usage: Usage | None = None
+    error_type: str | None = None
+    """A word for the kind of error, or the status code."""
+
+
 class Reply:
-    """A plan is passed on as it is. The joiner's text may be an answer or a further plan."""
+    """Passes a plan on unchanged, and a joiner's text through `Joiner`: it may be a new plan."""
 
     def __init__(self, request: PlanRequest, stream: TokenStream) -> None:
         self._stream = stream
@@ -47,12 +56,12 @@ class Reply:
             self._filter.passes_all = self._joiner.replanned
 
     def _discard_text(self) -> None:
-        """The text so far was reasoning."""
+        """Withdraws the text so far, which turned out to be reasoning."""
         self._stream.switch("answer")
         self._joiner = self._new_joiner()
 
     def tool_call(self, fragment: dict[str, Any]) -> None:
-        """None was asked for, so the server took it out of the text."""
+        """No native call was asked for, so the server must have parsed this one out of the text."""
         self._stream.fault("write the calls as text, not as function calls")
 
     def close(self, whole: bool) -> None:
@@ -76,7 +85,7 @@ class NativeReply(Reply):
         self._calls: list[tuple[str, dict[str, Any]]] = []
         self._text_parts: list[str] = []
         self._text_chars = 0
-        # What it says before a call may quote a secret argument of that call.
+        # Text before a call may quote a secret argument of that call, so it is not streamed then.
         self._streams = not any(spec.secret for spec in tools.specs.values())
 
     def _new_joiner(self) -> Joiner:
@@ -106,7 +115,7 @@ class NativeReply(Reply):
         super()._on_text(text)
 
     def _has_calls(self, text: str) -> bool:
-        """A server that doesn't know the model's format leaves them in the text."""
+        """Whether the text has calls, left by a server that doesn't know the model's format."""
         names = (call[1] for call in _CALL_IN_TEXT.finditer(text))
         return any(name is None or name in self._tools.specs for name in names)
 
@@ -118,7 +127,7 @@ class NativeReply(Reply):
         if not self._calling and self._joiner is not None:
             if self._joiner.replanned:
                 self._stream.write("\n")
-                self._text_parts = []  # The parser has it.
+                self._text_parts = []  # That text has already gone to the parser.
             else:
                 self._stream.switch("plan")
         self._calling = True
@@ -155,7 +164,7 @@ class NativeReply(Reply):
 
     def _end_calls(self, in_markup: list[NativeCall], rest: str) -> None:
         self._assembler.close()
-        parsed = list(self._calls)  # A server may also leave in the text a call that it has read.
+        parsed = list(self._calls)  # A server may parse a call and leave it in the text too.
         for call in in_markup:
             self._write_call(call, unless=parsed)
         mentions = (m for m in find_mentions(rest, self._tools.specs) if not m.vague)

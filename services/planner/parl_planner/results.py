@@ -6,7 +6,7 @@ from typing import NamedTuple
 from parl_schemas.outcomes import Status, StepOutcome
 from parl_schemas.plan_text import as_json, keyword
 
-_MIN_VALUE_CHARS = 120  # Of one value. Below this, whole lines are left out instead.
+_MIN_VALUE_CHARS = 120  # Of one value. If even that does not fit, whole lines are left out.
 _NOTE_CHARS = 60
 
 
@@ -31,7 +31,7 @@ class _Line(NamedTuple):
 
 
 def listing(steps: dict[int, StepOutcome], chars: int) -> Listing:
-    """Small values stay whole, and the large ones share what is left equally."""
+    """The calls as at most `chars` of text. Small values stay whole; large ones share the rest."""
     lines = [_line(number, call) for number, step in steps.items() for call in step.calls]
     if not lines:
         return Listing("No tool was called.", False)
@@ -66,7 +66,7 @@ def _line(number: int, call: StepOutcome) -> _Line:
 
 
 def shorten(text: str, chars: int) -> str:
-    """To at most this many characters: its start, its end, and how much is missing."""
+    """Cuts text to `chars`, keeping its start and its end, and saying how much is missing."""
     if len(text) <= chars:
         return text
     kept = chars - _NOTE_CHARS

@@ -43,7 +43,7 @@ class _RequestHandler:
         self._planner = planner
         self._slots = asyncio.Semaphore(_MAX_CONCURRENT)
         self._draining = False
-        # The rounds of each run in hand, since a later request may overtake a suspect.
+        # The rounds being handled for each run, since a later request may overtake a suspect one.
         self._rounds: WeakValueDictionary[str, set[int]] = WeakValueDictionary()
 
     def begin(self, fetched: Fetched, job: Job) -> None:
@@ -58,15 +58,11 @@ class _RequestHandler:
         async with self._slots:
             if self._draining:
                 return
-            request = (
-                await fleet.read_record(fetched, read_plan_request) if job.is_assigned else None
-            )
-            if request is None:
-                pass
-            elif await fleet.catalog.has_version(request.catalog):
-                await self._answer(request, job.suspect)
-            else:
-                fleet.outbox.dead_letter(fetched, f"there is no catalog version {request.catalog}")
+            if job.is_assigned and (request := await fleet.read_record(fetched, read_plan_request)):
+                if await fleet.catalog.has_version(version := request.catalog):
+                    await self._answer(request, job.suspect)
+                else:
+                    fleet.outbox.dead_letter(fetched, f"there is no catalog version {version}")
         job.finish()
 
     async def _answer(self, request: PlanRequest, suspect: bool) -> None:

@@ -1,6 +1,6 @@
-"""A model call's span, in the words of OpenTelemetry's conventions for generative AI.
+"""The attributes of a model call's span, by OpenTelemetry's conventions for generative AI.
 
-No message, tool definition or result goes into it.
+No message, tool definition or result goes into them.
 """
 
 from typing import Any

@@ -35,7 +35,7 @@ class Toolset:
 
     @cached_property
     def by_native_name(self) -> dict[str, ToolSpec]:
-        """Providers refuse dots, other scripts and long names."""
+        """The tools by the names that providers accept: no dots, only ASCII, and not too long."""
         aliases = _aliases(self.specs, _NOT_IN_NATIVE_NAMES)
         return {aliases.get(name, name): spec for name, spec in self.specs.items()}
 
@@ -46,12 +46,12 @@ class Toolset:
 
 
 def parameter_aliases(spec: ToolSpec) -> dict[str, str]:
-    """Anthropic refuses a name like `created[gte]`, also behind another provider's API."""
+    """Aliases for parameters such as `created[gte]`, which Anthropic refuses, even via a proxy."""
     return _aliases(parameter_names(spec.parameters), _NOT_IN_PARAMETER_NAMES)
 
 
 def _aliases(names: Collection[str], refused: re.Pattern[str]) -> dict[str, str]:
-    """For those of the names that need one."""
+    """An alias for each name that is too long or has a refused character."""
     aliases: dict[str, str] = {}
     for name in names:
         alias = refused.sub("_", name)[:_NATIVE_NAME_CHARS]
@@ -95,7 +95,7 @@ def _fields(schema: dict[str, Any], root: dict[str, Any], depth: int) -> str:
 
 
 def _type(schema: Any, root: dict[str, Any], depth: int) -> str:
-    """A schema in far fewer tokens than its JSON. The depth ends recursive ones."""
+    """A schema as a type, in far fewer tokens than its JSON. `depth` ends a recursive schema."""
     if not isinstance(schema, dict) or depth > 6:
         return "any"
     if "$ref" in schema:

@@ -101,7 +101,7 @@ def test_what_looks_like_a_step_is_never_dropped_in_silence(plan, words):
 
 def test_a_lone_think_end_voids_what_came_before_it_even_the_end():
     items = parse("1. send()\n2. join()\n</think>\n1. f()\n2. g($1)")
-    assert kinds(items) == ["step", "end", "void", "step", "step"]
+    assert kinds(items) == ["step", "end", "discard", "step", "step"]
     assert items[-1].args["a"][1] == items[-2].id != items[0].id
 
 

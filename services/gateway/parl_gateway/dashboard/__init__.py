@@ -1,4 +1,4 @@
-"""The dashboard: files that a browser runs as they are. They get their data from the HTTP API."""
+"""The dashboard: static files with no build step, which get their data from the HTTP API."""
 
 from hashlib import sha256
 from pathlib import Path

@@ -31,7 +31,7 @@ LastId = Annotated[int, Header(ge=0, description="The id of the last event that 
 
 
 class _EventStream(Response):
-    """It also ends, for the reader to resume, when its token expires or the gateway stops."""
+    """A run's events. It ends early, to be resumed, if the token expires or the gateway stops."""
 
     def __init__(
         self, run: Run, start: int, expires_at: float | None, stopping: asyncio.Event
@@ -61,7 +61,7 @@ class _EventStream(Response):
 
         left_s = None if self._expires_at is None else self._expires_at - time.time()
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-        with suppress(ParlError):  # The reader hears of it when it comes back.
+        with suppress(ParlError):  # The reader gets the error when it reconnects.
             must_end = wait_for_event(self._stopping, left_s)
             await first_of(keep_alive(), write_events(), disconnect(), must_end)
         await write("", more=False)
@@ -84,7 +84,7 @@ def router(context: Context) -> APIRouter:
         if last_event_id:
             view = await run.status()
             if view.ended_at is not None and last_event_id >= len(view.journal):
-                return Response(status_code=204)  # An EventSource then stops coming back.
+                return Response(status_code=204)  # This stops an EventSource from reconnecting.
         return _EventStream(run, last_event_id, caller.expires_at, context.drain.begun)
 
     return routes

@@ -22,9 +22,9 @@ class Me(BaseModel):
     scopes: list[str]
     authenticated: bool
     model: bool
-    """Questions can be asked. On Kafka that is up to the planners, so it is always true."""
+    """Whether questions can be asked. Always true on Kafka, where the planners hold the model."""
     search: bool
-    """`like` works."""
+    """Whether runs can be searched with `like`."""
 
 
 class Tools(BaseModel):
@@ -44,7 +44,7 @@ class Heatmap(BaseModel):
     until: int
     column_ms: int
     truncated: bool
-    """There were more runs than the latest 2,000, which are counted."""
+    """Whether there were over 2,000 runs. Only the latest 2,000 are counted."""
     cells: list[Cell]
 
 
@@ -97,16 +97,10 @@ def _cells(runs: list[Summary], column_ms: int) -> list[Cell]:
             column = run.created_at // column_ms * column_ms
             times[column, run.depth].append(run.ended_at - run.created_at)
     return [
-        Cell(
-            at=at,
-            depth=depth,
-            runs=len(ms),
-            p50_ms=_percentile(ms, 0.5),
-            p95_ms=_percentile(ms, 0.95),
-        )
+        Cell(at=at, depth=depth, runs=len(ms), p50_ms=_rank(ms, 0.5), p95_ms=_rank(ms, 0.95))
         for (at, depth), ms in sorted(times.items())
     ]
 
 
-def _percentile(values: list[int], share: float) -> int:
+def _rank(values: list[int], share: float) -> int:
     return sorted(values)[math.ceil(share * len(values)) - 1]

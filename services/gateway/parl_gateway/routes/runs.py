@@ -26,7 +26,7 @@ class RunsQuery(BaseModel):
     tool: str | _Absent = None
     agent: str | _Absent = None
     since: int | _Absent = None
-    """Of the run's start, in ms since 1970."""
+    """The earliest start of a run, in ms since 1970."""
     until: int | _Absent = None
     like: Annotated[str, Field(max_length=4000)] = ""
     """The runs most like this text, on one page, in place of the latest."""
@@ -48,17 +48,17 @@ def router(context: Context) -> APIRouter:
             raise Refusal(409, "a search with like has one page, so it takes no cursor")
         try:
             return Page(runs=await engine.runs(tenant=caller.tenant, like=query.like, **wanted))
-        except ConfigError as error:  # The engine's settings, not the request.
+        except ConfigError as error:  # The engine's settings are at fault, not the request.
             raise Refusal(409, str(error)) from None
 
     @routes.get("/runs/{request_id}", response_model=Outcome)
     async def get_run(caller: Reader, id: RunId) -> Response:
-        """Its outcome, or how it stands."""
+        """The run's outcome, or its current state."""
         return outcome_response(await (await engine.get(id, tenant=caller.tenant)).status())
 
     @routes.post("/runs/{request_id}/cancel", status_code=202, response_model=Accepted)
     async def cancel_run(caller: Canceller, id: RunId) -> Response:
-        """It ends once its writes are settled and undone. An ended run stays as it is."""
+        """The run ends once its writes are settled and undone. An ended run stays as it is."""
         run = await engine.get(id, tenant=caller.tenant)
         await run.cancel()
         return accepted(run)

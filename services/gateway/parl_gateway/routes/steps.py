@@ -1,5 +1,6 @@
 """A person's decisions on a step."""
 
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Request, Response
@@ -18,7 +19,7 @@ Number = Annotated[int, Path(ge=0, description="The step's number in the plan.")
 
 class Approval(Body):
     args_hash: Annotated[str, Field(min_length=1)] | None = None
-    """The step's `hash`, as it was shown. Without it, its arguments of now are approved."""
+    """The step's `hash`, as it was shown. Without it, the step's current arguments are approved."""
 
 
 class Denial(Body):
@@ -30,7 +31,7 @@ class Settlement(Body):
     """Whether the write took place."""
     output: Any = None
     item: int | None = None
-    """Which one of a `for`."""
+    """The item to settle, in a `for`."""
     superseded: bool = False
     """The step's number is an index into the outcome's `superseded`."""
     note: str = ""
@@ -39,13 +40,9 @@ class Settlement(Body):
 def router(context: Context) -> APIRouter:
     routes = APIRouter(prefix="/runs/{request_id}/steps/{step}", responses=BODY_ERRORS)
     engine, limit = context.engine, context.settings.max_body_bytes
+    decision = partial(routes.post, status_code=202, response_model=Accepted)
 
-    @routes.post(
-        "/approve",
-        status_code=202,
-        response_model=Accepted,
-        openapi_extra=request_body(Approval, required=False),
-    )
+    @decision("/approve", openapi_extra=request_body(Approval, required=False))
     async def approve_step(request: Request, caller: Approver, id: RunId, step: Number) -> Response:
         """Lets a waiting step run."""
         asked = parse_body(Approval, await read_object(request, limit, required=False))
@@ -53,12 +50,7 @@ def router(context: Context) -> APIRouter:
         await run.approve(step, args_hash=asked.args_hash)
         return accepted(run)
 
-    @routes.post(
-        "/deny",
-        status_code=202,
-        response_model=Accepted,
-        openapi_extra=request_body(Denial, required=False),
-    )
+    @decision("/deny", openapi_extra=request_body(Denial, required=False))
     async def deny_step(request: Request, caller: Approver, id: RunId, step: Number) -> Response:
         """A waiting step fails without running."""
         asked = parse_body(Denial, await read_object(request, limit, required=False))

@@ -27,7 +27,7 @@ class _Common(Body):
     tools: list[str] | None = None
     """The only tools that the run may call."""
     context: dict[str, Any] | None = None
-    """For the tools. The model never sees it."""
+    """Values for the tools. The model never sees them."""
 
 
 class _ForModel(_Common):
@@ -42,13 +42,13 @@ class QuestionRequest(_ForModel):
 class PlanRequest(_ForModel):
     plan: str
     question: str | None = None
-    """With it, the model answers from the plan's results."""
+    """If given, the model answers it from the plan's results."""
 
 
 class AgentRequest(_Common):
     intent: dict[str, Any]
     agent: str | None = None
-    """Needed only when several are deployed."""
+    """Needed only when several agents are deployed."""
 
 
 class Accepted(BaseModel):
@@ -84,14 +84,12 @@ def router(context: Context) -> APIRouter:
         span: CallerSpan,
         wait: Annotated[bool, Query(description="Answer with the outcome.")] = False,
     ) -> Response:
-        """Starts a run. 202 means that it is in the log."""
+        """Starts a run. 202 means that the run is in the log."""
         async with context.drain.until_deadline("send the request again"):
             body = await _read(request, limit)
             asked = parse_body(_shape_of(body), body, _RUN_SHAPE)
             run = await start(asked, caller.tenant, key, version, span)
-        if wait:
-            return await wait_for_outcome(context, request, run)
-        return accepted(run)
+        return await wait_for_outcome(context, request, run) if wait else accepted(run)
 
     @routes.post(
         "/agent",
@@ -131,7 +129,7 @@ def _shape_of(body: dict[str, Any]) -> type[Body]:
 
 async def _only_agent(context: Context, tenant: str) -> str:
     names = sorted(await context.engine.agents(tenant=tenant))
-    if not names:  # The first may have been deployed a moment ago.
+    if not names:  # The first agent may have been deployed a moment ago.
         await context.refresh()
         names = sorted(await context.engine.agents(tenant=tenant))
     if not names:

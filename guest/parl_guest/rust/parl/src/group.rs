@@ -55,7 +55,7 @@ async fn gather<T, E, F: IntoFuture>(
 }
 
 struct Group<F> {
-    /// `None` is one that has ended.
+    /// `None` stands for a member that has ended.
     members: Vec<Option<(Pin<Box<F>>, Waker)>>,
     queue: Queue,
 }
@@ -69,7 +69,7 @@ impl<F: Future> Group<F> {
         Self { members, queue }
     }
 
-    /// Passes each output to `ended` as it comes, until that breaks or all have come.
+    /// Passes each output to `ended` as it comes, until `ended` breaks or every member has ended.
     async fn run<B>(
         mut self,
         mut ended: impl FnMut(usize, F::Output) -> ControlFlow<B>,

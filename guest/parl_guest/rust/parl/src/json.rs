@@ -20,7 +20,7 @@ pub fn encode(value: &impl Serialize, what: &str) -> Result<Json> {
     to_raw_value(value).map_err(|error| invalid(format!("cannot write {what} as JSON: {error}")))
 }
 
-/// For where the ABI wants an object. Null, and so `()`, stands for an empty one.
+/// Writes a value where the ABI wants an object. Null, and so `()`, becomes an empty object.
 pub fn encode_object(value: &impl Serialize, what: &str) -> Result<Json> {
     let json = encode(value, what)?;
     match json.get() {

@@ -54,7 +54,7 @@ pub fn note_log(text: &str) {
     with_notes(|notes| notes.log.push_over(text));
 }
 
-/// The turn's log has gone out in its reply.
+/// Clears the saved log, once the turn's reply has carried it.
 pub fn forget_log() {
     with_notes(|notes| notes.log.clear());
 }

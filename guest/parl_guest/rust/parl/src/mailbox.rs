@@ -15,7 +15,7 @@ enum Slot {
 struct Mailbox {
     last_id: u64,
     slots: BTreeMap<u64, Slot>,
-    /// This turn's requests. They have the latest ids, in order. `None` is one taken back.
+    /// This turn's requests. They have the latest ids, in order. `None` is a cancelled request.
     unsent: Vec<Option<Request>>,
     cancelled: Vec<u64>,
 }
@@ -37,7 +37,7 @@ impl Mailbox {
     }
 }
 
-/// A claim on one request's result. Dropping it before that has come cancels the request.
+/// A claim on one request's result. Dropping it before the result comes cancels the request.
 pub struct Ticket(u64);
 
 impl Ticket {
@@ -71,7 +71,7 @@ impl Drop for Ticket {
         if let Some(Slot::Waiting(_)) = slot {
             MAILBOX.with_borrow_mut(|mailbox| {
                 match self.0.checked_sub(mailbox.first_unsent_id()) {
-                    // The host never hears of it, so a write can't begin before its cancel.
+                    // The request is never sent, so a write can't begin before its cancel.
                     Some(index) => mailbox.unsent[index as usize] = None,
                     None => mailbox.cancelled.push(self.0),
                 }
@@ -80,7 +80,7 @@ impl Drop for Ticket {
     }
 }
 
-/// Stores a result and wakes whatever waits for it. One that crossed with its cancel is ignored.
+/// Stores a result and wakes whatever waits for it. A cancelled request's result is ignored.
 pub fn deliver(answer: Answer) {
     let previous = MAILBOX.with_borrow_mut(|mailbox| {
         let slot = mailbox.slots.get_mut(&answer.id)?;

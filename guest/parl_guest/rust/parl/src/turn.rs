@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use crate::wire::{Command, Event, Json, Reply};
 use crate::{Error, Result, context, json, last_words, log, mailbox, random};
 
-/// The agent's function under way, from its intent to its output.
+/// The future of the agent's function, which ends with its output.
 pub type Run = Pin<Box<dyn Future<Output = Result<Json>>>>;
 
 /// Makes the run from the first event's intent.
@@ -44,7 +44,7 @@ where
 {
     Box::pin(async move {
         let input = json::decode(intent.as_deref(), "the intent")?;
-        drop(intent); // It would otherwise be in every snapshot.
+        drop(intent); // Or the raw intent would stay in every snapshot.
         json::encode(&agent(input).await.map_err(Into::into)?, "the output")
     })
 }
