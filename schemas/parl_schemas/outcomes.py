@@ -189,7 +189,7 @@ class Outcome(PackableRecord):
     steps: dict[int, StepOutcome] = Field(default_factory=dict)
     """By the plan's numbers. An agent's calls count from 1."""
     depth: int = Field(default=0, repr=False)
-    """Its longest chain of steps. An agent's is the number of its turns, less one."""
+    """The run's longest chain of steps. For an agent, the number of its turns less one."""
     sensitive: bool | None = Field(default=None, repr=False)
     """Whether the run names a tool with secret arguments. None if the catalog has no such tool."""
     secrets: list[str] | None = Field(default=None, repr=False)
@@ -277,7 +277,7 @@ class StepSummary:
     output_digest: str | None = None
 
 
-Position = tuple[int, str]  # In a tenant's list of runs: a number that orders it, and a request_id.
+Position = tuple[int, str]  # A run's sort key and request_id, in a tenant's list of runs.
 CURSOR_PATTERN = r"^[0-9]{1,15}\.([0-9a-f]{2})+$"  # A position as text, its request_id in hex.
 
 

@@ -67,7 +67,7 @@ def make_linear(schema: Any) -> list[str]:
     parts, dropped = list(_subschemas(schema)), []
     has_named = any("patternProperties" in part for part in parts)
     for part in parts:
-        part.pop("$schema", None)  # Or jsonschema would switch back to its stock validator here.
+        part.pop("$schema", None)  # It would make jsonschema switch to its stock validator.
         # jsonschema matches the names for this keyword in a helper that can't be replaced.
         if has_named and part.pop("unevaluatedProperties", None) is not None:
             dropped.append("unevaluatedProperties can't be checked beside patternProperties")

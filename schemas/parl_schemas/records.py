@@ -261,7 +261,7 @@ class Resume(Record):
 
     type: Literal["resume"] = "resume"
     rules: int = 1
-    """As in a `Timer`."""
+    """The new process's `RULES`. An older run follows them from here on."""
 
 
 RunRecord = Annotated[

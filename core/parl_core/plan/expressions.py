@@ -43,7 +43,7 @@ class ExpressionReader:
 
     scope: Scope
     atoms: list[str]
-    digits_left: int  # For the results of arithmetic, which can be far longer than its text.
+    digits_left: int  # A budget for arithmetic's results, which can far exceed the text.
     implied: bool = False  # A bare name is a field of an earlier step.
     logic: bool = False  # Comparisons, `and`, `or` and `not` are allowed.
     conditional: bool = False  # The expression being read may never be evaluated.

@@ -20,7 +20,7 @@ from .state import ParserState
 _UNKNOWN = Shape.of(None, complete=True)
 _INTEGER = Shape.of({"type": "integer"}, complete=True)
 _SCALARS = {"integer", "number", "boolean"}
-_MAX_LEVELS = 4  # Of nested lists. A schema that refers to itself would never end.
+_MAX_LEVELS = 4  # The depth of nested lists compared, since a schema may refer to itself.
 _HINT_STEPS = 100  # How far back a hint looks.
 _WORDS = {
     "array": "a list",

@@ -10,7 +10,7 @@ from typing import Any
 from parl_schemas.plan_text import as_json, keyword, literal
 from parl_schemas.tools import ToolSpec, follow_ref
 
-_COUNTED_LINES = 24  # So many lines must be numbered in order. Later ones take any number.
+_COUNTED_LINES = 24  # This many lines must be numbered in order. Later ones take any number.
 _MAX_DEPTH = 6
 _TYPES = ("string", "integer", "number", "boolean", "null", "array", "object")
 

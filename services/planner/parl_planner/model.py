@@ -211,7 +211,7 @@ class Model:
         return bool(names)
 
     def _stop_sending(self, name: str) -> None:
-        if name not in self._refused and name != "max_tokens":  # That one is only renamed.
+        if name not in self._refused and name != "max_tokens":  # `max_tokens` is only renamed.
             log.warning("%s does not work with %s, so that is left out", self._name, name)
         self._refused.add(name)
 

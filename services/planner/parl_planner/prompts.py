@@ -131,7 +131,7 @@ class Prompt:
         if options.output_schema is not None and self._spelling == "numbered":
             parts.append(f"A value for finish() must fit this: {as_json(options.output_schema)}")
         if options.history:
-            # As turns of this chat, its answers would teach the model to reply in prose.
+            # Quoted, since as real turns the old answers would teach the model to reply in prose.
             turns = (f"{turn.role}: {as_json(turn.content)}" for turn in options.history)
             parts.append("\n".join(["The conversation so far:", *turns]))
         parts += [*self._similar(), f"Request: {request.question}"]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from parl_schemas.outcomes import Status, StepOutcome
 from parl_schemas.plan_text import as_json, keyword
 
-_MIN_VALUE_CHARS = 120  # Of one value. If even that does not fit, whole lines are left out.
+_MIN_VALUE_CHARS = 120  # The least shown of a value. If that is too much, whole lines are left out.
 _NOTE_CHARS = 60
 
 
