@@ -7,4 +7,4 @@ from benchmarks.peers.run import compare
 
 
 def run(rounds: int) -> None:
-    compare(["asyncio", "echo", "Kafka", "embedded"], rounds)
+    compare(["asyncio", "echo", "Kafka", "embedded", "embedded, gc"], rounds)

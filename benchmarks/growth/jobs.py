@@ -17,7 +17,7 @@ from benchmarks.growth import tools
 from benchmarks.measuring import throughput, typical
 from benchmarks.workloads import on
 from parl.connecting import open_client
-from parl.transports.embedded import Embedded
+from parl.transports.embedded import EmbeddedTransport
 
 _PARKING_AT_ONCE = 500
 _seeds = count(1_000_000)
@@ -76,7 +76,7 @@ async def park(client: parl.Client, runs: int, sample: int) -> dict[str, int]:
 
 async def resume(client: parl.Client) -> int:
     """What `connect` does as it opens."""
-    assert isinstance(client.transport, Embedded)
+    assert isinstance(client.transport, EmbeddedTransport)
     resumed: list[str] = []
     await client.transport.engine.keep_resuming(resumed.append)
     return len(resumed)

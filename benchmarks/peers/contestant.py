@@ -20,7 +20,7 @@ async def main(name: str, address: str) -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1] != "on_parl":  # An embedded PARL does this itself, and it helps any engine.
+    if sys.argv[1] != "on_parl":  # It helps any engine. PARL has a row with it and one without.
         gc.set_threshold(50_000)
     uvloop.run(main(*sys.argv[1:]))
     os._exit(0)  # Some engines leave threads behind.

@@ -1,5 +1,6 @@
-"""PARL. Its address is its settings, as JSON."""
+"""PARL. Its address is its settings, as JSON, with `gc_threshold` if the program sets one."""
 
+import gc
 import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -12,5 +13,7 @@ from benchmarks.workloads import CONCURRENCY, app, on
 @asynccontextmanager
 async def engine(address: str) -> AsyncIterator[Engine]:
     settings = json.loads(address)
+    if threshold := settings.pop("gc_threshold", None):
+        gc.set_threshold(threshold)
     async with parl.connect(app, global_concurrency_limit=CONCURRENCY, **settings) as client:
         yield on(client)

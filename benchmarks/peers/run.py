@@ -44,7 +44,7 @@ def contestants() -> Iterator[dict[str, Contestant]]:
             _play("on_parl", json.dumps({"kafka": kafka}))  # For the JVM to warm up.
             return kafka
 
-        def parl(**settings: str) -> dict[str, float]:
+        def parl(**settings: object) -> dict[str, float]:
             return _play("on_parl", json.dumps(settings))
 
         def peer(module: str, kind: type[Postgres | Temporal]) -> dict[str, float]:
@@ -56,6 +56,7 @@ def contestants() -> Iterator[dict[str, Contestant]]:
             "echo": lambda: _figures(sys.executable, "benchmarks.echo", broker(False)),
             "Kafka": lambda: parl(kafka=broker(False)),
             "embedded": lambda: parl(data_dir=mkdtemp(dir=scratch)),
+            "embedded, gc": lambda: parl(data_dir=mkdtemp(dir=scratch), gc_threshold=50_000),
             "DBOS": lambda: peer("on_dbos", Postgres),
             "LangGraph, Postgres": lambda: peer("on_langgraph", Postgres),
             "LangGraph, in memory": lambda: _play("on_langgraph", "", peers_python()),

@@ -47,17 +47,28 @@ class PackableRecord(Record):
 
 M = TypeVar("M", bound=BaseModel)
 
+# Private to Pydantic, and used nowhere else. A test fails when they move.
+PYDANTIC_SLOTS = (
+    "__dict__",
+    "__pydantic_fields_set__",
+    "__pydantic_extra__",
+    "__pydantic_private__",
+)
+
 
 def unchecked(kind: type[M]) -> Callable[[dict[str, Any]], M]:
-    """Makes records from values that the engine has checked already, in a quarter of the time.
+    """A constructor for values that the engine has checked already, in a quarter of the time.
 
-    It copies nothing, and every field that has no plain default must be given.
+    It copies nothing, and every field that has no plain default must be given. The public
+    `model_construct` is slower than validating, so it serves only if Pydantic's slots have moved.
     """
+    if set(BaseModel.__slots__) != set(PYDANTIC_SLOTS):
+        return lambda fields: kind.model_construct(**fields)
     defaults = {name: field.default for name, field in kind.model_fields.items()}
-    names, new, slots = set(defaults), object.__new__, vars(BaseModel)
-    set_values, set_names = slots["__dict__"].__set__, slots["__pydantic_fields_set__"].__set__
-    set_extra = slots["__pydantic_extra__"].__set__
-    set_private = slots["__pydantic_private__"].__set__
+    names, new = set(defaults), object.__new__
+    set_values, set_names, set_extra, set_private = (
+        vars(BaseModel)[slot].__set__ for slot in PYDANTIC_SLOTS
+    )
 
     def make(fields: dict[str, Any]) -> M:
         record = new(kind)

@@ -7,8 +7,7 @@ from contextlib import asynccontextmanager
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
-from aiokafka import AIOKafkaClient, AIOKafkaConsumer
-from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic
+from aiokafka.admin import NewPartitions, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.coordinator.protocol import (
     ConsumerProtocolMemberAssignment,
@@ -25,11 +24,10 @@ from aiokafka.errors import (
     for_code,
 )
 from aiokafka.partitioner import murmur2
-from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.structs import TopicPartition
 
 from parl_infra.kafka import security, topic_config
-from parl_infra.kafka.connection import guard_writes
+from parl_infra.kafka.clients import AdminClient, Client, Consumer
 from parl_infra.kafka.fetcher import Fetched, Fetcher
 from parl_infra.kafka.producer import TopicsRefused
 from parl_schemas.errors import ConfigError, ParlError, Unreachable
@@ -39,11 +37,6 @@ from parl_schemas.topics import Topics
 log = logging.getLogger("parl")
 
 T = TypeVar("T")
-
-# The client logs every retry as an error. PARL reports a broker that is away once, in one line.
-if logging.getLogger("aiokafka").level == logging.NOTSET:
-    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
-guard_writes()
 
 _FETCH_BYTES = 4 << 20
 _TOPICS_A_REQUEST = 100
@@ -79,7 +72,7 @@ class Cluster:
 
     async def connect(self, topics: Iterable[str]) -> Any:
         """Connections to the brokers, and where these topics' partitions are."""
-        client = AIOKafkaClient(bootstrap_servers=self.brokers, **self.security)
+        client = Client(bootstrap_servers=self.brokers, **self.security)
         opening = asyncio.ensure_future(client.bootstrap())
         try:
             async with self.fail_fast():
@@ -103,7 +96,7 @@ class Cluster:
             await leave(client.close())
 
     def consumer(self, **options: Any) -> Any:
-        return AIOKafkaConsumer(
+        return Consumer(
             bootstrap_servers=self.brokers,
             enable_auto_commit=False,
             auto_offset_reset="earliest",
@@ -129,7 +122,7 @@ class Cluster:
 
     @asynccontextmanager
     async def _admin(self) -> AsyncIterator[Any]:
-        admin = AIOKafkaAdminClient(bootstrap_servers=self.brokers, **self.security)
+        admin = AdminClient(bootstrap_servers=self.brokers, **self.security)
         try:
             async with self.fail_fast():
                 await admin.start()
@@ -151,7 +144,7 @@ class Cluster:
     async def _create(self, admin: Any, names: list[str]) -> None:
         found = await _partitions_of(admin, names)
         if missing := sorted(set(names) - found.keys()):
-            brokers = len(admin._client.cluster.brokers())
+            brokers = len(admin.broker_ids())
             await self._ask_for(admin, [self.desired_topic(name, brokers) for name in missing])
         while True:
             for name, parts in found.items():
@@ -214,7 +207,7 @@ class Cluster:
     async def describe_brokers(self) -> tuple[int, dict[str, str]]:
         """How many there are, and the settings of one if they may be read."""
         async with self._admin() as admin, self.fail_fast():
-            ids = [str(broker.nodeId) for broker in admin._client.cluster.brokers()]
+            ids = admin.broker_ids()
             configs = await _configs(admin, ConfigResourceType.BROKER, ids[:1])
         return len(ids), configs.get(ids[0], {})
 
@@ -340,12 +333,10 @@ class Cluster:
 
 
 async def _partitions_of(admin: Any, names: list[str]) -> dict[str, list[dict[str, Any]]]:
-    """Of those that exist. The client's own methods would list every topic that the brokers have,
-    or let them make these."""
-    reply = await admin._send_request(MetadataRequest(names, allow_auto_topic_creation=False))
+    """The partitions of each of these topics that exists."""
     return {
         topic["topic"]: topic["partitions"]
-        for topic in reply.to_object()["topics"]
+        for topic in await admin.topic_metadata(names)
         if topic["error_code"] in (0, LeaderNotAvailableError.errno)
     }
 

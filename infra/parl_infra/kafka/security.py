@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+from contextlib import closing
 from typing import Any
 
 from aiokafka.conn import create_conn
@@ -13,6 +14,7 @@ from aiokafka.errors import (
 )
 from aiokafka.protocol.metadata import MetadataRequest
 
+from parl_infra.kafka.clients import connecting
 from parl_schemas.errors import ConfigError
 from parl_schemas.settings import Settings
 
@@ -66,13 +68,14 @@ async def refusal(broker: str, options: dict[str, Any]) -> str | None:
     """aiokafka only logs why it could not connect, so this tries once more to see."""
     host, _, port = broker.rpartition(":")
     protocol = options["security_protocol"]
+
+    async def probe() -> None:
+        with closing(await create_conn(host.strip("[]"), int(port), **options)) as connection:
+            await connection.send(MetadataRequest([]))
+
     try:
         async with asyncio.timeout(_PROBE_S):
-            connection = await create_conn(host.strip("[]"), int(port), **options)
-            try:
-                await connection.send(MetadataRequest([]))
-            finally:
-                connection.close()
+            await connecting(probe())
     except ssl.SSLCertVerificationError as error:
         return f"its certificate is not trusted ({error.verify_message}); check PARL_KAFKA_CA_FILE"
     except SaslAuthenticationFailed:

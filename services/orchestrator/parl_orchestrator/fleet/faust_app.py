@@ -15,6 +15,7 @@ import faust
 from aiokafka import TopicPartition
 from aiokafka.errors import IllegalStateError, KafkaError
 
+from parl_infra.kafka.clients import Client
 from parl_infra.kafka.cluster import Cluster
 
 log = logging.getLogger("parl")
@@ -64,6 +65,7 @@ class FaustSource:
         )
 
         async def on_assigned(sender: Any, places: set[Any], **options: Any) -> None:
+            Client.adopt(app.producer._producer.client)  # Unlike the consumer, it runs on uvloop.
             # It would log the pause as a stall.
             app.consumer.verify_event_path = lambda now, place: None
             await app.consumer._thread.call_thread(self._pause)

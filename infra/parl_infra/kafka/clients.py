@@ -1,0 +1,86 @@
+"""PARL's subclasses of aiokafka's clients. All use of aiokafka's private names is here.
+
+They differ from a program's own clients in two ways:
+
+- A write to a broken connection raises an error that aiokafka recovers from. After a reset, a
+  connection passes for open until its reading task runs. asyncio drops a write in that moment, but
+  uvloop raises `RuntimeError`, which would end any of the client's tasks.
+- They log nothing unless the logger `aiokafka` has a level. aiokafka logs each retry as an error,
+  whereas PARL reports an unreachable broker once.
+"""
+
+import logging
+from collections.abc import Awaitable
+from contextvars import ContextVar
+from typing import Any
+
+from aiokafka import AIOKafkaClient, AIOKafkaConsumer
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.conn import CloseReason
+from aiokafka.errors import KafkaConnectionError
+from aiokafka.protocol.metadata import MetadataRequest
+
+_in_own_client = ContextVar("in_own_client", default=False)  # A client's tasks inherit it.
+
+
+def _should_log(record: logging.LogRecord) -> bool:
+    return not _in_own_client.get() or logging.getLogger("aiokafka").level != logging.NOTSET
+
+
+for _name in list(logging.root.manager.loggerDict):
+    if _name.partition(".")[0] == "aiokafka":
+        logging.getLogger(_name).addFilter(_should_log)
+
+
+async def connecting(work: Awaitable[Any]) -> Any:
+    """Awaits work that may open a connection, which the broker may reset during the handshake."""
+    token = _in_own_client.set(True)
+    try:
+        return await work
+    except RuntimeError as error:
+        if "the handler is closed" in str(error):  # uvloop has no class for this error.
+            raise KafkaConnectionError("the broker closed the connection") from error
+        raise
+    finally:
+        _in_own_client.reset(token)
+
+
+class Client(AIOKafkaClient):  # type: ignore[misc]
+    @classmethod
+    def adopt(cls, client: Any) -> None:
+        """Converts a plain client. aiokafka and Faust make theirs with no way to choose a class."""
+        client.__class__ = cls
+
+    async def bootstrap(self) -> None:
+        await connecting(super().bootstrap())
+
+    async def _get_conn(self, node_id: Any, **options: Any) -> Any:
+        """aiokafka calls this just before each write."""
+        try:
+            connection = await connecting(super()._get_conn(node_id, **options))
+        except KafkaConnectionError:
+            self.force_metadata_update()
+            return None
+        if connection and connection._writer and connection._writer.is_closing():
+            connection.close(CloseReason.CONNECTION_BROKEN)
+        return connection
+
+
+class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
+    async def start(self) -> None:
+        Client.adopt(self._client)
+        await connecting(super().start())
+
+
+class AdminClient(AIOKafkaAdminClient):  # type: ignore[misc]
+    async def start(self) -> None:
+        Client.adopt(self._client)
+        await super().start()
+
+    def broker_ids(self) -> list[str]:
+        return [str(broker.nodeId) for broker in self._client.cluster.brokers()]
+
+    async def topic_metadata(self, names: list[str]) -> Any:
+        """The public methods would list every topic, or let the brokers create the missing ones."""
+        reply = await self._send_request(MetadataRequest(names, allow_auto_topic_creation=False))
+        return reply.to_object()["topics"]
