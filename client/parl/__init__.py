@@ -4,6 +4,7 @@ from parl.app import App
 from parl.blocking import BlockingClient, BlockingRun, connect_blocking
 from parl.client import Client
 from parl.connecting import connect
+from parl.keywords import ProfileKeywords, SettingsKeywords
 from parl.run import Run
 from parl.tool_calls import ToolMessages
 from parl_executor.tool import Context
@@ -37,8 +38,10 @@ __all__ = [
     "OverQuota",
     "ParlError",
     "PermanentError",
+    "ProfileKeywords",
     "Refused",
     "Run",
+    "SettingsKeywords",
     "Status",
     "StepOutcome",
     "Summary",

@@ -5,18 +5,19 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, ParamSpec, Protocol, TypeVar, cast
+from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, cast
 
 from parl.blocking import BlockingClient
 from parl.connecting import open_client
 from parl.interrupts import next_ctrl_c_ends_process
-from parl.request_options import Options
+from parl.keywords import ProfileKeywords, SettingsKeywords
+from parl.request_options import Plan, SubmitKeywords
 from parl_executor.tool import Tool
 from parl_executor_python.calling import is_generator
 from parl_executor_python.tool import PythonTool
 from parl_schemas.base import NAME_PATTERN
 from parl_schemas.errors import ConfigError, suggest
-from parl_schemas.outcomes import Outcome
+from parl_schemas.outcomes import AnswerT, Outcome
 
 F = TypeVar("F", bound=Callable[..., Any])
 P = ParamSpec("P")
@@ -29,6 +30,10 @@ class ToolFunction(Protocol[P, R]):
     def __call__(self, *args: P.args, **keywords: P.kwargs) -> R: ...
     def batch(self, function: F) -> F: ...
     def warm(self, function: F) -> F: ...
+
+
+class _RunKeywords(SubmitKeywords[AnswerT], SettingsKeywords):
+    pass
 
 
 class App:
@@ -47,7 +52,7 @@ class App:
         name: str | None = None,
         description: str | None = None,
         parameters: dict[str, Any] | None = None,
-        **profile: Any,
+        **profile: Unpack[ProfileKeywords],
     ) -> Callable[[Callable[P, R]], ToolFunction[P, R]]:
         """Registers a function, sync or async, which can still be called as before.
 
@@ -71,7 +76,7 @@ class App:
         *tools: Any,
         name: str | None = None,
         description: str | None = None,
-        **profile: Any,
+        **profile: Unpack[ProfileKeywords],
     ) -> None:
         """Registers LangChain tools or plain functions, or lists of them, all with this profile."""
         each = [t for item in tools for t in (item if isinstance(item, list | tuple) else [item])]
@@ -123,18 +128,26 @@ class App:
         """Its tools and checks."""
         return list(self._tools.values())
 
-    def run(self, question: str | None = None, **keywords: Any) -> Outcome:
+    def run(
+        self,
+        question: str | None = None,
+        *,
+        plan: Plan | None = None,
+        **keywords: Unpack[_RunKeywords[AnswerT]],
+    ) -> Outcome[AnswerT]:
         """One run, for a script or a notebook. It blocks, and Ctrl-C cancels it.
 
         The keywords are those of `Client.submit`, such as `plan`, and any settings.
         """
-        options = {k: v for k, v in keywords.items() if k in Options.__annotations__}
-        settings = {k: v for k, v in keywords.items() if k not in options}
+        options: dict[str, Any] = {
+            k: v for k, v in keywords.items() if k in SubmitKeywords.__annotations__
+        }
+        settings: dict[str, Any] = {k: v for k, v in keywords.items() if k not in options}
 
         async def work() -> Outcome:
             async with open_client(self, settings) as client:
                 try:
-                    return await client.run(question, **options)
+                    return await client.run(question, plan=plan, **options)
                 except asyncio.CancelledError:
                     arm()
                     raise
@@ -145,7 +158,7 @@ class App:
             pass
         else:
             with BlockingClient(self, False, **settings) as client:
-                return client.run(question, **options)
+                return client.run(question, plan=plan, **options)
         with next_ctrl_c_ends_process() as arm:
             return asyncio.run(work())
 

@@ -6,16 +6,20 @@ import threading
 from collections.abc import AsyncIterable, Callable, Coroutine, Iterable, Iterator
 from contextlib import suppress
 from functools import partial, wraps
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, cast
+
+from typing_extensions import TypeForm
 
 from parl.background import Background
 from parl.client import Client
 from parl.connecting import is_embedded, open_client
+from parl.keywords import SettingsKeywords
+from parl.request_options import UNTYPED, BlockingPlan, Plan, SubmitKeywords
 from parl.run import Run
 from parl_executor.tool import AppTools
 from parl_infra.tasks import in_thread
 from parl_schemas.errors import ConfigError, ParlError
-from parl_schemas.outcomes import Event, Outcome
+from parl_schemas.outcomes import AnswerT, Event, Outcome
 from parl_schemas.settings import load_settings
 
 P = ParamSpec("P")
@@ -34,7 +38,7 @@ def _blocking(
     return block
 
 
-class BlockingRun:
+class BlockingRun(Generic[AnswerT]):
     """A `Run` whose methods block."""
 
     def __init__(self, background: Background, run: Run) -> None:
@@ -49,7 +53,7 @@ class BlockingRun:
     def _wait(self, work: Callable[[Run], Coroutine[Any, Any, T]]) -> T:
         return self._background.wait(lambda _: work(self._run))
 
-    def result(self, timeout: float | None = None) -> Outcome:
+    def result(self, timeout: float | None = None) -> Outcome[AnswerT]:
         """Waits for the end. After `timeout` seconds it raises TimeoutError; the run goes on."""
         return self._wait(lambda run: asyncio.wait_for(run.result(), timeout))
 
@@ -75,7 +79,11 @@ class BlockingClient:
     """A `Client` whose methods block. Any number of threads may share one."""
 
     def __init__(
-        self, app: AppTools | None = None, resume: bool = True, /, **settings: Any
+        self,
+        app: AppTools | None = None,
+        resume: bool = True,
+        /,
+        **settings: Unpack[SettingsKeywords],
     ) -> None:
         self._embedded = is_embedded(load_settings(**settings), settings)
         self._connect = partial(open_client, app, settings, resume=resume)
@@ -105,26 +113,47 @@ class BlockingClient:
         background = self._open()
         return BlockingRun(background, background.wait(work))
 
-    def submit(self, question: str | None = None, **options: Any) -> BlockingRun:
+    def submit(
+        self,
+        question: str | None = None,
+        *,
+        plan: BlockingPlan | None = None,
+        **options: Unpack[SubmitKeywords[AnswerT]],
+    ) -> BlockingRun[AnswerT]:
         """As `Client.submit`. A `plan` may also be a plain iterable of chunks."""
-        plan = options.get("plan")
         if isinstance(plan, Iterable) and not isinstance(plan, str | bytes | AsyncIterable):
-            options["plan"] = in_thread(plan)
-        return self._handle(lambda client: client.submit(question, **options))
+            plan = in_thread(plan)
+        return self._handle(
+            lambda client: client.submit(question, plan=cast(Plan, plan), **options)
+        )
 
-    def run(self, question: str | None = None, **options: Any) -> Outcome:
+    def run(
+        self,
+        question: str | None = None,
+        *,
+        plan: BlockingPlan | None = None,
+        **options: Unpack[SubmitKeywords[AnswerT]],
+    ) -> Outcome[AnswerT]:
         """`submit`, then `result`."""
-        return self.submit(question, **options).result()
+        return self.submit(question, plan=plan, **options).result()
 
     def get(
-        self, request_id: str, *, tenant: str | None = None, output_type: Any = None
-    ) -> BlockingRun:
+        self,
+        request_id: str,
+        *,
+        tenant: str | None = None,
+        output_type: TypeForm[AnswerT] = UNTYPED,
+    ) -> BlockingRun[AnswerT]:
         """As `Client.get`."""
         return self._handle(lambda c: c.get(request_id, tenant=tenant, output_type=output_type))
 
     def rerun(
-        self, run: BlockingRun, *, from_step: int | None = None, request_id: str | None = None
-    ) -> BlockingRun:
+        self,
+        run: BlockingRun[AnswerT],
+        *,
+        from_step: int | None = None,
+        request_id: str | None = None,
+    ) -> BlockingRun[AnswerT]:
         """As `Client.rerun`."""
         return self._handle(lambda c: c.rerun(run._run, from_step=from_step, request_id=request_id))
 
@@ -159,7 +188,9 @@ class BlockingClient:
             self._background.close(cancel=kind is KeyboardInterrupt)
 
 
-def connect_blocking(app: AppTools | None = None, **settings: Any) -> BlockingClient:
+def connect_blocking(
+    app: AppTools | None = None, **settings: Unpack[SettingsKeywords]
+) -> BlockingClient:
     """As `connect`, for code that blocks. It connects at its first use, so make one for the whole
     process, at import if you like. In a `with` block it connects at once, and Ctrl-C cancels
     its runs."""

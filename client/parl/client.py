@@ -1,20 +1,29 @@
 """The client: the same calls whether the engine is in this process or behind Kafka."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterable, Iterable, Mapping
 from contextlib import suppress
 from contextvars import copy_context
 from pathlib import Path
-from secrets import token_hex
 from typing import Any, Unpack
 
 from pydantic import BaseModel, ValidationError
+from typing_extensions import TypeForm
 
 from parl import listing
 from parl.offered_tools import OfferedTools
 from parl.recovery import may_write, rerun_id, rerun_request
-from parl.request_options import Options, brief_of, context_of, intent_of
+from parl.request_options import (
+    UNTYPED,
+    Plan,
+    SubmitKeywords,
+    brief_of,
+    checked_name,
+    checked_tenant,
+    context_of,
+    intent_of,
+    new_request_id,
+)
 from parl.run import Run
 from parl.tool_calls import Api, NamedTurn, ToolCalls, ToolMessages
 from parl.transports.base import Transport
@@ -22,7 +31,7 @@ from parl.transports.replies import RunReplies
 from parl_executor_wasm.deploying import Deployer
 from parl_infra.sqlite.database import Unwritable
 from parl_infra.tasks import Tasks
-from parl_schemas.base import DEFAULT_TENANT, Record
+from parl_schemas.base import DEFAULT_TENANT
 from parl_schemas.catalog import AgentEntry, find_agent
 from parl_schemas.errors import (
     ConfigError,
@@ -34,13 +43,12 @@ from parl_schemas.errors import (
     describe_error,
     explain,
 )
-from parl_schemas.outcomes import Outcome, Page, Status, Summary
+from parl_schemas.outcomes import AnswerT, Outcome, Page, Status, Summary
 from parl_schemas.records import Submit
 from parl_schemas.stats import ToolStatus
 from parl_schemas.streams import TokenStream
 from parl_schemas.values import escape_surrogates, printable
 
-_SPARE_MATCHES, _MOST_MATCHES = 10, 1000  # The filters apply after the search.
 _MAX_TURN_ID = 200  # Its calls' runs have longer names.
 
 
@@ -54,7 +62,7 @@ class Client:
         self,
         question: str | None = None,
         *,
-        plan: str | AsyncIterable[str] | None = None,
+        plan: Plan | None = None,
         agent: str | None = None,
         intent: Mapping[str, Any] | BaseModel | None = None,
         version: str | None = None,
@@ -63,10 +71,10 @@ class Client:
         history: Iterable[Mapping[str, Any]] | None = None,
         instructions: str | None = None,
         tools: Iterable[str] | None = None,
-        output_type: Any = None,
+        output_type: TypeForm[AnswerT] = UNTYPED,
         context: Mapping[str, Any] | None = None,
         traceparent: str | None = None,
-    ) -> Run:
+    ) -> Run[AnswerT]:
         """Starts a run, and returns once it is in the log. It waits while the engine is behind.
 
         With a question the model plans and answers; with both it only answers. A `request_id`
@@ -90,13 +98,19 @@ class Client:
         }
         return await self._submit(plan, request_id, tenant, output_type, request)
 
-    async def run(self, question: str | None = None, **options: Unpack[Options]) -> Outcome:
+    async def run(
+        self,
+        question: str | None = None,
+        *,
+        plan: Plan | None = None,
+        **options: Unpack[SubmitKeywords[AnswerT]],
+    ) -> Outcome[AnswerT]:
         """`submit`, then `result`."""
-        return await (await self.submit(question, **options)).result()
+        return await (await self.submit(question, plan=plan, **options)).result()
 
     async def _submit(
         self,
-        plan: str | AsyncIterable[str] | None,
+        plan: Plan | None,
         request_id: str | None,
         tenant: str | None,
         output_type: Any,
@@ -111,7 +125,7 @@ class Client:
             request["question"] = escape_surrogates(question)
         try:
             submit = Submit(
-                request_id=_new_id() if request_id is None else request_id,
+                request_id=new_request_id() if request_id is None else request_id,
                 tenant=DEFAULT_TENANT if tenant is None else tenant,
                 plan=escape_surrogates(plan) if isinstance(plan, str) else None,
                 streamed=streamed,
@@ -167,10 +181,14 @@ class Client:
             stream.end("stop")
 
     async def get(
-        self, request_id: str, *, tenant: str | None = None, output_type: Any = None
-    ) -> Run:
+        self,
+        request_id: str,
+        *,
+        tenant: str | None = None,
+        output_type: TypeForm[AnswerT] = UNTYPED,
+    ) -> Run[AnswerT]:
         """A run that any process submitted. Embedded, it is resumed if its own has died."""
-        name = _name(request_id, tenant)
+        name = checked_name(request_id, tenant)
         slot = self.transport.replies.open(name.tenant, name.request_id)
         await self.transport.attach(slot)
         return Run(self.transport, slot, output_type=output_type)
@@ -197,20 +215,12 @@ class Client:
         `status` UNKNOWN finds those with a step to settle. `since` and `until` are of a run's
         start, in ms since 1970.
         """
-        wanted, tenant = listing.Filter(status, tool, agent, since, until), _tenant(tenant)
+        wanted = listing.Filter(status, tool, agent, since, until)
         if like is not None:
-            count = limit if wanted == listing.Filter() else limit * _SPARE_MATCHES
-            ids = await self.transport.similar(tenant, like, min(count, _MOST_MATCHES))
-            nearest = await self.transport.summaries(tenant, ids)
-            return [run for run in nearest if run is not None and wanted.passes(run)][:limit]
-        found: list[Summary] = []
-        cursor = None
-        while len(found) < limit:
-            page = await listing.page(self.transport, tenant, wanted, limit - len(found), cursor)
-            found += page.runs
-            if (cursor := page.next) is None:
-                break
-        return found
+            return await listing.nearest(
+                self.transport, checked_tenant(tenant), wanted, limit, like
+            )
+        return await listing.latest(self.transport, checked_tenant(tenant), wanted, limit)
 
     async def page(
         self,
@@ -228,7 +238,7 @@ class Client:
         if limit < 1:
             raise ConfigError(f"limit is 1 or more, not {limit}")
         wanted = listing.Filter(status, tool, agent, since, until)
-        return await listing.page(self.transport, _tenant(tenant), wanted, limit, cursor)
+        return await listing.page(self.transport, checked_tenant(tenant), wanted, limit, cursor)
 
     async def tools(self, *, tenant: str | None = None) -> list[ToolStatus]:
         """The tools that the tenant may use, and how each has done in the last minute."""
@@ -236,7 +246,9 @@ class Client:
 
         self.transport.replies.check()
         catalog = self.transport.catalog()
-        specs = {n: s for n, s in catalog.tools_of(_tenant(tenant)).items() if n in catalog.apps}
+        specs = {
+            n: s for n, s in catalog.tools_of(checked_tenant(tenant)).items() if n in catalog.apps
+        }
         stats = await read_stats(self.transport.registry.store, {catalog.apps[n] for n in specs})
         return [
             ToolStatus(
@@ -253,7 +265,9 @@ class Client:
         self, api: Api = "openai", *, tools: Iterable[str] | None = None, tenant: str | None = None
     ) -> list[Any]:
         """The `tools` of a request to OpenAI's chat API, its `responses` API, or `anthropic`."""
-        return ToolCalls.definitions(self.offered_tools.for_tenant(_tenant(tenant), tools), api)
+        return ToolCalls.definitions(
+            self.offered_tools.for_tenant(checked_tenant(tenant), tools), api
+        )
 
     async def run_tool_calls(
         self,
@@ -272,23 +286,26 @@ class Client:
         the same tool and arguments gets its first result, and is not made again. A write with
         other arguments is not made either, if it may be a rewording of one that was.
         """
-        if request_id is not None and len(_name(request_id, tenant).request_id) > _MAX_TURN_ID:
+        if (
+            request_id is not None
+            and len(checked_name(request_id, tenant).request_id) > _MAX_TURN_ID
+        ):
             raise ConfigError(f"request_id has at most {_MAX_TURN_ID} characters here")
-        shared: Options = {"tenant": tenant, "context": context, "traceparent": traceparent}
+        shared: SubmitKeywords = {"tenant": tenant, "context": context, "traceparent": traceparent}
 
         async def submit(plan: str, name: str | None) -> Run:
-            return await self.submit(**shared | {"plan": plan, "request_id": name})
+            return await self.submit(plan=plan, **shared | {"request_id": name})
 
         async def find(name: str) -> Run | None:
             return await self._find(name, tenant)
 
-        offered = self.offered_tools.for_tenant(_tenant(tenant), tools)
+        offered = self.offered_tools.for_tenant(checked_tenant(tenant), tools)
         turn = None if request_id is None else NamedTurn(request_id, submit, find)
         return await ToolCalls(offered, submit, turn).run(response)
 
     async def rerun(
-        self, run: Run, *, from_step: int | None = None, request_id: str | None = None
-    ) -> Run:
+        self, run: Run[AnswerT], *, from_step: int | None = None, request_id: str | None = None
+    ) -> Run[AnswerT]:
         """A new run of an ended one's plan, which reuses the results of the steps before this one:
         by default, those before the first that did not succeed.
 
@@ -308,7 +325,7 @@ class Client:
     async def _name_rerun(self, run: Run, outcome: Outcome, wanted: str | None) -> str:
         """The name goes into the first run's outcome before anything starts, so that of two
         callers only one can choose it."""
-        name = rerun_id(outcome) if wanted is None else _name(wanted, run.tenant).request_id
+        name = rerun_id(outcome) if wanted is None else checked_name(wanted, run.tenant).request_id
         if outcome.rerun is None and await self._find(name, run.tenant) is not None:
             outcome = await run.status()  # That may be a rerun which began just now.
             if outcome.rerun is None:
@@ -378,19 +395,3 @@ class Client:
             with suppress(ParlError):
                 await asyncio.gather(*(run.cancel() for run in runs))
                 await asyncio.gather(*(run.result() for run in runs))
-
-
-def _new_id() -> str:
-    # In order of time, which keeps the journal's index and any list of runs in order too.
-    return f"{time.time_ns() // 1_000_000:011x}{token_hex(8)}"
-
-
-def _tenant(name: str | None) -> str:
-    return _name("any", name).tenant
-
-
-def _name(request_id: str, tenant: str | None) -> Record:
-    try:
-        return Record(request_id=request_id, tenant=tenant or DEFAULT_TENANT)
-    except ValidationError as error:
-        raise ConfigError(explain(error)) from None

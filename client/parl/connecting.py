@@ -1,12 +1,13 @@
 """Opening a client: on a fleet, or on an engine that it starts in this process."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from parl.client import Client
 from parl.interrupts import noticing_ctrl_c
+from parl.keywords import SettingsKeywords
 from parl.transports.base import Transport
 from parl_executor.kinds import open_all
 from parl_executor.tool import AppTools
@@ -18,7 +19,9 @@ if TYPE_CHECKING:
     from parl.transports.embedded import EmbeddedTransport
 
 
-def connect(app: AppTools | None = None, **settings: Any) -> AbstractAsyncContextManager[Client]:
+def connect(
+    app: AppTools | None = None, **settings: Unpack[SettingsKeywords]
+) -> AbstractAsyncContextManager[Client]:
     """With `kafka=` or PARL_KAFKA, a client of that fleet. Otherwise, or with `data_dir=`, the
     app's engine runs in this process, and goes on with the app's runs whose process has died. The
     keywords are settings."""
@@ -27,7 +30,7 @@ def connect(app: AppTools | None = None, **settings: Any) -> AbstractAsyncContex
 
 @asynccontextmanager
 async def open_client(
-    app: AppTools | None, given: dict[str, Any], *, resume: bool = False
+    app: AppTools | None, given: Mapping[str, Any], *, resume: bool = False
 ) -> AsyncIterator[Client]:
     """Without `resume`, for a script or a command, it takes up only the runs that it asks for."""
     chosen = load_settings(**given)
@@ -50,7 +53,7 @@ async def open_client(
             await client._close(cancel=interrupted)
 
 
-def is_embedded(settings: Settings, given: dict[str, Any]) -> bool:
+def is_embedded(settings: Settings, given: Mapping[str, Any]) -> bool:
     """A folder that is given outright wins over a broker that only the environment names."""
     return settings.kafka is None or bool(given.get("data_dir") and not given.get("kafka"))
 

@@ -9,6 +9,7 @@ from parl_schemas.outcomes import CURSOR_PATTERN, Page, Position, Status, Summar
 
 _READ = 200
 _MOST_READ = 2000  # For one page.
+_SPARE_MATCHES, _MOST_MATCHES = 10, 1000  # The filters apply after the search.
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +32,26 @@ class Filter:
             and (self.since is None or run.created_at >= self.since)
             and (self.until is None or run.created_at < self.until)
         )
+
+
+async def latest(transport: Transport, tenant: str, wanted: Filter, limit: int) -> list[Summary]:
+    found: list[Summary] = []
+    cursor = None
+    while len(found) < limit:
+        more = await page(transport, tenant, wanted, limit - len(found), cursor)
+        found += more.runs
+        if (cursor := more.next) is None:
+            break
+    return found
+
+
+async def nearest(
+    transport: Transport, tenant: str, wanted: Filter, limit: int, text: str
+) -> list[Summary]:
+    count = limit if wanted == Filter() else limit * _SPARE_MATCHES
+    ids = await transport.similar(tenant, text, min(count, _MOST_MATCHES))
+    runs = await transport.summaries(tenant, ids)
+    return [run for run in runs if run is not None and wanted.passes(run)][:limit]
 
 
 async def page(

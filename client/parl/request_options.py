@@ -1,26 +1,34 @@
 """What a request may say besides its question: checked, and in the form that a run keeps."""
 
+import time
 from collections.abc import AsyncIterable, Iterable, Mapping
 from functools import lru_cache
-from typing import Any, TypedDict
+from secrets import token_hex
+from typing import Any, Generic, TypedDict
 
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_json
+from typing_extensions import TypeForm
 
+from parl_schemas.base import DEFAULT_TENANT, Record
 from parl_schemas.errors import ConfigError, ParlError, explain
 from parl_schemas.limits import MIB
-from parl_schemas.outcomes import Outcome, Status
+from parl_schemas.outcomes import AnswerT, Outcome, Status
 from parl_schemas.records import RequestOptions
 from parl_schemas.values import BadValue, escape_surrogates, plain
 
 _MAX_CONTEXT_BYTES = MIB  # It goes with every call.
 _MAX_INTENT_BYTES = 16 * MIB
 
+Plan = str | AsyncIterable[str]
+BlockingPlan = Plan | Iterable[str]
+# The default `output_type`. As `Any`, it makes type checkers see `answer` as `Any`, not as None.
+UNTYPED: Any = None
 
-class Options(TypedDict, total=False):
-    """The keywords of `Client.submit`."""
 
-    plan: str | AsyncIterable[str] | None
+class SubmitKeywords(TypedDict, Generic[AnswerT], total=False):
+    """The keywords of `Client.submit`, except `plan`, whose type differs between the clients."""
+
     agent: str | None
     intent: Mapping[str, Any] | BaseModel | None
     version: str | None
@@ -29,9 +37,25 @@ class Options(TypedDict, total=False):
     history: Iterable[Mapping[str, Any]] | None
     instructions: str | None
     tools: Iterable[str] | None
-    output_type: Any
+    output_type: TypeForm[AnswerT]
     context: Mapping[str, Any] | None
     traceparent: str | None
+
+
+def new_request_id() -> str:
+    # Sorts by time, which keeps SQLite's index and any list of runs in order too.
+    return f"{time.time_ns() // 1_000_000:011x}{token_hex(8)}"
+
+
+def checked_tenant(name: str | None) -> str:
+    return checked_name("any", name).tenant
+
+
+def checked_name(request_id: str, tenant: str | None) -> Record:
+    try:
+        return Record(request_id=request_id, tenant=tenant or DEFAULT_TENANT)
+    except ValidationError as error:
+        raise ConfigError(explain(error)) from None
 
 
 def brief_of(

@@ -2,14 +2,14 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic
 
 from parl.recovery import settled
 from parl.request_options import typed
 from parl.transports.base import Transport
 from parl.transports.replies import RunReplies
 from parl_schemas.errors import Conflict, ParlError
-from parl_schemas.outcomes import Event, Outcome, Status, read_events
+from parl_schemas.outcomes import AnswerT, Event, Outcome, Status, read_events
 from parl_schemas.records import Cancel, Decision, RunRecord
 from parl_schemas.values import printable
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from parl_core.replay import Replay
 
 
-class Run:
+class Run(Generic[AnswerT]):
     def __init__(
         self,
         transport: Transport,
@@ -41,7 +41,7 @@ class Run:
         if self._fingerprints and theirs is not None and theirs not in self._fingerprints:
             raise self._slot.conflict()
 
-    async def result(self) -> Outcome:
+    async def result(self) -> Outcome[AnswerT]:
         """Waits for the end. A failed run is returned, not raised."""
         await self._slot.until(self._check)
         self._check()

@@ -90,7 +90,7 @@ class ScriptedModel:
         self.scripts.append(script)
 
     @property
-    def settings(self) -> dict[str, str]:
+    def settings(self) -> dict[str, Any]:
         """For `parl.connect` or `App.run`. They keep a real key from being sent."""
         return {"model": "scripted", "model_url": self.url, "model_api_key": "scripted-key"}
 

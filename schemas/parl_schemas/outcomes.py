@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Any, Generic, Literal, cast
 
 from pydantic import Field
+from typing_extensions import TypeVar
 
 from parl_schemas.abi import Fault
 from parl_schemas.base import Model, PackableRecord, Versioned
@@ -174,12 +175,16 @@ class Handover(Model):
 JournalEntry = tuple[int, str, int | None, str | None, int, Any]
 
 
-class Outcome(PackableRecord):
+# The `output_type` of a request.
+AnswerT = TypeVar("AnswerT", default=Any)
+
+
+class Outcome(PackableRecord, Generic[AnswerT]):
     """How a run ended or, from `Run.status()`, how it stands."""
 
     type: Literal["outcome"] = Field(default="outcome", repr=False)
     status: Status
-    answer: Any = None
+    answer: AnswerT = cast(Any, None)
     error: str | None = None
     answer_missing: bool | None = Field(default=None, repr=False)
     """The run failed only because the model gave no answer, so nothing was undone."""

@@ -15,6 +15,7 @@ import typer
 from parl.app import App
 from parl.client import Client
 from parl.connecting import connect, embed, is_embedded
+from parl.keywords import SettingsKeywords
 from parl.transports.base import Transport
 from parl.transports.replies import ReplyRouter
 from parl_cli.debug import Debug
@@ -78,7 +79,7 @@ def mcp(
     except ImportError as error:
         raise ConfigError(f"`parl mcp` needs the extra parl-runtime[mcp] ({error})") from None
     os.chdir(folder or ".")
-    given = {"kafka": kafka, "data_dir": data_dir}
+    given: SettingsKeywords = {"kafka": kafka, "data_dir": data_dir}
     settings = load_settings(app=app, gateway_port=port, **given)
     tools = load_app(settings) if is_embedded(settings, given) else None
     if stdout is None:
