@@ -17,6 +17,8 @@ LOOPS = pytest.mark.parametrize("run", [uvloop.run, asyncio.run], ids=["uvloop",
 
 
 async def break_silently(connection):
+    reader = connection._reader
+    reader.feed_eof = lambda: reader.set_exception(ConnectionResetError())  # As a reset does.
     connection._writer.transport.abort()
     await asyncio.sleep(0)  # The socket is closed, and its reader has not heard yet.
 
