@@ -23,7 +23,7 @@ from pydantic_core import to_json
 import parl_agent
 from parl_executor_wasm import steps
 from parl_executor_wasm.host import AgentHost
-from parl_executor_wasm.modules import Modules
+from parl_executor_wasm.modules import ModuleStore
 from parl_infra.sqlite.database import Database
 from parl_infra.sqlite.store import SqliteStore
 from parl_schemas.abi import CallTool
@@ -76,7 +76,7 @@ async def driving(wasm: Path) -> AsyncIterator[Driver]:
     database = Database(None, "NORMAL")
     with TemporaryDirectory(prefix="parl-bench-", dir="/dev/shm") as snapshots:
         settings, store = Settings(wasm_snapshot_dir=Path(snapshots)), SqliteStore(database)
-        module = await Modules(store).put(wasm.read_bytes())
+        module = await ModuleStore(store).put(wasm.read_bytes())
         async with AgentHost(settings, store).running() as host:
             await host.prepare(module)
             yield Driver(host, module, settings, Path(snapshots))

@@ -26,7 +26,7 @@ def run(rounds: int) -> None:
     result = Result(request_id="r", call="1", attempt=1, started_at=now - 37, ended_at=now)
     outcome = Outcome(request_id="r", status=Status.SUCCESS, created_at=now - 50, ended_at=now)
     print("| work | time |\n|---|---|")
-    row("counting an attempt, µs", lambda: meter.note(result), 100_000, 1e6)
+    row("counting an attempt, µs", lambda: meter.record(result), 100_000, 1e6)
     row("counting a run, µs", lambda: tally.ended(outcome, inherited=False), 100_000, 1e6)
 
     exposition.register()
@@ -34,7 +34,7 @@ def run(rounds: int) -> None:
     for count in (10, 100, 1000):
         meters = {f"tool{number}": Meter(Breaker(None, 1000)) for number in range(count)}
         for each in meters.values():
-            each.note(result)
+            each.record(result)
         metrics.watch(meters)
         row(f"a scrape of {count:,} tools in use, ms", lambda: encode(REGISTRY), 3, 1e3)
         metrics.forget(meters)

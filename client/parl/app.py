@@ -13,7 +13,7 @@ from parl.interrupts import next_ctrl_c_ends_process
 from parl.keywords import ProfileKeywords, SettingsKeywords
 from parl.request_options import Plan, SubmitKeywords
 from parl_executor.tool import Tool
-from parl_executor_python.calling import is_generator
+from parl_executor_python.invocation import is_generator
 from parl_executor_python.tool import PythonTool
 from parl_schemas.base import NAME_PATTERN
 from parl_schemas.errors import ConfigError, suggest

@@ -9,7 +9,7 @@ from redis import Redis
 
 import parl
 from parl_executor_wasm.building import project, python, rust
-from parl_executor_wasm.modules import Modules, check
+from parl_executor_wasm.modules import ModuleStore, check
 from parl_executor_wasm.service import deploy_declared
 from parl_infra.fleet import FleetConnection
 from parl_infra.programs.child import say
@@ -113,7 +113,7 @@ async def test_an_old_executor_undoes_no_deployment_and_refills_an_emptied_store
         write(folder, bot=wat.answering("built"))
         await deploy_declared(link)
         assert link.catalog.known.agents["bot"] == newer
-        assert await Modules(link.store).get(first) == wat.answering("built")
+        assert await ModuleStore(link.store).get(first) == wat.answering("built")
 
 
 async def test_a_run_fails_when_no_executor_runs_agents(fleet, folder):

@@ -1,1 +1,6 @@
-"""What every kind of executor shares: gates, attempts, the ledger, breakers and the cache."""
+"""What every kind of executor shares. A kind supplies only `tool.Tool` objects.
+
+`executor` takes each call through the gates in `limits/`, and makes the attempt with `calls/`.
+`service` feeds an executor from Kafka, and `rollout` tracks the app's live versions there. `kinds`
+loads each kind's tools, and `declaring/` helps a kind to read its tables in parl.toml.
+"""

@@ -16,19 +16,19 @@ from functools import partial
 
 from parl_executor import metrics
 from parl_executor.calls.attempts import DOWN, attempt_one, failure_of
-from parl_executor.calls.guards import Guards
-from parl_executor.calls.meters import Reporting
+from parl_executor.calls.exclusive import ExclusiveAttempts
+from parl_executor.calls.meters import StatsPublisher
 from parl_executor.calls.overruns import Overruns
-from parl_executor.calls.served import Served
-from parl_executor.calls.shared_results import Cache, Flight, identity
-from parl_executor.calls.timing import timed
+from parl_executor.calls.shared_results import ResultCache, SingleFlight, cache_key
+from parl_executor.calls.timeouts import Raised, run_with_timeout
+from parl_executor.calls.tool_state import ToolState
 from parl_executor.declaring.references import dependencies
 from parl_executor.limits.breaker import Breaker
-from parl_executor.limits.gates import Gates, Lane, Pass
 from parl_executor.limits.health import Health
 from parl_executor.limits.locks import Locks
-from parl_executor.limits.queues import Ticket
-from parl_executor.limits.result_bytes import SMALL_BYTES, Allowances
+from parl_executor.limits.queues import AttemptId, PendingCall, attempt_id
+from parl_executor.limits.result_bytes import SMALL_BYTES, RunResultSizes
+from parl_executor.limits.scheduler import Permit, Scheduler, ToolGate
 from parl_executor.tool import BadArguments, Tool, entry_of
 from parl_infra.ledger import Ledger
 from parl_infra.poison import CrashMarker, DeadlyWork, PoisonDetector, marker_key
@@ -40,9 +40,11 @@ from parl_schemas.settings import Settings
 
 log = logging.getLogger("parl")
 
-# A call goes ahead of those of older runs by this many times the difference in their paths. So a
-# long path comes first, and yet a call that waits is overtaken for only so long.
+# A call's rank is its run's start time, less this many times its remaining path. So a long path
+# goes first, and yet a waiting call is overtaken only for a bounded time.
 _PATH_WEIGHT = 4
+
+_Done = Callable[[RunRecord | None], None]
 
 
 class Executor:
@@ -56,72 +58,70 @@ class Executor:
         crash: Crash,
         app: str = "",
     ) -> None:
-        """`others` are tools that it does not serve, but that its own may depend on."""
+        """`others` are tools that this executor does not serve, but that its tools depend on."""
         tools = list(tools)
         known = {tool.spec.name: tool for tool in (*others, *tools)}
         self.entry = entry_of(app, tools)
         self._settings = settings
         self._ledger = ledger
-        self._reads, self._writes, self._chores = Tasks(crash), Tasks(crash), Tasks(crash)
-        self._records = Tasks(crash)  # Writes to the store that nothing waits for.
-        self._gates = Gates(settings, store, crash, self._start)
+        self._reads, self._writes, self._background = Tasks(crash), Tasks(crash), Tasks(crash)
+        self._cache_writes = Tasks(crash)
+        self._scheduler = Scheduler(settings, store, crash, self._start)
         self._locks = Locks(store, settings.lease_ms, crash)
         self._overruns = Overruns(crash)
-        self._guards = Guards(ledger, self._locks, self._overruns, self._admit)
+        self._exclusive = ExclusiveAttempts(ledger, self._locks, self._overruns, self._admit)
         self.poison_detector = PoisonDetector(store, crash)
-        self.poison_detector.hold, self.poison_detector.calls_running = (
-            self._gates.hold,
-            self._count_running,
-        )
-        self._allowances = Allowances()
-        self._cache = Cache(store, settings.stale_ms, self._records)
+        self.poison_detector.hold = self._scheduler.set_paused
+        self.poison_detector.calls_running = self._count_running
+        self._result_sizes = RunResultSizes()
+        self._cache = ResultCache(store, settings.stale_ms, self._cache_writes)
         checks = (tool for tool in known.values() if tool.is_check)
-        self._health = Health(checks, store, settings, self._chores)
-        self._served: Mapping[str, Served] = {
-            tool.spec.name: Served(
-                Lane(tool, self._gates.pools, settings), dependencies(tool, known), settings
+        self._health = Health(checks, store, settings, self._background)
+        self._states: Mapping[str, ToolState] = {
+            tool.spec.name: ToolState(
+                ToolGate(tool, self._scheduler.pools, settings), dependencies(tool, known), settings
             )
             for tool in tools
             if not tool.is_check
         }
-        self._meters = {name: served.meter for name, served in self._served.items()}
-        self._reporting = Reporting(self._meters, store, app, crash)
+        self._meters = {name: state.meter for name, state in self._states.items()}
+        self._stats = StatsPublisher(self._meters, store, app, crash)
         self._by_path = settings.call_order == "path"
-        self._open: dict[tuple[str, str, str, int], Ticket] = {}
-        self._flights: dict[str, Flight] = {}
+        self._pending: dict[AttemptId, PendingCall] = {}
+        self._flights: dict[str, SingleFlight] = {}
 
     def start(self) -> None:
-        if self._served:
-            self._gates.open()
+        if self._states:
+            self._scheduler.open()
             metrics.watch(self._meters)
 
     async def drain(self, seconds: float, *, reads: bool) -> None:
-        """Start nothing more, and wait for the writes that are running, and perhaps the reads."""
-        self._gates.close()
-        await self._chores.cancel()
+        """Starts no more calls. Waits for the running writes and, with `reads`, the reads too."""
+        self._scheduler.close()
+        await self._background.cancel()
         await asyncio.gather(
             self._writes.wait(seconds), self._reads.wait(seconds) if reads else self._reads.cancel()
         )
 
     async def close(self) -> None:
-        self._gates.closed = True
+        self._scheduler.closed = True
         metrics.forget(self._meters)
-        await self._records.wait(1)
-        for tasks in (self._reads, self._writes, self._chores, self._records):
+        await self._cache_writes.wait(1)
+        for tasks in (self._reads, self._writes, self._background, self._cache_writes):
             await tasks.cancel()
         await self.poison_detector.close()
         await self._overruns.close()
         await self._locks.close()
-        await self._reporting.close()
-        await self._gates.pools.close()
+        await self._stats.close()
+        await self._scheduler.pools.close()
 
     def _count_running(self) -> int:
         return len(self._writes) + sum(meter.running for meter in self._meters.values())
 
-    def takes(self, call: Call) -> bool:
-        """Whether it has the tool, and that accepts these arguments."""
+    def accepts(self, call: Call) -> bool:
+        """Whether this executor has the call's tool, and the tool accepts the arguments."""
         try:
-            self._served[call.tool].lane.tool.bind(call)
+            self._states[call.tool].gate.tool.bind(call)
         except (KeyError, BadArguments):
             return False
         return True
@@ -129,237 +129,233 @@ class Executor:
     def submit(
         self,
         call: Call,
-        done: Callable[[RunRecord | None], None],
+        done: _Done,
         data: bytes | None = None,
         measure: Callable[[Call], None] | None = None,
         suspect: bool = False,
-    ) -> Ticket | None:
-        """`done` gets what to log, or None if the call was dropped. `measure` fills in its
-        `path_ms`, which only a call that may have to wait needs. Only such a call has a ticket.
-        A `suspect` may have been with a process that died."""
-        served = self._served.get(call.tool)
-        if served is None:  # The run pinned an older version of the app.
+    ) -> PendingCall | None:
+        """`done` gets the record to log, or None if the call was dropped. `data` is the encoded
+        call. `measure` fills in `path_ms`, and `suspect` says that the call may have killed a
+        process. Only a call that may have to wait is measured, and returned as a `PendingCall`."""
+        state = self._states.get(call.tool)
+        if state is None:  # The run pinned an older version of the app.
             done(Unserved(request_id=call.request_id, tenant=call.tenant, tool=call.tool))
             return None
-        if not self._reporting.stirred:
-            self._reporting.stir()
-        if served.care is not None and not call.has_safeguards_for(served.spec):
-            self._chores.spawn(self._send_back(call, done))
+        if not self._stats.has_new_calls:
+            self._stats.on_call()
+        if state.care is not None and not call.has_safeguards_for(state.spec):
+            self._background.spawn(self._refuse_outdated(call, done))
             return None
-        simple = served.plain and not (call.ledgered or served.breakers.open_to(call.tenant))
-        if simple and not suspect and self._gates.is_clear(served.lane):
-            self._gates.watermark.take()
-            self._reads.spawn(self._run_at_once(served, call, done))
+        simple = state.is_plain and not (call.ledgered or state.breakers.open_to(call.tenant))
+        if simple and not suspect and self._scheduler.can_skip_queue(state.gate):
+            self._scheduler.watermark.take()
+            self._reads.spawn(self._run_at_once(state, call, done))
             return None
         if measure is not None:
             measure(call)
-        name = (call.tenant, call.request_id, call.call, call.attempt)
-        if name in self._open:  # Delivered again. One result will do for both.
-            self._open[name].then(partial(done, None))
+        name = attempt_id(call)
+        if name in self._pending:  # A duplicate delivery. The first one's result serves both.
+            self._pending[name].add_done_hook(partial(done, None))
             return None
         rank = call.created_at - _PATH_WEIGHT * call.path_ms if self._by_path else time.time()
-        finish = partial(self._finish, served, name, done)
-        ticket = self._open[name] = Ticket(call, finish, rank, data)
-        served.meter.waiting += 1
+        finish = partial(self._finish, state, name, done)
+        pending = self._pending[name] = PendingCall(call, finish, rank, data)
+        state.meter.waiting += 1
         if suspect and not call.ledgered:  # The ledger counts a write's deaths, as attempts.
-            ticket.mark = CrashMarker()
-        if not served.spec.profile.coalesce or call.fresh or ticket.mark:
-            self._screen(served, ticket)
-        elif (key := identity(served.spec, call)) in self._flights:
-            self._flights[key].join(ticket)
+            pending.crash_marker = CrashMarker()
+        if not state.spec.profile.coalesce or call.fresh or pending.crash_marker:
+            self._precheck(state, pending)
+        elif (key := cache_key(state.spec, call)) in self._flights:
+            self._flights[key].join(pending)
         else:
-            flight = self._flights[key] = Flight(ticket, partial(self._flights.pop, key))
-            flight.join(ticket)
-            self._screen(served, flight.ticket)
-        return ticket
+            flight = self._flights[key] = SingleFlight(pending, partial(self._flights.pop, key))
+            flight.join(pending)
+            self._precheck(state, flight.pending)
+        return pending
 
-    async def _send_back(self, call: Call, done: Callable[[Result], None]) -> None:
-        """Its run pinned a version of the tool that asked for less care than this one does."""
+    async def _refuse_outdated(self, call: Call, done: _Done) -> None:
+        """The run pinned an older profile of the tool, with fewer safeguards than this one."""
         error = f"{call.tool} has changed since the run began"
         result = call.result(failure=Failure.UNAVAILABLE, error=error, entry=self.entry.name)
         done(await self._decline(call, result))
 
     async def _decline(self, call: Call, result: Result) -> Result:
-        """Another executor may have run a duplicate of this attempt."""
+        """Goes through the ledger, since another executor may have run a duplicate attempt."""
         return await self._ledger.decline(call, result) if call.ledgered else result
 
-    async def _run_at_once(
-        self, served: Served, call: Call, done: Callable[[Result], None]
-    ) -> None:
-        served.meter.running += 1
+    async def _run_at_once(self, state: ToolState, call: Call, done: _Done) -> None:
+        state.meter.running += 1
         try:
-            result = await attempt_one(served.lane.tool, call)
+            result = await attempt_one(state.gate.tool, call)
         finally:
-            served.meter.running -= 1
-            self._overruns.release(self._gates.leave)
-        self._note(served, call, result)
-        done(self._allowances.spend(call, result) if result.size > SMALL_BYTES else result)
+            state.meter.running -= 1
+            self._overruns.release(self._scheduler.release_unqueued)
+        self._record(state, call, result)
+        done(self._result_sizes.charge(call, result) if result.size > SMALL_BYTES else result)
 
-    def _note(self, served: Served, call: Call, result: Result) -> None:
-        served.meter.note(result)
+    def _record(self, state: ToolState, call: Call, result: Result) -> None:
+        state.meter.record(result)
         if result.failure is not Failure.ARGUMENTS:
-            self._judge(served, call, result.failure in DOWN, None)
+            self._update_breakers(state, call, result.failure in DOWN, None)
 
-    def _finish(
-        self,
-        served: Served,
-        name: tuple[str, str, str, int],
-        done: Callable[[RunRecord | None], None],
-        result: Result | None,
-    ) -> None:
-        ticket = self._open.pop(name)
-        served.meter.waiting -= 1
+    def _finish(self, state: ToolState, key: AttemptId, done: _Done, result: Result | None) -> None:
+        pending = self._pending.pop(key)
+        state.meter.waiting -= 1
         if result is not None and result.size > SMALL_BYTES:
-            result = self._allowances.spend(ticket.call, result)
+            result = self._result_sizes.charge(pending.call, result)
         done(result)
 
     def withdraw(self, withdraw: Withdraw) -> None:
-        name = (withdraw.tenant, withdraw.request_id, withdraw.call, withdraw.attempt)
-        if name in self._open:
-            self._open[name].drop()
+        if pending := self._pending.get(attempt_id(withdraw)):
+            pending.drop()
 
     def warm(self, warm: Warm) -> None:
-        async def work(served: Served) -> None:
-            timeout_ms = served.spec.profile.timeout_ms or self._settings.tool_timeout_ms
-            returned = await timed(served.lane.tool.warm, timeout_ms, warm.tool)
-            if failed := failure_of(returned, timeout_ms):
-                log.warning("%s could not be warmed: %s", warm.tool, failed[1])
-            await asyncio.sleep(0.05)  # The same news comes on each partition.
-            served.warming = False
+        async def work(state: ToolState) -> None:
+            timeout_ms = state.spec.profile.timeout_ms or self._settings.tool_timeout_ms
+            returned = await run_with_timeout(state.gate.tool.warm, timeout_ms, warm.tool)
+            if isinstance(returned, Raised):
+                _, cause = failure_of(returned, timeout_ms)
+                log.warning("%s could not be warmed: %s", warm.tool, cause)
+            await asyncio.sleep(0.05)  # The same hint comes on each partition.
+            state.warming = False
 
-        served = self._served.get(warm.tool)
-        if served and not (served.warming or served.breakers.shared.is_open or self._gates.closed):
-            served.warming = True
-            self._chores.spawn(work(served))
+        state = self._states.get(warm.tool)
+        if state and not (state.warming or state.breakers.shared.is_open or self._scheduler.closed):
+            state.warming = True
+            self._background.spawn(work(state))
 
-    def _screen(self, served: Served, ticket: Ticket) -> None:
-        looks = served.cached or served.needs or ticket.mark
-        if looks or self._overruns.earlier_attempt(ticket.call):
-            self._chores.spawn(self._look_first(served, ticket))
+    def _precheck(self, state: ToolState, pending: PendingCall) -> None:
+        needs_lookup = state.cached or state.deps or pending.crash_marker
+        if needs_lookup or self._overruns.earlier_attempt(pending.call):
+            self._background.spawn(self._precheck_async(state, pending))
         else:
-            self._admit(served, ticket)
+            self._admit(state, pending)
 
-    async def _look_first(self, served: Served, ticket: Ticket) -> None:
-        if ticket.open and (thread := self._overruns.earlier_attempt(ticket.call)):
+    async def _precheck_async(self, state: ToolState, pending: PendingCall) -> None:
+        if pending.open and (thread := self._overruns.earlier_attempt(pending.call)):
             await asyncio.wrap_future(thread)
-        if ticket.mark and ticket.open:
-            call = ticket.call
+        if pending.crash_marker and pending.open:
+            call = pending.call
             try:
-                ticket.mark = await self.poison_detector.read_marker(_suspect_name(call))
-                ticket.alone = ticket.alone or ticket.mark.deaths > 0
+                pending.crash_marker = await self.poison_detector.read_marker(_marker_key(call))
+                pending.alone = pending.alone or pending.crash_marker.deaths > 0
             except DeadlyWork as deadly:
-                ticket.finish(call.failed(Failure.PERMANENT, f"{call.tool} is deadly: {deadly}"))
-        if served.cached and ticket.open and not ticket.call.fresh:
-            found = await self._cache.find(served.spec, ticket.call, stale=False)
+                pending.finish(call.failed(Failure.PERMANENT, f"{call.tool} is deadly: {deadly}"))
+        if state.cached and pending.open and not pending.call.fresh:
+            found = await self._cache.get(state.spec, pending.call, stale=False)
             if found is not None:
-                ticket.finish(found)
-        if not ticket.open:
+                pending.finish(found)
+        if not pending.open:
             return
-        if served.needs and (cause := await self._health.fault(served.needs, ticket.tenant)):
-            await self._turn_away(served, ticket, cause, self._settings.health_interval_ms)
+        if state.deps and (cause := await self._health.first_problem(state.deps, pending.tenant)):
+            await self._reject(state, pending, cause, self._settings.health_interval_ms)
         else:
-            self._admit(served, ticket)
+            self._admit(state, pending)
 
-    def _admit(self, served: Served, ticket: Ticket) -> None:
-        if not ticket.open:
+    def _admit(self, state: ToolState, pending: PendingCall) -> None:
+        if not pending.open:
             return
-        breaker = served.breakers.open_to(ticket.tenant)
-        if breaker is None or ticket in served.probes:
-            self._gates.enter(served.lane, ticket)
+        breaker = state.breakers.open_to(pending.tenant)
+        if breaker is None or pending in state.probes:
+            self._scheduler.submit(state.gate, pending)
         elif breaker.probe is None and not breaker.wait_ms:
-            breaker.probe, served.probes[ticket], ticket.alone = ticket, breaker, True
-            ticket.then(partial(self._probe_ended, served, ticket))
-            self._gates.enter(served.lane, ticket)
+            breaker.probe, state.probes[pending], pending.alone = pending, breaker, True
+            pending.add_done_hook(partial(self._probe_ended, state, pending))
+            self._scheduler.submit(state.gate, pending)
         else:
-            cause = f"{served.spec.name} keeps failing, so its breaker is open"
-            self._chores.spawn(self._turn_away(served, ticket, cause, breaker.wait_ms))
+            cause = f"{state.spec.name} keeps failing, so its breaker is open"
+            self._background.spawn(self._reject(state, pending, cause, breaker.wait_ms))
 
-    def _probe_ended(self, served: Served, probe: Ticket) -> None:
-        breaker = served.probes.pop(probe)
+    def _probe_ended(self, state: ToolState, probe: PendingCall) -> None:
+        breaker = state.probes.pop(probe)
         waiting, breaker.after_probe, breaker.probe = breaker.after_probe, [], None
-        for ticket in waiting:
-            self._admit(served, ticket)
+        for pending in waiting:
+            self._admit(state, pending)
 
-    async def _turn_away(self, served: Served, ticket: Ticket, cause: str, wait_ms: int) -> None:
-        if not ticket.open:
+    async def _reject(
+        self, state: ToolState, pending: PendingCall, cause: str, wait_ms: int
+    ) -> None:
+        if not pending.open:
             return
-        call = ticket.call
-        result = await self._cache.find(served.spec, call, stale=True) if served.cached else None
+        call = pending.call
+        result = await self._cache.get(state.spec, call, stale=True) if state.cached else None
         if result is None:
-            if not wait_ms and served.spec.profile.fallback is None:
-                # A probe is out. With nowhere else to go, the call waits to hear how that went.
-                if (breaker := served.breakers.open_to(call.tenant)) and breaker.probe:
-                    breaker.after_probe.append(ticket)
+            if not wait_ms and state.spec.profile.fallback is None:
+                # A probe is running. With no fallback, the call waits for the probe's outcome.
+                if (breaker := state.breakers.open_to(call.tenant)) and breaker.probe:
+                    breaker.after_probe.append(pending)
                 else:
-                    self._admit(served, ticket)
+                    self._admit(state, pending)
                 return
-            served.meter.turned_away += 1
+            state.meter.turned_away += 1
             result = call.result(failure=Failure.UNAVAILABLE, error=cause, retry_after_ms=wait_ms)
             result = await self._decline(call, result)
-        ticket.finish(result)
+        pending.finish(result)
 
-    def _start(self, lane: Lane, tickets: list[Ticket], places: Pass) -> None:
-        served = self._served[lane.tool.spec.name]
-        first = tickets[0]
-        if served.plain and lane.free and not (first.call.ledgered or first.mark or served.probes):
-            self._reads.spawn(self._run_queued(served, first, places))
+    def _start(self, gate: ToolGate, batch: list[PendingCall], permit: Permit) -> None:
+        state = self._states[gate.tool.spec.name]
+        first = batch[0]
+        needs_care = first.call.ledgered or first.crash_marker or state.probes
+        if state.is_plain and gate.unlimited and not needs_care:
+            self._reads.spawn(self._run_queued(state, first, permit))
             return
-        tasks = self._writes if any(t.call.ledgered for t in tickets) else self._reads
-        tasks.spawn(self._request(served, tickets, places))
+        tasks = self._writes if any(each.call.ledgered for each in batch) else self._reads
+        tasks.spawn(self._request(state, batch, permit))
 
-    async def _run_queued(self, served: Served, ticket: Ticket, places: Pass) -> None:
-        """A call that only waited for the watermark, as most of a very wide run's do."""
-        call, meter = ticket.call, served.meter
+    async def _run_queued(self, state: ToolState, pending: PendingCall, permit: Permit) -> None:
+        """The short path for a call that waited only for the watermark, as in a very wide run."""
+        call, meter = pending.call, state.meter
         meter.waiting -= 1
         meter.running += 1
         try:
-            result = await attempt_one(served.lane.tool, call)
+            result = await attempt_one(state.gate.tool, call)
         finally:
             meter.waiting += 1
             meter.running -= 1
-            self._overruns.release(places.give_back)
-        self._note(served, call, result)
-        ticket.finish(result)
+            self._overruns.release(permit.release)
+        self._record(state, call, result)
+        pending.finish(result)
 
-    async def _request(self, served: Served, tickets: list[Ticket], places: Pass) -> None:
-        marks = {_suspect_name(t.call): t.mark for t in tickets if t.mark}
+    async def _request(self, state: ToolState, batch: list[PendingCall], permit: Permit) -> None:
+        markers = {_marker_key(p.call): p.crash_marker for p in batch if p.crash_marker}
         try:
-            async with self.poison_detector.monitoring(marks) if marks else nullcontext():
-                if served.spec.profile.lock is None and not any(t.call.ledgered for t in tickets):
-                    results, down = await served.attempt(tickets, places)
+            async with self.poison_detector.monitoring(markers) if markers else nullcontext():
+                if state.spec.profile.lock is None and not any(p.call.ledgered for p in batch):
+                    results, down = await state.attempt(batch, permit)
                 else:
-                    tickets, results, down = await self._guards.attempt(served, tickets, places)
+                    batch, results, down = await self._exclusive.attempt(state, batch, permit)
         finally:
-            self._overruns.release(places.give_back)
+            self._overruns.release(permit.release)
         if down is not None:
-            self._judge(served, tickets[0].call, down, served.probes.get(tickets[0]))
-        for ticket, result in zip(tickets, results, strict=True):
-            if served.cached and result.failure is None:
-                self._cache.keep(served.spec, ticket.call, result)
-            elif served.cached and down and served.breakers.open_to(ticket.tenant):
-                result = await self._cache.find(served.spec, ticket.call, stale=True) or result
-            ticket.finish(result)
+            self._update_breakers(state, batch[0].call, down, state.probes.get(batch[0]))
+        for pending, result in zip(batch, results, strict=True):
+            if state.cached and result.failure is None:
+                self._cache.put(state.spec, pending.call, result)
+            elif state.cached and down and state.breakers.open_to(pending.tenant):
+                result = await self._cache.get(state.spec, pending.call, stale=True) or result
+            pending.finish(result)
 
-    def _judge(self, served: Served, call: Call, down: bool, probed: Breaker | None) -> None:
-        breakers, name = served.breakers, call.tool
+    def _update_breakers(
+        self, state: ToolState, call: Call, down: bool, probed: Breaker | None
+    ) -> None:
+        breakers, name = state.breakers, call.tool
         if probed is not None:
-            moved = [probed]
+            changed = [probed]
             if not down:
                 log.info("%s answers again, and its breaker is closed", name)
-                moved += [breakers.shared] * (
-                    breakers.shared.is_open and probed is not breakers.shared
-                )
-            for breaker in moved:
+                if breakers.shared.is_open and probed is not breakers.shared:
+                    changed.append(breakers.shared)
+            for breaker in changed:
                 breaker.probed(down)
-        elif moved := breakers.observe(call.tenant, down, call.key if down else ""):
-            whom = "all tenants" if breakers.shared in moved else f"the tenant {call.tenant}"
+        elif changed := breakers.observe(call.tenant, down, call.key if down else ""):
+            whom = "all tenants" if breakers.shared in changed else f"the tenant {call.tenant}"
             log.warning("%s keeps failing, and its breaker is open for %s", name, whom)
-            for waiting in served.lane.queue.take_all():
-                self._admit(served, waiting)
-        for breaker in moved:
+            for waiting in state.gate.queue.take_all():
+                self._admit(state, waiting)
+        for breaker in changed:
             tenant = None if breaker is breakers.shared else call.tenant
-            self._health.announce(name, tenant, breaker.is_open)
+            self._health.publish_breaker(name, tenant, breaker.is_open)
 
 
-def _suspect_name(call: Call) -> str:
+def _marker_key(call: Call) -> str:
     return marker_key(call, f"{call.created_at}:{call.call}")

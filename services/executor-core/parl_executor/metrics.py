@@ -1,6 +1,6 @@
-"""What this process tells Prometheus about its tools. Only a tool that it serves is a label."""
+"""The executor's Prometheus metrics. Only the tools that this process serves become labels."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from parl_executor.calls.meters import Meter
 from parl_infra.tasks import now_ms
@@ -9,15 +9,12 @@ from parl_infra.telemetry.stats import merge
 
 _LIVE: dict[str, Meter] = {}
 
-_COUNTERS: dict[str, tuple[str, Callable[[Meter], int]]] = {
-    "calls": ("Attempts that have ended.", lambda meter: meter.calls),
-    "errors": ("Attempts that failed.", lambda meter: meter.errors),
-    "timeouts": ("Attempts that failed by timing out.", lambda meter: meter.timeouts),
-    "retries": ("Attempts that were not their call's first.", lambda meter: meter.retries),
-    "turned_away": (
-        "Calls not tried, for an open breaker or an unhealthy dependency.",
-        lambda meter: meter.turned_away,
-    ),
+_COUNTERS = {  # Each is an attribute of `Meter`.
+    "calls": "Attempts that have ended.",
+    "errors": "Attempts that failed.",
+    "timeouts": "Attempts that failed by timing out.",
+    "retries": "Attempts that were not their call's first.",
+    "turned_away": "Calls not tried, for an open breaker or an unhealthy dependency.",
 }
 
 
@@ -34,8 +31,8 @@ def forget(meters: Mapping[str, Meter]) -> None:
 
 def _families() -> Iterator[Family]:
     meters: dict[tuple[str, ...], Meter] = {(tool,): meter for tool, meter in _LIVE.items()}
-    for name, (help, count) in _COUNTERS.items():
-        counts = {tool: count(meter) for tool, meter in meters.items()}
+    for name, help in _COUNTERS.items():
+        counts = {tool: getattr(meter, name) for tool, meter in meters.items()}
         yield Family("counter", f"parl_executor_{name}", help, counts, ["tool"])
 
     def gauge(name: str, help: str, values: Mapping[tuple[str, ...], float]) -> Family:

@@ -1,7 +1,7 @@
-"""Keeps the catalog true to the versions of an app that have a live executor.
+"""Keeps the catalog's list of an app's versions equal to the versions that have a live executor.
 
-Each executor names its version in its client id, so the app's group shows them all. After every
-rebalance each member reads the group, and corrects the catalog if that differs.
+Each executor puts its version in its Kafka client id, so the consumer group shows them all. After
+every rebalance, each member reads the group and corrects the catalog if the two differ.
 """
 
 import asyncio
@@ -25,21 +25,20 @@ _HISTORY = 20
 class Rollout:
     def __init__(self, fleet: FleetConnection, entry: AppEntry) -> None:
         self.client_id = _PREFIX + entry.name
-        self.is_mixed = True
-        """Another version is alive, or was a moment ago, or a rebalance has yet to show."""
+        self.is_mixed = True  # Another version is live, was just now, or may show in a rebalance.
         self.settled = asyncio.Event()  # The catalog agrees with the group as it is now.
         self._fleet = fleet
         self._known = fleet.catalog.known
         self._entry = entry
         self._tools = {spec.name: spec for spec in entry.tools}
-        self._stirred = asyncio.Event()
+        self._needs_reconcile = asyncio.Event()
         self._live: set[str] = set()
         self._partitions: dict[tuple[str, str], list[int]] = {}  # By version and topic.
-        self._gone: dict[str, tuple[AppEntry, float]] = {}  # With how long each is waited for.
+        self._gone: dict[str, tuple[AppEntry, float]] = {}  # Until when each is waited for.
         self._others: dict[str, AppEntry] = {}
 
     async def announce(self) -> None:
-        """Before joining the group. Runs get this version only once it has joined."""
+        """Call before joining the group. Runs get this version only after it has joined."""
         await self._refuse_clashes()
         if self._entry.name not in self._known:
             await self._fleet.catalog.publish(self._entry, self._serving(self._listed()))
@@ -47,16 +46,16 @@ class Rollout:
     def rebalanced(self) -> None:
         self.is_mixed = True
         self.settled.clear()
-        self._stirred.set()
+        self._needs_reconcile.set()
 
     async def follow(self) -> None:
-        def on_news(record: CatalogRecord) -> None:
+        def on_record(record: CatalogRecord) -> None:
             is_ours = isinstance(record, Serving) and record.app == self._entry.app
             if is_ours and self._live and self._listed() != self._live:
-                self._stirred.set()  # Its writer's view may be older than this one.
+                self._needs_reconcile.set()  # The record's writer may have had an older view.
 
-        self._fleet.catalog.listeners.append(on_news)
-        await self._stirred.wait()
+        self._fleet.catalog.listeners.append(on_record)
+        await self._needs_reconcile.wait()
         await retry_forever(self._reconcile)
         try:
             await self._refuse_clashes()  # With an app that started at the same moment.
@@ -64,34 +63,34 @@ class Rollout:
             await self._fleet.catalog.publish(self._serving(self._live - {self._entry.name}))
             raise
         while True:
-            if self._stirred.is_set():
+            if self._needs_reconcile.is_set():
                 await retry_forever(self._reconcile)
                 continue
             self._gone = {name: g for name, g in self._gone.items() if g[1] > time.monotonic()}
             self.is_mixed = bool(self._others or self._gone)
             self.settled.set()
-            await wait_for_event(self._stirred, 1 if self._gone else None)
+            await wait_for_event(self._needs_reconcile, 1 if self._gone else None)
 
     async def _reconcile(self) -> None:
         fleet, app = self._fleet, self._entry.app
-        self._stirred.clear()
+        self._needs_reconcile.clear()
         while True:
             members = await fleet.cluster.members(fleet.topics.executors(app)) or []
             live = {member.client_id.removeprefix(_PREFIX) for member in members}
-            # A rebalance hides them all, and a new group shows a moment after it has formed.
+            # A rebalance hides all members, and a new group shows only a moment after it forms.
             if self._entry.name in live:
                 break
             await asyncio.sleep(0.05)
         if not all(name in self._known for name in live):
             await fleet.catalog.catch_up()
         if unnamed := {name for name in live if name not in self._known}:
-            live = live - unnamed | self._listed()  # An executor of format 1 may have any of them.
+            live = live - unnamed | self._listed()  # A format 1 executor may be any listed version.
         before, self._live = self._known.apps.get(app, {}) | self._others, live
         if live != self._listed():
             await fleet.catalog.publish(self._serving(live))
-        self._note(members, before)
+        self._update_view(members, before)
 
-    def _note(self, members: list[Member], before: dict[str, AppEntry]) -> None:
+    def _update_view(self, members: list[Member], before: dict[str, AppEntry]) -> None:
         entries = self._known.apps.get(self._entry.app, {})
         self._others = {n: entries[n] for n in self._live & entries.keys() - {self._entry.name}}
         until = time.monotonic() + self._known.current.limits.unserved_timeout_ms / 2000
@@ -114,7 +113,7 @@ class Rollout:
         return Serving(app=app, live=[name for name in order if name in live], history=history)
 
     async def _refuse_clashes(self) -> None:
-        """A run knows a tool by its name alone, so one app's undo could run another's code."""
+        """A run knows a tool only by name, so one app's undo could run another app's code."""
         fleet, app = self._fleet, self._entry.app
         for other, versions in self._known.apps.items():
             theirs = [spec for entry in versions.values() for spec in entry.tools]
@@ -133,14 +132,14 @@ class Rollout:
                 )
 
     def has_newer_arguments(self, call: Call) -> bool:
-        """This version might pass over an argument that another has a parameter for."""
+        """Whether the call has an argument that only another version has a parameter for."""
         entries = [*self._others.values(), *(entry for entry, _ in self._gone.values())]
-        return any(self._lacks_for(entry, call) for entry in entries)
+        return any(self._fits_better(entry, call) for entry in entries)
 
-    async def pass_on(self, call: Call) -> bool:
-        """To a partition of another version that may take it. False if there is none.
+    async def forward(self, call: Call) -> bool:
+        """Sends the call to a partition of another version that may accept it, or returns False.
 
-        A version that has a parameter for it is waited for a while, as it may be restarting.
+        If a version that fits the call better has just gone, waits a while for it to restart.
         """
         topic, own = self._fleet.topics.tool(call.tool), self._tools.get(call.tool)
         misfits = sorted({*(call.misfits or ()), self._entry.name})
@@ -153,19 +152,19 @@ class Rollout:
                 and (spec := _tool_of(entry, call))
                 and (own is None or spec.parameters != own.parameters)
             ]
-            if places := [n for name in others for n in self._partitions.get((name, topic), ())]:
+            if targets := [n for name in others for n in self._partitions.get((name, topic), ())]:
                 self._fleet.send(
-                    topic, call.model_copy(update={"misfits": misfits}), choice(places)
+                    topic, call.model_copy(update={"misfits": misfits}), choice(targets)
                 )
                 return True
             awaited = [self._others[name] for name in others]
             awaited += [entry for name, (entry, _) in self._gone.items() if name not in misfits]
-            if not any(self._lacks_for(entry, call) for entry in awaited):
+            if not any(self._fits_better(entry, call) for entry in awaited):
                 return False
             await asyncio.sleep(0.2)
 
-    def _lacks_for(self, entry: AppEntry, call: Call) -> bool:
-        """Whether that version has something for this call that this one has not."""
+    def _fits_better(self, entry: AppEntry, call: Call) -> bool:
+        """Whether that version has the call's tool, or a parameter, that this version lacks."""
         theirs, own = _tool_of(entry, call), self._tools.get(call.tool)
         if theirs is None or own is None:
             return theirs is not None

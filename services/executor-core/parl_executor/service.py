@@ -1,4 +1,4 @@
-"""An executor on Kafka: it announces its app's tools, and serves their topics."""
+"""An executor on Kafka: publishes its app's tools to the catalog, and consumes their topics."""
 
 import asyncio
 import logging
@@ -40,41 +40,41 @@ async def serve(
     ledger = Ledger.open(fleet.store, fleet.settings)
     executor = Executor(tools, others, fleet.settings, fleet.store, ledger, fleet.crash, app)
     topics = sorted({fleet.topics.tool(spec.name) for spec in specs})
-    intake = _Intake(fleet, executor, topics)
-    ledger.is_sole_delivery = intake.only_taker.proves
+    handler = _RecordHandler(fleet, executor, topics)
+    ledger.is_sole_delivery = handler.sole_delivery.proves
     await fleet.cluster.create_topics(topics)
     await fleet.cluster.check_topics(topics)
     await fleet.blobs.check(fleet.blobs.bucket)
-    await intake.rollout.announce()
+    await handler.rollout.announce()
     executor.start()
     try:
-        await intake.run(ready, stop)
+        await handler.run(ready, stop)
     finally:
-        await intake.close()
+        await handler.close()
 
 
-class _Loaded:
-    """The bytes of one topic's large calls that have been fetched from the store."""
+class _LoadedBlobs:
+    """The size of one topic's large calls that have been fetched from the blob store."""
 
     def __init__(self) -> None:
         self.size = 0
-        self.turn = asyncio.Lock()
+        self.lock = asyncio.Lock()
         self.shrunk = asyncio.Event()
 
 
-class _Intake:
+class _RecordHandler:
     def __init__(self, fleet: FleetConnection, executor: Executor, topics: list[str]) -> None:
         self._fleet = fleet
         self._app = app = executor.entry.app
         self._executor = executor
         self._has_writes = any(spec.profile.ledgered for spec in executor.entry.tools)
         self._waiting = Tasks(fleet.crash)
-        self._loaded: dict[str, _Loaded] = defaultdict(_Loaded)
+        self._loaded: dict[str, _LoadedBlobs] = defaultdict(_LoadedBlobs)
         self.rollout = Rollout(fleet, executor.entry)
         group = fleet.topics.executors(app)
         self._worker = Worker(fleet, group, topics, self, self.rollout.client_id)
         self._worker.on_assigned = self._rebalanced
-        self.only_taker = SoleDelivery(fleet, self._worker.has_read_all)
+        self.sole_delivery = SoleDelivery(fleet, self._worker.has_read_all)
 
     async def run(self, ready: Callable[[], None], stop: asyncio.Event) -> None:
         async def announce() -> None:
@@ -87,7 +87,7 @@ class _Intake:
     def _rebalanced(self) -> None:
         self.rollout.rebalanced()
         if self._has_writes:
-            self.only_taker.rebalanced()
+            self.sole_delivery.rebalanced()
 
     def begin(self, fetched: Fetched, job: Job) -> None:
         try:
@@ -98,29 +98,29 @@ class _Intake:
             return
         if isinstance(record, Blob):
             job.on_revoked = job.finish
-            self._waiting.spawn(self._load(fetched, record.size, job))
+            self._waiting.spawn(self._load_blob(fetched, record.size, job))
         else:
-            self._take(record, fetched, job, job.finish)
+            self._dispatch(record, fetched, job, job.finish)
 
-    def _take(
+    def _dispatch(
         self,
         record: Call | Withdraw | Warm | None,
         fetched: Fetched | None,
         job: Job,
         finish: Callable[[], None],
     ) -> None:
-        """`fetched` is the record itself, unless that stood for it."""
+        """`fetched` is None if the record came from a blob."""
         if record is None or record.app != self._app:
             pass  # While a tool moves, two apps read its topic.
         elif isinstance(record, Call):
             if self.rollout.is_mixed and self._may_not_fit(record):
                 job.on_revoked = job.finish
-                self._waiting.spawn(self._pass_on(record, job, finish))
+                self._waiting.spawn(self._forward(record, job, finish))
             else:
                 self._submit(record, fetched, job, finish)
             return
         elif isinstance(record, Withdraw):
-            self.only_taker.withdrawn(record)
+            self.sole_delivery.withdrawn(record)
             self._executor.withdraw(record)
         else:
             self._executor.warm(record)
@@ -131,30 +131,30 @@ class _Intake:
     ) -> None:
         def done(result: "RunRecord | None") -> None:  # Unquoted, it is evaluated for each call.
             if write is not None:
-                self.only_taker.ended(write)
+                self.sole_delivery.ended(write)
             if result is not None:
                 self._fleet.append(result)
             finish()
 
-        write = self.only_taker.delivered(call, fetched) if call.ledgered else None
-        ticket = self._executor.submit(call, done, fetched and fetched.value, suspect=job.suspect)
-        if ticket is not None:
-            job.on_revoked = ticket.drop
+        write = self.sole_delivery.delivered(call, fetched) if call.ledgered else None
+        pending = self._executor.submit(call, done, fetched and fetched.value, suspect=job.suspect)
+        if pending is not None:
+            job.on_revoked = pending.drop
         elif fetched is None:
             job.on_revoked = None
 
     def _may_not_fit(self, call: Call) -> bool:
-        return self.rollout.has_newer_arguments(call) or not self._executor.takes(call)
+        return self.rollout.has_newer_arguments(call) or not self._executor.accepts(call)
 
-    async def _pass_on(self, call: Call, job: Job, finish: Callable[[], None]) -> None:
-        if await self.rollout.pass_on(call) or not job.is_assigned:
-            self.only_taker.ended(self.only_taker.delivered(call, None))
+    async def _forward(self, call: Call, job: Job, finish: Callable[[], None]) -> None:
+        if await self.rollout.forward(call) or not job.is_assigned:
+            self.sole_delivery.ended(self.sole_delivery.delivered(call, None))
             finish()
         else:
             self._submit(call, None, job, finish)
 
-    async def _load(self, fetched: Fetched, size: int, job: Job) -> None:
-        """A blob's record is small, so the worker's own bound does not cover what it stands for."""
+    async def _load_blob(self, fetched: Fetched, size: int, job: Job) -> None:
+        """A blob's reference is small, so the worker's own limit on memory does not cover it."""
         loaded = self._loaded[fetched.topic]
 
         def finish() -> None:
@@ -162,14 +162,14 @@ class _Intake:
             loaded.shrunk.set()
             job.finish()
 
-        async with loaded.turn:
+        async with loaded.lock:
             while loaded.size >= self._fleet.settings.queue_mb * MIB:
                 loaded.shrunk.clear()
                 await loaded.shrunk.wait()
             loaded.size += size
         record = await self._fleet.read_record(fetched, read_call) if job.is_assigned else None
         assert not isinstance(record, Blob)
-        self._take(record, None, job, finish)
+        self._dispatch(record, None, job, finish)
 
     async def drain(self, seconds: float) -> None:
         await self._waiting.cancel()
@@ -177,5 +177,5 @@ class _Intake:
 
     async def close(self) -> None:
         await self._waiting.cancel()
-        await self.only_taker.tasks.cancel()
+        await self.sole_delivery.tasks.cancel()
         await self._executor.close()

@@ -18,28 +18,26 @@ class BadArguments(Exception):
 
 
 Bulk = Callable[[list[Call]], Awaitable[object]]
-"""Runs calls that have each passed `bind`. Gives a list, in which an item may be an exception."""
+"""Runs a batch of calls that passed `bind`. Returns a list of results, or exceptions among them."""
 
 
 class Tool(ABC):
     spec: ToolSpec
-    where: str
-    """Where it is declared, as the start of an error message."""
+    where: str  # Where the tool is declared, as the start of an error message.
     bulk: Bulk | None = None
-    is_check = False
-    """A health check: plans can't call it, and it is healthy unless it raises or gives False."""
+    is_check = False  # A health check, hidden from plans. It fails by raising or returning False.
 
     @abstractmethod
     def bind(self, call: Call) -> Callable[[], Awaitable[object]]:
-        """Check the arguments, or raise `BadArguments`. Nothing runs until the result is called."""
+        """Checks the arguments, or raises `BadArguments`. Returns a function that does the work."""
 
     def argument(self, call: Call, name: str) -> Any:
-        """As JSON that is the same for all calls in which the tool gets the same value."""
+        """One argument as canonical JSON: equal for all calls that give the tool the same value."""
         given = {name: call.args[name]} if name in call.args else {}
         return as_received(given, Shape.of(self.spec.parameters)).get(name)
 
     async def warm(self) -> None:  # noqa: B027
-        """Get ready for a call that is about to come. Only called if `spec.warms`."""
+        """Gets ready for a call that is expected soon. Called only if `spec.warms`."""
 
 
 def entry_of(app: str, tools: Iterable[Tool]) -> AppEntry:

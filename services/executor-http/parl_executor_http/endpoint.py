@@ -1,4 +1,4 @@
-"""Turns a call's arguments into a request, in which each stays in the place meant for it."""
+"""Turns a call's arguments into a request, and keeps each argument from escaping its place."""
 
 import re
 from dataclasses import dataclass, field
@@ -16,20 +16,19 @@ from parl_schemas.errors import ConfigError
 JSON = "application/json"
 FORM = "application/x-www-form-urlencoded"
 PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
-UNTYPED = {"type": ["string", "number"]}
-"""The schema of a placeholder that nothing describes."""
+UNTYPED = {"type": ["string", "number"]}  # The schema of a placeholder that has none declared.
 
 _URL = re.compile(r"(https?://[^/?#]+)([^?#]*)\??([^#]*)(?:#.*)?", re.IGNORECASE)
 _SLASH = re.compile(r"[/\\]")
-# What some URL parser drops from a decoded segment: its end, or blanks and control characters.
+# What some URL parsers drop from a decoded segment: its tail, or blanks and control characters.
 _DROPPED = re.compile(r"[;?#\x00].*|[\s\x00-\x1f]", re.DOTALL)
 
 
 def is_json(media_type: str) -> bool:
-    return bare(media_type).endswith(("/json", "+json"))
+    return base_type(media_type).endswith(("/json", "+json"))
 
 
-def bare(media_type: str) -> str:
+def base_type(media_type: str) -> str:
     return media_type.partition(";")[0].strip().lower()
 
 
@@ -43,7 +42,7 @@ class Address:
 
     @classmethod
     def parse(cls, url: str) -> "Address":
-        """No message quotes the URL, which may hold a secret."""
+        """No error message quotes the URL, which may hold a secret."""
         if not (found := _URL.fullmatch(url.strip())):
             raise ConfigError("expected a URL that starts with http:// or https:// and a host")
         origin, path, query = found.groups()
@@ -55,7 +54,7 @@ class Address:
             parsed = URL(origin).origin()
             if not re.fullmatch(r"[\w.:%-]+", parsed.raw_host or ""):
                 raise ValueError
-            (parsed.raw_host or "").encode("idna")  # As the resolver will.
+            (parsed.raw_host or "").encode("idna")  # Fails now if the resolver would.
         except ValueError:
             raise ConfigError("its host or its port is not valid") from None
         if re.search("[{}]", PLACEHOLDER.sub("", f"{path}?{query}")):
@@ -73,15 +72,15 @@ def _escape_literals(template: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Slot:
-    """Where one argument goes."""
+    """Where in the request one argument goes, and how it is serialized."""
 
     argument: str
     place: str  # path, query, header, body (as one of its fields), or whole_body
-    name: str  # What the server calls it.
+    name: str  # The server's name for the argument.
     style: str = "form"
     explode: bool = True
     separators: str = ""  # For a list of lists: what joins the items of each inner level.
-    fields: tuple["Slot", ...] = ()  # Of a whole form: those that have a style of their own.
+    fields: tuple["Slot", ...] = ()  # For a whole form: the fields that have their own style.
 
     @classmethod
     def of(
@@ -121,7 +120,7 @@ class Endpoint:
     slots: list[Slot]
     options: Options
     media_type: str = JSON
-    list_media_type: str | None = None  # For a body that is a list, if that has another.
+    list_media_type: str | None = None  # For a body that is a list, if that has a different type.
     needs_body: bool = False  # Even if no argument goes into it.
     accept: str = f"{JSON}, */*;q=0.5"
     defaults: dict[str, Any] = field(default_factory=dict)  # Sent for arguments that are left out.
@@ -179,7 +178,7 @@ class Endpoint:
     def _body(self, fields: list[tuple[Slot, Any]], whole: list[tuple[Slot, Any]]) -> bytes | None:
         if not (fields or whole or self.needs_body):
             return None
-        if bare(self.media_type) == FORM:
+        if base_type(self.media_type) == FORM:
             taken = [slot.name for slot in self.slots if slot.place == "body"]
             return _form(fields or _form_fields(whole), taken).encode()
         value = whole[0][1] if whole else {slot.name: value for slot, value in fields}
@@ -216,7 +215,7 @@ def _form(given: list[tuple[Slot, Any]], taken: list[str]) -> str:
             slot.name, slot.flat(value), slot.style, slot.explode, slot.place != "query"
         )
         if isinstance(value, dict) and slot.style not in ("deepObject", "json") and slot.explode:
-            # The keys of such an object become keys of the query, beside the credentials.
+            # An exploded object's keys become query keys, and could replace the credentials.
             others = {name.lower() for name in taken if name != slot.name}
             for key, _ in own:
                 if others & {key.lower(), key.lower().partition("[")[0]}:

@@ -8,7 +8,7 @@ from parl_executor.declaring.tables import assemble
 from parl_executor.tool import Tool
 from parl_executor_http import tables
 from parl_executor_http.openapi import api
-from parl_executor_http.pool import Pool
+from parl_executor_http.pool import ConnectionPool
 from parl_executor_http.tool import Declaration, HttpTool
 from parl_schemas.settings import Settings
 
@@ -16,9 +16,9 @@ from parl_schemas.settings import Settings
 @asynccontextmanager
 async def load(settings: Settings) -> AsyncIterator[list[Tool]]:
     declarations = await asyncio.to_thread(_declare, settings)  # A large file takes seconds.
-    pool = Pool(settings.connect_timeout_ms)
+    pool = ConnectionPool(settings.connect_timeout_ms)
     try:
-        yield assemble([(HttpTool(each, pool), each.shared) for each in declarations])
+        yield assemble([(HttpTool(each, pool), each.common_keys) for each in declarations])
     finally:
         await pool.close()
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from parl_executor.declaring.auth import FRAMING, Auth, Credentials, check_header_name
+from parl_executor.declaring.auth import FRAMING_HEADERS, Auth, Credentials, check_header_name
 from parl_executor.declaring.tables import Table
 from parl_schemas.errors import ConfigError
 
@@ -16,14 +16,14 @@ REQUEST_ID = "X-Request-ID"
 
 _IDS = frozenset({IDEMPOTENCY_KEY.lower(), REQUEST_ID.lower()})
 _NEVER_ARGUMENTS = (
-    FRAMING | _IDS | {"authorization", "proxy-authorization", "cookie", "content-type"}
+    FRAMING_HEADERS | _IDS | {"authorization", "proxy-authorization", "cookie", "content-type"}
 )
 
 
 class Options(Table):
     auth: Auth = Auth()
     headers: dict[str, str] = Field(default_factory=dict)
-    keyed: bool | str | None = None  # As text, the header in which the server wants the key.
+    keyed: bool | str | None = None  # As text: the header that takes the idempotency key.
     not_applied: tuple[Annotated[int, Field(ge=300, le=599)], ...] = ()
     check_request_id: bool = True
     encoded_slashes: bool = False
@@ -43,11 +43,11 @@ class Options(Table):
             check_header_name("keyed", self.keyed)
             if self.keyed.lower() in ("true", "false", "yes", "no"):
                 raise ConfigError("keyed: write true or false without quotes")
-            if self.keyed.lower() in {*FRAMING, REQUEST_ID.lower(), *map(str.lower, fixed)}:
+            if self.keyed.lower() in {*FRAMING_HEADERS, REQUEST_ID.lower(), *map(str.lower, fixed)}:
                 raise ConfigError(f"keyed: the header {self.keyed} has another use")
 
-    def sets(self, place: str, name: str) -> bool:
-        """Whether this header or query key is not an argument's to give."""
+    def reserves(self, place: str, name: str) -> bool:
+        """Whether this header or query key is reserved, so that no argument may set it."""
         if place == "header":
             taken = [*_NEVER_ARGUMENTS, *self.credentials.headers, *self.key_headers]
         else:
@@ -56,10 +56,10 @@ class Options(Table):
 
 
 def method_profile(method: str, own: Mapping[str, Any]) -> dict[str, Any]:
-    """What the method says of a tool, where its own table is silent.
+    """The profile that a method implies, for the keys that the tool's table leaves out.
 
-    PUT and DELETE are writes, whatever the RFC promises: a second PUT may overwrite somebody
-    else's change, and a second DELETE answers 404. Only a POST can be a read in disguise.
+    PUT and DELETE are writes, whatever the RFC promises: a second PUT may overwrite somebody else's
+    change, and a second DELETE answers 404. Only POST and OPTIONS can be declared reads.
     """
     if method in READS:
         return {"idempotent": True}

@@ -13,8 +13,8 @@ from yarl import URL
 
 from parl_executor_http.endpoint import Request
 
-# Under the 5 s after which uvicorn, Node and Apache close an idle connection. A write that is
-# sent just as they do is in doubt.
+# Under the 5 s after which uvicorn, Node and Apache close an idle connection. A write that is sent
+# just as the server closes would be in doubt.
 _KEEP_ALIVE_S = 4
 
 
@@ -26,23 +26,23 @@ class NoReply(Exception):
     """The server may have seen the request."""
 
 
-class Pool:
+class ConnectionPool:
     def __init__(self, connect_timeout_ms: int) -> None:
         self._connect_s = connect_timeout_ms / 1000
-        # No limit: the gates set that, and a queue here would use up a call's time-out.
+        # No limit: the gates set one, and a queue here would use up a call's time-out.
         self._connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_S)
         self._session = aiohttp.ClientSession(
             connector=self._connector,
             cookie_jar=aiohttp.DummyCookieJar(),
-            middlewares=[_once],
+            middlewares=[_never_resend],
             headers={"User-Agent": "parl"},
             skip_auto_headers=["Content-Type"],
             max_field_size=65_536,  # Real Content-Security-Policy headers pass the usual 8 kB.
         )
 
     async def send(self, request: Request, timeout_ms: int) -> aiohttp.ClientResponse:
-        """Returns once the headers are in. The caller releases the response."""
-        # Connecting gives up before the attempt does, as only then is it known to be unsent.
+        """Returns once the headers have arrived. The caller releases the response."""
+        # Connecting times out before the attempt does, so the request is known to be unsent.
         timeout = _connecting(min(self._connect_s, 0.8 * timeout_ms / 1000))
         return await self._session.request(
             request.method,
@@ -68,17 +68,17 @@ def _connecting(seconds: float) -> aiohttp.ClientTimeout:
     return aiohttp.ClientTimeout(total=None, connect=seconds, ceil_threshold=math.inf)
 
 
-async def _once(
+async def _never_resend(
     request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
 ) -> aiohttp.ClientResponse:
-    """aiohttp resends a GET, PUT or DELETE whose connection drops, if it sees its own error."""
+    """Replaces aiohttp's errors, on which it would resend a GET, PUT or DELETE by itself."""
     try:
         return await send(request)
     except aiohttp.ConnectionTimeoutError:
         raise NotSent("connecting timed out") from None
     except aiohttp.ClientConnectorError as error:  # DNS, TCP and TLS.
         raise NotSent(f"{type(error.os_error).__name__}: {error.os_error}") from None
-    except aiohttp.ClientResponseError:  # Its text holds the URL, and a cut of what was received.
+    except aiohttp.ClientResponseError:  # Its text quotes the URL and a part of the reply.
         raise NoReply("the reply is not valid HTTP") from None
     except (aiohttp.ClientError, OSError) as error:
         raise NoReply(f"the connection was lost ({type(error).__name__})") from None

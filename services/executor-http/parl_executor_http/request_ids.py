@@ -1,11 +1,11 @@
-"""`X-Request-ID`, by which a reply that belongs to another request is recognised.
+"""Detects, by `X-Request-ID`, a reply that belongs to another request.
 
-Many servers answer with an id of their own, which says nothing. Only an id that PARL made for a
-different request shows a mix-up. So an id has three parts, and any executor can read another's:
+Many servers answer with an id of their own, which proves nothing. Only an id that PARL made for a
+different request shows a mix-up. So an id has three parts, which any executor can recognise:
 
-    17 digits  The start of a random UUID, so that the whole is a valid one
+    17 digits  The start of a random UUID, so that the whole id is a valid UUID
      7 digits  The subject: the same for all requests that one reply may rightly answer
-     8 digits  A fixed mark
+     8 digits  A fixed marker
 """
 
 import re
@@ -24,8 +24,8 @@ _SUBJECT = re.compile(rf"[0-9a-f]{{17}}([0-9a-f]{{7}}){_MARK}")
 def new_id(endpoint: Endpoint, request: Request, call: Call) -> str:
     subject = unique = uuid4().hex
     if call.repeatable and request.method in READS:
-        # A cache answers with the headers of the reply that it stored. Of the request's headers
-        # only the arguments count, as the digest of a password would help to guess it.
+        # A cache answers with the headers of the reply that it stored. Only the headers that are
+        # arguments count, as the digest of a password would help to guess the password.
         names = [slot.name.lower() for slot in endpoint.slots if slot.place == "header"]
         subject = repr((str(request.url), [request.headers.get(name) for name in names]))
     elif call.repeatable:

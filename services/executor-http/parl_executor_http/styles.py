@@ -1,4 +1,4 @@
-"""Spells a value for a path, a query, a header or a form, in the styles of OpenAPI."""
+"""Serializes a value for a path, a query, a header or a form, in the styles of OpenAPI."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,8 +14,8 @@ STYLES = {
     "query": _FORM_STYLES,
     "body": _FORM_STYLES,
 }
-"""By place, the default first. `json` stands for a parameter with JSON `content`. Swagger 2
-adds tabs, and the delimiters in a path or a header."""
+"""The styles for each place, the default first. `json` stands for a parameter with JSON `content`.
+Swagger 2 adds tabs, and the delimiters in a path or a header."""
 
 
 def text(value: Any) -> str:
@@ -31,7 +31,7 @@ def escape(value: Any) -> str:
 def inline(
     name: str, value: Any, style: str, explode: bool, spell: Callable[[Any], str] = escape
 ) -> str:
-    """For a path or a header."""
+    """Serializes a value for a path or a header."""
     if style == "json":
         return spell(to_json(value).decode())
     if explode and isinstance(value, dict):
@@ -50,7 +50,7 @@ def inline(
 
 
 def pairs(name: str, value: Any, style: str, explode: bool, in_body: bool) -> list[tuple[str, str]]:
-    """For a query or a form. The values are escaped, and the keys not yet."""
+    """Serializes a value for a query or a form. Values are escaped, and `join` escapes keys."""
     if value is None:
         return []
     if style == "json":

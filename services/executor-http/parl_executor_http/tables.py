@@ -1,4 +1,4 @@
-"""A tool from an `[http.NAME]` table."""
+"""Declares a tool from an `[http.NAME]` table."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,17 +9,16 @@ from pydantic import ConfigDict, Field, field_validator
 from pydantic_core import from_json, to_json
 
 from parl_executor.declaring.auth import check_header_name
-from parl_executor.declaring.schemas import Validator, check_schema
+from parl_executor.declaring.schemas import Validator, check_schema, check_syntax
 from parl_executor.declaring.tables import CommonKeys, Table, located, read_table
 from parl_executor.tool import BadArguments
 from parl_executor_http.endpoint import FORM, JSON, PLACEHOLDER, UNTYPED, Address, Endpoint, Slot
 from parl_executor_http.options import READS, Options, method_profile
-from parl_executor_http.specs import http_spec
-from parl_executor_http.tool import Declaration
+from parl_executor_http.tool import Declaration, http_spec
 from parl_schemas.errors import ConfigError, suggest
 
 _TYPES = ("string", "integer", "number", "boolean", "array", "object", "any")
-# JSON Schema ignores a word that it does not know, and so would hide a misspelt one.
+# JSON Schema ignores unknown keywords, which would hide a misspelling. These are known too.
 _ANNOTATIONS = ("description", "title", "default", "examples", "deprecated", "then", "else")
 
 
@@ -37,7 +36,7 @@ class HttpTable(Options, CommonKeys):
 
 
 class Parameter(Table):
-    """The keys that are not listed here are its JSON Schema."""
+    """One entry of `parameters`. The keys that are not listed here form its JSON Schema."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -70,7 +69,7 @@ def declare(where: str, name: str, values: Mapping[str, Any]) -> Declaration:
         parameters = dict.fromkeys(
             PLACEHOLDER.findall(table.url), Parameter.model_validate(UNTYPED)
         )
-        written, root = _unfold(table.parameters)
+        written, root = _split_schema(table.parameters)
         has_body = table.body or method in ("POST", "PUT", "PATCH")
         for argument, value in written.items():
             with located(f"parameters.{argument}"):
@@ -100,7 +99,7 @@ def declare(where: str, name: str, values: Mapping[str, Any]) -> Declaration:
             defaults=defaults,
         )
         if table.returns is not None:
-            _check_returns(table.returns)
+            check_syntax("returns", table.returns, own_dialect=False)
         spec = http_spec(
             table.name or name,
             method_profile(method, profile) | profile,
@@ -127,8 +126,8 @@ def _url_slots(address: Address) -> tuple[Address, list[Slot]]:
     return replace(address, query="&".join(kept)), slots
 
 
-def _unfold(written: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Each parameter, and the other keywords if `parameters` is a whole JSON Schema."""
+def _split_schema(written: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Returns each parameter, and the other keywords if `parameters` is a whole JSON Schema."""
     written = from_json(to_json(written))  # TOML has dates, and JSON has not.
     if written.get("type") != "object" or not isinstance(written.get("properties"), dict):
         return written, {}
@@ -189,7 +188,7 @@ def _check_slots(slots: list[Slot], method: str, options: Options) -> None:
     in_body = [slot for slot in slots if slot.place in ("body", "whole_body")]
     for slot in slots:
         with located(f"parameters.{slot.argument}"):
-            if options.sets(slot.place, slot.name):
+            if options.reserves(slot.place, slot.name):
                 raise ConfigError(f"an argument can't set {slot.name} in the {slot.place}")
             if slot in in_body and method in READS:
                 raise ConfigError(f"a {method} has no body")
@@ -214,13 +213,3 @@ def _schema(parameters: dict[str, Parameter], root: dict[str, Any]) -> dict[str,
     except BadArguments as error:
         raise ConfigError(f"parameters.{error}, though it is the default") from None
     return schema
-
-
-def _check_returns(schema: dict[str, Any]) -> None:
-    from jsonschema import Draft202012Validator, SchemaError
-
-    try:
-        Draft202012Validator.check_schema(schema)
-    except SchemaError as error:
-        where = error.json_path.replace("$", "returns", 1)
-        raise ConfigError(f"{where} is not valid JSON Schema: {error.message}") from None

@@ -1,34 +1,35 @@
 """An HTTP endpoint as a tool. One attempt is one request."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from parl_executor.declaring.schemas import Validator
-from parl_executor.declaring.tables import CommonKeys
+from parl_executor.declaring.tables import CommonKeys, make_spec
 from parl_executor.tool import Tool
-from parl_executor_http import replies, request_ids, statuses
+from parl_executor_http import replies, request_ids
 from parl_executor_http.endpoint import Endpoint, Request
 from parl_executor_http.options import REQUEST_ID
-from parl_executor_http.pool import NoReply, NotSent, Pool
+from parl_executor_http.pool import ConnectionPool, NoReply, NotSent
 from parl_infra.telemetry import tracing
-from parl_schemas.errors import NotApplied, ToolError
+from parl_schemas.errors import ConfigError, NotApplied, ToolError
 from parl_schemas.messages import Call
 from parl_schemas.tools import ToolSpec
 
 
 @dataclass(frozen=True, slots=True)
 class Declaration:
-    """What a table of parl.toml or an operation of an API comes to."""
+    """A tool as declared by a table of parl.toml or an operation of an API."""
 
     where: str
     spec: ToolSpec
     endpoint: Endpoint
-    shared: CommonKeys
+    common_keys: CommonKeys
 
 
 class HttpTool(Tool):
-    def __init__(self, declaration: Declaration, pool: Pool) -> None:
+    def __init__(self, declaration: Declaration, pool: ConnectionPool) -> None:
         self.spec, self.where = declaration.spec, declaration.where
         self._endpoint, self._pool = declaration.endpoint, pool
         self._validator = Validator(self.spec.parameters)
@@ -38,7 +39,7 @@ class HttpTool(Tool):
         self._omissible.difference_update(required)
 
     def bind(self, call: Call) -> Callable[[], Awaitable[object]]:
-        # A query or a header has no null, so there it means "left out", as in a last page's cursor.
+        # A query or a header has no null, so None there means "left out", as for a last cursor.
         args = {k: v for k, v in call.args.items() if v is not None or k not in self._omissible}
         return partial(self._send, self._endpoint.request(self._validator.check(args)), call)
 
@@ -52,7 +53,7 @@ class HttpTool(Tool):
         if (span := tracing.current.get()) is not None:
             ids["traceparent"] = span
         request = replace(request, headers=request.headers | ids | {REQUEST_ID: request_id})
-        # Not the path or the query, which may hold a secret.
+        # Errors leave out the path and the query, which may hold a secret.
         what = f"{request.method} {self._endpoint.address.origin}"
         try:
             response = await self._pool.send(request, call.timeout_ms)
@@ -68,8 +69,20 @@ class HttpTool(Tool):
                     "if this server shares replies on purpose, set check_request_id = false"
                 )
             if 200 <= response.status < 300:
-                return await replies.result(response, call, options.credentials.secrets)
-            words = await replies.complaint(response, call, options.credentials.secrets)
-            raise statuses.failure(
+                return await replies.read_result(response, call, options.credentials.secrets)
+            words = await replies.read_error(response, call, options.credentials.secrets)
+            raise replies.error_for_status(
                 response.status, response.headers, f"{what}: {words}", call, options.not_applied
             )
+
+
+def http_spec(
+    name: str, profile: Mapping[str, Any], parameters: dict[str, Any], keyed: bool, **fields: Any
+) -> ToolSpec:
+    # ToolSpec refuses this too, but with advice that is meant for a Python function.
+    if "order_id" in parameters["properties"] and not (keyed or profile["idempotent"]):
+        raise ConfigError(
+            "it takes order_id but is not idempotent; set keyed = true if the server honours "
+            "Idempotency-Key, or idempotent = true if it is safe to run twice"
+        )
+    return make_spec(name, profile, parameters=parameters, keyed=keyed, warms=True, **fields)

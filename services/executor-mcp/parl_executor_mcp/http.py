@@ -1,4 +1,4 @@
-"""A server that is reached over streamable HTTP."""
+"""The transport to a server over streamable HTTP."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -9,7 +9,7 @@ from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 
 from parl_executor.declaring.auth import Credentials
 from parl_executor_mcp.tables import ServerTable
-from parl_executor_mcp.transport import Transport, exchange
+from parl_executor_mcp.transport import Transport, current_exchange
 from parl_infra.retry_after import retry_after_ms
 from parl_schemas.errors import ConfigError, Unreachable
 
@@ -37,13 +37,13 @@ class Http(Transport):
         try:
             self._client = _Client(
                 headers=credentials.headers,
-                # The core times calls, and bounds how many there are.
+                # The executor core applies time-outs and concurrency limits.
                 timeout=httpx2.Timeout(None, connect=connect_s),
                 # Servers close an idle connection after 5 s. A write sent just then is in doubt.
                 limits=httpx2.Limits(max_connections=None, keepalive_expiry=1.5),
             )
         except (OSError, ImportError, ValueError, httpx2.InvalidURL) as error:
-            # Not its text, which may quote a proxy's password.
+            # The error's text is left out, since it may quote a proxy's password.
             raise ConfigError(
                 f"url: SSL_CERT_FILE or a *_PROXY variable can't be used ({type(error).__name__})"
             ) from None
@@ -55,7 +55,7 @@ class Http(Transport):
             streamable_http_client(
                 str(self._url),
                 http_client=self._client,
-                max_sse_event_size=None,  # The core has max_result_bytes.
+                max_sse_event_size=None,  # The executor core applies max_result_bytes.
                 keep_open_on_network_error=True,  # Or one failed call would end all the others.
             ) as streams,
         ):
@@ -72,52 +72,52 @@ class Http(Transport):
         if status in (404, 405):
             return Unreachable(f"{server} answered HTTP {status}; is the path that of its MCP API?")
         if status >= 400:
-            return Unreachable(f"{server} answered HTTP {status}: {words(error)}")
-        return Unreachable(f"{server}: {words(error)}")
+            return Unreachable(f"{server} answered HTTP {status}: {error_text(error)}")
+        return Unreachable(f"{server}: {error_text(error)}")
 
 
-def words(error: BaseException) -> str:
-    """The SDK quotes a reply that it can't parse, cut so that half of a secret may show."""
+def error_text(error: BaseException) -> str:
+    """The SDK quotes an unparsable reply, truncated so that half of a secret may escape masking."""
     text = str(error)
     return "the answer is not valid MCP" if text.startswith("Failed to parse ") else text
 
 
 def network_fault(error: BaseException) -> str:
-    """Only a failure to connect is quoted, as the others may quote a header."""
+    """Quotes only a failure to connect, as other errors may quote a header."""
     name = type(error).__name__
     return f"{name}: {error}" if isinstance(error, httpx2.ConnectError) and str(error) else name
 
 
 class _Client(httpx2.AsyncClient):
-    """Fills in the caller's `Exchange`."""
+    """Records what happens to each call's request in `current_exchange`."""
 
     last_status = 0
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        seen = exchange.get()
+        exchange = current_exchange.get()
         if request.method != "POST":
             return await super().send(request, **options)
-        if seen is None:  # The handshake.
+        if exchange is None:  # The handshake.
             response = await super().send(request, **options)
             self.last_status = response.status_code
             return response
-        if seen.begun:
-            # Not the call, but its cancellation or an answer to the server. The SDK sends nothing
-            # else until this one is through, so it must not hang.
+        if exchange.begun:
+            # This is the call's cancellation, or an answer to the server. The SDK sends nothing
+            # else until this request is done, so it must not hang.
             request.extensions["timeout"] = httpx2.Timeout(self.timeout.connect).as_dict()
             return await super().send(request, **options)
-        seen.begun = True
-        request.extensions["timeout"] = httpx2.Timeout(None, connect=seen.connect_s).as_dict()
+        exchange.begun = True
+        request.extensions["timeout"] = httpx2.Timeout(None, connect=exchange.connect_s).as_dict()
         try:
             response = await super().send(request, **options)
         except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
-            seen.unconnected = error
+            exchange.connect_error = error
             raise
-        if response.status_code in (307, 308):  # The SDK follows it, within the origin.
-            seen.begun = False
+        if response.status_code in (307, 308):  # The SDK follows these, within the origin.
+            exchange.begun = False
             return response
-        seen.status = response.status_code
-        seen.is_json = "json" in response.headers.get("content-type", "").lower()
-        seen.had_session = MCP_SESSION_ID in request.headers
-        seen.retry_after_ms = retry_after_ms(response.headers)
+        exchange.status = response.status_code
+        exchange.is_json = "json" in response.headers.get("content-type", "").lower()
+        exchange.had_session = MCP_SESSION_ID in request.headers
+        exchange.retry_after_ms = retry_after_ms(response.headers)
         return response

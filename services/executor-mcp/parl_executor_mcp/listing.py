@@ -1,8 +1,8 @@
-"""Reads every page of a server's tools.
+"""Reads every page of a server's list of tools.
 
-An empty `nextCursor` is a cursor like any other by the specification of 2026, but many servers
-write it for "no more". So it is followed, and the answer tells which was meant: a server that has
-no more starts again from its first page, gives nothing, or refuses the cursor.
+By the 2026 specification an empty `nextCursor` is an ordinary cursor, but many servers send it for
+"no more". So the cursor is followed, and the answer shows which was meant: a server with no more
+tools repeats its first page, returns nothing, or refuses the cursor.
 """
 
 import logging

@@ -1,4 +1,4 @@
-"""From the `[mcp.NAME]` tables to tools that can be called."""
+"""Builds the tools of the `[mcp.NAME]` tables."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -28,7 +28,7 @@ class _Declared:
 
 @asynccontextmanager
 async def load(settings: Settings) -> AsyncIterator[list[Tool]]:
-    """It may be entered and left in different tasks."""
+    """The context may be entered and left in different tasks."""
     # Every table is read before any server is started.
     declared = [_read(name, settings) for name in settings.mcp]
     starts = [asyncio.create_task(item.server.start()) for item in declared]

@@ -1,4 +1,4 @@
-"""Which of a server's tools are taken, and what plans call them."""
+"""Selects a server's tools by `include` and `exclude`, and names them for plans."""
 
 import re
 from collections import Counter
@@ -36,16 +36,16 @@ def choose(offered: list[str], table: ServerTable) -> list[str]:
 
 
 def legal_names(names: list[str], prefix: str) -> dict[str, str]:
-    """They don't depend on the order of the list, so that every executor finds the same."""
-    mended = {name: _mend(prefix + name) for name in names}
-    uses = Counter(mended.values())
-    for name, legal in mended.items():
+    """The names don't depend on the list's order, so every executor arrives at the same ones."""
+    sanitized = {name: _sanitize(prefix + name) for name in names}
+    uses = Counter(sanitized.values())
+    for name, legal in sanitized.items():
         if len(legal) > _LONGEST or (uses[legal] > 1 and legal != prefix + name):
-            mended[name] = f"{legal[: _LONGEST - 9]}_{crc32(name.encode()):08x}"
-    return mended
+            sanitized[name] = f"{legal[: _LONGEST - 9]}_{crc32(name.encode()):08x}"
+    return sanitized
 
 
-def _mend(name: str) -> str:
+def _sanitize(name: str) -> str:
     name = re.sub(r"[^\w.\-]", "_", name)
     if name in PLAN_WORDS:
         return f"{name}_tool"

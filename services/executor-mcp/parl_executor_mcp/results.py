@@ -1,4 +1,4 @@
-"""A tool's result as a plan sees it."""
+"""Turns an MCP tool's result into the value that a plan sees."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from parl_executor_mcp.tables import Output
 from parl_schemas.errors import BadOutput, ConfigError
 
 
-class Results:
+class ResultReader:
     def __init__(self, schema: dict[str, Any] | None, output: Output) -> None:
         self._output = output
         if output != "auto" or not schema or not _is_valid(schema):
@@ -77,7 +77,7 @@ def _block(block: types.ContentBlock) -> Any:
     if block.type != "text":
         hidden = {"annotations", "meta"}
         return block.model_dump(mode="json", by_alias=True, exclude_none=True, exclude=hidden)
-    # Not numbers or the like, since "42" and "null" are as likely to be text.
+    # Only objects and lists are parsed, since "42" and "null" are as likely to be text.
     if block.text.lstrip().startswith(("{", "[")):
         try:
             return from_json(block.text, allow_inf_nan=False)

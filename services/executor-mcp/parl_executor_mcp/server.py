@@ -3,19 +3,18 @@
 import asyncio
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from mcp import types
 from mcp.shared.exceptions import MCPError
 
 from parl_executor.declaring.auth import Credentials
 from parl_executor.declaring.tables import located
-from parl_executor_mcp.connection import Connection, Reply
+from parl_executor_mcp.connection import Args, Connection, Reply
 from parl_executor_mcp.failures import classify
 from parl_executor_mcp.http import OWN_HEADERS, Http, read_url
 from parl_executor_mcp.stdio import Stdio, read_command
 from parl_executor_mcp.tables import ServerTable
-from parl_executor_mcp.transport import Exchange, Transport, Unsent
+from parl_executor_mcp.transport import Exchange, NotSent, Transport
 from parl_infra.tasks import wait_for_event
 from parl_schemas.errors import NotApplied, Refused
 from parl_schemas.settings import Settings
@@ -56,7 +55,7 @@ class Server:
             await self._connection().settled.wait()
 
     def close(self) -> list[asyncio.Task[None]]:
-        """Gives the tasks to wait for."""
+        """Returns the connections' tasks, for the caller to wait for."""
         self._closed = True
         for connection in self._open:
             connection.close()
@@ -69,10 +68,10 @@ class Server:
             made.task.add_done_callback(lambda _: self._open.discard(made))
         return self._current
 
-    async def call(self, tool: str, args: dict[str, Any], timeout_ms: int, is_write: bool) -> Reply:
-        """Sends it again only while it is certain that the tool has not run."""
+    async def call(self, tool: str, args: Args, timeout_ms: int, is_write: bool) -> Reply:
+        """Sends the call again only while it is certain that the tool has not run."""
         now = asyncio.get_running_loop().time
-        # Half, because a write that times out is in doubt even if it was never sent.
+        # Half the time-out, because a write that times out is in doubt even if never sent.
         deadline = now() + timeout_ms / 2000
         tries = 0
         while not self._closed:
@@ -85,10 +84,10 @@ class Server:
             try:
                 connect_s = min(self._connect_s, max(deadline - now(), timeout_ms / 10_000))
                 return await self._send(connection, tool, args, Exchange(connect_s), is_write)
-            except Unsent as unsent:
-                cause = str(unsent)
+            except NotSent as not_sent:
+                cause = str(not_sent)
             if connection.transport.is_remote:
-                # It may be restarting. Once it has had time for that, calls fail at once.
+                # The server may be restarting. Once it has had time for that, calls fail at once.
                 self._down_since = self._down_since or now()
                 worth_waiting = now() < self._down_since + self._connect_s
             else:
@@ -101,22 +100,22 @@ class Server:
         raise NotApplied(f"MCP server {self.name} has been shut down")
 
     async def _send(
-        self, connection: Connection, tool: str, args: dict[str, Any], seen: Exchange, write: bool
+        self, connection: Connection, tool: str, args: Args, exchange: Exchange, write: bool
     ) -> Reply:
         if connection.failure is not None:
-            raise Unsent(str(connection.failure))
+            raise NotSent(str(connection.failure))
         if tool not in connection.tools:
             raise Refused(f"MCP server {self.name} no longer has a tool named {tool}")
         try:
-            reply = await connection.call(tool, args, seen, write)
+            reply = await connection.call(tool, args, exchange, write)
         except MCPError as error:
-            failure = classify(error, seen, write)
-            # A server that now speaks an older protocol answers 400, in no agreed words.
-            if isinstance(failure, Unsent) or (
-                seen.status == 400 and error.code != types.INVALID_PARAMS
+            failure = classify(error, exchange, write)
+            # A server that now speaks an older protocol answers 400, with no standard error.
+            if isinstance(failure, NotSent) or (
+                exchange.status == 400 and error.code != types.INVALID_PARAMS
             ):
                 connection.retire()
-            if not isinstance(failure, Unsent):
+            if not isinstance(failure, NotSent):
                 self._down_since = None
             raise failure from None
         self._down_since = None

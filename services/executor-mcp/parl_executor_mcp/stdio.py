@@ -1,7 +1,7 @@
-"""A server as a child process.
+"""The transport to a server that runs as a child process.
 
-The SDK starts it in a session of its own. So the terminal's Ctrl-C does not reach it, and it is
-still there for the undos of the run that was interrupted.
+The SDK starts the process in a new session. So the terminal's Ctrl-C does not reach the server,
+which is then still there for the undos of the interrupted run.
 """
 
 import asyncio
@@ -20,7 +20,7 @@ from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.shared.exceptions import ConnectionClosedError
 from pydantic import ValidationError
 
-from parl_executor.declaring.secrets import WORD, Secrets
+from parl_executor.declaring.secrets import MIN_IN_TEXT, Secrets
 from parl_executor_mcp.tables import ServerTable
 from parl_executor_mcp.transport import Transport
 from parl_infra.environment import expand_variables
@@ -44,9 +44,9 @@ def read_command(table: ServerTable, secrets: Secrets) -> StdioServerParameters:
     passed = {}
     for name, text in table.env.items():
         passed[name], values = expand_variables("env", text)
-        # The last word alone is the secret of "Bearer abc", and stderr is masked line by line.
+        # Also each line, as stderr is masked by line, and the last word of "Bearer abc".
         lines = [line.strip() for value in values for line in value.splitlines()]
-        secrets.keep(*values, *lines, *(value.split()[-1] for value in values), shortest=WORD)
+        secrets.add(*values, *lines, *(value.split()[-1] for value in values), shortest=MIN_IN_TEXT)
     return StdioServerParameters(
         command=words[0],
         args=[*words[1:], *(table.args or ())],
@@ -64,7 +64,7 @@ class Stdio(Transport):
         self._command = command
         self._secrets = secrets
         self._stderr = _Stderr(name, secrets)
-        self._junk: str | None = None
+        self._stray: str | None = None
         self._started = False
 
     @asynccontextmanager
@@ -88,8 +88,8 @@ class Stdio(Transport):
                 inbox.close()
                 errlog.close()
                 with anyio.CancelScope(shield=True):
-                    # Its last words are the cause of a failed start. Its own child may hold
-                    # the pipe open, though.
+                    # The end of stderr explains a failed start. The wait is bounded, since the
+                    # server's own child may hold the pipe open.
                     await wait_for_event(self._stderr.ended, 0.2)
                     pipe.close()
                     await self._stderr.ended.wait()
@@ -97,20 +97,20 @@ class Stdio(Transport):
     async def _relay(
         self, read: Any, relayed: ObjectSendStream[Any], on_lost: Callable[[], None]
     ) -> None:
-        """The SDK tells of the end of the output only by failing the next request."""
+        """Detects the end of stdout, which the SDK reveals only by failing the next request."""
         async with relayed:
             with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
                 async for item in read:
                     if isinstance(item, ValidationError):
-                        self._note_junk(str(item.errors()[0]["input"]))
+                        self._note_stray(str(item.errors()[0]["input"]))
                     else:
                         await relayed.send(item)
             on_lost()
 
-    def _note_junk(self, line: str) -> None:
-        if self._junk is None and line.strip():
-            self._junk = printable(self._secrets.mask(line.strip()), 120)
-            log.info("MCP server %s prints what is not MCP on stdout: %r", self._name, self._junk)
+    def _note_stray(self, line: str) -> None:
+        if self._stray is None and line.strip():
+            self._stray = printable(self._secrets.mask(line.strip()), 120)
+            log.info("MCP server %s prints what is not MCP on stdout: %r", self._name, self._stray)
 
     def explain(self, error: BaseException) -> Exception:
         program = self._command.command
@@ -120,15 +120,15 @@ class Stdio(Transport):
             cause = f"{program} ended before it answered"
         else:
             cause = f"{program}: {error}"
-        if self._junk is not None:
-            cause += f"; its stdout is for MCP alone, but it printed {self._junk!r}"
+        if self._stray is not None:
+            cause += f"; its stdout is for MCP alone, but it printed {self._stray!r}"
         if self._stderr.last:
             cause += f"; its stderr ends: {' | '.join(self._stderr.last)}"
         return Unreachable(cause)
 
 
 class _Stderr(asyncio.Protocol):
-    """Goes to the log, as it would garble the step table, and may show a secret."""
+    """Sends the server's stderr to the log, masked. Raw, it would garble the step table."""
 
     def __init__(self, name: str, secrets: Secrets) -> None:
         self._name = name

@@ -12,22 +12,22 @@ Errors = Literal["refused", "failed", "ambiguous"]
 Output = Literal["auto", "text", "json"]
 
 
-class Reading(Table):
-    """How a tool's replies are read. A server's table gives its tools' defaults."""
+class ReplyOptions(Table):
+    """How a tool's replies are read. A server's table sets the defaults for its tools."""
 
     errors: Errors | None = None
     output: Output | None = None
 
 
-class ToolTable(CommonKeys, Reading):
-    key_parameter: str | None = None  # Gets the idempotency key, in place of `idempotency_key`.
+class ToolTable(CommonKeys, ReplyOptions):
+    key_parameter: str | None = None  # Takes the idempotency key. The default is `idempotency_key`.
 
 
-class ServerTable(Reading):
+class ServerTable(ReplyOptions):
     command: str | list[str] | None = None
     args: list[str] | None = None
     cwd: Path | None = None
-    env: dict[str, str] = Field(default_factory=dict)  # Each value has `$VARIABLES` in it.
+    env: dict[str, str] = Field(default_factory=dict)  # Values may refer to `$VARIABLES`.
     env_values: dict[str, str] = Field(default_factory=dict)
 
     url: str | None = None

@@ -10,11 +10,11 @@ from pydantic_core import to_json
 
 from parl_executor.declaring.defaults import Defaults
 from parl_executor.declaring.schemas import Validator, check_schema
-from parl_executor.declaring.secrets import UNMISTAKABLE, WORD
+from parl_executor.declaring.secrets import MIN_IN_RESULTS, MIN_IN_TEXT
 from parl_executor.declaring.tables import make_spec
 from parl_executor.tool import Tool
-from parl_executor_mcp.failures import Reported
-from parl_executor_mcp.results import Results, text_of
+from parl_executor_mcp.failures import ToolReportedError
+from parl_executor_mcp.results import ResultReader, text_of
 from parl_executor_mcp.server import Server
 from parl_executor_mcp.tables import Errors, ToolTable
 from parl_schemas.errors import (
@@ -50,11 +50,12 @@ class McpTool(Tool):
         self.where = f"{server.where}.tools.{listed.name}"
         self._server = server
         self._remote_name = listed.name
-        mask = partial(server.secrets.mask, shortest=WORD)
+        mask = partial(server.secrets.mask, shortest=MIN_IN_TEXT)
         parameters, self._key = _parameters(listed.input_schema, table.key_parameter)
         self._validator = Validator(parameters)
-        self._results = Results(listed.output_schema, table.output or server.table.output or "auto")
-        hints = _hinted(listed.annotations if server.table.hints else None)
+        output = table.output or server.table.output or "auto"
+        self._results = ResultReader(listed.output_schema, output)
+        hints = _profile_from_hints(listed.annotations if server.table.hints else None)
         profile = defaults.profile(name, parameters, table, hints, own)
         if "order_id" in parameters["properties"] and not (profile["idempotent"] or self._key):
             raise ConfigError(
@@ -86,12 +87,11 @@ class McpTool(Tool):
         mask = self._server.secrets.mask
         try:
             value = self._results.read(await self._result(args, call.timeout_ms))
-            # A variable that a child process was given may be a path, which a result must keep.
-            is_remote = self._server.table.url is not None
-            return (
-                _masked(value, partial(mask, shortest=UNMISTAKABLE), True) if is_remote else value
-            )
-        except Reported as error:
+            # A child process's results are not masked: its variables may be paths that they need.
+            if self._server.table.url is None:
+                return value
+            return _masked(value, partial(mask, shortest=MIN_IN_RESULTS), True)
+        except ToolReportedError as error:
             raise self._raised(mask(str(error))) from None
         except (ToolError, BadOutput) as error:
             error.args = (mask(str(error)),)
@@ -102,18 +102,18 @@ class McpTool(Tool):
         try:
             reply = await self._server.call(self._remote_name, args, timeout_ms, is_write)
         except ValidationError as error:
-            # Not BadOutput, as it may have been meant as an error.
+            # Not BadOutput, as the server may have meant the answer as an error.
             raise ToolError(f"the answer is not valid MCP: {explain(error)}") from None
         if isinstance(reply, types.InputRequiredResult):
-            raise Reported("the tool asks for more input, which PARL can't give")
+            raise ToolReportedError("the tool asks for more input, which PARL can't give")
         if reply.is_error:
             detail = reply.structured_content
             text = text_of(reply) or (to_json(detail).decode() if detail else "")
-            raise Reported(text or "the tool failed, and gave no reason")
+            raise ToolReportedError(text or "the tool failed, and gave no reason")
         return reply
 
 
-def _hinted(hints: types.ToolAnnotations | None) -> dict[str, Any]:
+def _profile_from_hints(hints: types.ToolAnnotations | None) -> dict[str, Any]:
     if hints is None:
         return {"idempotent": False}
     if hints.read_only_hint:  # The other hints are then void, by the specification.
@@ -123,25 +123,25 @@ def _hinted(hints: types.ToolAnnotations | None) -> dict[str, Any]:
     return {"idempotent": False}
 
 
-def _masked(node: Any, mask: Callable[[str], str], is_remark: bool = False) -> Any:
-    """Only in a schema's remarks, as its other keywords decide which calls are valid."""
+def _masked(node: Any, mask: Callable[[str], str], is_prose: bool = False) -> Any:
+    """Masks only a schema's prose and examples, as other keywords decide which calls are valid."""
     if isinstance(node, dict):
-        remarks = ("title", "description", "default", "examples")
-        return {k: _masked(v, mask, is_remark or k in remarks) for k, v in node.items()}
+        prose = ("title", "description", "default", "examples")
+        return {k: _masked(v, mask, is_prose or k in prose) for k, v in node.items()}
     if isinstance(node, list):
-        return [_masked(item, mask, is_remark) for item in node]
-    return mask(node) if is_remark and isinstance(node, str) else node
+        return [_masked(item, mask, is_prose) for item in node]
+    return mask(node) if is_prose and isinstance(node, str) else node
 
 
 def _errors(profile: ToolProfile) -> Errors:
-    """Servers report any exception so, a time-out after the card was charged as well."""
+    """The default for `errors`. Servers report any exception alike, even one after the effect."""
     if profile.acts_as_write:
         return "ambiguous"
     return "failed" if profile.has_effects else "refused"
 
 
 def _parameters(schema: dict[str, Any], key: str | None) -> tuple[dict[str, Any], str | None]:
-    """The schema that plans see, and the parameter that is hidden from it."""
+    """The schema that plans see, and the name of the idempotency key's hidden parameter."""
     try:
         check_schema(schema, remote=True)
     except ConfigError as error:

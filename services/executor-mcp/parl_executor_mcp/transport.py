@@ -1,4 +1,4 @@
-"""What a connection needs of stdio and of HTTP, beyond what the SDK gives."""
+"""The interface that a connection needs from stdio and HTTP, beyond what the SDK gives."""
 
 import logging
 from abc import ABC, abstractmethod
@@ -14,17 +14,17 @@ from mcp import types
 STALE = {types.HEADER_MISMATCH, types.UNSUPPORTED_PROTOCOL_VERSION}
 
 
-class Unsent(Exception):
+class NotSent(Exception):
     """The server can't have run the call, so it may be sent again."""
 
 
 @dataclass
 class Exchange:
-    """What became of one request on the wire. The SDK's exceptions don't say."""
+    """What happened to one HTTP request, which the SDK's exceptions don't reveal."""
 
     connect_s: float
     begun: bool = False
-    unconnected: Exception | None = None
+    connect_error: Exception | None = None
     status: int | None = None
     had_session: bool = False
     is_json: bool = False
@@ -32,20 +32,19 @@ class Exchange:
     retry_after_ms: int | None = None
 
 
-exchange: ContextVar[Exchange | None] = ContextVar("exchange", default=None)
+current_exchange: ContextVar[Exchange | None] = ContextVar("exchange", default=None)
 """The SDK sends each request in a copy of its caller's context, so the HTTP client sees this."""
 
 
 class Transport(ABC):
-    """Good for one connection."""
+    """Each instance serves one connection."""
 
-    key: str
-    """The key of the table that says where the server is."""
+    key: str  # The table's key that locates the server, for error messages.
     is_remote: bool
 
     @abstractmethod
     def open(self, on_lost: Callable[[], None]) -> AbstractAsyncContextManager[tuple[Any, Any]]:
-        """The SDK's pair of streams."""
+        """Opens the SDK's pair of streams, and calls `on_lost` if the server goes away."""
 
     @abstractmethod
     def explain(self, error: BaseException) -> Exception:
@@ -53,15 +52,15 @@ class Transport(ABC):
 
 
 in_connection = ContextVar("in_connection", default=False)
-"""True in the tasks that the SDK starts for one of our connections."""
+"""True in the tasks that the SDK starts for one of PARL's connections."""
 
 
 def _is_for_others(record: logging.LogRecord) -> bool:
-    is_ours = in_connection.get() or exchange.get() is not None
+    is_ours = in_connection.get() or current_exchange.get() is not None
     return not is_ours or logging.getLogger(record.name).isEnabledFor(logging.DEBUG)
 
 
-# These log each request's URL, and tracebacks for faults that PARL reports itself. Either may
-# quote a secret.
+# These loggers print each request's URL, and tracebacks for errors that PARL reports itself. Either
+# may quote a secret.
 for _name in ("mcp.client.stdio", "mcp.client.streamable_http", "httpx2"):
     logging.getLogger(_name).addFilter(_is_for_others)

@@ -1,1 +1,6 @@
-"""Python functions as tools."""
+"""Python functions as tools.
+
+`tool` is the tool. `signature` derives its schemas, using `annotations` and `json_schemas`.
+`invocation` calls the function, in one of the `threads` if it is sync. `langchain` and
+`langchain_runtime` wrap a LangChain tool as such a function.
+"""

@@ -22,7 +22,7 @@ from typing import (
 from parl_schemas.errors import describe_error
 
 _Import = ast.Import | ast.ImportFrom
-# For a function that was typed at a prompt, or whose file is not shipped.
+# Assumed for a function that was typed at a prompt, or whose file is not shipped.
 _WITHOUT_SOURCE = "if TYPE_CHECKING: import parl; from parl import Context"
 
 
@@ -31,7 +31,7 @@ class Unresolved(Exception):
 
 
 class Annotations:
-    """Each is resolved apart, so that one which is not needed can't refuse the function."""
+    """Resolves annotations one by one, so that a broken but unneeded one does no harm."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         annotated = getattr(function, "func", function)  # A partial has none of its own.
@@ -44,7 +44,7 @@ class Annotations:
         self._globals: dict[str, Any] = getattr(self._function, "__globals__", {})
 
     def get(self, name: str, *, may_load: bool = True) -> Any:
-        """Of a parameter, or of `return`. Without `may_load`, no further package is imported."""
+        """The type of a parameter, or of `return`. Without `may_load`, imports no new package."""
         holder = SimpleNamespace(
             __annotations__={name: self._written.get(name, Any)},
             __type_params__=getattr(self._function, "__type_params__", ()),
@@ -61,14 +61,14 @@ class Annotations:
                 raise Unresolved(describe_error(error)) from None
 
     def _import(self, name: str, may_load: bool) -> Any:
-        """Runs only the statements that bind this name."""
+        """Runs only the `TYPE_CHECKING` imports that bind this name."""
         code = getattr(self._function, "__code__", None)
         source = "".join(linecache.getlines(code.co_filename, self._globals)) if code else ""
         package = self._globals.get("__package__")
         scope = {"__package__": package, "__name__": self._globals.get("__name__")}
         for statement in _deferred_imports(source or _WITHOUT_SOURCE).get(name, ()):
             try:
-                if may_load or _is_at_hand(statement, package):
+                if may_load or _is_already_loaded(statement, package):
                     exec(ast.unparse(statement), scope)
             except Exception as error:
                 raise Unresolved(f"importing {name} raised {describe_error(error)}") from None
@@ -79,9 +79,9 @@ class Annotations:
 
 @lru_cache(16)
 def _deferred_imports(source: str) -> dict[str, list[_Import]]:
-    """Those under `if TYPE_CHECKING:`, split so that each binds one name, and by that name."""
+    """The imports under `if TYPE_CHECKING:`, split into single names and keyed by the name."""
     found: dict[str, list[_Import]] = {}
-    for statement in _guarded(source):
+    for statement in _type_checking_imports(source):
         for alias in statement.names:
             one: _Import = ast.Import([alias])
             if isinstance(statement, ast.ImportFrom):
@@ -90,7 +90,7 @@ def _deferred_imports(source: str) -> dict[str, list[_Import]]:
     return found
 
 
-def _guarded(source: str) -> Iterator[_Import]:
+def _type_checking_imports(source: str) -> Iterator[_Import]:
     try:
         tree = ast.parse(source)
     except SyntaxError:  # The file has changed since it was imported.
@@ -101,7 +101,7 @@ def _guarded(source: str) -> Iterator[_Import]:
                 yield from (each for each in ast.walk(statement) if isinstance(each, _Import))
 
 
-def _is_at_hand(statement: _Import, package: str | None) -> bool:
+def _is_already_loaded(statement: _Import, package: str | None) -> bool:
     module = statement.names[0].name
     if isinstance(statement, ast.ImportFrom):
         module = resolve_name("." * statement.level + (statement.module or ""), package)
@@ -114,7 +114,7 @@ def _is_at_hand(statement: _Import, package: str | None) -> bool:
 
 
 def unwrapped(hint: Any) -> tuple[Any, list[Any]]:
-    """A type without its `| None`, and what `Annotated` says of it, innermost first."""
+    """Strips `| None` and `Annotated`. Returns the type and its metadata, innermost first."""
     origin, args = get_origin(hint), get_args(hint)
     if origin in (Union, UnionType) and len(args) == 2 and NoneType in args:
         return unwrapped(args[args[0] is NoneType])

@@ -16,7 +16,7 @@ class ToolSchemas(GenerateJsonSchema):
         return False
 
     def decimal_schema(self, schema: Any) -> dict[str, Any]:
-        """Else a plan could not tell a result that is a Decimal from text."""
+        """Marks the format, or a plan could not tell a Decimal result from text."""
         written = super().decimal_schema(schema)
         return {"type": "string", "format": "decimal"} if self.mode == "serialization" else written
 
@@ -27,7 +27,7 @@ class ToolSchemas(GenerateJsonSchema):
         return self._of_class(super().dataclass_schema(schema), schema["cls"])
 
     def _of_class(self, written: dict[str, Any], owner: type) -> dict[str, Any]:
-        """A result may be of a subclass, or write itself out, and so have other fields."""
+        """Allows other fields if a result may be of a subclass, or has its own serializer."""
         decorators = getattr(owner, "__pydantic_decorators__", None)
         is_open = bool(owner.__subclasses__() or (decorators and decorators.model_serializers))
         if self.mode == "serialization" and is_open and "properties" in written:
@@ -35,12 +35,12 @@ class ToolSchemas(GenerateJsonSchema):
         return _described(written, owner)
 
     def typed_dict_schema(self, schema: Any) -> dict[str, Any]:
-        """A function's parameters are one of these."""
+        """A function's parameters are described as a TypedDict too."""
         return _described(super().typed_dict_schema(schema), schema.get("cls"))
 
 
 def _described(schema: dict[str, Any], owner: type | None) -> dict[str, Any]:
-    """Pydantic passes over the text in `Annotated[str, "the shelf code"]`."""
+    """Adds the descriptions that Pydantic ignores, as in `Annotated[str, "the shelf code"]`."""
     properties = schema.get("properties", {})
     for name, hint in _fields(owner).items():
         texts = list(filter(None, map(_text, unwrapped(hint)[1])))
@@ -57,13 +57,13 @@ def _fields(owner: type | None) -> dict[str, Any]:
             field.alias or name: Annotated[field.annotation, None, *field.metadata]
             for name, field in owner.model_fields.items()
         }
-    with suppress(NameError):  # Pydantic also sees the names of the scope that defined it.
+    with suppress(NameError):  # Only Pydantic sees the names in the scope that defined the class.
         return get_type_hints(owner, include_extras=True)
     return {}
 
 
 def _text(metadata: Any) -> str | None:
-    if isinstance(metadata, FieldInfo):  # Inside `| None`, Pydantic puts it on the branch.
+    if isinstance(metadata, FieldInfo):  # Inside `| None`, Pydantic would put this on the branch.
         return metadata.description
     if isinstance(metadata, Doc):
         return metadata.documentation

@@ -18,7 +18,7 @@ from pydantic import BaseModel, ValidationError, create_model
 from parl_executor.declaring.tables import located
 from parl_executor.tool import Context
 from parl_executor_python.annotations import Annotations, Unresolved, unwrapped
-from parl_executor_python.langchain_runtime import Runtimes, is_runtime
+from parl_executor_python.langchain_runtime import RuntimeFactory, is_runtime
 from parl_executor_python.signature import refuse_unbound
 from parl_schemas.errors import Refused, explain
 
@@ -26,7 +26,7 @@ _KEY = "idempotency_key"
 
 
 def adapt(tool: BaseTool) -> tuple[Callable[..., Any], dict[str, Any]]:
-    """Gives the function, and its `name`, `description` and `parameters`."""
+    """Returns the function, and its `name`, `description` and `parameters`."""
     described = {"description": "", **convert_to_openai_function(tool)}
     schema = {"type": "object", "additionalProperties": False, **described.get("parameters", {})}
     shown = schema.get("properties", {})
@@ -35,12 +35,12 @@ def adapt(tool: BaseTool) -> tuple[Callable[..., Any], dict[str, Any]]:
         model = None
     with located(f"tool {tool.name}"):
         hidden = {name: h for name, h in _hints(tool, model).items() if name not in shown}
-        runtimes = {name: Runtimes(kind) for name, (kind, _) in hidden.items() if is_runtime(kind)}
-    call_ids = [name for name, (_, marks) in hidden.items() if _has(marks, InjectedToolCallId)]
+        runtimes = {n: RuntimeFactory(kind) for n, (kind, _) in hidden.items() if is_runtime(kind)}
+    call_ids = [name for name, (_, extras) in hidden.items() if _has(extras, InjectedToolCallId)]
     injected = [
         name
-        for name, (_, marks) in hidden.items()
-        if _has(marks, InjectedToolArg) or (model and name in model.model_fields)
+        for name, (_, extras) in hidden.items()
+        if _has(extras, InjectedToolArg) or (model and name in model.model_fields)
     ]
     schema["properties"] = {name: rule for name, rule in shown.items() if name != _KEY}
     schema["required"] = [name for name in schema.get("required", ()) if name != _KEY]
@@ -56,7 +56,7 @@ def adapt(tool: BaseTool) -> tuple[Callable[..., Any], dict[str, Any]]:
         try:
             if model is not None:
                 model.model_validate(args)
-        except ValidationError as error:  # Raised by the tool, it would leave a write in doubt.
+        except ValidationError as error:  # From inside the tool, it would put a write in doubt.
             raise Refused(explain(error)) from None
         return invoke(args)
 
@@ -68,14 +68,14 @@ def adapt(tool: BaseTool) -> tuple[Callable[..., Any], dict[str, Any]]:
 
 
 def _hints(tool: BaseTool, model: type[BaseModel] | None) -> dict[str, tuple[Any, list[Any]]]:
-    """Each parameter's type and marks. An `args_schema` may leave out the injected ones."""
+    """Each parameter's type and metadata. An `args_schema` may leave out injected parameters."""
     function: Any = tool._arun if _is_async(tool) else tool._run
     if isinstance(tool, StructuredTool):
         function = tool.coroutine or tool.func
     hints = {}
     for name, field in model.model_fields.items() if model else ():
-        kind, marks = unwrapped(field.annotation)
-        hints[name] = kind, marks + field.metadata
+        kind, extras = unwrapped(field.annotation)
+        hints[name] = kind, extras + field.metadata
     if function is None or isinstance(tool, Tool):  # A Tool takes one string, and nothing else.
         return hints
     refuse_unbound(function)
@@ -86,14 +86,14 @@ def _hints(tool: BaseTool, model: type[BaseModel] | None) -> dict[str, tuple[Any
     return hints
 
 
-def _has(marks: list[Any], kind: type) -> bool:
-    return any(issubclass(mark if isinstance(mark, type) else type(mark), kind) for mark in marks)
+def _has(extras: list[Any], kind: type) -> bool:
+    return any(issubclass(item if isinstance(item, type) else type(item), kind) for item in extras)
 
 
 def _untyped(tool: BaseTool, model: type[BaseModel], names: set[str]) -> BaseTool:
-    """A copy that passes these arguments on as they are.
+    """A copy of the tool that passes the named arguments on without validating them.
 
-    With their types, LangChain would turn the result into a message's text for the sake of a call's
+    Given their types, LangChain would turn the result into a message's text because of the call's
     id, and would print the context in a warning that a bare `ToolRuntime` expects none.
     """
     fields: dict[str, Any] = dict.fromkeys(names, (Any, ...))
@@ -104,4 +104,4 @@ def _untyped(tool: BaseTool, model: type[BaseModel], names: set[str]) -> BaseToo
 def _is_async(tool: BaseTool) -> bool:
     if isinstance(tool, StructuredTool | Tool):
         return tool.coroutine is not None
-    return type(tool)._arun is not BaseTool._arun  # The method that a subclass overrides for it.
+    return type(tool)._arun is not BaseTool._arun  # An async subclass overrides `_arun`.

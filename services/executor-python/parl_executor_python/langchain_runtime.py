@@ -11,13 +11,13 @@ from parl_schemas.errors import Refused, explain
 
 
 def is_runtime(hint: Any) -> bool:
-    """By name, as LangChain's tools can be used without LangGraph installed."""
+    """Matches by name, as LangChain's tools can be used without LangGraph installed."""
     bases = getattr(get_origin(hint) or hint, "__mro__", ())
     return any(b.__name__ == "ToolRuntime" and b.__module__.startswith("langgraph.") for b in bases)
 
 
-class Runtimes:
-    """For one parameter, of the type `ToolRuntime` or `ToolRuntime[ContextType]`."""
+class RuntimeFactory:
+    """Makes the value for a parameter of type `ToolRuntime` or `ToolRuntime[ContextType]`."""
 
     def __init__(self, hint: Any) -> None:
         self._class = get_origin(hint) or hint
@@ -25,7 +25,7 @@ class Runtimes:
         is_model = isinstance(wanted, type) and issubclass(wanted, BaseModel)
         self._adapter: TypeAdapter[Any] | None = None
         if is_model or is_dataclass(wanted) or is_typeddict(wanted):
-            # In a union, since a type that may have a config of its own can't be given one.
+            # Wrapped in a union, since Pydantic refuses a config for a type that may have one.
             config = ConfigDict(arbitrary_types_allowed=True)
             self._adapter = TypeAdapter(wanted | None, config=config)
 
@@ -47,7 +47,7 @@ class Runtimes:
 
 
 class _UntypedContext(dict[str, Any]):
-    """A tool may read `context.user` or `context["user"]`, by a type that only its agent names."""
+    """Allows both `context.user` and `context["user"]`, as the tool's expected type is unknown."""
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:

@@ -11,7 +11,7 @@ from collections.abc import (
     Iterator,
 )
 from functools import partial
-from typing import Annotated, Any, NotRequired, Protocol, get_args, get_origin
+from typing import Annotated, Any, NotRequired, get_args, get_origin
 
 from pydantic import (
     ConfigDict,
@@ -28,7 +28,7 @@ from typing_extensions import TypedDict
 from parl_executor.declaring.schemas import Validator, check_schema
 from parl_executor.tool import BadArguments, Context
 from parl_executor_python.annotations import Annotations, Unresolved, unwrapped
-from parl_executor_python.calling import is_generator
+from parl_executor_python.invocation import is_generator
 from parl_executor_python.json_schemas import ToolSchemas
 from parl_schemas.errors import ConfigError, describe_error, explain
 
@@ -38,7 +38,7 @@ _STREAMS = (Iterable, Iterator, Generator, AsyncIterable, AsyncIterator, AsyncGe
 
 
 def refuse_unbound(function: Callable[..., Any]) -> None:
-    """In its class a method has no instance yet, and a plan would be asked for `self`."""
+    """Refuses a method that has no instance yet, since a plan would be asked for `self`."""
     if isinstance(function, classmethod | property):
         name = getattr(function, "__name__", "method")
     elif not callable(function):
@@ -100,8 +100,8 @@ class Signature:
         return fields
 
     def returns(self) -> dict[str, Any] | None:
-        """Only a help to planners, so a type that has no schema is no fault. Nor is it worth
-        loading a package that the module took care not to."""
+        """The result's schema is only a hint for planners. So a type without a schema is no error,
+        and no package is imported for its sake."""
         try:
             hint = self._annotations.get("return", may_load=False)
         except Unresolved:
@@ -117,22 +117,15 @@ class Signature:
             return None
 
 
-class Arguments(Protocol):
-    schema: dict[str, Any]
-
-    def check(self, args: dict[str, Any]) -> dict[str, Any]:
-        """Gives a copy, since a tool may change its arguments and the run still holds them."""
-
-
 class TypedArguments:
-    """From the function's annotations."""
+    """Checks arguments against the function's annotations."""
 
     def __init__(self, signature: Signature) -> None:
         shape: Any = TypedDict("Arguments", signature.fields())  # type: ignore[misc]
         config = ConfigDict(extra="allow" if signature.takes_extra else "forbid")
         try:
             self._adapter: TypeAdapter[Any] = TypeAdapter(with_config(config)(shape))
-            self._adapter.rebuild()  # Only this names a type that a model's field lacks.
+            self._adapter.rebuild()  # Only this reports which type a model's field is missing.
             self.schema = self._adapter.json_schema(schema_generator=ToolSchemas)
         except PydanticUndefinedAnnotation as error:
             raise ConfigError(
@@ -156,6 +149,7 @@ class TypedArguments:
         self.schema["properties"].get(name, {}).setdefault("default", shown)
 
     def check(self, args: dict[str, Any]) -> dict[str, Any]:
+        """Returns a copy, since a tool may change its arguments while the run still holds them."""
         try:
             return dict(self._adapter.validate_json(to_json(args)))
         except ValidationError as error:
@@ -165,7 +159,7 @@ class TypedArguments:
 
 
 class SchemaArguments:
-    """From a JSON Schema given in place of the signature."""
+    """Checks arguments against a JSON Schema that was given in place of the signature."""
 
     def __init__(self, schema: dict[str, Any], signature: Signature) -> None:
         check_schema(schema)
@@ -176,7 +170,7 @@ class SchemaArguments:
         if missing := needed - schema.get("properties", {}).keys():
             raise ConfigError(f"the function needs {min(missing)}, which parameters does not have")
         self.schema = {"type": "object", "properties": {}, **schema}
-        # Else a call without one would raise TypeError, which for a write means UNKNOWN.
+        # Or a call that omits one would raise TypeError, which leaves a write UNKNOWN.
         if unlisted := sorted(needed.difference(schema.get("required", ()))):
             self.schema["required"] = [*schema.get("required", ()), *unlisted]
         self.schema["properties"] = _with_nulls(self.schema, signature)
@@ -186,7 +180,7 @@ class SchemaArguments:
 
 
 def _with_nulls(schema: dict[str, Any], signature: Signature) -> dict[str, Any]:
-    """Models write null for "not given", so a parameter whose default is nothing accepts it."""
+    """Models write null for "not given", so an optional parameter with no default accepts null."""
     fixed = {p.name for p in signature.visible if p.default is not None}
     fixed.update(schema.get("required", ()))
     properties = dict(schema["properties"])

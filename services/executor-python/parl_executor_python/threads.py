@@ -11,11 +11,11 @@ from concurrent.futures import Future
 from contextvars import copy_context
 from queue import Empty, SimpleQueue
 
-from parl_executor.calls.overruns import left_running
+from parl_executor.calls.overruns import abandoned_thread
 
 _IDLE_S = 30
 
-# An exception travels as a result, since asyncio's futures give some of them a meaning.
+# An exception travels as a result, since asyncio's futures treat some exceptions specially.
 _Future = Future[tuple[object, BaseException | None]]
 _Job = tuple[_Future, Callable[[], object]]
 
@@ -37,7 +37,7 @@ class Threads:
             value, error = await asyncio.wrap_future(future)
         except asyncio.CancelledError:
             if not future.cancel():
-                left_running.set(future)
+                abandoned_thread.set(future)
             raise
         if error is not None:
             raise error

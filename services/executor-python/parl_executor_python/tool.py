@@ -9,9 +9,8 @@ from typing import Any
 
 from parl_executor.declaring.tables import located, make_spec
 from parl_executor.tool import BadArguments, Context, Tool
-from parl_executor_python.calling import Callee
+from parl_executor_python.invocation import ToolFunction
 from parl_executor_python.signature import (
-    Arguments,
     SchemaArguments,
     Signature,
     TypedArguments,
@@ -31,11 +30,11 @@ class PythonTool(Tool):
         parameters: dict[str, Any] | None,
         profile: dict[str, Any],
     ) -> None:
-        self._warm: Callee | None = None
-        self.where = f"{_place(function)}tool {name}"
+        self._warm: ToolFunction | None = None
+        self.where = f"{_source_location(function)}tool {name}"
         with located(self.where):
             self._signature = signature = Signature(function)
-            self._arguments: Arguments = (
+            self._arguments: TypedArguments | SchemaArguments = (
                 TypedArguments(signature)
                 if parameters is None
                 else SchemaArguments(parameters, signature)
@@ -48,15 +47,15 @@ class PythonTool(Tool):
                 returns=signature.returns(),
                 keyed=signature.keyed,
             )
-        self._callee = Callee(function, self.spec.profile.ledgered)
+        self._function = ToolFunction(function, self.spec.profile.ledgered)
 
     def bind(self, call: Call) -> Callable[[], Awaitable[object]]:
         keywords = self._keywords(call)
         positional = [keywords.pop(p.name, p.default) for p in self._signature.positional]
-        return partial(self._callee.run, positional, keywords, call.max_result_bytes)
+        return partial(self._function.run, positional, keywords, call.max_result_bytes)
 
     def argument(self, call: Call, name: str) -> Any:
-        """After its type's own validators, which may fold case or strip spaces."""
+        """The value after its type's validators, which may fold case or strip spaces."""
         with suppress(BadArguments, KeyError, ValueError):
             value = self._arguments.check(call.args)[name]
             if isinstance(self._arguments, TypedArguments):
@@ -72,10 +71,10 @@ class PythonTool(Tool):
         return keywords
 
     def set_bulk(self, function: Callable[..., Any]) -> None:
-        """It takes a list of dicts, each with every argument that the tool itself would get."""
+        """The function takes a list of dicts, each with all the arguments of one call."""
         self._check_hook(function, "bulk form", "one list of dicts", [])
-        callee, visible = Callee(function, self.spec.profile.ledgered), self._signature.visible
-        defaults = {p.name: p.default for p in visible if p.default is not p.empty}
+        callee = ToolFunction(function, self.spec.profile.ledgered)
+        defaults = {p.name: p.default for p in self._signature.visible if p.default is not p.empty}
 
         def bulk(calls: list[Call]) -> Awaitable[object]:
             items = [defaults | self._keywords(call) for call in calls]
@@ -85,7 +84,7 @@ class PythonTool(Tool):
 
     def set_warm(self, function: Callable[..., Any]) -> None:
         self._check_hook(function, "warm hook", "no arguments")
-        self._warm = Callee(function)
+        self._warm = ToolFunction(function)
         self.spec = self.spec.model_copy(update={"warms": True})
 
     async def warm(self) -> None:
@@ -101,7 +100,7 @@ class PythonTool(Tool):
             raise ConfigError(f"{self.where}: its {what} must take {takes}") from None
 
 
-def _place(function: Callable[..., Any]) -> str:
+def _source_location(function: Callable[..., Any]) -> str:
     code = getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", None)
     if code is None or Path(code.co_filename).parent == Path(__file__).parent:  # An adapter.
         return ""

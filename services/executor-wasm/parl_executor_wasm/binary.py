@@ -15,15 +15,11 @@ I32, I64, F32, F64, V128 = 0x7F, 0x7E, 0x7D, 0x7C, 0x7B
 
 
 class Malformed(ValueError):
-    """The bytes are not the binary format."""
-
-
-class Cut(Malformed):
-    """They end too soon."""
+    """The bytes are not valid in the WASM binary format."""
 
 
 class Id(IntEnum):
-    """Of a core module's sections."""
+    """The ids of a core module's sections."""
 
     CUSTOM = 0
     TYPE = 1
@@ -42,7 +38,7 @@ class Id(IntEnum):
 
 
 class Kind(IntEnum):
-    """Of an import or an export."""
+    """The kinds of import and export."""
 
     FUNCTION = 0
     TABLE = 1
@@ -57,7 +53,7 @@ class Section(NamedTuple):
 
 
 class Limits(NamedTuple):
-    flags: int  # 1: it has a maximum. 2: shared. 4: 64-bit. 8: its own page size.
+    flags: int  # Bits. 1: has a maximum. 2: shared. 4: 64-bit. 8: custom page size.
     minimum: int
     maximum: int | None
 
@@ -66,17 +62,17 @@ class Import(NamedTuple):
     module: str
     name: str
     kind: int
-    type: bytes  # As it was written.
+    type: bytes  # Still encoded.
 
 
 class Export(NamedTuple):
     name: str
     kind: int
-    target: int  # An index among those of its kind.
+    target: int  # An index among the items of that kind.
 
 
 class Global(NamedTuple):
-    type: int  # The first byte of it.
+    type: int  # The first byte of the encoded type.
     mutable: bool
     initial: bytes  # A constant expression, with its `end`.
 
@@ -87,7 +83,7 @@ class Signature(NamedTuple):
 
 
 class Reader:
-    """Each method reads one thing and moves past it, or raises `Malformed`."""
+    """Each method reads one item and moves past it, or raises `Malformed`."""
 
     def __init__(self, data: bytes, at: int = 0) -> None:
         self.data = data
@@ -99,7 +95,7 @@ class Reader:
 
     def peek(self) -> int:
         if self.done:
-            raise Cut("it ends too soon")
+            raise Malformed("it ends too soon")
         return self.data[self.at]
 
     def byte(self) -> int:
@@ -110,7 +106,7 @@ class Reader:
     def take(self, count: int) -> bytes:
         start, self.at = self.at, self.at + count
         if self.at > len(self.data):
-            raise Cut("it ends too soon")
+            raise Malformed("it ends too soon")
         return self.data[start : self.at]
 
     def rest(self) -> bytes:
@@ -192,7 +188,7 @@ class Reader:
         return Global(self.value_type(), bool(self.byte() & 1), self.constant())
 
     def type_group(self) -> list[Signature | None]:
-        """One entry of the type section. A type that is not a function's is None."""
+        """One entry of the type section. A type that is not a function type is read as None."""
         if self.peek() != 0x4E:
             return [self._type()]
         self.byte()
@@ -215,7 +211,7 @@ class Reader:
 
 
 def read_sections(data: bytes) -> list[Section]:
-    """Of a module or a component. The caller checks the header."""
+    """Splits a module or a component into sections. The caller checks the header."""
     reader, sections = Reader(data), []
     reader.take(len(HEADER))
     while not reader.done:
@@ -224,7 +220,7 @@ def read_sections(data: bytes) -> list[Section]:
 
 
 def entries(sections: Iterable[Section], id: int, item: Callable[[Reader], T]) -> list[T]:
-    """What the section lists, as in `entries(sections, Id.EXPORT, Reader.export)`."""
+    """The items of a section, as in `entries(sections, Id.EXPORT, Reader.export)`."""
     return [each for s in sections if s.id == id for each in Reader(s.body).vector(item)]
 
 

@@ -1,4 +1,4 @@
-"""The engine's settings, and compiling a module to a file. As a program, it compiles its input."""
+"""wasmtime's settings, and compiling a module to a file. Run as a program, it compiles stdin."""
 
 import fcntl
 import os
@@ -18,7 +18,7 @@ _SETTINGS = {
     "epoch_interruption": True,
     "memory_init_cow": True,
     "memory_may_move": False,
-    # With its guard it is under 2 MiB, so the kernel never backs it with a huge page.
+    # With its guard, the stack is under 2 MiB, so the kernel never backs it with a huge page.
     "max_wasm_stack": 1536 << 10,
     # A replay must give the same bits, on any processor.
     "cranelift_nan_canonicalization": True,
@@ -48,13 +48,13 @@ def engine() -> wasmtime.Engine:
 
 @cache
 def fingerprint() -> str:
-    """Of all that a compiled file depends on, besides its module."""
+    """A digest of everything besides the module that a compiled file depends on."""
     parts = (version("wasmtime"), platform.machine(), sys.platform, rewrite.VERSION, _SETTINGS)
     return sha256(repr(parts).encode()).hexdigest()[:16]
 
 
 def compile_to(data: bytes, path: Path) -> None:
-    """The file appears whole or not at all. Of two processes, one compiles and the other waits."""
+    """Writes the file atomically. Of two processes, one compiles and the other waits."""
     with path.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if path.exists():
@@ -74,7 +74,7 @@ def compile_to(data: bytes, path: Path) -> None:
 if __name__ == "__main__":
     given, target = sys.stdin.buffer.read(), Path(sys.argv[1])
     if not target.name.startswith(sha256(given).hexdigest()):
-        sys.exit("it got only a part of the module")  # Its parent was killed meanwhile.
+        sys.exit("it got only a part of the module")  # The parent was killed meanwhile.
     try:
         compile_to(given, target)
     except (CompileError, OSError) as problem:

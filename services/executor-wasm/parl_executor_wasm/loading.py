@@ -8,7 +8,7 @@ from pathlib import Path
 from parl_executor.declaring.tables import CommonKeys, assemble, located, make_spec
 from parl_executor.tool import Tool
 from parl_executor_wasm import modules, steps, tables
-from parl_executor_wasm.compiler import Compiler, Program
+from parl_executor_wasm.compiler import CompiledModule, Compiler
 from parl_executor_wasm.runner import Runner
 from parl_executor_wasm.tool import WasmTool
 from parl_schemas.errors import ConfigError
@@ -34,16 +34,16 @@ async def _tool(
         spec = make_spec(
             table.name or name, profile, description=table.description or "", parameters=parameters
         )
-        program = await _compile(compiler, table.path(name))
+        compiled = await _compile(compiler, table.path(name))
     bounds = steps.bounds_of(
         settings.limits,
         max_exec_time_ms=table.max_exec_time_ms,
         wasm_memory_limit_mb=table.wasm_memory_limit_mb,
     )
-    return WasmTool(spec, where, program, bounds, runner), table
+    return WasmTool(spec, where, compiled, bounds, runner), table
 
 
-async def _compile(compiler: Compiler, path: Path) -> Program:
+async def _compile(compiler: Compiler, path: Path) -> CompiledModule:
     def read() -> tuple[str, bytes]:
         try:
             data = path.read_bytes()

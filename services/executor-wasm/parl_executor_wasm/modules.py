@@ -16,7 +16,7 @@ from parl_schemas.errors import ConfigError, ParlError, explain
 from parl_schemas.limits import MIB
 from parl_schemas.values import printable
 
-MAX_GLOBALS = 10_000  # That can change. A snapshot reads each one.
+MAX_GLOBALS = 10_000  # Counts only mutable globals, each of which a snapshot reads.
 RESERVED = "parl:"  # The host adds exports whose names start with this.
 
 MEMORY, REALLOC, STEP, POST_STEP = "memory", "cabi_realloc", "step", "cabi_post_step"
@@ -31,7 +31,7 @@ _REBUILD = "build it with `parl build`"
 _PIECE_BYTES = 4 * MIB  # Redis serves nobody else while it handles one command.
 _FOREVER_MS = 100 * 365 * 86_400_000
 _FORMAT = 1
-# The format, the count of pieces, and a nonce: a swap that changes nothing keeps the old expiry.
+# The format, the count of pieces, and a nonce: a swap to the same value would keep the old expiry.
 _PIECE = struct.Struct("<BH8s")
 
 
@@ -40,7 +40,7 @@ class BadModule(ConfigError):
 
 
 class MissingModule(ParlError, LookupError):
-    """The store does not have it whole."""
+    """The store lacks the module, or a piece of it."""
 
 
 def name_of(data: bytes) -> str:
@@ -48,7 +48,7 @@ def name_of(data: bytes) -> str:
 
 
 def check(data: bytes, label: str) -> Manifest:
-    """All that can be told without compiling. `label` names the file in an error."""
+    """Checks all that can be checked without compiling. `label` names the file in an error."""
     try:
         sections = _sections(data)
         _check_imports(sections)
@@ -123,7 +123,7 @@ def _check_exports(sections: list[Section]) -> None:
 
 
 def _check_state(sections: list[Section]) -> None:
-    """That a snapshot can hold all of it."""
+    """Checks that a snapshot can hold all of the module's state."""
     memories = binary.entries(sections, Id.MEMORY, Reader.limits)
     if len(memories) != 1:
         raise BadModule(f"has {len(memories)} memories, and must have one")
@@ -136,14 +136,14 @@ def _check_state(sections: list[Section]) -> None:
         raise BadModule(f"has {len(mutable):,} mutable globals, over the limit of {MAX_GLOBALS:,}")
 
 
-class Modules:
-    """Modules in the store, by name. Each method waits while the store is down."""
+class ModuleStore:
+    """Modules in the store, by digest. Each method waits while the store is down."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
 
     async def put(self, data: bytes) -> str:
-        """Keep it until `expire` is next called."""
+        """Keeps the module until `expire` is next called, and returns its name."""
         name, pieces = await asyncio.to_thread(_split, data)
         for index, piece in enumerate(pieces):
             key, held = _key(name, index), None
@@ -159,18 +159,17 @@ class Modules:
         return data
 
     async def expire(self, name: str, ms: int) -> None:
-        """Let the store forget it after this long."""
         for index, held in enumerate(await self._read(name)):
             version, count, _ = _PIECE.unpack_from(held)
             value = _PIECE.pack(version, count, token_bytes(8)) + held[_PIECE.size :]
             await self._store.swap(_key(name, index), held, value, max(ms, 1))
 
     async def _read(self, name: str) -> list[bytes]:
-        """The pieces, up to the first that is missing."""
+        """The module's pieces, up to the first that is missing."""
         pieces: list[bytes] = []
         count = 1
         while len(pieces) < count:
-            # Not `get`, to which a store that is down looks like one that has lost the module.
+            # Not `get`, which can't tell a store that is down from one that has lost the module.
             held = (await self._store.swap(_key(name, len(pieces)), None, None, 1)).value
             if held is None or len(held) < _PIECE.size:
                 break
@@ -189,7 +188,7 @@ def _key(name: str, index: int) -> str:
 
 
 def _split(data: bytes) -> tuple[str, list[bytes]]:
-    """Each piece is compressed alone, so those of two writers fit together."""
+    """Each piece is compressed separately, so the pieces of two writers fit together."""
     starts = range(0, len(data) or 1, _PIECE_BYTES)
     return name_of(data), [zstandard.compress(data[at : at + _PIECE_BYTES]) for at in starts]
 

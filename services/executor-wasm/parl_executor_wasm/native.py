@@ -1,8 +1,8 @@
 """wasmtime's C API, and all use of wasmtime-py's private names.
 
-wasmtime-py has no calls that can be paused, and its own cost of a call is several times a small
-step's. Here pointers are plain integers, and only what may take long gives up the GIL: to get it
-back, a thread waits for up to 5 ms.
+wasmtime-py can't pause a call, and its overhead for a call is several times a small step's cost.
+Here pointers are plain integers. Only functions that may take long release the GIL, since a thread
+waits up to 5 ms to get the GIL back.
 """
 
 import ctypes
@@ -49,6 +49,7 @@ _WORDS, _WORD = _VALUE_BYTES // 4, _OF_VALUE // 4  # A value of zeros is an i32.
 _Values = ctypes.c_uint32 * (5 * _WORDS)  # A result, and four arguments.
 _Outcome = c_void_p * 2  # A trap, and an error.
 _WIDTHS = (4, 8, 4, 8, 16)  # Of i32, i64, f32, f64 and v128, by the C API's number for each.
+_WINCH = 2
 _NEVER = 1 << 62
 _MAX_TABLES, _MAX_TABLE_ELEMENTS = 16, 100_000
 
@@ -60,10 +61,8 @@ class Trapped(Exception):
 
 
 class Handle(NamedTuple):
-    """An export."""
-
     address: int
-    owner: object  # Of the bytes at that address.
+    owner: object  # Keeps the bytes at that address alive.
 
 
 def address_of(managed: wasmtime.Engine | wasmtime.Module) -> int:
@@ -74,8 +73,12 @@ def set_fiber_stack(config: wasmtime.Config, size: int) -> None:
     ffi.wasmtime_config_async_stack_size_set(config.ptr(), size)
 
 
+def use_winch(config: wasmtime.Config) -> None:
+    ffi.wasmtime_config_strategy_set(config.ptr(), _WINCH)
+
+
 def tick(engine: int) -> None:
-    """Each call that is running pauses, at its next loop or function."""
+    """Makes every running call pause at its next loop or function entry."""
     _increment_epoch(engine)
 
 
@@ -88,7 +91,7 @@ def _failure(trap: int | None, error: int | None) -> Trapped:
 
 
 class Sandbox:
-    """A store with one instance. One thread at a time may use it, and none after `close`."""
+    """A wasmtime store with one instance. Use it from one thread at a time, and not once closed."""
 
     __slots__ = ("_context", "_instance", "_outcome", "_store", "_values")
 
@@ -118,7 +121,7 @@ class Sandbox:
         return Handle(address + _OF_EXTERN, found)
 
     def call(self, function: Handle, results: int, *arguments: int) -> Generator[None, None, int]:
-        """Of i32s. It yields at each tick, may go on in another thread, and stops if closed."""
+        """Calls a function of i32s. Yields at each tick, may change threads, stops if closed."""
         values, outcome = self._values, self._outcome
         values[_WORDS + _WORD : _WORDS * (len(arguments) + 1) : _WORDS] = [*arguments]
         outcome[0] = outcome[1] = None
@@ -158,7 +161,7 @@ class Sandbox:
 
     def set(self, variable: Handle, bits: bytes) -> None:
         value = ctypes.create_string_buffer(_VALUE_BYTES)
-        _global_get(self._context, variable.address, value)  # For its kind.
+        _global_get(self._context, variable.address, value)  # Fills in the value's type.
         memoryview(value).cast("B")[_OF_VALUE : _OF_VALUE + len(bits)] = bits
         if error := _global_set(self._context, variable.address, value):
             raise _failure(None, error)

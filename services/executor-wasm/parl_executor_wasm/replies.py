@@ -1,4 +1,4 @@
-"""Reading what a guest returns, none of which is trusted."""
+"""Parses a guest's reply, which is untrusted input."""
 
 from hashlib import blake2b
 
@@ -32,19 +32,19 @@ def read(reply: bytes, max_commands: int) -> list[AgentCommand]:
             "(max_agent_commands)"
         )
     try:
-        moves = StepReply.model_validate(value).commands
+        commands = StepReply.model_validate(value).commands
     except ValidationError as error:
         raise BadReply(f"does not follow the ABI: {printable(explain(error), 500)}") from None
     # 1e999 is JSON, and is read as an infinity.
     if reply.count(b"[") + reply.count(b"{") > MAX_NESTING or b"Infinity" in to_json(value):
-        _check_values(moves)
-    return moves
+        _check_values(commands)
+    return commands
 
 
-def _check_values(moves: list[AgentCommand]) -> None:
-    for move in moves:
-        if (field := _VALUES.get(type(move))) is not None:
+def _check_values(commands: list[AgentCommand]) -> None:
+    for command in commands:
+        if (field := _VALUES.get(type(command))) is not None:
             try:
-                plain(getattr(move, field), 1 << 62)
+                plain(getattr(command, field), 1 << 62)
             except BadValue as error:
                 raise BadReply(f"has a value that {error}") from None

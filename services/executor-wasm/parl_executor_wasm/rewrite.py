@@ -1,4 +1,4 @@
-"""What the host changes in a module before it compiles it. The code stays as it is."""
+"""The changes that the host makes to a module before compiling it. No code is changed."""
 
 from parl_executor_wasm import binary
 from parl_executor_wasm.binary import Export, Id, Kind, Reader, Section
@@ -10,8 +10,8 @@ GLOBAL = "parl:global:"
 
 
 def expose(data: bytes) -> bytes:
-    """Exports each mutable global, for snapshots, and the start function, which then no longer
-    runs by itself: the host calls it, under the limits of a step. `data` has passed `check`."""
+    """Exports each mutable global, for snapshots. Also exports the start function instead of
+    letting it run by itself, so the host can apply a step's limits. `data` has passed `check`."""
     sections = binary.read_sections(data)
     variables = binary.entries(sections, Id.GLOBAL, Reader.global_)
     mutable = [index for index, variable in enumerate(variables) if variable.mutable]

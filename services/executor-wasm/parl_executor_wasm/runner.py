@@ -1,9 +1,9 @@
 """Shares the processor between guests and the event loop.
 
-Work is a generator that yields wherever it may be paused; a guest does so at each tick of the
-engine's clock. Work starts on the event loop, since most of it is over sooner than it could be
-handed to a thread. What is not goes on in threads, a slice at a time, and whatever has had the
-least goes first. So an endless loop delays only other work that is as long.
+Work is a generator that yields wherever it may be paused; a guest yields at each tick of the
+engine's clock. Work starts on the event loop, since most work ends sooner than a thread could take
+it over. Longer work moves to threads, a slice at a time, and the job that has run least goes first.
+So an endless loop delays only other long jobs.
 """
 
 import asyncio
@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Callable, Generator
 from concurrent.futures import Future, wait
 from itertools import count
+from math import inf
 from queue import PriorityQueue
 from time import monotonic, sleep, thread_time
 from typing import Any, Generic, TypeVar
@@ -23,7 +24,7 @@ T = TypeVar("T")
 Work = Generator[None, None, T]
 
 _TICK_S = 0.004
-_QUIET_TICKS = 50  # With no work for this long, the clock stops.
+_QUIET_TICKS = 50  # After this many ticks with no work, the clock stops.
 _LOOP_SLICE_S = 0.004
 _LOOP_BUDGET_S = 0.01  # For all work in one pass of the event loop.
 _STALL_S = 0.04
@@ -45,7 +46,7 @@ class _Job(Generic[T]):
         self.spent = 0.0
 
     def advance(self, seconds: float) -> bool:
-        """Whether it has ended. Only its own processor time counts, however busy the machine."""
+        """Returns whether the job has ended. Only its own CPU time counts against its limit."""
         began, until = thread_time(), monotonic() + seconds
         try:
             while True:
@@ -74,17 +75,17 @@ class Runner:
         self._counting = False
         self._loop_spent = 0.0
         self._deferred: deque[tuple[_Job[Any], asyncio.Future[bool]]] = deque()
-        self._wary_until = 0.0
+        self._threads_only_until = 0.0
         self._threads: list[threading.Thread] = []
         threading.Thread(target=self._keep_ticking, name="parl-wasm-clock", daemon=True).start()
 
     def close(self) -> None:
-        """Its threads end once the work that it has been given has."""
+        """The threads end once the work already submitted has ended."""
         self._closed = True
         self._ticking.set()
 
-    async def run(self, work: Work[T], limit_ms: float = float("inf"), *, aside: bool = False) -> T:
-        """Raises `OutOfTime` past the limit. With `aside`, none of it runs on the event loop."""
+    async def run(self, work: Work[T], limit_ms: float = inf, *, off_loop: bool = False) -> T:
+        """Raises `OutOfTime` past the limit. With `off_loop`, the work runs only in threads."""
         if self._closed:
             raise RuntimeError("the WASM runner is closed, and could not stop a guest")
         job = _Job(work, limit_ms / 1000)
@@ -93,7 +94,7 @@ class Runner:
         if not self._ticking.is_set():
             self._ticking.set()
         try:
-            if aside:
+            if off_loop:
                 done = False
             elif self._loop_spent > _LOOP_BUDGET_S:
                 done = await self._begin_later(job)
@@ -107,7 +108,7 @@ class Runner:
             work.close()
 
     def discard(self, close: Callable[[], None], size: int) -> None:
-        """Frees an instance. The kernel takes a while over a large one."""
+        """Frees an instance. A large one is freed in a thread, as the kernel takes a while."""
         if size < _LARGE_BYTES:
             close()
         else:
@@ -115,7 +116,7 @@ class Runner:
 
     def _begin(self, job: _Job[T]) -> bool:
         began = monotonic()
-        if began < self._wary_until:
+        if began < self._threads_only_until:
             return False
         if not self._counting:
             self._counting = True
@@ -126,10 +127,10 @@ class Runner:
             self._loop_spent += monotonic() - began
             if job.spent > _STALL_S:
                 # One instruction can fill a whole memory, and no tick stops it part way.
-                self._wary_until = began + 10 * job.spent
+                self._threads_only_until = began + 10 * job.spent
 
     async def _begin_later(self, job: _Job[T]) -> bool:
-        """In a later pass of the event loop, so that a burst does not keep it from its I/O."""
+        """Defers to a later pass of the event loop, so that a burst does not starve its I/O."""
         begun: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self._deferred.append((job, begun))
         return await begun
@@ -179,9 +180,9 @@ class Runner:
             quiet, self._worked = 0 if self._worked or self._running else quiet + 1, False
             if quiet >= _QUIET_TICKS:
                 self._ticking.clear()
-                if not (self._running or self._closed):  # Either may have come just before that.
+                if not (self._running or self._closed):  # Either may have changed before `clear`.
                     self._ticking.wait()
                 self._ticking.set()
                 quiet = 0
         for _ in self._threads:
-            self._waiting.put((float("inf"), next(self._order), None, Future()))
+            self._waiting.put((inf, next(self._order), None, Future()))

@@ -1,4 +1,4 @@
-"""The agents' host on Kafka."""
+"""The agents' host on Kafka: consumes turns, and appends the replies to the runs' logs."""
 
 import asyncio
 import logging
@@ -36,16 +36,16 @@ async def serve(fleet: FleetConnection, ready: Callable[[], None], stop: asyncio
     host = AgentHost(fleet.settings, fleet.store)
     async with host.running():
         with _destroying_on_signal(host):
-            # In the group it would be given turns that another executor could take sooner.
+            # Compile before joining the group, or turns would wait here that others could run.
             await first_of(_warm(fleet, host), stop.wait())
             if stop.is_set():
                 return
-            topics, intake = fleet.topics, _Intake(fleet, host)
+            topics, handler = fleet.topics, _RecordHandler(fleet, host)
             try:
-                await Worker(fleet, topics.agent_hosts, [topics.turns], intake).run(ready, stop)
+                await Worker(fleet, topics.agent_hosts, [topics.turns], handler).run(ready, stop)
             finally:
-                await intake.tasks.cancel()
-                await intake.poison_detector.close()
+                await handler.tasks.cancel()
+                await handler.poison_detector.close()
 
 
 async def _warm(fleet: FleetConnection, host: AgentHost) -> None:
@@ -79,7 +79,7 @@ def _destroying_on_signal(host: AgentHost) -> Iterator[None]:
         loop.remove_signal_handler(signal.SIGUSR1)
 
 
-class _Intake:
+class _RecordHandler:
     """Each record has a task, so that none waits for another run's step or compile."""
 
     def __init__(self, fleet: FleetConnection, host: AgentHost) -> None:
@@ -107,8 +107,8 @@ class _Intake:
         job.finish()
 
     async def _take(self, turn: AgentTurn) -> None:
-        if (moves := await self._host.take(turn)) is not None:
-            self._fleet.append(moves)
+        if (reply := await self._host.take(turn)) is not None:
+            self._fleet.append(reply)
 
     async def _prepare(self, prepare: Prepare) -> None:
         try:

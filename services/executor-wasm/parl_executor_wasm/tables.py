@@ -7,14 +7,14 @@ from typing import Any
 from pydantic import Field, StrictInt
 
 from parl_executor.declaring.schemas import check_schema
-from parl_executor.declaring.tables import CommonKeys, Table, located, read_table
-from parl_schemas.errors import ConfigError, suggest
+from parl_executor.declaring.tables import CommonKeys, Table, check_keys, located, read_table
+from parl_schemas.errors import ConfigError
 from parl_schemas.settings import Settings
 from parl_schemas.tools import TOOL_NAME
 
 
 class ModuleTable(Table):
-    """What both kinds say."""
+    """The keys that agents and WASM tools have in common."""
 
     source: Path | None = None  # For `parl build`: a Python file, or a Cargo.toml.
     module: Path | None = None
@@ -39,13 +39,7 @@ def agent_tables(settings: Settings) -> dict[str, AgentTable]:
     tables = {}
     for name, values in settings.agents.items():
         with located(f"{settings.where('agents')}.{name}"):
-            for key in values:
-                if key in AgentTable.model_fields:
-                    continue
-                hint = suggest(key, AgentTable.model_fields)
-                if key in Settings.model_fields:
-                    hint = "; a setting goes above the first [table]"
-                raise ConfigError(f"{key} is not a key of this table{hint}")
+            check_keys(values, AgentTable.model_fields)
             tables[name] = AgentTable.model_validate(values)
             _check(name, tables[name])
     return tables
@@ -56,7 +50,7 @@ def tool_tables(settings: Settings) -> dict[str, ToolTable]:
 
 
 def tool_table(settings: Settings, name: str) -> tuple[ToolTable, dict[str, Any]]:
-    """The table, and the profile keys in it."""
+    """Returns the table, and the profile keys beside it."""
     with located(f"{settings.where('wasm')}.{name}"):
         table, profile = read_table(settings.wasm[name], ToolTable)
         _check(name, table)
@@ -64,7 +58,7 @@ def tool_table(settings: Settings, name: str) -> tuple[ToolTable, dict[str, Any]
 
 
 def _check(name: str, table: ModuleTable) -> None:
-    if not re.fullmatch(TOOL_NAME, name):  # It also names a file.
+    if not re.fullmatch(TOOL_NAME, name):  # The name is also a file's name.
         raise ConfigError("give it a name of letters, digits, _, . and -, a letter first")
     if table.parameters is not None:
         check_schema(table.parameters)

@@ -11,7 +11,7 @@ from pydantic_core import to_json
 from parl_executor.declaring.schemas import Validator
 from parl_executor.tool import Tool
 from parl_executor_wasm import steps
-from parl_executor_wasm.compiler import Program
+from parl_executor_wasm.compiler import CompiledModule
 from parl_executor_wasm.runner import Runner
 from parl_schemas.abi import AgentCommand, Fault, Finish, Log
 from parl_schemas.agents import Bounds
@@ -25,10 +25,10 @@ log = logging.getLogger("parl")
 
 class WasmTool(Tool):
     def __init__(
-        self, spec: ToolSpec, where: str, program: Program, bounds: Bounds, runner: Runner
+        self, spec: ToolSpec, where: str, compiled: CompiledModule, bounds: Bounds, runner: Runner
     ) -> None:
         self.spec, self.where = spec, where
-        self._program, self._bounds, self._runner = program, bounds, runner
+        self._compiled, self._bounds, self._runner = compiled, bounds, runner
         self._validator = Validator(spec.parameters)
 
     def bind(self, call: Call) -> Callable[[], Awaitable[object]]:
@@ -45,20 +45,20 @@ class WasmTool(Tool):
         }
         try:
             commands = await self._step(to_json(event))
-            for move in commands:
-                if type(move) is Finish:
+            for command in commands:
+                if type(command) is Finish:
                     _log(call, commands)
-                    return move.output
+                    return command.output
             reason = "it did not finish in one step; only an agent may call tools, ask or sleep"
-            raise steps.Faulted(Fault.OUTPUT, reason, commands)
-        except steps.Faulted as faulted:
-            faulted.count()
-            _log(call, faulted.logs)
-            # It reaches nothing outside itself, so another attempt would end the same way.
-            raise PermanentError(faulted.error) from None
+            raise steps.GuestFault(Fault.OUTPUT, reason, commands)
+        except steps.GuestFault as failed:
+            failed.count()
+            _log(call, failed.logs)
+            # A module reaches nothing outside itself, so another attempt would end the same way.
+            raise PermanentError(failed.error) from None
 
     async def _step(self, event: bytes) -> list[AgentCommand]:
-        instance = await steps.start(self._runner, self._program, self._bounds)
+        instance = await steps.start(self._runner, self._compiled, self._bounds)
         try:
             return (await steps.step(self._runner, instance, event, self._bounds)).commands
         finally:
@@ -66,5 +66,5 @@ class WasmTool(Tool):
 
 
 def _log(call: Call, commands: list[AgentCommand]) -> None:
-    if text := "".join([move.text for move in commands if type(move) is Log]).rstrip():
+    if text := "".join([command.text for command in commands if type(command) is Log]).rstrip():
         log.info("%s printed, in run %s: %s", call.tool, call.request_id, printable(text, 16_000))

@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager
 from itertools import count
 
 from parl_executor_wasm.host import AgentHost
-from parl_executor_wasm.modules import Modules
+from parl_executor_wasm.modules import ModuleStore
 from parl_executor_wasm.steps import bounds_of
 from parl_infra.sqlite.database import Database
 from parl_infra.sqlite.store import SqliteStore
@@ -63,7 +63,7 @@ class Bench:
 
     def __init__(self, store, folder):
         self.store, self.folder = store, folder
-        self.modules = Modules(store)
+        self.modules = ModuleStore(store)
 
     def host(self, **settings):
         """It snapshots only when told to, unless it is given an interval."""

@@ -2,7 +2,7 @@
 
 import pytest
 
-from parl_executor_wasm import images
+from parl_executor_wasm import snapshot_format
 from parl_schemas.abi import Fault, Finish
 from tests.guest.python import python_probe
 from tests.guest.rust import rust_probe
@@ -23,7 +23,7 @@ async def test_it_ends_the_same_from_a_snapshot_and_from_a_replay(bench, agents,
         for n in range(3):
             if source == "snapshot":
                 await agents.save()
-                spans = images.decode(bench.snapshots[0].read_bytes()).header.spans
+                spans = snapshot_format.decode(bench.snapshots[0].read_bytes()).header.spans
                 assert sum(end - start for start, end in spans) < 2_000_000
             agents.destroy(source is not None, 0)
             moves = await run.step(agents, {"id": moves.commands[0].id, "output": n})

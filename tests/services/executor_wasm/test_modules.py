@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from parl_executor_wasm import binary
-from parl_executor_wasm.modules import BadModule, MissingModule, Modules, check, name_of
+from parl_executor_wasm.modules import BadModule, MissingModule, ModuleStore, check, name_of
 from parl_infra.redis.store import RedisStore
 from parl_schemas.abi import Manifest
 from parl_schemas.settings import Settings
@@ -85,7 +85,7 @@ async def lost(modules, name):
 
 
 async def test_a_module_of_several_pieces_comes_back_whole_until_it_expires(store):
-    modules, data = Modules(store), random.randbytes(1000) * 9000
+    modules, data = ModuleStore(store), random.randbytes(1000) * 9000
     name = await modules.put(data)
     assert name == name_of(data) and await modules.get(name) == data
     await modules.expire(name, 1)
@@ -95,7 +95,7 @@ async def test_a_module_of_several_pieces_comes_back_whole_until_it_expires(stor
 
 
 async def test_a_put_cancels_an_earlier_expiry(store):
-    modules, kept, other = Modules(store), random.randbytes(9), random.randbytes(9)
+    modules, kept, other = ModuleStore(store), random.randbytes(9), random.randbytes(9)
     for data in (kept, other):
         await modules.expire(await modules.put(data), 200)
     await modules.put(kept)

@@ -2,7 +2,7 @@ import asyncio
 import os
 import signal
 
-from parl_executor_wasm.modules import Modules
+from parl_executor_wasm.modules import ModuleStore
 from parl_executor_wasm.service import serve
 from parl_infra.fleet import FleetConnection
 from parl_schemas.agents import AgentVersion, Prepare
@@ -20,7 +20,7 @@ async def test_the_service_warms_up_then_answers_each_kind_of_record(
     folder = tmp_path / "snapshots"
     settings = Settings(**fleet.settings, wasm_snapshot_dir=folder, snapshot_interval_ms=1)
     async with FleetConnection.open(settings, service=True) as link:
-        modules, topics = Modules(link.store), link.topics
+        modules, topics = ModuleStore(link.store), link.topics
         chain, echo = [await modules.put(m) for m in (wat.chain("t", 2), wat.agent(wat.ECHO))]
         versions = {"1": AgentVersion(module=chain), "2": AgentVersion(module="0" * 64)}
         await link.catalog.publish(

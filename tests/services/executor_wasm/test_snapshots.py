@@ -5,7 +5,7 @@ import zlib
 
 import pytest
 
-from parl_executor_wasm import images, pages
+from parl_executor_wasm import dirty_pages, snapshot_format
 from parl_schemas.abi import Fault, Finish
 from tests.harness.waiting import until
 from tests.services.executor_wasm import wat
@@ -96,11 +96,11 @@ async def test_a_host_that_was_passed_by_catches_up(bench, agents):
     assert run.asked_from == [0]
 
 
-@pytest.mark.parametrize("kernel", [pages.kernel_tells(), False])
+@pytest.mark.parametrize("kernel", [dirty_pages.has_pagemap(), False])
 async def test_a_snapshot_has_growth_zeroed_data_and_every_kind_of_global(
     bench, agents, monkeypatch, kernel
 ):
-    monkeypatch.setattr(pages, "kernel_tells", lambda: kernel)
+    monkeypatch.setattr(dirty_pages, "has_pagemap", lambda: kernel)
     fields = """(global $a (mut i64) (i64.const 0)) (global $b (mut f32) (f32.const 0))
         (global $c (mut f64) (f64.const 0)) (global $d (mut v128) (v128.const i64x2 0 0))
         (data (i32.const 81920) "data")"""
@@ -123,8 +123,8 @@ async def test_a_snapshot_has_growth_zeroed_data_and_every_kind_of_global(
     )
     for _ in range(2):  # The second snapshot is of an instance that was itself restored.
         await agents.save()
-        spans = images.decode(bench.snapshots[0].read_bytes()).header.spans
-        assert sum(end - start for start, end in spans) == 3 * pages.PAGE
+        spans = snapshot_format.decode(bench.snapshots[0].read_bytes()).header.spans
+        assert sum(end - start for start, end in spans) == 3 * dirty_pages.PAGE
         agents.destroy(1, 0)
         moves = await run.step(agents)
         assert (moves.fault, moves.restored) == (None, "snapshot")

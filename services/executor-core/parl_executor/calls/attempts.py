@@ -1,12 +1,13 @@
-"""One timed request to a tool, for one call or a batch, and what its end means for each."""
+"""One request to a tool, for one call or a batch, and the `Result` that each call gets."""
 
 import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 from math import ceil
+from typing import Any
 
-from parl_executor.calls.telemetry import Telling, is_told
-from parl_executor.calls.timing import Raised, timed
+from parl_executor.calls.telemetry import AttemptTelemetry, needs_telemetry
+from parl_executor.calls.timeouts import Raised, run_with_timeout
 from parl_executor.tool import BadArguments, Tool
 from parl_infra.retry_after import LONGEST_WAIT_MS
 from parl_infra.tasks import now_ms
@@ -30,30 +31,31 @@ DOWN = frozenset({Failure.ERROR, Failure.TIMEOUT, Failure.NOT_APPLIED})
 
 
 async def attempt_one(tool: Tool, call: Call) -> Result:
-    if is_told(call):
+    """`attempt` for one call, without the cost of a batch's bookkeeping."""
+    if needs_telemetry(call):
         return (await attempt(tool, [call], lambda: None))[0][0]
     try:
         invoke = tool.bind(call)
     except BadArguments as error:
-        return _unfit(call, error)
+        return _bad_arguments(call, error)
     started_at = now_ms()
-    return _result(call, await timed(invoke, call.timeout_ms, call.tool), started_at)
+    return _result(call, await run_with_timeout(invoke, call.timeout_ms, call.tool), started_at)
 
 
 async def attempt(
-    tool: Tool, calls: list[Call], starting: Callable[[], None]
+    tool: Tool, calls: list[Call], on_start: Callable[[], None]
 ) -> tuple[list[Result], bool | None]:
-    """A result for each call, and whether the tool seemed down, if it was asked at all."""
-    if not any(map(is_told, calls)):
-        return await _attempt(tool, calls, starting)
-    with Telling(calls) as telling:
-        results, down = await _attempt(tool, calls, starting)
-        telling.ended(results)
+    """A result for each call, and whether the tool seemed down (None if it was never called)."""
+    if not any(map(needs_telemetry, calls)):
+        return await _attempt(tool, calls, on_start)
+    with AttemptTelemetry(calls) as telemetry:
+        results, down = await _attempt(tool, calls, on_start)
+        telemetry.ended(results)
     return results, down
 
 
 async def _attempt(
-    tool: Tool, calls: list[Call], starting: Callable[[], None]
+    tool: Tool, calls: list[Call], on_start: Callable[[], None]
 ) -> tuple[list[Result], bool | None]:
     results: dict[int, Result] = {}
     bound = {}
@@ -61,16 +63,16 @@ async def _attempt(
         try:
             bound[index] = tool.bind(call)
         except BadArguments as error:
-            results[index] = _unfit(call, error)
+            results[index] = _bad_arguments(call, error)
     if not bound:
         return list(results.values()), None
 
-    starting()
+    on_start()
     started_at = now_ms()
     if len(bound) == 1:
         ((index, invoke),) = bound.items()
         call = calls[index]
-        returned = await timed(invoke, call.timeout_ms, call.tool)
+        returned = await run_with_timeout(invoke, call.timeout_ms, call.tool)
         result = results[index] = _result(call, returned, started_at)
         down = result.failure in DOWN
     else:
@@ -79,16 +81,12 @@ async def _attempt(
     return [results[index] for index in range(len(calls))], down
 
 
-def _unfit(call: Call, error: BadArguments) -> Result:
+def _bad_arguments(call: Call, error: BadArguments) -> Result:
     cause = context_scrubber([call.context]).text(printable(f"wrong arguments: {error}"))
     return call.failed(Failure.ARGUMENTS, cause)
 
 
-def failure_of(returned: object, timeout_ms: int) -> tuple[Failure, str] | None:
-    return _failure(returned, timeout_ms) if type(returned) is Raised else None
-
-
-def _failure(returned: Raised, timeout_ms: int) -> tuple[Failure, str]:
+def failure_of(returned: Raised, timeout_ms: int) -> tuple[Failure, str]:
     error = returned.error
     if returned.timed_out:
         return Failure.TIMEOUT, f"timed out after {timeout_ms} ms"
@@ -101,16 +99,16 @@ def _failure(returned: Raised, timeout_ms: int) -> tuple[Failure, str]:
 
 
 def _result(call: Call, returned: object, started_at: int, batch: Sequence[Call] = ()) -> Result:
-    """`batch`: the calls that shared its request, whose contexts its error may quote too."""
+    """`batch` is every call in the request, since an error may quote any of their contexts."""
     if type(returned) is not Raised:
         try:
             output, size = plain(returned, call.max_result_bytes)
-        except BaseException as bad:  # Writing it out runs the user's serializers and generators.
+        except BaseException as bad:  # Serializing runs the user's serializers and generators.
             what = str(bad) if type(bad) is BadValue else f"raised {describe_error(bad)}"
             failed = Failure.OUTPUT, printable(f"the result of {call.tool} {what}")
             return _failed(call, *failed, bad, started_at, batch)
         return call.result(output=output, size=size, started_at=started_at, ended_at=now_ms())
-    return _failed(call, *_failure(returned, call.timeout_ms), returned.error, started_at, batch)
+    return _failed(call, *failure_of(returned, call.timeout_ms), returned.error, started_at, batch)
 
 
 def _failed(
@@ -128,7 +126,7 @@ def _failed(
         with logs.scrubbing(scrubber):
             log.info("%s raised in run %s", call.tool, call.request_id, exc_info=error)
     if call.in_doubt and isinstance(error, Refused):
-        # It says nothing of the earlier attempt, whose doubt a permanent failure would clear.
+        # A permanent failure would clear the earlier attempt's doubt, which this does not settle.
         failure = Failure.NOT_APPLIED
     cause = scrubber.text(cause)
     return call.result(
@@ -136,17 +134,16 @@ def _failed(
     )
 
 
-def _wait_ms(given: object) -> int | None:
-    """From the tool's own code, so it may be anything."""
-    return (
-        ceil(min(given, LONGEST_WAIT_MS)) if isinstance(given, int | float) and given > 0 else None
-    )
+def _wait_ms(given: Any) -> int | None:
+    """The value comes from the tool's own code, so it may be of any type."""
+    is_valid = isinstance(given, int | float) and given > 0
+    return ceil(min(given, LONGEST_WAIT_MS)) if is_valid else None
 
 
 async def _batch(tool: Tool, calls: list[Call], started_at: int) -> tuple[list[Result], bool]:
     assert tool.bulk is not None
     timeout_ms = max(call.timeout_ms for call in calls)
-    returned = await timed(partial(tool.bulk, calls), timeout_ms, tool.spec.name)
+    returned = await run_with_timeout(partial(tool.bulk, calls), timeout_ms, tool.spec.name)
     if isinstance(returned, list | tuple) and len(returned) == len(calls):
         items = [Raised(item) if isinstance(item, BaseException) else item for item in returned]
         results = [_result(*pair, started_at, calls) for pair in zip(calls, items, strict=True)]

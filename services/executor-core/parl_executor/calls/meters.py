@@ -1,4 +1,4 @@
-"""Counts what each tool does, and keeps the executor's report in the store while it is busy."""
+"""Counts each tool's attempts, and publishes the figures to the store while calls are active."""
 
 import asyncio
 from collections import deque
@@ -17,7 +17,7 @@ _LAST_WAIT_S = 1
 
 
 class Meter:
-    """One tool's. `waiting` counts the calls in hand that are not `running`."""
+    """One tool's counters. `waiting` counts the accepted calls that are not `running`."""
 
     def __init__(self, breakers: Breakers) -> None:
         self.waiting = self.running = 0
@@ -27,8 +27,7 @@ class Meter:
         self._slice = Slice(0)
         self._slices: deque[Slice] = deque(maxlen=WINDOW_MS // SLICE_MS + 1)
 
-    def note(self, result: Result) -> None:
-        """An attempt has ended."""
+    def record(self, result: Result) -> None:
         part, ended_at = self._slice, result.ended_at or now_ms()
         if ended_at >= part.until:
             part = self._slice = Slice((ended_at // SLICE_MS + 1) * SLICE_MS)
@@ -49,24 +48,24 @@ class Meter:
 
     def read(self, now: int) -> Reading:
         slices = [part for part in self._slices if part.until > now - WINDOW_MS]
-        # A request that identical calls share goes on when all of them have been withdrawn.
+        # `waiting` can be negative: a coalesced request runs on after its calls are withdrawn.
         return Reading(slices, max(self.waiting, 0), self.running, self._breakers.is_open)
 
 
 @lru_cache(4096)
 def _rounded(ms: int) -> int:
-    """Up by under 5%, so that a report stays small however many calls it covers. It never passes
-    a round number, which an alert may have as its threshold."""
+    """Rounds up by under 5%, so that a report stays small however many calls it covers. The result
+    never passes a round number, which an alert may have as its threshold."""
     decade: int = 10 ** (len(str(ms)) - 1)
     step = max(decade // (20 if ms < 2 * decade else 10 if ms < 5 * decade else 4), 1)
     return -(-ms // step) * step
 
 
-class Reporting:
-    """It has a task only from a call's arrival until it has reported that all calls are over."""
+class StatsPublisher:
+    """Has a task only from a call's arrival until it has reported that all calls are over."""
 
     def __init__(self, meters: Mapping[str, Meter], store: Store, app: str, crash: Crash) -> None:
-        self.stirred = False  # A call has come since the last report.
+        self.has_new_calls = False  # Since the last report.
         self._meters = meters
         self._store = store
         self._reporter = Reporter(store, app)
@@ -74,16 +73,16 @@ class Reporting:
         self._active = False
         self._closed = False
 
-    def stir(self) -> None:
-        self.stirred = True
+    def on_call(self) -> None:
+        self.has_new_calls = True
         if not self._active and not self._closed:
             self._active = True
-            self._tasks.spawn(self._keep())
+            self._tasks.spawn(self._publish_while_active())
 
-    async def _keep(self) -> None:
+    async def _publish_while_active(self) -> None:
         await asyncio.sleep(_FIRST_AFTER_S)
-        while self.stirred:
-            self.stirred = any(meter.waiting or meter.running for meter in self._meters.values())
+        while self.has_new_calls:
+            self.has_new_calls = any(m.waiting or m.running for m in self._meters.values())
             await self._reporter.write(self._readings())
             await asyncio.sleep(_EVERY_S)
         self._active = False
@@ -93,7 +92,7 @@ class Reporting:
         return {name: r for name, meter in self._meters.items() if (r := meter.read(now)) != idle}
 
     async def close(self) -> None:
-        """What it has counted stands for its minute. Its queues and breakers go with it."""
+        """The last report keeps the counts for their minute, but shows no queue or open breaker."""
         self._closed = True
         await self._tasks.cancel()
         readings = self._readings()

@@ -1,6 +1,6 @@
-"""Sync tools that run on past their time-out, since a thread can't be stopped.
+"""Sync tools that keep running after their time-out, since a thread can't be stopped.
 
-The attempt has failed by then, but the thread keeps its locks and its places until it ends.
+The attempt has failed by then, but the thread keeps its locks and its permit until it ends.
 """
 
 import asyncio
@@ -16,8 +16,8 @@ from parl_schemas.messages import Call
 
 log = logging.getLogger("parl")
 
-left_running: ContextVar[Future[Any] | None] = ContextVar("left_running", default=None)
-"""The thread that this request has stopped waiting for. Each request has a task of its own."""
+abandoned_thread: ContextVar[Future[Any] | None] = ContextVar("left_running", default=None)
+"""The thread that the current request gave up on, if any. Each request has its own task."""
 
 
 class Overruns:
@@ -25,17 +25,17 @@ class Overruns:
         self._tasks = Tasks(crash)
         self._effects: dict[str, Future[Any]] = {}  # By the call's key in the ledger.
 
-    def release(self, give_back: Callable[[], None]) -> None:
-        """The places of this request, now or once its thread has ended."""
-        if (thread := left_running.get()) is None:
-            give_back()
+    def release(self, release: Callable[[], None]) -> None:
+        """Releases the current request's permit: now, or when its abandoned thread ends."""
+        if (thread := abandoned_thread.get()) is None:
+            release()
         else:
-            (held := AsyncExitStack()).callback(give_back)
+            (held := AsyncExitStack()).callback(release)
             self._tasks.spawn(_hold(thread, held))
 
-    def keep(self, locks: AsyncExitStack, calls: list[Call]) -> None:
-        """Takes over the locks of this request, if its thread runs on."""
-        if (thread := left_running.get()) is None:
+    def hold_locks(self, locks: AsyncExitStack, calls: list[Call]) -> None:
+        """Takes over the current request's locks, if its thread is still running."""
+        if (thread := abandoned_thread.get()) is None:
             return
         log.warning("%s timed out, and keeps its locks and limits until it returns", calls[0].tool)
         for key in (call.ledger_key for call in calls if call.ledgered):
@@ -44,7 +44,7 @@ class Overruns:
         self._tasks.spawn(_hold(thread, locks.pop_all()))
 
     def earlier_attempt(self, call: Call) -> Future[Any] | None:
-        """Of a call with effects. Beside it, a retry could end first and then be overwritten."""
+        """The thread of an earlier attempt at this write. Its effect could overwrite a retry's."""
         return self._effects.get(call.ledger_key) if self._effects else None
 
     async def close(self) -> None:

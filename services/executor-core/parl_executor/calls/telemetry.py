@@ -1,4 +1,4 @@
-"""What an attempt tells the outside: its span, and its run in the log's lines."""
+"""An attempt's telemetry: its span, its fields on log lines, and the scrubbing of secrets."""
 
 from contextlib import ExitStack
 
@@ -9,12 +9,12 @@ from parl_schemas.messages import Call
 from parl_schemas.records import Result
 
 
-def is_told(call: Call) -> bool:
+def needs_telemetry(call: Call) -> bool:
     return bool(logs.structured or call.traceparent or call.secrets)
 
 
-class Telling(ExitStack):
-    """Each call of a batch has a span in its own run. What the tool does counts as the first's."""
+class AttemptTelemetry(ExitStack):
+    """Each call of a batch gets a span in its own run. The tool's own spans go under the first."""
 
     def __init__(self, calls: list[Call]) -> None:
         super().__init__()
@@ -28,7 +28,7 @@ class Telling(ExitStack):
             self.enter_context(logs.scrubbing(self._scrubber))
 
     def ended(self, results: list[Result]) -> None:
-        """Their errors are scrubbed here, before any record has them."""
+        """Scrubs the results' errors before any record holds them, and marks the failed spans."""
         for result, span in zip(results, self._spans, strict=True):
             if result.error is not None and self._scrubber is not None:
                 result.error = self._scrubber.text(result.error)

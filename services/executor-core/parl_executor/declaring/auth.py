@@ -1,4 +1,4 @@
-"""The keys `auth` and `headers`: what goes with every request to a server."""
+"""The `auth` and `headers` keys of a table: the credentials sent with every request."""
 
 import re
 from base64 import b64encode
@@ -6,21 +6,21 @@ from collections.abc import Collection, Mapping
 
 from pydantic import Field
 
-from parl_executor.declaring.secrets import WORD, Secrets
+from parl_executor.declaring.secrets import MIN_IN_TEXT, Secrets
 from parl_executor.declaring.tables import Table
 from parl_infra.environment import expand_variables
 from parl_schemas.errors import ConfigError
 
-FRAMING = frozenset(
+FRAMING_HEADERS = frozenset(
     {"host", "connection", "content-length", "transfer-encoding", "expect", "upgrade"}
 )
-"""The headers that say where a request goes and where it ends."""
+"""The headers that say where a request goes and where its body ends."""
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
 class Auth(Table):
-    """Each value is text with `$VARIABLES` in it."""
+    """Each value is text that may refer to environment `$VARIABLES`."""
 
     bearer: str | None = None
     basic: str | None = None  # user:password
@@ -33,7 +33,7 @@ class Credentials:
         """Reads the environment. `reserved` are the executor's own headers, in lower case."""
         self.secrets = Secrets()
         self.headers: dict[str, str] = {}
-        self._reserved = {*FRAMING, *reserved}
+        self._reserved = {*FRAMING_HEADERS, *reserved}
         for name, value in headers.items():
             if name.lower() == "authorization":
                 raise ConfigError(f'headers.{name}: use auth = {{ bearer = "$API_TOKEN" }}')
@@ -62,9 +62,9 @@ class Credentials:
 
     def _fill(self, key: str, text: str) -> str:
         filled, values = _fill_line(key, text)
-        self.secrets.keep(*values)
-        # The last word alone is the secret of "Token abcdef".
-        self.secrets.keep(*(value.split()[-1] for value in values), shortest=WORD)
+        self.secrets.add(*values)
+        # In a value such as "Token abcdef", the last word is a secret by itself.
+        self.secrets.add(*(value.split()[-1] for value in values), shortest=MIN_IN_TEXT)
         return filled
 
     def _basic(self, text: str) -> str:
@@ -73,10 +73,10 @@ class Credentials:
         if not colon:
             raise ConfigError('auth.basic: expected a colon, as in "$API_USER:$API_PASSWORD"')
         token = b64encode(pair.encode()).decode()
-        # A user is often an email address, which results may hold. But it is the key where the
-        # password is empty or fixed, as in "$API_KEY:X".
+        # The user is not masked, as it is often an email address that results may hold. But with an
+        # empty or fixed password, as in "$API_KEY:X", the user is the secret.
         is_fixed = not password or text.endswith(f":{password}")
-        self.secrets.keep(token, user if is_fixed else password)
+        self.secrets.add(token, user if is_fixed else password)
         return token
 
 

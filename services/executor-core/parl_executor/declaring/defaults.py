@@ -1,4 +1,4 @@
-"""The profile keys in the table of a whole API or server, which go to the tools that they fit."""
+"""Profile keys set for a whole API or server. Each tool inherits the keys that apply to it."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -16,7 +16,7 @@ _FOR_EFFECTS = ("approval", "eager", *_FOR_UNDOING)
 
 class Defaults:
     def __init__(self, values: Mapping[str, Any]) -> None:
-        """Checks each value alone, so that a fault is not blamed on a tool that inherits it."""
+        """Checks each value here, so that an error is not blamed on a tool that inherits it."""
         check_booleans(values)
         try:
             ToolProfile.model_validate({"idempotent": True, **values})
@@ -30,37 +30,37 @@ class Defaults:
         name: str,
         parameters: Mapping[str, Any],
         table: CommonKeys,
-        seed: dict[str, Any],
+        inferred: dict[str, Any],
         own: dict[str, Any],
     ) -> dict[str, Any]:
-        """`seed`, from a method or from hints, then the defaults that fit, then the tool's keys."""
-        fitting = dict(self._values)
-        said = seed | fitting | own
-        # Safe to repeat is not yet safe to answer from a cache, or to run without approval. So
-        # `idempotent = true` alone does not make a read here.
-        if (effects := said.get("effects")) is None:
-            effects = not (seed.get("idempotent") and said["idempotent"])
+        """Merges `inferred` (from a method or hints), the defaults that apply, then `own` keys."""
+        defaults = dict(self._values)
+        merged = inferred | defaults | own
+        # Safe to repeat does not mean safe to cache, or to run without approval. So here
+        # `idempotent = true` alone does not make a tool a read.
+        if (effects := merged.get("effects")) is None:
+            effects = not (inferred.get("idempotent") and merged["idempotent"])
         harmless = not (effects or own.get("approval") or own.get("undo"))
-        unfit = [*(_FOR_EFFECTS if harmless else ())]
-        if not (harmless and said["idempotent"]):
-            unfit += _FOR_READS
-        if said.get("undo") == name:
-            unfit += _FOR_UNDOING
-        if fitting.get("fallback") == name:
-            unfit.append("fallback")
-        if name in fitting.get("implicit_deps", ()):  # Or two of them would wait for each other.
-            unfit.append("implicit_deps")
-        if fitting.get("lock") not in parameters["properties"]:
-            unfit.append("lock")
+        skipped = [*(_FOR_EFFECTS if harmless else ())]
+        if not (harmless and merged["idempotent"]):
+            skipped += _FOR_READS
+        if merged.get("undo") == name:
+            skipped += _FOR_UNDOING
+        if defaults.get("fallback") == name:
+            skipped.append("fallback")
+        if name in defaults.get("implicit_deps", ()):  # Or two tools would wait for each other.
+            skipped.append("implicit_deps")
+        if defaults.get("lock") not in parameters["properties"]:
+            skipped.append("lock")
         if table.batch is None:
-            unfit.append("batch_size")
-        if "optional" in fitting:
+            skipped.append("batch_size")
+        if "optional" in defaults:
             optional = parameters["properties"].keys() - parameters.get("required", ())
-            fitting["optional"] = [each for each in fitting["optional"] if each in optional]
-        return seed | {key: value for key, value in fitting.items() if key not in unfit} | own
+            defaults["optional"] = [each for each in defaults["optional"] if each in optional]
+        return inferred | {k: v for k, v in defaults.items() if k not in skipped} | own
 
     def check_names(self, specs: Iterable[ToolSpec]) -> None:
-        """A parameter that no tool has is misspelt."""
+        """Refuses a default that names a parameter which no tool has, as probably misspelt."""
         names = {name for spec in specs for name in spec.parameters["properties"]}
         named = [("optional", name) for name in self._values.get("optional", ())]
         for key, name in [("lock", self._values.get("lock")), *named]:

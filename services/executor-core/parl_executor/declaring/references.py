@@ -1,4 +1,4 @@
-"""Checks on what profiles say of other tools and of pools, made when an executor starts."""
+"""Start-up checks of what profiles refer to: undos, fallbacks, dependencies and pools."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -12,13 +12,12 @@ from parl_schemas.tools import ToolProfile, fallback_problem
 
 
 def referenced_names(tools: Iterable[Tool]) -> set[str]:
-    """Every tool or check that these refer to."""
     profiles = [tool.spec.profile for tool in tools]
     return {n for p in profiles for n in (p.undo, p.fallback, *p.implicit_deps) if n is not None}
 
 
 def dependencies(tool: Tool, known: Mapping[str, Tool]) -> list[str]:
-    """Its `implicit_deps`, and theirs."""
+    """The tool's `implicit_deps`, followed transitively."""
     found = list(dict.fromkeys(tool.spec.profile.implicit_deps))
     for name in found:
         found += [n for n in known[name].spec.profile.implicit_deps if n not in found]
@@ -31,12 +30,12 @@ def check_references(tools: Iterable[Tool], pools: Mapping[str, int]) -> None:
         first = known.setdefault(tool.spec.name, tool)
         if first is not tool:
             raise ConfigError(f"{tool.where}: the name {tool.spec.name} is taken by {first.where}")
-    for check in (_names_exist, _fits):
+    for check in (_check_names, _check_profile):
         for tool in known.values():
             with located(tool.where):
                 check(tool, known)
     for tool in known.values():
-        # With no sizes at all, each pool has one place. Beside some, a missing one is a slip.
+        # With no sizes set, each pool has one place. If some are set, a missing one is a mistake.
         for name in set(tool.spec.profile.resources) - pools.keys() if pools else ():
             raise ConfigError(
                 f"{tool.where}: resources: the setting resources gives {name} no size"
@@ -45,7 +44,7 @@ def check_references(tools: Iterable[Tool], pools: Mapping[str, int]) -> None:
 
 
 def check_size(tools: Iterable[Tool]) -> None:
-    """The tools of one executor are one record of the catalog."""
+    """All the tools of one executor must fit in one record of the catalog."""
     sizes: Counter[str] = Counter()
     for tool in tools:
         sizes[tool.where.partition(".tools.")[0]] += len(encode(tool.spec))
@@ -56,7 +55,7 @@ def check_size(tools: Iterable[Tool]) -> None:
         )
 
 
-def _names_exist(tool: Tool, known: Mapping[str, Tool]) -> None:
+def _check_names(tool: Tool, known: Mapping[str, Tool]) -> None:
     profile = tool.spec.profile
     callable_ = [name for name, other in known.items() if not other.is_check]
     for key, name in (("undo", profile.undo), ("fallback", profile.fallback)):
@@ -69,7 +68,7 @@ def _names_exist(tool: Tool, known: Mapping[str, Tool]) -> None:
             raise ConfigError(f"implicit_deps: {name} is neither a tool nor a check{hint}")
 
 
-def _fits(tool: Tool, known: Mapping[str, Tool]) -> None:
+def _check_profile(tool: Tool, known: Mapping[str, Tool]) -> None:
     spec, profile = tool.spec, tool.spec.profile
     if tool.is_check and (spec.parameters.get("required") or profile.has_effects):
         raise ConfigError("a check is a read that needs no arguments")
@@ -80,7 +79,7 @@ def _fits(tool: Tool, known: Mapping[str, Tool]) -> None:
     if spec.name in dependencies(tool, known):
         raise ConfigError("implicit_deps: it depends on itself")
     if profile.undo is not None:
-        _undo_fits(profile, known[profile.undo])
+        _check_undo(profile, known[profile.undo])
     if profile.fallback is not None:
         if cause := fallback_problem(spec, known[profile.fallback].spec):
             raise ConfigError(f"fallback: {profile.fallback} can't stand in, as {cause}")
@@ -91,7 +90,7 @@ def _fits(tool: Tool, known: Mapping[str, Tool]) -> None:
             chain.append(name)
 
 
-def _undo_fits(profile: ToolProfile, undo: Tool) -> None:
+def _check_undo(profile: ToolProfile, undo: Tool) -> None:
     schema = undo.spec.parameters
     given = {"args", "output"} if profile.undo_args is None else set(profile.undo_args)
     takes = given <= schema.get("properties", {}).keys() or schema.get("additionalProperties")

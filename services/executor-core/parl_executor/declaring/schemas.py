@@ -19,16 +19,20 @@ def _dialect(schema: dict[str, Any]) -> Any:
     return validators.validator_for(schema, default=Draft202012Validator)
 
 
-def check_schema(schema: dict[str, Any], *, remote: bool = False) -> None:
-    """That it can be a tool's `parameters`. A `remote` one is a server's, which enforces it too,
-    so it may have rules that `Validator` passes over."""
+def check_syntax(key: str, schema: dict[str, Any], *, own_dialect: bool = True) -> None:
     from jsonschema import SchemaError
 
     try:
-        _dialect(schema).check_schema(schema)
+        _dialect(schema if own_dialect else {}).check_schema(schema)
     except SchemaError as error:
-        where = error.json_path.replace("$", "parameters", 1)
+        where = error.json_path.replace("$", key, 1)
         raise ConfigError(f"{where} is not valid JSON Schema: {error.message}") from None
+
+
+def check_schema(schema: dict[str, Any], *, remote: bool = False) -> None:
+    """Checks a tool's `parameters`. A `remote` schema comes from a server that enforces it too, so
+    that schema may have rules which `Validator` skips."""
+    check_syntax("parameters", schema)
     if schema.get("type", "object") != "object":
         raise ConfigError('parameters must be a JSON Schema of type "object"')
     if not remote and (dropped := make_linear(deepcopy(schema))):
@@ -44,7 +48,7 @@ class Validator:
         self._validator = linear(_dialect(schema))(checked, registry=Registry())
 
     def check(self, args: dict[str, Any]) -> dict[str, Any]:
-        """Gives a copy, since a tool may change its arguments and the run still holds them."""
+        """Returns a copy, since a tool may change its arguments while the run still holds them."""
         try:
             error = next(self._validator.iter_errors(args), None)
         except Exception as broken:  # A $ref that leads nowhere shows only when it is followed.

@@ -2,20 +2,20 @@
 
 from parl_schemas.masking import spellings
 
-WORD = 6
-"""To mask a shorter value, such as "1" or "UTC", would blank out ordinary words."""
+MIN_IN_TEXT = 6
+"""The shortest secret masked in errors. A shorter one, such as "UTC", may be an ordinary word."""
 
-UNMISTAKABLE = 16
-"""A shorter value may well be an ordinary word of a result, which must not be changed."""
+MIN_IN_RESULTS = 16
+"""The shortest secret masked in results. A shorter one may be real data, which must not change."""
 
 
 class Secrets:
     def __init__(self) -> None:
         self._spellings: list[str] = []
 
-    def keep(self, *values: str, shortest: int = 1) -> None:
+    def add(self, *values: str, shortest: int = 1) -> None:
         kept = {spelt for value in values if len(value) >= shortest for spelt in spellings(value)}
-        # The longest first, as one may hold another.
+        # Longest first, since one secret may contain another.
         self._spellings = sorted({*self._spellings, *kept}, key=len, reverse=True)
 
     def mask(self, text: str, shortest: int = 1) -> str:

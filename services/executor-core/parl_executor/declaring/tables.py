@@ -1,7 +1,7 @@
 """Tools that are declared in parl.toml: reading their tables, and the keys that all kinds share."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from hashlib import sha256
@@ -17,8 +17,6 @@ from parl_schemas.tools import TOOL_NAME, ToolProfile, ToolSpec
 
 
 class Table(BaseModel):
-    """A table of parl.toml."""
-
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
 
@@ -26,17 +24,17 @@ T = TypeVar("T", bound=Table)
 
 
 class Batch(Table):
-    """Another tool of the same kind as the bulk form."""
+    """The `batch` key: names another tool of the same kind that takes many calls at once."""
 
     tool: str
-    argument: str  # The parameter of that tool which takes the list of arguments.
-    results: str | None = None  # The field of its result which is the list, unless it is one.
+    argument: str  # That tool's parameter for the list of calls' arguments.
+    results: str | None = None  # The field of that tool's result that holds the list, if any.
     error: str = "error"  # An item that has this field has failed.
-    atomic: bool = False  # If it refuses a batch, it has applied none of it.
+    atomic: bool = False  # If that tool refuses a batch, it has applied none of the items.
 
 
 class CommonKeys(Table):
-    """What any declared tool may say, besides its profile."""
+    """The keys that any declared tool's table may have, besides its profile."""
 
     name: str | None = None
     description: str | None = None
@@ -46,7 +44,7 @@ class CommonKeys(Table):
 
 @contextmanager
 def located(where: str) -> Iterator[None]:
-    """Puts the place in front of a fault: "parl.toml: http.price: max_qps: ..."."""
+    """Prefixes a configuration error with its place: "parl.toml: http.price: max_qps: ..."."""
     try:
         yield
     except ValidationError as error:
@@ -55,20 +53,24 @@ def located(where: str) -> Iterator[None]:
         raise ConfigError(f"{where}: {error}") from None
 
 
-def read_table(values: Mapping[str, Any], own: type[T]) -> tuple[T, dict[str, Any]]:
-    """The keys that `own` has, and the profile keys beside them. Call it inside `located`."""
-    profile = {key: value for key, value in values.items() if key not in own.model_fields}
-    for key in profile:
-        if key not in ToolProfile.model_fields:
-            hint = suggest(key, [*own.model_fields, *ToolProfile.model_fields])
+def check_keys(keys: Iterable[str], known: Collection[str]) -> None:
+    for key in keys:
+        if key not in known:
+            hint = suggest(key, known)
             if key in Settings.model_fields:
                 hint = "; a setting goes above the first [table]"
             raise ConfigError(f"{key} is not a key of this table{hint}")
+
+
+def read_table(values: Mapping[str, Any], own: type[T]) -> tuple[T, dict[str, Any]]:
+    """Splits a table into the keys of `own` and the profile keys. Call it inside `located`."""
+    profile = {key: value for key, value in values.items() if key not in own.model_fields}
+    check_keys(profile, [*own.model_fields, *ToolProfile.model_fields])
     return own.model_validate({k: v for k, v in values.items() if k not in profile}), profile
 
 
 def make_spec(name: str, profile: Mapping[str, Any], **fields: Any) -> ToolSpec:
-    """`fields` are the others of `ToolSpec`. Call it inside `located`."""
+    """`fields` are the remaining fields of `ToolSpec`. Call it inside `located`."""
     if not re.fullmatch(TOOL_NAME, name):
         raise ConfigError("give it a name= of letters, digits, _, . and -, a letter first")
     for key in profile.keys() - ToolProfile.model_fields.keys():
@@ -105,16 +107,16 @@ def assemble(declared: list[tuple[Tool, CommonKeys]]) -> list[Tool]:
                 raise ConfigError(f"batch.tool: no tool of this kind is named {batch.tool}{hint}")
             if batch.argument not in tools[batch.tool].spec.parameters["properties"]:
                 raise ConfigError(f"batch.argument: {batch.tool} has no parameter {batch.argument}")
-            tool.bulk = partial(_through, tools[batch.tool], batch, tool.spec.keyed)
+            tool.bulk = partial(_call_batch_tool, tools[batch.tool], batch, tool.spec.keyed)
     return [tool for tool, _ in declared]
 
 
-async def _through(bulk: Tool, batch: Batch, keyed: bool, calls: list[Call]) -> object:
+async def _call_batch_tool(bulk: Tool, batch: Batch, keyed: bool, calls: list[Call]) -> object:
     items = [
         call.args | {"idempotency_key": call.idempotency_key} if keyed else call.args
         for call in calls
     ]
-    # A name of its own, as one idempotency key must never stand for two different requests.
+    # The batch gets its own id, as one idempotency key must never stand for two requests.
     name = sha256(" ".join(call.idempotency_key for call in calls).encode()).hexdigest()
     whole = {"call": f"batch.{name}", "tool": batch.tool, "args": {batch.argument: items}}
     try:
@@ -126,7 +128,7 @@ async def _through(bulk: Tool, batch: Batch, keyed: bool, calls: list[Call]) -> 
     except Refused as error:
         if batch.atomic:
             raise
-        # It may have applied the items before the one that it refused.
+        # The tool may have applied the items before the one that it refused.
         raise PermanentError(*error.args) from None
     if batch.results is not None:
         if not isinstance(results, dict) or batch.results not in results:

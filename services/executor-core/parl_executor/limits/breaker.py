@@ -1,33 +1,33 @@
-"""A tool's circuit breaker: it opens when failures are far more frequent than is usual.
+"""A tool's circuit breaker, which opens when failures are far more frequent than usual.
 
-Each request adds to a score the log of how much likelier its end is in an outage than in normal
-times (Page's cumulative sum). So a tool that seldom fails trips after a few failures, and a flaky
-one only after many, with no window to size.
+Each request adds to a score the log of how much likelier its outcome is in an outage than in normal
+times (Page's cumulative sum, CUSUM). So a tool that seldom fails trips after a few failures, and a
+flaky tool only after many, with no window to size.
 
-A tenant's bad input looks like an outage, so each tenant has a breaker of its own. The one that all
-of them share opens only on the failures of several.
+A tenant's bad input looks like an outage, so each tenant has its own breaker. The breaker that all
+tenants share opens only on the failures of several tenants.
 """
 
 import time
 from math import log
 
-from parl_executor.limits.queues import Ticket
+from parl_executor.limits.queues import PendingCall
 
-_TRIP = 16  # A false alarm takes some e**16 requests.
-_UNDECLARED = 0.1
-_LEAST, _MOST = 0.02, 0.9
-_MEMORY = 500  # Requests over which the observed rate takes over.
-_SAME_RUN = 0.25  # One run's bad input is weak evidence of an outage.
-_ONE_TENANT = _TRIP / 3  # Past this score, its failures count against no other tenant.
+_TRIP_SCORE = 16  # A false alarm takes some e**16 requests.
+_DEFAULT_RATE = 0.1
+_MIN_RATE, _MAX_RATE = 0.02, 0.9
+_LEARNING_REQUESTS = 500  # Over this many, the observed rate replaces the declared one.
+_SAME_RUN_WEIGHT = 0.25  # One run's bad input is weak evidence of an outage.
+_ISOLATE_SCORE = _TRIP_SCORE / 3  # Past this score, a tenant's failures affect no other tenant.
 _MAX_TENANTS = 10_000
 
 
 class Breaker:
     def __init__(self, error_rate: float | None, open_ms: int) -> None:
         self.is_open = False
-        self.probe: Ticket | None = None  # The call that is finding out whether the tool is back.
-        self.after_probe: list[Ticket] = []
-        self.usual = _UNDECLARED if error_rate is None else error_rate
+        self.probe: PendingCall | None = None  # The call that tests whether the tool is back.
+        self.after_probe: list[PendingCall] = []
+        self.usual_rate = _DEFAULT_RATE if error_rate is None else error_rate
         self._open_s = open_ms / 1000
         self.score = 0.0
         self._probe_at = 0.0
@@ -35,63 +35,62 @@ class Breaker:
 
     @property
     def wait_ms(self) -> int:
-        """Until an open breaker lets a probe through."""
+        """How long until an open breaker lets a probe through."""
         return max(int((self._probe_at - time.monotonic()) * 1000 + 0.999), 0)
 
     def observe(self, failed: bool, run: str = "", weight: float = 1) -> bool:
-        """A request that was not a probe. True if it opens the breaker."""
+        """Counts a request that was not a probe. Returns True if that opens the breaker."""
         if self.is_open:
             return False
         if failed:
-            usual = min(max(self.usual, _LEAST), _MOST)
-            weight *= _SAME_RUN if run and run == self._last_failed else 1
-            self.score += weight * log((1 + usual) / 2 / usual)
+            usual_rate = min(max(self.usual_rate, _MIN_RATE), _MAX_RATE)
+            weight *= _SAME_RUN_WEIGHT if run and run == self._last_failed else 1
+            self.score += weight * log((1 + usual_rate) / 2 / usual_rate)
             self._last_failed = run
         elif self.score:
             self.score = max(self.score - log(2), 0)
-        self.usual += (failed - self.usual) / _MEMORY
-        if self.score >= _TRIP:
+        self.usual_rate += (failed - self.usual_rate) / _LEARNING_REQUESTS
+        if self.score >= _TRIP_SCORE:
             self.probed(failed=True)
         return self.is_open
 
     def probed(self, failed: bool) -> None:
-        # Not back to nothing: if the probe was only lucky, it opens again sooner.
-        self.is_open, self.score = failed, _TRIP / 2
+        # The score is not reset to 0, so after a lucky probe the breaker opens again sooner.
+        self.is_open, self.score = failed, _TRIP_SCORE / 2
         self._probe_at = time.monotonic() + self._open_s
 
 
 class Breakers:
-    """One tool's. A tenant has its own from its first failure until its score is back at 0."""
+    """One tool's breakers. A tenant has its own from a failure until its score is back at 0."""
 
     def __init__(self, error_rate: float | None, open_ms: int) -> None:
         self.shared = Breaker(error_rate, open_ms)
         self._open_ms = open_ms
-        self._own: dict[str, Breaker] = {}
+        self._by_tenant: dict[str, Breaker] = {}
 
     @property
     def is_open(self) -> bool:
-        """For anybody."""
-        return self.shared.is_open or any(own.is_open for own in self._own.values())
+        return self.shared.is_open or any(own.is_open for own in self._by_tenant.values())
 
     def open_to(self, tenant: str) -> Breaker | None:
-        if (own := self._own.get(tenant)) is not None and own.is_open:
+        if (own := self._by_tenant.get(tenant)) is not None and own.is_open:
             return own
         return self.shared if self.shared.is_open else None
 
     def observe(self, tenant: str, failed: bool, run: str) -> list[Breaker]:
-        """A request that was not a probe. Gives the breakers that it opens."""
-        own = self._own.get(tenant)
+        """Counts a request that was not a probe. Returns the breakers that this opens."""
+        own = self._by_tenant.get(tenant)
         if own is None:
             if not failed:
                 self.shared.observe(False)
                 return []
-            if len(self._own) >= _MAX_TENANTS:
-                del self._own[next(iter(self._own))]
-            own = self._own[tenant] = Breaker(self.shared.usual, self._open_ms)
+            if len(self._by_tenant) >= _MAX_TENANTS:
+                del self._by_tenant[next(iter(self._by_tenant))]
+            own = self._by_tenant[tenant] = Breaker(self.shared.usual_rate, self._open_ms)
         if own.is_open:
             return []
-        opened = [self.shared] * self.shared.observe(failed, run, own.score < _ONE_TENANT)
+        opened = [self.shared] * self.shared.observe(failed, run, own.score < _ISOLATE_SCORE)
         opened += [own] * own.observe(failed, run)
         if not own.score:
-            del self._own[tenant]
+            del self._by_tenant[tenant]
         return opened

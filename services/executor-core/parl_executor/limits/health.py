@@ -1,4 +1,4 @@
-"""Whether the things that a tool depends on are healthy: checks, and other tools' breakers."""
+"""Whether a tool's `implicit_deps` are healthy, by health checks and other tools' breakers."""
 
 import asyncio
 import time
@@ -7,7 +7,7 @@ from math import inf
 from secrets import token_hex
 
 from parl_executor.calls.attempts import failure_of
-from parl_executor.calls.timing import timed
+from parl_executor.calls.timeouts import Raised, run_with_timeout
 from parl_executor.tool import Tool
 from parl_infra.ports import Store
 from parl_infra.tasks import Tasks, now_ms
@@ -17,13 +17,13 @@ from parl_schemas.messages import Call
 from parl_schemas.settings import Settings
 
 _CHECK_TIMEOUT_MS = 2000
-_MAX_FINDINGS = 10_000
+_MAX_RESULTS = 10_000
 
 _Subject = tuple[str, str | None]  # A check or a tool, and the tenant if it is a tenant's breaker.
 
 
-class Standing(Versioned):
-    """In the store, from the executor whose breaker last moved."""
+class BreakerState(Versioned):
+    """Kept in the store, and written by the executor whose breaker changed last."""
 
     open: bool
 
@@ -36,49 +36,49 @@ class Health:
         self._store = store
         self._settings = settings
         self._tasks = tasks
-        self._findings: dict[_Subject, tuple[float, str | None]] = {}
-        self._looking: dict[_Subject, asyncio.Task[None]] = {}
+        self._results: dict[_Subject, tuple[float, str | None]] = {}
+        self._refreshing: dict[_Subject, asyncio.Task[None]] = {}
 
-    async def fault(self, names: list[str], tenant: str) -> str | None:
-        """What is unhealthy. A call waits for a look only if the last one is long past."""
+    async def first_problem(self, names: list[str], tenant: str) -> str | None:
+        """Why a dependency is unhealthy, or None. Waits only if the last check is long past."""
         subjects: list[_Subject] = [(name, None) for name in names]
         subjects += [(name, tenant) for name in names if name not in self._checks]
-        interval, findings = self._settings.health_interval_ms / 1000, self._findings
+        interval, results = self._settings.health_interval_ms / 1000, self._results
         needed = []
         for subject in subjects:
-            age = time.monotonic() - findings[subject][0] if subject in findings else inf
-            if age > interval and subject not in self._looking:
-                self._looking[subject] = self._tasks.spawn(self._look(subject))
+            age = time.monotonic() - results[subject][0] if subject in results else inf
+            if age > interval and subject not in self._refreshing:
+                self._refreshing[subject] = self._tasks.spawn(self._refresh(subject))
             if age > 2 * interval:
-                needed.append(self._looking[subject])
+                needed.append(self._refreshing[subject])
         if needed:
             await asyncio.wait(needed)
-        return next(filter(None, (findings[one][1] for one in subjects if one in findings)), None)
+        return next(filter(None, (results[one][1] for one in subjects if one in results)), None)
 
-    def announce(self, tool: str, tenant: str | None, is_open: bool) -> None:
-        """It lapses unless a probe fails again: a tool that nobody calls is not down for good."""
-        self._note((tool, tenant), "its breaker is open" if is_open else None)
-        value, lasts_ms = encode(Standing(open=is_open)), 2 * self._settings.breaker_open_ms
+    def publish_breaker(self, tool: str, tenant: str | None, is_open: bool) -> None:
+        """The state expires unless a probe fails again, so an idle tool is not down for good."""
+        self._remember((tool, tenant), "its breaker is open" if is_open else None)
+        value, lasts_ms = encode(BreakerState(open=is_open)), 2 * self._settings.breaker_open_ms
         self._tasks.spawn(self._store.put(_key(tool, tenant), value, lasts_ms))
 
-    def _note(self, subject: _Subject, cause: str | None) -> None:
-        findings = self._findings
-        if findings.pop(subject, None) is None and len(findings) >= _MAX_FINDINGS:
-            del findings[next(iter(findings))]
-        findings[subject] = (time.monotonic(), cause and f"{subject[0]} is unhealthy: {cause}")
+    def _remember(self, subject: _Subject, cause: str | None) -> None:
+        results = self._results
+        if results.pop(subject, None) is None and len(results) >= _MAX_RESULTS:
+            del results[next(iter(results))]
+        results[subject] = (time.monotonic(), cause and f"{subject[0]} is unhealthy: {cause}")
 
-    async def _look(self, subject: _Subject) -> None:
+    async def _refresh(self, subject: _Subject) -> None:
         if (check := self._checks.get(subject[0])) is not None:
-            self._note(subject, await run_check(check, self._settings))
+            self._remember(subject, await run_check(check, self._settings))
         else:
             value = await self._store.get(_key(*subject))
-            is_open = value is not None and Standing.model_validate_json(value).open
-            self._note(subject, "its breaker is open" if is_open else None)
-        del self._looking[subject]
+            is_open = value is not None and BreakerState.model_validate_json(value).open
+            self._remember(subject, "its breaker is open" if is_open else None)
+        del self._refreshing[subject]
 
 
 async def run_check(check: Tool, settings: Settings) -> str | None:
-    """Why it is unhealthy, if it is."""
+    """Returns why the check failed, or None if it passed."""
     timeout_ms, now = check.spec.profile.timeout_ms or _CHECK_TIMEOUT_MS, now_ms()
     call = Call(
         request_id=f"check-{token_hex(8)}",
@@ -93,9 +93,9 @@ async def run_check(check: Tool, settings: Settings) -> str | None:
         created_at=now,
         dispatched_at=now,
     )
-    returned = await timed(lambda: check.bind(call)(), timeout_ms, call.tool)
-    if (failed := failure_of(returned, timeout_ms)) is not None:
-        return failed[1]
+    returned = await run_with_timeout(lambda: check.bind(call)(), timeout_ms, call.tool)
+    if isinstance(returned, Raised):
+        return failure_of(returned, timeout_ms)[1]
     return "it gave false" if returned is False else None
 
 

@@ -1,4 +1,4 @@
-"""Holding something in the store for as long as a call runs."""
+"""Renewing a lease in the store, such as a lock or a ledger claim, while a call runs."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 @asynccontextmanager
 async def renewing(renew: Callable[[], Awaitable[None]], lease_ms: int) -> AsyncIterator[None]:
-    """Renews three times a lease. A call that ends sooner costs one timer and no task."""
+    """Renews three times in each lease period. A call that ends sooner costs only one timer."""
     loop = asyncio.get_running_loop()
     renewal: asyncio.Task[None] | None = None
     timer: asyncio.TimerHandle
@@ -26,7 +26,7 @@ async def renewing(renew: Callable[[], Awaitable[None]], lease_ms: int) -> Async
         yield
         timer.cancel()
         if renewal is not None:
-            await renewal  # The next swap must know what this one left in the store.
+            await renewal  # The next swap must know what this renewal left in the store.
     finally:
         timer.cancel()
         if renewal is not None:

@@ -1,7 +1,7 @@
-"""Fleet-wide locks on an argument's value. One whose holder dies frees itself after a lease.
+"""Fleet-wide locks on an argument's value. If the holder dies, the lock expires after a lease.
 
-A call tries for its lock once it has its places. If the lock is taken it gives those back and
-stands aside, so it never holds one while it waits for the other.
+A call tries for its lock once it has its permit. If the lock is taken, the call releases the permit
+and waits here, so it never holds one of the two while waiting for the other.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ from itertools import count
 from secrets import token_hex
 
 from parl_executor.limits.leases import renewing
-from parl_executor.limits.queues import Queue, Ticket
+from parl_executor.limits.queues import PendingCall, Queue
 from parl_executor.tool import Tool
 from parl_infra.ports import Store
 from parl_infra.tasks import Crash, Tasks, wait_for_event
@@ -22,26 +22,28 @@ from parl_schemas.messages import Call
 from parl_schemas.values import canonical_digest
 
 _POLL_S = 0.02
-_STREAK_S = 0.3  # After passing a lock among its own calls for so long, a process lets others in,
-_PAUSE_S = 0.05  # by leaving it free for this long.
+_STREAK_S = 0.3  # A process that has kept a lock among its own calls for this long
+_PAUSE_S = 0.05  # leaves the lock free for this long, if another process wants it.
 _WANTED_MS = 250
+
+_Resume = Callable[[PendingCall], None]
 
 
 def lock_key(tool: Tool, call: Call) -> str:
-    """By the value that the tool gets. Tools that share a lock may take 7 and "7" for one thing."""
+    """Keyed by the value that the tool gets. 7 and "7" share a lock, as tools may mix them."""
     name = tool.spec.profile.lock or ""
     value = tool.argument(call, name)
     digest = canonical_digest(str(value) if isinstance(value, int) else value)
     return f"tenant:{call.tenant}:lock:{name}:{digest}"
 
 
-class _Aside:
+class _Waiters:
     """The calls of this process that wait for one lock."""
 
     def __init__(self) -> None:
         self.queue = Queue()
-        self.ways_back: dict[Ticket, Callable[[Ticket], None]] = {}
-        self.moved = asyncio.Event()  # The lock was tried, or released.
+        self.resumers: dict[PendingCall, _Resume] = {}
+        self.changed = asyncio.Event()  # Set when the lock is tried or released.
 
 
 class Locks:
@@ -50,46 +52,46 @@ class Locks:
         self._lease_ms = lease_ms
         self._owner = token_hex(8)
         self._beats = count()
-        self._mine: dict[str, bytes] = {}  # Held, or being tried for.
-        self._aside: dict[str, _Aside] = {}
-        self._streaks: dict[str, float] = {}  # When each began.
-        self._released: OrderedDict[str, float] = OrderedDict()  # Lately, oldest first.
-        self._ushers = Tasks(crash)
+        self._tokens: dict[str, bytes] = {}  # Of the locks that are held or being acquired.
+        self._waiters: dict[str, _Waiters] = {}
+        self._streaks: dict[str, float] = {}  # When this process began to keep each lock.
+        self._released: OrderedDict[str, float] = OrderedDict()  # Recent releases, oldest first.
+        self._wakers = Tasks(crash)
         self._releases = Tasks(crash)
 
-    async def take(self, key: str, ticket: Ticket, back: Callable[[Ticket], None]) -> bool:
-        """If it is taken, the ticket is given to `back` when it is worth another try."""
-        if key not in self._mine and (ticket.ushered or key not in self._aside):
-            token = self._mine[key] = self._token()
-            self._moved(key)
-            await self._give_way(key)
+    async def acquire(self, key: str, pending: PendingCall, resume: _Resume) -> bool:
+        """Returns False if the lock is taken, and calls `resume` when it is worth another try."""
+        if key not in self._tokens and (pending.has_lock_turn or key not in self._waiters):
+            token = self._tokens[key] = self._new_token()
+            self._notify(key)
+            await self._yield_if_wanted(key)
             if await self._swap(key, None, token):
                 return True
-            del self._mine[key], self._streaks[key]
-            self._moved(key)
-        if key not in self._aside:
-            self._aside[key] = _Aside()
-            self._ushers.spawn(self._usher(key, self._aside[key]))
-        ticket.ushered = False
-        self._aside[key].queue.add(ticket)
-        self._aside[key].ways_back[ticket] = back
+            del self._tokens[key], self._streaks[key]
+            self._notify(key)
+        if key not in self._waiters:
+            self._waiters[key] = _Waiters()
+            self._wakers.spawn(self._wake_waiters(key, self._waiters[key]))
+        pending.has_lock_turn = False
+        self._waiters[key].queue.add(pending)
+        self._waiters[key].resumers[pending] = resume
         return False
 
     @asynccontextmanager
     async def holding(self, key: str) -> AsyncIterator[None]:
-        """A lock that was taken. The call's result does not wait for its release."""
+        """Renews an acquired lock, then releases it. The result does not wait for the release."""
         async with renewing(partial(self._renew, key), self._lease_ms):
             yield
-        self._releases.spawn(self._swap(key, self._mine.pop(key), None))
+        self._releases.spawn(self._swap(key, self._tokens.pop(key), None))
         self._released[key] = time.monotonic()
-        self._moved(key)
+        self._notify(key)
 
     async def close(self) -> None:
-        await self._ushers.cancel()
+        await self._wakers.cancel()
         await self._releases.wait(1)
         await self._releases.cancel()
 
-    async def _give_way(self, key: str) -> None:
+    async def _yield_if_wanted(self, key: str) -> None:
         now, released = time.monotonic(), self._released
         while released and next(iter(released.values())) < now - _PAUSE_S:
             del self._streaks[released.popitem(last=False)[0]]
@@ -100,38 +102,38 @@ class Locks:
             self._streaks[key] = time.monotonic()
 
     async def _renew(self, key: str) -> None:
-        fresh = self._token()
+        fresh = self._new_token()
         # The second try takes the lock back from a store that was emptied.
-        if await self._swap(key, self._mine[key], fresh) or await self._swap(key, None, fresh):
-            self._mine[key] = fresh
+        if await self._swap(key, self._tokens[key], fresh) or await self._swap(key, None, fresh):
+            self._tokens[key] = fresh
 
-    async def _usher(self, key: str, aside: _Aside) -> None:
+    async def _wake_waiters(self, key: str, waiters: _Waiters) -> None:
         marked, pause = 0.0, 0.001
-        while aside.queue.size:
-            aside.moved.clear()
-            if key in self._mine:
-                await aside.moved.wait()
+        while waiters.queue.size:
+            waiters.changed.clear()
+            if key in self._tokens:
+                await waiters.changed.wait()
             elif not await self._swap(key, None, None):
                 if time.monotonic() - marked > _WANTED_MS / 2000:
                     marked = time.monotonic()
-                    await self._store.put(f"{key}:wanted", self._token(), _WANTED_MS)
+                    await self._store.put(f"{key}:wanted", self._new_token(), _WANTED_MS)
                 await asyncio.sleep(pause)
                 pause = min(pause * 2, _POLL_S)
-            elif aside.queue.size and key not in self._mine:
-                (ticket,) = aside.queue.take(aside.queue.whose_turn()[1])
-                ticket.ushered, pause = True, 0.001
-                aside.ways_back.pop(ticket)(ticket)
-                await wait_for_event(aside.moved, _POLL_S)  # It may have to wait for a pool.
-            if len(aside.ways_back) > 2 * aside.queue.size:
-                aside.ways_back = {t: back for t, back in aside.ways_back.items() if t.open}
-        del self._aside[key]
+            elif waiters.queue.size and key not in self._tokens:
+                (pending,) = waiters.queue.take(waiters.queue.next_tenant()[1])
+                pending.has_lock_turn, pause = True, 0.001
+                waiters.resumers.pop(pending)(pending)
+                await wait_for_event(waiters.changed, _POLL_S)  # The call may wait for a pool.
+            if len(waiters.resumers) > 2 * waiters.queue.size:
+                waiters.resumers = {p: resume for p, resume in waiters.resumers.items() if p.open}
+        del self._waiters[key]
 
-    def _moved(self, key: str) -> None:
-        if key in self._aside:
-            self._aside[key].moved.set()
+    def _notify(self, key: str) -> None:
+        if key in self._waiters:
+            self._waiters[key].changed.set()
 
     async def _swap(self, key: str, old: bytes | None, new: bytes | None) -> bool:
         return (await self._store.swap(key, old, new, self._lease_ms, sync=False)).value == new
 
-    def _token(self) -> bytes:
+    def _new_token(self) -> bytes:
         return b'{"v":1,"owner":"%s","beat":%d}' % (self._owner.encode(), next(self._beats))

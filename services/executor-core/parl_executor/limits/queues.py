@@ -1,60 +1,46 @@
-"""A call in an executor's hands, and the queue of a tool: tenants in turn, each by rank."""
+"""A call that an executor has accepted, and the queue in which tenants' calls take turns."""
 
 import time
 from collections import OrderedDict
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from heapq import heapify, heappop, heappush
 from itertools import count
-from typing import Protocol, cast
+from typing import cast
 
 from parl_infra.poison import CrashMarker
 from parl_schemas.codec import read_call
-from parl_schemas.messages import Call
+from parl_schemas.messages import Call, Withdraw
 from parl_schemas.records import Result
 
-_ticks = count()
+_sequence = count()
+
+AttemptId = tuple[str, str, str, int]
 
 
-class Holder(Protocol):
-    def forget(self, ticket: "Ticket") -> None: ...
+def attempt_id(record: Call | Withdraw) -> AttemptId:
+    return record.tenant, record.request_id, record.call, record.attempt
 
 
-class Ticket:
-    __slots__ = (
-        "_call",
-        "_data",
-        "_done",
-        "alone",
-        "arrived",
-        "flight",
-        "mark",
-        "open",
-        "order",
-        "queue",
-        "rank",
-        "started",
-        "tenant",
-        "ushered",
-    )
+@dataclass(slots=True, eq=False, repr=False)
+class PendingCall:
+    _call: Call | None
+    _done: Callable[[Result | None], None]
+    rank: float  # A lower rank goes first.
+    _data: bytes | None  # The encoded call, if it came from Kafka.
+    tenant: str = field(init=False)
+    alone: bool | None = field(init=False)  # The call may not be batched with others.
+    order: int = field(default_factory=_sequence.__next__)  # Breaks ties of rank.
+    arrived: float = 0.0
+    open: bool = True  # Neither finished nor dropped.
+    started: bool = False
+    has_lock_turn: bool = False
+    on_drop: Callable[["PendingCall"], None] | None = None  # Removes the call from where it waits.
+    crash_marker: CrashMarker | None = None  # Set only for a call that may have killed a process.
 
-    def __init__(
-        self, call: Call, done: Callable[[Result | None], None], rank: float, data: bytes | None
-    ) -> None:
-        """A lower rank goes first. `data` is the call's record, if it came as one."""
-        self._call: Call | None = call
-        self._data = data
-        self._done = done
-        self.tenant = call.tenant
-        self.alone = call.alone
-        self.rank = rank
-        self.order = next(_ticks)
-        self.arrived = 0.0
-        self.open = True
-        self.started = False
-        self.ushered = False  # Its turn at a lock has come.
-        self.queue: Queue | None = None
-        self.flight: Holder | None = None
-        self.mark: CrashMarker | None = None  # Only a suspect has one.
+    def __post_init__(self) -> None:
+        call = self.call
+        self.tenant, self.alone = call.tenant, call.alone
 
     @property
     def call(self) -> Call:
@@ -62,8 +48,8 @@ class Ticket:
             self._call = cast(Call, read_call(self._data))
         return self._call
 
-    def shelve(self) -> None:
-        """Keep only the bytes, which take a fraction of the memory."""
+    def compact(self) -> None:
+        """Keeps only the encoded call, which takes a fraction of the memory."""
         if self._data is not None:
             self._call = None
 
@@ -72,8 +58,8 @@ class Ticket:
             self.open = False
             self._end(result)
 
-    def then(self, hook: Callable[[], None]) -> None:
-        """Also do this, however it ends."""
+    def add_done_hook(self, hook: Callable[[], None]) -> None:
+        """Calls `hook` when the call ends, whether by a result or by being dropped."""
         done = self._done
 
         def both(result: Result | None) -> None:
@@ -84,101 +70,95 @@ class Ticket:
 
     def _end(self, result: Result | None) -> None:
         self._done(result)
-        self._call = self._data = self.flight = None
+        self._call = self._data = self.on_drop = None
 
     def drop(self) -> None:
-        """End it with no result, unless it has started."""
+        """Ends the call with no result, unless it has started."""
         if self.open and not self.started:
             self.open = False
-            if (holder := self.queue or self.flight) is not None:
-                holder.forget(self)
+            if self.on_drop is not None:
+                self.on_drop(self)
             self._end(None)
 
 
-class _Line:
-    """One tenant's tickets. Those that were dropped stay in the heap for a while."""
+@dataclass(slots=True)
+class _TenantQueue:
+    """One tenant's calls, by rank. Dropped calls are removed from the heap lazily."""
 
-    __slots__ = ("heap", "size", "turn")
-
-    def __init__(self) -> None:
-        self.heap: list[tuple[float, int, Ticket]] = []
-        self.size = 0
-        self.turn = next(_ticks)
+    heap: list[tuple[float, int, PendingCall]] = field(default_factory=list)
+    size: int = 0
+    turn: int = field(default_factory=_sequence.__next__)
 
 
 class Queue:
-    _SHELVE_PAST = 64
+    _COMPACT_PAST = 64
 
-    def __init__(self, shrunk: Callable[[], None] = lambda: None) -> None:
-        """`shrunk` is called when a ticket is dropped."""
+    def __init__(self, on_drop: Callable[[], None] = lambda: None) -> None:
         self.size = 0
-        self._shrunk = shrunk
-        self._lines: OrderedDict[str, _Line] = OrderedDict()
+        self._on_drop = on_drop
+        self._tenants: OrderedDict[str, _TenantQueue] = OrderedDict()
 
-    def add(self, ticket: Ticket) -> None:
-        line = self._lines.get(ticket.tenant)
-        if line is None:
-            line = self._lines[ticket.tenant] = _Line()
-        heappush(line.heap, (ticket.rank, ticket.order, ticket))
-        ticket.queue, ticket.arrived, ticket.started = (
-            self,
-            ticket.arrived or time.monotonic(),
-            False,
-        )
-        line.size += 1
+    def add(self, pending: PendingCall) -> None:
+        queue = self._tenants.get(pending.tenant)
+        if queue is None:
+            queue = self._tenants[pending.tenant] = _TenantQueue()
+        heappush(queue.heap, (pending.rank, pending.order, pending))
+        pending.on_drop, pending.started = self._forget, False
+        pending.arrived = pending.arrived or time.monotonic()
+        queue.size += 1
         self.size += 1
-        if self.size > self._SHELVE_PAST:
-            ticket.shelve()
+        if self.size > self._COMPACT_PAST:
+            pending.compact()
 
-    def whose_turn(self) -> tuple[int, str]:
-        """Since when the next tenant has waited, comparably among queues, and its name."""
-        tenant = next(iter(self._lines))
-        return self._lines[tenant].turn, tenant
+    def next_tenant(self) -> tuple[int, str]:
+        """The next tenant's turn number, which is comparable among queues, and its name."""
+        tenant = next(iter(self._tenants))
+        return self._tenants[tenant].turn, tenant
 
     def end_turn(self, tenant: str) -> None:
-        self._lines[tenant].turn = next(_ticks)
-        self._lines.move_to_end(tenant)
+        self._tenants[tenant].turn = next(_sequence)
+        self._tenants.move_to_end(tenant)
 
     def count(self, tenant: str) -> int:
-        return self._lines[tenant].size if tenant in self._lines else 0
+        return self._tenants[tenant].size if tenant in self._tenants else 0
 
-    def first(self, tenant: str) -> Ticket:
-        heap = self._lines[tenant].heap
+    def first(self, tenant: str) -> PendingCall:
+        heap = self._tenants[tenant].heap
         while not heap[0][2].open:
             heappop(heap)
         return heap[0][2]
 
-    def take(self, tenant: str, most: int = 1) -> list[Ticket]:
-        """The tenant's first ticket and, unless it goes alone, those that may go with it."""
-        tickets: list[Ticket] = []
-        while len(tickets) < most and tenant in self._lines:
-            ticket = self.first(tenant)
-            if ticket.alone and tickets:
+    def take(self, tenant: str, most: int = 1) -> list[PendingCall]:
+        """Removes the tenant's first call, and those after it that may share its batch."""
+        batch: list[PendingCall] = []
+        while len(batch) < most and tenant in self._tenants:
+            pending = self.first(tenant)
+            if pending.alone and batch:
                 break
-            heappop(self._lines[tenant].heap)
-            self._remove(ticket)
-            tickets.append(ticket)
-            if ticket.alone:
+            heappop(self._tenants[tenant].heap)
+            self._remove(pending)
+            batch.append(pending)
+            if pending.alone:
                 break
-        return tickets
+        return batch
 
-    def take_all(self) -> list[Ticket]:
-        tickets = []
-        while self._lines:
-            tickets += self.take(self.whose_turn()[1])
-        return tickets
+    def take_all(self) -> list[PendingCall]:
+        batch = []
+        while self._tenants:
+            batch += self.take(self.next_tenant()[1])
+        return batch
 
-    def forget(self, ticket: Ticket) -> None:
-        line = self._lines[ticket.tenant]
-        self._remove(ticket)
-        if len(line.heap) > 2 * line.size:
-            line.heap = [entry for entry in line.heap if entry[2].open]
-            heapify(line.heap)
-        self._shrunk()
+    def _forget(self, pending: PendingCall) -> None:
+        queue = self._tenants[pending.tenant]
+        self._remove(pending)
+        if len(queue.heap) > 2 * queue.size:
+            queue.heap = [entry for entry in queue.heap if entry[2].open]
+            heapify(queue.heap)
+        self._on_drop()
 
-    def _remove(self, ticket: Ticket) -> None:
-        line, ticket.queue = self._lines[ticket.tenant], None
-        line.size -= 1
+    def _remove(self, pending: PendingCall) -> None:
+        queue, pending.on_drop = self._tenants[pending.tenant], None
+        queue.size -= 1
         self.size -= 1
-        if not line.size:
-            del self._lines[ticket.tenant]
+        if not queue.size:
+            del self._tenants[pending.tenant]

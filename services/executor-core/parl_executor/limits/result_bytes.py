@@ -1,7 +1,7 @@
-"""Keeps one run's results from filling the process.
+"""Keeps one run's results from filling the executor's memory.
 
-The orchestrator enforces `max_run_bytes`, but only as it reads each result, and by then a wide
-run's other calls may all have returned theirs.
+The orchestrator enforces `max_run_bytes`, but only as it reads each result. By then, all the other
+calls of a wide run may have returned their results too.
 """
 
 from parl_schemas.limits import DEFAULT_RUN_BYTES
@@ -12,13 +12,13 @@ SMALL_BYTES = 4096  # `max_steps` bounds what results of this size add up to.
 _MAX_RUNS = 1000
 
 
-class Allowances:
+class RunResultSizes:
     def __init__(self) -> None:
-        # The size of each call's result, and under "" their sum. The latest run is last.
+        # For each run, the size of each call's result, and under "" their sum. Newest run last.
         self._runs: dict[tuple[str, int], dict[str, int]] = {}
 
-    def spend(self, call: Call, result: Result) -> Result:
-        """Past the limit it loses its output, and keeps its size, which fails the run."""
+    def charge(self, call: Call, result: Result) -> Result:
+        """A result past the run's limit loses its output but keeps its size, and the run fails."""
         run = (call.key, call.created_at)
         sizes = self._runs[run] = self._runs.pop(run, {"": 0})
         if len(self._runs) > _MAX_RUNS:

@@ -1,4 +1,4 @@
-"""How executors divide a limit. The store holds one sheet a limit, with a share for each."""
+"""How executors divide a pool. The store has one record for each pool, with each one's share."""
 
 from dataclasses import dataclass
 
@@ -10,9 +10,9 @@ from parl_schemas.base import Versioned
 @dataclass(slots=True)
 class Share:
     held: int  # Places that this executor may be using.
-    want: int  # Those in use, and one for each call that waits.
-    since: int  # When it last got its first place, or began to wait for one.
-    until: int  # When it lapses. Both are by the store's clock.
+    want: int  # The places in use, and one for each waiting call.
+    since: int  # When the executor last got its first place, or began to wait for one.
+    until: int  # When the share expires. Both times are by the store's clock.
     host: str | None = None
     cores: int | None = None
 
@@ -21,12 +21,12 @@ class Share:
         return self.want > self.held
 
 
-class Sheet(Versioned):
+class PoolRecord(Versioned):
     shares: dict[str, Share] = Field(default_factory=dict)
 
 
 def divide(size: int, shares: dict[str, Share]) -> dict[str, int]:
-    """Each gets what it wants, or an equal part of what the more modest ones leave."""
+    """Max-min fairness: small demands are met in full, and the rest is split equally."""
     targets = dict.fromkeys(shares, 0)
     asking = sorted((name for name in shares if shares[name].want), key=lambda n: shares[n].want)
     while asking and shares[asking[0]].want <= size // len(asking):
@@ -39,9 +39,9 @@ def divide(size: int, shares: dict[str, Share]) -> dict[str, int]:
 
     def precedence(name: str) -> tuple[int, int, str]:
         share = shares[name]
-        if each:  # Everybody has some, so the odd places stay where they are.
+        if each:  # Every executor gets some, so the leftover places stay where they are.
             return -share.held, 0, name
-        # They take turns: the longest wait gets a place, and the longest stay gives one up.
+        # Too few for all: the longest waiter gets a place, and the longest holder gives one up.
         return (1, -share.since, name) if share.held else (0, share.since, name)
 
     for position, name in enumerate(sorted(asking, key=precedence)):
@@ -50,6 +50,6 @@ def divide(size: int, shares: dict[str, Share]) -> dict[str, int]:
 
 
 def auto_size(shares: dict[str, Share]) -> int:
-    """The watermark for `auto`. Executors on one machine count its cores once."""
+    """The watermark for the setting `auto`. Executors on one machine count its cores once."""
     cores = sum({share.host: share.cores or 0 for share in shares.values()}.values())
     return min(1500, int(0.8 * 4 * cores))

@@ -15,8 +15,7 @@ from parl_executor_http.openapi.files import Files
 from parl_executor_http.openapi.operation import Translator
 from parl_executor_http.openapi.parts import Unsupported
 from parl_executor_http.options import Options, method_profile
-from parl_executor_http.specs import http_spec
-from parl_executor_http.tool import Declaration
+from parl_executor_http.tool import Declaration, http_spec
 from parl_schemas.errors import ConfigError, suggest
 
 log = logging.getLogger("parl")
@@ -94,7 +93,7 @@ class _Api:
         ]
 
     def _own_tables(self, every: list[Operation]) -> dict[str, str]:
-        """The key in `tools` of each route that has one."""
+        """For each route that has its own table, that table's key under `tools`."""
         keys: dict[str, str] = {}
         for key in self.table.tools:
             with located(f"tools.{key}"):
@@ -146,10 +145,10 @@ class _Api:
             except RecursionError:
                 raise ConfigError("a schema is nested too deeply") from None
         name = table.name or self.table.prefix + operation.name
-        seed = method_profile(operation.method, own)
+        inferred = method_profile(operation.method, own)
         spec = http_spec(
             name,
-            self.defaults.profile(name, found.parameters, table, seed, own),
+            self.defaults.profile(name, found.parameters, table, inferred, own),
             description=found.description if table.description is None else table.description,
             parameters=found.parameters,
             returns=found.returns,

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from parl_executor_http.endpoint import FORM, JSON, Slot, bare, is_json
+from parl_executor_http.endpoint import FORM, JSON, Slot, base_type, is_json
 from parl_executor_http.openapi import keywords
 from parl_executor_http.openapi.arguments import Argument
 from parl_executor_http.openapi.parts import Content, Encoding, Media, Unsupported
 from parl_executor_http.openapi.schemas import Schemas
 
-_MAX_FIELDS = 100  # A body with more is one argument, so that its schema can be cut.
+_MAX_FIELDS = 100  # A body with more fields is one argument, so its schema can be truncated.
 _WHOLE = Slot("body", "whole_body", "body")
 _JSON_PATCH = "application/json-patch+json"
 _PATCH_OPERATIONS = {
@@ -35,25 +35,23 @@ class Body:
 
 
 class Bodies:
-    """Of one description."""
-
     def __init__(self, schemas: Schemas) -> None:
         self._schemas = schemas
 
     def translate(self, body: Content) -> Body:
         offered = {
             name: body.content[name]
-            for name in sorted(body.content, key=lambda name: bare(name) != JSON)
+            for name in sorted(body.content, key=lambda name: base_type(name) != JSON)
             if self._schemas.merged(body.content[name].rules).get("format") != "binary"
         }
         if in_json := {name: media for name, media in offered.items() if is_json(name)}:
             return self._json(in_json, body.required)
         for name, media in offered.items():
-            if bare(name) in (FORM, "*/*"):
+            if base_type(name) in (FORM, "*/*"):
                 return Body(_concrete(name), self._arguments(media, body.required))
         for name in filter(_is_text, offered):
             name = "text/plain" if "*" in name else name
-            rules = {"type": "string", "description": f"As {bare(name)}. {body.description}"}
+            rules = {"type": "string", "description": f"As {base_type(name)}. {body.description}"}
             return Body(name, [Argument(_WHOLE, rules, body.required)])
         raise Unsupported(f"takes a body of {', '.join(body.content)}")
 
@@ -64,7 +62,7 @@ class Bodies:
         """
         first = next(iter(offered))
         arrays = [name for name, media in offered.items() if self._is_array(media)]
-        for_lists = [name for name in offered if name in arrays or bare(name) == _JSON_PATCH]
+        for_lists = [name for name in offered if name in arrays or base_type(name) == _JSON_PATCH]
         of_object = next((name for name in offered if name not in for_lists), first)
         arguments = self._arguments(offered[of_object], required)
         has_fields = all(each.slot.place == "body" for each in arguments)
@@ -85,7 +83,7 @@ class Bodies:
         return set(keywords.types(self._schemas.merged(media.rules))) - {"null"} == {"array"}
 
     def _arguments(self, media: Media, required: bool) -> list[Argument]:
-        """One for each field, if the schema lists them all, and else one for the whole."""
+        """One argument for each field if the schema lists them all, or else one for the body."""
         schema = self._schemas.merged(media.rules)
         fields = self._schemas.fields(schema, "readOnly")
         open_ended = any(
@@ -116,5 +114,5 @@ def _concrete(media_type: str) -> str:
 
 
 def _is_text(media_type: str) -> bool:
-    name = bare(media_type)
+    name = base_type(media_type)
     return name.startswith("text/") or name.endswith(("xml", "yaml", "ndjson", "graphql"))

@@ -8,7 +8,7 @@ from zlib import crc32
 
 from parl_executor.declaring.tables import located
 from parl_executor_http.openapi.files import Files
-from parl_executor_http.openapi.parts import Details, Root
+from parl_executor_http.openapi.parts import OperationInfo, Root
 from parl_executor_http.openapi.swagger import SwaggerRoot
 from parl_schemas.errors import ConfigError
 from parl_schemas.tools import PLAN_WORDS
@@ -22,7 +22,7 @@ _NAME_CHARS = 96  # A tool's name has up to 128, with its prefix.
 class Operation:
     method: str
     path: str
-    details: Details
+    details: OperationInfo
     name: str = ""
 
     @property
@@ -53,7 +53,7 @@ def operations(files: Files) -> list[Operation]:
             if not path.startswith("/"):
                 raise ConfigError("a path must start with /")
             item = files.resolve(written) or {}
-            shared = Details.read(item, files)
+            shared = OperationInfo.read(item, files)
             for method in filter(_METHODS.__contains__, item):
                 with located(method):
                     details = root.operation(item[method], files)
@@ -65,7 +65,7 @@ def operations(files: Files) -> list[Operation]:
 
 
 def identifier(text: str) -> str:
-    """As near to the text as a plan can spell."""
+    """The closest name to the text that a plan can use."""
     name = re.sub(r"[^\w.-]+", "_", text)
     name = name if name == text else name.strip("_")
     name = name.strip(".-")
@@ -73,8 +73,8 @@ def identifier(text: str) -> str:
 
 
 def _name(found: list[Operation]) -> None:
-    """Operations that want one name all lose it, so that the file's order never decides which
-    of them a name, and the profile that goes with it, stands for."""
+    """Operations that want the same name all lose it. So the file's order never decides which
+    operation gets a name, and with it the profile that parl.toml gives that name."""
     for each in found:
         name = identifier(each.details.id) or _from_route(each)
         each.name = f"{name}_" if name in PLAN_WORDS else name

@@ -17,7 +17,7 @@ _MAX_ALIASED_VALUES = 1_000_000
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
-    """OpenAPI's YAML is JSON in other clothes: keys are text, and so are dates, `on` and `NO`."""
+    """Reads YAML as OpenAPI means it: keys are text, and so are dates, `on` and `NO`."""
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}
 
@@ -43,7 +43,7 @@ class Files:
         self._read = {path.name: self.root}
 
     def target(self, ref: str, passed: tuple[str, ...] = ()) -> Any:
-        """What a `$ref` points to, which may be another. `passed` are those on the way here."""
+        """What a `$ref` points to, which may be another `$ref`. `passed` detects cycles."""
         file, _, pointer = ref.partition("#")
         if _URL.match(file):
             raise ConfigError(f"$ref {ref} is a URL, which is never fetched; use a local copy")
@@ -86,7 +86,7 @@ class Files:
         return node
 
     def resolve(self, node: Any) -> Any:
-        """As `follow`, where a `$ref` must lead to an object."""
+        """Like `follow`, but a `$ref` must lead to an object."""
         found = self.follow(node)
         if found is not node and not isinstance(found, dict):
             raise ConfigError(f"$ref {_ref(node)} does not lead to an object")
@@ -127,7 +127,7 @@ def _read(path: Path) -> Any:
 
 
 def _count(node: Any, counted: dict[int, int]) -> int:
-    """The values that a document would have with its aliases written out."""
+    """How many values a document would have with its aliases expanded."""
     if not isinstance(node, dict | list):
         return 1
     if id(node) not in counted:
@@ -137,7 +137,7 @@ def _count(node: Any, counted: dict[int, int]) -> int:
 
 
 def _rebase(document: Any, name: str) -> None:
-    """Respells the `$ref`s of a further file as the main file would, so that none needs a base."""
+    """Rewrites a secondary file's `$ref`s relative to the main file, so none needs a base."""
     waiting, seen = [document], set()
     while waiting:
         node = waiting.pop()

@@ -1,7 +1,7 @@
-"""The keywords of an OpenAPI schema that hold no other schema, as plain JSON Schema.
+"""Converts the keywords of an OpenAPI schema that hold no subschema to plain JSON Schema.
 
-The server has the last word on arguments. So a rule that can't be kept exactly is dropped, and
-what remains never refuses a value that the description allows.
+The server checks arguments too. So a rule that can't be kept exactly is dropped, and the remaining
+rules never refuse a value that the description allows.
 """
 
 import math
@@ -18,7 +18,7 @@ from parl_schemas.patterns import matcher
 _TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 _BOUNDS = {"minimum": "exclusiveMinimum", "maximum": "exclusiveMaximum"}
 _COUNTS = ("minLength", "maxLength", "minItems", "maxItems")
-# Engines differ in how they read these: [[:alpha:]], [a&&b], [^].
+# Regex engines differ in how they read these: [[:alpha:]], [a&&b], [^].
 _FOREIGN_PATTERN = re.compile(r"\[\[|\[\^?\]|&&|\|\||~~|--")
 
 
@@ -27,7 +27,7 @@ def types(schema: dict[str, Any]) -> list[str]:
     written = written if isinstance(written, list) else [written]
     # In YAML, an unquoted null is no string.
     names = ["null" if name is None else str(name) for name in written]
-    if "file" in names:  # Swagger 2's, and left over from it in many descriptions.
+    if "file" in names:  # A Swagger 2 type, left over in many later descriptions.
         return []
     for name in names:
         if name not in _TYPES:
@@ -38,18 +38,17 @@ def types(schema: dict[str, Any]) -> list[str]:
 
 
 def is_nullable(schema: dict[str, Any]) -> bool:
-    """Swagger 2 has no word for it, so its descriptions use an extension."""
+    """Swagger 2 has no `nullable`, so its descriptions use an extension."""
     return schema.get("nullable") is True or schema.get("x-nullable") is True
 
 
-def outline(schema: dict[str, Any]) -> dict[str, Any]:
-    """The least that is said of a schema."""
+def type_only(schema: dict[str, Any]) -> dict[str, Any]:
     names = types(schema)
     return {"type": names if len(names) > 1 else names[0]} if names else {}
 
 
 def rules(schema: dict[str, Any]) -> dict[str, Any]:
-    """What an argument must keep to, besides its type."""
+    """The constraints on an argument, other than its type."""
     kept: dict[str, Any] = {}
     choices = [schema["const"]] if "const" in schema else schema.get("enum")
     if isinstance(choices, list) and choices:
@@ -80,7 +79,7 @@ def rules(schema: dict[str, Any]) -> dict[str, Any]:
     return kept
 
 
-def brief(value: Any, limit: int) -> str:
+def first_paragraph(value: Any, limit: int) -> str:
     """The first paragraph of a description, on one line."""
     if not isinstance(value, str):
         return ""

@@ -11,7 +11,7 @@ from parl_executor_http.endpoint import (
     Address,
     Endpoint,
     Slot,
-    bare,
+    base_type,
     is_json,
 )
 from parl_executor_http.openapi import keywords, swagger
@@ -42,7 +42,7 @@ class Translator:
 
     def translate(self, operation: Operation, base: Address, options: Options) -> Translation:
         details = operation.details
-        if isinstance(details, swagger.SwaggerDetails):
+        if isinstance(details, swagger.SwaggerOperationInfo):
             details = swagger.upgrade(details, self._files)
             operation = replace(operation, details=details)
         address = Address.parse(f"{base.origin}{base.path.rstrip('/')}{operation.path}")
@@ -67,8 +67,8 @@ class Translator:
         with located("responses"):
             accept, returns = self._response(operation)
         slots = [argument.slot for argument in named.values()]
-        summary = keywords.brief(details.summary, _DESCRIPTION_CHARS)
-        more = keywords.brief(details.description, _DESCRIPTION_CHARS)
+        summary = keywords.first_paragraph(details.summary, _DESCRIPTION_CHARS)
+        more = keywords.first_paragraph(details.description, _DESCRIPTION_CHARS)
         if summary and more and not more.startswith(summary.rstrip(".")):
             more = f"{summary.rstrip('.')}. {more}"
         return Translation(
@@ -83,7 +83,7 @@ class Translator:
         )
 
     def _declared(self, operation: Operation) -> dict[tuple[str, str], Parameter]:
-        """An operation's parameter replaces its path's of the same place and name."""
+        """An operation's parameter replaces the path item's with the same place and name."""
         declared = {}
         for written in operation.details.parameters:
             with located("parameters"):
@@ -107,7 +107,7 @@ class Translator:
                 if each.required and "cookie" not in map(str.lower, options.credentials.headers):
                     raise Unsupported(f"needs the cookie {each.name}")
                 continue
-            if options.sets(each.place, each.name) or (
+            if options.reserves(each.place, each.name) or (
                 each.place == "query" and each.name in fixed
             ):
                 continue
@@ -129,12 +129,12 @@ class Translator:
         return arguments
 
     def _response(self, operation: Operation) -> tuple[str | None, Schema | None]:
-        """What to ask for, and its schema: the first success that has JSON."""
+        """The media type to accept, and its schema, from the first success that has JSON."""
         responses = operation.details.responses
         successes = sorted(status for status in responses if status.startswith("2"))
         for status in successes or responses.keys() & {"default"}:
             content = Content.read(responses[status], self._files).content
-            for name in sorted(content, key=lambda name: bare(name) != JSON):
+            for name in sorted(content, key=lambda name: base_type(name) != JSON):
                 if (is_json(name) or name == "*/*") and operation.method != "HEAD":
                     # A lone default often describes the errors.
                     returns = self._schemas.returns(content[name].rules) if successes else None

@@ -1,4 +1,4 @@
-"""The parts of an OpenAPI 3 description that matter here."""
+"""Models of the parts of an OpenAPI 3 description that PARL reads."""
 
 from functools import cache
 from typing import Any, Literal, Self
@@ -21,9 +21,9 @@ class Part(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _as_meant(cls, value: Any, info: ValidationInfo) -> Any:
-        """Descriptions that are split into files put a `$ref` anywhere, and not only where OpenAPI
-        allows one. In YAML, a key with nothing after it is null."""
+    def _follow_refs(cls, value: Any, info: ValidationInfo) -> Any:
+        """Follows `$ref`s, which split descriptions put anywhere, even where OpenAPI allows none.
+        Drops nulls, since in YAML a key with nothing after it is null."""
         files: Files | None = info.context
         if files is None:
             return value
@@ -79,8 +79,8 @@ class Parameter(Content, Encoding):
     rules: Any = Field(None, alias="schema")
 
 
-class Details(Part):
-    """Of an operation or a path item."""
+class OperationInfo(Part):
+    """An operation, or the part of a path item that its operations inherit."""
 
     id: str = Field("", alias="operationId")
     summary: str = ""
@@ -96,5 +96,5 @@ class Root(Part):
     servers: list[Server] = []
     paths: dict[str, Any] = {}
 
-    def operation(self, node: Any, files: Files) -> Details:
-        return Details.read(node, files)
+    def operation(self, node: Any, files: Files) -> OperationInfo:
+        return OperationInfo.read(node, files)

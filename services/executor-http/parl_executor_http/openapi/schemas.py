@@ -1,8 +1,8 @@
-"""A tool's JSON Schemas, cut from a description's.
+"""Makes a tool's JSON Schemas from those of a description.
 
 In a large API nearly every schema leads to every other, so a tool can't carry all that it refers
-to. Each gets a budget, spent breadth first: the outer levels are exact, and of what lies beyond
-only the type is kept. A named object is written once, in `$defs`, which also ends recursion.
+to. Each tool's schema has a budget of bytes, spent breadth first: the outer levels are exact, and
+deeper ones keep only their type. A named object is written once, in `$defs`, which ends recursion.
 """
 
 import re
@@ -19,18 +19,16 @@ Schema = dict[str, Any]
 
 _ARGUMENT_BYTES = 8000
 _RESULT_BYTES = 2000
-_OUTLINE_BYTES = 20  # Of a schema that is only a type.
+_OUTLINE_BYTES = 20  # The size of a schema that is only a type.
 _MAX_DEPTH = 10
 _DESCRIPTION_CHARS = 200
 _ANNOTATIONS = frozenset({"description", "title", "example", "examples", "default", "deprecated"})
 
 
 class Schemas:
-    """Of one description."""
-
     def __init__(self, files: Files) -> None:
         self._files = files
-        self._merged: dict[int, tuple[Any, Schema]] = {}  # Holds the node, or its id is reused.
+        self._merged: dict[int, tuple[Any, Schema]] = {}  # Holds the node, so its id stays its own.
 
     def merged(self, node: Any) -> Schema:
         """One level of a schema, with its `$ref` and its `allOf` folded in."""
@@ -40,7 +38,7 @@ class Schemas:
             raise ConfigError(f"expected a schema, not {to_json(node).decode()[:40]}")
         if id(node) in self._merged:
             return self._merged[id(node)][1]
-        self._merged[id(node)] = (node, {})  # What a part that leads back here adds.
+        self._merged[id(node)] = (node, {})  # A part that refers back to this node adds nothing.
         parts = [self._files.target(node["$ref"])] if isinstance(node.get("$ref"), str) else []
         whole: Schema = {}
         for part in (*map(self.merged, [*parts, *_list(node.get("allOf"))]), node):
@@ -52,7 +50,7 @@ class Schemas:
             required = [*whole.get("required", ()), *map(str, _list(part.get("required")))]
             whole |= part | {"properties": fields, "required": list(dict.fromkeys(required))}
         if any(self._is_ref_to(branch, node) for branch in _branches(whole)):
-            # A Cat that extends "a Cat or a Dog" has made that choice.
+            # A Cat that extends "a Cat or a Dog" has already made that choice.
             whole = {key: value for key, value in whole.items() if key not in ("anyOf", "oneOf")}
         self._merged[id(node)] = (node, whole)
         return whole
@@ -61,7 +59,7 @@ class Schemas:
         return (ref := _only_ref(branch)) is not None and self._files.target(ref) is node
 
     def branches(self, schema: Schema) -> list[Any]:
-        """Of a merged schema's choice, unless it is among its own, as no check of that ends."""
+        """A merged schema's alternatives. Empty if they lead back to it, as no check would end."""
         own, seen = _branches(schema), set()
         waiting = list(own)
         while waiting:
@@ -74,37 +72,35 @@ class Schemas:
         return own
 
     def fields(self, schema: Schema, hidden: str) -> dict[str, Any]:
-        """The properties of a merged schema, but for the `readOnly` or the `writeOnly` ones."""
+        """A merged schema's properties, except those marked `hidden` (readOnly or writeOnly)."""
         properties = schema.get("properties", {}).items()
         return {name: rule for name, rule in properties if not self.merged(rule).get(hidden)}
 
     def parameters(self, arguments: dict[str, Any], required: list[str]) -> Schema:
-        cut = _Cut(self, _ARGUMENT_BYTES, exact=True)
+        writer = _SchemaWriter(self, _ARGUMENT_BYTES, exact=True)
         schema = {
             "type": "object",
-            "properties": {name: cut.later(node, 0) for name, node in arguments.items()},
+            "properties": {name: writer.defer(node, 0) for name, node in arguments.items()},
             "required": required,
             "additionalProperties": False,
         }
-        return cut.finish(schema)
+        return writer.finish(schema)
 
     def returns(self, node: Any) -> Schema | None:
-        """Only the shape: a result is never checked against it."""
-        cut = _Cut(self, _RESULT_BYTES, exact=False)
-        return cut.finish(cut.later(node, 0, inline=True)) or None
+        """Keeps only the shape, since a result is never checked against its schema."""
+        writer = _SchemaWriter(self, _RESULT_BYTES, exact=False)
+        return writer.finish(writer.defer(node, 0, inline=True)) or None
 
 
-class _Cut:
-    """Writes one JSON Schema."""
-
+class _SchemaWriter:
     def __init__(self, schemas: Schemas, budget: int, exact: bool) -> None:
         self._schemas, self._left, self._exact = schemas, budget, exact
         self._waiting: deque[tuple[Schema, Any, int, bool]] = deque()
         self._names: dict[str, str] = {}
         self._defs: dict[str, Schema] = {}
 
-    def later(self, node: Any, depth: int, inline: bool = False) -> Schema:
-        """An empty schema, which is filled when its turn comes."""
+    def defer(self, node: Any, depth: int, inline: bool = False) -> Schema:
+        """Returns an empty schema, which `finish` fills in breadth-first order."""
         out: Schema = {}
         self._waiting.append((out, node, depth, inline))
         return out
@@ -114,7 +110,7 @@ class _Cut:
             self._fill(*self._waiting.popleft())
         return root | {"$defs": self._defs} if self._defs else root
 
-    def _afford(self, cost: int) -> bool:
+    def _spend(self, cost: int) -> bool:
         if cost > self._left:
             return False
         self._left -= cost
@@ -124,20 +120,20 @@ class _Cut:
         schema = self._schemas.merged(node)
         nested = any(schema.get(key) for key in ("properties", "items", "anyOf", "oneOf"))
         ref = _only_ref(node) if nested and not inline else None
-        if ref is not None and self._afford(2 * len(_def_name(ref)) + _OUTLINE_BYTES):
+        if ref is not None and self._spend(2 * len(_def_name(ref)) + _OUTLINE_BYTES):
             out["$ref"] = f"#/$defs/{self._define(ref, depth)}"
         else:
-            out |= keywords.outline(schema)
-            if self._exact and self._afford(len(to_json(rules := keywords.rules(schema)))):
+            out |= keywords.type_only(schema)
+            if self._exact and self._spend(len(to_json(rules := keywords.rules(schema)))):
                 out |= rules
             if ref is None and depth < _MAX_DEPTH:
                 self._object(out, schema, depth + 1)
                 self._array(out, schema, depth + 1)
                 self._choice(out, schema, depth + 1)
-        words = keywords.brief(schema.get("description"), _DESCRIPTION_CHARS)
+        words = keywords.first_paragraph(schema.get("description"), _DESCRIPTION_CHARS)
         # Prose must leave room for structure, and deep down it is rarely shown to a model.
         wanted = self._exact and depth < 2 and not inline and self._left > _ARGUMENT_BYTES / 4
-        if words and wanted and self._afford(len(words) + _OUTLINE_BYTES):
+        if words and wanted and self._spend(len(words) + _OUTLINE_BYTES):
             out["description"] = words
 
     def _define(self, ref: str, depth: int) -> str:
@@ -155,36 +151,36 @@ class _Cut:
         hidden = schema.get("properties", {}).keys() - fields.keys()
         required = [name for name in schema.get("required", ()) if name not in hidden]
         cost = sum(len(name) + _OUTLINE_BYTES for name in fields) + len(to_json(required))
-        # A result's own fields are what a plan refers to, so a few hundred are let through.
+        # Plans refer to a result's top-level fields, so a few hundred may exceed the budget.
         own = not self._exact and depth <= 2 and cost < _ARGUMENT_BYTES and self._left > 0
         if own:
             self._left -= cost
-        elif not self._afford(cost):
+        elif not self._spend(cost):
             return
         if fields:
-            out["properties"] = {name: self.later(rule, depth) for name, rule in fields.items()}
+            out["properties"] = {name: self.defer(rule, depth) for name, rule in fields.items()}
         if required:
             out["required"] = required
         others = schema.get("additionalProperties")
         if self._exact and not hidden and "patternProperties" not in schema:
             if others is False:
                 out["additionalProperties"] = False
-            elif isinstance(others, dict) and others and self._afford(2 * _OUTLINE_BYTES):
-                out["additionalProperties"] = self.later(others, depth)
+            elif isinstance(others, dict) and others and self._spend(2 * _OUTLINE_BYTES):
+                out["additionalProperties"] = self.defer(others, depth)
 
     def _array(self, out: Schema, schema: Schema, depth: int) -> None:
         first, items = _list(schema.get("prefixItems")), schema.get("items")
-        if (first or items) and self._afford((len(first) + 2) * _OUTLINE_BYTES):
+        if (first or items) and self._spend((len(first) + 2) * _OUTLINE_BYTES):
             if first:
-                out["prefixItems"] = [self.later(item, depth) for item in first]
+                out["prefixItems"] = [self.defer(item, depth) for item in first]
             if isinstance(items, dict):
-                out["items"] = self.later(items, depth)
+                out["items"] = self.defer(items, depth)
 
     def _choice(self, out: Schema, schema: Schema, depth: int) -> None:
-        # Never oneOf: branches that are cut short overlap, as many do from the start.
+        # Never oneOf: truncated branches overlap, and many overlap to begin with.
         branches = self._schemas.branches(schema)
-        if branches and self._afford((len(branches) + 1) * _OUTLINE_BYTES):
-            out["anyOf"] = [self.later(branch, depth) for branch in branches]
+        if branches and self._spend((len(branches) + 1) * _OUTLINE_BYTES):
+            out["anyOf"] = [self.defer(branch, depth) for branch in branches]
             if keywords.is_nullable(schema):
                 out["anyOf"].append({"type": "null"})
 

@@ -1,6 +1,6 @@
-"""Swagger 2.0's servers, parameters, bodies and responses, respelt as OpenAPI 3 has them.
+"""Converts Swagger 2.0's servers, parameters, bodies and responses to OpenAPI 3.
 
-Schemas and `$ref`s are read alike in both, so they stay where they are.
+Schemas and `$ref`s are read the same way in both versions, so they are left as they are.
 """
 
 from typing import Any, Literal
@@ -8,9 +8,9 @@ from typing import Any, Literal
 from pydantic import ConfigDict, Field
 
 from parl_executor.declaring.tables import located
-from parl_executor_http.endpoint import FORM, JSON, bare
+from parl_executor_http.endpoint import FORM, JSON, base_type
 from parl_executor_http.openapi.files import Files
-from parl_executor_http.openapi.parts import Details, Part, Root, Server, Unsupported
+from parl_executor_http.openapi.parts import OperationInfo, Part, Root, Server, Unsupported
 
 _MULTIPART = "multipart/form-data"
 _STYLES = {"ssv": "spaceDelimited", "tsv": "tabDelimited", "pipes": "pipeDelimited"}
@@ -18,14 +18,14 @@ _SEPARATORS = {"csv": ",", "ssv": " ", "tsv": "\t", "pipes": "|"}
 
 
 class Inherited(Part):
-    """What an operation takes from the root, unless it has its own."""
+    """The keys that an operation inherits from the root, unless it has its own."""
 
     schemes: list[str] | None = None
     consumes: list[str] | None = None
     produces: list[str] | None = None
 
 
-class SwaggerDetails(Details, Inherited):
+class SwaggerOperationInfo(OperationInfo, Inherited):
     pass
 
 
@@ -33,8 +33,8 @@ class SwaggerRoot(Root, Inherited):
     host: str = ""
     base_path: str = Field("", alias="basePath")
 
-    def operation(self, node: Any, files: Files) -> SwaggerDetails:
-        details = SwaggerDetails.read(node, files)
+    def operation(self, node: Any, files: Files) -> SwaggerOperationInfo:
+        details = SwaggerOperationInfo.read(node, files)
         for key in Inherited.model_fields.keys() - details.model_fields_set:
             setattr(details, key, getattr(self, key))
         origin = self.host.rstrip("/")
@@ -48,7 +48,7 @@ class SwaggerRoot(Root, Inherited):
 
 
 class _Value(Part):
-    """Of a parameter, or of a list's items. The keys that are not listed here are its schema."""
+    """A parameter, or a list's items. The keys that are not listed here form its schema."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -74,7 +74,7 @@ class _Response(Part):
     rules: Any = Field(None, alias="schema")
 
 
-def upgrade(details: SwaggerDetails, files: Files) -> Details:
+def upgrade(details: SwaggerOperationInfo, files: Files) -> OperationInfo:
     with located("parameters"):
         every = [_Parameter.read(written, files) for written in details.parameters]
     # An operation's parameter replaces its path's.
@@ -109,7 +109,7 @@ def _content(media_types: list[str], rules: Any) -> dict[str, Any]:
 
 
 def _form(fields: list[_Parameter], consumes: list[str]) -> dict[str, Any]:
-    offered = set(map(bare, consumes))
+    offered = set(map(base_type, consumes))
     uploads = [each for each in fields if each.keywords.get("type") == "file"]
     needs_multipart = FORM not in offered and (uploads or _MULTIPART in offered)
     fields = [each for each in fields if each not in uploads]
@@ -145,7 +145,7 @@ def _keywords(value: _Value) -> dict[str, Any]:
 
 
 def _encoding(parameter: _Parameter) -> dict[str, Any]:
-    """A list is joined by commas unless it says otherwise. OpenAPI 3 would repeat the key."""
+    """Swagger joins a list with commas by default, where OpenAPI 3 would repeat the key."""
     inner, items = "", parameter.items
     while items is not None and items.keywords.get("type") == "array":
         inner, items = inner + _SEPARATORS.get(items.spelling, ","), items.items

@@ -1,4 +1,4 @@
-"""A project: made from a template, with the WASM modules that its parl.toml declares."""
+"""Creates a project from a template, and builds the WASM modules that its parl.toml declares."""
 
 import re
 import shutil
@@ -12,7 +12,7 @@ import parl_guest
 from parl_schemas.errors import ConfigError
 from parl_schemas.settings import Settings
 
-# It names an app, an agent, a file and a Cargo package.
+# A project's name is also that of an app, an agent, a file and a Cargo package.
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
 _CARGO = "Cargo.toml"
 
@@ -24,7 +24,7 @@ class Template(StrEnum):
 
 
 def create(folder: Path, template: Template) -> None:
-    """Fills a new or an empty folder, whose name is the project's, or leaves it as it was."""
+    """Fills a new or empty folder, and names the project after it. A failure changes nothing."""
     try:
         target = folder.resolve()
         _check_name(target.name)
@@ -38,7 +38,7 @@ def create(folder: Path, template: Template) -> None:
         with TemporaryDirectory(prefix=".parl-init", dir=target if there else target.parent) as at:
             made = Path(at, target.name)
             _fill(made, template)
-            if there:  # It stays the same folder, since a shell may be in it.
+            if there:  # Keep the same folder, since a shell may be in it.
                 for entry in list(made.iterdir()):
                     entry.rename(target / entry.name)
             else:
@@ -70,7 +70,7 @@ def _fill(project: Path, template: Template) -> None:
 
 @dataclass(frozen=True, slots=True)
 class Module:
-    """An agent or a WASM tool."""
+    """An agent or a WASM tool that parl.toml declares."""
 
     name: str
     where: str
@@ -78,7 +78,7 @@ class Module:
     path: Path
 
     def build(self, say: Callable[[str], None]) -> int:
-        """Gives its size. A module that fails its check doesn't replace the one before."""
+        """Returns the module's size. A build that fails its check leaves the old file in place."""
         from parl_executor_wasm.building import python, rust
         from parl_executor_wasm.modules import check
 
@@ -108,7 +108,7 @@ class Module:
         return source
 
     def unbuilt(self) -> str | None:
-        """What to tell the user, if the file is missing."""
+        """A message for the user, if the module's file is missing."""
         if self.path.exists():
             return None
         if self.source is None:
@@ -116,7 +116,7 @@ class Module:
         return f"{self.name} is not built; run `parl build`"
 
     def stale(self) -> str | None:
-        """What to tell the user, if they have edited its source since it was built."""
+        """A message for the user, if the source was edited after the last build."""
         if self.source is None or not self.path.exists():
             return None
         files = [self.source]

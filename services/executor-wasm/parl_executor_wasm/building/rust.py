@@ -34,7 +34,7 @@ def build(manifest: Path, out: Path, say: Callable[[str], None]) -> None:
         install_sdk(manifest.parent)
     module = _module(manifest, _run_cargo(manifest, say))
     try:
-        _write(out, module.read_bytes())
+        _write_atomically(out, module.read_bytes())
     except OSError as error:
         raise ParlError(f"cannot write {out}: {error}") from error
 
@@ -48,9 +48,9 @@ def install_sdk(project: Path) -> None:
             (copy / name).unlink(missing_ok=True)
         for name in wanted:
             content = (SDK / name).read_bytes()
-            # Cargo rebuilds whatever has a new time, even with the same content.
+            # Cargo rebuilds any file with a new timestamp, even if the content is the same.
             if not (copy / name).exists() or (copy / name).read_bytes() != content:
-                _write(copy / name, content)
+                _write_atomically(copy / name, content)
     except OSError as error:
         raise ParlError(f"cannot copy the Rust SDK to {copy}: {error}") from error
 
@@ -65,13 +65,13 @@ def _run_cargo(manifest: Path, say: Callable[[str], None]) -> str:
     """Build, and return cargo's JSON messages."""
     tools = toolchain(say, manifest.parent)
     environment = tools.environment()
-    # Cargo runs in the project, to find its .cargo/config.toml, but the user meant this from here.
+    # Cargo runs in the project, to find .cargo/config.toml, but this path is relative to here.
     if target_dir := environment.get("CARGO_TARGET_DIR"):
         environment["CARGO_TARGET_DIR"] = str(Path(target_dir).absolute())
     command = [str(tools.cargo), "rustc", "--lib", "--release", "--target", TARGET]
     command += ["--manifest-path", str(manifest), "--message-format", "json-render-diagnostics"]
-    # Cargo tells packages apart by name, and changes by time. In a shared target folder it would
-    # hand one checkout the module of another, unless their options differ.
+    # Cargo tells packages apart by name, and changes by timestamp. In a shared target folder it
+    # would give one checkout the module of another, unless their options differ.
     command += ["--", "--cfg", f"parl_{hashlib.sha256(bytes(manifest)).hexdigest()[:16]}"]
     try:
         result = subprocess.run(
@@ -91,7 +91,7 @@ def _run_cargo(manifest: Path, say: Callable[[str], None]) -> str:
 
 
 def _module(manifest: Path, messages: str) -> Path:
-    """The module that cargo made of this package, rather than of a dependency."""
+    """The module that cargo built for this package, as opposed to a dependency."""
     for line in messages.split("\n"):
         try:
             message = json.loads(line)
@@ -112,8 +112,7 @@ def _module(manifest: Path, messages: str) -> Path:
     )
 
 
-def _write(path: Path, content: bytes) -> None:
-    """A reader sees the old file or the new one, never a part."""
+def _write_atomically(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:

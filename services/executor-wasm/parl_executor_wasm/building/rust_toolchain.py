@@ -32,17 +32,15 @@ class Toolchain:
 
 
 def toolchain(say: Callable[[str], None], project: Path | None = None) -> Toolchain:
-    """The user's toolchain if it will do, or else the cache's, which is installed if need be.
+    """The user's toolchain if it is suitable, or else the cached one, installed on first use.
 
-    rustup chooses a toolchain by the folder, so the user's is examined from `project`.
+    rustup chooses a toolchain by folder, so the user's toolchain is examined from `project`.
     """
     cargo = shutil.which("cargo")
     if cargo is None:
         problem = f"cargo is not on PATH: install rustup, then run `rustup target add {TARGET}`"
-    elif (lack := _lack(project)) is None:
+    elif not (problem := _compiler_problem(project)):
         return Toolchain(Path(cargo).absolute())
-    else:
-        problem = lack
     need = f"Rust {_WANTED} or newer with the {TARGET} target is needed, but {problem}"
     if not cache.cached(_CACHED) and not conda():
         raise ParlError(f"{need}, or put micromamba on PATH and PARL will install it")
@@ -52,8 +50,8 @@ def toolchain(say: Callable[[str], None], project: Path | None = None) -> Toolch
         raise ParlError(f"{need}. PARL could not install it for you: {error}") from error
 
 
-def _lack(project: Path | None) -> str | None:
-    """What is wrong with the user's compiler, and the remedy."""
+def _compiler_problem(project: Path | None) -> str:
+    """What is wrong with the user's compiler and how to fix it. Empty if nothing is."""
     version = re.match(r"rustc (\d+)\.(\d+)", _ask_rustc(project, "--version"))
     if version is None:
         return f"rustc does not run: run `rustup default stable && rustup target add {TARGET}`"
@@ -63,7 +61,7 @@ def _lack(project: Path | None) -> str | None:
     libraries = _ask_rustc(project, "--print", "target-libdir", "--target", TARGET)
     if not libraries or not any(Path(libraries).glob("libstd-*.rlib")):
         return f"{version[0]} lacks that target: run `rustup target add {TARGET}`"
-    return None
+    return ""
 
 
 def _ask_rustc(project: Path | None, *arguments: str) -> str:
@@ -91,7 +89,7 @@ def _install(folder: Path, say: Callable[[str], None]) -> None:
 
 def _from_conda(folder: Path) -> Toolchain:
     programs = folder / "bin"
-    # Cargo would otherwise take the first rustc on PATH, which is the one that did not do.
+    # Cargo would otherwise take the first rustc on PATH, which is the unsuitable one.
     variables = {"RUSTC": str(programs / "rustc")}
     # Macros and build scripts are linked for this machine, which may have no C compiler.
     if not shutil.which("cc") and (linker := next(programs.glob("*-conda-linux-gnu-cc"), None)):

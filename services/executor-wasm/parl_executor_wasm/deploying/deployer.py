@@ -1,4 +1,4 @@
-"""A deployment's order: check the module, store it, compile it, and only then switch."""
+"""The steps of a deployment: check the module, store it, compile it, and only then switch."""
 
 import logging
 from collections.abc import Callable, Iterable, Mapping
@@ -16,7 +16,7 @@ from parl_schemas.tools import ToolProfile, ToolSpec
 from parl_schemas.values import digest
 
 if TYPE_CHECKING:
-    from parl_executor_wasm.modules import Modules
+    from parl_executor_wasm.modules import ModuleStore
     from parl_executor_wasm.tables import AgentTable
 
 log = logging.getLogger("parl")
@@ -56,7 +56,7 @@ class Deployer:
             # A deployment from outside the project must not lift the agent's limits.
             source = table or known or (old.versions[old.main] if old else None)
             version = _version(_settings_of(source) | fields | given)
-        # Else the next start would take the project's build for new, and deploy it over this.
+        # Recorded so that the next start does not deploy the project's build over this version.
         built = _build_of(agent, table) if table else None
 
         def change(old: AgentEntry | None) -> AgentEntry:
@@ -64,7 +64,7 @@ class Deployer:
             entry.built = _identity(built[1]) if built else entry.built
             return entry
 
-        change(old)  # A refusal comes before the slow part.
+        change(old)  # Raises any refusal before the slow part.
         await self._prepare(version.module, data)
         return await self._publish(agent, change)
 
@@ -84,14 +84,14 @@ class Deployer:
         old: AgentEntry | None = find_agent(await self._registry.agents(fresh=True), agent)
         modules: set[str] = set()
         while old is not None:  # Another deployment may take the revision first.
-            modules |= {version.module for version in old.versions.values()}
+            modules |= _modules_of(old)
             await self._registry.publish(traffic.removed(old))
             old = (await self._registry.agents(fresh=True)).get(agent)
-        await self._forget(modules)
+        await self._expire_unused(modules)
 
     async def deploy_builds(self, *, again: bool) -> None:
-        """Each of the project's agents that has been built since it was last deployed. With
-        `again`, as in a data folder, also a build that was deployed before and replaced."""
+        """Deploys each of the project's agents that was built since it was last deployed. With
+        `again`, as in a data folder, that includes a build that was once deployed and replaced."""
         for agent, table in self._tables().items():
             if (built := _build_of(agent, table)) is not None:
                 await self._deploy_build(agent, *built, again)
@@ -129,13 +129,13 @@ class Deployer:
         try:
             await self._registry.prepare(module)
         except ParlError:
-            await self._forget({module})
+            await self._expire_unused({module})
             raise
 
     async def _publish(
         self, agent: str, change: Callable[[AgentEntry | None], AgentEntry]
     ) -> AgentEntry:
-        """If another deployment takes the revision first, this one builds on that."""
+        """If another deployment takes the revision first, applies `change` again on top of it."""
         while True:
             old = (await self._registry.agents(fresh=True)).get(agent)
             entry = change(old)
@@ -145,28 +145,31 @@ class Deployer:
                 entry.revision = self._registry.revision(agent) + 1
             await self._registry.publish(entry)
             now = (await self._registry.agents(fresh=True)).get(agent)
-            # A later revision may hide that this one counted. Then it is made again, which is safe.
+            # A later revision may hide that this one won. Publishing it again is then harmless.
             if now is not None and now.name == entry.name:
-                await self._forget({v.module for v in old.versions.values()} if old else set())
+                await self._expire_unused(_modules_of(old) if old else set())
                 return entry
 
-    async def _forget(self, modules: set[str]) -> None:
-        """Those that no version has go, once no run can be using them."""
+    async def _expire_unused(self, modules: set[str]) -> None:
+        """Expires the modules that no version uses, once no run can still need them."""
         entries = (await self._registry.agents()).values()
-        used = {version.module for entry in entries for version in entry.versions.values()}
-        for module in modules - used:
+        for module in modules.difference(*map(_modules_of, entries)):
             after_ms = self._settings.keep_ms + self._settings.max_sleep_ms
             await self._modules().expire(module, after_ms)
 
-    def _modules(self) -> "Modules":
-        from parl_executor_wasm.modules import Modules
+    def _modules(self) -> "ModuleStore":
+        from parl_executor_wasm.modules import ModuleStore
 
-        return Modules(self._registry.store)
+        return ModuleStore(self._registry.store)
 
     def _tables(self) -> "dict[str, AgentTable]":
         from parl_executor_wasm.tables import agent_tables
 
         return agent_tables(self._settings)
+
+
+def _modules_of(entry: AgentEntry) -> set[str]:
+    return {version.module for version in entry.versions.values()}
 
 
 def _same(new: AgentEntry, old: AgentEntry) -> bool:

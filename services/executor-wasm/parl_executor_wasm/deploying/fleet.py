@@ -1,4 +1,4 @@
-"""A fleet's agents: their entries are on the catalog topic, and their modules in Redis."""
+"""`AgentRegistry` for a fleet: entries are on the catalog topic, and modules are in Redis."""
 
 import asyncio
 import time
@@ -40,7 +40,7 @@ class FleetRegistry(AgentRegistry):
 
     async def prepare(self, module: str) -> None:
         if not await self._has_executors() or not await self._ask_executors(module):
-            # Those that start later compile it before they take a turn. This shows that they can.
+            # With no executor running, compile here to prove that the module will run later.
             host = LazyAgentHost(self.settings, self.store, self._fleet.crash)
             try:
                 await host.prepare(module)
@@ -51,7 +51,7 @@ class FleetRegistry(AgentRegistry):
         return await self._fleet.cluster.consumed_topics(self._fleet.topics.agent_hosts) != set()
 
     async def _ask_executors(self, module: str) -> bool:
-        """On every partition, so each of them hears. False if they have all gone meanwhile."""
+        """Asks on every partition, to reach each executor. False if all of them left meanwhile."""
         fleet, topic, ask = self._fleet, self._fleet.topics.turns, token_hex(8)
         waiting = [f"parl:prepared:{ask}:{part}" for part in range(fleet.cluster.partitions(topic))]
         for part, key in enumerate(waiting):

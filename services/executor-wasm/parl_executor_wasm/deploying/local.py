@@ -1,4 +1,4 @@
-"""An embedded engine's agents: their entries and modules are in its SQLite file."""
+"""`AgentRegistry` for an embedded engine: entries and modules are in its SQLite file."""
 
 from parl_executor_wasm.deploying.registry import AgentRegistry
 from parl_executor_wasm.lazy_host import LazyAgentHost
@@ -15,7 +15,7 @@ class LocalRegistry(AgentRegistry):
         self._host = host
         self._run_log = run_log
         self._catalogs = catalogs
-        # Apart from `catalogs`, which also gets the old entries of the runs that are resumed.
+        # Separate from `catalogs`, which also gets the old entries of resumed runs.
         self._current = Catalogs()
         for entry in own:
             self._add(entry.name, entry)
@@ -34,7 +34,7 @@ class LocalRegistry(AgentRegistry):
         self._current.add(name, entry)
 
     async def agents(self, *, fresh: bool = False) -> dict[str, AgentEntry]:
-        """Always fresh, since the process that deploys can't call this one."""
+        """Always reads the file, since another process may have deployed without notice."""
         for name, entry in await self._run_log.deployments():
             self._add(name, entry)
         return self._current.agents
@@ -43,7 +43,7 @@ class LocalRegistry(AgentRegistry):
         return self._current.revisions.get(agent, 0)
 
     async def prepare(self, module: str) -> None:
-        """The other processes of this machine then find it in the cache of compiled modules."""
+        """Other processes on this machine then find the module in the compile cache."""
         await self._host.prepare(module)
 
     async def publish(self, entry: AgentEntry) -> None:

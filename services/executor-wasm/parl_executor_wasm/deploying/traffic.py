@@ -1,4 +1,4 @@
-"""How a deployment changes: each function gives an agent's next entry."""
+"""How traffic is split among an agent's versions. Each function returns the next entry."""
 
 from parl_schemas.agents import AgentVersion
 from parl_schemas.catalog import AgentEntry
@@ -10,7 +10,7 @@ KEPT_VERSIONS = 20
 def deployed(
     old: AgentEntry | None, agent: str, name: str, version: AgentVersion, weight: int
 ) -> AgentEntry:
-    """There is one canary at most, and a version with no weight only serves those who pin it."""
+    """An agent has one canary at most. A version with no weight serves only runs that pin it."""
     if old is None:
         if weight != 100:
             raise Conflict(f"{agent} has no other version to take the rest; leave out the weight")

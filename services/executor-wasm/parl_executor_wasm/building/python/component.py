@@ -31,7 +31,7 @@ class Instance:
 
     sections: list[Section]
     spaces: dict[Kind, list[Symbol]] = field(default_factory=dict)
-    """What each index in its code stands for."""
+    """For each kind, the symbol that each index in the module's code refers to."""
     exports: Exports = field(default_factory=dict)
 
     @classmethod
@@ -49,14 +49,14 @@ class Instance:
         return self
 
     def redirect(self, functions: Exports) -> None:
-        """Takes each function import whose `module/name` is listed from there instead."""
+        """Rebinds each function import whose `module/name` is a key of `functions`."""
         imports = entries(self.sections, Id.IMPORT, Reader.import_)
         for index, wanted in enumerate(each for each in imports if each.kind == Kind.FUNCTION):
             if found := functions.get(f"{wanted.module}/{wanted.name}"):
                 self.spaces[Kind.FUNCTION][index] = found[1]
 
     def wrap(self, name: str, functions: Exports) -> None:
-        """If it defines the function `name`, makes its own calls go to the one listed instead."""
+        """If the module defines the function `name`, sends its own calls to `functions[name]`."""
         if name in self.exports:
             own, wrapper = self.exports[name][1], functions[name][1]
             space = self.spaces[Kind.FUNCTION]
@@ -64,7 +64,7 @@ class Instance:
 
 
 def read_instances(component: bytes) -> list[Instance]:
-    """In the order that the component makes them. It must have no imports of its own."""
+    """The core instances in order of creation. The component must have no imports."""
     modules: list[bytes] = []
     instances: list[Instance] = []
     bundles: list[Exports] = []  # The component's own index space of core instances.

@@ -19,7 +19,7 @@ from parl_infra.programs import cache
 from parl_infra.programs.child import Child
 from parl_schemas.errors import ParlError
 
-# The linker and system.wat depend on the shape of what this very version makes.
+# The linker and system.wat depend on the shape of this exact version's output.
 COMPONENTIZE_PY = "0.25.1"
 
 SDK = Path(parl_agent.__file__).parent
@@ -30,7 +30,7 @@ _RUN_COMPONENTIZE = "import componentize_py; componentize_py.script()"
 
 
 def runtime(say: Callable[[str], None]) -> Path:
-    """The runtime's module. The first call fetches componentize-py and builds it."""
+    """The path of the runtime's module. The first call fetches componentize-py and builds it."""
     makers = [__file__, component.__file__, instructions.__file__, linker.__file__]
     inputs = b"\0".join(path.read_bytes() for path in [BOOT, _SYSTEM, *map(Path, makers)])
     name = f"python-wasm-{hashlib.sha256(inputs).hexdigest()[:16]}"
@@ -43,7 +43,7 @@ def _build(folder: Path, say: Callable[[str], None]) -> None:
     work = folder / "work"
     work.mkdir(parents=True)
     shutil.copy(BOOT, work / "parl_boot.py")
-    # -S and the bare environment keep the user's packages out: it would search them for WIT.
+    # -S and a bare environment hide the user's packages, which the tool would search for WIT.
     command = [sys.executable, "-S", "-c", _RUN_COMPONENTIZE]
     command += ["--wit-path", str(parl_guest.ROOT / "wit"), "--world", "agent", "componentize"]
     command += ["--stub-wasi", "--python-path", str(work), "--output", "component", "parl_boot"]
@@ -78,7 +78,7 @@ def _flatten(made: bytes, registers: int) -> bytes:
 
 
 def _componentize_py(say: Callable[[str], None]) -> Path:
-    """The folder to import it from: the user's own copy, or else the cache's."""
+    """The folder to import componentize-py from: the user's own copy, or else the cache's."""
     for found in importlib.metadata.distributions(name="componentize-py"):
         if found.version == COMPONENTIZE_PY:
             return Path(str(found.locate_file("")))

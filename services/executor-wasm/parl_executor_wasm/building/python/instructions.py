@@ -12,8 +12,8 @@ GLOBAL_GET, GLOBAL_SET = 0x23, 0x24
 I32_CONST, I32_ADD, END = 0x41, 0x6A, 0x0B
 _BRANCH_TABLE = 0x0E
 
-# CPython is millions of instructions. The regular expression engine passes over those that
-# stay as they are many times faster than a loop could.
+# CPython has millions of instructions. A regular expression skips the unchanged ones many times
+# faster than a loop could.
 _NUMBER = rb"[\x80-\xff]*+."
 _UNCHANGED = re.compile(
     b"(?>(?:%s)*)"
@@ -38,7 +38,7 @@ class Use(NamedTuple):
     end: int
     op: int
     target: int
-    table: int  # Of an indirect call, whose target is a type.
+    table: int  # Only for an indirect call, whose target is a type.
 
 
 def uses(body: bytes) -> list[Use]:

@@ -1,8 +1,8 @@
-"""Joining core instances that share one memory into one module with no imports.
+"""Joins core instances that share one memory into one module with no imports.
 
-Only code that can be reached is kept. A global that no such code sets becomes a constant, which
-is nearly all of them: dynamic linking keeps every address in one. That leaves data and tables at
-fixed offsets, which wasmtime needs in order to share them between instances by copy-on-write.
+Only reachable code is kept. A global that no reachable code sets becomes a constant. That covers
+nearly all globals, as dynamic linking keeps each address in one. Data and tables then have fixed
+offsets, which wasmtime needs in order to share them between instances by copy-on-write.
 """
 
 from collections.abc import Iterator
@@ -114,7 +114,7 @@ class _Linker:
         ]
 
     def _reach(self) -> None:
-        """Numbers the functions that can run, and the globals that they set."""
+        """Numbers the reachable functions, and the globals that they set."""
         waiting = [symbol for kind, symbol in self._exports.values() if kind == Kind.FUNCTION]
         waiting += (function for _, _, functions in self._segments for function in functions)
         while waiting:
@@ -163,7 +163,7 @@ class _Linker:
         return found._replace(initial=self._constant(symbol.instance, found.initial))
 
     def _constant(self, instance: Instance, expression: bytes) -> bytes:
-        """An address, which may be a base plus an offset, as one number."""
+        """Folds an address, which may be a base plus an offset, into one constant."""
         reader, total = Reader(expression), 0
         while (op := reader.byte()) != ops.END:
             if op == ops.I32_CONST:

@@ -9,15 +9,14 @@ from pathlib import Path
 from typing import Any, Self
 
 import wasmtime
-from wasmtime import _bindings
 
+from parl_executor_wasm import native
 from parl_infra.programs import cache
 from parl_schemas.errors import ConfigError
 
 IMPORT_SECONDS = 30.0
 _MEMORY_BYTES = 1 << 30
 _NATIVE = "runtime.cwasm"
-_WINCH = 2
 
 
 class Sandbox:
@@ -73,8 +72,7 @@ def quick_engine() -> wasmtime.Engine:
     config = wasmtime.Config()
     config.epoch_interruption = True
     if platform.machine() == "x86_64":
-        # wasmtime-py has no public name for Winch, which takes a quarter of Cranelift's time.
-        _bindings.wasmtime_config_strategy_set(config.ptr(), _WINCH)
+        native.use_winch(config)  # Winch takes a quarter of Cranelift's time.
     else:
         config.cranelift_opt_level = "none"
     return wasmtime.Engine(config)

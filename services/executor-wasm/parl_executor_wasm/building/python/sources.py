@@ -1,4 +1,4 @@
-"""Reading the Python files that go into a module: the SDK's, the agent's and those it imports."""
+"""Reads the Python files that go into a module: the SDK, the agent and the agent's imports."""
 
 import sys
 from collections.abc import Iterator
@@ -13,8 +13,8 @@ _PACKAGE = "__init__.py"
 
 
 class File(NamedTuple):
-    name: str  # The module's.
-    path: str  # As tracebacks show it, which gives away nothing of the builder's machine.
+    name: str  # The name of the Python module.
+    path: str  # As tracebacks show it. Relative, to reveal nothing of the builder's machine.
     text: str
 
 
@@ -27,7 +27,7 @@ def sdk() -> list[File]:
 
 
 def main(source: Path) -> File:
-    """It keeps its own name if it can, so that its siblings may import it."""
+    """The agent's own file. It keeps its module name if possible, so siblings can import it."""
     name = source.stem
     taken = name in sys.stdlib_module_names or name == SDK.name or name.startswith("__")
     return _read(name if name.isidentifier() and not taken else "__agent__", source, source.parent)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import zstandard
 from pydantic import ConfigDict
 
-from parl_executor_wasm import pages
+from parl_executor_wasm import dirty_pages
 from parl_executor_wasm.instance import Instance
 from parl_executor_wasm.native import Trapped
 from parl_executor_wasm.runner import Work
@@ -28,8 +28,8 @@ _SIZES = struct.Struct("<II")
 _LEVEL = -1  # For CPython, a quarter less time than level 1, and a tenth more bytes.
 
 
-class Unfit(Exception):
-    """It is damaged, or of another version. The turns are replayed instead."""
+class BadSnapshot(Exception):
+    """A snapshot is damaged or has another version, so the turns are replayed instead."""
 
 
 class RunId(NamedTuple):
@@ -37,11 +37,9 @@ class RunId(NamedTuple):
     created_at: int
 
 
-class Answered(NamedTuple):
-    """The last turn that an instance took."""
-
+class LastTurn(NamedTuple):
     turn: int
-    event: str  # Its digest.
+    event: str  # The digest of the turn's event.
     reply: bytes
 
 
@@ -55,31 +53,27 @@ class Header(Model):
     event: str
     memory_bytes: int
     globals: list[bytes]
-    spans: list[pages.Span]
+    spans: list[dirty_pages.Span]
 
 
 @dataclass(frozen=True, slots=True)
-class Image:
+class Snapshot:
     header: Header
     reply: bytes
     pages: bytes | bytearray | memoryview  # Plain from `capture`, and compressed from `decode`.
 
-    @property
-    def answered(self) -> Answered:
-        return Answered(self.header.turn, self.header.event, self.reply)
 
-
-def capture(instance: Instance, run: RunId, last: Answered) -> Work[Image]:
-    """Only copies, so that the instance is soon free for its next turn."""
-    memory, program = instance.memory, instance.program
-    spans = yield from pages.changed(instance.address, memory, program.first_memory)
+def capture(instance: Instance, run: RunId, last: LastTurn) -> Work[Snapshot]:
+    """Only copies, and leaves compression for later, so the instance is soon free again."""
+    memory, compiled = instance.memory, instance.compiled
+    spans = yield from dirty_pages.changed(instance.address, memory, compiled.initial_memory)
     copied = bytearray()
     for start, end in spans:
         for at in range(start, end, MIB):
             copied += memory[at : min(at + MIB, end)]
             yield
     header = Header(
-        module=program.name,
+        module=compiled.name,
         key=run.key,
         created_at=run.created_at,
         turn=last.turn,
@@ -88,43 +82,43 @@ def capture(instance: Instance, run: RunId, last: Answered) -> Work[Image]:
         globals=instance.read_globals(),
         spans=spans,
     )
-    return Image(header, last.reply, copied)
+    return Snapshot(header, last.reply, copied)
 
 
-def encode(image: Image) -> bytes:
-    header = image.header.model_dump_json().encode()
-    sizes = _SIZES.pack(len(header), len(image.reply))
-    body = b"".join([sizes, header, image.reply, zstandard.compress(image.pages, _LEVEL)])
+def encode(snapshot: Snapshot) -> bytes:
+    header = snapshot.header.model_dump_json().encode()
+    sizes = _SIZES.pack(len(header), len(snapshot.reply))
+    body = b"".join([sizes, header, snapshot.reply, zstandard.compress(snapshot.pages, _LEVEL)])
     return _PREFIX.pack(MAGIC, VERSION, zlib.crc32(body)) + body
 
 
-def decode(data: bytes) -> Image:
+def decode(data: bytes) -> Snapshot:
     body = memoryview(data)[_PREFIX.size :]
     try:
         if _PREFIX.unpack_from(data) != (MAGIC, VERSION, zlib.crc32(body)):
-            raise Unfit
+            raise BadSnapshot
         header_size, reply_size = _SIZES.unpack_from(body)
         reply_at = _SIZES.size + header_size
         header = Header.model_validate_json(bytes(body[_SIZES.size : reply_at]))
     except (struct.error, ValueError):
-        raise Unfit from None
+        raise BadSnapshot from None
     pages_at = reply_at + reply_size
-    return Image(header, bytes(body[reply_at:pages_at]), body[pages_at:])
+    return Snapshot(header, bytes(body[reply_at:pages_at]), body[pages_at:])
 
 
-def apply(image: Image, instance: Instance) -> Work[None]:
-    """Makes a new instance into the one that was captured."""
-    header = image.header
+def apply(snapshot: Snapshot, instance: Instance) -> Work[None]:
+    """Puts a new instance into the state that the snapshot captured."""
+    header = snapshot.header
     try:
         instance.grow_to(header.memory_bytes)
         instance.write_globals(header.globals)
         memory = instance.memory
-        with zstandard.ZstdDecompressor().stream_reader(bytes(image.pages)) as reader:
+        with zstandard.ZstdDecompressor().stream_reader(bytes(snapshot.pages)) as reader:
             for start, end in header.spans:
                 for at in range(start, end, MIB):
                     size = min(MIB, end - at)
                     if reader.readinto(memory[at : at + size]) != size:
-                        raise Unfit
+                        raise BadSnapshot
                     yield
     except (Trapped, ValueError, zstandard.ZstdError):
-        raise Unfit from None
+        raise BadSnapshot from None

@@ -1,4 +1,4 @@
-"""Loading an agent into the generic runtime, and saving the result as its module."""
+"""Loads an agent into the generic runtime, and saves the initialized memory as its module."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -47,7 +47,7 @@ def build(source: Path, out: Path, say: Callable[[str], None]) -> None:
 
 
 def _with_memory(runtime: bytes, memory: bytes) -> bytes:
-    """The runtime's one variable is its stack pointer, so the memory is all of its state."""
+    """The runtime's only mutable global is its stack pointer, so the memory is all its state."""
     limits = Limits(0, len(memory) // binary.PAGE_BYTES, None)
     replaced = {
         Id.MEMORY.value: binary.vector([binary.write_limits(limits)]),
@@ -62,10 +62,10 @@ def _with_memory(runtime: bytes, memory: bytes) -> bytes:
 
 
 def _extents(memory: bytes) -> list[tuple[int, int]]:
-    """The parts of the memory to write down. The rest is zeros."""
+    """The ranges of the memory to write as data segments. The rest is zeros."""
     extents = [(start, end) for start, end in _between_gaps(memory) if start < end]
     first, last = extents[0][0], extents[-1][1]
-    # wasmtime copies data into each instance, rather than share it, unless it is over half full.
+    # wasmtime shares data among instances only if over half of its range is filled.
     if 2 * sum(end - start for start, end in extents) <= last - first:
         return [(first, last)]
     return extents

@@ -1,4 +1,4 @@
-"""Folders that no other user can write to. What is in them is run, or becomes an agent's memory."""
+"""Folders that no other user can write to, as their files become code or an agent's memory."""
 
 import os
 import stat
@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def make_private(folder: Path) -> None:
-    """Creates it if need be, or raises `OSError`."""
+    """Creates the folder if need be. Raises `OSError` unless it is private and writable."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     found = folder.lstat()
     if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid():
@@ -20,7 +20,7 @@ def make_private(folder: Path) -> None:
 
 
 def files(folder: Path, *suffixes: str) -> Iterator[tuple[Path, os.stat_result]]:
-    """Other processes may be removing them meanwhile."""
+    """Skips any file that another process removes meanwhile."""
     with suppress(OSError):
         for path in folder.iterdir():
             if path.suffix in suffixes:

@@ -3,18 +3,20 @@
 import asyncio
 
 from parl_executor.calls.attempts import failure_of
-from parl_executor.calls.timing import timed
+from parl_executor.calls.timeouts import run_with_timeout
 from parl_schemas.records import Failure
 
 
 async def test_each_expires_in_its_turn_though_the_timer_was_set_for_another():
     async def stuck(name, timeout_ms):
-        failure, _ = failure_of(await timed(asyncio.Event().wait, timeout_ms, "t"), timeout_ms)
+        failure, _ = failure_of(
+            await run_with_timeout(asyncio.Event().wait, timeout_ms, "t"), timeout_ms
+        )
         assert (failure, asyncio.current_task().cancelling()) == (Failure.TIMEOUT, 0)
         ended.append(name)
 
     ended = []
-    await timed(lambda: asyncio.sleep(0), 30, "t")
+    await run_with_timeout(lambda: asyncio.sleep(0), 30, "t")
     patient = asyncio.create_task(stuck("patient", 600_000))
     first = asyncio.create_task(stuck("first", 30))
     await asyncio.sleep(0.01)
@@ -27,6 +29,6 @@ async def test_each_expires_in_its_turn_though_the_timer_was_set_for_another():
 
 
 async def test_a_task_whose_attempt_ended_in_time_is_left_alone():
-    assert await timed(lambda: asyncio.sleep(0, "done"), 5, "t") == "done"
+    assert await run_with_timeout(lambda: asyncio.sleep(0, "done"), 5, "t") == "done"
     await asyncio.sleep(0.02)
     assert asyncio.current_task().cancelling() == 0
