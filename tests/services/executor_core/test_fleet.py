@@ -141,7 +141,7 @@ async def test_no_second_has_more_requests_than_the_rate(app, start):
 
     first, second = await start(), await start()
     await results(*(send(executor, new_call("ping")) for executor in [first, second] * 12))
-    await first.close()  # What it used in its last second still counts.
+    await first.close()  # Its last second of calls still counts against the rate.
     await second.close()
     third = await start()
     await results(*(send(third, new_call("ping")) for _ in range(12)))

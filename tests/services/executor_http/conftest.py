@@ -27,7 +27,7 @@ async def tools():
 
 @pytest.fixture
 def tool(tools, wire):
-    """One `[http.t]` table, for a path of the wire."""
+    """Loads one `[http.t]` table, whose URL is a path on the test server."""
 
     async def tool(path="/", **table):
         return (await tools(http={"t": {"url": wire.url + path} | table}))["t"]

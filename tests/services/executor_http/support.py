@@ -67,7 +67,7 @@ class Wire:
 
 
 def call_of(tool, args=None, **fields):
-    """As the machine would make it."""
+    """A call as the run machine would dispatch it."""
     usual = {
         "request_id": "run",
         "tenant": "default",

@@ -228,7 +228,7 @@ async def test_an_error_whose_body_stalls_keeps_its_meaning(tool, wire):
 
 
 async def test_calls_share_a_connection_but_no_cookies(tools, wire):
-    url = wire.url.replace("127.0.0.1", "localhost")  # aiohttp keeps none for an IP address.
+    url = wire.url.replace("127.0.0.1", "localhost")  # aiohttp keeps no cookies for an IP.
     both = await tools(http={"a": {"url": url}, "b": {"url": url}})
     wire.answer = reply(Set_Cookie="session=1")
     for name in "aab":

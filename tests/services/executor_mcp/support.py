@@ -81,7 +81,7 @@ class Peer:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
     def kill(self):
-        """It does not yield to the event loop, so the client has not noticed yet."""
+        """Does not yield to the event loop, so the client has not noticed the death yet."""
         if self.is_http:
             self._process.kill()
             self._process.wait()

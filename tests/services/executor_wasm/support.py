@@ -46,12 +46,12 @@ class Run:
         return self.turn(number)
 
     async def step(self, host, *results):
-        moves = await host.take(self.next_turn(results))
-        while moves.replay_from is not None:
-            self.asked_from.append(moves.replay_from)
-            moves = await host.take(self.turn(moves.turn, moves.replay_from))
-        self.digests.append(moves.digest)
-        return moves
+        answer = await host.take(self.next_turn(results))
+        while answer.replay_from is not None:
+            self.asked_from.append(answer.replay_from)
+            answer = await host.take(self.turn(answer.turn, answer.replay_from))
+        self.digests.append(answer.digest)
+        return answer
 
     @property
     def dismissal(self):
@@ -66,7 +66,7 @@ class Bench:
         self.modules = ModuleStore(store)
 
     def host(self, **settings):
-        """It snapshots only when told to, unless it is given an interval."""
+        """The host snapshots only when told to, unless the settings give an interval."""
         settings = {"wasm_snapshot_dir": self.folder, "snapshot_interval_ms": 10**7} | settings
         return AgentHost(Settings(**settings), self.store).running()
 

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.usefixtures("cache")
 
 
 async def load(data):
-    """As a new process would. Gives whether it had to compile."""
+    """Loads the module as a new process would. Returns whether it had to be compiled."""
     fetched = []
 
     async def fetch(name):

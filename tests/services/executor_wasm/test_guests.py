@@ -19,16 +19,16 @@ async def test_it_ends_the_same_from_a_snapshot_and_from_a_replay(bench, agents,
     endings = []
     for source in (None, "snapshot", "replay"):
         run = Run(probe, {"do": "script", "steps": steps})
-        moves = await run.step(agents)
+        answer = await run.step(agents)
         for n in range(3):
             if source == "snapshot":
                 await agents.save()
                 spans = snapshot_format.decode(bench.snapshots[0].read_bytes()).header.spans
                 assert sum(end - start for start, end in spans) < 2_000_000
             agents.destroy(source is not None, 0)
-            moves = await run.step(agents, {"id": moves.commands[0].id, "output": n})
-            assert (moves.fault, moves.restored) == (None, source)
-        endings += moves.commands
+            answer = await run.step(agents, {"id": answer.commands[0].id, "output": n})
+            assert (answer.fault, answer.restored) == (None, source)
+        endings += answer.commands
     assert endings == [Finish(output=[[0, 1, 2], *endings[0].output[1:]])] * 3
 
 

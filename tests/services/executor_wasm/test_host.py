@@ -28,10 +28,10 @@ async def test_the_event_reaches_the_guest_whole(bench, agents):
 async def test_the_last_turn_again_gives_the_same_moves_and_an_older_one_none(bench, agents):
     run = await bench.run(wat.chain("t", 2))
     for number in range(3):
-        moves = await run.step(agents)
-        assert await agents.take(run.turn(number)) == moves
+        answer = await run.step(agents)
+        assert await agents.take(run.turn(number)) == answer
         assert [await agents.take(run.turn(old)) for old in range(number)] == [None] * number
-    assert moves.commands == [Finish(output="done")]
+    assert answer.commands == [Finish(output="done")]
 
 
 async def test_two_copies_of_a_turn_at_once_run_it_once(bench, agents):
@@ -83,8 +83,8 @@ async def test_a_start_function_runs_before_the_first_turn_and_after_a_restore(b
     assert (await run.step(agents)).fault is None
     await agents.save()
     agents.destroy(1, 0)
-    moves = await run.step(agents)
-    assert (moves.fault, moves.restored) == (None, "snapshot")
+    answer = await run.step(agents)
+    assert (answer.fault, answer.restored) == (None, "snapshot")
 
 
 @pytest.mark.parametrize(
@@ -105,5 +105,5 @@ async def test_a_module_that_cannot_run_fails_its_preparation_and_its_runs(
     run = Run("0" * 64) if data is None else await bench.run(data)
     with pytest.raises(ParlError, match=words) as raised:
         await agents.prepare(run.module)
-    moves = await run.step(agents)
-    assert moves.fault is Fault.MODULE and moves.error in str(raised.value)
+    answer = await run.step(agents)
+    assert answer.fault is Fault.MODULE and answer.error in str(raised.value)

@@ -57,9 +57,9 @@ async def test_each_fault_has_its_cause(bench, agents, name):
     reply, fault, words = FAULTS[name]
     run, before = await bench.run(wat.agent([], reply), **SMALL), ooms()
     await run.step(agents)
-    moves = await run.step(agents)
-    assert (moves.fault, moves.commands) == (fault, []) and words in moves.error
-    assert await agents.take(run.turn(1)) == moves
+    answer = await run.step(agents)
+    assert (answer.fault, answer.commands) == (fault, []) and words in answer.error
+    assert await agents.take(run.turn(1)) == answer
     assert ooms() - before == (fault is Fault.MEMORY)
     assert agents.instances == 0
 
@@ -71,9 +71,9 @@ async def test_each_fault_has_its_cause(bench, agents, name):
 async def test_a_guest_has_last_words_with_its_globals_reset(bench, agents, reply, fault, error):
     said = [wat.log("so far\n"), wat.call(9, "t"), wat.fail("at a.rs:1", "panic")]
     if_reset = Code("(if (global.get $turns) (then (unreachable)))", said)
-    moves = await (await bench.run(wat.agent(reply, last_words=if_reset), **SMALL)).step(agents)
-    assert (moves.fault, moves.commands) == (fault, [Log(text="so far\n")])
-    assert moves.error.startswith(error)
+    answer = await (await bench.run(wat.agent(reply, last_words=if_reset), **SMALL)).step(agents)
+    assert (answer.fault, answer.commands) == (fault, [Log(text="so far\n")])
+    assert answer.error.startswith(error)
 
 
 @pytest.mark.parametrize("last_words", [wat.LOOP, wat.RECURSE, b"garbage"])
@@ -101,16 +101,16 @@ async def test_a_row_of_bulk_instructions_is_stopped_though_it_has_no_loop(bench
 
 
 async def test_a_module_whose_memory_starts_over_the_limit_never_runs(bench, agents):
-    moves = await (await bench.run(wat.agent([], pages=160), **SMALL)).step(agents)
-    assert moves.fault is Fault.MEMORY and "needs 10.0 MB of memory to start" in moves.error
+    answer = await (await bench.run(wat.agent([], pages=160), **SMALL)).step(agents)
+    assert answer.fault is Fault.MEMORY and "needs 10.0 MB of memory to start" in answer.error
 
 
 async def test_an_address_for_the_event_outside_the_memory_is_not_written_to(bench, agents):
     data = wat.module("""(module (memory (export "memory") 1)
         (func (export "cabi_realloc") (param i32 i32 i32 i32) (result i32) (i32.const 65530))
         (func (export "step") (param i32 i32) (result i32) (i32.const 0)))""")
-    moves = await (await bench.run(data)).step(agents)
-    assert moves.fault is Fault.OUTPUT and "cabi_realloc" in moves.error
+    answer = await (await bench.run(data)).step(agents)
+    assert answer.fault is Fault.OUTPUT and "cabi_realloc" in answer.error
 
 
 async def test_values_at_the_limits_pass(bench, agents):
@@ -129,7 +129,7 @@ async def test_others_finish_while_hostile_runs_spin(bench, agents):
     while agents.instances < len(hostile):
         await asyncio.sleep(0.005)
     answers = await asyncio.gather(*(run.step(agents) for run in innocent))
-    assert [moves.commands for moves in answers] == [[Finish()]] * 99
+    assert [answer.commands for answer in answers] == [[Finish()]] * 99
     assert not any(task.done() for task in hostile)
     for task in hostile:
         task.cancel()

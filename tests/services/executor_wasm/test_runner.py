@@ -15,7 +15,7 @@ def runner():
 
 
 def holding(seconds, times=1):
-    """Gives the thread that it ended in."""
+    """Returns the thread in which the work ended."""
     for _ in range(times):
         time.sleep(seconds)
         yield

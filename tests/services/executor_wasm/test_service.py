@@ -42,8 +42,8 @@ async def test_the_service_warms_up_then_answers_each_kind_of_record(
             runs, large = [Run(chain) for _ in range(3)], Run(echo, {"text": "x" * 600_000})
             for run in (*runs, large):
                 link.send(topics.turns, run.next_turn())
-            (moves,) = await fleet.values(topics.runs, runs[0].request_id)
-            assert moves["commands"] == [wat.call(1, "t", n=0)]
+            (answer,) = await fleet.values(topics.runs, runs[0].request_id)
+            assert answer["commands"] == [wat.call(1, "t", n=0)]
             (blob,) = await fleet.values(topics.runs, large.request_id)
             assert blob["type"] == "blob" and blob["size"] > 600_000
             await fleet.values(topics.dead, "bad")

@@ -16,7 +16,7 @@ DONE = [Finish(output="done")]
 
 
 def noisy(kilobytes):
-    """Its first turn fills that much memory with bytes that don't compress."""
+    """A module whose first turn fills that much memory with bytes that don't compress."""
     fill = f"""(loop $l
         (global.set $x (i64.add (i64.mul (global.get $x) (i64.const 6364136223846793005))
                                 (i64.const 1442695040888963407)))
@@ -40,17 +40,17 @@ async def test_changed_instances_are_snapshotted_and_come_back(bench):
         run = await advanced(bench, host, 1)
         await until(lambda: bench.snapshots)
         assert host.destroy(1, 0) == 1 and host.instances == 0
-        moves = [await run.step(host) for _ in range(4)]
-        assert [each.restored for each in moves] == ["snapshot", None, None, None]
-        assert (moves[-1].commands, run.asked_from) == (DONE, [])
+        replies = [await run.step(host) for _ in range(4)]
+        assert [each.restored for each in replies] == ["snapshot", None, None, None]
+        assert (replies[-1].commands, run.asked_from) == (DONE, [])
     assert bench.snapshots == []
 
 
 async def test_with_no_snapshot_the_turns_are_replayed(bench, agents):
     run = await advanced(bench, agents, 4)
     agents.destroy(1, 0)
-    moves = await run.step(agents)
-    assert (moves.commands, moves.restored, run.asked_from) == (DONE, "replay", [0])
+    answer = await run.step(agents)
+    assert (answer.commands, answer.restored, run.asked_from) == (DONE, "replay", [0])
 
 
 async def test_only_the_turns_after_a_snapshot_are_replayed(bench, agents):
@@ -58,8 +58,8 @@ async def test_only_the_turns_after_a_snapshot_are_replayed(bench, agents):
     await agents.save()
     await run.step(agents), await run.step(agents)
     agents.destroy(1, 0)
-    moves = await run.step(agents)
-    assert (moves.commands, moves.restored, run.asked_from) == (DONE, "snapshot", [2])
+    answer = await run.step(agents)
+    assert (answer.commands, answer.restored, run.asked_from) == (DONE, "snapshot", [2])
 
 
 async def test_too_few_earlier_turns_are_asked_for_again(bench, agents):
@@ -73,8 +73,8 @@ async def test_a_replay_that_gives_another_reply_fails_the_run(bench, agents):
     run = await advanced(bench, agents, 3)
     agents.destroy(1, 0)
     run.digests[1] = "another"
-    moves = await run.step(agents)
-    assert moves.fault is Fault.DIVERGED and "turn 1" in moves.error
+    answer = await run.step(agents)
+    assert answer.fault is Fault.DIVERGED and "turn 1" in answer.error
 
 
 async def test_another_host_takes_over_and_answers_duplicates_from_the_snapshot(bench):
@@ -126,8 +126,8 @@ async def test_a_snapshot_has_growth_zeroed_data_and_every_kind_of_global(
         spans = snapshot_format.decode(bench.snapshots[0].read_bytes()).header.spans
         assert sum(end - start for start, end in spans) == 3 * dirty_pages.PAGE
         agents.destroy(1, 0)
-        moves = await run.step(agents)
-        assert (moves.fault, moves.restored) == (None, "snapshot")
+        answer = await run.step(agents)
+        assert (answer.fault, answer.restored) == (None, "snapshot")
 
 
 def resealed(data):
@@ -152,8 +152,8 @@ async def test_a_snapshot_that_does_not_fit_gives_way_to_a_replay(bench, agents,
     (file,) = bench.snapshots
     file.write_bytes(DAMAGE[damage](file.read_bytes()))
     agents.destroy(1, 0)
-    moves = await run.step(agents)
-    assert (moves.commands, moves.restored) == (DONE, "replay")
+    answer = await run.step(agents)
+    assert (answer.commands, answer.restored) == (DONE, "replay")
 
 
 @pytest.mark.parametrize(("room", "source"), [(1, "snapshot"), (0, "replay")])
@@ -176,11 +176,11 @@ async def test_past_the_most_instances_the_longest_idle_goes(bench):
 async def test_a_crowd_finishes_in_little_room_while_instances_are_destroyed(bench):
     async def whole(run, host, seed):
         for _ in range(5):
-            moves = await run.step(host)
+            answer = await run.step(host)
             assert host.instances <= 5
             host.destroy(0.3, seed)
             await asyncio.sleep(0)
-        return moves.commands
+        return answer.commands
 
     async with bench.host(wasm_max_instances=5, snapshot_interval_ms=1, wasm_idle_ms=2) as host:
         runs = [await bench.run(CHAIN) for _ in range(100)]

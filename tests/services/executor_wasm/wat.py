@@ -16,7 +16,7 @@ _PAIR, _SCRATCH, _TEXTS = 8, 64, 1024
 
 
 class Code(NamedTuple):
-    """Instructions in place of a reply. They may go on to `then`, which is one."""
+    """Instructions to run in place of a reply. They may be followed by the reply `then`."""
 
     wat: str
     then: object = None
@@ -130,7 +130,7 @@ def chain(tool, count, output="done"):
 
 
 def with_imports():
-    """It imports wasi_snapshot_preview1.fd_write and env.now."""
+    """A module that imports wasi_snapshot_preview1.fd_write and env.now."""
     imports = '(import "wasi_snapshot_preview1" "fd_write" (func)) (import "env" "now" (func))'
     return agent([finish()], fields=imports)
 
@@ -140,7 +140,7 @@ def other_abi(abi=ABI_VERSION + 1):
 
 
 def not_compiling():
-    """It passes `check`, and the compiler refuses it."""
+    """A module that passes `check`, but that the compiler refuses."""
     return agent([finish()], fields="(func (result i32))")
 
 

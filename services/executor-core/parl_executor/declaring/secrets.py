@@ -3,7 +3,7 @@
 from parl_schemas.masking import spellings
 
 MIN_IN_TEXT = 6
-"""The shortest secret masked in errors. A shorter one, such as "UTC", may be an ordinary word."""
+"""Possible secrets shorter than this, such as "1" or "UTC", would blank out ordinary words."""
 
 MIN_IN_RESULTS = 16
 """The shortest secret masked in results. A shorter one may be real data, which must not change."""

@@ -73,9 +73,9 @@ class Pool:
         """`waiting` calls need a place. With `reserved`, one is kept for a starving tool."""
         self._waiting, self._reserved = waiting, reserved
         share, want = self._share, min(self.used + waiting, self._total)
-        has_changed = self._sized_for != (want, self.used, reserved)
-        idle = self.contended and self.used < share.held and has_changed
-        if idle or (want > share.held and not share.short):
+        has_surplus = self.contended and self.used < share.held
+        can_shrink = has_surplus and self._sized_for != (want, self.used, reserved)
+        if can_shrink or (want > share.held and not share.short):
             self.request_sync()
 
     def request_sync(self) -> None:
