@@ -11,7 +11,7 @@ COPY services services
 COPY guest guest
 COPY client client
 COPY cli cli
-RUN /opt/parl/bin/pip install --no-cache-dir '.[mcp,operator,s3,tracing]'
+RUN /opt/parl/bin/pip install --no-cache-dir '.[mcp,operator,s3,server,tracing,wasm]'
 
 FROM python:3.12-slim
 RUN useradd --uid 10001 --create-home parl && install --directory --owner parl /data

@@ -14,9 +14,9 @@ unexport PYTHONDONTWRITEBYTECODE
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
 
-install: .venv/.installed ## Install PARL into .venv, editable
+install: .venv/.installed ## Install PARL into .venv, editable, with its servers and WASM
 
-dev: .venv/.installed-dev ## The same, with the linters and pytest
+dev: .venv/.installed-dev ## The same, with every extra, the linters and pytest
 
 tools: dev ## Install whichever servers and toolchains the tests need and lack
 	$(PY) -m scripts.install_tools
@@ -80,7 +80,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/.installed: pyproject.toml | $(BIN)/pip
-	$(PY) -m pip install --quiet --disable-pip-version-check --editable .
+	$(PY) -m pip install --quiet --disable-pip-version-check --editable '.[server,wasm]'
 	@touch $@
 
 # pip would take minutes over the libraries that the tests use.

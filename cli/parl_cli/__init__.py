@@ -1,4 +1,17 @@
-"""The `parl` command."""
+"""The `parl` command.
+
+This file lists the commands, and `commands/` defines them. They share `options` (flags, and
+importing the user's app), `location` (where existing runs are), and `reports` and `output` (what is
+printed, and where). The larger commands have modules of their own, imported only on use:
+
+- `parl serve`: `fleet_services`
+- `parl run`: `gateway_process`, with `debug`
+- `parl mcp`: `mcp_server/`
+- `parl up`: `supervisor`
+- `parl doctor`: `doctor/`
+
+`lifecycle` has the signals, readiness and probes of the first three.
+"""
 
 import logging
 import sys
@@ -7,7 +20,7 @@ from io import TextIOWrapper
 import typer
 
 from parl import display
-from parl_cli.commands import agents, ask, doctor, gateway, projects, resize, runs, serve, up
+from parl_cli.commands import agents, ask, doctor, fleet, gateway, projects, runs, serve, up
 from parl_schemas.errors import ParlError
 
 cli = typer.Typer(
@@ -31,8 +44,8 @@ cli.command()(gateway.run)
 cli.command()(gateway.mcp)
 cli.command()(up.up)
 cli.command()(serve.serve)
-cli.command()(resize.retire)
-cli.command()(resize.grow)
+cli.command()(fleet.retire)
+cli.command()(fleet.grow)
 cli.command()(gateway.token)
 cli.command()(doctor.doctor)
 cli.command()(runs.runs)
@@ -48,7 +61,7 @@ cli.command()(projects.version)
 def main() -> None:
     logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")
     # aiokafka leaks a connection that is cancelled as it opens, as when a command fails at once,
-    # and its complaint would bury the command's own error.
+    # and asyncio's warning of that would bury the command's own error.
     logging.getLogger("asyncio").addFilter(
         lambda record: not record.getMessage().startswith("Unclosed AIOKafkaConnection")
     )
@@ -57,5 +70,5 @@ def main() -> None:
     try:
         cli(prog_name="parl")
     except ParlError as error:
-        display.complain(str(error))
+        display.print_error(str(error))
         sys.exit(1)

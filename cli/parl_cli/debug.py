@@ -19,24 +19,24 @@ class _Step:
 
 @dataclass(slots=True)
 class _Run:
-    """What its earlier events said. A resumed run's are not seen again."""
+    """What a run's earlier events said. After a resume, the events before it are unknown."""
 
-    began: int
+    started_at: int
     memory_bytes: int | None = None
     steps: dict[int, _Step] = field(default_factory=dict)
 
 
-class Debug:
+class EventPrinter:
     def __init__(self) -> None:
         self._runs: dict[str, _Run] = {}
 
-    def take(self, key: str, events: list[Event]) -> None:
+    def print_events(self, key: str, events: list[Event]) -> None:
         name, lines = safe(key.removeprefix(f"{DEFAULT_TENANT}/")), []
         for event in events:
             run = self._runs.setdefault(key, _Run(event.at))
-            # Every line has the run's name in front, so no agent can print one of the engine's.
-            start = f"{name} {event.at - run.began:>6} ms  "
-            lines += [start + safe(line) for line in _tell(key, run, event)]
+            # The prefix keeps what an agent prints from passing for one of the engine's lines.
+            start = f"{name} {event.at - run.started_at:>6} ms  "
+            lines += [start + safe(line) for line in _describe(key, run, event)]
             if event.kind == "end":
                 del self._runs[key]
         if lines:
@@ -44,9 +44,9 @@ class Debug:
                 print("\n".join(lines), flush=True)
 
 
-def _tell(key: str, run: _Run, event: Event) -> list[str]:
+def _describe(key: str, run: _Run, event: Event) -> list[str]:
     if event.kind == "step":
-        return _tell_step(key, run, event)
+        return _describe_step(key, run, event)
     if event.kind == "turn":
         run.memory_bytes = event.memory_bytes
         took = f"{(event.took_us or 0) / 1000:.2f} ms"
@@ -61,7 +61,7 @@ def _tell(key: str, run: _Run, event: Event) -> list[str]:
     return [f"{event.kind}{_cause(event)}"]
 
 
-def _tell_step(key: str, run: _Run, event: Event) -> list[str]:
+def _describe_step(key: str, run: _Run, event: Event) -> list[str]:
     assert event.step is not None
     name = f"step {event.step} {event.tool}"
     if event.status is Status.NOT_STARTED:

@@ -35,7 +35,7 @@ RequestIdOption = Annotated[
 
 
 def as_flags(given: dict[str, Any]) -> list[str]:
-    """The options that take another command to the same runs."""
+    """The flags that would point another command at the same runs."""
     return [f"--{key.replace('_', '-')}={value}" for key, value in given.items() if value]
 
 
@@ -44,9 +44,9 @@ def has_tools(settings: Settings) -> bool:
 
 
 def load_app(settings: Settings) -> App:
-    """`module:attr` or `file.py:attr`, from the current folder. `attr` defaults to `app`.
+    """Imports `module:attr` or `file.py:attr` from the current folder. `attr` defaults to `app`.
 
-    The tools and agents of parl.toml need no Python app, and get an empty one.
+    The tools and agents of parl.toml need no Python app, so they get an empty app.
     """
     if settings.app is None:
         if has_tools(settings):
@@ -70,6 +70,6 @@ def load_app(settings: Settings) -> App:
 
 
 def _line_of(error: Exception) -> str:
-    """The last line of a module's own that was running, as no traceback is shown."""
+    """The innermost top-level line that was running, which stands in for a traceback."""
     frames = [f for f in traceback.extract_tb(error.__traceback__) if f.name == "<module>"]
     return f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""

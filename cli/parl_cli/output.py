@@ -1,4 +1,4 @@
-"""Keeping standard output for `--json`, or for MCP, alone."""
+"""Reserving standard output for `--json` or for MCP, so that nothing else can print there."""
 
 import os
 import sys
@@ -8,10 +8,10 @@ from typing import TextIO
 
 
 def take_stdout() -> TextIO:
-    """Gives the only way left to write there; all else now goes to standard error.
+    """Redirects standard output to standard error, and returns a stream to the original.
 
-    It moves the descriptor, since a tool may start a program or call C. And it never moves it
-    back, since a tool that has timed out may still be printing from its thread.
+    The file descriptor itself is redirected, since a tool may start a program or call C. It is
+    never restored, since a tool that has timed out may still be printing from its thread.
     """
     sys.stdout.flush()
     kept = os.dup(sys.stdout.fileno())
@@ -21,5 +21,5 @@ def take_stdout() -> TextIO:
 
 
 def reserve_stdout() -> Callable[[str], None]:
-    """The same, for printing lines."""
+    """Like `take_stdout`, but returns a function that prints a line to the original."""
     return partial(print, file=take_stdout(), flush=True)

@@ -39,11 +39,11 @@ def up(
     """Run the stack until a signal (0) or a failure (1, explained on stderr).
 
     Call it from the main thread, which alone can take signals.
-    `settings` give the gateway's first choice of a port, and how long it takes to stop.
+    `settings` give the gateway's preferred port, and the time that it may take to drain.
     """
     stack = _Stack(directory)
     try:
-        with _exclusive(directory), _StopSignals() as signals:
+        with _lock_directory(directory), _StopSignals() as signals:
             try:
                 signals.arm()
                 stack.start(services, env, settings or Settings())
@@ -69,7 +69,7 @@ class _Stack:
         self._gateway: Gateway | None = None
         self._directory = directory
         self._targets = directory / "targets.json"
-        self._listed = ""
+        self._written_targets = ""
 
     def start(self, names: Sequence[str], env: Mapping[str, str], settings: Settings) -> None:
         say(f"Starting Kafka and Redis in {self._directory}; Ctrl-C stops everything")
@@ -123,8 +123,8 @@ class _Stack:
     def stop(self) -> None:
         say("Stopping")
         self._targets.unlink(missing_ok=True)
-        # The gateway needs the services to finish its requests, and they need the servers to save
-        # their state.
+        # The gateway needs the other services to finish its requests, and those services need the
+        # servers to save their state.
         groups: list[Sequence[Process]] = [
             [self._gateway] if self._gateway else [],
             [service for service in self._services if service is not self._gateway],
@@ -135,24 +135,24 @@ class _Stack:
                 list(pool.map(lambda process: process.stop(), group))
 
     def _wait_for(self, starting: Sequence[Service]) -> None:
-        # One look at each in turn, so that one that hangs can't hide another's death.
+        # Polled in turn, so that a service that hangs can't hide another service's death.
         while starting := [service for service in starting if not service.poll_ready()]:
             self._check_servers()
-            self._list_targets()
+            self._write_targets()
             time.sleep(0.02)
-        self._list_targets()
+        self._write_targets()
 
-    def _list_targets(self) -> None:
-        """For Prometheus's `file_sd_configs`, which may read it at any moment."""
+    def _write_targets(self) -> None:
+        """Replaces the file atomically: Prometheus's `file_sd_configs` may read it at any time."""
         groups = [
             {"targets": [f"{HOST}:{service.port}"], "labels": {"service": service.name}}
             for service in self._services
         ]
-        if (text := json.dumps(groups, indent=2)) != self._listed:
+        if (text := json.dumps(groups, indent=2)) != self._written_targets:
             draft = self._targets.with_suffix(".tmp")
             draft.write_text(text + "\n")
             draft.replace(self._targets)
-            self._listed = text
+            self._written_targets = text
 
     def _check_servers(self) -> None:
         for server in self._servers:
@@ -165,7 +165,7 @@ class _Stop(BaseException):
 
 
 class _StopSignals:
-    """While armed, the first Ctrl-C, SIGTERM or SIGHUP raises `_Stop`. Later ones do nothing."""
+    """While armed, the first Ctrl-C, SIGTERM or SIGHUP raises `_Stop`. Later signals do nothing."""
 
     def __enter__(self) -> "_StopSignals":
         self._armed = self._received = False
@@ -195,8 +195,8 @@ class _StopSignals:
 
 
 @contextmanager
-def _exclusive(directory: Path) -> Iterator[None]:
-    """Hold the directory with a lock that the kernel releases however we end."""
+def _lock_directory(directory: Path) -> Iterator[None]:
+    """Hold the directory with a lock that the kernel releases however this process ends."""
     try:
         permissions.make_data_folder(directory.parent)
         permissions.make_folder(directory)

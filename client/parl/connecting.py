@@ -11,6 +11,7 @@ from parl.keywords import SettingsKeywords
 from parl.transports.base import Transport
 from parl_executor.kinds import open_all
 from parl_executor.tool import AppTools
+from parl_infra.extras import needs_extra
 from parl_infra.permissions import DATA_ROOT
 from parl_schemas.errors import ConfigError
 from parl_schemas.settings import Settings, load_settings
@@ -59,9 +60,8 @@ def is_embedded(settings: Settings, given: Mapping[str, Any]) -> bool:
 
 
 def _reach(settings: Settings) -> AbstractAsyncContextManager[Transport]:
-    from parl.transports.fleet import (
-        FleetTransport,  # The Kafka and Redis clients are slow to import.
-    )
+    with needs_extra("using a fleet", "kafka"):
+        from parl.transports.fleet import FleetTransport
 
     return FleetTransport.running(settings)
 

@@ -3,20 +3,24 @@
 import os
 import re
 import tomllib
+from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import (
     ConfigDict,
     Field,
+    ModelWrapValidatorHandler,
     NonNegativeInt,
     PositiveInt,
     PrivateAttr,
     SecretStr,
+    TypeAdapter,
     ValidationError,
     ValidationInfo,
     ValidatorFunctionWrapHandler,
     field_validator,
+    model_validator,
 )
 from pydantic_core import from_json, to_json
 
@@ -32,6 +36,8 @@ from parl_schemas.sections.tracing import TracingSettings
 from parl_schemas.sections.urls import HttpUrl
 from parl_schemas.sections.webhooks import WebhookSettings
 from parl_schemas.tenants import OTHERS, Policy
+
+Tables = dict[str, dict[str, Any]]
 
 FILE = "parl.toml"
 # Kubernetes gives every pod such variables for a Service that is named parl-gateway, say.
@@ -75,15 +81,15 @@ class Settings(
     """Where the tools are, as `module:attr`."""
     name: str = Field(default="tools", pattern=NAME_PATTERN, max_length=64)
     """Of the app that the `http`, `openapi`, `mcp` and `wasm` tools make up."""
-    http: dict[str, dict[str, Any]] = Field(default_factory=dict, repr=False)
+    http: Tables = Field(default_factory=dict, repr=False)
     """HTTP endpoints as tools, by name."""
-    openapi: dict[str, dict[str, Any]] = Field(default_factory=dict, repr=False)
+    openapi: Tables = Field(default_factory=dict, repr=False)
     """APIs whose operations are tools, by name."""
-    mcp: dict[str, dict[str, Any]] = Field(default_factory=dict, repr=False)
+    mcp: Tables = Field(default_factory=dict, repr=False)
     """MCP servers, by name."""
-    wasm: dict[str, dict[str, Any]] = Field(default_factory=dict, repr=False)
+    wasm: Tables = Field(default_factory=dict, repr=False)
     """WASM modules as tools, by name."""
-    agents: dict[str, dict[str, Any]] = Field(default_factory=dict, repr=False)
+    agents: Tables = Field(default_factory=dict, repr=False)
     """WASM agents, by name."""
     tenants: dict[str, Policy] = Field(default_factory=dict, repr=False)
     """Tenants' tools and quotas, by name. `*` is for the others."""
@@ -159,6 +165,19 @@ class Settings(
     """The most that one executor's snapshots take there. With 0 there are none."""
 
     _origins: dict[str, str] = PrivateAttr(default_factory=dict)
+    _plugin_tables: dict[str, Tables] = PrivateAttr(default_factory=dict)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _take_plugin_tables(cls, values: Any, check: ModelWrapValidatorHandler[Self]) -> Self:
+        """A key that is not a field may name a kind of executor that a package has registered."""
+        unknown = values.keys() - cls.model_fields.keys() if isinstance(values, dict) else set()
+        if not (kinds := unknown and unknown & executor_plugins().keys()):
+            return check(values)
+        settings = check({key: value for key, value in values.items() if key not in kinds})
+        tables = {kind: cls._table(values[kind]) for kind in sorted(kinds)}
+        settings._plugin_tables = TypeAdapter(dict[str, Tables]).validate_python(tables)
+        return settings
 
     @field_validator("*")
     @classmethod
@@ -206,6 +225,11 @@ class Settings(
         return self._origins.get(key, key)
 
     @property
+    def plugin_tables(self) -> dict[str, Tables]:
+        """The `[KIND.NAME]` tables of the registered kinds of executor, by kind and name."""
+        return self._plugin_tables
+
+    @property
     def limits(self) -> Limits:
         return Limits(**{key: getattr(self, key) for key in Limits.model_fields})
 
@@ -231,6 +255,17 @@ class Settings(
     def keep_ms(self) -> int:
         """How long to keep what is written during a run, so that it outlasts the outcome."""
         return self.retention_ms + self.business_timeout_ms
+
+
+@cache
+def executor_plugins() -> dict[str, str]:
+    """The kinds of executor that installed packages register, with each one's `module:function`.
+
+    The search reads every package's metadata, so it is made only for a name that is not built in.
+    """
+    from importlib.metadata import entry_points
+
+    return {point.name: point.value for point in entry_points(group="parl.executors")}
 
 
 def load_settings(**arguments: Any) -> Settings:
@@ -277,8 +312,8 @@ def _check(source: str, layer: dict[str, Any]) -> None:
         return f"PARL_{key.upper()}" if source == "PARL_" else key
 
     for key, value in layer.items():
-        if key not in Settings.model_fields:
-            hint = suggest(spell(key), map(spell, Settings.model_fields))
+        if key not in Settings.model_fields and key not in executor_plugins():
+            hint = suggest(spell(key), map(spell, [*Settings.model_fields, *executor_plugins()]))
             raise ConfigError(f"{where}{spell(key)} is not a setting{hint}")
         if isinstance(value, bool):  # No setting is one, and pydantic would read true as 1.
             raise ConfigError(f"{where}{key} can't be true or false")

@@ -28,14 +28,15 @@ def shop_fleet(kafka, redis, tmp_path_factory):
 
 @pytest.fixture
 def local(tmp_path):
-    with Shell(tmp_path) as shell:
+    with Shell(tmp_path, fork=True) as shell:
         yield shell
 
 
 @pytest.fixture
 def remote(shop_fleet):
     # Many commands start at once here, and none should take that for a dead server.
-    with Shell(shop_fleet.directory, **shop_fleet.settings, connect_timeout_ms=20_000) as shell:
+    settings = shop_fleet.settings | {"connect_timeout_ms": 20_000}
+    with Shell(shop_fleet.directory, fork=True, **settings) as shell:
         yield shell
 
 

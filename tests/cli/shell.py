@@ -1,4 +1,8 @@
-"""Real processes, started as a user would start them from one folder."""
+"""Real processes, started as a user would start them from one folder.
+
+Imports are most of a command's time, so a shell may fork its commands from a process that has done
+them. A command with an `env` of its own always gets a new interpreter.
+"""
 
 import json
 import subprocess
@@ -9,6 +13,7 @@ from secrets import token_hex
 
 from tests.client.stack.watching import wait_until
 from tests.harness.fleet import PARL, environment
+from tests.harness.forking import ForkedCommand
 from tests.harness.waiting import PATIENCE_S
 
 APP = "tests.cli.shop:app"
@@ -17,9 +22,12 @@ APP = "tests.cli.shop:app"
 class Command:
     """Its output goes to files, which can be read while it runs and never fill up."""
 
-    def __init__(self, words, folder, env, stdin):
+    def __init__(self, words, folder, env, stdin, fork=False):
         self._files = Path(tempfile.mkdtemp(dir=folder, prefix="command"))
         (self._files / "in").write_text(stdin, encoding="utf-8")
+        if fork:
+            self.process = ForkedCommand(words, folder, env, self._files)
+            return
         with (
             (self._files / "in").open() as source,
             (self._files / "out").open("w") as out,
@@ -63,8 +71,9 @@ class Command:
 class Shell:
     """Commands start at once and run side by side; `ends`, `json` and `error` wait."""
 
-    def __init__(self, folder, **settings):
+    def __init__(self, folder, fork=False, **settings):
         self.folder = folder
+        self.fork = fork
         self.settings = settings
         self.id = f"r{token_hex(4)}"
         self._commands = []
@@ -77,8 +86,9 @@ class Shell:
             command.kill()
 
     def _start(self, words, stdin="", env=None, **settings):
+        fork = self.fork and env is None and words[1] == "-m"
         env = environment(self.settings | settings) | (env or {})
-        self._commands.append(Command([*map(str, words)], self.folder, env, stdin))
+        self._commands.append(Command([*map(str, words)], self.folder, env, stdin, fork))
         return self._commands[-1]
 
     def parl(self, *words, **options):
@@ -90,9 +100,9 @@ class Shell:
     def exec(self, plan, *words, **options):
         return self.parl("exec", "-", *words, stdin=plan, **{"app": APP} | options)
 
-    def script(self, plan, id=None):
+    def script(self, plan, id=None, **options):
         """A script that calls `app.run`."""
-        return self.python("-m", "tests.cli.shop", id or self.id, plan)
+        return self.python("-m", "tests.cli.shop", id or self.id, plan, **options)
 
     def effects(self, id=None):
         path = self.folder / f"{id or self.id}.effects"

@@ -1,13 +1,13 @@
 """The lines of `parl run --debug`."""
 
-from parl_cli.debug import Debug
+from parl_cli.debug import EventPrinter
 from parl_schemas.outcomes import Event
 
 
 def lines(capsys, *events, key="default/r"):
-    debug = Debug()
+    debug = EventPrinter()
     for seq, (at, fields) in enumerate(events):
-        debug.take(key, [Event(seq=seq, at=at, **fields)])
+        debug.print_events(key, [Event(seq=seq, at=at, **fields)])
     return capsys.readouterr().out.splitlines()
 
 

@@ -1,11 +1,7 @@
-"""`parl init` and `parl build`, and a new user's path from an empty folder to an answer."""
+"""`parl init` and `parl build`. tests/system/install takes the agents' templates to an answer."""
 
-import json
 import os
 import re
-import shlex
-import signal
-import subprocess
 
 import pytest
 
@@ -14,55 +10,13 @@ from parl_executor_wasm.building.project import Template
 from parl_schemas.errors import ConfigError
 from parl_schemas.settings import Settings
 from tests.cli.shell import Shell
-from tests.guest.rust import TARGET_DIR, rust_probe
-from tests.harness.waiting import PATIENCE_S
+from tests.guest.rust import rust_probe
 from tests.services.gateway.support import ECHO, Gateway
-
-BUILD_PATIENCE_S = 600  # The first build on a machine compiles the SDK.
-
-
-def curl(printed, gateway, **changes):
-    """Runs the command that `parl init` printed, on this gateway's port."""
-    *words, body = shlex.split(re.search("curl .*", printed)[0].replace("8080", str(gateway.port)))
-    body = json.dumps({"intent": json.loads(body)["intent"] | changes})
-    words += [body, "--silent", "--show-error", "--fail", "--noproxy", "*"]
-    return json.loads(subprocess.check_output(words, timeout=PATIENCE_S))
-
-
-def tools_of(outcome):
-    return [step["tool"] for step in outcome["steps"].values()]
-
-
-@pytest.mark.timeout(BUILD_PATIENCE_S + 120)
-@pytest.mark.parametrize("template", ["rust-wasm", "python-wasm"])
-def test_from_an_empty_folder_to_an_agents_answer(local, template):
-    env = {"PYTHONPATH": "", "CARGO_TARGET_DIR": str(TARGET_DIR)}
-    printed = local.parl("init", "my_agent", "--template", template, env=env).ends().out
-    with Shell(local.folder / "my_agent") as shell:
-        build = shell.parl("build", env=env)
-        build.process.wait(BUILD_PATIENCE_S)
-        assert build.ends().out.startswith("Built my_agent: build/my_agent.wasm, ")
-        gateway = Gateway(shell, shell.parl("run", "--debug", "--port=0", env=env))
-
-        cold = curl(printed, gateway)
-        assert (cold["status"], tools_of(cold)) == ("SUCCESS", ["weather", "search_shop"])
-        assert cold["answer"]["temperature"] < 15 and cold["answer"]["products"]
-        warm = curl(printed, gateway, city="singapore")
-        assert (warm["status"], tools_of(warm)) == ("SUCCESS", ["weather"])
-        wrong = curl(printed, gateway, action="dance")
-        assert wrong["status"] == "FAILED" and "dance" in wrong["error"]
-
-        gateway.command.process.send_signal(signal.SIGINT)
-        assert re.fullmatch("INFO parl: deploying .*\n", gateway.command.ends().err)
-    lines = [line for line in gateway.command.out.splitlines() if cold["request_id"] in line]
-    steps = r"step \d (\w+) SUCCESS in \d+ ms, 0 retries, memory \d+\.\d MB"
-    assert re.findall(steps, "\n".join(lines)) == ["weather", "search_shop"]
-    assert any("| beijing" in line for line in lines) and lines[-1].endswith("run SUCCESS")
 
 
 def test_the_default_template_runs_its_plan_and_has_no_agent(local):
     assert "parl exec trip.plan" in local.parl("init", "trips").ends().out
-    with Shell(local.folder / "trips") as shell:
+    with Shell(local.folder / "trips", fork=True) as shell:
         build, run = shell.parl("build"), shell.parl("run", "--port=0")
         assert shell.parl("exec", "trip.plan", "--json").json()["answer"] == ["coat", "sun hat"]
         assert build.ends().out.startswith("Nothing to build")

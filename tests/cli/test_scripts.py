@@ -8,7 +8,7 @@ HELD = '1. reserve("tea")\n2. hold($1)\n3. finish($2)'
 
 
 def test_ctrl_c_cancels_a_scripts_run_and_undoes_it(shell):
-    script = shell.script(HELD)
+    script = shell.script(HELD, env={})  # How an interpreter exits is part of the test.
     shell.sees("hold")
     script.process.send_signal(signal.SIGINT)
     assert script.ends(-signal.SIGINT).err.endswith("KeyboardInterrupt\n")

@@ -7,12 +7,10 @@ import signal
 import subprocess
 import sys
 import textwrap
-from types import SimpleNamespace
 
 import pytest
 from typer.main import get_command
 
-import parl
 from parl.testing import ScriptedModel
 from parl_cli import cli
 from parl_schemas.settings import Settings, load_settings
@@ -25,7 +23,7 @@ GIVEN = {
     "tracing.md": "import parl\napp = parl.App('shop')\n",
     "webhooks.md": "import os\nos.environ['PAGER_SECRET'] = 'whsec_c2VjcmV0'\n",
 }
-# Tests below run these, or for agents.md, those in tests/cli/test_deploying.py.
+# Tests below run the README's examples, and those in tests/cli run the other two pages'.
 APART = ("README.md", "CONTRIBUTING.md", "agents.md")
 
 
@@ -51,7 +49,7 @@ def test_a_python_example_prints_what_it_says(page, code, tmp_path):
     assert out.splitlines() == said or (page.name == "deployment.md" and "127.0.0.1" in out)
 
 
-@pytest.mark.parametrize(("page", "code"), examples("toml"))
+@pytest.mark.parametrize(("page", "code"), examples("toml", but=["CONTRIBUTING.md"]))
 def test_a_toml_example_is_settings(page, code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "parl.toml").write_text(code, "utf-8")
@@ -106,17 +104,6 @@ async def test_the_readmes_fragments_run(model, tmp_path, monkeypatch, capsys):
     assert (await names["main"]()).answer == "In Oslo." and "weather" in capsys.readouterr().out
     exec(write, names)
     assert names["app"].tools()[-1].spec.keyed
-
-
-async def test_the_executor_in_contributing_serves_a_plan(app, monkeypatch):
-    (code,) = blocks(ROOT / "CONTRIBUTING.md", "python")
-    exec(code, names := {"__name__": __name__})
-    table = {"database": ":memory:", "query": "select 2 * :n", "idempotent": True}
-    table["parameters"] = {"type": "object", "properties": {"n": {"type": "integer"}}}
-    async with names["load"](SimpleNamespace(sql={"double": table}, where=str)) as tools:
-        monkeypatch.setattr(app, "tools", lambda: tools)
-        async with parl.connect(app, data_dir=":memory:") as client:
-            assert (await client.run(plan="1. double(21)")).answer == [[42]]
 
 
 def test_the_readmes_hello_world_runs_embedded_and_on_parl_up(tmp_path):

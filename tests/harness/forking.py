@@ -1,11 +1,12 @@
-"""`parl serve` processes, forked from one that has done their imports, which are most of a start.
+"""`parl` processes, forked from one that has done their imports, which are most of a start.
 
-The tests of the command line, of installing and of deploying start theirs from nothing.
+The tests of installing and of deploying start theirs from nothing.
 """
 
 import asyncio
 import multiprocessing
 import os
+import runpy
 import signal
 import sys
 import threading
@@ -17,7 +18,9 @@ from tests.client.stack.watching import wait_until
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
     [
-        "parl_cli",
+        "parl_cli.fleet_services",
+        "parl.transports.embedded",
+        "parl.transports.fleet",
         "parl_orchestrator.fleet.service",
         "parl_executor.service",
         "parl_executor_wasm.service",
@@ -76,6 +79,44 @@ class Forked:
                 os.killpg(self.pid, signal.SIGKILL)
             self._process.kill()
         self._process.join()
+
+
+class ForkedCommand:
+    """`python -m MODULE ...`, with the methods of `subprocess.Popen` that the tests use.
+
+    Its standard streams are the files `in`, `out` and `err` in the folder `streams`.
+    """
+
+    def __init__(self, words, folder, env, streams):
+        for name in ("out", "err"):
+            (streams / name).touch()
+        arguments = (words[2:], folder, env, streams)
+        self._process = _context.Process(target=_run_module, args=arguments, daemon=True)
+        self._process.start()
+        self.pid, self.kill = self._process.pid, self._process.kill
+
+    def poll(self):
+        return self._process.exitcode
+
+    def wait(self, timeout=None):
+        self._process.join(timeout)
+        return self.poll()
+
+    def send_signal(self, number):
+        os.kill(self.pid, number)
+
+
+def _run_module(words, folder, env, streams):
+    for number, (name, mode) in enumerate([("in", "r"), ("out", "a"), ("err", "a")]):
+        with (streams / name).open(mode) as file:
+            os.dup2(file.fileno(), number)
+    sys.stdin = open(0, closefd=False)  # noqa: SIM115
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(env)
+    sys.argv = words
+    runpy.run_module(words[0], run_name="__main__", alter_sys=True)
 
 
 def _serve(name, env, log, prepare):

@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import parl
 from parl_executor import service as executor
-from parl_executor.kinds import Kind, declared_kinds, open_kind
+from parl_executor.kinds import PYTHON, declared_kinds, open_kind
 from parl_infra.fleet import FleetConnection
 from parl_infra.tasks import first_of
 from parl_planner import service as planner
@@ -59,7 +59,7 @@ async def workers(app, settings, retire=True):
     async with AsyncExitStack() as stack:
         boxes = [
             await stack.enter_async_context(open_kind(kind, chosen, lambda: app))
-            for kind in [Kind.PYTHON] * serves + declared_kinds(chosen)
+            for kind in [PYTHON] * serves + declared_kinds(chosen)
         ]
         link = await stack.enter_async_context(FleetConnection.open(chosen, service=True))
         services = [planner.serve(link, ready.release, stop)]

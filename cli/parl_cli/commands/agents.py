@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from parl_cli.commands.runs import Place
+from parl_cli.location import Location
 from parl_cli.options import AppOption, DataDirOption, JsonOption, KafkaOption
 from parl_cli.output import reserve_stdout
 from parl_schemas.catalog import AgentEntry
@@ -41,9 +41,9 @@ def deploy(
     allowed = None if tools is None else tools.replace(",", " ").split()
 
     async def work() -> None:
-        place = Place(app, kafka, data_dir, create=True)
-        async with place.client() as client:
-            name = agent or _which(place.settings, await client.agents(), wasm)
+        location = Location(app, kafka, data_dir, create=True)
+        async with location.client() as client:
+            name = agent or _default_agent(location.settings, await client.agents(), wasm)
             entry = await client.deploy(name, wasm, version=version, weight=weight, tools=allowed)
         print(f"Deployed {name} {version}. {entry.traffic}")
 
@@ -59,10 +59,10 @@ def rollback(
     """End an agent's canary, or else go back one version."""
 
     async def work() -> None:
-        place = Place(app, kafka, data_dir)
-        async with place.client() as client:
+        location = Location(app, kafka, data_dir)
+        async with location.client() as client:
             entry = await client.rollback(
-                agent or _which(place.settings, await client.agents(), None)
+                agent or _default_agent(location.settings, await client.agents(), None)
             )
         print(f"Rolled {entry.agent} back. {entry.traffic}")
 
@@ -78,7 +78,7 @@ def undeploy(
     """Remove an agent, with all its versions. Runs in flight go on."""
 
     async def work() -> None:
-        async with Place(app, kafka, data_dir).client() as client:
+        async with Location(app, kafka, data_dir).client() as client:
             await client.undeploy(agent)
         print(f"Removed {agent}.")
 
@@ -95,7 +95,7 @@ def agents(
     emit = reserve_stdout() if json else None
 
     async def work() -> None:
-        async with Place(app, kafka, data_dir).client() as client:
+        async with Location(app, kafka, data_dir).client() as client:
             found = dict(sorted((await client.agents()).items()))
         if emit:
             shown = {"versions", "weights", "before"}
@@ -103,12 +103,12 @@ def agents(
         elif not found:
             print("No agents.")
         else:
-            _list(found)
+            _print_versions(found)
 
     asyncio.run(work())
 
 
-def _list(entries: dict[str, AgentEntry]) -> None:
+def _print_versions(entries: dict[str, AgentEntry]) -> None:
     width = max(len(f"{name}  {version}") for name, e in entries.items() for version in e.versions)
     for name, entry in entries.items():
         for label, version in reversed(entry.versions.items()):
@@ -116,8 +116,8 @@ def _list(entries: dict[str, AgentEntry]) -> None:
             print(f"{f'{name}  {label}':{width}}  {share:3}%  {version.module[:12]}")
 
 
-def _which(settings: Settings, deployed: Collection[str], wasm: Path | None) -> str:
-    """The agent that the file is named for or else the only one, the project's first."""
+def _default_agent(settings: Settings, deployed: Collection[str], wasm: Path | None) -> str:
+    """The agent that the file is named after, else the project's only one, or the only deployed."""
     if wasm is not None and (wasm.stem in settings.agents or wasm.stem in deployed):
         return wasm.stem
     names = sorted(settings.agents or deployed)

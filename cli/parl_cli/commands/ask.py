@@ -15,6 +15,7 @@ from parl.client import Client
 from parl.connecting import is_embedded, open_client
 from parl.interrupts import next_ctrl_c_ends_process
 from parl.run import Run
+from parl_cli import reports
 from parl_cli.options import (
     AppOption,
     DataDirOption,
@@ -76,10 +77,10 @@ def _run(request: dict[str, Any], given: dict[str, Any], json: bool) -> None:
     def connect() -> AbstractAsyncContextManager[Client]:
         return open_client(load_app(settings) if is_embedded(settings, given) else None, given)
 
-    see_through(connect, lambda client: client.submit(**request), flags, json)
+    run_and_show(connect, lambda client: client.submit(**request), flags, json)
 
 
-def see_through(
+def run_and_show(
     connect: Callable[[], AbstractAsyncContextManager[Client]],
     start: Callable[[Client], Awaitable[Run]],
     flags: list[str],
@@ -109,15 +110,15 @@ def see_through(
             raise
         code = _INTERRUPTED
         try:
-            # The client waited for this as it closed, unless it could not send the cancel.
+            # The client awaited the outcome as it closed, unless it could not send the cancel.
             outcome = asyncio.run(asyncio.wait_for(run.result(), 0.1))
         except (ParlError, TimeoutError):
-            display.complain(f"run {run.request_id} may not have ended; see `parl show`")
+            display.print_error(f"run {run.request_id} may not have ended; see `parl show`")
             raise typer.Exit(code) from None
     if emit is None:
-        display.conclude(outcome)
+        display.show_final(outcome)
     else:
-        emit(display.as_json(outcome))
+        emit(reports.outcome_as_json(outcome))
         if outcome.error:
-            display.complain(outcome.error)
+            display.print_error(outcome.error)
     raise typer.Exit(code)

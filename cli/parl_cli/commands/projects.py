@@ -2,6 +2,7 @@
 
 import shlex
 from importlib.metadata import version as installed
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -64,10 +65,12 @@ def _size(count: int) -> str:
 
 def version() -> None:
     """Print the versions of the runtime and the SDKs."""
-    from parl_executor_wasm.building import python, rust
+    import parl_agent
+    from parl_executor_wasm.building import rust
 
+    wasmtime = installed("wasmtime") if find_spec("wasmtime") else "not installed"
     print(f"parl {installed('parl-runtime')}")
     print(f"ABI {ABI_VERSION}")
-    print(f"wasmtime {installed('wasmtime')}")
+    print(f"wasmtime {wasmtime}")
     print(f"Rust SDK {rust.sdk_version()}")
-    print(f"Python SDK {python.sdk_version()}")
+    print(f"Python SDK {parl_agent.__version__}")

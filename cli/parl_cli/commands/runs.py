@@ -2,19 +2,17 @@
 
 import asyncio
 import json as jsonlib
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
-from pathlib import Path
-from typing import Annotated, Any
+from collections.abc import Awaitable, Callable
+from typing import Annotated
 
 import typer
 
 from parl import display
-from parl.app import App
 from parl.client import Client
-from parl.connecting import is_embedded, open_client
 from parl.run import Run, only_waits
-from parl_cli.commands.ask import see_through
+from parl_cli import reports
+from parl_cli.commands.ask import run_and_show
+from parl_cli.location import Location
 from parl_cli.options import (
     AppOption,
     DataDirOption,
@@ -23,86 +21,48 @@ from parl_cli.options import (
     TenantOption,
     as_flags,
     has_tools,
-    load_app,
 )
 from parl_cli.output import reserve_stdout
-from parl_infra.permissions import DATA_ROOT
-from parl_infra.sqlite.database import FILE
 from parl_schemas.base import run_key
 from parl_schemas.errors import ConfigError, Conflict
 from parl_schemas.masking import masked
 from parl_schemas.outcomes import Outcome, Status
-from parl_schemas.settings import load_settings
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="The run's request_id.")]
 Number = Annotated[int, typer.Argument(metavar="STEP", help="The step's number in the plan.")]
 
-_UNATTENDED = "No process has this run. It goes on under `parl run`, or when resubmitted."
+_NO_PROCESS = "No process has this run. It goes on under `parl run`, or when resubmitted."
 
 
-class Place:
-    """Where the runs are: a fleet, or the journal of an app."""
+def _act(
+    location: Location, id: str, tenant: str | None, action: Callable[[Run], Awaitable[str]]
+) -> None:
+    """Applies the action to a run. If the run's process has died, this one takes the run over."""
 
-    def __init__(
-        self, app: str | None, kafka: str | None, data_dir: Path | None, create: bool = False
-    ) -> None:
-        self._given: dict[str, Any] = {"kafka": kafka, "data_dir": data_dir}
-        self.settings = load_settings(app=app, **self._given)
-        self.embedded = is_embedded(self.settings, self._given)
-        if self.embedded:
-            self._given["data_dir"] = self._folder(create)
-
-    def _folder(self, create: bool) -> Path:
-        folder = self.settings.data_dir
-        if folder is None and has_tools(self.settings):
-            folder = DATA_ROOT / load_app(self.settings).name
-        if folder is None:
-            found = sorted(path.parent for path in DATA_ROOT.glob(f"*/{FILE}"))
-            if len(found) != 1:
-                which = f"several apps have runs ({', '.join(p.name for p in found)})"
-                problem = which if found else "no app has runs"
-                raise ConfigError(f"{problem} in {DATA_ROOT}; pass --app, --data-dir or --kafka")
-            folder = found[0]
-        if not create and not (folder.expanduser() / FILE).exists():
-            raise ConfigError(f"there are no runs in {folder}")
-        return folder
-
-    @asynccontextmanager
-    async def client(self, running: bool = False) -> AsyncIterator[Client]:
-        """Only one that is `running` has the tools, and so can take an embedded run over."""
-        app: App | None = load_app(self.settings) if running and self.embedded else None
-        async with open_client(app, self._given) as client:
-            yield client
-
-    def act(self, id: str, tenant: str | None, action: Callable[[Run], Awaitable[str]]) -> None:
-        """Do something to a run and, if no process is there to go on with it, be that process."""
-
-        async def work() -> None:
-            async with self.client() as client:
-                run = await client.get(id, tenant=tenant)
-                print(await action(run))
-                if await _attended(client, run):
-                    return
-            if not has_tools(self.settings):
-                print(_UNATTENDED)
+    async def work() -> None:
+        async with location.client() as client:
+            run = await client.get(id, tenant=tenant)
+            print(await action(run))
+            if await _has_process(client, run):
                 return
-            async with self.client(running=True) as client:
-                display.show(await _until_at_rest(await client.get(id, tenant=tenant)))
+        if not has_tools(location.settings):
+            print(_NO_PROCESS)
+            return
+        async with location.client(with_tools=True) as client:
+            display.show(await _until_ended_or_waiting(await client.get(id, tenant=tenant)))
 
-        asyncio.run(work())
+    asyncio.run(work())
 
 
-async def _attended(client: Client, run: Run) -> bool:
-    from parl.transports.embedded import (
-        EmbeddedTransport,  # Most commands have no use for the engine.
-    )
+async def _has_process(client: Client, run: Run) -> bool:
+    from parl.transports.embedded import EmbeddedTransport  # Slow, and few commands need it.
 
     engine, key = client.transport, run_key(run.tenant, run.request_id)
     return not isinstance(engine, EmbeddedTransport) or await engine.is_served(key)
 
 
-async def _until_at_rest(run: Run) -> Outcome:
-    """Ended, or with nothing to do but wait for a person."""
+async def _until_ended_or_waiting(run: Run) -> Outcome:
+    """Polls until the run has ended, or has nothing to do but wait for a person."""
     while True:
         view = await run.status()
         if view.ended_at is not None or only_waits(view):
@@ -131,14 +91,14 @@ def runs(
     emit = reserve_stdout() if json else None
 
     async def work() -> None:
-        async with Place(app, kafka, data_dir).client() as client:
+        async with Location(app, kafka, data_dir).client() as client:
             found = await client.runs(
                 limit=limit, status=status, tenant=tenant, tool=tool, agent=agent, like=like
             )
         if emit:
             emit(jsonlib.dumps([summary.model_dump(mode="json") for summary in found]))
         else:
-            display.show_runs(found)
+            reports.show_runs(found)
 
     asyncio.run(work())
 
@@ -155,15 +115,15 @@ def show(
     emit = reserve_stdout() if json else None
 
     async def work() -> None:
-        async with Place(app, kafka, data_dir).client() as client:
+        async with Location(app, kafka, data_dir).client() as client:
             run = await client.get(id, tenant=tenant)
-            view, attended = await run.status(), await _attended(client, run)
+            view, has_process = await run.status(), await _has_process(client, run)
         if emit:
-            emit(display.as_json(masked(view)))
+            emit(reports.outcome_as_json(masked(view)))
             return
         display.show(view)
-        if not attended:
-            print(_UNATTENDED)
+        if not has_process:
+            print(_NO_PROCESS)
 
     asyncio.run(work())
 
@@ -186,7 +146,7 @@ def approve(
         await run.approve(step, args_hash=args_hash)
         return f"Approved step {step}: {display.call_text(masked(view).steps.get(step))}"
 
-    Place(app, kafka, data_dir).act(id, tenant, action)
+    _act(Location(app, kafka, data_dir), id, tenant, action)
 
 
 def deny(
@@ -204,7 +164,7 @@ def deny(
         await run.deny(step, reason)
         return f"Denied step {step}."
 
-    Place(app, kafka, data_dir).act(id, tenant, action)
+    _act(Location(app, kafka, data_dir), id, tenant, action)
 
 
 def cancel(
@@ -223,7 +183,7 @@ def cancel(
         await run.cancel()
         return f"Asked run {id} to stop."
 
-    Place(app, kafka, data_dir).act(id, tenant, action)
+    _act(Location(app, kafka, data_dir), id, tenant, action)
 
 
 def settle(
@@ -253,7 +213,7 @@ def settle(
         )
         return f"Settled step {step}. `parl replay ID --from-step STEP` runs the rest of the plan."
 
-    Place(app, kafka, data_dir).act(id, tenant, action)
+    _act(Location(app, kafka, data_dir), id, tenant, action)
 
 
 def replay(
@@ -275,23 +235,25 @@ def replay(
     if from_step is not None:
         step = from_step
 
-        async def again(client: Client) -> Run:
+        async def rerun(client: Client) -> Run:
             old = await client.get(id, tenant=tenant)
             return await client.rerun(old, from_step=step, request_id=request_id)
 
         flags = as_flags({"app": app, "kafka": kafka, "data_dir": data_dir})
-        see_through(lambda: Place(app, kafka, data_dir).client(running=True), again, flags, json)
+        run_and_show(
+            lambda: Location(app, kafka, data_dir).client(with_tools=True), rerun, flags, json
+        )
     if request_id is not None:
         raise ConfigError("--request-id names the new run of --from-step, so it needs that too")
     emit = reserve_stdout() if json else None
 
-    async def tell() -> None:
-        async with Place(app, kafka, data_dir).client() as client:
+    async def work() -> None:
+        async with Location(app, kafka, data_dir).client() as client:
             replayed = await (await client.get(id, tenant=tenant)).replay()
         replayed.catalog()  # Raises if the log no longer has the run's start.
         if emit:
-            emit(display.story_as_json(replayed))
+            emit(reports.replay_as_json(replayed))
         else:
-            display.show_story(replayed)
+            reports.show_replay(replayed)
 
-    asyncio.run(tell())
+    asyncio.run(work())

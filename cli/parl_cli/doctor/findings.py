@@ -1,4 +1,4 @@
-"""What a check finds."""
+"""The result of a check, and helpers for its wording."""
 
 from collections.abc import AsyncIterator
 from enum import StrEnum
@@ -23,7 +23,7 @@ Check = AsyncIterator[tuple[Level, str]]
 
 
 async def findings_of(subject: str, check: Check) -> list[Finding]:
-    """An error ends the check, as its last finding."""
+    """Runs the check. A ParlError ends it, and becomes its last finding."""
     found = []
     try:
         async for level, text in check:
@@ -37,5 +37,5 @@ def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
-def some(names: list[str]) -> str:
+def first_few(names: list[str]) -> str:
     return ", ".join(names[:5]) + (", ..." if names[5:] else "")

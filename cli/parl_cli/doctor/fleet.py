@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from parl_cli.doctor.findings import Check, Finding, Level, count, findings_of, some
+from parl_cli.doctor.findings import Check, Finding, Level, count, findings_of, first_few
 from parl_infra.blobs import Blobs
 from parl_infra.kafka import topic_config
 from parl_infra.kafka.catalog import CatalogTopic
@@ -20,9 +20,9 @@ _OLDEST_REDIS = 7
 
 
 async def examine_fleet(settings: Settings, tools: list[str]) -> list[Finding]:
-    fleet = _Fleet(settings, tools)
+    fleet = _FleetChecks(settings, tools)
     found = await findings_of("Kafka", fleet.brokers())
-    if fleet.reached:
+    if fleet.broker_count:
         found += await findings_of("topics", fleet.topics())
         found += await findings_of("services", fleet.services())
     entry = fleet.catalogs.fleet
@@ -34,9 +34,9 @@ async def examine_fleet(settings: Settings, tools: list[str]) -> list[Finding]:
         await store.close()
 
 
-class _Fleet:
+class _FleetChecks:
     def __init__(self, settings: Settings, tools: list[str]) -> None:
-        self.reached = 0  # Brokers.
+        self.broker_count = 0
         self.catalogs = Catalogs()
         self._settings = settings
         self._tools = tools
@@ -44,10 +44,10 @@ class _Fleet:
     async def brokers(self) -> Check:
         settings = self._settings
         self._cluster = Cluster(settings)
-        self.reached, config = await self._cluster.describe_brokers()
+        self.broker_count, config = await self._cluster.describe_brokers()
         protocol = settings.kafka_security_protocol
-        yield Level.OK, f"{count(self.reached, 'broker')} at {settings.kafka}, over {protocol}"
-        if self.reached < 3 and config.get("log.flush.interval.messages") != "1":
+        yield Level.OK, f"{count(self.broker_count, 'broker')} at {settings.kafka}, over {protocol}"
+        if self.broker_count < 3 and config.get("log.flush.interval.messages") != "1":
             advice = "run three brokers, or set log.flush.interval.messages=1"
             yield Level.WARN, f"a power cut can lose acknowledged runs; {advice}"
         least = int(config.get("group.min.session.timeout.ms", 0))
@@ -64,7 +64,7 @@ class _Fleet:
         if settings.webhooks or self.catalogs.current.fleet.notices:
             needed.add(names.notices)
         found = await cluster.describe(needed)
-        partitions = cluster.desired_topic(names.runs, self.reached).partitions
+        partitions = cluster.desired_topic(names.runs, self.broker_count).partitions
         flaws = [
             flaw for topic in found for flaw in topic_config.flaws(settings, topic, partitions)
         ]
@@ -76,7 +76,10 @@ class _Fleet:
             how = "PARL makes them if it may; otherwise, give kafka-topics.sh each of these"
             yield Level.WARN, f"{count(len(missing), 'topic')} missing. {how}"
         for name in missing:
-            yield Level.WARN, _creation(settings, cluster.desired_topic(name, self.reached))
+            yield (
+                Level.WARN,
+                _create_topic_flags(settings, cluster.desired_topic(name, self.broker_count)),
+            )
         for loss in self.catalogs.losses.values():
             if loss.certain and loss.at > now_ms() - settings.retention_ms:
                 when = datetime.fromtimestamp(loss.at // 1000, UTC).isoformat()
@@ -92,13 +95,13 @@ class _Fleet:
         if catalog.agents:
             groups.append((Level.FAIL, names.agent_hosts, "executor-wasm", "no agent can run"))
         for level, group, service, effect in groups:
-            if await self._is_idle(group):
+            if await self._is_unserved(group):
                 yield level, f"no {service} is running, so {effect}; run `parl serve {service}`"
             else:
                 yield Level.OK, f"{service} is running"
         for app in sorted(set(catalog.apps.values())):
-            if await self._is_idle(names.executors(app)):
-                # Another project's may be gone on purpose.
+            if await self._is_unserved(names.executors(app)):
+                # Another project's executors may have been stopped on purpose.
                 ours = app in map(catalog.apps.get, self._tools)
                 level = Level.FAIL if ours else Level.WARN
                 advice = f"start one, or run `parl retire {app}`"
@@ -107,10 +110,13 @@ class _Fleet:
                 yield Level.OK, f"an executor serves the tools of {app}"
         if new := sorted(set(self._tools) - catalog.apps.keys()):
             advice = "start or restart this project's executors"
-            yield Level.FAIL, f"the fleet lacks {some(new)}; {advice}"
+            yield Level.FAIL, f"the fleet lacks {first_few(new)}; {advice}"
 
-    async def _is_idle(self, group: str) -> bool:
-        """A new broker takes a moment to know of groups. One that stays unclear is rebalancing."""
+    async def _is_unserved(self, group: str) -> bool:
+        """Whether the group has no consumer. A new broker needs a moment before it can tell.
+
+        If there is still no answer at the time-out, the group is rebalancing, so it has members.
+        """
         with suppress(TimeoutError):
             async with asyncio.timeout(self._settings.connect_timeout_ms / 1000):
                 while (topics := await self._cluster.consumed_topics(group)) is None:
@@ -119,7 +125,7 @@ class _Fleet:
         return False
 
 
-def _creation(settings: Settings, topic: topic_config.Topic) -> str:
+def _create_topic_flags(settings: Settings, topic: topic_config.Topic) -> str:
     config = {**topic.config, **next(iter(topic_config.tunings(settings, topic.name)), {})}
     words = ["--create", "--topic", topic.name, "--partitions", topic.partitions]
     words += ["--replication-factor", topic.replicas]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from itertools import chain
 
 from parl.app import App
-from parl_cli.doctor.findings import Check, Level, count, some
+from parl_cli.doctor.findings import Check, Level, count, first_few
 from parl_executor.kinds import open_all
 from parl_executor.limits.health import run_check
 from parl_executor_wasm.building import project
@@ -14,34 +14,33 @@ from parl_infra.permissions import DATA_ROOT
 from parl_schemas.settings import Settings
 
 
-class Project:
+class ProjectChecks:
     def __init__(self, settings: Settings, find_app: Callable[[], App] | None) -> None:
-        self.names: list[str] = []
-        """Of its tools, once they are loaded."""
+        self.tool_names: list[str] = []  # Filled in by `tools`.
         self._settings = settings
         self._find_app = find_app
-        self._name = settings.name
+        self._app_name = settings.name
 
     async def tools(self, embedded: bool) -> Check:
         if self._find_app is None:
             level = Level.FAIL if embedded else Level.WARN
             yield level, "none were checked; pass --app, or go to the folder of a parl.toml"
             return
-        app = await asyncio.to_thread(self._find_app)  # It may start an event loop as it loads.
-        self._name = app.name
+        app = await asyncio.to_thread(self._find_app)  # Its import may run an event loop.
+        self._app_name = app.name
         for module in project.declared(self._settings):
             if advice := module.unbuilt() or module.stale():
                 yield Level.WARN, advice
         async with open_all(app, self._settings) as kinds:
             tools = list(chain(*kinds.values()))
             specs = [tool.spec for tool in tools if not tool.is_check]
-            self.names = [spec.name for spec in specs]
+            self.tool_names = [spec.name for spec in specs]
             yield Level.OK, f"loaded {count(len(specs), 'tool')}"
             if unkeyed := [spec.name for spec in specs if not spec.repeatable]:
                 advice = "give each an idempotency_key, if the system that it calls takes one"
                 yield (
                     Level.WARN,
-                    f"a crash can leave these writes UNKNOWN: {some(unkeyed)}; {advice}",
+                    f"a crash can leave these writes UNKNOWN: {first_few(unkeyed)}; {advice}",
                 )
             for check in (tool for tool in tools if tool.is_check):
                 name = f"the health check {check.spec.name}"
@@ -51,7 +50,7 @@ class Project:
                     yield Level.OK, f"{name} passes"
 
     async def data(self) -> Check:
-        folder = (self._settings.data_dir or DATA_ROOT / self._name).expanduser()
+        folder = (self._settings.data_dir or DATA_ROOT / self._app_name).expanduser()
         if str(folder) == ":memory:":
             yield Level.WARN, "runs are kept in memory, so a crash loses them; set data_dir"
             return

@@ -1,1 +1,5 @@
-"""PARL as an MCP server. `run_plan` stands for the whole catalog, and `list_tools` shows it."""
+"""PARL as an MCP server with two tools, each in the file of its name.
+
+`run_plan` runs a plan over the whole catalog, and `list_tools` pages through the catalog. Only
+`serving` knows the MCP SDK.
+"""

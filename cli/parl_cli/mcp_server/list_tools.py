@@ -24,14 +24,14 @@ class Arguments(BaseModel):
     """How many tools to skip, for the next page."""
 
 
-def page(offered_tools: OfferedTools, tenant: str, asked: Arguments) -> str:
-    words = (asked.search or "").casefold().split()
+def page(offered_tools: OfferedTools, tenant: str, arguments: Arguments) -> str:
+    words = (arguments.search or "").casefold().split()
     found = [
         name
         for name, spec in offered_tools.for_tenant(tenant).specs.items()
         if all(word in f"{name} {spec.description}".casefold() for word in words)
     ]
-    if not (names := found[asked.offset : asked.offset + _PAGE_TOOLS]):
+    if not (names := found[arguments.offset : arguments.offset + _PAGE_TOOLS]):
         if words and not found:
             return "No tool has all of these words. Search for fewer, or for none."
         return f"There are only {len(found)} tools."
@@ -40,9 +40,9 @@ def page(offered_tools: OfferedTools, tenant: str, asked: Arguments) -> str:
         and len(names) > 1
     ):
         names = names[: len(names) // 2]
-    end = asked.offset + len(names)
-    heading = f"Tools {asked.offset + 1} to {end} of {len(found)}."
+    end = arguments.offset + len(names)
+    heading = f"Tools {arguments.offset + 1} to {end} of {len(found)}."
     if end < len(found):
-        following = asked.model_dump(exclude_none=True) | {"offset": end}
+        following = arguments.model_dump(exclude_none=True) | {"offset": end}
         heading += f" For more, call {NAME} with {as_json(following)}."
     return f"{heading}\n{listing}"

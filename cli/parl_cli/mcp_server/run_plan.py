@@ -1,4 +1,4 @@
-"""The tool `run_plan`: what a model is told of it, and what a call of it does."""
+"""The tool `run_plan`: its description for a model, and its implementation."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -25,7 +25,7 @@ NAME = "run_plan"
 Progress = Callable[[float, float | None, str], Awaitable[None]]
 
 _WAIT_S = 50  # Many clients give up on a call after a minute.
-_LOOK_S = 0.25  # Between looks at a run that has a waiting step and others still running.
+_POLL_S = 0.25  # For a run that has a waiting step while other steps still run.
 
 
 class Arguments(BaseModel):
@@ -58,29 +58,33 @@ class RunPlan:
     def __init__(self, client: Client, starter: RunStarter) -> None:
         self._client = client
         self._starter = starter
-        self._cancelling = Tasks(lambda error: None)  # It fails only if the engine has gone.
+        self._cancelling = Tasks(lambda error: None)  # A cancel fails only if the engine is gone.
 
     async def close(self) -> None:
         await self._cancelling.wait(5)
 
-    async def call(self, asked: Arguments, caller: Caller, progress: Progress) -> dict[str, Any]:
-        run = await self._find(asked, caller)
+    async def call(
+        self, arguments: Arguments, caller: Caller, progress: Progress
+    ) -> dict[str, Any]:
+        run = await self._submit_or_get(arguments, caller)
         try:
             with suppress(TimeoutError):
-                async with asyncio.timeout(_WAIT_S if asked.wait_s is None else asked.wait_s):
-                    await _follow(run, progress, to_the_end=asked.wait_s is not None)
+                async with asyncio.timeout(
+                    _WAIT_S if arguments.wait_s is None else arguments.wait_s
+                ):
+                    await _follow(run, progress, to_the_end=arguments.wait_s is not None)
         except asyncio.CancelledError:
-            if asked.request_id is None:  # The caller has no name by which to come back to it.
+            if arguments.request_id is None:  # With no id, the caller can never fetch this run.
                 self._cancelling.spawn(run.cancel())
             raise
         return _report(masked(await run.status()))
 
-    async def _find(self, asked: Arguments, caller: Caller) -> Run:
-        if (scope := READ if asked.plan is None else SUBMIT) not in caller.scopes:
+    async def _submit_or_get(self, arguments: Arguments, caller: Caller) -> Run:
+        if (scope := READ if arguments.plan is None else SUBMIT) not in caller.scopes:
             raise ParlError(f"the token lacks the scope {scope}")
-        id, tenant = asked.request_id, caller.tenant
-        if asked.plan is not None:
-            submit = partial(self._client._submit_for_model, asked.plan, id, tenant)
+        id, tenant = arguments.request_id, caller.tenant
+        if arguments.plan is not None:
+            submit = partial(self._client._submit_for_model, arguments.plan, id, tenant)
             return await self._starter.start(tenant, id, submit)
         if id is None:
             raise ConfigError("give a plan to run, or the request_id of a run to fetch")
@@ -88,24 +92,24 @@ class RunPlan:
 
 
 async def _follow(run: Run, progress: Progress, to_the_end: bool) -> None:
-    """Until it ends or, if that will do, until it has nothing to do but wait for a person."""
-    waits = asyncio.Event()
+    """Reports progress until the run ends or, unless `to_the_end`, only waits for a person."""
+    step_waits = asyncio.Event()
 
-    async def tell() -> None:
+    async def report_progress() -> None:
         async for event in run.events():
             if event.kind == "step":
                 await progress(
                     event.seq + 1, None, f"step {event.step} {event.tool} {event.status}"
                 )
                 if event.status is Status.WAITING and not to_the_end:
-                    waits.set()
+                    step_waits.set()
 
-    async def at_rest() -> None:
-        await waits.wait()
+    async def until_only_waiting() -> None:
+        await step_waits.wait()
         while not only_waits(await run.status()):
-            await asyncio.sleep(_LOOK_S)
+            await asyncio.sleep(_POLL_S)
 
-    await first_of(tell(), at_rest())
+    await first_of(report_progress(), until_only_waiting())
 
 
 def _report(view: Outcome) -> dict[str, Any]:

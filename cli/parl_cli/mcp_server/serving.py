@@ -66,8 +66,8 @@ async def _server(client: Client, context: Context, local: Caller) -> AsyncItera
                 return types.CallToolResult(content=[types.TextContent(text=text)])
             if call.name != NAME:
                 return _error(f"call {call.name} in a plan, and give that to {NAME}")
-            asked = Arguments.model_validate(call.arguments or {})
-            report = await tool.call(asked, caller(request), request.session.report_progress)
+            arguments = Arguments.model_validate(call.arguments or {})
+            report = await tool.call(arguments, caller(request), request.session.report_progress)
         except ValidationError as error:
             return _error(explain(error))
         except (ParlError, Refusal) as error:
@@ -94,7 +94,7 @@ def _error(text: str) -> types.CallToolResult:
 
 
 async def on_stdio(client: Client, context: Context, tenant: str, stdout: TextIO) -> None:
-    """Until standard input ends."""
+    """Serves until standard input ends."""
     try:
         async with (
             _server(client, context, Caller(tenant)) as server,
@@ -107,8 +107,8 @@ async def on_stdio(client: Client, context: Context, tenant: str, stdout: TextIO
 
 @asynccontextmanager
 async def on_http(client: Client, context: Context) -> AsyncIterator[None]:
-    """Adds its route to the gateway, whose guard checks origins and tokens. It keeps no sessions,
-    so any copy serves any request."""
+    """Adds the MCP route to the gateway, which checks origins and tokens. There are no sessions,
+    so any copy of the process can serve any request."""
     async with _server(client, context, Caller()) as server:
         limit = context.settings.max_body_bytes
         manager = StreamableHTTPSessionManager(server, stateless=True, max_request_body_size=limit)

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_json
 
+from parl_infra.extras import needs_extra
 from parl_infra.redis.errors import COUNTS
 from parl_infra.redis.store import RedisStore
 from parl_infra.tasks import Tasks
 from parl_schemas.base import Record
 from parl_schemas.catalog import Catalogs
 from parl_schemas.codec import encode
-from parl_schemas.errors import ConfigError
 from parl_schemas.messages import Blob, Call
 from parl_schemas.outcomes import Outcome
 from parl_schemas.records import Cancel
@@ -119,10 +119,8 @@ class Blobs:
 
     def _open(self, url: str) -> "Bucket":
         if url not in self._buckets:
-            try:
+            with needs_extra(url, "s3"):
                 from parl_infra.blobs.bucket import Bucket
-            except ImportError as error:
-                raise ConfigError(f"{url} needs the extra parl-runtime[s3] ({error})") from None
             fleet, endpoint = self._catalogs.fleet, self._settings.blob_endpoint
             if endpoint is None and fleet and self._settings.blob_url is None:
                 endpoint = fleet.blob_endpoint

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from typing import Protocol
 
+from parl_infra.extras import needs_extra
 from parl_infra.similar.vectors import Vector
 from parl_infra.similar.words import WordEmbedder
 from parl_schemas.sections.similar import LOCAL
@@ -20,7 +21,8 @@ async def open_embedder(settings: Settings) -> AsyncIterator[Embedder]:
     if settings.embedder == LOCAL:
         yield WordEmbedder()
         return
-    from parl_infra.similar.endpoint import Endpoint
+    with needs_extra("an embedding model", "http"):
+        from parl_infra.similar.endpoint import Endpoint
 
     async with aclosing(Endpoint(settings)) as endpoint:
         yield endpoint

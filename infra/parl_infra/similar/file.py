@@ -11,14 +11,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from parl_infra import permissions
+from parl_infra.extras import needs_extra
 from parl_infra.similar.vectors import DIMENSIONS
-from parl_schemas.errors import ConfigError, ParlError
+from parl_schemas.errors import ParlError
 
-try:
+with needs_extra("an embedded index of runs", "similar"):
     import apsw
     import sqlite_vec
-except ImportError:
-    raise ConfigError("embedder needs two more packages: `pip install apsw sqlite-vec`") from None
 
 T = TypeVar("T")
 Connection = apsw.Connection

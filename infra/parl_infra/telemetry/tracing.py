@@ -7,8 +7,8 @@ from contextvars import ContextVar
 from secrets import token_hex
 from typing import TYPE_CHECKING, Any
 
+from parl_infra.extras import needs_extra
 from parl_infra.telemetry.span import Span
-from parl_schemas.errors import ConfigError
 from parl_schemas.settings import Settings
 
 if TYPE_CHECKING:
@@ -69,11 +69,8 @@ def exporting(settings: Settings, service: str) -> Iterator[None]:
         yield
         return
     if _exporter is None:
-        try:
+        with needs_extra(settings.where("otlp_url"), "tracing"):
             from parl_infra.telemetry.otlp import Exporter
-        except ImportError as error:
-            advice = f"traces need the extra parl-runtime[tracing] ({error})"
-            raise ConfigError(f"{settings.where('otlp_url')}: {advice}") from None
         _exporter = Exporter(settings.otlp_url, service)
     _users += 1
     try:

@@ -1,56 +1,49 @@
-"""Where tools come from: a Python app, and the tables of parl.toml. Each kind has its executor."""
+"""The kinds of executor, and loading their tools.
+
+Python tools come from an app. Every other kind has a loader, which turns the kind's tables of
+parl.toml into tools. A package adds a kind by naming its loader in the entry-point group
+`parl.executors`: see "Adding an executor" in CONTRIBUTING.md.
+"""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass
-from enum import StrEnum
-from importlib import import_module
 from itertools import chain
+from pkgutil import resolve_name
 
 from parl_executor.declaring.references import check_references, check_size, referenced_names
 from parl_executor.tool import AppTools, Tool
-from parl_schemas.errors import ConfigError
-from parl_schemas.settings import Settings
+from parl_infra.extras import needs_extra
+from parl_schemas.errors import ConfigError, describe_error
+from parl_schemas.settings import Settings, executor_plugins
 
-
-class Kind(StrEnum):
-    PYTHON = "python"
-    HTTP = "http"
-    MCP = "mcp"
-    WASM = "wasm"
-
-
-_TABLES = {
-    Kind.HTTP: "[http.NAME] or [openapi.NAME]",
-    Kind.MCP: "[mcp.NAME]",
-    Kind.WASM: "[wasm.NAME]",
-}
+PYTHON = "python"
+# Each built-in kind's tables, which are fields of `Settings`. Its extra has the kind's name.
+BUILT_IN = {"http": ("http", "openapi"), "mcp": ("mcp",), "wasm": ("wasm",)}
 
 
 @dataclass(frozen=True, slots=True)
-class Toolbox:
+class ExecutorTools:
+    """What one executor of a fleet serves, under the name `app`."""
+
     app: str
     tools: list[Tool]
-    others: list[Tool]  # Of other kinds, loaded only because these refer to them.
+    others: list[Tool]  # Tools of other kinds, loaded only because `tools` refer to them.
 
 
-def declared_kinds(settings: Settings) -> list[Kind]:
-    """Those that have tools. Agents are no kind of tool: they are deployed."""
-    tables = {
-        Kind.HTTP: settings.http or settings.openapi,
-        Kind.MCP: settings.mcp,
-        Kind.WASM: settings.wasm,
-    }
-    return [kind for kind, declared in tables.items() if declared]
+def declared_kinds(settings: Settings) -> list[str]:
+    """The kinds that have tables. Agents are not a kind of tool: they are deployed."""
+    kinds = [kind for kind, keys in BUILT_IN.items() if any(getattr(settings, k) for k in keys)]
+    return kinds + [kind for kind, tables in settings.plugin_tables.items() if tables]
 
 
 @asynccontextmanager
-async def open_all(app: AppTools, settings: Settings) -> AsyncIterator[dict[Kind, list[Tool]]]:
-    """For one process that serves every kind."""
+async def open_all(app: AppTools, settings: Settings) -> AsyncIterator[dict[str, list[Tool]]]:
+    """Every tool, by kind, for a process that serves them all."""
     async with AsyncExitStack() as stack:
         kinds = {
             kind: await stack.enter_async_context(_load(kind, settings, lambda: app))
-            for kind in (Kind.PYTHON, *declared_kinds(settings))
+            for kind in (PYTHON, *declared_kinds(settings))
         }
         for tools in kinds.values():
             check_size(tools)
@@ -60,13 +53,14 @@ async def open_all(app: AppTools, settings: Settings) -> AsyncIterator[dict[Kind
 
 @asynccontextmanager
 async def open_kind(
-    kind: Kind, settings: Settings, app: Callable[[], AppTools] | None
-) -> AsyncIterator[Toolbox]:
-    """For one executor of a fleet. `app` imports the Python app, if there is one."""
-    kinds = [Kind.PYTHON] * (app is not None) + declared_kinds(settings)
+    kind: str, settings: Settings, app: Callable[[], AppTools] | None
+) -> AsyncIterator[ExecutorTools]:
+    """The tools for one executor of a fleet. `app` imports the Python app, if there is one."""
+    kinds = [PYTHON] * (app is not None) + declared_kinds(settings)
     if kind not in kinds:
-        raise ConfigError(f"there are no {kind} tools to serve: add {_TABLES[kind]} to parl.toml")
-    name = app().name if app and kind is Kind.PYTHON else f"{settings.name}.{kind}"
+        tables = " or ".join(f"[{key}.NAME]" for key in BUILT_IN.get(kind, [kind]))
+        raise ConfigError(f"there are no {kind} tools to serve: add {tables} to parl.toml")
+    name = app().name if app and kind == PYTHON else f"{settings.name}.{kind}"
     async with AsyncExitStack() as stack:
         tools = await stack.enter_async_context(_load(kind, settings, app))
         if all(tool.is_check for tool in tools):
@@ -77,20 +71,22 @@ async def open_kind(
         while kinds and referenced_names(loaded) - {tool.spec.name for tool in loaded}:
             loaded += await stack.enter_async_context(_load(kinds.pop(0), settings, app))
         check_references(loaded, settings.resources)
-        yield Toolbox(name, tools, loaded[len(tools) :])
+        yield ExecutorTools(name, tools, loaded[len(tools) :])
 
 
 def _load(
-    kind: Kind, settings: Settings, app: Callable[[], AppTools] | None
+    kind: str, settings: Settings, app: Callable[[], AppTools] | None
 ) -> AbstractAsyncContextManager[list[Tool]]:
-    # Each kind's libraries are slow to import.
-    if kind is Kind.PYTHON:
+    if kind == PYTHON:
         return nullcontext(app().tools() if app else [])
-    try:
-        module = import_module(f"parl_executor_{kind}.loading")
-    except ImportError as error:
-        raise ConfigError(
-            f"{settings.where('mcp')}: MCP tools need the extra parl-runtime[mcp] ({error})"
-        ) from None
-    loading: AbstractAsyncContextManager[list[Tool]] = module.load(settings)
+    if kind in BUILT_IN:
+        with needs_extra(f"serving {kind.upper()} tools", kind):
+            load = resolve_name(f"parl_executor_{kind}.loading:load")
+    else:
+        try:
+            load = resolve_name(target := executor_plugins()[kind])
+        except (ImportError, AttributeError) as error:
+            what = f"{target}, which loads {kind} tools"
+            raise ConfigError(f"can't import {what}: {describe_error(error)}") from error
+    loading: AbstractAsyncContextManager[list[Tool]] = load(settings)
     return loading

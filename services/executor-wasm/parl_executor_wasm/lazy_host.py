@@ -3,6 +3,7 @@
 import asyncio
 from typing import TYPE_CHECKING
 
+from parl_infra.extras import needs_extra
 from parl_infra.ports import Store
 from parl_infra.tasks import Crash, Tasks
 from parl_schemas.agents import AgentReply, AgentTurn, ReleaseInstance
@@ -22,7 +23,8 @@ class LazyAgentHost:
 
     async def started(self) -> "AgentHost":
         if self._host is None:
-            from parl_executor_wasm.host import AgentHost
+            with needs_extra("running an agent", "wasm"):
+                from parl_executor_wasm.host import AgentHost
 
             self._host = AgentHost(self.settings, self.store)
             self._tasks.spawn(self._run(self._host))

@@ -48,7 +48,7 @@ class Up:
         script = [
             "import pathlib, signal, sys",
             "signal.signal(signal.SIGHUP, signal.SIG_DFL)",  # The tests may be under nohup.
-            "from parl.stack import supervisor",
+            "from parl_cli import supervisor",
             f"supervisor.KAFKA_PORT, supervisor.REDIS_PORT = {free_port()}, {free_port()}",
             setup,
             "sys.exit(supervisor.up(pathlib.Path('data'), sys.argv[1:], {'PARL_APP': 'shop:app'}))",

@@ -14,7 +14,7 @@ from tests.services.gateway.support import ECHO, Gateway, answer_of, write_proje
 # gateway that outlives this one would then send its requests there.
 UP = """
 from parl_cli import main
-from parl.stack import supervisor
+from parl_cli import supervisor
 
 supervisor.KAFKA_PORT = {}
 main()

@@ -5,7 +5,7 @@ import os
 import pytest
 import yaml
 
-from parl_cli.commands.serve import ServiceName
+from parl_cli.commands.serve import SERVICES
 from parl_gateway.parameters import VERSION_HEADER
 from parl_schemas.settings import load_settings
 from parl_schemas.topics import Topics
@@ -35,7 +35,7 @@ def installed(kubernetes):
 
 
 def test_every_service_has_probes_time_to_drain_and_a_budget(kubernetes, installed):
-    assert set(installed) == set(ServiceName)
+    assert set(installed) == set(SERVICES)
     budgets = by_service(kubernetes.get("poddisruptionbudgets", HERE))
     for name, deployment in installed.items():
         pod = deployment["template"]["spec"]

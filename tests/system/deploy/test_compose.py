@@ -10,14 +10,14 @@ import pytest
 import yaml
 
 from parl.stack.kafka import ONE_NODE
-from parl_cli.commands.serve import ServiceName
+from parl_cli.commands import serve
 from parl_infra.redis import REDIS_DURABILITY
 from parl_schemas.settings import Settings
 from tests.client.stack.watching import wait_until
 from tests.harness.fleet import ROOT
 from tests.system.deploy.containers import Containers, read_compose
 
-SERVICES = [name for name in ServiceName if name != "operator"]
+SERVICES = [name for name in serve.SERVICES if name != "operator"]
 
 
 @pytest.fixture(scope="module")

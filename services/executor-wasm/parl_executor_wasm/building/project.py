@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import parl_guest
+from parl_infra.extras import needs_extra
 from parl_schemas.errors import ConfigError
 from parl_schemas.settings import Settings
 
@@ -79,8 +80,9 @@ class Module:
 
     def build(self, say: Callable[[str], None]) -> int:
         """Returns the module's size. A build that fails its check leaves the old file in place."""
-        from parl_executor_wasm.building import python, rust
-        from parl_executor_wasm.modules import check
+        with needs_extra("building a WASM module", "wasm"):
+            from parl_executor_wasm.building import python, rust
+            from parl_executor_wasm.modules import check
 
         source = self._source()
         builder = python.build if source.suffix == ".py" else rust.build

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from parl_executor_wasm.deploying import traffic
 from parl_executor_wasm.deploying.registry import AgentRegistry
+from parl_infra.extras import needs_extra
 from parl_schemas.agents import AgentVersion, VersionName
 from parl_schemas.catalog import AgentEntry, find_agent
 from parl_schemas.errors import ConfigError, Conflict, ParlError, explain
@@ -158,7 +159,8 @@ class Deployer:
             await self._modules().expire(module, after_ms)
 
     def _modules(self) -> "ModuleStore":
-        from parl_executor_wasm.modules import ModuleStore
+        with needs_extra("deploying an agent", "wasm"):
+            from parl_executor_wasm.modules import ModuleStore
 
         return ModuleStore(self._registry.store)
 
@@ -191,7 +193,8 @@ def _check_names(agent: str, version: str) -> None:
 
 
 def _read(wasm: Path | bytes) -> tuple[bytes, dict[str, Any]]:
-    from parl_executor_wasm.modules import check, name_of
+    with needs_extra("deploying an agent", "wasm"):
+        from parl_executor_wasm.modules import check, name_of
 
     try:
         data = wasm if isinstance(wasm, bytes) else wasm.expanduser().read_bytes()

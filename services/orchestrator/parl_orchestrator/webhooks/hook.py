@@ -11,16 +11,18 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from http import HTTPStatus
 
-import aiohttp
-from yarl import URL
-
 from parl_infra.environment import expand_variables
+from parl_infra.extras import needs_extra
 from parl_infra.retry_after import retry_after_ms
 from parl_infra.tasks import now_ms
 from parl_orchestrator.webhooks.message import EVENTS, body_of, headers_of, read_key
 from parl_schemas.errors import ConfigError
 from parl_schemas.messages import Notice
 from parl_schemas.settings import Settings
+
+with needs_extra("a webhook", "http"):
+    import aiohttp
+    from yarl import URL
 
 log = logging.getLogger("parl")
 

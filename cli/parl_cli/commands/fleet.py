@@ -1,4 +1,4 @@
-"""The commands that change what a fleet is made of."""
+"""`parl retire` and `parl grow`, which change a fleet's catalog and partitions."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from parl_cli.options import KafkaOption
+from parl_infra.extras import needs_extra
 from parl_schemas.catalog import AppEntry
 from parl_schemas.errors import ConfigError, suggest
 from parl_schemas.settings import load_settings
@@ -52,7 +53,8 @@ def grow(
 
 
 def _on_fleet(kafka: str | None, work: Callable[["FleetConnection"], Awaitable[None]]) -> None:
-    from parl_infra.fleet import FleetConnection
+    with needs_extra("using a fleet", "kafka"):
+        from parl_infra.fleet import FleetConnection
 
     settings = load_settings(kafka=kafka)
     if settings.kafka is None:

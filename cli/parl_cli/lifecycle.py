@@ -1,4 +1,4 @@
-"""What the commands that go on until they are stopped share: signals, readiness and probes."""
+"""What every long-running process shares: signals, readiness, logging, tracing and probes."""
 
 import asyncio
 import gc
@@ -7,6 +7,8 @@ import signal
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
+
+import uvloop
 
 from parl_infra import garbage_collection
 from parl_infra.telemetry import logs, tracing
@@ -17,15 +19,18 @@ Ready = Callable[[], None]
 
 
 @asynccontextmanager
-async def lifetime(
+async def lifecycle(
     name: str, settings: Settings, url: str | None = None
 ) -> AsyncIterator[tuple[Ready, asyncio.Event]]:
-    """A function that announces the service, and an event that asks it to drain."""
+    """Gives a function to call once the service is ready, and an event that a signal sets.
+
+    A process with a `url` is a gateway, which serves its own probes and metrics.
+    """
     loop, stop, announced = asyncio.get_running_loop(), asyncio.Event(), False
 
     def on_signal(number: int) -> None:
         stop.set()
-        loop.remove_signal_handler(number)  # A second one does not wait.
+        loop.remove_signal_handler(number)  # A second signal ends the process at once.
 
     def ready() -> None:
         nonlocal announced
@@ -35,13 +40,13 @@ async def lifetime(
                 settings.ready_file.touch()
             print(f"{name} on {url} is ready" if url else f"{name} ready", flush=True)
 
-    def withdraw() -> None:
+    def remove_ready_file() -> None:
         if settings.ready_file is not None:
             settings.ready_file.unlink(missing_ok=True)
 
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, on_signal, number)
-    withdraw()  # One that a killed process left.
+    remove_ready_file()  # A killed process may have left the file.
     logs.configure(settings, name)
     try:
         async with AsyncExitStack() as stack:
@@ -53,13 +58,13 @@ async def lifetime(
                 await stack.enter_async_context(probes)
             yield ready, stop
     finally:
-        withdraw()
+        remove_ready_file()
 
 
-def run_forever(work: Work) -> None:
-    import uvloop
+def run_process(work: Work) -> None:
+    """Runs the event loop of a process that is PARL's own, so its collector may be tuned."""
 
-    async def tidily() -> None:
+    async def main() -> None:
         with garbage_collection.periodic_collection():
             await work
 
@@ -69,11 +74,11 @@ def run_forever(work: Work) -> None:
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # Faust's clients log every retry.
     gc.freeze()
     gc.set_threshold(*garbage_collection.THRESHOLDS)
-    uvloop.run(tidily())
+    uvloop.run(main())
 
 
-async def together(stop: asyncio.Event, *parts: Work) -> None:
-    """Until all have drained. If one fails the others are stopped, and its error is raised."""
+async def run_together(stop: asyncio.Event, *parts: Work) -> None:
+    """Waits for every part. A part that fails sets `stop`, and its error is raised at the end."""
     errors: list[Exception] = []
 
     async def watched(part: Work) -> None:

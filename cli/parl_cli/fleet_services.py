@@ -1,0 +1,123 @@
+"""The process behind `parl serve`: each service, wired to a fleet."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+
+from parl.client import Client
+from parl_cli.lifecycle import Ready, Work, lifecycle, run_process, run_together
+from parl_cli.options import load_app
+from parl_executor.kinds import PYTHON, open_kind
+from parl_infra.fleet import FleetConnection
+from parl_infra.tasks import first_of
+from parl_schemas.settings import Settings
+
+# A service serves until the event is set, and then drains.
+Service = Callable[[FleetConnection, Ready, asyncio.Event], Work]
+
+
+def run_service(name: str, settings: Settings) -> None:
+    # Each service imports only its own libraries, and does so before the collector is frozen.
+    if name == "gateway":
+        from parl_cli.gateway_process import fleet_engine, serve_http
+
+        serve_http(name, settings, fleet_engine(settings))
+    elif name == "operator":
+        _run_operator(settings)
+    elif name == "orchestrator":
+        from parl_orchestrator.fleet.service import serve as orchestrator
+
+        run_process(_serve(name, settings, orchestrator))
+    elif name == "planner":
+        from parl_planner.service import serve as planner
+
+        run_process(_serve(name, settings, planner))
+    elif name == "executor-wasm":
+        _run_wasm_executor(settings)
+    else:
+        _run_executor(name.removeprefix("executor-"), settings)
+
+
+async def _serve(name: str, settings: Settings, service: Service) -> None:
+    async with (
+        lifecycle(name, settings) as (ready, stop),
+        FleetConnection.open(settings, service=True) as fleet,
+    ):
+        await first_of(service(fleet, ready, stop), fleet.crash.watch())
+
+
+@asynccontextmanager
+async def _open_executor(kind: str, settings: Settings) -> AsyncIterator[Service]:
+    from parl_executor.service import serve as executor
+
+    app = partial(load_app, settings) if settings.app or kind == PYTHON else None
+    async with open_kind(kind, settings, app) as loaded:
+        yield lambda fleet, ready, stop: executor(
+            fleet, loaded.app, loaded.tools, loaded.others, ready, stop
+        )
+
+
+def _run_executor(kind: str, settings: Settings) -> None:
+    if kind == PYTHON:
+        load_app(settings)  # Outside the event loop, as a script would import the app.
+
+    async def work() -> None:
+        async with _open_executor(kind, settings) as executor:
+            await _serve(f"executor-{kind}", settings, executor)
+
+    run_process(work())
+
+
+def _run_wasm_executor(settings: Settings) -> None:
+    """One process for the fleet's agents, and for this project's WASM tools if it has any."""
+    from parl_executor_wasm.service import deploy_declared
+    from parl_executor_wasm.service import serve as serve_agents
+
+    async def agents(fleet: FleetConnection, ready: Ready, stop: asyncio.Event) -> None:
+        joined = asyncio.Event()
+
+        async def deploy() -> None:
+            await joined.wait()  # Once in its group, this executor can compile the builds.
+            await deploy_declared(fleet)
+            ready()
+
+        serving = serve_agents(fleet, joined.set, stop)
+        await run_together(stop, serving, first_of(deploy(), stop.wait()))
+
+    async def work() -> None:
+        async with AsyncExitStack() as stack:
+            services: list[Service] = [agents]
+            if settings.wasm:
+                services.append(await stack.enter_async_context(_open_executor("wasm", settings)))
+            await _serve("executor-wasm", settings, partial(_combined, services))
+
+    run_process(work())
+
+
+async def _combined(
+    services: list[Service], fleet: FleetConnection, ready: Ready, stop: asyncio.Event
+) -> None:
+    """Several services as one, which is ready when all of them are."""
+    starting = set(services)
+
+    def one_ready(service: Service) -> None:
+        starting.discard(service)
+        if not starting:
+            ready()
+
+    await run_together(stop, *(each(fleet, partial(one_ready, each), stop) for each in services))
+
+
+def _run_operator(settings: Settings) -> None:
+    from parl.transports.fleet import FleetTransport
+    from parl_operator.service import serve as operator
+
+    async def work() -> None:
+        async with (
+            lifecycle("operator", settings) as (ready, stop),
+            FleetTransport.running(settings) as transport,
+        ):
+            await operator(Client(transport), settings.operator_namespace, ready, stop)
+
+    run_process(work())

@@ -1,0 +1,53 @@
+"""Runs as JSON, lists of runs, and replays. `parl.display` draws a single run."""
+
+import json
+from dataclasses import asdict
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from parl.display import CONTROL_CHARACTERS, print_line, safe, show
+from parl_schemas.masking import masked
+from parl_schemas.outcomes import Outcome, Status, Summary
+
+if TYPE_CHECKING:
+    from parl_core.replay import Replay
+
+
+def outcome_as_json(outcome: Outcome) -> str:
+    text = outcome.model_dump_json(exclude={"journal", "fingerprint", "type"})
+    # JSON itself escapes only some of the characters that a terminal acts on.
+    return CONTROL_CHARACTERS.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def show_runs(runs: list[Summary]) -> None:
+    if not runs:
+        print("No runs.")
+    width = max((len(run.request_id) for run in runs), default=0)
+    for run in runs:
+        began = datetime.fromtimestamp(run.created_at / 1000).strftime("%Y-%m-%d %H:%M:%S")
+        steps = [
+            f"step {step.step} ({step.tool}) {step.status}"
+            for step in run.steps
+            if step.status in (Status.WAITING, Status.UNKNOWN)
+        ]
+        count = "1 step" if len(run.steps) == 1 else f"{len(run.steps)} steps"
+        detail = ", ".join(steps[:3]) or run.error or count
+        print(
+            safe(f"{run.request_id:{width}}  {began}  {run.status:9}  {' '.join(detail.split())}")
+        )
+
+
+def show_replay(replay: "Replay") -> None:
+    for moment in replay.story:
+        print_line(f"{moment.at - replay.story[0].at:>7} ms  {safe(moment.cause)}", "bold")
+        for effect in moment.effects:
+            print_line(f"{'':12}{safe(effect)}")
+    if (view := replay.status()) is not None:
+        print()
+        show(view)
+
+
+def replay_as_json(replay: "Replay") -> str:
+    view = replay.status()
+    outcome = None if view is None else json.loads(outcome_as_json(masked(view)))
+    return json.dumps({"story": [asdict(moment) for moment in replay.story], "outcome": outcome})
