@@ -1,4 +1,10 @@
-"""PARL runs an AI agent's tool calls as a streamed, durable graph."""
+"""PARL runs an AI agent's tool calls as a streamed, durable graph.
+
+An `App` (in `app`) holds tools. `connecting` opens a `Client`, which submits work and gives a `Run`
+for each request. The client reaches its engine through one of the `transports`. `blocking` wraps
+the client and its runs for code that is not async. `tool_calls` serves other agent loops, and
+`testing` and `stack` give tests a scripted model and real servers.
+"""
 
 from parl.app import App
 from parl.blocking import BlockingClient, BlockingRun, connect_blocking

@@ -38,7 +38,7 @@ class _RunKeywords(SubmitKeywords[AnswerT], SettingsKeywords):
 
 class App:
     def __init__(self, name: str) -> None:
-        """The name is that of its data folder, and of its executors' consumer group."""
+        """The name is also that of the app's data folder and its executors' consumer group."""
         if not re.fullmatch(NAME_PATTERN, name):
             raise ConfigError(f"an app's name has letters, digits, _, . and -, unlike {name!r}")
         self.name = name
@@ -64,7 +64,7 @@ class App:
 
         def register(function: Callable[P, R]) -> ToolFunction[P, R]:
             tool = self._add(function, name, description, parameters, profile)
-            with suppress(AttributeError):  # A bound method takes none: see `batch` and `warm`.
+            with suppress(AttributeError):  # A bound method takes no attributes: see `App.batch`.
                 for hook in (self.batch, self.warm):
                     setattr(function, hook.__name__, hook(tool.spec.name))
             return cast("ToolFunction[P, R]", function)
@@ -101,12 +101,12 @@ class App:
         return partial(_hook, self._named(tool).set_bulk)
 
     def warm(self, tool: str) -> Callable[[F], F]:
-        """Registers what to call shortly before the tool is."""
+        """Registers a function that runs shortly before a call to the tool, to warm it up."""
         return partial(_hook, self._named(tool).set_warm)
 
     def check(self, function: F) -> F:
         """Registers a health check, for `implicit_deps`. It raises or gives False if unhealthy."""
-        if is_generator(function):  # Its list of items would count as healthy, even [False].
+        if is_generator(function):  # A list of yielded items would count as healthy, even [False].
             raise ConfigError("a check can't be a generator; return False instead of yielding it")
         self._add(function, None, None, None, {"idempotent": True}).is_check = True
         return function
@@ -125,7 +125,7 @@ class App:
         return self._tools[tool]
 
     def tools(self) -> list[Tool]:
-        """Its tools and checks."""
+        """The app's tools and health checks."""
         return list(self._tools.values())
 
     def run(

@@ -21,7 +21,7 @@ class Background:
     def __init__(self, connect: Callable[[], AbstractAsyncContextManager[Client]]) -> None:
         self.pid = os.getpid()
         self._client: Future[Client] = Future()
-        self._closing: Future[bool] = Future()  # Whether to cancel its runs first.
+        self._closing: Future[bool] = Future()  # Its value says whether to cancel the runs first.
         self._lock = threading.Lock()
         self._thread = threading.Thread(
             target=lambda: asyncio.run(self._serve(connect)), name="parl", daemon=True
@@ -44,7 +44,7 @@ class Background:
 
     @property
     def failed(self) -> bool:
-        """To connect, or for good since then."""
+        """Whether the client failed to connect, or has since crashed."""
         try:
             if self._client.done():
                 self._client.result().transport.replies.check()
@@ -82,5 +82,5 @@ def _close_all() -> None:
         background.close()
 
 
-# Not `atexit`, by when no pool of threads takes work, and so SQLite could commit nothing.
+# `atexit` is too late: thread pools take no more work by then, so SQLite could not commit.
 threading._register_atexit(_close_all)  # type: ignore[attr-defined]

@@ -101,7 +101,7 @@ class BlockingClient:
                     return old
                 if self._embedded:  # SQLite forbids carrying an open file across a fork.
                     raise ConfigError("this embedded client was used before a fork; use it after")
-            if old is not None:  # A web server would otherwise fail until it is restarted.
+            if old is not None:  # Reconnect, or a web server would fail until its restart.
                 old.close()
             self._background = Background(self._connect)
             return self._background
@@ -168,7 +168,7 @@ class BlockingClient:
     undeploy = _blocking(Client.undeploy)
 
     def close(self) -> None:
-        """The program's exit does this too."""
+        """Closes the client. The program's exit does this too."""
         self.__exit__(None)
 
     def open(self) -> None:
@@ -177,7 +177,7 @@ class BlockingClient:
 
     def __enter__(self) -> Self:
         if self._embedded:
-            with suppress(ParlError):  # Its first use tries again, and raises.
+            with suppress(ParlError):  # The first use tries again, and raises the error.
                 self.open()
         return self
 

@@ -49,7 +49,7 @@ from parl_schemas.stats import ToolStatus
 from parl_schemas.streams import TokenStream
 from parl_schemas.values import escape_surrogates, printable
 
-_MAX_TURN_ID = 200  # Its calls' runs have longer names.
+_MAX_TURN_ID = 200  # Leaves room for the suffix that names each call's run.
 
 
 class Client:
@@ -116,7 +116,7 @@ class Client:
         output_type: Any,
         request: dict[str, Any],
     ) -> Run:
-        """`request` has the other fields of the `Submit`."""
+        """Builds and sends a `Submit`. `request` has its remaining fields."""
         await self.transport.pacer.turn()
         streamed = not isinstance(plan, str | None)
         if streamed and not isinstance(plan, AsyncIterable):
@@ -155,7 +155,7 @@ class Client:
             self.transport.replies.release(slot)
             raise slot.conflict()
         if not isinstance(plan, str | None) and slot.outcome is None:
-            # The iterable is the caller's own code, so it keeps the caller's variables.
+            # The iterable is the caller's own code, so it keeps the caller's context variables.
             self._streams.spawn(self._stream(plan, submit, slot), copy_context())
         return run
 
@@ -187,7 +187,7 @@ class Client:
         tenant: str | None = None,
         output_type: TypeForm[AnswerT] = UNTYPED,
     ) -> Run[AnswerT]:
-        """A run that any process submitted. Embedded, it is resumed if its own has died."""
+        """A run that any process submitted. An embedded run whose process died is resumed."""
         name = checked_name(request_id, tenant)
         slot = self.transport.replies.open(name.tenant, name.request_id)
         await self.transport.attach(slot)
@@ -323,11 +323,11 @@ class Client:
         return await self._submit(plan, request_id, run.tenant, run.output_type, request)
 
     async def _name_rerun(self, run: Run, outcome: Outcome, wanted: str | None) -> str:
-        """The name goes into the first run's outcome before anything starts, so that of two
-        callers only one can choose it."""
+        """Reserves the rerun's request_id in the first run's outcome before anything starts, so
+        that two racing callers get the same rerun."""
         name = rerun_id(outcome) if wanted is None else checked_name(wanted, run.tenant).request_id
         if outcome.rerun is None and await self._find(name, run.tenant) is not None:
-            outcome = await run.status()  # That may be a rerun which began just now.
+            outcome = await run.status()  # The other run may be this one's brand-new rerun.
             if outcome.rerun is None:
                 raise Conflict(f"the request_id {name} is taken by a different request")
         if outcome.rerun is None:
@@ -378,7 +378,7 @@ class Client:
         return await self._deployer(agent, tenant).rollback(agent)
 
     async def undeploy(self, agent: str) -> None:
-        """New runs no longer find it, in any version. Runs in flight go on."""
+        """Removes every version of the agent for new runs. Runs in flight go on."""
         await self._deployer(agent, None).undeploy(agent)
 
     def _deployer(self, agent: str, tenant: str | None) -> Deployer:

@@ -33,7 +33,7 @@ def connect(
 async def open_client(
     app: AppTools | None, given: Mapping[str, Any], *, resume: bool = False
 ) -> AsyncIterator[Client]:
-    """Without `resume`, for a script or a command, it takes up only the runs that it asks for."""
+    """Without `resume`, as for a script, the engine resumes only the runs that it is asked for."""
     chosen = load_settings(**given)
     async with AsyncExitStack() as stack:
         transport: Transport
@@ -55,7 +55,7 @@ async def open_client(
 
 
 def is_embedded(settings: Settings, given: Mapping[str, Any]) -> bool:
-    """A folder that is given outright wins over a broker that only the environment names."""
+    """An explicit `data_dir` wins over a broker that only the environment or parl.toml names."""
     return settings.kafka is None or bool(given.get("data_dir") and not given.get("kafka"))
 
 

@@ -1,4 +1,4 @@
-"""Telling Ctrl-C from other cancellations: only it means that a person wants runs stopped."""
+"""Tells Ctrl-C from other cancellations, since only Ctrl-C means that runs should be stopped."""
 
 import signal
 import threading
@@ -9,7 +9,7 @@ from types import FrameType
 
 @contextmanager
 def noticing_ctrl_c() -> Iterator[Callable[[], bool]]:
-    """Gives a function that says whether it was pressed. The handler in place still runs."""
+    """Gives a function that says whether Ctrl-C was pressed. The existing handler still runs."""
     previous, pressed = signal.getsignal(signal.SIGINT), False
     if not callable(previous) or threading.current_thread() is not threading.main_thread():
         yield lambda: False
@@ -30,10 +30,10 @@ def noticing_ctrl_c() -> Iterator[Callable[[], bool]]:
 
 @contextmanager
 def next_ctrl_c_ends_process() -> Iterator[Callable[[], None]]:
-    """Gives a function to call after the first Ctrl-C. It goes around `asyncio.run`.
+    """Wraps `asyncio.run`, and gives a function to call after the first Ctrl-C.
 
-    Left alone, `asyncio.run` answers a second one by cancelling every task and waiting for them,
-    which a stubborn tool can hold up. Dying at once is safe, as the run is in the log.
+    By default `asyncio.run` answers a second Ctrl-C by cancelling every task and waiting, which a
+    stubborn tool can hold up. Dying at once is safe, as the run is in the log.
     """
     previous, armed = signal.getsignal(signal.SIGINT), False
 

@@ -1,4 +1,4 @@
-"""Pages of a tenant's runs. No index knows their statuses, so a page filters what it reads."""
+"""Lists a tenant's runs. No index has their statuses, so runs are read and then filtered."""
 
 import re
 from dataclasses import dataclass

@@ -19,7 +19,7 @@ def settled(
     superseded: bool,
     note: str,
 ) -> Outcome:
-    """The outcome's next revision."""
+    """The outcome's next revision, with one call that was in doubt marked as settled."""
     _check_ended(outcome)
     amended = outcome.model_copy(update={"revision": outcome.revision + 1}, deep=True)
     step = (dict(enumerate(amended.superseded)) if superseded else amended.steps).get(number)
@@ -61,7 +61,7 @@ def _recount(step: StepOutcome) -> None:
 
 
 def may_write(outcome: Outcome, catalog: Catalog) -> bool:
-    """Whether a rerun of it could. A model or an agent may go on to call anything."""
+    """Whether a rerun could make a write. A model or an agent may go on to call any tool."""
     calls = [call for step in outcome.steps.values() for call in step.calls]
     if outcome.question or outcome.agent:
         return True
@@ -98,9 +98,10 @@ def rerun_request(
 def _reusable(
     outcome: Outcome, earlier: set[int], catalog: Catalog, failures_too: bool
 ) -> list[RecordedCall]:
-    """The results of the earlier steps, and of every write that stands, wherever it is.
+    """The results to reuse: those of the `earlier` steps, and of every write that stands.
 
-    `failures_too`: a replan has made them good, so another try could do the work twice.
+    With `failures_too`, failures are reused as well. A replan has worked around them, so trying
+    them again could do the work twice.
     """
     steps = [(f"step {n}", step, n in earlier) for n, step in outcome.steps.items()]
     steps += [(f"superseded call {i}", call, False) for i, call in enumerate(outcome.superseded)]

@@ -1,4 +1,4 @@
-"""What a request may say besides its question: checked, and in the form that a run keeps."""
+"""A request's options: their types, their checks, and their conversion to what a run stores."""
 
 import time
 from collections.abc import AsyncIterable, Iterable, Mapping
@@ -17,7 +17,7 @@ from parl_schemas.outcomes import AnswerT, Outcome, Status
 from parl_schemas.records import RequestOptions
 from parl_schemas.values import BadValue, escape_surrogates, plain
 
-_MAX_CONTEXT_BYTES = MIB  # It goes with every call.
+_MAX_CONTEXT_BYTES = MIB  # The context is sent with every call.
 _MAX_INTENT_BYTES = 16 * MIB
 
 Plan = str | AsyncIterable[str]
@@ -99,7 +99,7 @@ def _object(name: str, value: Mapping[str, Any], max_bytes: int) -> dict[str, An
 
 
 def typed(outcome: Outcome, output_type: Any) -> Outcome:
-    """The engine has checked the answer's schema. A type's own validators can only run here."""
+    """Converts the answer. The engine checked its schema, but the type's validators run here."""
     if outcome.status is not Status.SUCCESS and outcome.answer is None:
         return outcome
     try:

@@ -30,7 +30,7 @@ class Run(Generic[AnswerT]):
         self.output_type = output_type
         self._transport = transport
         self._slot = slot
-        self._fingerprints = fingerprints  # Of the request, if its name may have been taken.
+        self._fingerprints = fingerprints  # Set if the request_id may belong to another request.
         self._shown: dict[int, str] = {}  # Hashes of the arguments that waiting steps showed.
 
     def __repr__(self) -> str:
@@ -50,7 +50,7 @@ class Run(Generic[AnswerT]):
         return outcome if self.output_type is None else typed(outcome, self.output_type)
 
     async def status(self) -> Outcome:
-        """How it stands now: its outcome, or the same shape with RUNNING or WAITING."""
+        """The run's state now: its outcome, or the same shape with RUNNING or WAITING."""
         view = await self._transport.status(self._slot)
         self._shown |= {n: s.args_hash for n, s in view.steps.items() if s.status is Status.WAITING}
         return view
@@ -84,12 +84,12 @@ class Run(Generic[AnswerT]):
                 return
 
     async def cancel(self) -> None:
-        """Asks it to stop. `result` gives the outcome, once its writes are settled and undone."""
+        """Asks the run to stop. `result` returns once its writes are settled and undone."""
         if self._slot.outcome is None:
             await self._send(Cancel(request_id=self.request_id, tenant=self.tenant))
 
     async def approve(self, step: int, *, args_hash: str | None = None) -> None:
-        """For the arguments that this handle last showed, or for those with this hash."""
+        """Approves the arguments that this handle last showed, or those with `args_hash`."""
         await self._decide(step, True, args_hash, None)
 
     async def deny(self, step: int, reason: str | None = None) -> None:
@@ -140,7 +140,7 @@ class Run(Generic[AnswerT]):
         return stored
 
     async def _amend(self, revised: Outcome) -> Outcome:
-        """Gives what is then stored, which is another's revision if that came first."""
+        """Stores a revision and gives the stored outcome, which differs if another writer won."""
         await self._transport.amend(revised)
         for _ in range(200):
             stored = await self._transport.status(self._slot)
@@ -158,6 +158,6 @@ class Run(Generic[AnswerT]):
 
 
 def only_waits(view: Outcome) -> bool:
-    """It has nothing to do but wait for a person."""
+    """Whether the run has nothing to do but wait for a person."""
     busy = any(step.status is Status.RUNNING for step in view.steps.values())
     return view.status is Status.WAITING and not busy

@@ -44,7 +44,7 @@ class Finish:
 
 @dataclass(frozen=True)
 class HttpError:
-    """In place of a reply."""
+    """An HTTP error in place of a reply."""
 
     status: int
     message: str = ""
@@ -81,7 +81,7 @@ class ScriptedModel:
         self.scripts = list(replies)
         self.responder = responder
         self.requests: list[dict[str, Any]] = []
-        """The bodies of those that took a reply from `scripts`."""
+        """The body of each request that took a reply from `scripts`."""
         self._owned_by = owned_by
         self._tasks: set[asyncio.Task[Any]] = set()
 
@@ -91,7 +91,7 @@ class ScriptedModel:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """For `parl.connect` or `App.run`. They keep a real key from being sent."""
+        """Settings for `parl.connect` or `App.run`. The dummy key keeps a real one unsent."""
         return {"model": "scripted", "model_url": self.url, "model_api_key": "scripted-key"}
 
     @property
@@ -170,7 +170,7 @@ class _Response:
         self._writer.write(data)
 
     async def gather(self, script: Script) -> None:
-        """For a request that does not stream."""
+        """Sends the script as one response, for a request that does not stream."""
         if script and isinstance(script[0], HttpError):
             return await self.play(script)
         for item in script:
@@ -193,7 +193,7 @@ class _Response:
         return self.whole(200, _ABOUT | body, {})
 
     async def play(self, script: Script) -> None:
-        """Its usage counts 100 tokens of prompt, and one for each text or call."""
+        """Streams the script. The usage counts 100 prompt tokens, and 1 for each text or call."""
         if script and isinstance(error := script[0], HttpError):
             code = {} if error.code is None else {"code": error.code}
             self.whole(error.status, {"error": {"message": error.message, **code}}, error.headers)

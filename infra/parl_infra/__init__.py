@@ -1,1 +1,7 @@
-"""The log, the store and the write ledger, on Kafka and Redis or on SQLite."""
+"""PARL's storage and messaging, and the small tools that every service shares.
+
+`ports` has the interfaces that `redis/` (a fleet) and `sqlite/` (embedded) both implement. The
+write `ledger`, the `poison` detector and `quotas` are built on those. `kafka/` carries a fleet's
+records, `blobs/` holds the ones too large for it, and `fleet` joins these into one process's
+connection. `similar/` indexes runs, `telemetry/` reports, and `programs/` runs other programs.
+"""

@@ -1,4 +1,4 @@
-"""Settings name a secret by its environment variable."""
+"""Expands `$VARIABLES` in settings, which is how a setting refers to a secret."""
 
 import os
 from string import Template
@@ -10,7 +10,7 @@ def expand_variables(key: str, text: str) -> tuple[str, list[str]]:
     """The text with its `$VARIABLES` filled in, and their values."""
     template = Template(text)
     if not template.is_valid() or not template.get_identifiers():
-        # Not quoted, since it may be the secret itself.
+        # The message leaves the text out, since the text may be the secret itself.
         raise ConfigError(f'{key}: name an environment variable, as in "$API_TOKEN"')
     # A value that was read from a file often ends in a line break.
     values = {name: os.environ.get(name, "").strip() for name in template.get_identifiers()}

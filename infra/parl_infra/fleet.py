@@ -42,7 +42,7 @@ class FleetConnection:
     @classmethod
     @asynccontextmanager
     async def open(cls, settings: Settings, *, service: bool) -> AsyncIterator["FleetConnection"]:
-        """A service needs Redis to start. A client finds it when it has use for it."""
+        """A service connects to Redis as it starts. A client connects at its first use."""
         fleet = cls(settings)
         async with AsyncExitStack() as stack:
             stack.push_async_callback(fleet._close)
@@ -79,7 +79,7 @@ class FleetConnection:
         return Blobs(self.store, self.settings, self.catalog.known)
 
     def pack(self, record: Record, deliver: Callable[[bytes], None]) -> None:
-        """Deliver the record's bytes now or, if it is large, a `Blob` once they are stored."""
+        """Calls `deliver` with the record's bytes or, once a large one is stored, its `Blob`."""
         data = encode(record)
         if len(data) <= INLINE_BYTES:
             deliver(data)
@@ -100,7 +100,8 @@ class FleetConnection:
         return record
 
     async def read_record(self, fetched: Fetched, read: Reader[T | Blob]) -> T | None:
-        """A worker's record. An unreadable one is a dead letter, and a lost one fails its run."""
+        """Decodes a worker's record. Gives None after dead-lettering an unreadable record, or after
+        failing the run of a record whose blob is lost."""
         try:
             record = read(fetched.value)
             if type(record) is not Blob:
@@ -114,18 +115,18 @@ class FleetConnection:
         return whole
 
     def send(self, topic: str, record: Record, part: int | None = None) -> None:
-        """`part`, modulo the topic's count, is the partition. Without it the run decides."""
+        """The partition is `part` modulo the topic's count, or else the request_id's hash."""
         key = record.request_id.encode()
         self.pack(record, lambda data: self.outbox.send(topic, key, data, part))
 
     def append(self, record: RunRecord) -> None:
-        """To its run's log."""
+        """Sends the record to its run's log."""
         self.send(self.topics.runs, record)
 
     def report_loss(
         self, place: TopicPartition, wanted: int, found: int, certain: bool = True
     ) -> Loss:
-        """On the catalog topic too, where the doctor and the orchestrators see it."""
+        """Logs lost records, and publishes the loss for the doctor and the orchestrators."""
         loss = Loss(**place._asdict(), wanted=wanted, found=found, at=now_ms(), certain=certain)
         if certain:
             losses.note(loss)
@@ -133,6 +134,6 @@ class FleetConnection:
         return loss
 
     async def flush(self) -> None:
-        """Until Kafka has everything that was sent before this call."""
+        """Waits until Kafka has everything that was sent before this call."""
         await self._uploads.wait()
         await self.outbox.flush()

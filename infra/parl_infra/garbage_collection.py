@@ -1,4 +1,4 @@
-"""Python's garbage collector, for a process that has runs in flight."""
+"""Garbage collector tuning for PARL's own processes. A user's process is never tuned."""
 
 import asyncio
 import ctypes
@@ -13,14 +13,14 @@ _COLLECT_EVERY_S = 10
 
 
 def release_free_memory() -> None:
-    """After a burst, such as a restore: glibc keeps freed memory that lies between live objects."""
+    """Returns freed memory to the system. After a burst, such as a restore, glibc keeps it."""
     with suppress(AttributeError):  # Another C library.
         ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextmanager
 def periodic_collection() -> Iterator[None]:
-    """With that threshold, a quiet process would keep its few cycles for half an hour."""
+    """Collects on a timer. With `THRESHOLDS`, a quiet process would keep cycles for 30 minutes."""
 
     timer: asyncio.TimerHandle
 

@@ -28,7 +28,7 @@ from parl_schemas.settings import Settings
 class Entry(Versioned):
     attempt: int
     owner: str | None = None
-    beat: int = 0  # Makes each claim, and each renewal of it, differ from all others.
+    beat: int = 0  # Makes every claim and every renewal a distinct value.
     result: Result | None = None
 
 
@@ -64,7 +64,7 @@ class Ledger:
         self._sleep = sleep
         self._beats = count()
         self.is_sole_delivery: Callable[[Call, Swapped], Awaitable[bool]] | None = None
-        """Proves, if it can, that no other process has claimed or revoked this attempt."""
+        """Tries to prove that no other process has claimed or revoked this attempt."""
 
     @classmethod
     def open(cls, store: Store, settings: Settings, *, single_process: bool = False) -> "Ledger":
@@ -73,8 +73,8 @@ class Ledger:
         )
 
     async def claim(self, call: Call, *, wait: bool = True) -> Claim | Result:
-        """The right to run this attempt, or what became of it if somebody else had it. Without
-        `wait`, it raises `AlreadyClaimed` if somebody has it now."""
+        """Gives the right to run this attempt, or its result if another executor had the claim.
+        Without `wait`, raises `AlreadyClaimed` while another executor holds the claim."""
         mine = self._claim_value(call)
         found = await self._take(call, mine, wait)
         if isinstance(found, Result):
@@ -85,7 +85,7 @@ class Ledger:
         return claim
 
     async def revoke(self, call: Call) -> Result:
-        """See that this attempt never starts or, if it has, wait for its result."""
+        """Ensures that this attempt never starts or, if it has started, waits for its result."""
         return await self.decline(call, call.failed(Failure.REVOKED, "it was taken back"))
 
     async def decline(self, call: Call, result: Result) -> Result:
@@ -106,8 +106,8 @@ class Ledger:
             claim.value = value
 
     async def _replace(self, claim: Claim, new: bytes) -> bytes | None:
-        """Gives what the key then holds. If the store has gone back to before this claim or its
-        last renewal, this owner knows better."""
+        """Replaces the claim, and gives what the key then holds. If the store has rolled back to
+        before this claim or its last renewal, the stale value is overwritten."""
         call = claim.call
         value = (await self._swap(call, claim.value, new)).value
         if value != new:
@@ -118,7 +118,7 @@ class Ledger:
         return value
 
     async def record(self, claim: Claim, result: Result) -> Result:
-        """Gives what is recorded, which is another result if the lease was lost."""
+        """Stores the result, and gives the stored one, which differs if the lease was lost."""
         call, done = claim.call, _result_value(result)
         if (value := await self._replace(claim, done)) == done:
             return result
@@ -126,7 +126,7 @@ class Ledger:
         if entry is not None and entry.result is not None and not _denies(entry, call):
             return _for_attempt(entry.result, call)
         if entry is not None and entry.attempt > call.attempt:
-            return _lapsed(call)  # The run has gone on to a later attempt, and ignores this.
+            return _lapsed(call)  # The run is at a later attempt, and ignores this result.
         return _forgotten(call)
 
     async def _take(self, call: Call, mine: bytes, wait: bool = True) -> Swapped | Result:
@@ -138,7 +138,7 @@ class Ledger:
             if entry is None or _allows(entry, call):
                 found = await self._swap(call, seen, mine)
             elif entry.result is not None:
-                # An entry made after the store's loss can't vouch that nothing happened.
+                # An entry written after a loss of data can't prove that nothing happened.
                 if _denies(entry, call) and self._lost(call, found):
                     return _forgotten(call)
                 return _for_attempt(entry.result, call)
@@ -161,7 +161,7 @@ class Ledger:
         return found
 
     def _lost(self, call: Call, found: Swapped) -> bool:
-        """Whether an entry for this attempt could have existed and gone."""
+        """Whether the store could have held an entry for this attempt, and lost it."""
         if call.dispatched_at <= self._clock() - self._ttl_ms:
             return True
         if found.fence is None or call.offset is None or call.partition is None:
@@ -202,6 +202,6 @@ def _lapsed(call: Call) -> Result:
 
 
 def _forgotten(call: Call) -> Result:
-    """A call that may be repeated is, as after its executor's death."""
+    """A repeatable call is retried, as it is after its executor's death."""
     failure = Failure.LOST if call.repeatable else Failure.FORGOTTEN
     return call.failed(failure, "the ledger lost its entries after it was dispatched")

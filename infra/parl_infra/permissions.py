@@ -1,4 +1,4 @@
-"""What PARL stores holds each run's `context` and results, so only its owner may read it."""
+"""Creates data files that only their owner can read, as they hold runs' `context` and results."""
 
 import stat
 from contextlib import suppress
@@ -13,7 +13,7 @@ _OWN = {*_FILES, "owners", ".stack"}
 
 
 def make_data_folder(folder: Path) -> None:
-    """A folder that also holds other things, as `data_dir="."` does, is not PARL's to close."""
+    """A folder that also holds the user's files, as with `data_dir="."`, keeps its mode."""
     if folder.parent.name == DATA_ROOT.name:
         make_folder(folder.parent)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -30,14 +30,14 @@ def make_folder(folder: Path) -> None:
 
 
 def make_file(path: Path) -> None:
-    """SQLite gives the files beside a database the same mode."""
-    # Never opened if it exists: closing it would drop this process's locks on it.
+    """Creates a database file. SQLite gives its `-wal` and `-shm` files the same mode."""
+    # An existing file is not opened, because closing it would drop this process's locks on it.
     with suppress(FileExistsError):
         path.touch(0o600, exist_ok=False)
 
 
 def _close(path: Path) -> None:
-    # It may be another user's, or a file that another process has just removed.
+    # The path may be another user's, or a file that another process has just removed.
     with suppress(PermissionError, FileNotFoundError):
         if (mode := stat.S_IMODE(path.stat().st_mode)) & 0o077:
             path.chmod(mode & ~0o077)

@@ -1,12 +1,12 @@
-"""Finding the piece of work that kills its process, so that it is not delivered for ever.
+"""Finds poison work, which kills its process, so that it is not redelivered for ever.
 
-Work costs nothing here until it is delivered again. From then on it has a mark in the store while
-it runs, so a mark that is still there says that a process died under it. Its neighbours have the
-same marks, so the next deliveries tell them apart:
+A first delivery costs nothing here. Redelivered work is a *suspect*, and has a crash marker in the
+store while it runs. A marker that is still there at the next delivery shows that a process died.
+Innocent work in that process has markers too, so later deliveries isolate the cause:
 
-1. Marked work starts one piece at a time, each after a moment's wait for the one before. A piece
-   that a death catches in that moment gets a strike.
-2. A piece with a strike runs with nothing else in the process. A death then condemns it.
+1. Marked work starts one piece at a time, a short gap apart. A piece whose process dies within its
+   gap gets a strike.
+2. A piece with a strike runs alone in its process. If the process dies again, the piece fails.
 """
 
 import asyncio
@@ -23,7 +23,7 @@ from parl_schemas.messages import PlanRequest
 from parl_schemas.records import Cancel
 
 _KEPT_MS = 3_600_000  # Longer than any wait between restarts.
-_MOMENT_S = 0.1  # Ten times as long after each further death, for work that is slow to kill.
+_MOMENT_S = 0.1  # Grows tenfold with each further death, for work that is slow to kill.
 _QUIET_S = 25  # The longest wait for the process's other work to end.
 _ALIVE_MS = 1500
 _ALONE, _CONDEMNED = 1, 2
@@ -49,9 +49,9 @@ def marker_key(run: Record, work: str) -> str:
 class PoisonDetector:
     def __init__(self, store: Store, crash: Crash) -> None:
         self.calls_running: Callable[[], int] = lambda: 0
-        """How much work the process has under way, beside that of `run`."""
+        """How many tool calls the process is running. Work in `run` is counted apart."""
         self.hold: Callable[[bool], None] = lambda held: None
-        """Is told when no other work may start, and when it may again."""
+        """Called with True when no other work may start, and with False when it may again."""
         self._running = 0
         self._store = store
         self._tasks = Tasks(crash)
@@ -59,10 +59,10 @@ class PoisonDetector:
         self._free = asyncio.Event()
         self._free.set()
         self._has_culprit = False
-        self._condemned: dict[str, DeadlyWork] = {}  # By run, where one record is like the next.
+        self._condemned: dict[str, DeadlyWork] = {}  # By run, as its next record would kill too.
 
     async def read_marker(self, name: str) -> CrashMarker:
-        """Raises `DeadlyWork`."""
+        """The work's marker. Raises `DeadlyWork` if it killed a process while running alone."""
         while True:
             value = await self._store.get(name)
             mark = CrashMarker.model_validate_json(value) if value else CrashMarker()
@@ -71,17 +71,17 @@ class PoisonDetector:
             if await self._store.get(f"{name}:alive") is None:
                 self._has_culprit = True
                 raise DeadlyWork(mark.deaths)
-            await asyncio.sleep(0.2)  # A rebalance has taken it from a process that still runs it.
+            await asyncio.sleep(0.2)  # After a rebalance, the previous owner may still run it.
 
     @asynccontextmanager
     async def monitoring(self, marks: dict[str, CrashMarker]) -> AsyncIterator[None]:
-        """Around the work. Only pieces that no death has marked may go together."""
+        """Keeps the markers while the work runs. A batch may hold only work with no deaths."""
         name, mark = next(iter(marks.items()))
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self._clear, list(marks))
             if mark.strikes:
                 await stack.enter_async_context(self._alone(name, mark))
-            elif mark.deaths > self._has_culprit:  # With one found, one death is accounted for.
+            elif mark.deaths > self._has_culprit:  # A known culprit explains one death.
                 await stack.enter_async_context(self._in_turn(name, mark))
             else:
                 await asyncio.gather(*(self._write(n, m, 0) for n, m in marks.items()))
@@ -134,15 +134,15 @@ class PoisonDetector:
         )
 
     async def _clear(self, names: list[str]) -> None:
-        """Also when the work is cancelled: a process that stops in good order has not died."""
+        """Also clears cancelled work's markers, since an orderly stop is not a death."""
         clearing = [self._tasks.spawn(self._store.put(n, encode(CrashMarker()), 1)) for n in names]
         await asyncio.wait(clearing)
 
     async def run(
         self, record: PlanRequest | AgentTurn, name: str | None, work: Callable[[], Awaitable[None]]
     ) -> Cancel | None:
-        """For work that passes no gates. A suspect has a `name`, the same at each delivery.
-        Gives what fails its run, if it is deadly."""
+        """Runs a model request or an agent's turn. Only a suspect has a `name`, which is the same
+        at each delivery. If the work is deadly, gives the record that fails its run."""
         try:
             async with AsyncExitStack() as stack:
                 if name is not None:

@@ -1,13 +1,13 @@
-"""Tenants' quotas of runs: what Redis and SQLite share.
+"""Tenants' quotas of runs: the keys and the arithmetic that Redis and SQLite share.
 
-A submit takes a *place* before it is logged, and its run's end frees that. The rate is kept as the
-time at which the tenant's runs so far would all have been due.
+For `max_runs`, a submit takes a *place* before it is logged, and the run's end frees the place.
+`max_runs_per_s` is GCRA: the store keeps the time at which the tenant's next run is due.
 """
 
 from parl_schemas.errors import OverQuota
 from parl_schemas.tenants import Policy
 
-UNCLAIMED_MS = 30_000  # Then a place with no run is free: its client died before it was logged.
+UNCLAIMED_MS = 30_000  # After this, a place with no run is freed: its client died mid-submit.
 
 
 def places_key(tenant: str) -> str:

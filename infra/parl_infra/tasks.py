@@ -16,7 +16,7 @@ def now_ms() -> int:
 
 
 async def wait_for_event(event: asyncio.Event, seconds: float | None) -> bool:
-    """Wait for the event, but no longer than this."""
+    """Waits for the event, and gives False if `seconds` pass first."""
     try:
         async with asyncio.timeout(seconds):
             await event.wait()
@@ -26,7 +26,7 @@ async def wait_for_event(event: asyncio.Event, seconds: float | None) -> bool:
 
 
 async def first_of(*work: Coroutine[Any, Any, Any]) -> None:
-    """Run until one ends, cancel the others, and raise what it raised."""
+    """Runs until one coroutine ends, cancels the others, and raises any error of the first."""
     tasks = [asyncio.create_task(item) for item in work]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -38,7 +38,7 @@ async def first_of(*work: Coroutine[Any, Any, Any]) -> None:
 
 async def cancel(*tasks: asyncio.Task[Any]) -> None:
     pending = {task for task in tasks if not task.done()}
-    # Again and again: on Python 3.11 `wait_for`, which the Kafka client uses, can swallow one.
+    # Cancel repeatedly: on Python 3.11, `wait_for`, which aiokafka uses, can swallow a cancel.
     while pending:
         for task in pending:
             task.cancel()
@@ -46,7 +46,7 @@ async def cancel(*tasks: asyncio.Task[Any]) -> None:
 
 
 async def in_thread(items: Iterable[T]) -> AsyncIterator[T]:
-    """An iterable that blocks, such as an SDK's stream, without holding up the event loop."""
+    """Reads a blocking iterable, such as an SDK's stream, without holding up the event loop."""
     wrapped = ([item] for item in items)
     # Not the loop's own pool, which a few slow streams would fill.
     thread = ThreadPoolExecutor(1, "parl-stream")
@@ -58,9 +58,9 @@ async def in_thread(items: Iterable[T]) -> AsyncIterator[T]:
 
 
 class Tasks:
-    """Background tasks that end with their owner. One that raises goes to `on_crash`.
+    """Background tasks that end with their owner. A task's exception goes to `on_crash`.
 
-    Each starts with no context variables, so that no caller's state reaches another's run.
+    Each task starts with no context variables, so that no caller's state reaches another's run.
     """
 
     def __init__(self, on_crash: Callable[[BaseException], None]) -> None:
@@ -84,7 +84,7 @@ class Tasks:
             self._on_crash(error)
 
     async def wait(self, seconds: float | None = None) -> None:
-        """For those running now."""
+        """Waits for the tasks that are running now."""
         if self._running:
             await asyncio.wait(self._running, timeout=seconds)
 
@@ -93,7 +93,7 @@ class Tasks:
 
 
 class Crash:
-    """The first error of a background task. Going on without that task would stall runs."""
+    """Holds the first error of a background task, which ends the service: runs would stall."""
 
     def __init__(self) -> None:
         self.error: BaseException | None = None

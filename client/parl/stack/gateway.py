@@ -10,7 +10,7 @@ from parl_schemas.settings import Settings
 class Gateway(Listener):
     def __init__(self, command: Sequence[str], env: Mapping[str, str], settings: Settings) -> None:
         super().__init__("gateway", command, env, "gateway", settings.gateway_port)
-        # Killed sooner, it would hang up on the callers that it is about to answer with a 503.
+        # A gateway that is killed sooner would hang up on callers instead of answering 503.
         self.stop_timeout += settings.drain_timeout_ms / 1000
 
     @property

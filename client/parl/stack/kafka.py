@@ -32,7 +32,7 @@ ONE_NODE = {
     # A killed broker can't register again until its old session has lapsed.
     "broker.heartbeat.interval.ms": "1000",
     "broker.session.timeout.ms": "4000",
-    # Else an idle controller writes and syncs an empty record twice a second.
+    # Otherwise an idle controller writes and syncs an empty record twice a second.
     "metadata.max.idle.interval.ms": "0",
     # The default would take a quarter of the heap.
     "log.cleaner.dedupe.buffer.size": str(16 * 2**20),
@@ -42,7 +42,7 @@ JVM = (
     "-Xms128m",
     "-Xmx512m",
     "-XX:+ExitOnOutOfMemoryError",
-    "-XX:+UseSerialGC",  # For a heap this small, the others' threads cost more than they save.
+    "-XX:+UseSerialGC",  # Other collectors' threads don't pay on a heap this small.
     # The optimising compiler would take half a core from the services for the first minutes.
     "-XX:TieredStopAtLevel=1",
     # Checking the bytecode of Kafka's own jars is a quarter of a start.

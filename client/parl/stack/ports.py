@@ -20,8 +20,8 @@ class PortBusy(ParlError):
 
 def is_free(port: int) -> bool:
     with socket.socket() as probe:
-        # This overlooks closed connections, as the servers do. On BSD and macOS it would also
-        # overlook a server that listens on every address.
+        # SO_REUSEADDR ignores closed connections, as the servers do. On BSD and macOS it would also
+        # ignore a server that listens on every address.
         if sys.platform == "linux":
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:

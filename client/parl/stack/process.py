@@ -22,9 +22,9 @@ class Process(ABC):
     def _spawn(self) -> Child: ...
 
     def start(self, wait: bool = True) -> None:
-        """Start it unless it is running and, with `wait`, return once it serves."""
+        """Starts the process unless it is running. With `wait`, returns once it serves."""
         if not self.alive:
-            self.kill()  # One that died by itself may have left children.
+            self.kill()  # A process that died by itself may have left children.
             self._child = self._spawn()
         if wait:
             try:
@@ -38,7 +38,7 @@ class Process(ABC):
             time.sleep(0.02)
 
     def poll_ready(self) -> bool:
-        """Whether it has said that it is ready. Raises once it is clear that it never will."""
+        """Whether the process has said that it is ready. Raises once it never will."""
         return self._started().poll_ready(self.start_timeout)
 
     def stop(self) -> None:
@@ -60,7 +60,7 @@ class Process(ABC):
         return self._child is not None and self._child.alive
 
     def failure(self) -> ParlError:
-        """Why it is no longer alive, with its last output."""
+        """An error that says how the process ended, with its last output."""
         child = self._started()
         child.kill()
         return child.failure(child.ending)

@@ -43,8 +43,8 @@ class Service(Process):
 
 
 class Listener(Service):
-    """It takes a free port when the one that it wants is busy, and keeps its port from one start
-    to the next if it can. The settings `<kind>_host` and `<kind>_port` tell it which."""
+    """A service with a port. It keeps its port between starts, or takes a free port if that is
+    busy. The port is passed in the settings `<kind>_host` and `<kind>_port`."""
 
     def __init__(
         self, name: str, command: Sequence[str], env: Mapping[str, str], kind: str, port: int = 0
@@ -65,5 +65,5 @@ class Listener(Service):
         except ParlError:
             if is_free(self.port):
                 raise
-            self.start(wait=False)  # Another stack, starting at the same moment, got there first.
+            self.start(wait=False)  # Another stack that was starting took the port first.
             return False

@@ -1,8 +1,8 @@
 """Anthropic's messages API.
 
-Its streams take things back. A block that was cut off is closed like any other, or marked
-`incomplete`, and a `fallback` block discards the calls of the model that wrote before it. So a read
-starts only when the model has gone on to another block, and an effect only at the end.
+Its streams can retract a call. A block that was cut off is closed like any other, or marked
+`incomplete`, and a `fallback` block discards the calls of the previous model. So a read starts only
+when the model has gone on to another block, and a call with effects only at the end.
 """
 
 import json
@@ -18,7 +18,7 @@ from parl_schemas.tools import ToolSpec
 _PAUSES = ("pause_turn", "compaction")
 _ENDED_WELL = (*STOPPED, "tool_use", *_PAUSES)
 _REFUSED = "it was not run, since the model declined to go on"
-# What the API refuses to get back from before a `fallback` block.
+# Blocks that the API refuses to take back if they came before a `fallback` block.
 _OF_ONE_MODEL = ("thinking", "redacted_thinking", "connector_text", "tool_use")
 
 
@@ -28,10 +28,10 @@ class Anthropic(Dialect):
     ) -> None:
         super().__init__(tools, on_call)
         self._reason: str | None = None
-        self._blocks: list[Json] = []  # Those that are closed, and not discarded.
+        self._blocks: list[Json] = []  # The blocks that are closed, and not discarded.
         self._open: dict[int, tuple[Json, dict[str, list[str]]]] = {}
         self._waiting: list[NativeCall] = []
-        self._latest: NativeCall | None = None  # The last block is this call.
+        self._latest: NativeCall | None = None  # Set while the last block is a call.
 
     @staticmethod
     def definitions(tools: Toolset) -> list[Json]:
@@ -48,7 +48,7 @@ class Anthropic(Dialect):
 
     def event(self, event: Json) -> None:
         kind, delta = event.get("type"), event.get("delta") or {}
-        if kind == "message_start":  # A second one is a proxy's retry, which replaces the first.
+        if kind == "message_start":  # A second start is a proxy's retry, and replaces the first.
             self._blocks, self._open, self._waiting, self._latest = [], {}, [], None
             self.whole({"stop_reason": None, **event.get("message", {})})
         elif kind == "content_block_start":
@@ -116,14 +116,14 @@ class Anthropic(Dialect):
         for call in self._waiting:
             if self._reason == "refusal":
                 call = call._replace(fault=_REFUSED)
-            elif call is self._latest and not self.stopped:  # It may only read as whole.
+            elif call is self._latest and not self.stopped:  # It may be cut off, though it parses.
                 call = call._replace(fault=CUT_OFF)
             self._on_call(call)
         # The API refuses a turn with no content.
         return [{"role": "assistant", "content": self._blocks}] if self._blocks else []
 
     def results(self, answers: list[Answer]) -> list[Json]:
-        """None for a read that had begun before its block was discarded."""
+        """Leaves out the result of a read whose block was later discarded."""
         by_id = {answer.call_id: answer for answer in answers}
         kept = [by_id[block["id"]] for block in self._blocks if block.get("type") == "tool_use"]
         blocks = [

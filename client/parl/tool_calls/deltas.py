@@ -8,7 +8,7 @@ from parl.tool_calls.dialect import Json
 
 # At the top of a delta, text comes in pieces, except for these, which each delta may repeat.
 _LABELS = {"role", "name", "id", "type", "channel"}
-# Further in, it is the other way round: ids, formats and signatures come whole.
+# In nested objects only these come in pieces. Ids, formats and signatures come whole.
 _TEXTS = {"text", "thinking", "summary", "content", "arguments", "transcript", "data", "refusal"}
 
 
@@ -48,7 +48,7 @@ def _merge_parts(values: list[Any]) -> list[Any]:
 
 
 def _continued(part: Any) -> tuple[object, ...] | None:
-    """What is the same for the pieces of one part. None for a part that comes whole."""
+    """The key that the pieces of one part share, or None for a part that comes whole."""
     if not isinstance(part, dict) or "data" in part:
         return None
     is_text = "index" in part or part.keys() & {"text", "thinking", "summary"}

@@ -1,4 +1,4 @@
-"""What each provider's way of spelling tools, calls and results must supply."""
+"""The interface of a dialect: one provider's format for tools, calls and results."""
 
 import json
 from abc import ABC, abstractmethod
@@ -29,7 +29,7 @@ class Dialect(ABC):
         self.stopped = False
         """The model ended the response itself: it was not cut off."""
         self.paused = False
-        """The provider has more to do in this turn, and goes on when it is sent back."""
+        """The provider has more to do in this turn, and goes on when the turn is sent back."""
         self._tools = tools
         self._on_call = on_call
 

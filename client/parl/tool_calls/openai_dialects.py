@@ -77,12 +77,12 @@ class Chat(Dialect):
         return [message | calls]
 
     def _streamed_message(self) -> Json:
-        """With every field: a provider may refuse a turn that lacks its reasoning or signature."""
+        """Keeps every field: a provider may refuse a turn without its reasoning or signature."""
         message = merge(self._deltas)
         return message | {"role": "assistant", "content": message.get("content") or None}
 
     def _take_markup(self, message: Json) -> Json:
-        """A server with no parser for its model leaves the calls in the text."""
+        """Finds calls in the text, where a server with no parser for its model leaves them."""
         text = without_reasoning(text_of(message.get("content")), self.stopped)
         calls, rest = calls_in_text(text, self._tools)
         for call in calls:
@@ -108,7 +108,7 @@ class Responses(Dialect):
 
     @staticmethod
     def definitions(tools: Toolset) -> list[Json]:
-        # Strict, which is its default, would make every optional parameter required.
+        # The API defaults to strict, which would make every optional parameter required.
         return [{"type": "function", "strict": False, **t["function"]} for t in tools.definitions]
 
     def whole(self, response: Json) -> None:

@@ -1,4 +1,4 @@
-"""A turn that has a `request_id`, and so may have been run before, with other words.
+"""Deduplicates the calls of a turn that has a `request_id`, and so may be a reworded retry.
 
 A read's run is named for its arguments. The turn's writes to one tool are numbered instead, with no
 gaps, so that a retry can find them all, and see which of them it has not asked for again.
@@ -24,15 +24,15 @@ from parl_schemas.values import canonical_digest, digest, printable
 Submit = Callable[[str, str | None], Awaitable[Run]]  # Takes a plan and a request_id.
 Find = Callable[[str], Awaitable[Run | None]]
 
-Match = tuple[str, int]  # A call's values, and which of the calls with those values it is.
+Match = tuple[str, int]  # A digest of a call's values, and its number among equal calls.
 
 
 @dataclass
 class _Writes:
-    """To one tool."""
+    """A turn's writes to one tool."""
 
     asked: set[Match] = field(default_factory=set)  # By this response.
-    made: dict[Match, Run] = field(default_factory=dict)  # By it, or by an earlier try.
+    made: dict[Match, Run] = field(default_factory=dict)  # By this or an earlier response.
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     is_read: bool = False
 
@@ -53,7 +53,8 @@ class NamedTurn:
     def note(
         self, spec: ToolSpec, args: Json, ended: asyncio.Future[bool]
     ) -> Callable[[], Awaitable[Run]]:
-        """As each call arrives. Gives what starts its run, or finds it, or raises `BadCall`."""
+        """Counts a call as it arrives. Gives a function that starts or finds the call's run, and
+        may raise `BadCall`."""
         values, as_typed = _values(spec, args), canonical_digest([spec.name, args])
         self._seen[values] += 1
         self._seen_as_typed[as_typed] += 1
@@ -64,7 +65,7 @@ class NamedTurn:
         stored_as = f"{self._request_id}.{as_typed}.{self._seen_as_typed[as_typed]}"
 
         async def start() -> Run:
-            # Format 1 named a write as it was typed, and its runs keep their names.
+            # Format 1 named a write for its literal arguments, and stored runs keep their names.
             return await self._find(stored_as) or await self._start_write(spec, plan, match, ended)
 
         return start
@@ -94,7 +95,7 @@ class NamedTurn:
                         continue
                     writes.made[_next(writes, match[0])] = run
                     continue
-            if not ended.done():  # The rest of the response may yet ask for them.
+            if not ended.done():  # The rest of the response may yet repeat those writes.
                 await asyncio.shield(ended)
                 continue
             outcomes = [await run.result() for run in others]
@@ -124,7 +125,7 @@ def _next(writes: _Writes, values: str) -> Match:
 
 
 def _may_stand(outcome: Outcome) -> bool:
-    if (step := outcome.steps.get(1)) is None:  # The store has lost its steps, or it had none.
+    if (step := outcome.steps.get(1)) is None:  # It had no steps, or the store lost them.
         return outcome.status is Status.SUCCESS
     return step.status in (Status.SUCCESS, Status.UNKNOWN) or bool(step.applied)
 

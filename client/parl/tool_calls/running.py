@@ -36,7 +36,7 @@ class ToolMessages(list[Json]):
         self.assistant = assistant
         """The response itself, as the messages that go before these."""
         self.outcomes = outcomes
-        """Of each call that was run, by the call's id."""
+        """The outcome of each call that was run, by the call's id."""
         self.paused = paused
         """The turn is not over, though there may be no calls: append it, and ask again."""
 
@@ -48,7 +48,7 @@ class ToolMessages(list[Json]):
 
 
 class ToolCalls:
-    """Those of one response."""
+    """Runs the tool calls of one response."""
 
     def __init__(self, tools: Toolset, submit: Submit, turn: NamedTurn | None) -> None:
         self._tools = tools.by_native_name
@@ -68,7 +68,7 @@ class ToolCalls:
         try:
             dialect = await self._read(response)
             assistant = dialect.close()
-            await asyncio.sleep(0)  # Every call has been noted before any hears of the end.
+            await asyncio.sleep(0)  # Lets every call register before any learns of the end.
             self._stopped.set_result(dialect.stopped)
             answers = await asyncio.gather(*self._answers)
         finally:
@@ -100,7 +100,7 @@ class ToolCalls:
         try:
             spec, args = read_call(call, self._tools)
             start = self._turn and self._turn.note(spec, args, self._stopped)
-            # As in a plan: a response that breaks off is asked for again, and may then differ.
+            # As in a plan, effects wait for the end: a broken response's retry may differ.
             held = spec.profile.has_effects and not spec.profile.eager
             if held and not await asyncio.shield(self._stopped):
                 raise BadCall(CUT_OFF)
@@ -135,7 +135,7 @@ def _plain(value: object) -> Json:
 
 
 def _as_sent(data: Json) -> Json:
-    """Without what the SDKs' helpers add. A call's `input` is the model's, and stays as it is."""
+    """Removes what the SDKs' helpers add. A call's `input` is the model's, and is kept whole."""
 
     def clean(value: Any) -> Any:
         if isinstance(value, list):

@@ -19,38 +19,38 @@ class Transport(Protocol):
     def registry(self) -> AgentRegistry: ...
 
     def catalog(self) -> Catalog:
-        """The one that a new run would get."""
+        """The catalog that a new run would get."""
 
     async def admit(self, submit: Submit) -> None:
-        """Takes a place in its tenant's quotas, if it has any, or raises `OverQuota`."""
+        """Counts the submit against its tenant's quotas, or raises `OverQuota`."""
 
     async def submit(self, submit: Submit, slot: RunReplies, named: bool) -> None:
-        """Returns once it is in the log. `named`: the user chose the id, so it may be taken."""
+        """Logs the submit. `named` means that the user chose the id, so it may be taken."""
 
     async def attach(self, slot: RunReplies) -> None:
-        """Have the run's outcome delivered. Raises `UnknownRun`."""
+        """Subscribes to the run's outcome. Raises `UnknownRun`."""
 
     def append(self, record: RunRecord) -> None: ...
 
     async def flush(self) -> None:
-        """Until what was appended is in the log."""
+        """Waits until every appended record is in the log."""
 
     async def status(self, slot: RunReplies) -> Outcome: ...
 
     def follow(self, slot: RunReplies) -> None:
-        """Have the run's events delivered, from the first."""
+        """Subscribes to the run's events, from the first."""
 
     async def recent(self, tenant: str, after: Position | None, count: int) -> list[Position]:
         """A page of runs, the latest first."""
 
     async def summaries(self, tenant: str, ids: list[str]) -> list[Summary | None]:
-        """None is a run that has expired."""
+        """Each run's summary, or None for a run that has expired."""
 
     async def similar(self, tenant: str, text: str, limit: int) -> list[str]:
         """The request_ids of the runs most like the text, the nearest first."""
 
     async def history(self, slot: RunReplies) -> list[Logged]:
-        """The run's log. Afterwards `catalogs` has the version that it names."""
+        """The run's log. Afterwards `catalogs` has the versions that the log names."""
 
     async def amend(self, outcome: Outcome) -> None:
         """Store an outcome's next revision."""

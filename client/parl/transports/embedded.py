@@ -1,4 +1,4 @@
-"""A client's way to an engine in its own process, and to runs that other processes own."""
+"""The transport to an engine in this process, and to runs that other processes own."""
 
 import asyncio
 from collections import OrderedDict
@@ -58,13 +58,13 @@ class EmbeddedTransport:
 
     async def admit(self, submit: Submit) -> None:
         if (policy := policy_of(self.engine.settings.tenants, submit.tenant)).has_quota:
-            await self._orchestrator.flush()  # A run is answered before its end is committed.
+            await self._orchestrator.flush()  # A run's result is delivered before it commits.
             await self.engine.quotas.admit(submit.tenant, submit.request_id, policy)
 
     async def submit(self, submit: Submit, slot: RunReplies, named: bool) -> None:
         if self.engine.app is None:
             raise ConfigError("to submit a run, give connect() an app, or kafka=")
-        if self.catalogs.agents and submit.agent is None:  # A plan may call one.
+        if self.catalogs.agents and submit.agent is None:  # A plan may call an agent.
             await self.registry.agents()
         submit.catalog = self.registry.version
         if not named:
@@ -73,7 +73,7 @@ class EmbeddedTransport:
             return
         while not await self._orchestrator.begin(submit):
             stored = await self._run_log.find(slot.key, adopt=False)
-            if stored is not None:  # Else it expired just now, and the name is free.
+            if stored is not None:  # Otherwise the run has just expired, and its id is free.
                 slot.fingerprint = stored.fingerprint
                 if stored.fingerprint in submit.fingerprints:
                     await self.attach(slot)
@@ -99,7 +99,7 @@ class EmbeddedTransport:
         return stored
 
     async def _shadow(self, key: str) -> None:
-        """Follow a run that another process owns, and take it over if that one dies."""
+        """Polls a run that another process owns, and adopts the run if that process dies."""
         replay = Replay(self.catalogs)
         while (slot := self.replies.slots.get(key)) is not None and slot.outcome is None:
             if slot.awaited:
@@ -116,12 +116,12 @@ class EmbeddedTransport:
                     replay.feed(await self._read(key, replay.offset))
                     events = replay.events(len(slot.events))
                     slot.take(Events(request_id=slot.request_id, events=events))
-            del slot  # Or this loop would keep it alive.
+            del slot  # A reference here would keep it from being freed.
             await asyncio.sleep(_SHADOW_EVERY_S)
         self._shadowed.discard(key)
 
     async def is_served(self, key: str) -> bool:
-        """Whether the run has ended, or has a live owner to read its mail."""
+        """Whether the run has ended, or has a live owner to read its pending records."""
         stored = await self._run_log.find(key, adopt=False)
         return stored is not None and (stored.has_live_owner or stored.outcome is not None)
 
@@ -168,7 +168,7 @@ class EmbeddedTransport:
         return await asyncio.gather(*(self._summary(key, ended.get(key)) for key in keys))
 
     async def _summary(self, key: str, revision: tuple[int, int] | None) -> Summary | None:
-        """Those of ended runs are kept, as a dashboard asks for the same ones again and again."""
+        """Caches ended runs' summaries, since a dashboard asks for them again and again."""
         if (kept := self._summaries.get((key, revision))) is not None:
             return kept
         machine = self._orchestrator.machine

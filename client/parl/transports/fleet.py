@@ -1,4 +1,4 @@
-"""A client of a fleet: it writes to Kafka, and hears back through Redis."""
+"""The transport to a fleet: requests go to Kafka, and replies come back through Redis."""
 
 import asyncio
 import logging
@@ -37,8 +37,8 @@ log = logging.getLogger("parl")
 _RECOVER_EVERY_S = 1.0
 _LOOK_BACK_MS = 60_000  # Covers outcomes not yet recorded when Redis went, and clock skew.
 _PAGE = 1000
-# Then their callers get to use and drop them. Hundreds of outcomes read at once would all reach
-# the garbage collector's oldest generation, and set off passes over the whole program.
+# Yield after this many replies, so that callers can use and free them. Hundreds of outcomes read at
+# once would reach the garbage collector's oldest generation, and set off full collections.
 _REPLIES_A_TURN = 4
 
 
@@ -52,7 +52,7 @@ class FleetTransport:
         self._settings = fleet.settings
         self._limits = fleet.settings.chosen_limits or None
         self._inbox = token_hex(8)
-        self._tried = asyncio.Event()  # The first try at listening is over, either way.
+        self._tried = asyncio.Event()  # The first subscribe has succeeded or failed.
         self._tail: asyncio.Task[None] | None = None
         self._warned = False
 
@@ -92,7 +92,7 @@ class FleetTransport:
         if self.catalogs.fleet is not None:
             if not named:
                 submit.catalog = self.catalogs.latest
-            elif submit.agent is not None:  # The orchestrator may not have read of it yet.
+            elif submit.agent is not None:  # The orchestrator may not know the agent yet.
                 submit.pin = self.catalogs.latest
         self.append(submit)
         await self.flush()
@@ -103,8 +103,8 @@ class FleetTransport:
                     await slot.until(lambda: slot.fingerprint)
 
     async def _catch_up(self) -> None:
-        """Asks after a run that does not exist. The answer shows that the log is read this far."""
-        if self._tail is not None:  # With Redis away, none would come.
+        """Asks about a run that does not exist. The reply shows that the log is read this far."""
+        if self._tail is not None:  # With Redis down, no reply would come.
             await self.flush()
             return
         slot = self.replies.open(DEFAULT_TENANT, token_hex(8))
@@ -207,7 +207,7 @@ class FleetTransport:
             await asyncio.sleep(0.2)
 
     def _on_news(self, record: CatalogRecord) -> None:
-        """If Kafka has lost a submit, no outcome will come, and only asking shows that."""
+        """After Kafka loses records, asks about every open run: a lost submit gets no outcome."""
         if isinstance(record, Loss) and record.topic == self._fleet.topics.runs:
             for slot in [slot for slot in self.replies.slots.values() if slot.outcome is None]:
                 slot.loss = record.text
@@ -252,7 +252,7 @@ class FleetTransport:
                 self.replies.release(slot)
 
     async def _recover(self) -> None:
-        """A reply can be lost, so a run that has been awaited for a while is also looked up."""
+        """Polls the store for runs that have been awaited for a while, as a reply can be lost."""
         earlier: set[str] = set()
         told_of = None
         while True:
@@ -260,7 +260,7 @@ class FleetTransport:
             awaited = [slot for slot in self.replies.slots.values() if slot.awaited]
             slow = [slot for slot in awaited if slot.key in earlier]
             earlier = {slot.key for slot in awaited}
-            if awaited and self._tail not in (None, told_of):  # Once an outage, if a run feels it.
+            if awaited and self._tail not in (None, told_of):  # Warn once per outage.
                 told_of = self._tail
                 log.warning("Redis is away: outcomes come from Kafka, and events only at the end")
             for slot in awaited:
@@ -278,7 +278,7 @@ class FleetTransport:
             log.warning("no orchestrator is running; runs wait for `parl serve orchestrator`")
 
     async def _read_outcomes(self) -> None:
-        """With Redis away, hear everybody's outcomes from Kafka and keep this client's."""
+        """While Redis is down, reads all outcomes from Kafka and delivers this client's."""
         cluster, topic = self._fleet.cluster, self._fleet.topics.outcomes
         since, numbers = now_ms() - _LOOK_BACK_MS, range(cluster.partitions(topic))
         while True:

@@ -1,9 +1,9 @@
 """Back-pressure: a client's submits stay only so far ahead of the engine.
 
-Submits and results share one log. Unchecked, new runs that come faster than the engine works bury
-the results of those that it has begun, so that its memory fills and hardly any run ends. What
-counts is how far the engine has read, and not how many runs are open, so runs that wait for a
-person or a slow tool hold nothing up.
+Submits and results share one log. If submits come faster than the engine works, they bury the
+results of the runs in flight, so that memory fills and hardly any run ends. The limit is on how far
+the engine has read, not on open runs, so runs that wait for a person or a slow tool hold nothing
+up.
 """
 
 import asyncio
@@ -13,7 +13,7 @@ from typing import Any
 
 from parl_schemas.errors import OverQuota
 
-STRIDE = 128  # After so many submits, the engine is asked to say when it has got that far.
+STRIDE = 128  # After each this many submits, the engine is asked to confirm that it has them.
 AHEAD = 4 * STRIDE
 _RETRY_AFTER_MS = 1000
 
@@ -28,7 +28,7 @@ class Pacer:
         self._asking: set[asyncio.Task[None]] = set()
 
     async def turn(self) -> None:
-        """First come, first served. Raises `OverQuota` if too many wait already."""
+        """Waits for room to submit, in order of arrival. Raises `OverQuota` if too many wait."""
         if self._passed < self._allowed:
             self._pass()
         elif len(self._waiting) < self._max_waiting:
@@ -46,7 +46,7 @@ class Pacer:
             task.add_done_callback(self._answered)
 
     def _answered(self, task: asyncio.Task[None]) -> None:
-        """A failure lets submits through too, and each then meets it for itself."""
+        """Lets more submits through, even after a failure: each will then get the error."""
         self._asking.remove(task)
         if not task.cancelled():
             task.exception()

@@ -1,4 +1,4 @@
-"""What a client has heard of the runs that it holds handles to."""
+"""Routes an engine's replies to the runs that a client holds handles to."""
 
 import asyncio
 from collections.abc import Callable
@@ -13,21 +13,21 @@ from parl_schemas.records import Watch
 
 
 class RunReplies:
-    """News of one run. It goes with the last handle to the run, unless the mailbox holds it."""
+    """What is known of one run. Freed with the run's last handle, unless the router holds it."""
 
     def __init__(self, tenant: str, request_id: str) -> None:
         self.tenant = tenant
         self.request_id = request_id
         self.key = run_key(tenant, request_id)
-        self.fingerprint: str | None = None  # Of the request that holds the name.
+        self.fingerprint: str | None = None  # Of the request that has this request_id.
         self.view: Outcome | None = None
         self.outcome: Outcome | None = None
         self.error: BaseException | None = None
         self.events: list[Event] = []
-        self.reading = False  # Somebody wants events.
-        self.gap = False  # Some were missed.
-        self.loss: str | None = None  # Of records that may have included its submit.
-        self.submits = 0  # In progress here.
+        self.reading = False
+        self.gap = False
+        self.loss: str | None = None  # Describes lost records that may have included the submit.
+        self.submits = 0
         self._waiters: list[asyncio.Future[None]] = []
 
     @property
@@ -35,7 +35,7 @@ class RunReplies:
         return self.outcome is None and any(not waiter.done() for waiter in self._waiters)
 
     async def until(self, heard: Callable[[], object]) -> None:
-        """Or until the run has ended."""
+        """Waits until the condition holds or the run has ended."""
         while self.outcome is None and not heard():
             if self.error is not None:
                 raise self.error
@@ -53,7 +53,7 @@ class RunReplies:
                 if event.seq == len(self.events):
                     self.events.append(event)
         elif reply.fingerprint is None:
-            if not self.submits:  # Or it answers a look that came just before the submit.
+            if not self.submits:  # Otherwise the reply may predate the submit.
                 self.error = self.unknown()
         else:
             self.fingerprint = reply.fingerprint
@@ -88,14 +88,14 @@ class RunReplies:
 class ReplyRouter:
     def __init__(self) -> None:
         self.slots: WeakValueDictionary[str, RunReplies] = WeakValueDictionary()
-        self.held: dict[str, RunReplies] = {}  # Runs submitted here and not heard to have ended.
+        self.held: dict[str, RunReplies] = {}  # Submitted here, and not known to have ended.
         self._error: BaseException | None = None
 
     def open(self, tenant: str, request_id: str) -> RunReplies:
         self.check()
         key = run_key(tenant, request_id)
         slot = self.slots.get(key)
-        # What is known of an ended run may be stale: its name is free again after retention.
+        # An ended run's state may be stale, as its request_id is free again after retention.
         if slot is None or slot.outcome is not None or slot.error is not None:
             slot = self.slots[key] = RunReplies(tenant, request_id)
         return slot
@@ -117,7 +117,7 @@ class ReplyRouter:
         self.held.pop(slot.key, None)
 
     def close(self, error: BaseException | None = None) -> None:
-        """Nothing more will come, so nobody may be left waiting."""
+        """Fails every waiter, since no more replies will come."""
         self._error = self._error or error or ParlError("the client is closed")
         for slot in list(self.slots.values()):
             slot.fail(self._error)

@@ -1,4 +1,4 @@
-"""Large records go by reference: to Redis or a bucket, with a `Blob` in their place."""
+"""The claim-check pattern: a large record goes to Redis or a `bucket`, and Kafka gets a `Blob`."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -40,17 +40,17 @@ class Blobs:
 
     @property
     def bucket(self) -> str | None:
-        """Where new ones go, unless that is Redis. The orchestrators decide for all."""
+        """The bucket for new blobs, or None for Redis. The orchestrators' setting wins."""
         fleet = self._catalogs.fleet
         return fleet.blob_url if fleet else self._settings.blob_url
 
     async def check(self, bucket: str | None) -> None:
-        """That this process can use it."""
+        """Raises unless this process can use the bucket."""
         if bucket is not None:
             await self._open(bucket).check()
 
     def put(self, record: Record, data: bytes, tasks: Tasks) -> Coroutine[Any, Any, bytes]:
-        """Stores the record's bytes, and gives those of its stand-in."""
+        """Starts storing the record's bytes. The coroutine gives the encoded `Blob` when done."""
         blob = Blob(
             request_id=record.request_id,
             tenant=record.tenant,
@@ -73,7 +73,7 @@ class Blobs:
                     blob.parts.append(name := (sha256(part).hexdigest(), len(part)))
                     uploads.append(self._upload(_part(blob, *name), part, tasks))
 
-        async def finish() -> bytes:  # It holds no bytes, so that calls which wait share them.
+        async def finish() -> bytes:  # Does not capture `data`, so waiting calls share one copy.
             await asyncio.gather(*map(asyncio.shield, uploads))
             return encode(blob)
 
@@ -133,7 +133,7 @@ def _part(blob: Blob, digest: str, size: int) -> Blob:
 
 
 def _leaves(value: Any, depth: int) -> list[Any]:
-    """Inside the small lists and objects that a plan puts around a result."""
+    """The values inside the small lists and objects that a plan puts around a result."""
     if not depth or not isinstance(value, dict | list) or len(value) > 2 * _MAX_SHARED:
         return [value]
     items = value.values() if isinstance(value, dict) else value
@@ -141,7 +141,7 @@ def _leaves(value: Any, depth: int) -> list[Any]:
 
 
 def _split(call: Call, data: bytes) -> list[bytes]:
-    """Its bytes, cut around its largest arguments, which other calls may take too."""
+    """Cuts a call's bytes around its largest arguments, so that calls can share their blobs."""
     values = sorted(map(to_json, _leaves(call.args, 3)), key=len)[-_MAX_SHARED:]
     parts, start = [], 0
     for at, value in sorted((data.find(v), v) for v in set(values) if len(v) >= _PART_BYTES):
@@ -152,6 +152,7 @@ def _split(call: Call, data: bytes) -> list[bytes]:
 
 
 def _instead(record: Record) -> Outcome | Cancel:
+    """The record that a reader uses if the blob is lost."""
     if not isinstance(record, Outcome):
         return Cancel(request_id=record.request_id, tenant=record.tenant, error=_LOST)
     # Enough to keep the request_id taken, so that the run's writes are not made again.

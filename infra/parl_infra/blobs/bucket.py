@@ -44,7 +44,7 @@ class Bucket:
             async with asyncio.timeout(2 * self._timeout_s):
                 await self._store.put_async(f"{_VERSION}/check", b"")
                 await self._read(f"{_VERSION}/check")
-                await self._read(f"{_VERSION}/none")  # AWS denies this to those who may not list.
+                await self._read(f"{_VERSION}/none")  # AWS denies this without list permission.
         except _FAILED as error:
             raise Unreachable(
                 f"can't use the bucket {self._name} ({_cause(error)}); check PARL_BLOB_URL, "
@@ -86,6 +86,6 @@ def _path(blob: Blob) -> str:
 
 
 def _cause(error: Exception) -> str:
-    """The library's message runs to dozens of lines."""
+    """One line from the library's message, which runs to dozens."""
     code = re.search(r"<Code>(\w+)</Code>", str(error))
     return code[1] if code else str(error).partition("\n")[0][:200] or "no answer"

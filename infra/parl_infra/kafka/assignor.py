@@ -1,5 +1,5 @@
-"""Shares a group's partitions out so that each version of a service has some of every topic that
-it reads. A call that only one version can serve then has a partition to be passed on to."""
+"""Assigns partitions so that each version of a service gets some of every topic that it reads. A
+call that only one version can serve can then be forwarded to a partition of that version."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -8,11 +8,11 @@ from typing import Any
 from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment
 
-_UUID_CHARS = 36  # The broker adds one to a client's id, to make its member's.
+_UUID_CHARS = 36  # A member's id is its client's id plus a UUID.
 
 
 class EveryVersionAssignor(RoundRobinPartitionAssignor):  # type: ignore[misc]
-    """It keeps the protocol's name, so it can share a group with plain round robin."""
+    """Keeps the round-robin protocol's name, so that it can share a group with that assignor."""
 
     @classmethod
     def assign(cls, cluster: Any, members: Mapping[str, Any]) -> dict[str, Any]:

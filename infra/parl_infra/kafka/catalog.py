@@ -27,17 +27,17 @@ class CatalogTopic:
         self._topic = cluster.topics.catalog
         self._next = 0
         self.listeners: list[Callable[[CatalogRecord], None]] = []
-        """Each is told of a record once `known` has it."""
+        """Called with each record, after the record is added to `known`."""
 
     async def publish(self, *records: CatalogRecord) -> None:
-        """Out of the outbox's turn, so that a refusal reaches the caller."""
+        """Writes directly, not through the outbox's queue, so that errors reach the caller."""
         pairs: Pairs = [(record.name.encode(), encode(record)) for record in records]
         async with self._cluster.fail_fast():
             await self._outbox.write_all(self._topic, 0, pairs)
         await self.catch_up()
 
     async def record_routing(self) -> None:
-        """The first process of a fleet records the count of partitions, as it finds them."""
+        """Publishes the partition count to route by, if this is the fleet's first process."""
         if self.known.routing is None:
             topics = self._cluster.topics
             counts = map(self._cluster.partitions, (topics.runs, topics.changelog, topics.outcomes))
@@ -48,7 +48,7 @@ class CatalogTopic:
             self._take(batch)
 
     async def has_version(self, version: str) -> bool:
-        """Whether the version exists. Its writer may have read further than this process has."""
+        """Whether the catalog version exists, after catching up if it is not known yet."""
         while version not in self.known:
             try:
                 await self.catch_up()
@@ -85,5 +85,5 @@ class CatalogTopic:
                 for listener in self.listeners:
                     listener(news)
             except Unreadable as error:
-                # Every process reads this topic, so none of them writes the dead letter.
+                # No dead letter: every process reads this topic, and each would write one.
                 log.warning("%s@%d is unreadable: %s", self._topic, record.offset, error)

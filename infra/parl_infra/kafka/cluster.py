@@ -1,4 +1,4 @@
-"""Reaching the brokers: clients with PARL's options, its topics, and reading a partition."""
+"""The brokers: connecting to them, managing PARL's topics, and reading a range of a partition."""
 
 import asyncio
 import logging
@@ -40,7 +40,7 @@ T = TypeVar("T")
 
 _FETCH_BYTES = 4 << 20
 _TOPICS_A_REQUEST = 100
-_S_A_TOPIC = 0.5  # A busy broker is slow to make their logs, which is not being unreachable.
+_S_A_TOPIC = 0.5  # Extra time-out for each new topic, as a busy broker is slow to create it.
 
 
 _ABOUT_SETTINGS = (InvalidConfigurationError.errno, PolicyViolationError.errno)
@@ -52,9 +52,9 @@ class Member(NamedTuple):
     partitions: list[TopicPartition]
 
 
-@lru_cache(maxsize=4096)  # For the runs in flight.
+@lru_cache(maxsize=4096)  # Sized for the runs in flight.
 def partition_of(key: bytes, partitions: int) -> int:
-    """As Kafka's Java client does it."""
+    """The partition that Kafka's Java client would choose."""
     return int(murmur2(key) & 0x7FFFFFFF) % partitions
 
 
@@ -65,18 +65,18 @@ class Cluster:
         self.topics = Topics(settings.topic_prefix)
         self.brokers = settings.kafka.split(",")
         self.security = security.client_options(settings)
-        # How soon a member hears of a rebalance, and much of what an idle fleet does.
+        # Sets how soon a member hears of a rebalance, and most of an idle fleet's CPU use.
         self.heartbeat_ms = min(max(settings.session_timeout_ms // 6, 50), 1000)
         self._partitions: dict[str, int] = {}
         self._routed: int | None = None
 
     async def connect(self, topics: Iterable[str]) -> Any:
-        """Connections to the brokers, and where these topics' partitions are."""
+        """A connected client, which has the metadata of these topics."""
         client = Client(bootstrap_servers=self.brokers, **self.security)
         opening = asyncio.ensure_future(client.bootstrap())
         try:
             async with self.fail_fast():
-                await asyncio.shield(opening)  # If cancelled, it leaks a connection and logs that.
+                await asyncio.shield(opening)  # A cancelled bootstrap leaks a connection.
                 await client.set_topics(list(topics))
         except BaseException:
             await leave(opening, 0.2)
@@ -86,7 +86,7 @@ class Cluster:
 
     @asynccontextmanager
     async def fetcher(self, topics: Iterable[str]) -> AsyncIterator[Fetcher]:
-        """For partitions of these topics."""
+        """A fetcher for partitions of these topics."""
         client = await self.connect(topics)
         feed = Fetcher(client)
         try:
@@ -107,7 +107,7 @@ class Cluster:
 
     @asynccontextmanager
     async def fail_fast(self, extra_s: float = 0) -> AsyncIterator[None]:
-        """Turns a broker that fails or is silent into one line, within the connect time-out."""
+        """Raises a one-line `Unreachable` if the brokers fail or exceed the connect time-out."""
         try:
             async with asyncio.timeout(self.settings.connect_timeout_ms / 1000 + extra_s):
                 yield
@@ -131,7 +131,7 @@ class Cluster:
             await admin.close()
 
     async def create_topics(self, names: Iterable[str]) -> None:
-        """Those that are missing. Returns when every partition of each has a leader."""
+        """Creates the missing topics, and returns when all their partitions have leaders."""
         pending = sorted(set(names) - self._partitions.keys())
         if not pending:
             return
@@ -156,7 +156,7 @@ class Cluster:
             found = await _partitions_of(admin, names)
 
     async def _ask_for(self, admin: Any, topics: list[topic_config.Topic]) -> None:
-        """Each with the best tuning that the brokers allow."""
+        """Creates each topic with the best tuning that the brokers allow."""
         tries = {t.name: [*topic_config.tunings(self.settings, t.name), {}] for t in topics}
         refused = {}
         while topics := [topic for topic in topics if tries[topic.name]]:
@@ -188,11 +188,11 @@ class Cluster:
         return topic_config.desired(self.settings, name, partitions, replicas)
 
     async def create_core_topics(self) -> None:
-        await self.create_topics([self.topics.runs])  # The others follow its partition count.
+        await self.create_topics([self.topics.runs])  # The other topics copy its partition count.
         await self.create_topics(self.topics.core)
 
     async def describe(self, names: Iterable[str]) -> list[topic_config.Topic]:
-        """Those that exist. It makes none, even on brokers that make a topic when asked of it."""
+        """Describes the topics that exist. Creates none, even where auto-creation is on."""
         async with self._admin() as admin, self.fail_fast():
             if not (parts := await _partitions_of(admin, sorted(set(names)))):
                 return []
@@ -205,14 +205,14 @@ class Cluster:
         ]
 
     async def describe_brokers(self) -> tuple[int, dict[str, str]]:
-        """How many there are, and the settings of one if they may be read."""
+        """The number of brokers, and one broker's settings if the user may read them."""
         async with self._admin() as admin, self.fail_fast():
             ids = admin.broker_ids()
             configs = await _configs(admin, ConfigResourceType.BROKER, ids[:1])
         return len(ids), configs.get(ids[0], {})
 
     async def check_topics(self, names: Iterable[str]) -> None:
-        """Somebody else may have made them. A risk is logged, and anything worse is an error."""
+        """Checks topics that an operator may have created. Logs a risk, and raises if fatal."""
         found = await self.describe(names)
         partitions = self._routed or self._partitions[self.topics.runs]
         flaws = [
@@ -225,18 +225,18 @@ class Cluster:
             log.warning("%s%s", worst[0].text, more)
 
     def partitions(self, topic: str) -> int:
-        """Those that the fleet uses, of a topic that has been through `create_topics`. Where a
-        run is kept depends on the count, so partitions that somebody adds stay unused."""
+        """How many of a topic's partitions the fleet uses. Call `create_topics` first. A run's
+        partition depends on this count, so partitions that an operator adds stay unused."""
         count = self._partitions[topic]
         return min(count, self._routed or count)
 
     def route_by(self, partitions: int) -> None:
-        if self._routed not in (None, partitions):  # `parl grow` has added them to every topic.
+        if self._routed not in (None, partitions):  # `parl grow` has enlarged every topic.
             self._partitions = {name: max(n, partitions) for name, n in self._partitions.items()}
         self._routed = partitions
 
     async def add_partitions(self, total: int) -> None:
-        """To each of the fleet's topics that has fewer."""
+        """Grows each of the fleet's topics to `total` partitions."""
         topics = self.topics
         async with self._admin() as admin, self.fail_fast():
             listed = await admin.list_topics()
@@ -257,11 +257,11 @@ class Cluster:
         self._partitions.pop(topic, None)
 
     async def members(self, group: str) -> list[Member] | None:
-        """None while a rebalance hides them."""
+        """The group's members, or None during a rebalance."""
         async with self._admin() as admin, self.fail_fast():
             try:
                 (reply,) = await admin.describe_consumer_groups([group])
-            except GroupCoordinatorNotAvailableError:  # As on a broker that has had no group yet.
+            except GroupCoordinatorNotAvailableError:  # The broker has had no group yet.
                 return None
         code, _, _, _, _, described, *_ = reply.groups[0]
         if code and for_code(code).retriable:
@@ -280,12 +280,12 @@ class Cluster:
         return members
 
     async def consumed_topics(self, group: str) -> set[str] | None:
-        """What the group's members read, or None while a rebalance hides it."""
+        """The topics that the group's members read, or None during a rebalance."""
         members = await self.members(group)
         return None if members is None else {topic for one in members for topic in one.topics}
 
     async def log_ends(self) -> tuple[int, ...]:
-        """Of each partition of the run log."""
+        """The end offset of each partition of the run log."""
         topic = self.topics.runs
         ends = await retry_forever(
             lambda: self.end_offsets(topic, list(range(self.partitions(topic))))
@@ -293,7 +293,7 @@ class Cluster:
         return tuple(end for _, end in sorted(ends.items()))
 
     async def committed_offsets(self, group: str) -> dict[Any, tuple[int, str | None]]:
-        """The group's offset and metadata for each partition. A consumer gives only the first."""
+        """The group's offset and metadata, by partition. A consumer would omit the metadata."""
         async with self._admin() as admin, self.fail_fast():
             return dict(await admin.list_consumer_group_offsets(group))
 
@@ -351,7 +351,7 @@ async def _configs(admin: Any, kind: Any, names: list[str]) -> dict[str, dict[st
 
 
 async def retry_forever(work: Callable[[], Awaitable[T]]) -> T:
-    """However long Kafka is away."""
+    """Retries the work for as long as Kafka is unreachable."""
     while True:
         try:
             return await work()
@@ -361,7 +361,7 @@ async def retry_forever(work: Callable[[], Awaitable[T]]) -> T:
 
 
 async def leave(goodbye: Awaitable[None], seconds: float = 2) -> None:
-    """A client that has lost its broker can wait for ever to say goodbye."""
+    """Waits at most `seconds`, since a client that has lost its broker may never close."""
     closing = asyncio.ensure_future(goodbye)
     closing.add_done_callback(lambda task: task.cancelled() or task.exception())
     await asyncio.wait([closing], timeout=seconds)

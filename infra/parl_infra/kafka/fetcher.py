@@ -1,15 +1,14 @@
-"""Reading partitions at a cost that depends on the busy ones alone.
+"""Reads partitions, at a cost that depends only on the busy ones.
 
-A fetch names every partition that it covers, and the broker looks at each. With a topic for each
-tool, one fetch for all would make every call pay for the whole catalog. So each broker has several
-in flight, on a connection each:
+A fetch names every partition that it covers, and the broker checks each. With a topic for each
+tool, a single fetch would make every call pay for the whole catalog. So several fetches are in
+flight to each broker, each on its own connection:
 
-- a short one, for the topics that have had a record lately, and whatever no long one can take;
-- long ones, for the rest. They are all that an idle process has. A fetch can't be changed once
-  it is sent, so partitions that fall quiet meanwhile get another.
+- One short poll covers the topics that had a record lately, and whatever no long poll covers.
+- Long polls cover the rest, and are all that an idle process has. A fetch can't be changed once it
+  is sent, so partitions that fall quiet meanwhile get a new long poll.
 
-None waits to answer once there is a record. A partition may be in two, and the later answer is
-dropped.
+Every fetch returns at its first record. If a partition is in two, the later response is dropped.
 """
 
 import asyncio
@@ -37,11 +36,11 @@ from parl_infra.tasks import Tasks
 log = logging.getLogger("parl")
 
 _SHORT_MS, _LONG_MS = 100, 25_000  # The client gives up on a request after 40 s.
-_SHORT, _LONG = 0, range(1, 5)  # The connections to a broker.
-_BUSY_S = 3  # After its last record.
+_SHORT, _LONG = 0, range(1, 5)  # The numbers of the connections to one broker.
+_BUSY_S = 3  # A topic counts as busy for this long after its last record.
 _RETRY_S, _LONG_RETRY_S = 0.1, 1
-# One partition's backlog holds the others up for this much. A larger batch comes whole, when its
-# partition is the first in a fetch to have any.
+# The first limit bounds how long one partition's backlog delays the others. A larger batch still
+# comes whole, when its partition is the first in a fetch to have data.
 _PARTITION_BYTES, _FETCH_BYTES = 256 << 10, 8 << 20
 _EARLIEST, _LATEST = -2, -1
 
@@ -59,14 +58,14 @@ _Offsets = dict[TopicPartition, int]
 
 
 class Fetcher:
-    """It rides out a broker's failure, and fetches only when all that it has was taken."""
+    """Survives a broker's failure. Fetches more only when all buffered records are taken."""
 
     def __init__(self, client: Any) -> None:
-        self.ends: _Offsets = {}  # As of the last answer for each.
+        self.ends: _Offsets = {}  # End offsets, as of the last response for each partition.
         self.on_loss: Callable[[TopicPartition, int, int], object] = lambda place, wanted, found: (
             None
         )
-        """Is told of an offset that the broker does not have, and of the nearest that it has."""
+        """Called with an offset that the broker lacks, and the nearest offset that it has."""
         self._client = client
         self._offsets: _Offsets = {}  # The next to fetch.
         self._found: dict[TopicPartition, list[Fetched]] = {}
@@ -80,7 +79,7 @@ class Fetcher:
         self._error: BaseException | None = None
 
     def read(self, place: TopicPartition, offset: int) -> None:
-        """From here on, or from its earliest record if it has no such offset."""
+        """Reads the partition from this offset, or from its start if there is no such offset."""
         self.drop(place)
         self._offsets[place] = offset
         self._short.add(place)
@@ -92,11 +91,11 @@ class Fetcher:
         self._short.discard(place)
 
     def position(self, place: TopicPartition) -> int:
-        """All before it has been taken."""
+        """The offset of the next record that `take` will give."""
         return self._found[place][0].offset if place in self._found else self._offsets[place]
 
     async def take(self, most: int) -> dict[TopicPartition, list[Fetched]]:
-        """Waits for some. Cancelling it loses none."""
+        """Waits for records, and gives up to `most`. Cancelling the wait loses none."""
         while not self._found:
             if self._error is not None:
                 raise self._error
@@ -121,7 +120,7 @@ class Fetcher:
         self._news.set()
 
     def _leader(self, place: TopicPartition) -> int:
-        """-1 if it has none."""
+        """The id of the partition's leader, or -1 if it has no leader."""
         leader: int | None = self._client.cluster.leader_for_partition(place)
         return -1 if leader is None else leader
 
@@ -140,7 +139,7 @@ class Fetcher:
                 self._send(broker, _SHORT, places)
 
     def _ask_long(self, these: Iterable[TopicPartition], since: float) -> None:
-        """Each ends up in a long fetch, or among those for the short one, or both."""
+        """Puts each partition in a long poll, in the short poll's set, or in both."""
         for broker, places in self._by_leader(these).items():
             short = self._flights.get((broker, _SHORT))
             longs = [self._flights.get((broker, number)) for number in _LONG]
@@ -156,7 +155,8 @@ class Fetcher:
             if broker < 0 or None not in longs:
                 self._short.update(uncovered)
             elif uncovered:
-                # The last free connection takes them all, so that the others are not sent again.
+                # The last free connection covers every partition, so that the other long polls need
+                # not be sent again.
                 wanted = wanted if longs.count(None) == 1 else uncovered
                 self._send(broker, _LONG[longs.index(None)], wanted)
 
@@ -167,7 +167,7 @@ class Fetcher:
         return led
 
     def _send(self, broker: int, connection: int, places: list[TopicPartition]) -> None:
-        random.shuffle(places)  # The first have the first claim on the answer's bytes.
+        random.shuffle(places)  # Earlier partitions get the response's bytes first.
         self._flights[broker, connection] = {place: self._offsets[place] for place in places}
         self._tasks.spawn(self._fetch(broker, connection))
 
@@ -218,10 +218,10 @@ class Fetcher:
                 ]
             ):
                 self._found.setdefault(place, []).extend(records)
-            self._offsets[place] = batch.next_offset  # Past any that compaction has removed.
+            self._offsets[place] = batch.next_offset  # Skips offsets that compaction has removed.
 
     def _rest(self, places: list[TopicPartition], error: KafkaError) -> None:
-        """Out of the fetches for a while, as a broker answers at once if any one has an error."""
+        """Pauses failed partitions, as one partition's error makes a fetch return at once."""
         if places := [place for place in places if place not in self._resting]:
             self._resting.update(places)
             self._tasks.spawn(self._recover(places, error))
@@ -244,7 +244,7 @@ class Fetcher:
         try:
             first, end = [await self._offset_at(place, when) for when in (_EARLIEST, _LATEST)]
         except KafkaError:
-            await asyncio.sleep(_RETRY_S)  # The next fetch meets the cause too.
+            await asyncio.sleep(_RETRY_S)  # The next fetch runs into the same error.
             return
         if lost is not None and self._offsets.get(place) == lost and not first <= lost <= end:
             self._offsets[place] = first

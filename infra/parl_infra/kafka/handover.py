@@ -1,8 +1,8 @@
-"""What a stopping worker tells the next owner of a partition, so that it can leave the group at
-once and still finish the records that it has started.
+"""The note that a stopping worker leaves for a partition's next owner. With it, the worker can
+leave the group at once and still finish the records that it has started.
 
-The note lapses unless it is renewed. Without one, the next owner runs every record that is not
-committed, which is safe and only wasteful.
+A note expires unless it is renewed. Without a note, the next owner runs every uncommitted record,
+which is wasteful but safe.
 """
 
 from aiokafka.structs import TopicPartition
@@ -12,7 +12,7 @@ from parl_infra.ports import Store
 from parl_schemas.base import Versioned
 from parl_schemas.codec import encode
 
-_KEPT_MS = 600_000  # A last note, for an owner that is slow to come.
+_KEPT_MS = 600_000  # How long the final note waits for a next owner.
 
 
 class Note(Versioned):

@@ -1,4 +1,4 @@
-"""Telling of records that Kafka no longer has, though a reader had yet to read them."""
+"""Logs and counts records that Kafka dropped before a reader had read them."""
 
 import logging
 from collections import Counter

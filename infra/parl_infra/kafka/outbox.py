@@ -1,5 +1,5 @@
-"""Producing: records queue without waiting, go out in order and in batches, and are never lost
-while the process lives, unless the brokers refuse their topic."""
+"""The queue in front of the producer. `send` never waits, and records go out in order, in batches.
+No record is lost while the process lives, unless the brokers refuse its topic."""
 
 import asyncio
 import logging
@@ -22,7 +22,7 @@ from parl_schemas.messages import DeadLetter
 log = logging.getLogger("parl")
 
 # A request costs the client, the broker and every reader as much as some twenty records do. So
-# after one that shows load, the next waits a little to fill. A lone run never waits.
+# after a batch of `_BUSY` records, the next batch lingers to fill. A lone run never waits.
 _BUSY = 8
 _PACE_S = 0.004
 _REFUSED_S = 2  # A topic that was refused is not tried again for this long.
@@ -36,15 +36,15 @@ class Outbox:
         self._crash = crash
         self._client: Any = None
         self._queue: list[_Queued] = []
-        self._queued_ack = asyncio.Event()  # Set once what is now queued is acknowledged.
+        self._queued_ack = asyncio.Event()  # Set when the present queue is acknowledged.
         self._sent_ack = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
         self._next_at = 0.0
         self._refused: dict[str, tuple[float, str]] = {}  # Until when, and why.
         topics = cluster.topics
-        self._vital = {topics.runs, topics.changelog, topics.outcomes}  # These are waited for.
+        self._vital = {topics.runs, topics.changelog, topics.outcomes}  # Never given up on.
         self.on_refused: Callable[[str, bytes, str], None] = lambda topic, value, cause: None
-        """Is given each record that is dropped because the brokers refuse its topic."""
+        """Called with each record that is dropped because the brokers refuse its topic."""
 
     async def start(self) -> None:
         self._client = await self._cluster.connect([self._cluster.topics.runs])
@@ -59,7 +59,7 @@ class Outbox:
             await leave(self._client.close())
 
     def send(self, topic: str, key: bytes, value: bytes | None, part: int | None = None) -> None:
-        """`part`, modulo the topic's count, is the partition. Without it the key decides."""
+        """The partition is `part` modulo the topic's count, or else the key's hash."""
         self._queue.append((topic, key, value, part))
         if self._task is None:
             self._task = asyncio.create_task(self._drain())
@@ -78,14 +78,14 @@ class Outbox:
         self.send(self._cluster.topics.dead, (record.key or b"")[:1024], encode(letter))
 
     async def flush(self) -> None:
-        """Until the brokers have everything that was sent before this call."""
+        """Waits until the brokers have everything that was sent before this call."""
         if self._queue:
             await self._queued_ack.wait()
         elif self._task is not None:
             await self._sent_ack.wait()
 
     async def write(self, topic: str, partition: int, key: bytes, value: bytes) -> int:
-        """One record, out of turn and tried once, for a caller that needs its offset."""
+        """Writes one record ahead of the queue, and gives its offset. Errors reach the caller."""
         return await self.write_all(topic, partition, [(key, value)])
 
     async def write_all(self, topic: str, partition: int, pairs: Pairs) -> int:
@@ -121,8 +121,8 @@ class Outbox:
             except (KafkaError, ParlError) as error:
                 if isinstance(error, TopicsRefused) and self._give_up(error.causes):
                     continue
-                # The producer retries whatever it can. After anything else it is all sent again,
-                # and readers drop the duplicates.
+                # The producer has retried what it can. Send the whole batch again, and leave the
+                # readers to drop the duplicates.
                 log.warning("can't write to Kafka, and will try again: %r", error)
                 if isinstance(error, UnknownTopicOrPartitionError):
                     for topic in {record[0] for record in records}:
@@ -130,7 +130,7 @@ class Outbox:
                 await asyncio.sleep(0.5)
 
     def _give_up(self, causes: dict[str, str]) -> bool:
-        """On those that other runs can do without. False if there is none."""
+        """Starts dropping the refused topics that are not vital. Gives whether there are any."""
         for topic in (spared := causes.keys() - self._vital):
             log.error("%s", causes[topic])
             self._refused[topic] = (time.monotonic() + _REFUSED_S, causes[topic])

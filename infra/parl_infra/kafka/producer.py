@@ -1,7 +1,7 @@
 """An idempotent producer, `acks=all`, for a caller that has done its own batching.
 
-aiokafka's takes several turns of the event loop to pass a batch to its sender, and in a busy
-process each turn is long.
+aiokafka's producer takes several turns of the event loop to pass a batch to its sender, and in a
+busy process each turn is long.
 """
 
 import asyncio
@@ -28,7 +28,7 @@ from aiokafka.structs import TopicPartition
 from parl_schemas.errors import ParlError
 
 MAX_BATCH_BYTES = 900_000  # Under the broker's default limit of 1 MiB.
-_REPLICAS_MS = 30_000  # For the leader to hear from them. The client gives up after 40 s.
+_REPLICAS_MS = 30_000  # The leader's wait for its replicas. The client gives up after 40 s.
 _RETRY_S = 0.1
 _NO_TOPIC_S = 5  # A new topic is unknown to some brokers for a moment.
 
@@ -47,7 +47,7 @@ Pairs = list[tuple[bytes, bytes | None]]
 
 
 class TopicsRefused(ParlError):
-    """The brokers will not take these topics' records, however often they are asked."""
+    """The brokers refuse these topics' records, and a retry will not help."""
 
     def __init__(self, causes: dict[str, str]) -> None:
         super().__init__(next(iter(causes.values())))
@@ -76,11 +76,11 @@ class Producer:
         return self._identity
 
     async def write(self, records: dict[TopicPartition, Pairs]) -> dict[TopicPartition, int]:
-        """Gives the offset of each partition's last batch.
+        """Writes the records, and gives the offset of each partition's last batch.
 
-        It retries whatever may pass, and the broker drops a batch that it has had. After an error
-        or a cancel, any of the records may have been written. After `TopicsRefused`, all those of
-        the other topics have.
+        Retriable errors are retried, and the broker drops duplicate batches. After an error or a
+        cancel, any of the records may have been written. After `TopicsRefused`, the other topics'
+        records have all been written.
         """
         async with self._turn:
             try:
@@ -89,7 +89,7 @@ class Producer:
                     {place: self._batches(place, records[place], identity) for place in records}
                 )
             except BaseException:
-                self._identity = None  # Its sequence numbers are in doubt.
+                self._identity = None  # The sequence numbers are now in doubt.
                 self._sequences.clear()
                 raise
 
@@ -101,7 +101,7 @@ class Producer:
         while start < len(pairs):
             sequence, count = self._sequences[place], 0
             batch = DefaultRecordBatchBuilder(2, 0, False, *identity, sequence, MAX_BATCH_BYTES)
-            # It takes a first record of any size.
+            # The builder accepts a first record of any size.
             while start < len(pairs) and batch.append(count, now, *pairs[start], []):
                 start, count = start + 1, count + 1
             self._sequences[place] = (sequence + count) % (1 << 31)
@@ -152,7 +152,7 @@ class Producer:
     async def _send(
         self, broker: int | None, parts: dict[TopicPartition, bytes], refused: dict[str, str]
     ) -> dict[TopicPartition, int]:
-        """What it leaves out is to be sent again."""
+        """Gives the offsets of the batches that were written. The rest must be sent again."""
         topics = defaultdict(list)
         for (topic, partition), data in parts.items():
             topics[topic].append((partition, data))

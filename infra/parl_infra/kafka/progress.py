@@ -1,7 +1,7 @@
-"""Which records of a partition are done, when they finish in any order.
+"""Encodes which records of a partition are done, when they finish in any order.
 
-A committed offset says only that everything before it is. One call that waits in a queue would
-make the next owner repeat all that overtook it, so the commit's metadata lists those too.
+A committed offset says only that all earlier records are done. One slow call would make the next
+owner repeat every record that overtook it, so the commit's metadata lists those records too.
 """
 
 import binascii
@@ -15,8 +15,8 @@ MAX_CHARS = 4000  # Brokers take 4,096 by default (offset.metadata.max.bytes).
 
 
 def write_progress(first: int, end: int, open_offsets: Iterable[int], max_chars: int) -> str:
-    """A byte for each offset from `first`, 1 if it is done, for as many as fit. The open offsets
-    are in order."""
+    """Encodes a byte for each offset from `first`, 1 if it is done, for as many as fit in
+    `max_chars`. `open_offsets` must be in order."""
     done = bytearray(b"\1") * min(end - first, _MAX_SPAN)
     for offset in open_offsets:
         if offset - first >= len(done):
@@ -31,7 +31,7 @@ def write_progress(first: int, end: int, open_offsets: Iterable[int], max_chars:
 
 
 def read_progress(first: int, metadata: str | None) -> set[int]:
-    """Nothing, for metadata that some other tool wrote."""
+    """The offsets that are done. The set is empty if some other tool wrote the metadata."""
     if not metadata or not metadata.startswith(_PREFIX):
         return set()
     try:

@@ -1,4 +1,4 @@
-"""TLS and SASL: the clients' options, and why a broker that listens turned one away."""
+"""TLS and SASL: the clients' options, and a diagnosis when a broker refuses a connection."""
 
 import asyncio
 import ssl
@@ -24,10 +24,10 @@ _SASL = ("kafka_username", "kafka_password")
 
 
 def client_options(settings: Settings) -> dict[str, Any]:
-    """As aiokafka names them."""
+    """The security settings, as aiokafka's keywords."""
     protocol = settings.kafka_security_protocol
     tls, sasl = protocol.endswith("SSL"), protocol.startswith("SASL")
-    # Else somebody would believe a connection to be secured that is not.
+    # Refuse unused settings, or the user would believe that the connection is secured.
     for key in (() if tls else _TLS) + (() if sasl else _SASL):
         if getattr(settings, key) is not None:
             raise ConfigError(
@@ -65,7 +65,7 @@ def _context(settings: Settings) -> ssl.SSLContext:
 
 
 async def refusal(broker: str, options: dict[str, Any]) -> str | None:
-    """aiokafka only logs why it could not connect, so this tries once more to see."""
+    """Connects once more to learn why the broker refuses, since aiokafka only logs the cause."""
     host, _, port = broker.rpartition(":")
     protocol = options["security_protocol"]
 

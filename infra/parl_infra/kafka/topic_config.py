@@ -24,11 +24,11 @@ class Topic(NamedTuple):
 class Flaw(NamedTuple):
     text: str
     fatal: bool = True
-    """Otherwise it is only a risk."""
+    """A problem that is not fatal is only a risk."""
 
 
 def desired(settings: Settings, name: str, partitions: int, replicas: int) -> Topic:
-    """With only the settings that runs depend on."""
+    """The topic as PARL would create it, with only the settings that runs depend on."""
     topics = Topics(settings.topic_prefix)
     config: dict[str, object] = {"min.insync.replicas": min(replicas, 2)}
     if name == topics.catalog:
@@ -45,8 +45,8 @@ def desired(settings: Settings, name: str, partitions: int, replicas: int) -> To
 
 
 def tunings(settings: Settings, name: str) -> list[dict[str, str]]:
-    """Further settings that only help, the best first. A hosted broker may refuse them: Confluent
-    Cloud's segments are at least 50 MiB, and its records at most 8 MiB."""
+    """Optional settings for speed, the best choice first. A hosted broker may refuse them:
+    Confluent Cloud's segments are at least 50 MiB, and its records at most 8 MiB."""
     topics = Topics(settings.topic_prefix)
     if name == topics.catalog:
         return [{"max.message.bytes": str(size)} for size in (_MAX_CATALOG_BYTES, 8 << 20)]
@@ -58,8 +58,8 @@ def tunings(settings: Settings, name: str) -> list[dict[str, str]]:
 
 
 def flaws(settings: Settings, topic: Topic, run_partitions: int) -> Iterator[Flaw]:
-    """`run_partitions` is the count that the fleet routes by. A topic whose settings may not be
-    read has an empty `config`."""
+    """What is wrong with a topic. `run_partitions` is the count that the fleet routes by. The
+    topic's `config` is empty if the user may not read it."""
     topics, name = Topics(settings.topic_prefix), topic.name
     ideal = desired(settings, name, run_partitions, topic.replicas)
     has = f"the topic {name} has {topic.partitions} partitions"
@@ -83,7 +83,7 @@ def flaws(settings: Settings, topic: Topic, run_partitions: int) -> Iterator[Fla
 def _wrong(
     topics: Topics, topic: Topic, ideal: Mapping[str, str]
 ) -> Iterator[tuple[str, object, str, bool]]:
-    """Each is a key, a right value, what the present one does, and whether that is fatal."""
+    """Yields (key, right value, effect of the present value, whether that is fatal)."""
     config = topic.config
 
     def is_below(key: str, least: object) -> bool:

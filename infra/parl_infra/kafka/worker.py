@@ -1,10 +1,10 @@
-"""Consuming work as one of a group. Records finish in any order, and count as done only once
+"""Consumes work as a member of a group. Records finish in any order, and count as done only once
 their results are acknowledged.
 
-It reads ahead of the work, so that a call at the back of a topic can be seen and go first. Past
-`queue_mb` it stops reading the topics that have the most waiting, and the rest waits in Kafka.
+The worker reads ahead, so that an urgent call at the back of a topic can go first. Past `queue_mb`
+it stops reading the topics with the most records waiting, and their backlog stays in Kafka.
 
-The group's consumer only holds the partitions and commits. A `Fetcher` reads them.
+The group's consumer only holds the partitions and commits. A `Fetcher` reads the records.
 """
 
 import asyncio
@@ -34,23 +34,23 @@ _COMMIT_EVERY_S = 0.2
 _RECORDS_A_PASS = 1000
 _HANDOVER_EVERY_S = 0.1
 _CATCH_UP_S = 2
-_OVERHEAD_BYTES = 1200  # The objects that go with a waiting record.
+_OVERHEAD_BYTES = 1200  # The memory of the objects that go with a waiting record.
 
 
 class _Part:
-    """One partition, while it is this worker's."""
+    """The state of one partition, while it is assigned to this worker."""
 
     def __init__(self, topic: str, offset: int, progress: str | None) -> None:
         self.topic = topic
-        self.done = read_progress(offset, progress)  # By its last owner, past that offset.
+        self.done = read_progress(offset, progress)  # Finished by the previous owner.
         self.open: dict[int, Job] = {}  # Oldest first.
         self.start = offset
-        self.next = 0  # Until it has taken a record.
+        self.next = 0  # 0 until a record has been read.
         self.mine = True
         self.changed = False
-        self.elsewhere: set[int] = set()  # Offsets that its last owner is still finishing.
-        self.deferred: dict[int, Fetched] = {}  # Those of them that have been read.
-        self.suspect_before = 0  # A record this old may have been with an owner that died.
+        self.elsewhere: set[int] = set()  # Offsets that the previous owner still runs.
+        self.deferred: dict[int, Fetched] = {}  # The records of those offsets, once read.
+        self.suspect_before = 0  # An older record may have been with an owner that died.
 
 
 class Job:
@@ -61,9 +61,9 @@ class Job:
     def __init__(self, worker: "Worker", part: _Part, offset: int, weight: int) -> None:
         self._worker, self._part, self._offset, self._weight = worker, part, offset, weight
         self.on_revoked: Callable[[], None] | None = None
-        """Called when its partition goes to another worker, which will get the record too."""
+        """Called when the partition moves to another worker, which will get this record too."""
         self.suspect = False
-        """It may be what killed another worker."""
+        """The record may be what killed another worker."""
 
     @property
     def is_assigned(self) -> bool:
@@ -91,7 +91,7 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
         handler: Handler,
         name: str = "parl",
     ) -> None:
-        """The group's other members can see its `name`."""
+        """`name` is the client id, which the group's other members can see."""
         settings = fleet.settings
         self._fleet = fleet
         self._group = group
@@ -110,18 +110,18 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
         self._weights: Counter[str] = Counter()
         self._weight = 0
         self._paused: set[str] = set()
-        self._reading = False  # Not during a rebalance.
+        self._reading = False  # False during a rebalance.
         self._stopped = False
         self._max_chars = MAX_CHARS
         self._assigned = asyncio.Event()
         self._progress = asyncio.Event()
         self._handover = Handover(fleet.store, group, settings.lease_ms)
         self._tasks = Tasks(fleet.crash)
-        self._dropped: set[tuple[_Part, int]] | None = None  # Collected while it hands over.
+        self._dropped: set[tuple[_Part, int]] | None = None  # Set only during a handover.
         self.on_assigned: Callable[[], None] = lambda: None
 
     async def run(self, ready: Callable[[], object], stop: asyncio.Event) -> None:
-        """Until `stop`; then leave the group, and finish what is running."""
+        """Consumes until `stop` is set, then leaves the group and finishes the running jobs."""
         fleet = self._fleet
         try:
             async with fleet.cluster.fetcher(self._topics) as self._feed:
@@ -146,7 +146,7 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
         if draining.done():
             await self._commit_soon()
             return
-        # What has not started stays open in the commit, and is the next owner's at once.
+        # Jobs that have not started stay open in the commit, so the next owner takes them at once.
         dropped = self._dropped = set[tuple[_Part, int]]()
         for part in self._parts.values():
             _drop(part)
@@ -172,7 +172,7 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
                 )
         with suppress(TimeoutError):
             async with asyncio.timeout(_CATCH_UP_S):
-                await self._fleet.flush()  # Done means that its result is acknowledged.
+                await self._fleet.flush()  # A job is done only once its result is acknowledged.
                 await asyncio.gather(*map(self._handover.write, notes, notes.values()))
 
     async def _await_last_owner(self, place: TopicPartition, part: _Part) -> None:
@@ -192,7 +192,7 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
                     self._handler.begin(record, job)
 
     async def has_read_all(self, place: TopicPartition) -> bool:
-        """Whether it still owns the partition, and has begun every record that is there now."""
+        """Whether this worker still owns the partition, and has begun every record in it."""
         with suppress(TimeoutError, KafkaError, Unreachable, KeyError):
             async with asyncio.timeout(_CATCH_UP_S):
                 part = self._parts[place]
@@ -205,7 +205,7 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def _lost(self, place: TopicPartition, wanted: int, found: int) -> None:
         self._fleet.report_loss(place, wanted, found, certain=wanted > 0)
-        if found < wanted:  # Its offsets will be used again.
+        if found < wanted:  # The broker will use these offsets again.
             self._give_up(place)
             self._parts[place] = _Part(place.topic, 0, None)
 
@@ -230,7 +230,7 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
         places = list(map(TopicPartition._make, assigned))
         notes = await asyncio.gather(*map(self._handover.read, places))
         self._paused, self._reading = set(), True
-        # An owner that died was silent for a whole session before this.
+        # If the previous owner died, it was silent for a whole session before this rebalance.
         suspect_before = now_ms() - self._fleet.settings.session_timeout_ms // 2
         for place, note in zip(places, notes, strict=True):
             offset, progress = commits.get(place, (0, None))
@@ -239,7 +239,7 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
                 part.done.update(done for done in note.done if done >= offset)
                 part.elsewhere, part.suspect_before = set(note.running), suspect_before
                 self._tasks.spawn(self._await_last_owner(place, part))
-            part.start = max(part.start, offset)  # Another may have had it while this was frozen.
+            part.start = max(part.start, offset)  # Another may have committed during a freeze here.
             self._read(place)
         self.on_assigned()
         self._assigned.set()
@@ -249,7 +249,7 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
         self._feed.read(place, max(part.next, part.start))
 
     async def _stay(self) -> None:
-        """A consumer that nobody polls leaves its group."""
+        """Polls the paused consumer, which would otherwise leave its group."""
         while True:
             try:
                 await self._consumer.getmany(timeout_ms=60_000)
@@ -267,12 +267,12 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
                 self._begin(self._parts[place], records)
             if self._weight >= self._budget:
                 self._throttle()
-            await asyncio.sleep(0)  # What was begun gets to run before the next records do.
+            await asyncio.sleep(0)  # Lets the jobs just begun run before more are read.
 
     def _begin(self, part: _Part, records: list[Fetched]) -> None:
         for record in records:
             offset = record.offset
-            if offset < part.next:  # The feed has gone back, as the broker lost its latest records.
+            if offset < part.next:  # The fetcher rewound, as the broker lost its latest records.
                 continue
             part.next, part.changed = offset + 1, True
             if offset in part.done:
@@ -304,7 +304,7 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
                 self._read(place)
 
     def _heavy(self, topic: str, level: float) -> bool:
-        """A topic within its even part of the budget is always read, so its tool keeps moving."""
+        """A topic within its equal share of the budget is always read, so no tool starves."""
         limit = level * self._budget
         return self._weight >= limit and self._weights[topic] >= limit / len(self._topics)
 

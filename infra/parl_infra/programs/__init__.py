@@ -1,1 +1,1 @@
-"""Running other programs, and installing them."""
+"""Other programs: `install` finds one or puts it in the user's `cache`, and `child` runs it."""

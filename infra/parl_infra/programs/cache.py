@@ -1,4 +1,4 @@
-"""The per-user cache of downloaded things, each installed whole or not at all."""
+"""The per-user cache of downloads. Each is installed whole or not at all."""
 
 import fcntl
 import os

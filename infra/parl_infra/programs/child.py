@@ -31,7 +31,7 @@ def say(text: str) -> None:
 
 
 class Child:
-    """One life of a command, in a process group that a terminal's Ctrl-C does not reach."""
+    """One run of a command, in a process group that a terminal's Ctrl-C does not reach."""
 
     def __init__(
         self,
@@ -92,7 +92,7 @@ class Child:
         if self.ready:
             return True
         if not self.alive:
-            self.kill()  # This reads the last of its output, where the line may yet be.
+            self.kill()  # Reads the remaining output, which may hold the ready line.
             if not self.ready:
                 raise self.failure(f"{self.ending} before it was ready")
         elif time.monotonic() - self._born > timeout:
@@ -121,7 +121,7 @@ class Child:
 
     def kill(self) -> None:
         """Kill the child and all that it started, and read the rest of its output."""
-        # Once the guard is reaped, the group's id may belong to a stranger.
+        # Once the guard is reaped, an unrelated process may reuse the group's id.
         if self._guard.returncode is None:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._guard.pid, signal.SIGKILL)

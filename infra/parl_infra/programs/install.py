@@ -26,14 +26,14 @@ class Program:
     """The oldest major version that will do. With 0, the version is not asked for."""
     version_flag: str = "--version"
     folders: tuple[str, ...] = ()
-    """Where packages put it off the PATH. Environment variables are expanded."""
+    """Folders off the PATH to search too. Environment variables are expanded."""
 
     def find(self) -> Path | None:
         """The first copy that is new enough."""
         return next((path for path in self._copies() if self._will_do(path)), None)
 
     def require(self) -> Path:
-        """Find it, or install it into the cache, or say how to install it."""
+        """Finds the program or installs it into the cache, or raises with how to install it."""
         path = self.find()
         if path is None and self.conda and conda():
             cache.install(self.binary, self._create_environment)

@@ -25,7 +25,7 @@ from parl_infra.redis.store import SWAP, RedisStore, Reply, Swap
 from parl_schemas.settings import Settings
 from parl_schemas.values import digest
 
-SHARDS = 64  # A part of the stored format, as are their tags.
+SHARDS = 64  # The count and the tags are part of the stored format.
 
 _DATED_SWAP = f"""
 local function swap() {SWAP} end
@@ -37,7 +37,7 @@ return {{swap(), now, ARGV[4] ~= '' and generation(KEYS[2], KEYS[3], ARGV[4]) or
 
 
 def _tags() -> list[str]:
-    """One in each 64th of the slots, so that nodes with equal ranges get equal shares."""
+    """A hash tag in each 64th of the slots, so that equal slot ranges get equal shares."""
     tags: dict[int, str] = {}
     numbers = count()
     while len(tags) < SHARDS:
@@ -60,8 +60,8 @@ class ClusterStore(RedisStore):
 
     def _connect(self, url: str) -> Any:
         self._url = urlsplit(url.replace("+cluster", "", 1))
-        # This pool can't wait for a connection. And the given node stays a way in, as it may be
-        # a name that outlives the nodes' addresses.
+        # The cluster's pool fails instead of waiting for a connection, so it is large. The given
+        # node stays a startup node, because its name may outlive the nodes' addresses.
         options = {"max_connections": 1024, "dynamic_startup_nodes": False, **self._options}
         return RedisCluster.from_url(self._url.geturl(), **options)
 
@@ -81,7 +81,7 @@ class ClusterStore(RedisStore):
         return await self.retry_forever(self._read_era)
 
     async def _read_era(self) -> str:
-        """It changes when a shard is emptied or a primary is replaced, and not in a reshard."""
+        """Changes when a shard is emptied or a primary is replaced, but not in a reshard."""
         keys = [shard + BORN_KEY for shard in self._shards()]
         if None in (dates := await self.read(keys)):
             await self._generations()
@@ -112,7 +112,7 @@ class ClusterStore(RedisStore):
         ]
 
     async def _swap_all(self, swaps: list[Swap]) -> list[Reply]:
-        if self._after_outage:  # Of every shard, before any of them is taken to be sound.
+        if self._after_outage:  # Check every shard for lost data before trusting any.
             await self.retry_forever(self._generations)
 
         async def attempt() -> list[Any]:
@@ -136,7 +136,7 @@ class ClusterStore(RedisStore):
 
     @asynccontextmanager
     async def _subscribed(self, channel: str) -> AsyncIterator[Any]:
-        await self.client.exists(channel)  # If its slot has moved, this learns where to.
+        await self.client.exists(channel)  # Refreshes the slot map, if the slot has moved.
         node = self.client.get_node_from_key(channel)
         login, at, _ = self._url.netloc.rpartition("@")
         host = f"[{node.host}]" if ":" in node.host else node.host

@@ -1,11 +1,11 @@
-"""How often Redis has failed this process."""
+"""Counts this process's failed Redis commands, for the metrics."""
 
 from collections import Counter
 from typing import Literal
 
 from parl_infra.telemetry.metrics import Family, single
 
-Access = Literal["read", "write"]  # What reads and then writes, as the ledger does, is a read.
+Access = Literal["read", "write"]  # A read-then-write, as in the ledger, counts as a read.
 
 COUNTS: Counter[Access] = Counter()
 

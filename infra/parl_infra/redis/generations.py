@@ -1,13 +1,13 @@
-"""Noticing that Redis may have lost entries: it was emptied, restarted, replaced by a replica that
-lagged, or has evicted keys.
+"""Detects that Redis may have lost entries: it was emptied, restarted, replaced by a lagging
+replica, or has evicted keys.
 
-Each such sign begins a *generation*. The server checks for one in a script that goes with every
-swap of the ledger, so no claim comes before it. A generation's *fence* is the end of each partition
-of the run log, read after it began. A write that was dispatched before the fence may have had an
-entry that is gone. Comparing offsets needs no clock.
+Each such sign begins a new *generation*. A script checks for the signs with every swap of the
+ledger, so no claim can miss a loss. A generation's *fence* is the end offset of each partition of
+the run log, read after the generation began. A write that was dispatched before the fence may have
+had an entry that is now gone. Comparing offsets needs no clock.
 
-The key holds `IDENTITY|TIME|FENCE`. The fence is empty until a service sets it, and `-` in a store
-of format 1 that has lost nothing, where the time alone decides.
+The key holds `IDENTITY|TIME|FENCE`. The fence is empty until a service sets it, and is `-` in a
+store of format 1 that has lost nothing, where the time alone decides.
 """
 
 from collections.abc import Awaitable, Callable
@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 BORN_KEY, GENERATION_KEY = "parl:born", "parl:generation"
 
-# A user who may not call INFO can't see the signs, and then assumes one after each outage.
+# A user without permission for INFO can't see the signs, so assumes a loss after each outage.
 GENERATION = """
 local function generation(key, born_key, after_outage)
   local can_see, info = pcall(redis.call, 'INFO', 'server', 'replication', 'stats')

@@ -1,4 +1,4 @@
-"""Tenants' quotas of runs, across a fleet's clients."""
+"""The `Quotas` port on Redis, shared by a fleet's clients."""
 
 import time
 
@@ -8,8 +8,8 @@ from parl_infra.redis.views import Views
 from parl_infra.tasks import Batcher
 from parl_schemas.tenants import Policy
 
-# Gives 0 to admit, -1 if there is no place, or else the ms to wait. A run that has a summary is not
-# asked about, and a mark of its admission stands in for that, as it comes a moment later.
+# Gives 0 to admit, -1 if there is no place, or else the ms to wait. A resubmitted run is not
+# counted twice: it has a summary or, until that is written, the admission marker KEYS[3].
 _ADMIT = """
 local id, most, gap, ahead = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
 if redis.call('ZSCORE', KEYS[1], id) or redis.call('EXISTS', KEYS[3]) > 0 then return 0 end
@@ -36,11 +36,10 @@ class RedisQuotas:
         self._store = store
         self._views = views
         self._mended: dict[str, float] = {}
-        # One by one, a flood of submits would queue for connections and take that for an outage.
+        # Unbatched, a flood of submits would time out waiting for connections, as if in an outage.
         self._asks = Batcher(self._ask_all)
 
     async def admit(self, tenant: str, request_id: str, policy: Policy) -> None:
-        """Raises `OverQuota`."""
         store = self._store
         mark = f"tenant:{tenant}:admitted:{request_id}"
         names = (quotas.places_key(tenant), quotas.rate_key(tenant), mark)
@@ -67,7 +66,7 @@ class RedisQuotas:
         return verdicts
 
     async def _mend(self, tenant: str, key: str) -> bool:
-        """Frees some of the places that a crash has left taken. Gives whether it found any."""
+        """Frees a sample of the places that crashes have leaked. Gives whether it found any."""
         if time.monotonic() < self._mended.get(tenant, 0):
             return False
         self._mended[tenant] = time.monotonic() + _MEND_EVERY_S
@@ -76,7 +75,7 @@ class RedisQuotas:
         if not (ids := [id.decode() for id in found or ()]):
             return False
         taken_at = await client.zmscore(key, ids)
-        seconds = await client.eval("return redis.call('TIME')[1]", 1, key)  # Of the key's node.
+        seconds = await client.eval("return redis.call('TIME')[1]", 1, key)  # The key's own node.
         lapsed = int(seconds) * 1000 - quotas.UNCLAIMED_MS
         runs = await self._views.summaries(tenant, ids)
         free = [

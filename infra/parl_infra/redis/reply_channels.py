@@ -1,4 +1,4 @@
-"""Replies to one client, over a Redis channel of its own, so that it hears no other's.
+"""Replies to clients. Each client has a Redis channel of its own, so it hears only its replies.
 
 A reply may be lost. It is only the fast way to learn what the log and the store also hold.
 """
@@ -51,7 +51,7 @@ class ReplyPublisher:
                 pipe = store.client.pipeline(transaction=False)
                 for tenant, request_id in released:
                     pipe.zrem(store.key(places_key(tenant), tenant), request_id)
-                if released and store.is_cluster:  # Its nodes keep no order among them.
+                if released and store.is_cluster:  # A Cluster keeps no order between nodes.
                     await pipe.execute()
                 for inbox, records in queue.items():
                     channel = store.key(_channel(inbox))
@@ -63,7 +63,7 @@ class ReplyPublisher:
 
 
 async def listen(store: RedisStore, inbox: str) -> AsyncIterator[list[bytes]]:
-    """Batches of replies. An empty one means "subscribed": earlier replies were missed."""
+    """Yields batches of replies. An empty batch means "subscribed": earlier ones were missed."""
     async with aclosing(store.listen(_channel(inbox))) as messages:
         async for message in messages:
             yield [] if message is None else message.split(b"\n")

@@ -1,4 +1,4 @@
-"""The connection to Redis, and the store on it."""
+"""The connection to Redis, and the `Store` port on it."""
 
 import asyncio
 import logging
@@ -76,9 +76,9 @@ class RedisStore:
         self._gets = Batcher(self._get_all)
         self._puts = Batcher(self._put_all)
         self._fences = Batcher(self._fence_all)
-        self._after_outage = 1  # As this process can't know of one before it began.
+        self._after_outage = 1  # There may have been an outage before this process began.
         self.log_ends: LogEnds | None = None
-        """With it, this process sets the fence of a new generation."""
+        """Reads the run log's end offsets. If set, this process fences each new generation."""
         self.down = False
 
     def _connect(self, url: str) -> Any:
@@ -86,8 +86,8 @@ class RedisStore:
         return Redis.from_pool(BlockingConnectionPool.from_url(url, **options))
 
     def key(self, name: str, group: str | None = None) -> str:
-        """One script may use several keys of the same `group`. `store_generation` changes
-        whenever a key that has a group may have been lost."""
+        """The full Redis key. One script may use several keys of the same `group`.
+        `store_generation` changes whenever a key that has a group may have been lost."""
         return self._prefix + name
 
     async def close(self) -> None:
@@ -96,7 +96,7 @@ class RedisStore:
         await self.client.aclose()
 
     async def retry_forever(self, work: Callable[[], Awaitable[T]], access: Access = "read") -> T:
-        """Do it, however long Redis is down. The work must be safe to repeat."""
+        """Retries the work for as long as Redis is down. The work must be safe to repeat."""
         pause = 0.02
         while True:
             try:
@@ -121,7 +121,7 @@ class RedisStore:
                 await self.client.connection_pool.disconnect()
 
     async def fail_fast(self, work: Awaitable[T]) -> T:
-        """Do it, or say in one line why not."""
+        """Awaits the work, or raises a one-line `Unreachable` within the connect time-out."""
         try:
             async with asyncio.timeout(self._timeout_s):
                 return await work
@@ -135,7 +135,7 @@ class RedisStore:
             raise Unreachable(f"can't reach Redis at {self.address}{advice}") from error
 
     async def check(self) -> None:
-        """That Redis is there. It also notices any loss, before a write is dispatched."""
+        """Checks that Redis answers, and fences any loss before a write is dispatched."""
         if (await self.fail_fast(self.info("cluster"))).get("cluster_enabled"):
             url = self.address.replace("://", "+cluster://")
             raise ConfigError(f"Redis at {self.address} is a Cluster; set PARL_REDIS to {url}")
@@ -143,19 +143,19 @@ class RedisStore:
         await self.check_fences()
 
     async def check_fences(self) -> None:
-        """One that is past the log's end is of a log that Kafka has lost, and would put new
-        writes in doubt. So it is set again."""
+        """Resets any fence that is past the log's end. Such a fence belongs to a log that Kafka has
+        lost, and would put new writes in doubt."""
         if self.log_ends is not None:
             generations, ends = await self.retry_forever(self._generations), await self.log_ends()
             stale = [one for one in generations if any(map(gt, one.fence or (), ends))]
             await asyncio.gather(*map(self._fences, stale))
 
     async def check_generation(self) -> None:
-        """The sooner a new generation gets its fence, the fewer writes are behind it."""
+        """Fences a new generation. The sooner that happens, the fewer writes are in doubt."""
         await self._set_fences(await self.retry_forever(self._generations))
 
     def _shards(self) -> list[str]:
-        """The start of the keys of each part that can be lost alone."""
+        """The key prefix of each shard. A shard can be lost while the others survive."""
         return [self._prefix]
 
     async def _generations(self) -> list[Generation]:
@@ -170,7 +170,7 @@ class RedisStore:
             await asyncio.gather(*(self._fences(one) for one in generations if one.lacks_fence))
 
     async def _fence_all(self, generations: list[Generation]) -> list[Generation]:
-        """If another process sets one first, each goes by its own, since both are late enough."""
+        """If two processes race to set a fence, each uses its own: both are late enough."""
 
         async def write() -> None:
             pipe = self.client.pipeline(transaction=False)
@@ -184,18 +184,19 @@ class RedisStore:
         return [one.fenced(ends) for one in generations]
 
     async def info(self, section: str) -> dict[str, Any]:
-        """Nothing, for a user who may not ask."""
+        """A section of INFO, which is empty if the user lacks permission."""
         try:
             return dict(await self.client.info(section))
         except NoPermissionError:
             return {}
 
     async def store_generation(self) -> str:
-        """Ends the name of a key that vouches for others, and changes if they go without it."""
+        """A suffix for marker keys. It changes whenever a Cluster node may have lost data, which
+        invalidates the markers. One server loses its markers along with its data."""
         return ""
 
     async def read(self, *batches: list[str]) -> list[bytes | None]:
-        """The values of all these keys. No batch is read before the one ahead of it."""
+        """The values of all these keys. The batches are read in order."""
         keys = [key for batch in batches for key in batch]
         return await self.client.mget(keys) if keys else []
 
@@ -228,7 +229,7 @@ class RedisStore:
             pipe.time()
             for name, old, new, ttl_ms, _ in swaps:
                 pipe.eval(SWAP, 1, self.key(name), old or b"", new or b"", ttl_ms)
-            if checks:  # Last, so that it shows a loss that any of the swaps could have met.
+            if checks:  # Last, so that it detects a loss that any of the swaps could have met.
                 pipe.eval(CHECK, 2, key, self.key(BORN_KEY), self._after_outage)
             return list(await pipe.execute())
 
@@ -270,12 +271,12 @@ class RedisStore:
             await asyncio.sleep(0.25)
 
     async def listen(self, channel: str) -> AsyncGenerator[bytes | None, None]:
-        """None means "subscribed": earlier messages were missed."""
+        """Yields the channel's messages, and None on subscribing: earlier ones were missed."""
         async with self._subscribed(self.key(channel)) as listener:
             while True:
                 message = await listener.get_message(timeout=10)
                 if message is None:
-                    await listener.ping()  # Finds a connection that died without a word.
+                    await listener.ping()  # Detects a connection that died silently.
                 elif message["type"] in ("subscribe", "ssubscribe"):
                     yield None
                 elif message["type"] in ("message", "smessage"):

@@ -1,6 +1,6 @@
-"""Views of runs in Redis: a summary of each, the outcome of each finished one, and a list.
+"""Materialised views of runs in Redis: summaries, finished runs' outcomes, and tenants' lists.
 
-Kafka holds the truth, and the orchestrators' recorder rebuilds all of this from it.
+Kafka holds the truth, and the orchestrators' recorder rebuilds these views from it.
 """
 
 from collections import defaultdict
@@ -12,8 +12,8 @@ from parl_schemas.codec import encode
 from parl_schemas.limits import FOREVER_MS
 from parl_schemas.outcomes import Position, Summary
 
-# Writes arrive twice and out of order, so a value yields only to a higher revision. Of two
-# amendments with one revision the first counts, and the other's writer sees that it lost.
+# Writes arrive twice and out of order, so only a higher revision replaces a value. If two
+# amendments have the same revision, the first wins, and the second's writer sees that it lost.
 _KEEP_NEWER = """
 for i, key in ipairs(KEYS) do
   local value, revision, expiry = ARGV[3 * i - 2], ARGV[3 * i - 1], ARGV[3 * i]
@@ -56,7 +56,7 @@ class Views:
         values: list[bytes | int] = []
         for summary, outcome in views:
             tenant, id, revision = summary.tenant, summary.request_id, summary.revision
-            changed_at = min(summary.ended_at or now, now)  # A wrong clock must not keep it.
+            changed_at = min(summary.ended_at or now, now)  # A fast clock must not extend it.
             expiry = changed_at + self._retention_ms
             if expiry <= now:
                 continue
@@ -73,7 +73,7 @@ class Views:
             pipe.eval(_KEEP_NEWER, len(keys), *keys, *values)
         for tenant, scores in listed.items():
             pipe.zadd(self._list_key(tenant), scores)
-            # The list is by start, and a run is kept for `retention_ms` from its end.
+            # The list is sorted by start time, but retention counts from a run's end.
             pipe.zremrangebyscore(self._list_key(tenant), 0, now - 2 * self._retention_ms)
             pipe.pexpire(self._list_key(tenant), self._retention_ms)
         await pipe.execute()
@@ -81,7 +81,8 @@ class Views:
     async def outcomes(
         self, runs: list[tuple[str, str]], also: list[str] | None = None
     ) -> list[bytes | None]:
-        """The outcome of each (tenant, request_id); then the keys `also`, read no later."""
+        """The outcome of each (tenant, request_id), then the values of the keys in `also`. Those
+        keys are read before the outcomes."""
         first = [self._store.key(key, key) for key in also or ()]
         values = await self._store.read(first, [self._outcome_key(*run) for run in runs])
         stored = [value and value.partition(_RECORD)[2][:-1] for value in values[len(first) :]]
@@ -92,7 +93,7 @@ class Views:
         return [Summary.model_validate_json(value) if value else None for value in values]
 
     async def recent(self, tenant: str, after: Position | None, count: int) -> list[Position]:
-        """A page of the list, the latest first."""
+        """A page of the tenant's runs, the latest first."""
         found: list[Position] = []
         top, skipped = "+inf" if after is None else after[0], 0
         while len(found) < count:  # Runs of the cursor's own millisecond may fill a whole page.

@@ -1,1 +1,5 @@
-"""The index of similar runs: L2 snapshots, as vectors in Redis or in SQLite."""
+"""The vector index that finds similar runs.
+
+`snapshots` turns a run into texts. One of the `embedders`, `words` or `endpoint`, turns texts into
+`vectors`. `index` stores and searches the vectors, `on_redis` or `on_sqlite` (in its own `file`).
+"""

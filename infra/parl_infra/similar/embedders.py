@@ -1,4 +1,4 @@
-"""What makes a text into a vector, and the choice of one."""
+"""The interface of an embedder, and the choice between the local one and an endpoint."""
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
@@ -13,7 +13,7 @@ from parl_schemas.settings import Settings
 
 class Embedder(Protocol):
     async def embed(self, texts: list[str]) -> list[Vector]:
-        """Of length 1, or all zeros for a text in which it finds nothing."""
+        """A unit vector for each text, or all zeros for a text with nothing to embed."""
 
 
 @asynccontextmanager

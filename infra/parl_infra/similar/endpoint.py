@@ -1,6 +1,6 @@
-"""An OpenAI-compatible embeddings endpoint.
+"""An embedder that calls an OpenAI-compatible endpoint.
 
-Many servers refuse `dimensions`, so it is not asked for: whatever comes is projected down here.
+Many servers refuse the parameter `dimensions`, so vectors are projected down here instead.
 """
 
 import asyncio
@@ -60,14 +60,14 @@ class Endpoint:
                 fits = len(whole) == DIMENSIONS
                 features = ((str(place), value) for place, value in enumerate(whole))
                 vectors.append(unit(whole) if fits else project(features))
-                await asyncio.sleep(0)  # A long one takes a millisecond, and runs are waiting.
+                await asyncio.sleep(0)  # Projecting takes up to 1 ms, and runs are waiting.
         return vectors
 
     async def _ask(self, texts: list[str]) -> list[Vector]:
         body = {"model": self._model, "input": texts, "encoding_format": "float"}
         try:
             async with self._session.post(self._url, json=body, allow_redirects=False) as reply:
-                if reply.status != 200:  # Its body may quote the key, or the text.
+                if reply.status != 200:  # The body is left out: it may quote the key or the text.
                     kind = TextRejected if reply.status in _ABOUT_THE_INPUT else Unreachable
                     raise kind(f"{self._name} answered HTTP {reply.status}")
                 items = _Reply.model_validate_json(await reply.read()).data

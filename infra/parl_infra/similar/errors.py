@@ -4,4 +4,4 @@ from parl_schemas.errors import Unreachable
 
 
 class TextRejected(Unreachable):
-    """The embedder won't take one of these texts, so asking again is of no use."""
+    """The embedder refuses one of the texts, so a retry will not help."""

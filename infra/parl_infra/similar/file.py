@@ -1,6 +1,6 @@
-"""The embedded index's file. It has a thread of its own, so no run waits for it.
+"""The embedded index's SQLite file. It has a thread of its own, so no run waits for it.
 
-On apsw, since many builds of Python (pyenv's, macOS's) have a `sqlite3` that loads no extension.
+It uses apsw, since in many builds of Python (pyenv's, macOS's) `sqlite3` can't load extensions.
 """
 
 import asyncio
@@ -26,7 +26,7 @@ FILE = "similar.sqlite"
 VERSION = 1
 _BUSY_S = 30
 
-# Each shelf takes a whole chunk at least, which by default is half a megabyte.
+# Each vector set takes at least one chunk, which by default is half a megabyte.
 _TABLES = f"""
 CREATE TABLE entries (
     id INTEGER PRIMARY KEY, shelf TEXT NOT NULL, name TEXT NOT NULL, rank INTEGER NOT NULL,
@@ -42,14 +42,14 @@ PRAGMA user_version = {VERSION};
 
 class File:
     def __init__(self, directory: Path | None) -> None:
-        """With no directory, nothing is kept."""
+        """With no directory, the index is in memory."""
         self._directory = directory
         self._path = str(directory / FILE) if directory else ":memory:"
         self._thread = ThreadPoolExecutor(1, "parl-index")
         self._db: Connection | None = None
 
     async def run(self, work: Callable[[Connection], T], *, write: bool = False) -> T:
-        """In one transaction."""
+        """Runs the work in one transaction."""
 
         def transact() -> T:
             db = self._db = self._db or self._open()
@@ -93,5 +93,5 @@ def _use_wal(db: Connection) -> None:
         try:
             db.pragma("journal_mode", "WAL")
             return
-        except apsw.BusyError:  # Another process is making the file, and this does not wait.
+        except apsw.BusyError:  # This pragma ignores the busy time-out.
             time.sleep(0.01)

@@ -1,7 +1,7 @@
 """The index, on any embedder and either back end.
 
-A shelf is one set of vectors. Its name has the tenant and the embedder, so neither ever mixes.
-Each tenant has two: its runs, and its successful plans by their questions alone.
+Each tenant has two vector sets: its runs, and its successful plans by their questions alone. A
+set's name includes the tenant and the embedder, so tenants and embedders never mix.
 """
 
 import logging
@@ -23,7 +23,7 @@ log = logging.getLogger("parl")
 
 _HISTORY_WEIGHT = 0.5
 _MOST_MATCHES = 1000
-_CANDIDATES = 50  # Plans, before those with other tools are left out.
+_CANDIDATES = 50  # Plans to fetch, before those that call other tools are filtered out.
 _NEAR_ENOUGH = 0.4  # Unrelated texts have a cosine of 0 +- 0.09 in 128 dimensions, at best.
 
 
@@ -76,7 +76,7 @@ class Index:
                 vector = unit(
                     [a + _HISTORY_WEIGHT * b for a, b in zip(intent, history, strict=True)]
                 )
-            # Unfinished, it ranks under its own end, and over an expired run of the same name.
+            # An unfinished run ranks below its own outcome, and above an expired run of its name.
             rank = snapshot.ended_at or snapshot.created_at - 1
             expiry = (snapshot.ended_at or now + self._interval_ms) + self._retention_ms
             if vector:
@@ -90,7 +90,7 @@ class Index:
             await self.vector_sets.put(entries)
 
     async def _embed(self, texts: list[str]) -> dict[str, Vector]:
-        """A text that the embedder rejects is left out, or it would hold up all after it."""
+        """Leaves out a text that the embedder rejects, which would otherwise block the index."""
         try:
             vectors = await self._embedder.embed(texts)
         except TextRejected as error:

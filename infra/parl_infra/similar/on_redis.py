@@ -1,4 +1,4 @@
-"""Shelves as Redis vector sets. Their elements can't expire, so a sorted set has the times."""
+"""The `VectorSets` port on Redis. A vector can't expire, so a sorted set holds the expiry times."""
 
 import json
 from collections.abc import AsyncIterator
@@ -16,7 +16,7 @@ from parl_schemas.errors import ConfigError
 from parl_schemas.sections.similar import LOCAL, LOCAL_SPACE
 from parl_schemas.settings import Settings
 
-# Both keys go with their last entry, though nobody is left to sweep them.
+# Both keys expire with their last entry, in case no process is left to sweep them.
 _PUT = """
 local name, vector, rank, expiry, attributes = unpack(ARGV)
 local held = redis.call('VGETATTR', KEYS[1], name)
@@ -46,18 +46,18 @@ end
 return #names
 """
 _SHELVES = "parl:shelves"
-_AT_ONCE = 16  # Redis does nothing else meanwhile, and writes are waiting for the ledger.
+_AT_ONCE = 16  # Small, because Redis serves no ledger write meanwhile.
 _EFFORT = 500  # The candidates that a search keeps while it walks the graph.
 _MOST_SCANNED = 20_000  # Up to this size a search is exact, and takes some milliseconds.
-_JITTER = 0.008  # For each dimension. It changes a cosine by about 0.005.
+_JITTER = 0.008  # Per dimension. It changes a cosine by about 0.005.
 
 
 _expiry = attrgetter("expires_at")
 
 
 def _apart(vector: Vector, name: str) -> Vector:
-    """Many runs are alike. Equal vectors link only to one another in Redis's graph, and a search
-    that enters them never gets out."""
+    """Adds noise, because many runs are alike. Equal vectors link only to one another in Redis's
+    HNSW graph, and a search that enters such a cluster never leaves it."""
     chance = Random(name)
     return [value + chance.uniform(-_JITTER, _JITTER) for value in vector]
 
@@ -115,7 +115,7 @@ async def check(store: RedisStore) -> None:
 
 
 async def search_fleet(fleet: FleetConnection, tenant: str, text: str, limit: int) -> list[str]:
-    """With the orchestrators' embedder. A client needs settings only to reach an endpoint."""
+    """Searches with the fleet's embedder. A client needs settings only for an endpoint."""
     settings, store, entry = fleet.settings, fleet.store, fleet.catalog.known.fleet
     space = entry and entry.embedder
     if space is None:

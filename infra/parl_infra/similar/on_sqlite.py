@@ -1,4 +1,4 @@
-"""Shelves in sqlite-vec."""
+"""The `VectorSets` port on sqlite-vec."""
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
@@ -53,12 +53,12 @@ class SqliteVectorSets:
             pass
 
     async def ranks(self, names: list[tuple[str, str]]) -> list[int]:
-        """Of each (shelf, name), or 0."""
+        """The stored rank of each (vector set, name), or 0 if it has no entry."""
         query = "SELECT coalesce(max(rank), 0) FROM entries WHERE shelf = ? AND name = ?"
         return await self._file.run(lambda db: [db.execute(query, name).get for name in names])
 
     async def progress(self, space: str, ended_at: int = 0) -> int:
-        """The time up to which the journal's ended runs are indexed, after raising it to this."""
+        """Advances the time up to which ended runs are indexed to `ended_at`, and gives it."""
         query = """INSERT INTO progress VALUES (?, ?) ON CONFLICT (space)
                    DO UPDATE SET ended_at = max(ended_at, excluded.ended_at) RETURNING ended_at"""
         return await self._file.run(
@@ -69,5 +69,5 @@ class SqliteVectorSets:
 @asynccontextmanager
 async def on_sqlite(settings: Settings, directory: Path | None) -> AsyncIterator[Index]:
     async with open_embedder(settings) as embedder, aclosing(File(directory)) as file:
-        await file.run(lambda db: None)  # So that a fault shows at the start.
+        await file.run(lambda db: None)  # Opens the file, so that a fault shows at the start.
         yield Index(settings, embedder, SqliteVectorSets(file))

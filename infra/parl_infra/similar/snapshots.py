@@ -1,4 +1,4 @@
-"""A run as the texts that are embedded. This is all of it that reaches an embedder or the index."""
+"""Turns a run into the texts to embed. Nothing else of a run reaches an embedder or the index."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -63,7 +63,7 @@ def _calls(outcome: Outcome) -> Iterator[StepOutcome]:
 
 
 def _stands_alone(outcome: Outcome) -> bool:
-    """Each secret that it has is among its own steps' arguments."""
+    """Whether every secret of the run is among its own steps' arguments."""
     open_ended = any(call.run or (call.secret and call.args is None) for call in _calls(outcome))
     return outcome.parent is None and not open_ended
 

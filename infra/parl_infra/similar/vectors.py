@@ -7,19 +7,19 @@ from functools import lru_cache
 from hashlib import blake2b
 
 DIMENSIONS = 128
-_SPREAD = 8  # With one place each, two features that shared it could not be told apart.
+_SPREAD = 8  # Dimensions per feature. With only one, colliding features would look the same.
 
 Vector = list[float]
 
 
 @lru_cache(maxsize=16384)
 def _places(feature: str) -> bytes:
-    """In each byte, seven bits for a dimension and one for a sign."""
+    """Hashes a feature. Each byte has seven bits for a dimension and one for a sign."""
     return blake2b(feature.encode(), digest_size=_SPREAD).digest()
 
 
 def project(features: Iterable[tuple[str, float]]) -> Vector:
-    """A sparse random projection, which roughly keeps angles. A hash makes it the same anywhere."""
+    """A sparse random projection, which roughly keeps angles and is the same in any process."""
     sums = [0.0] * (2 * DIMENSIONS)
     for feature, weight in features:
         for place in _places(feature):
@@ -33,5 +33,5 @@ def unit(vector: Vector) -> Vector:
 
 
 def packed(vector: Vector) -> bytes:
-    """As both Redis and sqlite-vec take it."""
+    """The vector as 32-bit floats, which both Redis and sqlite-vec take."""
     return struct.pack(f"<{DIMENSIONS}f", *vector)

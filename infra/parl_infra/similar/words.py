@@ -29,7 +29,7 @@ class WordEmbedder:
 
 
 def _features(text: str) -> dict[str, float]:
-    """A word counts once, or a step that repeats would drown the rest."""
+    """Each word counts once, or a repeated step would outweigh the rest."""
     features = {}
     for word in _WORD.findall(unicodedata.normalize("NFKC", text).casefold()):
         if word in _COMMON:

@@ -21,7 +21,7 @@ log = logging.getLogger("parl")
 T = TypeVar("T")
 
 FILE = "journal.sqlite"
-VERSION = 2  # Its tables are those of 1, but an engine of that version would misread its logs.
+VERSION = 2  # The tables are as in version 1, whose engine would misread the newer records.
 _BUSY_S = 30
 RETRY_S = 0.25
 _PASSING = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY)
@@ -43,7 +43,7 @@ _TABLES = (
 class Mode(IntEnum):
     READ = 0
     WRITE = 1  # Survives the death of the process.
-    SYNC = 2  # Survives the machine's, with all that was written before it.
+    SYNC = 2  # Survives a power cut, as does everything written before it.
 
 
 _Work = tuple[Callable[[sqlite3.Connection], Any], Mode]
@@ -54,7 +54,7 @@ class Unwritable(Unreachable):
 
 
 async def retry_forever(work: Callable[[], Awaitable[T]]) -> T:
-    """For the engine's own work, which waits for room. A caller's work fails at once."""
+    """Retries while the file is unwritable. For the engine's work: a caller's fails at once."""
     while True:
         try:
             return await work()
@@ -64,7 +64,7 @@ async def retry_forever(work: Callable[[], Awaitable[T]]) -> T:
 
 class Database:
     def __init__(self, directory: Path | None, synchronous: str) -> None:
-        """With no directory, nothing is kept."""
+        """With no directory, the database is in memory."""
         self.directory = directory
         self._path = directory / FILE if directory else ":memory:"
         self._usual = self._synchronous = synchronous
@@ -94,7 +94,7 @@ class Database:
             code, text = getattr(error, "sqlite_errorcode", 0) & 0xFF, f"{self._path}: {error}"
             if code not in _PASSING or self._db is None:
                 raise ParlError(f"can't use the journal {text}") from error
-            if len(batch) > 1 and code != sqlite3.SQLITE_BUSY:  # What needs no room still works.
+            if len(batch) > 1 and code != sqlite3.SQLITE_BUSY:  # Reads may still succeed.
                 return [reply for work in batch for reply in self._commit_or_fail([work])]
             if time.monotonic() > self._warned_at + 60:
                 self._warned_at = time.monotonic()
@@ -137,7 +137,7 @@ class Database:
 
 
 def _use_wal(db: sqlite3.Connection) -> None:
-    # When two processes open a new file together, this fails at once instead of waiting.
+    # When two processes open a new file together, this pragma ignores the busy time-out.
     give_up = time.monotonic() + _BUSY_S
     while True:
         try:
@@ -150,8 +150,8 @@ def _use_wal(db: sqlite3.Connection) -> None:
 
 
 def insert(db: sqlite3.Connection, into: str, rows: list[tuple[Any, ...]], tail: str = "") -> None:
-    """Many rows in few statements: `executemany` gives up the GIL for each row, and waits up to
-    5 ms to get it back from a busy event loop."""
+    """Inserts many rows in few statements. `executemany` gives up the GIL for each row, and waits
+    up to 5 ms to get it back from a busy event loop."""
     for start in range(0, len(rows), 256):
         part = rows[start : start + 256]
         marks = ",".join([f"({','.join('?' * len(part[0]))})"] * len(part))

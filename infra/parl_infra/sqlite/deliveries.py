@@ -1,6 +1,6 @@
-"""The embedded queue of each webhook.
+"""The embedded queue of webhook deliveries.
 
-A row stays once it is sent, with nothing `due`, as a run that is resumed gives its notices again.
+A sent row is kept, with `due` null, to deduplicate the notices that a resumed run emits again.
 """
 
 import asyncio
@@ -36,7 +36,7 @@ class Deliveries:
         self._write(query, webhook, notice.id, now, now + self._retention_ms, encode(notice))
 
     def settle(self, webhook: str, notice: Notice, wait_ms: int | None) -> None:
-        """After an attempt. With no wait it was the last."""
+        """Schedules the next attempt, or with no `wait_ms` marks the delivery as finished."""
         due = None if wait_ms is None else now_ms() + wait_ms
         query = "UPDATE deliveries SET due = ? WHERE webhook = ? AND id = ? AND due NOTNULL"
         self._write(query, due, webhook, notice.id)
@@ -44,7 +44,7 @@ class Deliveries:
     async def claim(
         self, webhook: str, count: int, lease_ms: int
     ) -> tuple[list[Notice], int | None]:
-        """Some that are due, which no other process gets for a while; and when the next is."""
+        """Leases notices that are due to this process. Also gives when the next one is due."""
 
         def work(db: sqlite3.Connection) -> tuple[list[Any], int | None]:
             for query, *values in unwritten:
@@ -64,8 +64,8 @@ class Deliveries:
         return [Notice.model_validate_json(data) for _, data in rows], due
 
     def _write(self, query: str, *values: Any) -> None:
-        """Queued at once, so it keeps its order with the journal's writes. If the file can't be
-        written, the next claim does it."""
+        """Queues the statement at once, so that it keeps its order with the run log's writes. If
+        the file is unwritable, the next `claim` runs the statement."""
 
         def keep(done: asyncio.Future[int]) -> None:
             if isinstance(done.exception(), Unwritable):

@@ -1,5 +1,5 @@
-"""Which processes are alive. Each holds a lock on a file of its own, which the system frees
-however the process ends. The lock is SQLite's, which works wherever the journal does."""
+"""Tells which processes are alive. Each process locks a file of its own, and the system frees the
+lock however the process ends. The lock is SQLite's, so it works wherever the database does."""
 
 import sqlite3
 from contextlib import closing
@@ -10,7 +10,7 @@ from parl_infra import permissions
 
 
 class Owners:
-    """Use it inside the journal's write transactions, so that no two processes do at once."""
+    """Call its methods inside a write transaction, so that two processes never race."""
 
     def __init__(self, directory: Path | None) -> None:
         self.me = token_hex(8)
@@ -32,7 +32,7 @@ class Owners:
             (self._directory / self.me).unlink(missing_ok=True)
 
     def alive(self, owner: str | None) -> bool:
-        """Also clears away the file of one that is not."""
+        """Whether the owner's process is alive. Deletes the lock file of a dead owner."""
         if owner == self.me:
             return True
         if owner is None or self._directory is None or not (self._directory / owner).exists():

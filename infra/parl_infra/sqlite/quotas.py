@@ -1,4 +1,4 @@
-"""Tenants' quotas of runs, across the processes that share a journal."""
+"""The `Quotas` port on SQLite, shared by the processes that use one data folder."""
 
 import sqlite3
 from collections.abc import Callable
@@ -19,18 +19,17 @@ _FREE = f"""DELETE {_PLACES} AND coalesce(
     CAST(substr(value, 4) AS INTEGER) < :lapsed)"""
 
 _Ask = tuple[str, str, Policy]
-_Refusal = Callable[[], OverQuota]  # One that a variable held would be a cycle with its traceback.
+_Refusal = Callable[[], OverQuota]  # A stored exception would form a cycle with its traceback.
 
 
 class SqliteQuotas:
     def __init__(self, database: Database) -> None:
-        # Counting a tenant's places takes as long as it has places, so a batch does it once.
+        # Counting a tenant's places is O(places), so a batch counts them once.
         self._asks: Batcher[_Ask, _Refusal | None] = Batcher(
             lambda asks: database.run(partial(_admit_all, asks), Mode.WRITE)
         )
 
     async def admit(self, tenant: str, request_id: str, policy: Policy) -> None:
-        """Raises `OverQuota`."""
         if refusal := await self._asks((tenant, request_id, policy)):
             raise refusal()
 

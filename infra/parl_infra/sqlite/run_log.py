@@ -1,4 +1,7 @@
-"""The embedded log: each run's records, its owner, its outcome, and mail from other processes."""
+"""The embedded run log: each run's records, owner and outcome.
+
+A *pending* record is one that another process has left for a run's owner, in the table `mail`.
+"""
 
 import json
 import sqlite3
@@ -16,12 +19,12 @@ from parl_schemas.records import Logged, RunRecord, Submit, catalog_named_by
 
 _RUN_COLUMNS = "runs (run, tenant, app, fingerprint, created_at, owner, ended_at, outcome)"
 _SWEEP_ROWS = 500
-# With a mark for each, every length of list would be a statement of its own in SQLite's cache.
+# A list as one parameter, or each length would take an entry in SQLite's statement cache.
 _LISTED = "(SELECT value FROM json_each(?))"
 
 
 class EncodedOutcome(NamedTuple):
-    """An outcome to store, encoded at once since its user may change it before the commit."""
+    """An outcome, encoded early because the user may change the object before the commit."""
 
     key: str
     ended_at: int | None
@@ -35,8 +38,8 @@ class EncodedOutcome(NamedTuple):
 class StoredRun(NamedTuple):
     fingerprint: str
     outcome: Outcome | None
-    has_live_owner: bool  # A live process owns it.
-    adopted: bool  # This call made it ours.
+    has_live_owner: bool
+    adopted: bool  # This lookup made this process the owner.
 
 
 class RunLog:
@@ -47,7 +50,7 @@ class RunLog:
         self._owners = Owners(database.directory)
         self._seen_version = -1
         self._seen_owners: set[str] = set()
-        self._read_to = 0  # In the catalog.
+        self._read_to = 0  # The last row of the catalog that `deployments` has read.
 
     async def open(self, entries: list[CatalogEntry]) -> None:
         rows = [(entry.name, encode(entry)) for entry in entries]
@@ -68,7 +71,7 @@ class RunLog:
         )
 
     async def deployments(self) -> list[tuple[str, CatalogEntry]]:
-        """The agents' entries that no earlier call gave, in the order that they were written."""
+        """The agents' catalog entries that are new since the last call, oldest first."""
         query = """SELECT rowid, name, CASE json_extract(CAST(entry AS TEXT), '$.type')
                    WHEN 'agent' THEN entry END FROM catalog WHERE rowid > ? ORDER BY rowid"""
         rows = [row for row in await self._select(query, self._read_to) if row[0] > self._read_to]
@@ -76,7 +79,7 @@ class RunLog:
         return [(name, read_catalog_entry(entry)) for _, name, entry in rows if entry]
 
     async def load_catalogs(self, catalogs: Catalogs, log: list[Logged]) -> None:
-        """The entries that these records name."""
+        """Adds to `catalogs` the versions that these records name."""
         versions = filter(None, (catalog_named_by(logged.record) for logged in log))
         for name in (name for version in versions for name in version.split("+")):
             if name not in catalogs:
@@ -91,7 +94,7 @@ class RunLog:
         at: int,
         pending: Iterable[RunRecord] = (),
     ) -> None:
-        """A submit among the records must have a request_id that was never used."""
+        """Commits everything in one transaction. Any submit must have an unused request_id."""
         posted = [(record.key, encode(record)) for record in pending]
         log = [(record.key, at, encode(record)) for record in records]
         runs = [self._new_row(record, at) for record in records if type(record) is Submit]
@@ -111,7 +114,7 @@ class RunLog:
         return submit.key, submit.tenant, self._app, submit.fingerprint, at, owner, None, None
 
     async def begin(self, submit: Submit, at: int) -> bool:
-        """Log the submit, unless a run has its name."""
+        """Logs the submit and gives True, unless its request_id is taken."""
         row, record = self._new_row(submit, at), encode(submit)
 
         def work(db: sqlite3.Connection) -> bool:
@@ -127,7 +130,7 @@ class RunLog:
         return await self._database.run(work, Mode.WRITE)
 
     async def find(self, key: str, *, adopt: bool) -> StoredRun | None:
-        """With `adopt`, become the owner of an unfinished run of this app that has none alive."""
+        """Looks a run up. With `adopt`, takes over an unfinished, orphaned run of this app."""
 
         def work(db: sqlite3.Connection) -> tuple[str, bytes | None, bool, bool] | None:
             query = """SELECT fingerprint, outcome, owner, app FROM runs
@@ -158,7 +161,7 @@ class RunLog:
         ]
 
     async def amend(self, outcome: Outcome) -> None:
-        """Replace an outcome with its next revision, unless another has."""
+        """Stores an outcome's next revision, unless another process stored one first."""
         query = """UPDATE runs SET outcome = ? WHERE run = ?
                    AND json_extract(CAST(outcome AS TEXT), '$.revision') = ?"""
         values = (encode(outcome), outcome.key, outcome.revision - 1)
@@ -173,7 +176,7 @@ class RunLog:
         return [(row, key.partition("/")[2]) for row, key in rows]
 
     async def revisions(self, keys: list[str]) -> dict[str, tuple[int, int]]:
-        """For those that have ended: when, and the revision of the outcome."""
+        """The end time and the outcome's revision of each of these runs that has ended."""
         query = f"""SELECT run, ended_at, json_extract(CAST(outcome AS TEXT), '$.revision')
                     FROM runs WHERE ended_at > ? AND run IN {_LISTED}"""
         rows = await self._select(query, now_ms() - self._retention_ms, json.dumps(keys))
@@ -188,7 +191,7 @@ class RunLog:
     async def orphaned_runs(self) -> list[str]:
         """Keys of this app's unfinished runs whose owner is dead.
 
-        It is asked all the time, so it reads the table only if another process has written or died.
+        This is polled, so it reads the table only if another process has written or died.
         """
 
         def work(db: sqlite3.Connection) -> list[str]:

@@ -1,4 +1,4 @@
-"""The store on SQLite."""
+"""The `Store` port on SQLite."""
 
 import asyncio
 import sqlite3
@@ -49,8 +49,8 @@ class SqliteStore:
         await self.put(_NUDGE, token_bytes(8), 60_000)
 
     async def notifications(self) -> AsyncIterator[None]:
-        """Processes that share a file can't call one another, so each looks at one key: often
-        just after it has changed, and then seldom."""
+        """Processes that share a file can't signal each other, so each polls one key. Polling is
+        fast just after the key changes, and then slows down."""
         seen, pause = None, _LATEST_S
         while self._database.directory is not None:
             await asyncio.sleep(pause)

@@ -1,4 +1,4 @@
-"""Hands this process's metrics to Prometheus's library, whose default registry then has them."""
+"""Adds this process's metrics to the default registry of Prometheus's library."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -44,7 +44,7 @@ def _metric(family: Family) -> Metric:
 
 @cache
 def register() -> None:
-    """For a process that is about to be scraped."""
+    """Registers the metrics, once. Only a process that serves `/metrics` calls this."""
     expose(errors.families)
     expose(losses.families)
     REGISTRY.register(_Sources())

@@ -1,4 +1,4 @@
-"""Log lines: as JSON, each with the run that it is about, and without that run's secrets."""
+"""Formats log lines as JSON, labels each with its run, and masks that run's secrets."""
 
 import json
 import logging
@@ -14,7 +14,7 @@ from parl_schemas.base import Record
 from parl_schemas.masking import Scrubber
 from parl_schemas.settings import Settings
 
-structured = False  # Whether anything shows the fields of `about`.
+structured = False  # Whether lines are JSON, the only format that shows the fields of `about`.
 
 _fields: ContextVar[dict[str, Any] | None] = ContextVar("fields", default=None)
 _scrubbers: ContextVar[tuple[Scrubber, ...]] = ContextVar("scrubbers", default=())
@@ -22,7 +22,7 @@ _scrubbers: ContextVar[tuple[Scrubber, ...]] = ContextVar("scrubbers", default=(
 
 @contextmanager
 def about(run: Record, **more: Any) -> Iterator[None]:
-    """For every line that is logged inside, a tool's own and its libraries' too."""
+    """Adds the run's fields to every line logged in the block, by a tool or a library too."""
     token = _fields.set({"request_id": run.request_id, "tenant": run.tenant, **more})
     try:
         yield
@@ -32,7 +32,7 @@ def about(run: Record, **more: Any) -> Iterator[None]:
 
 @contextmanager
 def scrubbing(scrubber: Scrubber) -> Iterator[None]:
-    """Masks its secrets in every line that is logged inside."""
+    """Masks the scrubber's secrets in every line that is logged in the block."""
     if scrubber:
         _scrub_all_lines()
     token = _scrubbers.set((*_scrubbers.get(), *filter(None, [scrubber])))
@@ -44,7 +44,8 @@ def scrubbing(scrubber: Scrubber) -> Iterator[None]:
 
 @cache
 def _scrub_all_lines() -> None:
-    """As each is made, since a script's handlers are its own, and may come at any time."""
+    """Wraps the process's record factory, as a program may add handlers at any time. Records made
+    outside `scrubbing` are left as they are."""
     make = logging.getLogRecordFactory()
 
     def scrubbed(*args: Any, **keywords: Any) -> logging.LogRecord:

@@ -12,7 +12,7 @@ _BOUNDS_MS = [round(seconds * 1000) for seconds in SECONDS]
 
 
 class Durations:
-    """A histogram. `counts` has a place for each of `SECONDS`, and one for anything longer."""
+    """A histogram. `counts` has a bucket for each of `SECONDS`, and one for anything longer."""
 
     __slots__ = ("counts", "total_ms")
 
@@ -26,7 +26,7 @@ class Durations:
 
 
 class Family(NamedTuple):
-    """A metric as it stands. A counter's samples get `_total` after its name."""
+    """A metric's present values. A counter's samples get `_total` after its name."""
 
     kind: Literal["counter", "gauge", "histogram"]
     name: str
@@ -41,7 +41,7 @@ SOURCES: dict[Source, None] = {}
 
 
 def expose(source: Source) -> None:
-    """From now on each scrape calls it, on the event loop. Once is as good as many times."""
+    """Has each scrape call `source`, on the event loop. Exposing it twice changes nothing."""
     SOURCES[source] = None
 
 

@@ -1,7 +1,7 @@
 """Sends spans to an OpenTelemetry collector, from a thread of its own.
 
-Spans are made whole, not through a tracer: a run's span has ids that a replay must give again, and
-may end in another process than the one it began in.
+Spans are built directly, not through a tracer. A replay must give a run's span the same ids, and
+the span may begin in one process and end in another.
 """
 
 import threading
@@ -26,7 +26,7 @@ from parl_infra.telemetry.span import Span
 
 _PATH = "/v1/traces"
 _SCOPE = InstrumentationScope("parl")
-_QUEUE = 20_000  # Spans. Past that they are dropped, so a dead collector holds up no run.
+_QUEUE = 20_000  # Further spans are dropped, so a dead collector holds up no run.
 _LAST_FLUSH_S = 2
 
 

@@ -1,6 +1,6 @@
-"""`/metrics`, `/healthz` and `/readyz`, for a service that has no HTTP of its own.
+"""`/metrics`, `/healthz` and `/readyz`, for a service that has no HTTP server of its own.
 
-They are served on the service's event loop, so one that is stuck there fails its probes.
+They are served on the service's event loop, so a service whose loop is stuck fails its probes.
 """
 
 import errno

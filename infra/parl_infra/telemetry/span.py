@@ -8,7 +8,7 @@ from typing import Any
 class Span:
     name: str
     traceparent: str
-    """Its own ids, in W3C's form."""
+    """The span's trace and id, in W3C's form."""
     parent: str | None
     """The id of a span in the same trace."""
     start_ns: int

@@ -1,7 +1,7 @@
-"""How each tool has done in the last minute, over all of its executors.
+"""Each tool's calls, errors and latency in the last minute, over all of its executors.
 
-A busy executor keeps a report in the store, under a key of its own, and its name on its app's
-roster. A report dates what it counts, so an idle or dead executor has nothing to take back.
+A busy executor keeps a report in the store, and lists the report in its app's roster. A report's
+counts have timestamps, so an idle or dead executor's counts age out by themselves.
 """
 
 import asyncio
@@ -20,7 +20,7 @@ from parl_schemas.stats import ToolStats
 WINDOW_MS = 60_000
 SLICE_MS = 5_000
 _KEPT_MS = WINDOW_MS + SLICE_MS
-_SILENT_MS = 10_000  # An executor with calls in hand reports each second, so this one is dead.
+_SILENT_MS = 10_000  # A busy executor reports each second, so one this silent is dead.
 
 
 @dataclass(slots=True)
@@ -30,12 +30,12 @@ class Slice:
     until: int
     calls: int = 0
     errors: int = 0
-    took: dict[int, int] = field(default_factory=dict)  # How many took so many milliseconds.
+    took: dict[int, int] = field(default_factory=dict)  # The number of attempts, by ms taken.
 
 
 @dataclass(slots=True)
 class Reading:
-    """One tool, in one executor."""
+    """One tool's figures in one executor."""
 
     slices: list[Slice]
     queued: int = 0
@@ -78,7 +78,7 @@ def _percentile(took: Counter[int], percent: int) -> int | None:
 
 
 async def read_stats(store: Store, apps: Iterable[str]) -> dict[str, ToolStats]:
-    """By tool. One that has been idle for a minute is left out, as all are if the store is down."""
+    """Stats by tool. Leaves out tools idle for a minute, and all tools if the store is down."""
     reports = [
         report
         for found in await asyncio.gather(*(_reports(store, app) for app in apps))
@@ -100,7 +100,7 @@ async def _reports(store: Store, app: str) -> list[Report]:
 
 
 class Reporter:
-    """One executor's end."""
+    """Writes one executor's reports."""
 
     def __init__(self, store: Store, app: str) -> None:
         self._store = store

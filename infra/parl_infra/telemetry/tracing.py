@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from parl_infra.telemetry.otlp import Exporter
 
 current: ContextVar[str | None] = ContextVar("traceparent", default=None)
-"""The span that this task works in, to pass on to whatever it calls."""
+"""The traceparent of the span that this task works in."""
 
 _exporter: "Exporter | None" = None
 _users = 0
@@ -32,7 +32,7 @@ def trace_id(traceparent: str) -> str:
 def span(
     name: str, parent: str | None, attributes: dict[str, Any], *, may_begin: bool = False
 ) -> Iterator[Span]:
-    """A child of `parent`, which is a traceparent. With `may_begin`, it needs none."""
+    """Opens a child span of the traceparent `parent`, or with `may_begin` a new trace."""
     if _exporter is None or (parent is None and not may_begin):
         # A process that exports nothing passes its parent on, which leaves no hole in the trace.
         token = current.set(parent)
@@ -63,7 +63,8 @@ def send(span: Span) -> None:
 
 @contextmanager
 def exporting(settings: Settings, service: str) -> Iterator[None]:
-    """A process has one exporter, which the first to enter names and the last to leave flushes."""
+    """Exports spans in the block. A process has one exporter: the first block to enter names its
+    service, and the last to leave flushes it."""
     global _exporter, _users
     if settings.otlp_url is None:
         yield
