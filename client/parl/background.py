@@ -14,10 +14,10 @@ from parl_schemas.errors import ConfigError, ParlError
 
 T = TypeVar("T")
 
-_open: set["Background"] = set()
+_open: set["BackgroundClient"] = set()
 
 
-class Background:
+class BackgroundClient:
     def __init__(self, connect: Callable[[], AbstractAsyncContextManager[Client]]) -> None:
         self.pid = os.getpid()
         self._client: Future[Client] = Future()

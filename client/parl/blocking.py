@@ -10,7 +10,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, 
 
 from typing_extensions import TypeForm
 
-from parl.background import Background
+from parl.background import BackgroundClient
 from parl.client import Client
 from parl.connecting import is_embedded, open_client
 from parl.keywords import SettingsKeywords
@@ -41,7 +41,7 @@ def _blocking(
 class BlockingRun(Generic[AnswerT]):
     """A `Run` whose methods block."""
 
-    def __init__(self, background: Background, run: Run) -> None:
+    def __init__(self, background: BackgroundClient, run: Run) -> None:
         self.request_id = run.request_id
         self.tenant = run.tenant
         self._background = background
@@ -87,11 +87,11 @@ class BlockingClient:
     ) -> None:
         self._embedded = is_embedded(load_settings(**settings), settings)
         self._connect = partial(open_client, app, settings, resume=resume)
-        self._background: Background | None = None
+        self._background: BackgroundClient | None = None
         self._closed = False
         self._lock = threading.Lock()
 
-    def _open(self) -> Background:
+    def _open(self) -> BackgroundClient:
         with self._lock:
             if self._closed:
                 raise ParlError("the client is closed")
@@ -103,7 +103,7 @@ class BlockingClient:
                     raise ConfigError("this embedded client was used before a fork; use it after")
             if old is not None:  # Reconnect, or a web server would fail until its restart.
                 old.close()
-            self._background = Background(self._connect)
+            self._background = BackgroundClient(self._connect)
             return self._background
 
     def _wait(self, work: Callable[[Client], Coroutine[Any, Any, T]]) -> T:

@@ -17,12 +17,12 @@ from parl.request_options import (
     UNTYPED,
     Plan,
     SubmitKeywords,
-    brief_of,
     checked_name,
     checked_tenant,
     context_of,
     intent_of,
     new_request_id,
+    request_options_of,
 )
 from parl.run import Run
 from parl.tool_calls import Api, NamedTurn, ToolCalls, ToolMessages
@@ -93,7 +93,7 @@ class Client:
             "intent": intent_of(intent),
             "version": version,
             "traceparent": traceparent,
-            "brief": brief_of(history, instructions, tools, output_type),
+            "brief": request_options_of(history, instructions, tools, output_type),
             "context": context_of(context),
         }
         return await self._submit(plan, request_id, tenant, output_type, request)
@@ -117,7 +117,7 @@ class Client:
         request: dict[str, Any],
     ) -> Run:
         """Builds and sends a `Submit`. `request` has its remaining fields."""
-        await self.transport.pacer.turn()
+        await self.transport.pacer.acquire()
         streamed = not isinstance(plan, str | None)
         if streamed and not isinstance(plan, AsyncIterable):
             raise ConfigError(f"plan is a string or an async iterable, not {type(plan).__name__}")
@@ -136,27 +136,27 @@ class Client:
         if submit.agent is not None:
             await self._require(submit.agent, submit.version, submit.tenant)
         await self.transport.admit(submit)
-        slot = self.transport.replies.open(submit.tenant, submit.request_id)
+        replies = self.transport.replies.open(submit.tenant, submit.request_id)
         named = request_id is not None
-        self.transport.replies.hold(slot)
+        self.transport.replies.hold(replies)
         fingerprints = submit.fingerprints if named else ()
-        run = Run(self.transport, slot, fingerprints, output_type)
-        slot.submits += 1
+        run = Run(self.transport, replies, fingerprints, output_type)
+        replies.submits_in_flight += 1
         try:
-            await self.transport.submit(submit, slot, named)
+            await self.transport.submit(submit, replies, named)
         except Unwritable:  # Nothing was logged.
-            self.transport.replies.release(slot)
+            self.transport.replies.release(replies)
             raise
         except Unreachable as error:
             raise Unreachable(f"{error}; its request_id is {submit.request_id}") from None
         finally:
-            slot.submits -= 1
-        if named and slot.fingerprint not in (None, *fingerprints):
-            self.transport.replies.release(slot)
-            raise slot.conflict()
-        if not isinstance(plan, str | None) and slot.outcome is None:
+            replies.submits_in_flight -= 1
+        if named and replies.fingerprint not in (None, *fingerprints):
+            self.transport.replies.release(replies)
+            raise replies.conflict_error()
+        if not isinstance(plan, str | None) and replies.outcome is None:
             # The iterable is the caller's own code, so it keeps the caller's context variables.
-            self._streams.spawn(self._stream(plan, submit, slot), copy_context())
+            self._streams.spawn(self._stream(plan, submit, replies), copy_context())
         return run
 
     async def _require(self, agent: str, version: str | None, tenant: str) -> None:
@@ -166,11 +166,13 @@ class Client:
             await self.transport.registry.agents(fresh=True)
             find_agent(await self.agents(tenant=tenant), agent, version)
 
-    async def _stream(self, chunks: AsyncIterable[str], submit: Submit, slot: RunReplies) -> None:
+    async def _stream(
+        self, chunks: AsyncIterable[str], submit: Submit, replies: RunReplies
+    ) -> None:
         stream = TokenStream(submit, 0, self.transport.append)
         try:
             async for chunk in chunks:
-                if slot.outcome is not None:
+                if replies.outcome is not None:
                     return
                 if not isinstance(chunk, str):
                     raise TypeError(f"a chunk of a plan is a str, not {type(chunk).__name__}")
@@ -189,9 +191,9 @@ class Client:
     ) -> Run[AnswerT]:
         """A run that any process submitted. An embedded run whose process died is resumed."""
         name = checked_name(request_id, tenant)
-        slot = self.transport.replies.open(name.tenant, name.request_id)
-        await self.transport.attach(slot)
-        return Run(self.transport, slot, output_type=output_type)
+        replies = self.transport.replies.open(name.tenant, name.request_id)
+        await self.transport.attach(replies)
+        return Run(self.transport, replies, output_type=output_type)
 
     async def _find(self, request_id: str, tenant: str | None) -> Run | None:
         with suppress(UnknownRun):
@@ -242,24 +244,7 @@ class Client:
 
     async def tools(self, *, tenant: str | None = None) -> list[ToolStatus]:
         """The tools that the tenant may use, and how each has done in the last minute."""
-        from parl_infra.telemetry.stats import read_stats
-
-        self.transport.replies.check()
-        catalog = self.transport.catalog()
-        specs = {
-            n: s for n, s in catalog.tools_of(checked_tenant(tenant)).items() if n in catalog.apps
-        }
-        stats = await read_stats(self.transport.registry.store, {catalog.apps[n] for n in specs})
-        return [
-            ToolStatus(
-                name=name,
-                description=spec.description,
-                write=not spec.profile.idempotent,
-                approval=spec.profile.approval,
-                **dict(stats.get(name, ())),
-            )
-            for name, spec in sorted(specs.items())
-        ]
+        return await listing.tools(self.transport, checked_tenant(tenant))
 
     async def tool_definitions(
         self, api: Api = "openai", *, tools: Iterable[str] | None = None, tenant: str | None = None
@@ -391,7 +376,10 @@ class Client:
     async def _close(self, cancel: bool) -> None:
         await self._streams.cancel()
         if cancel:
-            runs = [Run(self.transport, slot) for slot in self.transport.replies.held.values()]
+            runs = [
+                Run(self.transport, replies)
+                for replies in self.transport.replies.unfinished.values()
+            ]
             with suppress(ParlError):
                 await asyncio.gather(*(run.cancel() for run in runs))
                 await asyncio.gather(*(run.result() for run in runs))

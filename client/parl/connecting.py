@@ -42,7 +42,7 @@ async def open_client(
             if resume and app is not None:
                 await local.engine.keep_resuming()
         else:
-            transport = await stack.enter_async_context(_reach(chosen))
+            transport = await stack.enter_async_context(_open_fleet(chosen))
         client, interrupted = Client(transport), False
         try:
             with noticing_ctrl_c() as pressed:
@@ -59,7 +59,7 @@ def is_embedded(settings: Settings, given: Mapping[str, Any]) -> bool:
     return settings.kafka is None or bool(given.get("data_dir") and not given.get("kafka"))
 
 
-def _reach(settings: Settings) -> AbstractAsyncContextManager[Transport]:
+def _open_fleet(settings: Settings) -> AbstractAsyncContextManager[Transport]:
     with needs_extra("using a fleet", "kafka"):
         from parl.transports.fleet import FleetTransport
 

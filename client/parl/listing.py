@@ -1,4 +1,4 @@
-"""Lists a tenant's runs. No index has their statuses, so runs are read and then filtered."""
+"""Lists a tenant's runs and tools. No index has statuses, so a page filters the runs it reads."""
 
 import re
 from dataclasses import dataclass
@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from parl.transports.base import Transport
 from parl_schemas.errors import ConfigError
 from parl_schemas.outcomes import CURSOR_PATTERN, Page, Position, Status, Summary
+from parl_schemas.stats import ToolStatus
 
-_READ = 200
-_MOST_READ = 2000  # For one page.
-_SPARE_MATCHES, _MOST_MATCHES = 10, 1000  # The filters apply after the search.
+_BATCH = 200
+_MAX_READ = 2000  # For one page.
+_OVERFETCH, _MAX_MATCHES = 10, 1000  # The filters apply after the search.
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,8 +49,8 @@ async def latest(transport: Transport, tenant: str, wanted: Filter, limit: int) 
 async def nearest(
     transport: Transport, tenant: str, wanted: Filter, limit: int, text: str
 ) -> list[Summary]:
-    count = limit if wanted == Filter() else limit * _SPARE_MATCHES
-    ids = await transport.similar(tenant, text, min(count, _MOST_MATCHES))
+    count = limit if wanted == Filter() else limit * _OVERFETCH
+    ids = await transport.similar(tenant, text, min(count, _MAX_MATCHES))
     runs = await transport.summaries(tenant, ids)
     return [run for run in runs if run is not None and wanted.passes(run)][:limit]
 
@@ -59,21 +60,40 @@ async def page(
 ) -> Page:
     found: list[Summary] = []
     after = None if cursor is None else _position(cursor)
-    count = min(limit + 1, _READ) if wanted == Filter() else _READ
-    for _ in range(_MOST_READ // _READ):
-        places = await transport.recent(tenant, after, count)
-        runs = await transport.summaries(tenant, [id for _, id in places])
-        for place, run in zip(places, runs, strict=True):
+    count = min(limit + 1, _BATCH) if wanted == Filter() else _BATCH
+    for _ in range(_MAX_READ // _BATCH):
+        positions = await transport.recent(tenant, after, count)
+        runs = await transport.summaries(tenant, [id for _, id in positions])
+        for position, run in zip(positions, runs, strict=True):
             if run is not None and wanted.since is not None and run.created_at < wanted.since:
                 return Page(runs=found)
             if run is not None and wanted.passes(run):
                 if len(found) == limit:
                     return Page(runs=found, next=after and _cursor(after))
                 found.append(run)
-            after = place
-        if len(places) < count:
+            after = position
+        if len(positions) < count:
             return Page(runs=found)
     return Page(runs=found, next=after and _cursor(after))
+
+
+async def tools(transport: Transport, tenant: str) -> list[ToolStatus]:
+    from parl_infra.telemetry.stats import read_stats
+
+    transport.replies.check()
+    catalog = transport.catalog()
+    specs = {n: s for n, s in catalog.tools_of(tenant).items() if n in catalog.apps}
+    stats = await read_stats(transport.registry.store, {catalog.apps[n] for n in specs})
+    return [
+        ToolStatus(
+            name=name,
+            description=spec.description,
+            write=not spec.profile.idempotent,
+            approval=spec.profile.approval,
+            **dict(stats.get(name, ())),
+        )
+        for name, spec in sorted(specs.items())
+    ]
 
 
 def _cursor(position: Position) -> str:

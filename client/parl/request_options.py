@@ -58,7 +58,7 @@ def checked_name(request_id: str, tenant: str | None) -> Record:
         raise ConfigError(explain(error)) from None
 
 
-def brief_of(
+def request_options_of(
     history: Iterable[Mapping[str, Any]] | None,
     instructions: str | None,
     tools: Iterable[str] | None,
@@ -68,15 +68,15 @@ def brief_of(
         return None
     fields = {"history": history, "instructions": instructions, "tools": tools}
     try:
-        brief = RequestOptions.model_validate(fields, from_attributes=True)
+        options = RequestOptions.model_validate(fields, from_attributes=True)
     except ValidationError as error:
         raise ConfigError(explain(error)) from None
-    for turn in brief.history or ():
+    for turn in options.history or ():
         turn.content = escape_surrogates(turn.content)
-    brief.instructions = brief.instructions and escape_surrogates(brief.instructions)
-    brief.tools = brief.tools and sorted(set(map(escape_surrogates, brief.tools)))
-    brief.output_schema = None if output_type is None else _reader(output_type)[1]
-    return brief
+    options.instructions = options.instructions and escape_surrogates(options.instructions)
+    options.tools = options.tools and sorted(set(map(escape_surrogates, options.tools)))
+    options.output_schema = None if output_type is None else _checked_adapter(output_type)[1]
+    return options
 
 
 def context_of(context: Mapping[str, Any] | None) -> dict[str, Any] | None:
@@ -98,12 +98,12 @@ def _object(name: str, value: Mapping[str, Any], max_bytes: int) -> dict[str, An
         raise ConfigError(f"{name} {error}".removesuffix(" (max_result_bytes)")) from None
 
 
-def typed(outcome: Outcome, output_type: Any) -> Outcome:
+def with_typed_answer(outcome: Outcome, output_type: Any) -> Outcome:
     """Converts the answer. The engine checked its schema, but the type's validators run here."""
     if outcome.status is not Status.SUCCESS and outcome.answer is None:
         return outcome
     try:
-        answer = _reader(output_type)[0].validate_json(to_json(outcome.answer))
+        answer = _checked_adapter(output_type)[0].validate_json(to_json(outcome.answer))
     except ValidationError as error:
         if outcome.status is not Status.SUCCESS:
             return outcome
@@ -114,7 +114,7 @@ def typed(outcome: Outcome, output_type: Any) -> Outcome:
     return outcome.model_copy(update={"answer": answer})
 
 
-def _reader(output_type: Any) -> tuple[TypeAdapter[Any], dict[str, Any]]:
+def _checked_adapter(output_type: Any) -> tuple[TypeAdapter[Any], dict[str, Any]]:
     try:
         return _adapter(output_type)
     except (PydanticUserError, TypeError):

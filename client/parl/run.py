@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any, Generic
 
 from parl.recovery import settled
-from parl.request_options import typed
+from parl.request_options import with_typed_answer
 from parl.transports.base import Transport
 from parl.transports.replies import RunReplies
 from parl_schemas.errors import Conflict, ParlError
@@ -21,15 +21,15 @@ class Run(Generic[AnswerT]):
     def __init__(
         self,
         transport: Transport,
-        slot: RunReplies,
+        replies: RunReplies,
         fingerprints: tuple[str, ...] = (),
         output_type: Any = None,
     ) -> None:
-        self.request_id = slot.request_id
-        self.tenant = slot.tenant
+        self.request_id = replies.request_id
+        self.tenant = replies.tenant
         self.output_type = output_type
         self._transport = transport
-        self._slot = slot
+        self._replies = replies
         self._fingerprints = fingerprints  # Set if the request_id may belong to another request.
         self._shown: dict[int, str] = {}  # Hashes of the arguments that waiting steps showed.
 
@@ -37,45 +37,45 @@ class Run(Generic[AnswerT]):
         return f"Run({self.request_id!r})"
 
     def _check(self) -> None:
-        theirs = self._slot.fingerprint
+        theirs = self._replies.fingerprint
         if self._fingerprints and theirs is not None and theirs not in self._fingerprints:
-            raise self._slot.conflict()
+            raise self._replies.conflict_error()
 
     async def result(self) -> Outcome[AnswerT]:
         """Waits for the end. A failed run is returned, not raised."""
-        await self._slot.until(self._check)
+        await self._replies.until(self._check)
         self._check()
-        outcome = self._slot.outcome
+        outcome = self._replies.outcome
         assert outcome is not None
-        return outcome if self.output_type is None else typed(outcome, self.output_type)
+        return outcome if self.output_type is None else with_typed_answer(outcome, self.output_type)
 
     async def status(self) -> Outcome:
         """The run's state now: its outcome, or the same shape with RUNNING or WAITING."""
-        view = await self._transport.status(self._slot)
+        view = await self._transport.status(self._replies)
         self._shown |= {n: s.args_hash for n, s in view.steps.items() if s.status is Status.WAITING}
         return view
 
     async def events(self, start: int = 0) -> AsyncIterator[Event]:
         """Every step change and piece of the answer, from the `seq` of `start` to the run's end."""
-        slot, told = self._slot, max(start, 0)
+        replies, next_seq = self._replies, max(start, 0)
 
-        def has_news() -> bool:
+        def has_events() -> bool:
             self._check()
-            return len(slot.events) > told
+            return len(replies.events) > next_seq
 
-        if slot.outcome is None and not slot.reading:
-            slot.reading = True
-            self._transport.follow(slot)
+        if replies.outcome is None and not replies.wants_events:
+            replies.wants_events = True
+            self._transport.follow(replies)
         while True:
-            await slot.until(has_news)
+            await replies.until(has_events)
             self._check()
-            outcome = slot.outcome
+            outcome = replies.outcome
             if outcome is None:
-                news = slot.events[told:]
+                events = replies.events[next_seq:]
             else:
-                news = read_events(outcome.journal, outcome.created_at, told, outcome.answer)
-            told += len(news)
-            for event in news:
+                events = read_events(outcome.journal, outcome.created_at, next_seq, outcome.answer)
+            next_seq += len(events)
+            for event in events:
                 if event.args_hash is not None and event.step is not None:
                     self._shown[event.step] = event.args_hash
                     event = event.model_copy(deep=True)  # The run may hold the same arguments.
@@ -85,7 +85,7 @@ class Run(Generic[AnswerT]):
 
     async def cancel(self) -> None:
         """Asks the run to stop. `result` returns once its writes are settled and undone."""
-        if self._slot.outcome is None:
+        if self._replies.outcome is None:
             await self._send(Cancel(request_id=self.request_id, tenant=self.tenant))
 
     async def approve(self, step: int, *, args_hash: str | None = None) -> None:
@@ -97,7 +97,7 @@ class Run(Generic[AnswerT]):
         await self._decide(step, False, None, reason and printable(reason, 500))
 
     async def _decide(self, number: int, approve: bool, seen: str | None, why: str | None) -> None:
-        step = (await self._transport.status(self._slot)).steps.get(number)
+        step = (await self._transport.status(self._replies)).steps.get(number)
         name = f"step {number} of run {self.request_id}"
         if step is None or step.status is not Status.WAITING:
             state = "does not exist" if step is None else f"is {step.status}"
@@ -133,7 +133,7 @@ class Run(Generic[AnswerT]):
 
         `item` picks one of a `for`. With `superseded`, `step` indexes `Outcome.superseded`.
         """
-        before = await self._transport.status(self._slot)
+        before = await self._transport.status(self._replies)
         after = settled(before, step, applied, output, item, superseded, note)
         if (stored := await self._amend(after)) != after:
             raise Conflict(f"run {self.request_id} was settled by another meanwhile")
@@ -143,7 +143,7 @@ class Run(Generic[AnswerT]):
         """Stores a revision and gives the stored outcome, which differs if another writer won."""
         await self._transport.amend(revised)
         for _ in range(200):
-            stored = await self._transport.status(self._slot)
+            stored = await self._transport.status(self._replies)
             if stored.revision >= revised.revision:
                 return stored
             await asyncio.sleep(0.05)
@@ -153,7 +153,7 @@ class Run(Generic[AnswerT]):
         """Runs the machine over this run's log, and calls no tool."""
         from parl_core.replay import Replay
 
-        log = await self._transport.history(self._slot)
+        log = await self._transport.history(self._replies)
         return Replay(self._transport.catalogs).feed(log)
 
 

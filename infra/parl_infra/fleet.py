@@ -124,12 +124,12 @@ class FleetConnection:
         self.send(self.topics.runs, record)
 
     def report_loss(
-        self, place: TopicPartition, wanted: int, found: int, certain: bool = True
+        self, tp: TopicPartition, wanted: int, found: int, certain: bool = True
     ) -> Loss:
         """Logs lost records, and publishes the loss for the doctor and the orchestrators."""
-        loss = Loss(**place._asdict(), wanted=wanted, found=found, at=now_ms(), certain=certain)
+        loss = Loss(**tp._asdict(), wanted=wanted, found=found, at=now_ms(), certain=certain)
         if certain:
-            losses.note(loss)
+            losses.report(loss)
         self.outbox.send(self.topics.catalog, loss.name.encode(), encode(loss))
         return loss
 

@@ -24,14 +24,14 @@ def periodic_collection() -> Iterator[None]:
 
     timer: asyncio.TimerHandle
 
-    def tidy() -> None:
+    def collect() -> None:
         nonlocal timer
         if gc.isenabled():
             gc.collect(1)
-        timer = loop.call_later(_COLLECT_EVERY_S, tidy)
+        timer = loop.call_later(_COLLECT_EVERY_S, collect)
 
     loop = asyncio.get_running_loop()
-    timer = loop.call_later(_COLLECT_EVERY_S, tidy)
+    timer = loop.call_later(_COLLECT_EVERY_S, collect)
     try:
         yield
     finally:

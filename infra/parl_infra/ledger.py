@@ -76,7 +76,7 @@ class Ledger:
         """Gives the right to run this attempt, or its result if another executor had the claim.
         Without `wait`, raises `AlreadyClaimed` while another executor holds the claim."""
         mine = self._claim_value(call)
-        found = await self._take(call, mine, wait)
+        found = await self._acquire(call, mine, wait)
         if isinstance(found, Result):
             return found
         claim = Claim(call, mine)
@@ -90,7 +90,7 @@ class Ledger:
 
     async def decline(self, call: Call, result: Result) -> Result:
         """End this attempt without running it, unless a duplicate of it has been claimed."""
-        found = await self._take(call, _result_value(result))
+        found = await self._acquire(call, _result_value(result))
         if isinstance(found, Result):
             return found
         return _forgotten(call) if await self._may_have_run(call, found) else result
@@ -123,15 +123,15 @@ class Ledger:
         if (value := await self._replace(claim, done)) == done:
             return result
         entry = Entry.model_validate_json(value) if value else None
-        if entry is not None and entry.result is not None and not _denies(entry, call):
+        if entry is not None and entry.result is not None and not _says_unclaimed(entry, call):
             return _for_attempt(entry.result, call)
         if entry is not None and entry.attempt > call.attempt:
             return _lapsed(call)  # The run is at a later attempt, and ignores this result.
         return _forgotten(call)
 
-    async def _take(self, call: Call, mine: bytes, wait: bool = True) -> Swapped | Result:
+    async def _acquire(self, call: Call, mine: bytes, wait: bool = True) -> Swapped | Result:
         found = await self._swap(call, None, mine)
-        still_ms, pause_ms = 0, 5
+        unchanged_ms, pause_ms = 0, 5
         while found.value != mine:
             seen = found.value
             entry = Entry.model_validate_json(seen) if seen else None
@@ -139,13 +139,15 @@ class Ledger:
                 found = await self._swap(call, seen, mine)
             elif entry.result is not None:
                 # An entry written after a loss of data can't prove that nothing happened.
-                if _denies(entry, call) and self._lost(call, found):
+                if _says_unclaimed(entry, call) and self._lost(call, found):
                     return _forgotten(call)
                 return _for_attempt(entry.result, call)
             elif entry.attempt > call.attempt:
                 return _lapsed(call)
             elif (
-                (entry.owner != self._owner) if self.single_process else (still_ms >= self.lease_ms)
+                (entry.owner != self._owner)
+                if self.single_process
+                else (unchanged_ms >= self.lease_ms)
             ):
                 lapsed = _lapsed(call).model_copy(update={"attempt": entry.attempt})
                 found = await self._swap(call, seen, _result_value(lapsed))
@@ -153,11 +155,11 @@ class Ledger:
                 raise AlreadyClaimed
             else:
                 await self._sleep(pause_ms / 1000)
-                still_ms += pause_ms
+                unchanged_ms += pause_ms
                 pause_ms = min(pause_ms * 2, 200, self.lease_ms)
                 found = await self._swap(call, seen, seen)
             if found.value != seen:
-                still_ms = 0
+                unchanged_ms = 0
         return found
 
     def _lost(self, call: Call, found: Swapped) -> bool:
@@ -183,7 +185,7 @@ def _allows(entry: Entry, call: Call) -> bool:
     )
 
 
-def _denies(entry: Entry, call: Call) -> bool:
+def _says_unclaimed(entry: Entry, call: Call) -> bool:
     """Whether the entry says that this attempt was never claimed."""
     failure = entry.result and entry.result.failure
     return failure in (Failure.REVOKED, Failure.UNAVAILABLE) or entry.attempt < call.attempt

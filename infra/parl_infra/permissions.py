@@ -19,14 +19,14 @@ def make_data_folder(folder: Path) -> None:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     names = {path.name for path in folder.iterdir()}
     for name in names & _OWN:
-        _close(folder / name)
+        _restrict(folder / name)
     if folder.name == DATA_ROOT.name or names <= _OWN:
-        _close(folder)
+        _restrict(folder)
 
 
 def make_folder(folder: Path) -> None:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    _close(folder)
+    _restrict(folder)
 
 
 def make_file(path: Path) -> None:
@@ -36,7 +36,7 @@ def make_file(path: Path) -> None:
         path.touch(0o600, exist_ok=False)
 
 
-def _close(path: Path) -> None:
+def _restrict(path: Path) -> None:
     # The path may be another user's, or a file that another process has just removed.
     with suppress(PermissionError, FileNotFoundError):
         if (mode := stat.S_IMODE(path.stat().st_mode)) & 0o077:

@@ -23,10 +23,10 @@ from parl_schemas.messages import PlanRequest
 from parl_schemas.records import Cancel
 
 _KEPT_MS = 3_600_000  # Longer than any wait between restarts.
-_MOMENT_S = 0.1  # Grows tenfold with each further death, for work that is slow to kill.
+_GAP_S = 0.1  # Grows tenfold with each further death, for work that is slow to kill.
 _QUIET_S = 25  # The longest wait for the process's other work to end.
 _ALIVE_MS = 1500
-_ALONE, _CONDEMNED = 1, 2
+_MUST_ISOLATE, _DEADLY = 1, 2
 
 
 class DeadlyWork(Exception):
@@ -55,82 +55,82 @@ class PoisonDetector:
         self._running = 0
         self._store = store
         self._tasks = Tasks(crash)
-        self._turn = asyncio.Lock()
+        self._start_lock = asyncio.Lock()
         self._free = asyncio.Event()
         self._free.set()
         self._has_culprit = False
-        self._condemned: dict[str, DeadlyWork] = {}  # By run, as its next record would kill too.
+        self._deadly_runs: dict[str, DeadlyWork] = {}  # By run, as its next record would kill too.
 
     async def read_marker(self, name: str) -> CrashMarker:
         """The work's marker. Raises `DeadlyWork` if it killed a process while running alone."""
         while True:
             value = await self._store.get(name)
-            mark = CrashMarker.model_validate_json(value) if value else CrashMarker()
-            if mark.strikes < _CONDEMNED:
-                return mark
+            marker = CrashMarker.model_validate_json(value) if value else CrashMarker()
+            if marker.strikes < _DEADLY:
+                return marker
             if await self._store.get(f"{name}:alive") is None:
                 self._has_culprit = True
-                raise DeadlyWork(mark.deaths)
+                raise DeadlyWork(marker.deaths)
             await asyncio.sleep(0.2)  # After a rebalance, the previous owner may still run it.
 
     @asynccontextmanager
-    async def monitoring(self, marks: dict[str, CrashMarker]) -> AsyncIterator[None]:
+    async def monitoring(self, markers: dict[str, CrashMarker]) -> AsyncIterator[None]:
         """Keeps the markers while the work runs. A batch may hold only work with no deaths."""
-        name, mark = next(iter(marks.items()))
+        name, marker = next(iter(markers.items()))
         async with AsyncExitStack() as stack:
-            stack.push_async_callback(self._clear, list(marks))
-            if mark.strikes:
-                await stack.enter_async_context(self._alone(name, mark))
-            elif mark.deaths > self._has_culprit:  # A known culprit explains one death.
-                await stack.enter_async_context(self._in_turn(name, mark))
+            stack.push_async_callback(self._clear, list(markers))
+            if marker.strikes:
+                await stack.enter_async_context(self._isolated(name, marker))
+            elif marker.deaths > self._has_culprit:  # A known culprit explains one death.
+                await stack.enter_async_context(self._staggered(name, marker))
             else:
-                await asyncio.gather(*(self._write(n, m, 0) for n, m in marks.items()))
+                await asyncio.gather(*(self._write(n, m, 0) for n, m in markers.items()))
             yield
 
     @asynccontextmanager
-    async def _in_turn(self, name: str, mark: CrashMarker) -> AsyncIterator[None]:
-        async def wait_a_moment() -> None:
-            await asyncio.sleep(_MOMENT_S * 10 ** min(mark.deaths - 1, 3))
-            await self._write(name, mark, 0)
+    async def _staggered(self, name: str, marker: CrashMarker) -> AsyncIterator[None]:
+        async def wait_out_gap() -> None:
+            await asyncio.sleep(_GAP_S * 10 ** min(marker.deaths - 1, 3))
+            await self._write(name, marker, 0)
 
-        await self._turn.acquire()
+        await self._start_lock.acquire()
         try:
-            await self._write(name, mark, _ALONE)
+            await self._write(name, marker, _MUST_ISOLATE)
         except BaseException:
-            self._turn.release()
+            self._start_lock.release()
             raise
-        moment = self._tasks.spawn(wait_a_moment())
-        moment.add_done_callback(lambda _: self._turn.release())
+        gap = self._tasks.spawn(wait_out_gap())
+        gap.add_done_callback(lambda _: self._start_lock.release())
         try:
             yield
         finally:
-            moment.cancel()
+            gap.cancel()
 
     @asynccontextmanager
-    async def _alone(self, name: str, mark: CrashMarker) -> AsyncIterator[None]:
-        async def show_life() -> None:
+    async def _isolated(self, name: str, marker: CrashMarker) -> AsyncIterator[None]:
+        async def heartbeat() -> None:
             while True:
                 await asyncio.sleep(_ALIVE_MS / 3000)
                 await self._store.put(f"{name}:alive", b"1", _ALIVE_MS)
 
-        async with self._turn, AsyncExitStack() as stack:
+        async with self._start_lock, AsyncExitStack() as stack:
             self._set_held(True)
             stack.callback(self._set_held, False)
             give_up = monotonic() + _QUIET_S
             while (self._running or self.calls_running()) and monotonic() < give_up:
                 await asyncio.sleep(0.02)
             await self._store.put(f"{name}:alive", b"1", _ALIVE_MS)
-            stack.callback(self._tasks.spawn(show_life()).cancel)
-            await self._write(name, mark, _CONDEMNED)
+            stack.callback(self._tasks.spawn(heartbeat()).cancel)
+            await self._write(name, marker, _DEADLY)
             yield
 
     def _set_held(self, held: bool) -> None:
         (self._free.clear if held else self._free.set)()
         self.hold(held)
 
-    async def _write(self, name: str, mark: CrashMarker, strikes: int) -> None:
+    async def _write(self, name: str, marker: CrashMarker, strikes: int) -> None:
         await self._store.put(
-            name, encode(CrashMarker(deaths=mark.deaths + 1, strikes=strikes)), _KEPT_MS
+            name, encode(CrashMarker(deaths=marker.deaths + 1, strikes=strikes)), _KEPT_MS
         )
 
     async def _clear(self, names: list[str]) -> None:
@@ -150,7 +150,7 @@ class PoisonDetector:
                     await stack.enter_async_context(
                         self.monitoring({key: await self.read_marker(key)})
                     )
-                    if (known := self._condemned.get(record.key)) is not None:
+                    if (known := self._deadly_runs.get(record.key)) is not None:
                         raise known
                 elif not self._free.is_set():
                     await self._free.wait()
@@ -160,7 +160,7 @@ class PoisonDetector:
                 finally:
                     self._running -= 1
         except DeadlyWork as deadly:
-            self._condemned[record.key] = deadly
+            self._deadly_runs[record.key] = deadly
             what = "asking the model" if isinstance(record, PlanRequest) else "the agent's step"
             return Cancel(
                 request_id=record.request_id,

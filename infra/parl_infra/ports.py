@@ -1,38 +1,76 @@
-"""What the ledger, the gates and the cache need from Redis or SQLite."""
+"""The interfaces that Redis implements for a fleet, and SQLite for an embedded engine.
+
+The run log has no interface here. Its readers need what only Kafka or only SQLite has, so they meet
+in the orchestrator's host and in the client's `Transport`.
+"""
 
 from collections.abc import AsyncIterator
 from typing import NamedTuple, Protocol
+
+from parl_schemas.tenants import Policy
 
 
 class Swapped(NamedTuple):
     value: bytes | None  # What the key holds now.
     generation_began_at: int  # When the store last showed that it may have lost entries.
     now: int = 0  # By the store's clock.
-    fence: tuple[int, ...] | None = None  # That moment, as the end of each partition of the log.
+    fence: tuple[int, ...] | None = None  # The run log's end offsets as the generation began.
 
 
 class Store(Protocol):
+    """Keys that expire, with compare-and-swap. The ledger, the gates and the cache use it."""
+
     down: bool
-    """It did not answer when it was last asked."""
+    """The store did not answer the last request."""
 
     async def swap(
         self, key: str, old: bytes | None, new: bytes | None, ttl_ms: int, *, sync: bool = True
     ) -> Swapped:
-        """If the key holds `old`, put `new` there: on disk, with `sync`. None is no value.
-        Only with `sync` does the reply say what the store may have lost.
+        """If the key holds `old`, puts `new` there. None stands for no value. With `sync`, the
+        write is on disk, and the reply says what the store may have lost.
 
         While the store is down this waits, and may try more than once. So a caller makes `new`
         unique, and knows that it won by finding `new` in the reply.
         """
 
     async def get(self, key: str) -> bytes | None:
-        """Nothing, if the store is down."""
+        """Gives None if the key is missing or the store is down."""
 
     async def put(self, key: str, value: bytes, ttl_ms: int) -> None:
-        """Lost, if the store is down."""
+        """The write is lost if the store is down."""
 
     async def notify(self, key: str) -> None:
-        """Ask other processes to look at this key. They may not hear."""
+        """Asks other processes to read this key again. The notification may be lost."""
 
     def notifications(self) -> AsyncIterator[str | None]:
-        """Keys to look at, or None for all of them."""
+        """Yields each key to read again, or None if any key may have changed."""
+
+
+class Quotas(Protocol):
+    async def admit(self, tenant: str, request_id: str, policy: Policy) -> None:
+        """Counts a run against its tenant's quotas, once, or raises `OverQuota`."""
+
+
+class VectorEntry(NamedTuple):
+    set_name: str
+    name: str
+    vector: list[float]
+    rank: int  # Writes repeat and reorder, so only an equal or higher rank replaces an entry.
+    expires_at: int
+    note: str = ""
+
+
+class Match(NamedTuple):
+    name: str
+    cosine: float
+    note: str
+
+
+class VectorSets(Protocol):
+    async def put(self, entries: list[VectorEntry]) -> None: ...
+
+    async def nearest(self, set_name: str, vector: list[float], count: int) -> list[Match]:
+        """The unexpired entries nearest to the vector, the nearest first."""
+
+    async def sweep(self) -> None:
+        """Deletes the entries that have expired."""

@@ -1,9 +1,9 @@
 """The manuals' examples run, and print what their comments say. Their links lead somewhere."""
 
+import asyncio
 import json
 import re
 import shlex
-import signal
 import subprocess
 import sys
 import textwrap
@@ -106,16 +106,14 @@ async def test_the_readmes_fragments_run(model, tmp_path, monkeypatch, capsys):
     assert names["app"].tools()[-1].spec.keyed
 
 
-def test_the_readmes_hello_world_runs_embedded_and_on_parl_up(tmp_path):
-    text = (ROOT / "README.md").read_text(encoding="utf-8")
-    code = re.findall(r"```python\n(.*?)```", text, re.DOTALL)[0]
+async def test_the_readmes_hello_world_runs_embedded_and_on_a_fleet(fleet):
+    """tests/system/metrics has an app like it on a whole `parl up`, which is slow to start."""
+    code = blocks(ROOT / "README.md", "python")[0]
     assert len(code.splitlines()) <= 15
-    (tmp_path / "hello.py").write_text(code)
-    with Shell(tmp_path) as shell:
-        assert shell.python("hello.py").ends().out == "[12, 25]\n"
-        up = shell.parl("up", "--app", "hello:app").prints("ready")
-        kafka = re.search("PARL_KAFKA=(.*)", up.out)[1]
-        assert shell.python("hello.py", kafka=kafka).ends().out == "[12, 25]\n"
-        assert "SUCCESS" in shell.parl("runs", kafka=kafka).ends().out
-        up.process.send_signal(signal.SIGTERM)
-        up.ends()
+    (fleet.directory / "hello.py").write_text(code)
+    with Shell(fleet.directory) as shell:
+        embedded = shell.python("hello.py")
+        await fleet.serve("orchestrator", "executor-python", app="hello:app")
+        for command in (embedded, shell.python("hello.py", **fleet.settings)):
+            assert (await asyncio.to_thread(command.ends)).out == "[12, 25]\n"
+    assert await fleet.read(fleet.topics.outcomes)

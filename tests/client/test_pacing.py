@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 import parl
-from parl.transports.pacing import AHEAD, STRIDE, Pacer
+from parl.transports.pacing import CONFIRM_EVERY, MAX_AHEAD, Pacer
 from tests.harness.waiting import until
 
 
@@ -16,17 +16,19 @@ async def _settled():
 
 async def test_submits_go_on_in_order_as_the_engine_catches_up():
     answers = asyncio.Semaphore(0)
-    pacer = Pacer(answers.acquire, max_waiting=2 * STRIDE)
-    turns = [asyncio.create_task(pacer.turn()) for _ in range(AHEAD + 2 * STRIDE)]
+    pacer = Pacer(answers.acquire, max_waiting=2 * CONFIRM_EVERY)
+    turns = [asyncio.create_task(pacer.acquire()) for _ in range(MAX_AHEAD + 2 * CONFIRM_EVERY)]
     await _settled()
-    assert [turn.done() for turn in turns] == [True] * AHEAD + [False] * 2 * STRIDE
+    assert [turn.done() for turn in turns] == [True] * MAX_AHEAD + [False] * 2 * CONFIRM_EVERY
     with pytest.raises(parl.OverQuota, match="max_waiting_submits"):
-        await pacer.turn()
+        await pacer.acquire()
 
-    turns.pop(AHEAD).cancel()  # It takes nobody's place.
+    turns.pop(MAX_AHEAD).cancel()  # It takes nobody's place.
     answers.release()
     await _settled()
-    assert [turn.done() for turn in turns] == [True] * (AHEAD + STRIDE) + [False] * (STRIDE - 1)
+    assert [turn.done() for turn in turns] == [True] * (MAX_AHEAD + CONFIRM_EVERY) + [False] * (
+        CONFIRM_EVERY - 1
+    )
     for _ in range(5):
         answers.release()
     await asyncio.gather(*turns)
@@ -36,8 +38,8 @@ async def test_an_engine_that_has_failed_leaves_no_submit_waiting():
     async def fail():
         raise parl.ParlError("the client is closed")
 
-    pacer = Pacer(fail, max_waiting=3 * AHEAD)
-    await asyncio.gather(*(pacer.turn() for _ in range(3 * AHEAD)))
+    pacer = Pacer(fail, max_waiting=3 * MAX_AHEAD)
+    await asyncio.gather(*(pacer.acquire() for _ in range(3 * MAX_AHEAD)))
 
 
 async def test_a_flood_is_refused_past_the_limit_and_the_rest_runs_once(host, app):
@@ -48,11 +50,11 @@ async def test_a_flood_is_refused_past_the_limit_and_the_rest_runs_once(host, ap
         ran.append(n)
 
     async with host.serve(app, max_waiting_submits=200) as client:
-        runs = (client.run(plan=f"1. note({n})") for n in range(AHEAD + 300))
+        runs = (client.run(plan=f"1. note({n})") for n in range(MAX_AHEAD + 300))
         results = await asyncio.gather(*runs, return_exceptions=True)
         assert {outcome.status for outcome in results[:-100]} == {"SUCCESS"}
         assert {type(error) for error in results[-100:]} == {parl.OverQuota}
-        assert sorted(ran) == list(range(AHEAD + 200))
+        assert sorted(ran) == list(range(MAX_AHEAD + 200))
         assert (await client.run(plan="1. note(0)")).status == "SUCCESS"
 
 
@@ -65,7 +67,9 @@ async def test_runs_that_only_wait_hold_no_submit_up(host, app):
 
     # So long that only the engine's answers can let the submits through.
     async with host.serve(app, connect_timeout_ms=600_000) as client:
-        runs = await asyncio.gather(*(client.submit(plan="1. hold()") for _ in range(2 * AHEAD)))
+        runs = await asyncio.gather(
+            *(client.submit(plan="1. hold()") for _ in range(2 * MAX_AHEAD))
+        )
         go.set()
         assert {(await run.result()).status for run in runs} == {"SUCCESS"}
 
@@ -73,10 +77,10 @@ async def test_runs_that_only_wait_hold_no_submit_up(host, app):
 async def test_on_kafka_it_is_the_orchestrator_that_must_catch_up(fleet):
     async with fleet.connect(connect_timeout_ms=600_000) as client:
         submits = [
-            asyncio.create_task(client.submit(plan="1. finish(1)")) for _ in range(AHEAD + 1)
+            asyncio.create_task(client.submit(plan="1. finish(1)")) for _ in range(MAX_AHEAD + 1)
         ]
         await until(lambda: all(submit.done() for submit in submits[:-1]))
-        assert len(await fleet.read(fleet.topics.runs)) == AHEAD + AHEAD // STRIDE
+        assert len(await fleet.read(fleet.topics.runs)) == MAX_AHEAD + MAX_AHEAD // CONFIRM_EVERY
         assert not submits[-1].done()
         await fleet.serve("orchestrator")
         assert (await (await submits[-1]).result()).answer == 1

@@ -65,12 +65,14 @@ class _FleetChecks:
             needed.add(names.notices)
         found = await cluster.describe(needed)
         partitions = cluster.desired_topic(names.runs, self.broker_count).partitions
-        flaws = [
-            flaw for topic in found for flaw in topic_config.flaws(settings, topic, partitions)
+        problems = [
+            problem
+            for topic in found
+            for problem in topic_config.problems(settings, topic, partitions)
         ]
-        for flaw in flaws:
-            yield Level.FAIL if flaw.fatal else Level.WARN, flaw.text
-        if found and not flaws:
+        for problem in problems:
+            yield Level.FAIL if problem.fatal else Level.WARN, problem.text
+        if found and not problems:
             yield Level.OK, f"{count(len(found), 'topic')}, with the right settings"
         if missing := sorted(needed - {topic.name for topic in found}):
             how = "PARL makes them if it may; otherwise, give kafka-topics.sh each of these"

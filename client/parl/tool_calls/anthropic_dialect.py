@@ -7,13 +7,11 @@ when the model has gone on to another block, and a call with effects only at the
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from parl.tool_calls.dialect import CUT_OFF, Answer, Dialect, Json, json_text
 from parl_planner.native import STOPPED, NativeCall
 from parl_planner.toolset import Toolset
-from parl_schemas.tools import ToolSpec
 
 _PAUSES = ("pause_turn", "compaction")
 _ENDED_WELL = (*STOPPED, "tool_use", *_PAUSES)
@@ -23,10 +21,7 @@ _OF_ONE_MODEL = ("thinking", "redacted_thinking", "connector_text", "tool_use")
 
 
 class Anthropic(Dialect):
-    def __init__(
-        self, tools: Mapping[str, ToolSpec], on_call: Callable[[NativeCall], None]
-    ) -> None:
-        super().__init__(tools, on_call)
+    def _reset(self) -> None:
         self._reason: str | None = None
         self._blocks: list[Json] = []  # The blocks that are closed, and not discarded.
         self._open: dict[int, tuple[Json, dict[str, list[str]]]] = {}
@@ -41,16 +36,16 @@ class Anthropic(Dialect):
             for f in functions
         ]
 
-    def whole(self, response: Json) -> None:
+    def read_response(self, response: Json) -> None:
         self._reason = response.get("stop_reason", "end_turn")
         for block in response.get("content") or ():
             self._add(block)
 
-    def event(self, event: Json) -> None:
+    def read_event(self, event: Json) -> None:
         kind, delta = event.get("type"), event.get("delta") or {}
         if kind == "message_start":  # A second start is a proxy's retry, and replaces the first.
-            self._blocks, self._open, self._waiting, self._latest = [], {}, [], None
-            self.whole({"stop_reason": None, **event.get("message", {})})
+            self._reset()
+            self.read_response({"stop_reason": None, **event.get("message", {})})
         elif kind == "content_block_start":
             block = dict(event["content_block"])
             if block.get("type") == "fallback":

@@ -32,16 +32,20 @@ class Dialect(ABC):
         """The provider has more to do in this turn, and goes on when the turn is sent back."""
         self._tools = tools
         self._on_call = on_call
+        self._reset()
+
+    @abstractmethod
+    def _reset(self) -> None: ...
 
     @staticmethod
     @abstractmethod
     def definitions(tools: Toolset) -> list[Json]: ...
 
     @abstractmethod
-    def whole(self, response: Json) -> None: ...
+    def read_response(self, response: Json) -> None: ...
 
     @abstractmethod
-    def event(self, event: Json) -> None: ...
+    def read_event(self, event: Json) -> None: ...
 
     @abstractmethod
     def close(self) -> list[Json]:

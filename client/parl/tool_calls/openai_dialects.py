@@ -1,27 +1,21 @@
 """OpenAI's chat and responses APIs, and servers like them."""
 
-from collections.abc import Callable, Mapping
-
 from parl.tool_calls.deltas import merge
 from parl.tool_calls.dialect import CUT_OFF, Answer, Dialect, Json, json_text
 from parl_planner.native import STOPPED, Assembler, NativeCall, calls_in_text, text_of
 from parl_planner.reasoning_filter import without_reasoning
 from parl_planner.toolset import MAX_CHAT_TOOLS, Toolset
 from parl_schemas.errors import ConfigError
-from parl_schemas.tools import ToolSpec
 
 _UNREADABLE = '{"cut off": true}'  # Servers refuse half a JSON text in a history.
 
 
 class Chat(Dialect):
-    def __init__(
-        self, tools: Mapping[str, ToolSpec], on_call: Callable[[NativeCall], None]
-    ) -> None:
-        super().__init__(tools, on_call)
+    def _reset(self) -> None:
         self._message: Json | None = None
         self._deltas: list[Json] = []
         self._calls: list[NativeCall] = []
-        self._assembler = Assembler(tools, self._take)
+        self._assembler = Assembler(self._tools, self._take)
 
     @staticmethod
     def definitions(tools: Toolset) -> list[Json]:
@@ -33,7 +27,7 @@ class Chat(Dialect):
             )
         return tools.definitions
 
-    def whole(self, response: Json) -> None:
+    def read_response(self, response: Json) -> None:
         choice = (response.get("choices") or [{"message": response}])[0]
         self._message = choice["message"]
         self._finish(choice.get("finish_reason") or "stop")
@@ -42,7 +36,7 @@ class Chat(Dialect):
             arguments = json_text(function.get("arguments"))
             self._take(NativeCall(call.get("id"), function.get("name", ""), arguments))
 
-    def event(self, event: Json) -> None:
+    def read_event(self, event: Json) -> None:
         # The SDK's helper wraps each chunk, and adds events of its own.
         chunk = event.get("chunk", event)
         for choice in chunk.get("choices") or ():
@@ -100,10 +94,7 @@ def _as_sent(call: NativeCall) -> Json:
 
 
 class Responses(Dialect):
-    def __init__(
-        self, tools: Mapping[str, ToolSpec], on_call: Callable[[NativeCall], None]
-    ) -> None:
-        super().__init__(tools, on_call)
+    def _reset(self) -> None:
         self._items: list[Json] = []
 
     @staticmethod
@@ -111,12 +102,12 @@ class Responses(Dialect):
         # The API defaults to strict, which would make every optional parameter required.
         return [{"type": "function", "strict": False, **t["function"]} for t in tools.definitions]
 
-    def whole(self, response: Json) -> None:
+    def read_response(self, response: Json) -> None:
         self.stopped = response.get("status", "completed") == "completed"
         for item in response["output"]:
             self._take(item)
 
-    def event(self, event: Json) -> None:
+    def read_event(self, event: Json) -> None:
         if event.get("type") == "response.output_item.done":
             self._take(event["item"])
         self.stopped |= event.get("type") == "response.completed"

@@ -34,7 +34,7 @@ class _Writes:
     asked: set[Match] = field(default_factory=set)  # By this response.
     made: dict[Match, Run] = field(default_factory=dict)  # By this or an earlier response.
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-    is_read: bool = False
+    is_loaded: bool = False
 
 
 def plan_for(spec: ToolSpec, args: Json) -> str:
@@ -50,7 +50,7 @@ class NamedTurn:
         self._seen_as_typed: Counter[str] = Counter()
         self._writes: dict[str, _Writes] = defaultdict(_Writes)
 
-    def note(
+    def register(
         self, spec: ToolSpec, args: Json, ended: asyncio.Future[bool]
     ) -> Callable[[], Awaitable[Run]]:
         """Counts a call as it arrives. Gives a function that starts or finds the call's run, and
@@ -82,7 +82,7 @@ class NamedTurn:
         writes = self._writes[spec.name]
         while True:
             async with writes.lock:
-                if not writes.is_read:
+                if not writes.is_loaded:
                     await self._read(spec, writes)
                 if match in writes.made:
                     return writes.made[match]
@@ -91,7 +91,7 @@ class NamedTurn:
                     try:
                         run = await self._submit(plan, self._name(spec, len(writes.made) + 1))
                     except Conflict:  # Another try at this turn is under way, and got there first.
-                        writes.is_read = False
+                        writes.is_loaded = False
                         continue
                     writes.made[_next(writes, match[0])] = run
                     continue
@@ -110,7 +110,7 @@ class NamedTurn:
             step = (await run.status()).steps.get(1)
             values = _values(spec, step.args) if step and step.args is not None else ""
             writes.made[_next(writes, values)] = run
-        writes.is_read = True
+        writes.is_loaded = True
 
     def _name(self, spec: ToolSpec, number: int) -> str:
         return f"{self._request_id}.{digest(spec.name)}.write-{number}"
@@ -131,14 +131,14 @@ def _may_stand(outcome: Outcome) -> bool:
 
 
 def _already_done(spec: ToolSpec, outcomes: list[Outcome]) -> str:
-    told = []
+    descriptions = []
     for step in (step for outcome in outcomes for step in masked(outcome).steps.values()):
         call = printable(f"{spec.name}({plan_text.as_json(step.args)})", 600)
         if step.status is Status.SUCCESS:
-            told.append(f"{call} returned {printable(plan_text.as_json(step.output), 600)}")
+            descriptions.append(f"{call} returned {printable(plan_text.as_json(step.output), 600)}")
         else:
-            told.append(f"{call} {'happened' if step.applied else 'may have happened'}")
+            descriptions.append(f"{call} {'happened' if step.applied else 'may have happened'}")
     return (
         f"it was not run, since an earlier try at this turn already called {spec.name}: "
-        f"{'; '.join(told)}. Call it again only if the user wants a further one"
+        f"{'; '.join(descriptions)}. Call it again only if the user wants a further one"
     )

@@ -79,7 +79,7 @@ class ToolCalls:
         if isinstance(response, BaseModel | Mapping):
             whole = _plain(response)
             dialect = dialects.of_response(whole)(self._tools, self._start)
-            dialect.whole(whole)
+            dialect.read_response(whole)
             return dialect
         streamed = None
         if isinstance(response, str | bytes) or not isinstance(response, Iterable | AsyncIterable):
@@ -87,7 +87,7 @@ class ToolCalls:
         async for event in response if isinstance(response, AsyncIterable) else in_thread(response):
             data = _plain(event)
             streamed = streamed or dialects.of_event(data)(self._tools, self._start)
-            streamed.event(data)
+            streamed.read_event(data)
         if streamed is None:
             raise ConfigError("the stream is empty; it can be read only once")
         return streamed
@@ -99,7 +99,7 @@ class ToolCalls:
         id = call.id or ""
         try:
             spec, args = read_call(call, self._tools)
-            start = self._turn and self._turn.note(spec, args, self._stopped)
+            start = self._turn and self._turn.register(spec, args, self._stopped)
             # As in a plan, effects wait for the end: a broken response's retry may differ.
             held = spec.profile.has_effects and not spec.profile.eager
             if held and not await asyncio.shield(self._stopped):

@@ -24,10 +24,10 @@ class Transport(Protocol):
     async def admit(self, submit: Submit) -> None:
         """Counts the submit against its tenant's quotas, or raises `OverQuota`."""
 
-    async def submit(self, submit: Submit, slot: RunReplies, named: bool) -> None:
+    async def submit(self, submit: Submit, run: RunReplies, named: bool) -> None:
         """Logs the submit. `named` means that the user chose the id, so it may be taken."""
 
-    async def attach(self, slot: RunReplies) -> None:
+    async def attach(self, run: RunReplies) -> None:
         """Subscribes to the run's outcome. Raises `UnknownRun`."""
 
     def append(self, record: RunRecord) -> None: ...
@@ -35,9 +35,9 @@ class Transport(Protocol):
     async def flush(self) -> None:
         """Waits until every appended record is in the log."""
 
-    async def status(self, slot: RunReplies) -> Outcome: ...
+    async def status(self, run: RunReplies) -> Outcome: ...
 
-    def follow(self, slot: RunReplies) -> None:
+    def follow(self, run: RunReplies) -> None:
         """Subscribes to the run's events, from the first."""
 
     async def recent(self, tenant: str, after: Position | None, count: int) -> list[Position]:
@@ -49,7 +49,7 @@ class Transport(Protocol):
     async def similar(self, tenant: str, text: str, limit: int) -> list[str]:
         """The request_ids of the runs most like the text, the nearest first."""
 
-    async def history(self, slot: RunReplies) -> list[Logged]:
+    async def history(self, run: RunReplies) -> list[Logged]:
         """The run's log. Afterwards `catalogs` has the versions that the log names."""
 
     async def amend(self, outcome: Outcome) -> None:

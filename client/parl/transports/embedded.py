@@ -25,8 +25,8 @@ from parl_schemas.settings import Settings
 from parl_schemas.tenants import policy_of
 
 _KEPT_SUMMARIES = 2000
-_INBOX = "local"
-_SHADOW_EVERY_S = 0.05
+_REPLY_CHANNEL = "local"
+_POLL_EVERY_S = 0.05
 
 
 class EmbeddedTransport:
@@ -38,8 +38,8 @@ class EmbeddedTransport:
         self.catalogs, self.registry = engine.catalogs, engine.registry
         self.pacer = Pacer(engine.orchestrator.flush, settings.max_waiting_submits)
         self._orchestrator, self._run_log = engine.orchestrator, engine.run_log
-        self._posting = Tasks(engine.crash)
-        self._shadowed: set[str] = set()
+        self._pending_writes = Tasks(engine.crash)
+        self._polled: set[str] = set()
         self._summaries: OrderedDict[tuple[str, tuple[int, int] | None], Summary] = OrderedDict()
 
     @asynccontextmanager
@@ -61,7 +61,7 @@ class EmbeddedTransport:
             await self._orchestrator.flush()  # A run's result is delivered before it commits.
             await self.engine.quotas.admit(submit.tenant, submit.request_id, policy)
 
-    async def submit(self, submit: Submit, slot: RunReplies, named: bool) -> None:
+    async def submit(self, submit: Submit, run: RunReplies, named: bool) -> None:
         if self.engine.app is None:
             raise ConfigError("to submit a run, give connect() an app, or kafka=")
         if self.catalogs.agents and submit.agent is None:  # A plan may call an agent.
@@ -72,53 +72,53 @@ class EmbeddedTransport:
             await self._orchestrator.flush()
             return
         while not await self._orchestrator.begin(submit):
-            stored = await self._run_log.find(slot.key, adopt=False)
+            stored = await self._run_log.find(run.key, adopt=False)
             if stored is not None:  # Otherwise the run has just expired, and its id is free.
-                slot.fingerprint = stored.fingerprint
+                run.fingerprint = stored.fingerprint
                 if stored.fingerprint in submit.fingerprints:
-                    await self.attach(slot)
+                    await self.attach(run)
                 return
 
-    async def attach(self, slot: RunReplies) -> None:
-        stored = await self._look(slot)
-        if slot.outcome is None and not self._owns(slot.key) and slot.key not in self._shadowed:
-            self._shadowed.add(slot.key)
-            self.engine.tasks.spawn(self._shadow(slot.key))
-        slot.take(Receipt(request_id=slot.request_id, fingerprint=stored.fingerprint))
+    async def attach(self, run: RunReplies) -> None:
+        stored = await self._load(run)
+        if run.outcome is None and not self._owns(run.key) and run.key not in self._polled:
+            self._polled.add(run.key)
+            self.engine.tasks.spawn(self._poll_foreign_run(run.key))
+        run.receive(Receipt(request_id=run.request_id, fingerprint=stored.fingerprint))
 
-    async def _look(self, slot: RunReplies) -> StoredRun:
+    async def _load(self, run: RunReplies) -> StoredRun:
         if self.engine.app is None:
-            stored = await self._run_log.find(slot.key, adopt=False)
+            stored = await self._run_log.find(run.key, adopt=False)
         else:
-            stored = await self._orchestrator.adopt(slot.key)
+            stored = await self._orchestrator.adopt(run.key)
         if stored is None:
-            raise slot.unknown()
+            raise run.unknown_error()
         if stored.outcome is not None:
-            slot.take(stored.outcome)
-            self.replies.release(slot)
+            run.receive(stored.outcome)
+            self.replies.release(run)
         return stored
 
-    async def _shadow(self, key: str) -> None:
+    async def _poll_foreign_run(self, key: str) -> None:
         """Polls a run that another process owns, and adopts the run if that process dies."""
         replay = Replay(self.catalogs)
-        while (slot := self.replies.slots.get(key)) is not None and slot.outcome is None:
-            if slot.awaited:
+        while (run := self.replies.runs.get(key)) is not None and run.outcome is None:
+            if run.awaited:
                 try:
-                    await retry_forever(partial(self._look, slot))
+                    await retry_forever(partial(self._load, run))
                 except LookupError as error:
-                    slot.fail(error)
+                    run.fail(error)
                     break
                 if self._owns(key):
-                    if slot.reading:
-                        self.follow(slot)
+                    if run.wants_events:
+                        self.follow(run)
                     break
-                if slot.reading:
+                if run.wants_events:
                     replay.feed(await self._read(key, replay.offset))
-                    events = replay.events(len(slot.events))
-                    slot.take(Events(request_id=slot.request_id, events=events))
-            del slot  # A reference here would keep it from being freed.
-            await asyncio.sleep(_SHADOW_EVERY_S)
-        self._shadowed.discard(key)
+                    events = replay.events(len(run.events))
+                    run.receive(Events(request_id=run.request_id, events=events))
+            del run  # A reference here would keep it from being freed.
+            await asyncio.sleep(_POLL_EVERY_S)
+        self._polled.discard(key)
 
     async def is_served(self, key: str) -> bool:
         """Whether the run has ended, or has a live owner to read its pending records."""
@@ -129,23 +129,23 @@ class EmbeddedTransport:
         self.replies.check()
         if self._owns(record.key):
             self._orchestrator.append(record)
-        elif record.key in self._shadowed:
-            self._posting.spawn(self._run_log.add_pending(record))
+        elif record.key in self._polled:
+            self._pending_writes.spawn(self._run_log.add_pending(record))
 
     async def flush(self) -> None:
-        await self._posting.wait()
+        await self._pending_writes.wait()
         await self._orchestrator.flush()
 
-    async def status(self, slot: RunReplies) -> Outcome:
+    async def status(self, run: RunReplies) -> Outcome:
         self.replies.check()
-        if self._owns(slot.key):
-            view = self._orchestrator.machine.view(self._orchestrator.machine.runs[slot.key])
+        if self._owns(run.key):
+            view = self._orchestrator.machine.view(self._orchestrator.machine.runs[run.key])
             return view.model_copy(deep=True)
         await self._orchestrator.flush()
-        stored = await self._status(slot.key)
+        stored = await self._status(run.key)
         if stored is None:
-            raise slot.unknown()
-        slot.take(stored)
+            raise run.unknown_error()
+        run.receive(stored)
         return stored
 
     async def _status(self, key: str) -> Outcome | None:
@@ -154,9 +154,9 @@ class EmbeddedTransport:
             return None
         return stored.outcome or Replay(self.catalogs).feed(await self._read(key)).status()
 
-    def follow(self, slot: RunReplies) -> None:
-        if self._owns(slot.key):
-            self._orchestrator.watch(slot.watch(_INBOX, "events"))
+    def follow(self, run: RunReplies) -> None:
+        if self._owns(run.key):
+            self._orchestrator.watch(run.watch_request(_REPLY_CHANNEL, "events"))
 
     async def recent(self, tenant: str, after: Position | None, count: int) -> list[Position]:
         await self._orchestrator.flush()
@@ -185,8 +185,8 @@ class EmbeddedTransport:
     async def similar(self, tenant: str, text: str, limit: int) -> list[str]:
         return await self.engine.similar(tenant, text, limit)
 
-    async def history(self, slot: RunReplies) -> list[Logged]:
-        return await self._read(slot.key)
+    async def history(self, run: RunReplies) -> list[Logged]:
+        return await self._read(run.key)
 
     async def _read(self, key: str, after: int = 0) -> list[Logged]:
         log = await self._run_log.read(key, after)

@@ -15,6 +15,7 @@ from parl.transports.replies import ReplyRouter, RunReplies
 from parl_executor_wasm.deploying.fleet import FleetRegistry
 from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.cluster import partition_of
+from parl_infra.ports import Quotas
 from parl_infra.redis.quotas import RedisQuotas
 from parl_infra.redis.reply_channels import listen
 from parl_infra.redis.store import DOWN
@@ -34,7 +35,7 @@ from parl_schemas.tenants import policy_of
 
 log = logging.getLogger("parl")
 
-_RECOVER_EVERY_S = 1.0
+_POLL_EVERY_S = 1.0
 _LOOK_BACK_MS = 60_000  # Covers outcomes not yet recorded when Redis went, and clock skew.
 _PAGE = 1000
 # Yield after this many replies, so that callers can use and free them. Hundreds of outcomes read at
@@ -51,32 +52,32 @@ class FleetTransport:
         self._fleet = fleet
         self._settings = fleet.settings
         self._limits = fleet.settings.chosen_limits or None
-        self._inbox = token_hex(8)
-        self._tried = asyncio.Event()  # The first subscribe has succeeded or failed.
-        self._tail: asyncio.Task[None] | None = None
+        self._reply_channel = token_hex(8)
+        self._subscribe_tried = asyncio.Event()  # The first subscribe has succeeded or failed.
+        self._kafka_fallback: asyncio.Task[None] | None = None
         self._warned = False
 
     @classmethod
     @asynccontextmanager
     async def running(cls, settings: Settings) -> AsyncIterator["FleetTransport"]:
         async with FleetConnection.open(settings, service=False) as fleet:
-            remote = cls(fleet)
-            fleet.crash.add_listener(remote.replies.close)
-            fleet.catalog.listeners.append(remote._on_news)
-            fleet.tasks.spawn(remote._listen())
-            fleet.tasks.spawn(remote._recover())
-            await wait_for_event(remote._tried, 1)
+            transport = cls(fleet)
+            fleet.crash.add_listener(transport.replies.close)
+            fleet.catalog.listeners.append(transport._on_catalog_record)
+            fleet.tasks.spawn(transport._listen())
+            fleet.tasks.spawn(transport._poll_store())
+            await wait_for_event(transport._subscribe_tried, 1)
             try:
-                yield remote
+                yield transport
             finally:
-                remote.replies.close()
+                transport.replies.close()
 
     @property
     def _views(self) -> Views:
         return Views(self._fleet.store, self._settings.retention_ms)
 
     @cached_property
-    def _quotas(self) -> RedisQuotas:
+    def _quotas(self) -> Quotas:
         return RedisQuotas(self._fleet.store, self._views)
 
     def catalog(self) -> Catalog:
@@ -86,8 +87,8 @@ class FleetTransport:
         if (policy := policy_of(self.catalogs.tenants, submit.tenant)).has_quota:
             await self._quotas.admit(submit.tenant, submit.request_id, policy)
 
-    async def submit(self, submit: Submit, slot: RunReplies, named: bool) -> None:
-        submit.reply_to, submit.receipt = self._inbox, named
+    async def submit(self, submit: Submit, run: RunReplies, named: bool) -> None:
+        submit.reply_to, submit.receipt = self._reply_channel, named
         submit.limits = self._limits
         if self.catalogs.fleet is not None:
             if not named:
@@ -100,21 +101,21 @@ class FleetTransport:
             # If no orchestrator answers just now, a conflict shows in `result` instead.
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._settings.connect_timeout_ms / 1000):
-                    await slot.until(lambda: slot.fingerprint)
+                    await run.until(lambda: run.fingerprint)
 
     async def _catch_up(self) -> None:
         """Asks about a run that does not exist. The reply shows that the log is read this far."""
-        if self._tail is not None:  # With Redis down, no reply would come.
+        if self._kafka_fallback is not None:  # With Redis down, no reply would come.
             await self.flush()
             return
-        slot = self.replies.open(DEFAULT_TENANT, token_hex(8))
-        self.append(slot.watch(self._inbox, "status"))
+        run = self.replies.open(DEFAULT_TENANT, token_hex(8))
+        self.append(run.watch_request(self._reply_channel, "status"))
         with suppress(UnknownRun, TimeoutError):
             async with asyncio.timeout(self._settings.connect_timeout_ms / 1000):
-                await slot.until(lambda: False)
+                await run.until(lambda: False)
 
-    async def attach(self, slot: RunReplies) -> None:
-        await self.status(slot)
+    async def attach(self, run: RunReplies) -> None:
+        await self.status(run)
 
     def append(self, record: RunRecord) -> None:
         self.replies.check()
@@ -132,24 +133,24 @@ class FleetTransport:
                 f"not taken the request in {seconds:g} s; it may yet, while this client is open"
             ) from None
 
-    async def status(self, slot: RunReplies) -> Outcome:
-        await self._look_up([slot])
-        slot.view = None
+    async def status(self, run: RunReplies) -> Outcome:
+        await self._look_up([run])
+        run.view = None
         seconds = (self._settings.session_timeout_ms + self._settings.connect_timeout_ms) / 1000
         for _ in range(int(seconds) + 1):
-            if slot.outcome is not None:
-                return slot.outcome
-            self.append(slot.watch(self._inbox, "status"))
+            if run.outcome is not None:
+                return run.outcome
+            self.append(run.watch_request(self._reply_channel, "status"))
             with suppress(TimeoutError):
                 async with asyncio.timeout(1):
-                    await slot.until(lambda: slot.view)
-            if view := slot.outcome or slot.view:
+                    await run.until(lambda: run.view)
+            if view := run.outcome or run.view:
                 return view
         raise Unreachable("no orchestrator answered; start one with `parl serve orchestrator`")
 
-    def follow(self, slot: RunReplies) -> None:
-        slot.gap = False
-        self.append(slot.watch(self._inbox, "events"))
+    def follow(self, run: RunReplies) -> None:
+        run.missed_events = False
+        self.append(run.watch_request(self._reply_channel, "events"))
 
     async def recent(self, tenant: str, after: Position | None, count: int) -> list[Position]:
         return await self._fleet.store.fail_fast(self._views.recent(tenant, after, count))
@@ -162,14 +163,14 @@ class FleetTransport:
 
         return await search_fleet(self._fleet, tenant, text, limit)
 
-    async def history(self, slot: RunReplies) -> list[Logged]:
-        run, routing = await self.status(slot), self.catalogs.routing
+    async def history(self, run: RunReplies) -> list[Logged]:
+        view, routing = await self.status(run), self.catalogs.routing
         assert routing is not None
         counts = [*routing.earlier, routing.partitions]
         found: list[Logged] = []
         # A run that was live when the fleet grew has its first records in an earlier partition.
-        for partition in dict.fromkeys(partition_of(slot.request_id.encode(), n) for n in counts):
-            later = await self._logged(run, partition)
+        for partition in dict.fromkeys(partition_of(run.request_id.encode(), n) for n in counts):
+            later = await self._logged(view, partition)
             shift = found[-1].offset + 1 if found else 0
             found += [logged._replace(offset=logged.offset + shift) for logged in later]
         return found
@@ -193,7 +194,7 @@ class FleetTransport:
     async def _listen(self) -> None:
         while True:
             try:
-                async for replies in listen(self._fleet.store, self._inbox):
+                async for replies in listen(self._fleet.store, self._reply_channel):
                     for count, data in enumerate(replies, 1):
                         self._deliver(data)
                         if not count % _REPLIES_A_TURN:
@@ -201,25 +202,25 @@ class FleetTransport:
                     if not replies:
                         self._on_listening()
             except DOWN:
-                if self._tail is None:
-                    self._tail = self._fleet.tasks.spawn(self._read_outcomes())
-            self._tried.set()
+                if self._kafka_fallback is None:
+                    self._kafka_fallback = self._fleet.tasks.spawn(self._read_outcomes())
+            self._subscribe_tried.set()
             await asyncio.sleep(0.2)
 
-    def _on_news(self, record: CatalogRecord) -> None:
+    def _on_catalog_record(self, record: CatalogRecord) -> None:
         """After Kafka loses records, asks about every open run: a lost submit gets no outcome."""
         if isinstance(record, Loss) and record.topic == self._fleet.topics.runs:
-            for slot in [slot for slot in self.replies.slots.values() if slot.outcome is None]:
-                slot.loss = record.text
-                self._fleet.append(slot.watch(self._inbox, "status"))
+            for run in [run for run in self.replies.runs.values() if run.outcome is None]:
+                run.loss = record.text
+                self._fleet.append(run.watch_request(self._reply_channel, "status"))
 
     def _on_listening(self) -> None:
-        self._tried.set()
-        for slot in self.replies.slots.values():
-            slot.gap = True
-        if self._tail is not None:
-            self._fleet.tasks.spawn(cancel(self._tail))
-            self._tail = None
+        self._subscribe_tried.set()
+        for run in self.replies.runs.values():
+            run.missed_events = True
+        if self._kafka_fallback is not None:
+            self._fleet.tasks.spawn(cancel(self._kafka_fallback))
+            self._kafka_fallback = None
 
     def _deliver(self, data: bytes | None) -> None:
         try:
@@ -229,7 +230,7 @@ class FleetTransport:
             return
         if not isinstance(reply, Blob):
             self.replies.deliver(reply)
-        elif reply.key in self.replies.slots:
+        elif reply.key in self.replies.runs:
             self._fleet.tasks.spawn(self._deliver_large(reply))
 
     async def _deliver_large(self, blob: Blob) -> None:
@@ -239,41 +240,44 @@ class FleetTransport:
         elif isinstance(blob.instead, Outcome):
             self.replies.deliver(blob.instead)
 
-    async def _look_up(self, slots: list[RunReplies]) -> None:
-        runs = [(slot.tenant, slot.request_id) for slot in slots]
-        found = await self._fleet.store.fail_fast(self._views.outcomes(runs))
-        for slot, data in zip(slots, found, strict=True):
+    async def _look_up(self, runs: list[RunReplies]) -> None:
+        names = [(run.tenant, run.request_id) for run in runs]
+        found = await self._fleet.store.fail_fast(self._views.outcomes(names))
+        for run, data in zip(runs, found, strict=True):
             if data is not None:
                 reply = read_reply(data)
                 if isinstance(reply, Blob):
                     await self._deliver_large(reply)
                 else:
-                    slot.take(reply)
-                self.replies.release(slot)
+                    run.receive(reply)
+                self.replies.release(run)
 
-    async def _recover(self) -> None:
+    async def _poll_store(self) -> None:
         """Polls the store for runs that have been awaited for a while, as a reply can be lost."""
         earlier: set[str] = set()
-        told_of = None
+        warned_about = None
         while True:
-            await asyncio.sleep(_RECOVER_EVERY_S)
-            awaited = [slot for slot in self.replies.slots.values() if slot.awaited]
-            slow = [slot for slot in awaited if slot.key in earlier]
-            earlier = {slot.key for slot in awaited}
-            if awaited and self._tail not in (None, told_of):  # Warn once per outage.
-                told_of = self._tail
+            await asyncio.sleep(_POLL_EVERY_S)
+            awaited = [run for run in self.replies.runs.values() if run.awaited]
+            slow = [run for run in awaited if run.key in earlier]
+            earlier = {run.key for run in awaited}
+            if awaited and self._kafka_fallback not in (
+                None,
+                warned_about,
+            ):  # Warn once per outage.
+                warned_about = self._kafka_fallback
                 log.warning("Redis is away: outcomes come from Kafka, and events only at the end")
-            for slot in awaited:
-                if slot.reading and slot.gap:
-                    self.follow(slot)
+            for run in awaited:
+                if run.wants_events and run.missed_events:
+                    self.follow(run)
             with suppress(Unreachable, KafkaError):
                 if slow and not self._warned:
                     self._warned = True
-                    await self._warn_if_alone()
+                    await self._warn_if_no_orchestrator()
                 for start in range(0, len(slow), _PAGE):
                     await self._look_up(slow[start : start + _PAGE])
 
-    async def _warn_if_alone(self) -> None:
+    async def _warn_if_no_orchestrator(self) -> None:
         if await self._fleet.cluster.consumed_topics(self._fleet.topics.orchestrators) == set():
             log.warning("no orchestrator is running; runs wait for `parl serve orchestrator`")
 

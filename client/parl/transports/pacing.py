@@ -13,8 +13,10 @@ from typing import Any
 
 from parl_schemas.errors import OverQuota
 
-STRIDE = 128  # After each this many submits, the engine is asked to confirm that it has them.
-AHEAD = 4 * STRIDE
+CONFIRM_EVERY = (
+    128  # After each this many submits, the engine is asked to confirm that it has them.
+)
+MAX_AHEAD = 4 * CONFIRM_EVERY
 _RETRY_AFTER_MS = 1000
 
 
@@ -23,11 +25,11 @@ class Pacer:
         self._catch_up = catch_up
         self._max_waiting = max_waiting
         self._passed = 0
-        self._allowed = AHEAD
+        self._allowed = MAX_AHEAD
         self._waiting: deque[asyncio.Future[None]] = deque()
-        self._asking: set[asyncio.Task[None]] = set()
+        self._confirmations: set[asyncio.Task[None]] = set()
 
-    async def turn(self) -> None:
+    async def acquire(self) -> None:
         """Waits for room to submit, in order of arrival. Raises `OverQuota` if too many wait."""
         if self._passed < self._allowed:
             self._pass()
@@ -40,17 +42,17 @@ class Pacer:
 
     def _pass(self) -> None:
         self._passed += 1
-        if not self._passed % STRIDE:
+        if not self._passed % CONFIRM_EVERY:
             task = asyncio.create_task(self._catch_up())
-            self._asking.add(task)
-            task.add_done_callback(self._answered)
+            self._confirmations.add(task)
+            task.add_done_callback(self._confirmed)
 
-    def _answered(self, task: asyncio.Task[None]) -> None:
+    def _confirmed(self, task: asyncio.Task[None]) -> None:
         """Lets more submits through, even after a failure: each will then get the error."""
-        self._asking.remove(task)
+        self._confirmations.remove(task)
         if not task.cancelled():
             task.exception()
-        self._allowed += STRIDE
+        self._allowed += CONFIRM_EVERY
         while self._waiting and self._passed < self._allowed:
             if not (turn := self._waiting.popleft()).cancelled():
                 turn.set_result(None)

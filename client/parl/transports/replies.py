@@ -24,19 +24,19 @@ class RunReplies:
         self.outcome: Outcome | None = None
         self.error: BaseException | None = None
         self.events: list[Event] = []
-        self.reading = False
-        self.gap = False
+        self.wants_events = False
+        self.missed_events = False
         self.loss: str | None = None  # Describes lost records that may have included the submit.
-        self.submits = 0
+        self.submits_in_flight = 0
         self._waiters: list[asyncio.Future[None]] = []
 
     @property
     def awaited(self) -> bool:
         return self.outcome is None and any(not waiter.done() for waiter in self._waiters)
 
-    async def until(self, heard: Callable[[], object]) -> None:
+    async def until(self, condition: Callable[[], object]) -> None:
         """Waits until the condition holds or the run has ended."""
-        while self.outcome is None and not heard():
+        while self.outcome is None and not condition():
             if self.error is not None:
                 raise self.error
             waiter = asyncio.get_running_loop().create_future()
@@ -46,15 +46,15 @@ class RunReplies:
             finally:
                 self._waiters.remove(waiter)
 
-    def take(self, reply: Reply) -> None:
+    def receive(self, reply: Reply) -> None:
         if isinstance(reply, Events):
             for event in reply.events:
-                self.gap |= event.seq > len(self.events)
+                self.missed_events |= event.seq > len(self.events)
                 if event.seq == len(self.events):
                     self.events.append(event)
         elif reply.fingerprint is None:
-            if not self.submits:  # Otherwise the reply may predate the submit.
-                self.error = self.unknown()
+            if not self.submits_in_flight:  # Otherwise the reply may predate the submit.
+                self.error = self.unknown_error()
         else:
             self.fingerprint = reply.fingerprint
             if isinstance(reply, Receipt):
@@ -65,14 +65,16 @@ class RunReplies:
                 self.outcome = reply
         self._wake()
 
-    def watch(self, inbox: str, want: Literal["status", "events"]) -> Watch:
-        return Watch(request_id=self.request_id, tenant=self.tenant, reply_to=inbox, want=want)
+    def watch_request(self, reply_channel: str, want: Literal["status", "events"]) -> Watch:
+        return Watch(
+            request_id=self.request_id, tenant=self.tenant, reply_to=reply_channel, want=want
+        )
 
-    def unknown(self) -> UnknownRun:
+    def unknown_error(self) -> UnknownRun:
         cause = f": {self.loss}" if self.loss else ", or it is past retention_ms"
         return UnknownRun(f"there is no run {self.request_id}{cause}")
 
-    def conflict(self) -> Conflict:
+    def conflict_error(self) -> Conflict:
         return Conflict(f"the request_id {self.request_id} is taken by a different request")
 
     def fail(self, error: BaseException) -> None:
@@ -87,37 +89,37 @@ class RunReplies:
 
 class ReplyRouter:
     def __init__(self) -> None:
-        self.slots: WeakValueDictionary[str, RunReplies] = WeakValueDictionary()
-        self.held: dict[str, RunReplies] = {}  # Submitted here, and not known to have ended.
+        self.runs: WeakValueDictionary[str, RunReplies] = WeakValueDictionary()
+        self.unfinished: dict[str, RunReplies] = {}  # Submitted here, and not known to have ended.
         self._error: BaseException | None = None
 
     def open(self, tenant: str, request_id: str) -> RunReplies:
         self.check()
         key = run_key(tenant, request_id)
-        slot = self.slots.get(key)
+        run = self.runs.get(key)
         # An ended run's state may be stale, as its request_id is free again after retention.
-        if slot is None or slot.outcome is not None or slot.error is not None:
-            slot = self.slots[key] = RunReplies(tenant, request_id)
-        return slot
+        if run is None or run.outcome is not None or run.error is not None:
+            run = self.runs[key] = RunReplies(tenant, request_id)
+        return run
 
     def check(self) -> None:
         if self._error is not None:
             raise self._error
 
     def deliver(self, reply: Reply) -> None:
-        if (slot := self.slots.get(reply.key)) is not None:
-            slot.take(reply)
-            if slot.outcome is not None:
-                self.release(slot)
+        if (run := self.runs.get(reply.key)) is not None:
+            run.receive(reply)
+            if run.outcome is not None:
+                self.release(run)
 
-    def hold(self, slot: RunReplies) -> None:
-        self.held[slot.key] = slot
+    def hold(self, run: RunReplies) -> None:
+        self.unfinished[run.key] = run
 
-    def release(self, slot: RunReplies) -> None:
-        self.held.pop(slot.key, None)
+    def release(self, run: RunReplies) -> None:
+        self.unfinished.pop(run.key, None)
 
     def close(self, error: BaseException | None = None) -> None:
         """Fails every waiter, since no more replies will come."""
         self._error = self._error or error or ParlError("the client is closed")
-        for slot in list(self.slots.values()):
-            slot.fail(self._error)
+        for run in list(self.runs.values()):
+            run.fail(self._error)

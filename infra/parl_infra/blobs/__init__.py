@@ -57,7 +57,7 @@ class Blobs:
             digest=sha256(data).hexdigest(),
             size=len(data),
             bucket=self.bucket,
-            instead=_instead(record),
+            instead=_substitute(record),
         )
         uploads = []
         if not (
@@ -151,7 +151,7 @@ def _split(call: Call, data: bytes) -> list[bytes]:
     return [*parts, data[start:]] if parts else []
 
 
-def _instead(record: Record) -> Outcome | Cancel:
+def _substitute(record: Record) -> Outcome | Cancel:
     """The record that a reader uses if the blob is lost."""
     if not isinstance(record, Outcome):
         return Cancel(request_id=record.request_id, tenant=record.tenant, error=_LOST)

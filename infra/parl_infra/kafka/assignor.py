@@ -26,9 +26,9 @@ class EveryVersionAssignor(RoundRobinPartitionAssignor):  # type: ignore[misc]
                 readers[topic][member[:-_UUID_CHARS]].append(given[member][topic])
         for versions in readers.values():
             for shares in versions.values():
-                richest = max(versions.values(), key=_count)
-                if not _count(shares) and _count(richest) > 1:
-                    shares[0].append(max(richest, key=len).pop())
+                largest = max(versions.values(), key=_count)
+                if not _count(shares) and _count(largest) > 1:
+                    shares[0].append(max(largest, key=len).pop())
         return {
             member: ConsumerProtocolMemberAssignment(
                 cls.version, sorted(pair for pair in topics.items() if pair[1]), b""

@@ -45,7 +45,7 @@ class CatalogTopic:
 
     async def catch_up(self) -> None:
         async for batch in self._cluster.read(self._topic, 0, self._next):
-            self._take(batch)
+            self._apply(batch)
 
     async def has_version(self, version: str) -> bool:
         """Whether the catalog version exists, after catching up if it is not known yet."""
@@ -61,29 +61,29 @@ class CatalogTopic:
     async def follow(self) -> None:
         while True:
             try:
-                async with self._cluster.fetcher([self._topic]) as feed:
-                    feed.read(place := TopicPartition(self._topic, 0), self._next)
-                    feed.on_loss = self._start_over
+                async with self._cluster.fetcher([self._topic]) as fetcher:
+                    fetcher.read(tp := TopicPartition(self._topic, 0), self._next)
+                    fetcher.on_loss = self._start_over
                     while True:
-                        self._take((await feed.take(1))[place])
+                        self._apply((await fetcher.take(1))[tp])
             except (KafkaError, Unreachable):
                 await asyncio.sleep(0.5)
 
-    def _start_over(self, place: TopicPartition, wanted: int, found: int) -> None:
+    def _start_over(self, tp: TopicPartition, wanted: int, found: int) -> None:
         self._next = 0
 
-    def _take(self, batch: list[Fetched]) -> None:
+    def _apply(self, batch: list[Fetched]) -> None:
         for record in batch:
             if record.offset < self._next:
                 continue
             self._next = record.offset + 1
             try:
                 name = (record.key or b"").decode(errors="replace")
-                self.known.add(name, news := read_catalog_record(record.value))
-                if isinstance(news, Routing):
-                    self._cluster.route_by(news.partitions)
+                self.known.add(name, decoded := read_catalog_record(record.value))
+                if isinstance(decoded, Routing):
+                    self._cluster.route_by(decoded.partitions)
                 for listener in self.listeners:
-                    listener(news)
+                    listener(decoded)
             except Unreadable as error:
                 # No dead letter: every process reads this topic, and each would write one.
                 log.warning("%s@%d is unreadable: %s", self._topic, record.offset, error)

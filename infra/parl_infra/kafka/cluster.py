@@ -79,8 +79,8 @@ class Cluster:
                 await asyncio.shield(opening)  # A cancelled bootstrap leaks a connection.
                 await client.set_topics(list(topics))
         except BaseException:
-            await leave(opening, 0.2)
-            await leave(client.close())
+            await close_within(opening, 0.2)
+            await close_within(client.close())
             raise
         return client
 
@@ -88,12 +88,12 @@ class Cluster:
     async def fetcher(self, topics: Iterable[str]) -> AsyncIterator[Fetcher]:
         """A fetcher for partitions of these topics."""
         client = await self.connect(topics)
-        feed = Fetcher(client)
+        fetcher = Fetcher(client)
         try:
-            yield feed
+            yield fetcher
         finally:
-            await feed.close()
-            await leave(client.close())
+            await fetcher.close()
+            await close_within(client.close())
 
     def consumer(self, **options: Any) -> Any:
         return Consumer(
@@ -145,7 +145,9 @@ class Cluster:
         found = await _partitions_of(admin, names)
         if missing := sorted(set(names) - found.keys()):
             brokers = len(admin.broker_ids())
-            await self._ask_for(admin, [self.desired_topic(name, brokers) for name in missing])
+            await self._request_topics(
+                admin, [self.desired_topic(name, brokers) for name in missing]
+            )
         while True:
             for name, parts in found.items():
                 if parts and all(part["leader"] >= 0 for part in parts):
@@ -155,7 +157,7 @@ class Cluster:
             await asyncio.sleep(0.02)
             found = await _partitions_of(admin, names)
 
-    async def _ask_for(self, admin: Any, topics: list[topic_config.Topic]) -> None:
+    async def _request_topics(self, admin: Any, topics: list[topic_config.Topic]) -> None:
         """Creates each topic with the best tuning that the brokers allow."""
         tries = {t.name: [*topic_config.tunings(self.settings, t.name), {}] for t in topics}
         refused = {}
@@ -215,10 +217,12 @@ class Cluster:
         """Checks topics that an operator may have created. Logs a risk, and raises if fatal."""
         found = await self.describe(names)
         partitions = self._routed or self._partitions[self.topics.runs]
-        flaws = [
-            flaw for topic in found for flaw in topic_config.flaws(self.settings, topic, partitions)
+        problems = [
+            problem
+            for topic in found
+            for problem in topic_config.problems(self.settings, topic, partitions)
         ]
-        if worst := [flaw for flaw in flaws if flaw.fatal] or flaws:
+        if worst := [problem for problem in problems if problem.fatal] or problems:
             more = f" (and {len(worst) - 1} more: run `parl doctor`)" if worst[1:] else ""
             if worst[0].fatal:
                 raise ConfigError(worst[0].text + more)
@@ -276,7 +280,7 @@ class Cluster:
                 if assignment
                 else ()
             )
-            members.append(Member(client_id, topics, list(map(TopicPartition._make, given))))
+            members.append(Member(client_id, topics, list(given)))
         return members
 
     async def consumed_topics(self, group: str) -> set[str] | None:
@@ -307,28 +311,28 @@ class Cluster:
             consumer.assign([TopicPartition(topic, partition) for partition in partitions])
             yield consumer
         finally:
-            await leave(consumer.stop())
+            await close_within(consumer.stop())
 
     async def end_offsets(self, topic: str, partitions: list[int]) -> dict[int, int]:
         async with self.reader(topic, partitions) as consumer, self.fail_fast():
             ends = await consumer.end_offsets(list(consumer.assignment()))
-        return {place.partition: end for place, end in ends.items()}
+        return {tp.partition: end for tp, end in ends.items()}
 
     async def read(
         self, topic: str, partition: int, start: int = 0, end: int | None = None, *, since: int = 0
     ) -> AsyncIterator[list[Fetched]]:
         """Batches from an offset, or from the time `since`, to `end` or to the present end."""
-        place = TopicPartition(topic, partition)
+        tp = TopicPartition(topic, partition)
         async with self.reader(topic, [partition]) as consumer:
             async with self.fail_fast():
                 if end is None:
-                    end = (await consumer.end_offsets([place]))[place]
+                    end = (await consumer.end_offsets([tp]))[tp]
                 if since:
-                    found = (await consumer.offsets_for_times({place: since}))[place]
+                    found = (await consumer.offsets_for_times({tp: since}))[tp]
                     start = found.offset if found else end
-            consumer.seek(place, start)
-            while await consumer.position(place) < end:
-                batch = (await consumer.getmany(timeout_ms=100)).get(place, [])
+            consumer.seek(tp, start)
+            while await consumer.position(tp) < end:
+                batch = (await consumer.getmany(timeout_ms=100)).get(tp, [])
                 yield [record for record in batch if record.offset < end]
 
 
@@ -360,9 +364,9 @@ async def retry_forever(work: Callable[[], Awaitable[T]]) -> T:
             await asyncio.sleep(0.5)
 
 
-async def leave(goodbye: Awaitable[None], seconds: float = 2) -> None:
+async def close_within(closing_call: Awaitable[None], seconds: float = 2) -> None:
     """Waits at most `seconds`, since a client that has lost its broker may never close."""
-    closing = asyncio.ensure_future(goodbye)
+    closing = asyncio.ensure_future(closing_call)
     closing.add_done_callback(lambda task: task.cancelled() or task.exception())
     await asyncio.wait([closing], timeout=seconds)
     closing.cancel()

@@ -15,7 +15,7 @@ from parl_schemas.codec import encode
 _KEPT_MS = 600_000  # How long the final note waits for a next owner.
 
 
-class Note(Versioned):
+class HandoverNote(Versioned):
     running: list[int] = Field(default_factory=list)
     done: list[int] = Field(default_factory=list)
 
@@ -26,13 +26,13 @@ class Handover:
         self._group = group
         self._lease_ms = lease_ms
 
-    async def read(self, place: TopicPartition) -> Note:
-        value = await self._store.get(self._key(place))
-        return Note.model_validate_json(value) if value else Note()
+    async def read(self, tp: TopicPartition) -> HandoverNote:
+        value = await self._store.get(self._key(tp))
+        return HandoverNote.model_validate_json(value) if value else HandoverNote()
 
-    async def write(self, place: TopicPartition, note: Note) -> None:
+    async def write(self, tp: TopicPartition, note: HandoverNote) -> None:
         ttl_ms = self._lease_ms if note.running else _KEPT_MS
-        await self._store.put(self._key(place), encode(note), ttl_ms)
+        await self._store.put(self._key(tp), encode(note), ttl_ms)
 
-    def _key(self, place: TopicPartition) -> str:
-        return f"parl:handover:{self._group}:{place.topic}:{place.partition}"
+    def _key(self, tp: TopicPartition) -> str:
+        return f"parl:handover:{self._group}:{tp.topic}:{tp.partition}"

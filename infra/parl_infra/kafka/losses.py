@@ -11,7 +11,7 @@ log = logging.getLogger("parl")
 _LOST: Counter[tuple[str]] = Counter()
 
 
-def note(loss: Loss) -> None:
+def report(loss: Loss) -> None:
     log.error("%s, which had not been read; check its retention and its replicas", loss.text)
     _LOST[loss.topic,] += abs(loss.found - loss.wanted)
 

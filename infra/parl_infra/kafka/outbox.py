@@ -11,7 +11,7 @@ from typing import Any
 from aiokafka.errors import KafkaError, UnknownTopicOrPartitionError
 from aiokafka.structs import TopicPartition
 
-from parl_infra.kafka.cluster import Cluster, leave, partition_of
+from parl_infra.kafka.cluster import Cluster, close_within, partition_of
 from parl_infra.kafka.fetcher import Fetched
 from parl_infra.kafka.producer import Pairs, Producer, TopicsRefused
 from parl_infra.tasks import Crash, cancel
@@ -56,7 +56,7 @@ class Outbox:
         if self._task is not None:
             await cancel(self._task)
         if self._client is not None:
-            await leave(self._client.close())
+            await close_within(self._client.close())
 
     def send(self, topic: str, key: bytes, value: bytes | None, part: int | None = None) -> None:
         """The partition is `part` modulo the topic's count, or else the key's hash."""
@@ -89,8 +89,8 @@ class Outbox:
         return await self.write_all(topic, partition, [(key, value)])
 
     async def write_all(self, topic: str, partition: int, pairs: Pairs) -> int:
-        place = TopicPartition(topic, partition)
-        return (await self._producer.write({place: pairs}))[place]
+        tp = TopicPartition(topic, partition)
+        return (await self._producer.write({tp: pairs}))[tp]
 
     async def _drain(self) -> None:
         try:
@@ -131,10 +131,10 @@ class Outbox:
 
     def _give_up(self, causes: dict[str, str]) -> bool:
         """Starts dropping the refused topics that are not vital. Gives whether there are any."""
-        for topic in (spared := causes.keys() - self._vital):
+        for topic in (dropped := causes.keys() - self._vital):
             log.error("%s", causes[topic])
             self._refused[topic] = (time.monotonic() + _REFUSED_S, causes[topic])
-        return bool(spared)
+        return bool(dropped)
 
     def _without_refused(self, records: list[_Queued]) -> list[_Queued]:
         now = time.monotonic()
@@ -152,6 +152,4 @@ class Outbox:
             count = counts[topic]
             partition = partition_of(key, count) if part is None else part % count
             groups[topic, partition].append((key, value))
-        await self._producer.write(
-            {TopicPartition(*place): pairs for place, pairs in groups.items()}
-        )
+        await self._producer.write({TopicPartition(*tp): pairs for tp, pairs in groups.items()})

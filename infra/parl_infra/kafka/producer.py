@@ -59,7 +59,7 @@ class Producer:
         self._client = client
         self._identity: tuple[int, int] | None = None
         self._sequences: dict[TopicPartition, int] = defaultdict(int)
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def identify(self) -> tuple[int, int]:
         while self._identity is None:
@@ -82,29 +82,27 @@ class Producer:
         cancel, any of the records may have been written. After `TopicsRefused`, the other topics'
         records have all been written.
         """
-        async with self._turn:
+        async with self._lock:
             try:
                 identity = await self.identify()
                 return await self._deliver(
-                    {place: self._batches(place, records[place], identity) for place in records}
+                    {tp: self._batches(tp, records[tp], identity) for tp in records}
                 )
             except BaseException:
                 self._identity = None  # The sequence numbers are now in doubt.
                 self._sequences.clear()
                 raise
 
-    def _batches(
-        self, place: TopicPartition, pairs: Pairs, identity: tuple[int, int]
-    ) -> deque[bytes]:
+    def _batches(self, tp: TopicPartition, pairs: Pairs, identity: tuple[int, int]) -> deque[bytes]:
         batches: deque[bytes] = deque()
         start, now = 0, time.time_ns() // 1_000_000
         while start < len(pairs):
-            sequence, count = self._sequences[place], 0
+            sequence, count = self._sequences[tp], 0
             batch = DefaultRecordBatchBuilder(2, 0, False, *identity, sequence, MAX_BATCH_BYTES)
             # The builder accepts a first record of any size.
             while start < len(pairs) and batch.append(count, now, *pairs[start], []):
                 start, count = start + 1, count + 1
-            self._sequences[place] = (sequence + count) % (1 << 31)
+            self._sequences[tp] = (sequence + count) % (1 << 31)
             batches.append(bytes(batch.build()))
         return batches
 
@@ -115,11 +113,11 @@ class Producer:
         known_at, refused = time.monotonic(), dict[str, str]()
         while batches:
             requests: dict[int | None, dict[TopicPartition, bytes]] = defaultdict(dict)
-            for place, waiting in batches.items():
-                requests[client.cluster.leader_for_partition(place)][place] = waiting[0]
+            for tp, waiting in batches.items():
+                requests[client.cluster.leader_for_partition(tp)][tp] = waiting[0]
             unknown, count = requests.pop(None, {}), len(batches)
             requests.pop(-1, None)
-            for topic in {place.topic for place in unknown} & client.cluster.unauthorized_topics:
+            for topic in {tp.topic for tp in unknown} & client.cluster.unauthorized_topics:
                 refused[topic] = _refusal(topic, TopicAuthorizationFailedError.errno)
             if not unknown:
                 known_at = time.monotonic()
@@ -130,12 +128,12 @@ class Producer:
             for written in [await sends[0]] if len(sends) == 1 else await asyncio.gather(*sends):
                 offsets |= written
                 count -= len(written)
-                for place in written:
-                    batches[place].popleft()
-                    if not batches[place]:
-                        del batches[place]
-            for place in [place for place in batches if place.topic in refused] if refused else ():
-                del batches[place]
+                for tp in written:
+                    batches[tp].popleft()
+                    if not batches[tp]:
+                        del batches[tp]
+            for tp in [tp for tp in batches if tp.topic in refused] if refused else ():
+                del batches[tp]
             if count and batches:
                 await self._refresh(unknown)
         if refused:
@@ -144,7 +142,7 @@ class Producer:
 
     async def _refresh(self, unknown: Collection[TopicPartition]) -> None:
         client = self._client
-        await asyncio.gather(*map(client.add_topic, {place.topic for place in unknown}))
+        await asyncio.gather(*map(client.add_topic, {tp.topic for tp in unknown}))
         if not unknown or None in map(client.cluster.leader_for_partition, unknown):
             await asyncio.sleep(_RETRY_S)
             await client.force_metadata_update()

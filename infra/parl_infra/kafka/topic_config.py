@@ -21,7 +21,7 @@ class Topic(NamedTuple):
     config: Mapping[str, str]
 
 
-class Flaw(NamedTuple):
+class Problem(NamedTuple):
     text: str
     fatal: bool = True
     """A problem that is not fatal is only a risk."""
@@ -57,30 +57,32 @@ def tunings(settings: Settings, name: str) -> list[dict[str, str]]:
     return []
 
 
-def flaws(settings: Settings, topic: Topic, run_partitions: int) -> Iterator[Flaw]:
+def problems(settings: Settings, topic: Topic, run_partitions: int) -> Iterator[Problem]:
     """What is wrong with a topic. `run_partitions` is the count that the fleet routes by. The
     topic's `config` is empty if the user may not read it."""
     topics, name = Topics(settings.topic_prefix), topic.name
     ideal = desired(settings, name, run_partitions, topic.replicas)
     has = f"the topic {name} has {topic.partitions} partitions"
     if name == topics.catalog and topic.partitions != 1:
-        yield Flaw(f"{has}, and needs 1")
+        yield Problem(f"{has}, and needs 1")
     elif (
         name in (topics.runs, topics.changelog, topics.outcomes)
         and topic.partitions < run_partitions
     ):
-        yield Flaw(f"{has}, and needs {run_partitions}, as the fleet routes by that many")
+        yield Problem(f"{has}, and needs {run_partitions}, as the fleet routes by that many")
     elif topic.partitions > run_partitions:
-        yield Flaw(f"{has}, and the fleet routes by {run_partitions}; see `parl grow`", False)
+        yield Problem(f"{has}, and the fleet routes by {run_partitions}; see `parl grow`", False)
     if not topic.config:
-        yield Flaw(f"the settings of the topic {name} can't be read; allow DescribeConfigs", False)
+        yield Problem(
+            f"the settings of the topic {name} can't be read; allow DescribeConfigs", False
+        )
         return
-    for key, value, why, fatal in _wrong(topics, topic, ideal.config):
+    for key, value, why, fatal in _wrong_settings(topics, topic, ideal.config):
         found = f"the topic {name} has {key}={topic.config[key]}"
-        yield Flaw(f"{found}, so {why}; set {key}={value}", fatal)
+        yield Problem(f"{found}, so {why}; set {key}={value}", fatal)
 
 
-def _wrong(
+def _wrong_settings(
     topics: Topics, topic: Topic, ideal: Mapping[str, str]
 ) -> Iterator[tuple[str, object, str, bool]]:
     """Yields (key, right value, effect of the present value, whether that is fatal)."""

@@ -20,9 +20,9 @@ from aiokafka.structs import TopicPartition
 
 from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.assignor import EveryVersionAssignor
-from parl_infra.kafka.cluster import leave, retry_forever
+from parl_infra.kafka.cluster import close_within, retry_forever
 from parl_infra.kafka.fetcher import Fetched
-from parl_infra.kafka.handover import Handover, Note
+from parl_infra.kafka.handover import Handover, HandoverNote
 from parl_infra.kafka.progress import MAX_CHARS, read_progress, write_progress
 from parl_infra.tasks import Tasks, first_of, now_ms
 from parl_schemas.errors import Unreachable
@@ -37,7 +37,7 @@ _CATCH_UP_S = 2
 _OVERHEAD_BYTES = 1200  # The memory of the objects that go with a waiting record.
 
 
-class _Part:
+class _Partition:
     """The state of one partition, while it is assigned to this worker."""
 
     def __init__(self, topic: str, offset: int, progress: str | None) -> None:
@@ -46,9 +46,9 @@ class _Part:
         self.open: dict[int, Job] = {}  # Oldest first.
         self.start = offset
         self.next = 0  # 0 until a record has been read.
-        self.mine = True
+        self.assigned = True
         self.changed = False
-        self.elsewhere: set[int] = set()  # Offsets that the previous owner still runs.
+        self.with_last_owner: set[int] = set()  # Offsets that the previous owner still runs.
         self.deferred: dict[int, Fetched] = {}  # The records of those offsets, once read.
         self.suspect_before = 0  # An older record may have been with an owner that died.
 
@@ -56,10 +56,10 @@ class _Part:
 class Job:
     """One record, until it is finished."""
 
-    __slots__ = ("_offset", "_part", "_weight", "_worker", "on_revoked", "suspect")
+    __slots__ = ("_bytes", "_offset", "_part", "_worker", "on_revoked", "suspect")
 
-    def __init__(self, worker: "Worker", part: _Part, offset: int, weight: int) -> None:
-        self._worker, self._part, self._offset, self._weight = worker, part, offset, weight
+    def __init__(self, worker: "Worker", part: _Partition, offset: int, size: int) -> None:
+        self._worker, self._part, self._offset, self._bytes = worker, part, offset, size
         self.on_revoked: Callable[[], None] | None = None
         """Called when the partition moves to another worker, which will get this record too."""
         self.suspect = False
@@ -67,12 +67,12 @@ class Job:
 
     @property
     def is_assigned(self) -> bool:
-        return self._part.mine
+        return self._part.assigned
 
     def finish(self) -> None:
         self.on_revoked = None
         if self._part.open.get(self._offset) is self:
-            self._worker.finished(self._part, self._offset, self._weight)
+            self._worker.finished(self._part, self._offset, self._bytes)
 
 
 class Handler(Protocol):
@@ -105,10 +105,10 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
             heartbeat_interval_ms=fleet.cluster.heartbeat_ms,
             max_poll_interval_ms=settings.max_poll_interval_ms,
         )
-        self._parts: dict[TopicPartition, _Part] = {}
+        self._parts: dict[TopicPartition, _Partition] = {}
         self._budget = settings.queue_mb * MIB
-        self._weights: Counter[str] = Counter()
-        self._weight = 0
+        self._bytes_by_topic: Counter[str] = Counter()
+        self._bytes = 0
         self._paused: set[str] = set()
         self._reading = False  # False during a rebalance.
         self._stopped = False
@@ -117,26 +117,26 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
         self._progress = asyncio.Event()
         self._handover = Handover(fleet.store, group, settings.lease_ms)
         self._tasks = Tasks(fleet.crash)
-        self._dropped: set[tuple[_Part, int]] | None = None  # Set only during a handover.
+        self._dropped: set[tuple[_Partition, int]] | None = None  # Set only during a handover.
         self.on_assigned: Callable[[], None] = lambda: None
 
     async def run(self, ready: Callable[[], object], stop: asyncio.Event) -> None:
         """Consumes until `stop` is set, then leaves the group and finishes the running jobs."""
         fleet = self._fleet
         try:
-            async with fleet.cluster.fetcher(self._topics) as self._feed:
-                self._feed.on_loss = self._lost
+            async with fleet.cluster.fetcher(self._topics) as self._fetcher:
+                self._fetcher.on_loss = self._lost
                 async with fleet.cluster.fail_fast():
                     await self._consumer.start()
                 self._consumer.subscribe(self._topics, listener=self)
-                work = (self._serve(ready), self._stay(), self._keep_committing())
+                work = (self._serve(ready), self._keep_polling(), self._keep_committing())
                 await first_of(*work, stop.wait())
             await self._tasks.cancel()
             self._reading, self._stopped = False, True
             await self._drain()
         finally:
             await self._tasks.cancel()
-            await leave(self._consumer.stop())
+            await close_within(self._consumer.stop())
 
     async def _drain(self) -> None:
         draining = self._tasks.spawn(
@@ -144,30 +144,30 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
         )
         await asyncio.wait([draining], timeout=_HANDOVER_EVERY_S)
         if draining.done():
-            await self._commit_soon()
+            await self._commit_or_time_out()
             return
         # Jobs that have not started stay open in the commit, so the next owner takes them at once.
-        dropped = self._dropped = set[tuple[_Part, int]]()
+        dropped = self._dropped = set[tuple[_Partition, int]]()
         for part in self._parts.values():
-            _drop(part)
+            _revoke_jobs(part)
         self._dropped = None
         started = {
-            place: [offset for offset in part.open if (part, offset) not in dropped]
-            for place, part in self._parts.items()
+            tp: [offset for offset in part.open if (part, offset) not in dropped]
+            for tp, part in self._parts.items()
         }
-        await self._commit_soon()
+        await self._commit_or_time_out()
         await self._leave_notes(started, ended=False)
-        await leave(self._consumer.stop())
+        await close_within(self._consumer.stop())
         while not draining.done():
             await asyncio.wait([draining], timeout=_HANDOVER_EVERY_S)
             await self._leave_notes(started, ended=draining.done())
 
     async def _leave_notes(self, started: dict[TopicPartition, list[int]], ended: bool) -> None:
         notes = {}
-        for place, offsets in started.items():
-            running = self._parts[place].open.keys() & offsets
+        for tp, offsets in started.items():
+            running = self._parts[tp].open.keys() & offsets
             if offsets:
-                notes[place] = Note(
+                notes[tp] = HandoverNote(
                     running=[] if ended else sorted(running), done=sorted({*offsets} - running)
                 )
         with suppress(TimeoutError):
@@ -175,12 +175,12 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
                 await self._fleet.flush()  # A job is done only once its result is acknowledged.
                 await asyncio.gather(*map(self._handover.write, notes, notes.values()))
 
-    async def _await_last_owner(self, place: TopicPartition, part: _Part) -> None:
-        while part.elsewhere and part.mine:
+    async def _await_last_owner(self, tp: TopicPartition, part: _Partition) -> None:
+        while part.with_last_owner and part.assigned:
             await asyncio.sleep(_HANDOVER_EVERY_S)
-            note = await self._handover.read(place)
-            freed, done = sorted(part.elsewhere.difference(note.running)), set(note.done)
-            part.elsewhere.difference_update(freed)
+            note = await self._handover.read(tp)
+            freed, done = sorted(part.with_last_owner.difference(note.running)), set(note.done)
+            part.with_last_owner.difference_update(freed)
             for offset in freed:
                 record, job = part.deferred.pop(offset, None), part.open.get(offset)
                 if record is None or job is None:
@@ -191,64 +191,64 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
                     job.on_revoked = None
                     self._handler.begin(record, job)
 
-    async def has_read_all(self, place: TopicPartition) -> bool:
+    async def has_read_all(self, tp: TopicPartition) -> bool:
         """Whether this worker still owns the partition, and has begun every record in it."""
         with suppress(TimeoutError, KafkaError, Unreachable, KeyError):
             async with asyncio.timeout(_CATCH_UP_S):
-                part = self._parts[place]
-                ends = await self._fleet.cluster.end_offsets(place.topic, [place.partition])
-                while part.next < ends[place.partition]:
+                part = self._parts[tp]
+                ends = await self._fleet.cluster.end_offsets(tp.topic, [tp.partition])
+                while part.next < ends[tp.partition]:
                     await asyncio.sleep(0.01)
                 part.changed = True  # The coordinator refuses a commit from an earlier owner.
-                return place in await self._commit()
+                return tp in await self._commit()
         return False
 
-    def _lost(self, place: TopicPartition, wanted: int, found: int) -> None:
-        self._fleet.report_loss(place, wanted, found, certain=wanted > 0)
+    def _lost(self, tp: TopicPartition, wanted: int, found: int) -> None:
+        self._fleet.report_loss(tp, wanted, found, certain=wanted > 0)
         if found < wanted:  # The broker will use these offsets again.
-            self._give_up(place)
-            self._parts[place] = _Part(place.topic, 0, None)
+            self._release(tp)
+            self._parts[tp] = _Partition(tp.topic, 0, None)
 
-    def _give_up(self, place: TopicPartition) -> None:
-        part = self._parts.pop(place)
-        part.mine = False
-        _drop(part)
+    def _release(self, tp: TopicPartition) -> None:
+        part = self._parts.pop(tp)
+        part.assigned = False
+        _revoke_jobs(part)
 
     async def on_partitions_revoked(self, revoked: Any) -> None:
         self._reading = False
-        for place in self._parts:
-            self._feed.drop(place)
-        await self._commit_soon()
+        for tp in self._parts:
+            self._fetcher.drop(tp)
+        await self._commit_or_time_out()
 
     async def on_partitions_assigned(self, assigned: Any) -> None:
         self._consumer.pause(*assigned)
         if self._stopped:
             return
-        for place in self._parts.keys() - assigned:
-            self._give_up(place)
+        for tp in self._parts.keys() - assigned:
+            self._release(tp)
         commits = await retry_forever(lambda: self._fleet.cluster.committed_offsets(self._group))
-        places = list(map(TopicPartition._make, assigned))
-        notes = await asyncio.gather(*map(self._handover.read, places))
+        tps = list(assigned)
+        notes = await asyncio.gather(*map(self._handover.read, tps))
         self._paused, self._reading = set(), True
         # If the previous owner died, it was silent for a whole session before this rebalance.
         suspect_before = now_ms() - self._fleet.settings.session_timeout_ms // 2
-        for place, note in zip(places, notes, strict=True):
-            offset, progress = commits.get(place, (0, None))
-            if (part := self._parts.get(place)) is None:
-                part = self._parts[place] = _Part(place.topic, max(offset, 0), progress)
+        for tp, note in zip(tps, notes, strict=True):
+            offset, progress = commits.get(tp, (0, None))
+            if (part := self._parts.get(tp)) is None:
+                part = self._parts[tp] = _Partition(tp.topic, max(offset, 0), progress)
                 part.done.update(done for done in note.done if done >= offset)
-                part.elsewhere, part.suspect_before = set(note.running), suspect_before
-                self._tasks.spawn(self._await_last_owner(place, part))
+                part.with_last_owner, part.suspect_before = set(note.running), suspect_before
+                self._tasks.spawn(self._await_last_owner(tp, part))
             part.start = max(part.start, offset)  # Another may have committed during a freeze here.
-            self._read(place)
+            self._read(tp)
         self.on_assigned()
         self._assigned.set()
 
-    def _read(self, place: TopicPartition) -> None:
-        part = self._parts[place]
-        self._feed.read(place, max(part.next, part.start))
+    def _read(self, tp: TopicPartition) -> None:
+        part = self._parts[tp]
+        self._fetcher.read(tp, max(part.next, part.start))
 
-    async def _stay(self) -> None:
+    async def _keep_polling(self) -> None:
         """Polls the paused consumer, which would otherwise leave its group."""
         while True:
             try:
@@ -263,13 +263,13 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
         await self._assigned.wait()
         ready()
         while True:
-            for place, records in (await self._feed.take(_RECORDS_A_PASS)).items():
-                self._begin(self._parts[place], records)
-            if self._weight >= self._budget:
+            for tp, records in (await self._fetcher.take(_RECORDS_A_PASS)).items():
+                self._begin(self._parts[tp], records)
+            if self._bytes >= self._budget:
                 self._throttle()
             await asyncio.sleep(0)  # Lets the jobs just begun run before more are read.
 
-    def _begin(self, part: _Part, records: list[Fetched]) -> None:
+    def _begin(self, part: _Partition, records: list[Fetched]) -> None:
         for record in records:
             offset = record.offset
             if offset < part.next:  # The fetcher rewound, as the broker lost its latest records.
@@ -279,44 +279,44 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
                 part.done.remove(offset)
                 self._progress.set()
                 continue
-            weight = len(record.value or b"") + _OVERHEAD_BYTES
-            self._weight += weight
-            self._weights[part.topic] += weight
-            job = part.open[offset] = Job(self, part, offset, weight)
+            size = len(record.value or b"") + _OVERHEAD_BYTES
+            self._bytes += size
+            self._bytes_by_topic[part.topic] += size
+            job = part.open[offset] = Job(self, part, offset, size)
             job.suspect = record.timestamp < part.suspect_before
-            if offset in part.elsewhere:
+            if offset in part.with_last_owner:
                 part.deferred[offset], job.on_revoked = record, job.finish
             else:
                 self._handler.begin(record, job)
 
-    def finished(self, part: _Part, offset: int, weight: int) -> None:
+    def finished(self, part: _Partition, offset: int, size: int) -> None:
         if self._dropped is not None:
             self._dropped.add((part, offset))
             return
         del part.open[offset]
         part.changed = True
-        self._weight -= weight
-        self._weights[part.topic] -= weight
+        self._bytes -= size
+        self._bytes_by_topic[part.topic] -= size
         self._progress.set()
-        if part.topic in self._paused and not self._heavy(part.topic, 0.8):
+        if part.topic in self._paused and not self._over_budget(part.topic, 0.8):
             self._paused.remove(part.topic)
-            for place in self._places(part.topic) if self._reading else ():
-                self._read(place)
+            for tp in self._partitions_of(part.topic) if self._reading else ():
+                self._read(tp)
 
-    def _heavy(self, topic: str, level: float) -> bool:
+    def _over_budget(self, topic: str, level: float) -> bool:
         """A topic within its equal share of the budget is always read, so no tool starves."""
         limit = level * self._budget
-        return self._weight >= limit and self._weights[topic] >= limit / len(self._topics)
+        return self._bytes >= limit and self._bytes_by_topic[topic] >= limit / len(self._topics)
 
     def _throttle(self) -> None:
-        for topic in self._weights:
-            if topic not in self._paused and self._heavy(topic, 1):
+        for topic in self._bytes_by_topic:
+            if topic not in self._paused and self._over_budget(topic, 1):
                 self._paused.add(topic)
-                for place in self._places(topic):
-                    self._feed.drop(place)
+                for tp in self._partitions_of(topic):
+                    self._fetcher.drop(tp)
 
-    def _places(self, topic: str) -> list[TopicPartition]:
-        return [place for place in self._parts if place.topic == topic]
+    def _partitions_of(self, topic: str) -> list[TopicPartition]:
+        return [tp for tp in self._parts if tp.topic == topic]
 
     async def _keep_committing(self) -> None:
         while True:
@@ -325,24 +325,24 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
             self._progress.clear()
             await self._commit()
 
-    async def _commit_soon(self) -> None:
+    async def _commit_or_time_out(self) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(2):
                 await self._commit()
 
     async def _commit(self) -> Collection[TopicPartition]:
         """Gives the partitions that it committed."""
-        parts = {place: part for place, part in self._parts.items() if part.changed}
-        news: dict[TopicPartition, tuple[int, str]] = {}
+        parts = {tp: part for tp, part in self._parts.items() if part.changed}
+        offsets: dict[TopicPartition, tuple[int, str]] = {}
         committed = False
-        for place, part in parts.items():
+        for tp, part in parts.items():
             first, part.changed = next(iter(part.open), part.next), False
-            news[place] = (first, write_progress(first, part.next, part.open, self._max_chars))
+            offsets[tp] = (first, write_progress(first, part.next, part.open, self._max_chars))
         try:
             await self._fleet.flush()
             mine = self._consumer.assignment()
-            if news := {TopicPartition(*place): news[place] for place in news if place in mine}:
-                await self._consumer.commit(news)
+            if offsets := {tp: offsets[tp] for tp in offsets if tp in mine}:
+                await self._consumer.commit(offsets)
             committed = True
         except KafkaError as error:
             # A rebalance is under way. At worst the records run again.
@@ -354,10 +354,10 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
                 self._progress.set()
                 for part in parts.values():
                     part.changed = True
-        return news if committed else ()
+        return offsets if committed else ()
 
 
-def _drop(part: _Part) -> None:
+def _revoke_jobs(part: _Partition) -> None:
     for job in list(part.open.values()):
         if job.on_revoked is not None:
             job.on_revoked()

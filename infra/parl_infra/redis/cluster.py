@@ -73,14 +73,14 @@ class ClusterStore(RedisStore):
         return [self._prefix + tag for tag in _TAGS]
 
     async def check(self) -> None:
-        await self.fail_fast(self._read_era())
+        await self.fail_fast(self._read_generation())
         await self._set_fences(await self.fail_fast(self._generations()))
         await self.check_fences()
 
     async def store_generation(self) -> str:
-        return await self.retry_forever(self._read_era)
+        return await self.retry_forever(self._read_generation)
 
-    async def _read_era(self) -> str:
+    async def _read_generation(self) -> str:
         """Changes when a shard is emptied or a primary is replaced, but not in a reshard."""
         keys = [shard + BORN_KEY for shard in self._shards()]
         if None in (dates := await self.read(keys)):
@@ -108,7 +108,7 @@ class ClusterStore(RedisStore):
         return [
             f"on {node.name}, {risk}"
             for node in self.client.get_nodes()
-            for risk in await self._unlike(REDIS_DURABILITY, target_nodes=node)
+            for risk in await self._config_differences(REDIS_DURABILITY, target_nodes=node)
         ]
 
     async def _swap_all(self, swaps: list[Swap]) -> list[Reply]:

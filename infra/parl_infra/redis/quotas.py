@@ -26,18 +26,18 @@ if most > 0 then redis.call('ZADD', KEYS[1], math.floor(now), id) end
 redis.call('SET', KEYS[3], 'v1', 'PX', ARGV[5])
 return 0
 """
-_ASKS_A_TRIP = 1000
+_PER_ROUND_TRIP = 1000
 _SAMPLE = 200
-_MEND_EVERY_S = 1
+_LEAK_CHECK_EVERY_S = 1
 
 
 class RedisQuotas:
     def __init__(self, store: RedisStore, views: Views) -> None:
         self._store = store
         self._views = views
-        self._mended: dict[str, float] = {}
+        self._next_leak_check: dict[str, float] = {}
         # Unbatched, a flood of submits would time out waiting for connections, as if in an outage.
-        self._asks = Batcher(self._ask_all)
+        self._requests = Batcher(self._admit_all)
 
     async def admit(self, tenant: str, request_id: str, policy: Policy) -> None:
         store = self._store
@@ -46,16 +46,16 @@ class RedisQuotas:
         keys = [store.key(name, tenant) for name in names]
         summary = self._views.summary_key(tenant, request_id)
         values = (request_id, policy.max_runs or 0, *quotas.pace(policy), quotas.UNCLAIMED_MS)
-        while verdict := await self._asks((summary, (*keys, *values))):
+        while verdict := await self._requests((summary, (*keys, *values))):
             if verdict > 0:
                 raise quotas.too_fast(tenant, policy, verdict)
-            if not await store.fail_fast(self._mend(tenant, keys[0])):
+            if not await store.fail_fast(self._free_leaked(tenant, keys[0])):
                 raise quotas.too_many(tenant, policy)
 
-    async def _ask_all(self, asks: list[tuple[str, tuple[object, ...]]]) -> list[int]:
+    async def _admit_all(self, requests: list[tuple[str, tuple[object, ...]]]) -> list[int]:
         verdicts: list[int] = []
-        for start in range(0, len(asks), _ASKS_A_TRIP):
-            store, some = self._store, asks[start : start + _ASKS_A_TRIP]
+        for start in range(0, len(requests), _PER_ROUND_TRIP):
+            store, some = self._store, requests[start : start + _PER_ROUND_TRIP]
             summaries = await store.fail_fast(store.read([summary for summary, _ in some]))
             pipe = store.client.pipeline(transaction=False)
             for summary, (_, arguments) in zip(summaries, some, strict=True):
@@ -65,11 +65,11 @@ class RedisQuotas:
             verdicts += [next(replies) if summary is None else 0 for summary in summaries]
         return verdicts
 
-    async def _mend(self, tenant: str, key: str) -> bool:
+    async def _free_leaked(self, tenant: str, key: str) -> bool:
         """Frees a sample of the places that crashes have leaked. Gives whether it found any."""
-        if time.monotonic() < self._mended.get(tenant, 0):
+        if time.monotonic() < self._next_leak_check.get(tenant, 0):
             return False
-        self._mended[tenant] = time.monotonic() + _MEND_EVERY_S
+        self._next_leak_check[tenant] = time.monotonic() + _LEAK_CHECK_EVERY_S
         client = self._store.client
         found = await client.execute_command("ZRANDMEMBER", key, _SAMPLE)
         if not (ids := [id.decode() for id in found or ()]):

@@ -13,8 +13,8 @@ from parl_infra.redis.store import DOWN, RedisStore
 from parl_infra.tasks import cancel
 
 
-def _channel(inbox: str) -> str:
-    return f"parl:inbox:{inbox}"
+def _channel(reply_channel: str) -> str:
+    return f"parl:inbox:{reply_channel}"
 
 
 class ReplyPublisher:
@@ -24,8 +24,8 @@ class ReplyPublisher:
         self._released: list[tuple[str, str]] = []
         self._task: asyncio.Task[None] | None = None
 
-    def send(self, inbox: str, data: bytes) -> None:
-        self._queue[inbox].append(data)
+    def send(self, reply_channel: str, data: bytes) -> None:
+        self._queue[reply_channel].append(data)
         self._wake()
 
     def release(self, tenant: str, request_id: str) -> None:
@@ -53,8 +53,8 @@ class ReplyPublisher:
                     pipe.zrem(store.key(places_key(tenant), tenant), request_id)
                 if released and store.is_cluster:  # A Cluster keeps no order between nodes.
                     await pipe.execute()
-                for inbox, records in queue.items():
-                    channel = store.key(_channel(inbox))
+                for reply_channel, records in queue.items():
+                    channel = store.key(_channel(reply_channel))
                     pipe.execute_command(store.publish, channel, b"\n".join(records))
                 await pipe.execute()
             except DOWN as error:
@@ -62,8 +62,8 @@ class ReplyPublisher:
         self._task = None
 
 
-async def listen(store: RedisStore, inbox: str) -> AsyncIterator[list[bytes]]:
+async def listen(store: RedisStore, reply_channel: str) -> AsyncIterator[list[bytes]]:
     """Yields batches of replies. An empty batch means "subscribed": earlier ones were missed."""
-    async with aclosing(store.listen(_channel(inbox))) as messages:
+    async with aclosing(store.listen(_channel(reply_channel))) as messages:
         async for message in messages:
             yield [] if message is None else message.split(b"\n")

@@ -43,8 +43,8 @@ if ARGV[2] == '' then redis.call('DEL', KEYS[1])
 elseif ARGV[2] ~= value then redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3]) end
 return 1
 """
-_NUDGES = "parl:nudges"
-_BRIEF_S = 1
+_NOTIFICATIONS = "parl:nudges"
+_BEST_EFFORT_S = 1
 
 _FENCE = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('SET', KEYS[1], ARGV[2]) end"
 
@@ -202,9 +202,9 @@ class RedisStore:
 
     async def risks(self) -> list[str]:
         """The ways in which this Redis could lose a ledger entry."""
-        return await self._unlike(REDIS_DURABILITY)
+        return await self._config_differences(REDIS_DURABILITY)
 
-    async def _unlike(self, wanted: dict[str, str], **where: Any) -> list[str]:
+    async def _config_differences(self, wanted: dict[str, str], **where: Any) -> list[str]:
         try:
             found = await self.client.config_get(*wanted, **where)
         except RedisError:
@@ -249,23 +249,23 @@ class RedisStore:
         await self._puts((self.key(key, key), value, ttl_ms))
 
     async def _get_all(self, keys: list[str]) -> list[bytes | None]:
-        return await self._briefly(self.read(keys), "read") or [None] * len(keys)
+        return await self._best_effort(self.read(keys), "read") or [None] * len(keys)
 
     async def _put_all(self, puts: list[tuple[str, bytes, int]]) -> list[None]:
         pipe = self.client.pipeline(transaction=False)
         for key, value, ttl_ms in puts:
             pipe.set(key, value, px=ttl_ms)
-        await self._briefly(pipe.execute(), "write")
+        await self._best_effort(pipe.execute(), "write")
         return [None] * len(puts)
 
     async def notify(self, key: str) -> None:
-        sending = self.client.execute_command(self.publish, self.key(_NUDGES), key)
-        await self._briefly(sending, "write")
+        sending = self.client.execute_command(self.publish, self.key(_NOTIFICATIONS), key)
+        await self._best_effort(sending, "write")
 
     async def notifications(self) -> AsyncIterator[str | None]:
         while True:
             with suppress(*DOWN):
-                async for message in self.listen(_NUDGES):
+                async for message in self.listen(_NOTIFICATIONS):
                     yield None if message is None else message.decode()
             yield None
             await asyncio.sleep(0.25)
@@ -290,9 +290,9 @@ class RedisStore:
             await listener.subscribe(channel)
             yield listener
 
-    async def _briefly(self, work: Awaitable[T], access: Access) -> T | None:
+    async def _best_effort(self, work: Awaitable[T], access: Access) -> T | None:
         try:
-            async with asyncio.timeout(_BRIEF_S):
+            async with asyncio.timeout(_BEST_EFFORT_S):
                 return await work
         except DOWN as error:
             await self.failed(error, access)

@@ -22,7 +22,7 @@ async def open_embedder(settings: Settings) -> AsyncIterator[Embedder]:
         yield WordEmbedder()
         return
     with needs_extra("an embedding model", "http"):
-        from parl_infra.similar.endpoint import Endpoint
+        from parl_infra.similar.endpoint import EndpointEmbedder
 
-    async with aclosing(Endpoint(settings)) as endpoint:
+    async with aclosing(EndpointEmbedder(settings)) as endpoint:
         yield endpoint

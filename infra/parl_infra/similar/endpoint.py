@@ -29,7 +29,7 @@ class _Reply(BaseModel):
     data: list[_Item]
 
 
-class Endpoint:
+class EndpointEmbedder:
     def __init__(self, settings: Settings) -> None:
         if settings.embedder_url is None:
             raise ConfigError(

@@ -26,7 +26,7 @@ FILE = "similar.sqlite"
 VERSION = 1
 _BUSY_S = 30
 
-# Each vector set takes at least one chunk, which by default is half a megabyte.
+# `shelf` names a vector set. Each set takes at least one chunk, by default half a megabyte.
 _TABLES = f"""
 CREATE TABLE entries (
     id INTEGER PRIMARY KEY, shelf TEXT NOT NULL, name TEXT NOT NULL, rank INTEGER NOT NULL,
@@ -40,7 +40,7 @@ PRAGMA user_version = {VERSION};
 """
 
 
-class File:
+class IndexFile:
     def __init__(self, directory: Path | None) -> None:
         """With no directory, the index is in memory."""
         self._directory = directory

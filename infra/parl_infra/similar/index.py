@@ -6,10 +6,10 @@ set's name includes the tenant and the embedder, so tenants and embedders never 
 
 import logging
 from collections.abc import Collection
-from typing import NamedTuple, Protocol
 
 from pydantic import ValidationError
 
+from parl_infra.ports import Match, VectorEntry, VectorSets
 from parl_infra.similar.embedders import Embedder
 from parl_infra.similar.errors import TextRejected
 from parl_infra.similar.snapshots import MAX_CHARS, Example, Snapshot
@@ -22,34 +22,9 @@ from parl_schemas.values import digest, escape_surrogates
 log = logging.getLogger("parl")
 
 _HISTORY_WEIGHT = 0.5
-_MOST_MATCHES = 1000
+_MAX_MATCHES = 1000
 _CANDIDATES = 50  # Plans to fetch, before those that call other tools are filtered out.
 _NEAR_ENOUGH = 0.4  # Unrelated texts have a cosine of 0 +- 0.09 in 128 dimensions, at best.
-
-
-class Entry(NamedTuple):
-    shelf: str
-    name: str
-    vector: Vector
-    rank: int  # Writes come twice and out of order, so an entry yields only to one as high.
-    expires_at: int
-    note: str = ""
-
-
-class Match(NamedTuple):
-    name: str
-    cosine: float
-    note: str
-
-
-class VectorSets(Protocol):
-    async def put(self, entries: list[Entry]) -> None: ...
-
-    async def nearest(self, shelf: str, vector: Vector, count: int) -> list[Match]:
-        """The nearest first, and none that has expired."""
-
-    async def sweep(self) -> None:
-        """Delete what has expired."""
 
 
 class Index:
@@ -80,12 +55,12 @@ class Index:
             rank = snapshot.ended_at or snapshot.created_at - 1
             expiry = (snapshot.ended_at or now + self._interval_ms) + self._retention_ms
             if vector:
-                shelf = self.set_name(snapshot.tenant)
-                entries.append(Entry(shelf, snapshot.request_id, vector, rank, expiry))
+                set_name = self.set_name(snapshot.tenant)
+                entries.append(VectorEntry(set_name, snapshot.request_id, vector, rank, expiry))
             if intent and (example := snapshot.example):
-                shelf, note = self.set_name(snapshot.tenant, "plans"), encode(example).decode()
+                set_name, note = self.set_name(snapshot.tenant, "plans"), encode(example).decode()
                 name = digest([example.question, example.tools])
-                entries.append(Entry(shelf, name, intent, rank, expiry, note))
+                entries.append(VectorEntry(set_name, name, intent, rank, expiry, note))
         if entries:
             await self.vector_sets.put(entries)
 
@@ -119,11 +94,11 @@ class Index:
                 found.append(example)
         return found[:count]
 
-    async def _nearest(self, shelf: str, text: str, count: int) -> list[Match]:
+    async def _nearest(self, set_name: str, text: str, count: int) -> list[Match]:
         text = escape_surrogates(text[:MAX_CHARS]).strip()
         if not text or count < 1:
             return []
         (vector,) = await self._embedder.embed([text])
         if not any(vector):
             return []
-        return await self.vector_sets.nearest(shelf, vector, min(count, _MOST_MATCHES))
+        return await self.vector_sets.nearest(set_name, vector, min(count, _MAX_MATCHES))

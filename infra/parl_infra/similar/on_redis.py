@@ -7,9 +7,10 @@ from operator import attrgetter
 from random import Random
 
 from parl_infra.fleet import FleetConnection
+from parl_infra.ports import Match, VectorEntry
 from parl_infra.redis.store import RedisStore
 from parl_infra.similar.embedders import open_embedder
-from parl_infra.similar.index import Entry, Index, Match
+from parl_infra.similar.index import Index
 from parl_infra.similar.vectors import Vector, packed
 from parl_infra.tasks import now_ms
 from parl_schemas.errors import ConfigError
@@ -45,46 +46,46 @@ for _, name in ipairs(names) do
 end
 return #names
 """
-_SHELVES = "parl:shelves"
+_SET_NAMES = "parl:shelves"
 _AT_ONCE = 16  # Small, because Redis serves no ledger write meanwhile.
 _EFFORT = 500  # The candidates that a search keeps while it walks the graph.
-_MOST_SCANNED = 20_000  # Up to this size a search is exact, and takes some milliseconds.
+_MAX_SCANNED = 20_000  # Up to this size a search is exact, and takes some milliseconds.
 _JITTER = 0.008  # Per dimension. It changes a cosine by about 0.005.
 
 
 _expiry = attrgetter("expires_at")
 
 
-def _apart(vector: Vector, name: str) -> Vector:
+def _jittered(vector: Vector, name: str) -> Vector:
     """Adds noise, because many runs are alike. Equal vectors link only to one another in Redis's
     HNSW graph, and a search that enters such a cluster never leaves it."""
-    chance = Random(name)
-    return [value + chance.uniform(-_JITTER, _JITTER) for value in vector]
+    noise = Random(name)
+    return [value + noise.uniform(-_JITTER, _JITTER) for value in vector]
 
 
 class RedisVectorSets:
     def __init__(self, store: RedisStore) -> None:
         self._store = store
 
-    def _keys(self, shelf: str) -> tuple[str, str]:
-        return self._store.key(shelf, shelf), self._store.key(f"{shelf}:expiry", shelf)
+    def _keys(self, set_name: str) -> tuple[str, str]:
+        return self._store.key(set_name, set_name), self._store.key(f"{set_name}:expiry", set_name)
 
-    async def put(self, entries: list[Entry]) -> None:
+    async def put(self, entries: list[VectorEntry]) -> None:
         for start in range(0, len(entries), _AT_ONCE):
             some = entries[start : start + _AT_ONCE]
             pipe = self._store.client.pipeline(transaction=False)
-            for shelf, name, vector, rank, expiry, note in some:
+            for set_name, name, vector, rank, expiry, note in some:
                 attributes = json.dumps({"v": 1, "rank": rank, "expiry": expiry, "note": note})
-                values = (name, packed(_apart(vector, name)), rank, expiry, attributes)
-                pipe.eval(_PUT, 2, *self._keys(shelf), *values)
-            expiries = {entry.shelf: entry.expires_at for entry in sorted(some, key=_expiry)}
-            pipe.zadd(self._store.key(_SHELVES), expiries, gt=True)
+                values = (name, packed(_jittered(vector, name)), rank, expiry, attributes)
+                pipe.eval(_PUT, 2, *self._keys(set_name), *values)
+            expiries = {entry.set_name: entry.expires_at for entry in sorted(some, key=_expiry)}
+            pipe.zadd(self._store.key(_SET_NAMES), expiries, gt=True)
             await self._store.fail_fast(pipe.execute())
 
-    async def nearest(self, shelf: str, vector: Vector, count: int) -> list[Match]:
+    async def nearest(self, set_name: str, vector: Vector, count: int) -> list[Match]:
         store = self._store
-        options = (packed(vector), count, now_ms(), max(count, _EFFORT), _MOST_SCANNED)
-        key, _ = self._keys(shelf)
+        options = (packed(vector), count, now_ms(), max(count, _EFFORT), _MAX_SCANNED)
+        key, _ = self._keys(set_name)
         found = await store.fail_fast(store.client.eval(_NEAREST, 1, key, *options))
         return [  # Redis scores from 0, for opposites, to 1.
             Match(name.decode(), 2 * float(score) - 1, json.loads(attributes)["note"])
@@ -93,11 +94,11 @@ class RedisVectorSets:
 
     async def sweep(self) -> None:
         store, client, now = self._store, self._store.client, now_ms()
-        for shelf in await store.fail_fast(client.zrange(store.key(_SHELVES), 0, -1)):
-            keys = self._keys(shelf.decode())
+        for set_name in await store.fail_fast(client.zrange(store.key(_SET_NAMES), 0, -1)):
+            keys = self._keys(set_name.decode())
             while await store.fail_fast(client.eval(_SWEEP, 2, *keys, now, _AT_ONCE)) == _AT_ONCE:
                 pass
-        await store.fail_fast(client.zremrangebyscore(store.key(_SHELVES), 0, now))
+        await store.fail_fast(client.zremrangebyscore(store.key(_SET_NAMES), 0, now))
 
 
 @asynccontextmanager

@@ -4,9 +4,10 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
 
+from parl_infra.ports import Match, VectorEntry
 from parl_infra.similar.embedders import open_embedder
-from parl_infra.similar.file import Connection, File
-from parl_infra.similar.index import Entry, Index, Match
+from parl_infra.similar.file import Connection, IndexFile
+from parl_infra.similar.index import Index
 from parl_infra.similar.vectors import Vector, packed
 from parl_infra.tasks import now_ms
 from parl_schemas.settings import Settings
@@ -15,29 +16,29 @@ _SWEEP_ROWS = 500
 
 
 class SqliteVectorSets:
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: IndexFile) -> None:
         self._file = file
 
-    async def put(self, entries: list[Entry]) -> None:
+    async def put(self, entries: list[VectorEntry]) -> None:
         upsert = """INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?) ON CONFLICT (shelf, name)
                     DO UPDATE SET rank = excluded.rank, expires_at = excluded.expires_at,
                     note = excluded.note WHERE excluded.rank >= rank RETURNING id"""
         insert = "INSERT INTO vectors (rowid, shelf, vector, expires_at) VALUES (?, ?, ?, ?)"
 
         def work(db: Connection) -> None:
-            for shelf, name, vector, rank, expiry, note in entries:
-                for (id,) in db.execute(upsert, (shelf, name, rank, expiry, note)).fetchall():
+            for set_name, name, vector, rank, expiry, note in entries:
+                for (id,) in db.execute(upsert, (set_name, name, rank, expiry, note)).fetchall():
                     db.execute("DELETE FROM vectors WHERE rowid = ?", (id,))
-                    db.execute(insert, (id, shelf, packed(vector), expiry))
+                    db.execute(insert, (id, set_name, packed(vector), expiry))
 
         await self._file.run(work, write=True)
 
-    async def nearest(self, shelf: str, vector: Vector, count: int) -> list[Match]:
+    async def nearest(self, set_name: str, vector: Vector, count: int) -> list[Match]:
         query = """WITH near AS MATERIALIZED (SELECT rowid AS id, distance FROM vectors
                    WHERE vector MATCH ? AND k = ? AND shelf = ? AND expires_at > ?)
                    SELECT name, 1 - distance, note FROM near JOIN entries USING (id)
                    ORDER BY distance, rank DESC"""
-        values = (packed(vector), count, shelf, now_ms())
+        values = (packed(vector), count, set_name, now_ms())
         rows = await self._file.run(lambda db: db.execute(query, values).fetchall())
         return list(map(Match._make, rows))
 
@@ -68,6 +69,6 @@ class SqliteVectorSets:
 
 @asynccontextmanager
 async def on_sqlite(settings: Settings, directory: Path | None) -> AsyncIterator[Index]:
-    async with open_embedder(settings) as embedder, aclosing(File(directory)) as file:
+    async with open_embedder(settings) as embedder, aclosing(IndexFile(directory)) as file:
         await file.run(lambda db: None)  # Opens the file, so that a fault shows at the start.
         yield Index(settings, embedder, SqliteVectorSets(file))

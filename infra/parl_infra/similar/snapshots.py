@@ -38,7 +38,7 @@ class Snapshot(NamedTuple):
 def snapshot_of(outcome: Outcome) -> Snapshot:
     guarded = may_hold_secret(outcome)
     # Masking finds the copies of a secret only once every step that takes one has its arguments.
-    maskable = guarded and outcome.status is Status.SUCCESS and _stands_alone(outcome)
+    maskable = guarded and outcome.status is Status.SUCCESS and _has_all_its_secrets(outcome)
     shown, agent = masked(outcome) if maskable else outcome, outcome.agent
     intent = "" if guarded else outcome.question or (agent and agent.intent) or ""
     lines = [outcome.status.value, *([agent.name] if agent else [])]
@@ -62,7 +62,7 @@ def _calls(outcome: Outcome) -> Iterator[StepOutcome]:
     return (call for step in outcome.steps.values() for call in step.calls)
 
 
-def _stands_alone(outcome: Outcome) -> bool:
+def _has_all_its_secrets(outcome: Outcome) -> bool:
     """Whether every secret of the run is among its own steps' arguments."""
     open_ended = any(call.run or (call.secret and call.args is None) for call in _calls(outcome))
     return outcome.parent is None and not open_ended

@@ -13,7 +13,7 @@ Vector = list[float]
 
 
 @lru_cache(maxsize=16384)
-def _places(feature: str) -> bytes:
+def _buckets(feature: str) -> bytes:
     """Hashes a feature. Each byte has seven bits for a dimension and one for a sign."""
     return blake2b(feature.encode(), digest_size=_SPREAD).digest()
 
@@ -22,7 +22,7 @@ def project(features: Iterable[tuple[str, float]]) -> Vector:
     """A sparse random projection, which roughly keeps angles and is the same in any process."""
     sums = [0.0] * (2 * DIMENSIONS)
     for feature, weight in features:
-        for place in _places(feature):
+        for place in _buckets(feature):
             sums[place] += weight
     return unit([sums[place] - sums[place + DIMENSIONS] for place in range(DIMENSIONS)])
 

@@ -24,7 +24,7 @@ FILE = "journal.sqlite"
 VERSION = 2  # The tables are as in version 1, whose engine would misread the newer records.
 _BUSY_S = 30
 RETRY_S = 0.25
-_PASSING = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY)
+_TRANSIENT = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY)
 
 _TABLES = (
     """CREATE TABLE runs (
@@ -92,7 +92,7 @@ class Database:
             return self._commit(batch)
         except (sqlite3.Error, OSError) as error:
             code, text = getattr(error, "sqlite_errorcode", 0) & 0xFF, f"{self._path}: {error}"
-            if code not in _PASSING or self._db is None:
+            if code not in _TRANSIENT or self._db is None:
                 raise ParlError(f"can't use the journal {text}") from error
             if len(batch) > 1 and code != sqlite3.SQLITE_BUSY:  # Reads may still succeed.
                 return [reply for work in batch for reply in self._commit_or_fail([work])]

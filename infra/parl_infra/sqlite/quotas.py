@@ -18,29 +18,29 @@ _FREE = f"""DELETE {_PLACES} AND coalesce(
     (SELECT ended_at NOTNULL FROM runs WHERE run = :tenant || substr(key, length(:places) + 2)),
     CAST(substr(value, 4) AS INTEGER) < :lapsed)"""
 
-_Ask = tuple[str, str, Policy]
+_Request = tuple[str, str, Policy]
 _Refusal = Callable[[], OverQuota]  # A stored exception would form a cycle with its traceback.
 
 
 class SqliteQuotas:
     def __init__(self, database: Database) -> None:
         # Counting a tenant's places is O(places), so a batch counts them once.
-        self._asks: Batcher[_Ask, _Refusal | None] = Batcher(
-            lambda asks: database.run(partial(_admit_all, asks), Mode.WRITE)
+        self._requests: Batcher[_Request, _Refusal | None] = Batcher(
+            lambda requests: database.run(partial(_admit_all, requests), Mode.WRITE)
         )
 
     async def admit(self, tenant: str, request_id: str, policy: Policy) -> None:
-        if refusal := await self._asks((tenant, request_id, policy)):
+        if refusal := await self._requests((tenant, request_id, policy)):
             raise refusal()
 
 
-def _admit_all(asks: list[_Ask], db: sqlite3.Connection) -> list[_Refusal | None]:
+def _admit_all(requests: list[_Request], db: sqlite3.Connection) -> list[_Refusal | None]:
     taken = {}
-    for tenant in {tenant for tenant, _, policy in asks if policy.max_runs is not None}:
+    for tenant in {tenant for tenant, _, policy in requests if policy.max_runs is not None}:
         names = {"places": quotas.places_key(tenant), "tenant": run_key(tenant, "")}
         db.execute(_FREE, names | {"lapsed": now_ms() - quotas.UNCLAIMED_MS})
         (taken[tenant],) = db.execute(f"SELECT count(*) {_PLACES}", names).fetchone()
-    return [_admit(db, *ask, taken) for ask in asks]
+    return [_admit(db, *request, taken) for request in requests]
 
 
 def _admit(

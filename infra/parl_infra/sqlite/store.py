@@ -11,7 +11,7 @@ from parl_infra.ports import Swapped
 from parl_infra.sqlite.database import Database, Mode, Unwritable, retry_forever
 from parl_infra.tasks import now_ms
 
-_NUDGE = "parl:nudge"
+_NOTIFICATION = "parl:nudge"
 _SOONEST_S, _LATEST_S = 0.01, 0.25
 
 
@@ -46,7 +46,7 @@ class SqliteStore:
             await self._database.run(lambda db: _write(db, key, value, ttl_ms), Mode.WRITE)
 
     async def notify(self, key: str) -> None:
-        await self.put(_NUDGE, token_bytes(8), 60_000)
+        await self.put(_NOTIFICATION, token_bytes(8), 60_000)
 
     async def notifications(self) -> AsyncIterator[None]:
         """Processes that share a file can't signal each other, so each polls one key. Polling is
@@ -55,7 +55,7 @@ class SqliteStore:
         while self._database.directory is not None:
             await asyncio.sleep(pause)
             pause = min(pause * 1.2, _LATEST_S)
-            if seen != (seen := await self.get(_NUDGE)):
+            if seen != (seen := await self.get(_NOTIFICATION)):
                 pause = _SOONEST_S
                 yield None
 

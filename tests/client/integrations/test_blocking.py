@@ -21,7 +21,7 @@ def client(app, calls, tmp_path):
 
 
 @pytest.mark.parametrize("pair", [(parl.Client, parl.BlockingClient), (parl.Run, parl.BlockingRun)])
-def test_it_has_every_method_of_the_async_one(pair):
+def test_the_blocking_client_has_every_method_of_the_async_one(pair):
     wanted, found = ({n for n, _ in inspect.getmembers(kind) if n[0] != "_"} for kind in pair)
     assert wanted <= found
 

@@ -45,7 +45,7 @@ def test_a_missing_command_is_named(tmp_path: Path) -> None:
         Service("worker", [str(tmp_path / "absent")], {}).start()
 
 
-def test_one_that_is_never_ready_is_killed() -> None:
+def test_a_service_that_is_never_ready_is_killed() -> None:
     service = shell("sleep 600")
     service.start_timeout = 0.1
     with pytest.raises(ParlError, match="not ready within"):
@@ -53,7 +53,7 @@ def test_one_that_is_never_ready_is_killed() -> None:
     assert not service.alive
 
 
-def test_one_that_ignores_sigterm_is_killed_with_its_children() -> None:
+def test_a_service_that_ignores_sigterm_is_killed_with_its_children() -> None:
     with shell("trap '' TERM; sleep 600 & echo ready; wait") as service:
         service.stop_timeout = 0.1
         family = descendants(service.pid) | {service.pid}
@@ -61,7 +61,7 @@ def test_one_that_ignores_sigterm_is_killed_with_its_children() -> None:
     wait_until(lambda: not running(family))
 
 
-def test_it_outlives_the_thread_that_started_it() -> None:
+def test_a_service_outlives_the_thread_that_started_it() -> None:
     service = shell("echo ready; sleep 600")
     with ThreadPoolExecutor() as pool:
         pool.submit(service.start).result()
