@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from parl_core.machine import Machine, Run
+from parl_core.machine import Machine
 from parl_core.machine.commands import Command, PublishOutcome, RevokeWrite, StartChild
 from parl_schemas import records
 from parl_schemas.agents import AgentReply, AgentTurn
@@ -11,7 +12,7 @@ from parl_schemas.catalog import Catalog, Catalogs
 from parl_schemas.errors import UnknownRun
 from parl_schemas.masking import Scrubber
 from parl_schemas.messages import Call, PlanRequest
-from parl_schemas.outcomes import Event, Outcome, read_events
+from parl_schemas.outcomes import Event, JournalEntry, Outcome, read_events
 from parl_schemas.records import Logged, RunRecord
 
 _ASKED = {
@@ -30,6 +31,15 @@ class Moment:
     at: int
     cause: str
     effects: list[str]
+
+
+class _RunState(NamedTuple):
+    """What a live run and an outcome both have."""
+
+    entries: list[JournalEntry]
+    created_at: int
+    answer: Any
+    secrets: list[str]
 
 
 class Replay:
@@ -54,17 +64,17 @@ class Replay:
                 self._version += f"+{record.entry}"
             if isinstance(record, records.Submit):
                 self.submit = self.submit or record
-            told = sum(len(run.journal) for run in self._runs())
+            seen = len(self._state().entries)
             commands = self._machine.apply(record, self.offset, at)
             for command in commands:
                 if isinstance(command, PublishOutcome):
                     self._outcome = command.outcome
-            effects = [_event(event) for event in self.events(told)]
+            effects = [_event(event) for event in self.events(seen)]
             effects += filter(None, map(_command, commands))
             if not isinstance(record, records.Watch):
                 hidden = bool(self._version and self.catalog().tools_with_secrets)
                 self.story.append(Moment(at, _cause(record, hidden), effects))
-        if secrets := [secret for run in self._runs() for secret in run.secrets or ()]:
+        if secrets := self._state().secrets:
             scrub = Scrubber(secrets).text  # A later record may have shown one to be secret.
             for moment in self.story[self._scrubbed if secrets == self._secrets else 0 :]:
                 moment.cause, moment.effects = scrub(moment.cause), list(map(scrub, moment.effects))
@@ -84,13 +94,19 @@ class Replay:
         return self._machine.catalogs[self._version]
 
     def events(self, start: int) -> list[Event]:
-        for run in self._runs():
-            return read_events(run.journal, run.created_at, start, run.answer)
-        return []
+        entries, created_at, answer, _ = self._state()
+        return read_events(entries, created_at, start, answer)
 
-    def _runs(self) -> list[Outcome | Run]:
-        """The one run, once it has begun."""
-        return [self._outcome] if self._outcome else list(self._machine.runs.values())
+    def _state(self) -> _RunState:
+        if (outcome := self._outcome) is not None:
+            return _RunState(
+                outcome.journal, outcome.created_at, outcome.answer, outcome.secrets or []
+            )
+        for run in self._machine.runs.values():
+            return _RunState(
+                run.events.entries, run.created_at, run.verdict.answer, list(run.secrets.values)
+            )
+        return _RunState([], 0, None, [])
 
 
 def _cause(record: RunRecord, hidden: bool) -> str:

@@ -20,6 +20,7 @@ from parl_schemas.agents import AgentTurn
 from parl_schemas.base import Record, Versioned
 from parl_schemas.codec import encode
 from parl_schemas.messages import PlanRequest
+from parl_schemas.outcomes import ErrorCode
 from parl_schemas.records import Cancel
 
 _KEPT_MS = 3_600_000  # Longer than any wait between restarts.
@@ -162,11 +163,7 @@ class PoisonDetector:
         except DeadlyWork as deadly:
             self._deadly_runs[record.key] = deadly
             what = "asking the model" if isinstance(record, PlanRequest) else "the agent's step"
-            return Cancel(
-                request_id=record.request_id,
-                tenant=record.tenant,
-                error=f"{what} is deadly: {deadly}",
-            )
+            return Cancel.failing(record, ErrorCode.KILLS_PROCESS, f"{what} is deadly: {deadly}")
         return None
 
     async def close(self) -> None:

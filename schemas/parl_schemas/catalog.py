@@ -6,13 +6,14 @@ the names of some entries with "+", so any process can build a version without a
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Annotated, Literal, TypeVar
 
 from pydantic import Field
 
 from parl_schemas.agents import AgentVersion, VersionName
 from parl_schemas.base import Versioned
+from parl_schemas.built_ins import ANY_OBJECT, WithHiddenBuiltIns, built_ins, is_hidden
 from parl_schemas.errors import UnknownAgent, suggest
 from parl_schemas.fleet import Loss, Routing, Serving
 from parl_schemas.limits import Limits
@@ -27,11 +28,6 @@ MAX_ENTRY_BYTES = 16_000_000
 RULES = 2
 """The version of the machine's decisions. A log must replay as it first ran, or a run would lose
 track of its writes. So any change to a decision applies only from a new version on."""
-
-# An agent's commands other than `call` show as steps with these tools. No plan can name them.
-ASK, PLAN, AGENT, SLEEP = "parl.ask", "parl.plan", "parl.agent", "parl.sleep"
-BUILT_IN = (ASK, PLAN, AGENT, SLEEP)
-_ANY_OBJECT = {"type": "object", "additionalProperties": True}
 
 
 class _NamedEntry(Versioned):
@@ -112,7 +108,7 @@ class AgentEntry(_NamedEntry):
         return ToolSpec(
             name=self.agent,
             description=main.description,
-            parameters=main.parameters or _ANY_OBJECT,
+            parameters=main.parameters or ANY_OBJECT,
             profile=ToolProfile(idempotent=False, retries=0),
         )
 
@@ -130,21 +126,6 @@ def find_agent(agents: dict[str, AgentEntry], name: str, version: str | None = N
 
 CatalogEntry = Annotated[AppEntry | FleetEntry | AgentEntry, Field(discriminator="type")]
 CatalogRecord = AppEntry | FleetEntry | AgentEntry | Serving | Routing | Loss
-
-
-class _WithBuiltIns(dict[str, ToolSpec]):
-    """Tools by name. The built-in tools can be looked up in it, but are never listed."""
-
-    def __missing__(self, name: str) -> ToolSpec:
-        if name not in BUILT_IN:
-            raise KeyError(name)
-        return _built_in(name)
-
-
-@cache
-def _built_in(name: str) -> ToolSpec:
-    profile = ToolProfile(idempotent=name in (ASK, SLEEP), retries=0)
-    return ToolSpec.model_construct(name=name, parameters=_ANY_OBJECT, profile=profile)
 
 
 @dataclass(frozen=True, slots=True)
@@ -171,6 +152,10 @@ class Catalog:
             undos = {spec.profile.undo for spec in self.tools.values()}
             self._allowed[None] = {n: spec for n, spec in self.tools.items() if n not in undos}
         return self._allowed[None]
+
+    def may_run_agent(self, tool: str) -> bool:
+        """Whether a call of this tool is a child run that makes calls of its own."""
+        return tool in self.machine_tools and not self.tools[tool].profile.idempotent
 
     def policy(self, tenant: str) -> Policy:
         return policy_of(self.fleet.tenants, tenant)
@@ -203,12 +188,12 @@ class Catalog:
                     elif tool.name in tools and tools[tool.name].profile.moved_from == entry.app:
                         continue
                     tools[tool.name], apps[tool.name] = tool, entry.app
-        machine_tools = []
+        # A tool keeps its name, if an agent or a built-in has that name too.
+        inner = built_ins() | {name: entry.spec for name, entry in agents.items()}
+        machine_tools = {name: spec for name, spec in inner.items() if name not in tools}
+        tools |= {name: spec for name, spec in machine_tools.items() if not is_hidden(name)}
         if agents:
-            # If a tool and an agent have the same name, the tool wins.
-            callable_agents = {n: entry.spec for n, entry in agents.items() if n not in tools}
-            tools = _WithBuiltIns(tools | callable_agents)
-            machine_tools = [*BUILT_IN, *callable_agents]
+            tools = WithHiddenBuiltIns(tools)
         return cls(
             tools,
             apps,

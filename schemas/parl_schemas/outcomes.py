@@ -28,6 +28,26 @@ class Status(StrEnum):
     UNKNOWN = "UNKNOWN"
 
 
+class ErrorCode(StrEnum):
+    """Why a run failed. Records hold it as text, so that a later release can add codes."""
+
+    BAD_REQUEST = "bad_request"
+    BAD_PLAN = "bad_plan"
+    BAD_ANSWER = "bad_answer"
+    STREAM_BROKEN = "stream_broken"
+    MODEL_FAILED = "model_failed"
+    TOO_MANY_REPLANS = "too_many_replans"
+    STEP_FAILED = "step_failed"
+    WRITE_IN_DOUBT = "write_in_doubt"
+    AGENT_FAILED = "agent_failed"
+    UNSERVED = "unserved"
+    LIMIT = "limit"
+    TIMED_OUT = "timed_out"
+    KILLS_PROCESS = "kills_process"
+    DATA_LOST = "data_lost"
+    INTERNAL = "internal"
+
+
 Cached = Literal["fresh", "stale"]
 
 
@@ -186,6 +206,8 @@ class Outcome(PackableRecord, Generic[AnswerT]):
     status: Status
     answer: AnswerT = cast(Any, None)
     error: str | None = None
+    error_code: str | None = Field(default=None, repr=False)
+    """For a run that FAILED, an `ErrorCode`: what a program should test, instead of `error`."""
     answer_missing: bool | None = Field(default=None, repr=False)
     """The run failed only because the model gave no answer, so nothing was undone."""
     rerun: str | None = Field(default=None, repr=False)

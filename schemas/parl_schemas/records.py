@@ -8,7 +8,16 @@ from pydantic import Field, model_validator
 from parl_schemas.agents import AgentReply
 from parl_schemas.base import Model, PackableRecord, Record, Traceparent
 from parl_schemas.limits import Limits
-from parl_schemas.outcomes import Cached, Handover, Outcome, Parent, RecordedCall, Status, Usage
+from parl_schemas.outcomes import (
+    Cached,
+    ErrorCode,
+    Handover,
+    Outcome,
+    Parent,
+    RecordedCall,
+    Status,
+    Usage,
+)
 from parl_schemas.values import canonical_digest, digest
 
 
@@ -234,6 +243,12 @@ class Cancel(Record):
     type: Literal["cancel"] = "cancel"
     error: str | None = None
     """If set, the run ends FAILED with this error instead of CANCELLED."""
+    error_code: str | None = None
+
+    @classmethod
+    def failing(cls, about: Record, code: ErrorCode, error: str) -> "Cancel":
+        """Fails the run that `about` belongs to."""
+        return cls(request_id=about.request_id, tenant=about.tenant, error=error, error_code=code)
 
 
 class Decision(Record):

@@ -1,19 +1,21 @@
 """The run machine: a record in, commands out. It has no I/O, no clock and no randomness.
 
-Time is the record's log-append time, and whatever is decided outside arrives as a record, so
-the same log always gives the same commands. A record passes through three stages:
+Time is the time at which a record was logged, and whatever is decided outside arrives as a record.
+So the same log always gives the same commands. `machine` takes each record through three stages:
 
-1. Its handler changes what the record is about: a stream (`planning`), a call (`calls`) or a
-   step (`graph`). `asking` makes the requests to the model, and `reuse` matches a later plan's
-   calls to those already made. `agents` turns an agent's commands into steps, and `inner` makes
-   the calls that no executor serves: sleeps, and child runs.
-2. `graph.advance` follows the edges of whatever ended, and starts the steps that became ready.
-   An agent is then sent the results.
-3. `ending.advance` answers, asks the joiner, or closes a failed run: revoke, wait, undo, publish.
+1. A handler changes what the record is about: the request (`admission`), streamed text (`planner`,
+   `planning`), a call (`kinds/`), an approval (`graph`), an agent (`agents`) or a timer (`timers`).
+2. `graph.advance` follows the edges of the steps that ended, and starts those that became ready.
+3. `ending.advance` answers, asks the model, or closes a failed run: revoke, wait, `undo`, publish.
+
+`state` has the run and its parts. Any module may read a part, and only its owner changes it.
+`statuses` lists the legal changes of status, and `validate` checks a whole run. `commands` is what
+the host is asked to do, and `report` is the run as its users see it.
 """
 
 from parl_core.machine.machine import Machine
 from parl_core.machine.report import report
 from parl_core.machine.state import Run
+from parl_core.machine.validate import validate
 
-__all__ = ["Machine", "Run", "report"]
+__all__ = ["Machine", "Run", "report", "validate"]

@@ -1,4 +1,4 @@
-"""Checks an answer against the request's `output_type`, which arrives as a JSON Schema."""
+"""Checks an answer: against the request's JSON Schema, and for calls that were never made."""
 
 import re
 from itertools import islice
@@ -6,17 +6,21 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
+from parl_core.machine import events, planning
+from parl_core.machine.transition import Transition
+from parl_core.model_text.call_markup import CODE
+from parl_core.model_text.call_mentions import Mention, find_mentions, unmade
 from parl_schemas.patterns import linear, make_linear
 from parl_schemas.values import check_nesting, plain, printable
 
 _FENCED = re.compile(r"```(?:json)?\s*+(.*)```", re.DOTALL)
 _MAX_PROBLEMS = 5
 _MISFIT = "the answer does not fit output_type"
-_LOOKS, _LOOKS_A_PAIR = 2000, 20
+_BASE_LOOKUPS, _LOOKUPS_PER_PAIR = 2000, 20
 
 
 def read(text: str, schema: dict[str, Any], max_bytes: int) -> tuple[Any, list[str]]:
-    """The value that the joiner wrote, and what is wrong with it."""
+    """The value that the model wrote, and what is wrong with it."""
     data = (fenced[1] if (fenced := _FENCED.fullmatch(text)) else text).encode()
     try:
         value = from_json(data)
@@ -38,7 +42,9 @@ def problems(value: Any, schema: dict[str, Any], misfit: str = _MISFIT) -> list[
     # The empty registry stops a `$ref` from being fetched.
     try:
         # An ordinary schema holds each of its parts against each part of the value once at most.
-        metered = _metered(schema, _LOOKS + _LOOKS_A_PAIR * _parts(schema) * _parts(value))
+        metered = _metered(
+            schema, _BASE_LOOKUPS + _LOOKUPS_PER_PAIR * _parts(schema) * _parts(value)
+        )
         causes = make_linear(metered)
         errors = linear(Draft202012Validator)(metered, registry=Registry()).iter_errors(value)
         causes += [
@@ -50,8 +56,28 @@ def problems(value: Any, schema: dict[str, Any], misfit: str = _MISFIT) -> list[
     return [printable(f"{misfit}: {cause}", 300) for cause in causes]
 
 
+def unmade_calls(tx: Transition, answer: str, may_replan: bool) -> list[str]:
+    """The model may believe that it has made a call which it only wrote into its answer."""
+    if (lost := _unmade_call(tx, answer)) is None:
+        return []
+    call = f"a call to {lost.tool}" if lost.tool else "a tool call"
+    if tx.run.planner.rejected and _unmade_call(tx, CODE.sub(" ", answer)) is None:
+        # The model has been corrected once and still shows the call as code, so it is an example.
+        events.add_note_once(tx.run, f"the answer shows {call}, which was not made")
+        return []
+    ask = "ask for it as a further call if it is needed, or else " * may_replan
+    return [f"the answer has {call}, which was not made; {ask}answer without writing the call"]
+
+
+def _unmade_call(tx: Transition, text: str) -> Mention | None:
+    steps, mentions = tx.run.graph.steps.values(), find_mentions(text, planning.callable_tools(tx))
+    calls = [(call.tool, call.args) for call in tx.run.calls.by_id.values()]
+    calls += [(step.plan.tool, step.plan.args) for step in steps if not step.calls]
+    return next(unmade((mention for mention in mentions if not mention.vague), calls), None)
+
+
 def _parts(value: Any) -> int:
-    """At least as many as it has."""
+    """An upper bound on the number of values inside this one."""
     return 1 + sum(map(to_json(value).count, b",[{"))
 
 
@@ -78,7 +104,7 @@ class _Metered(dict[str, Any]):
 
 
 def _metered(schema: dict[str, Any], looks: int) -> Any:
-    """A copy that raises once it has been looked into that often, the same on every replay.
+    """A copy of the schema that raises after so many look-ups, at the same point on every replay.
 
     An agent may give the schema, and 40 definitions that each refer twice to the one before would
     stop every run for years.

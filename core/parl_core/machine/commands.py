@@ -7,20 +7,20 @@ from parl_schemas.messages import Call, Events, Notice, PlanRequest, Receipt
 from parl_schemas.outcomes import Outcome, Parent
 from parl_schemas.records import Cancel, Submit
 
-AGENT_HOSTS = "parl.turns"  # What a `CheckServed` names as its tool, for the executors of agents.
+AGENT_HOSTS = "parl.turns"  # What `CheckServed` names as its tool, for the executors of agents.
 
 
 @dataclass(slots=True)
 class PublishOutcome:
-    """The run has ended. If it has a parent, log a `ChildEnded` there."""
+    """The run has ended. Store and send its outcome, and log a `ChildEnded` for any parent."""
 
     outcome: Outcome
-    inboxes: list[str]
+    channels: tuple[str, ...]
 
 
 @dataclass(slots=True)
 class StartChild:
-    """Log these for another run, in this order. If it has ended, its parent is told again."""
+    """Log these records for another run, in this order. If that run has ended, tell its parent."""
 
     submit: Submit
     cancel: Cancel | None = None
@@ -28,16 +28,16 @@ class StartChild:
 
 @dataclass(slots=True)
 class SendReply:
-    inboxes: list[str]
+    channels: tuple[str, ...]
     reply: Outcome | Events | Receipt
 
 
 @dataclass(slots=True)
 class SetTimer:
-    """Log a `Timer` for `at`, in `delay_ms`. It replaces the run's earlier `SetTimer`.
+    """Log a `Timer` for `at`, in `delay_ms`. This replaces the run's earlier timer.
 
-    A delay, because the host's clock need not agree with the log's, and because a host that is
-    behind its log would otherwise time out work that it has only just asked for.
+    It is a delay because the host's clock need not agree with the log's, and because a host that
+    is behind its log would otherwise time out work that it has only just asked for.
     """
 
     tenant: str
@@ -48,7 +48,7 @@ class SetTimer:
 
 @dataclass(slots=True)
 class RevokeWrite:
-    """Take this write back in the ledger, or wait for it if it is claimed; log its `Result`."""
+    """Take this write back in the ledger or, if it is claimed, wait for it. Log its `Result`."""
 
     call: Call
 
@@ -62,7 +62,7 @@ class WithdrawCall:
 
 @dataclass(slots=True)
 class PreWarm:
-    """A running step feeds one whose tool can be readied. Warm it when its inputs are near."""
+    """The running step `source` feeds `step`. Warm that step's tool just before it is needed."""
 
     run: str
     step: int
@@ -86,17 +86,17 @@ class AskAdmission:
 
     tenant: str
     request_id: str
-    submit: int
-    pin: str | None = None
+    submit_offset: int
+    catalog_to_pin: str | None = None
 
 
 @dataclass(slots=True)
 class LookUpOutcome:
-    """The run is not live: answer this inbox, or its parent, from the store."""
+    """The run is not live. Send its stored outcome to a reply channel, or to its parent."""
 
     tenant: str
     request_id: str
-    inbox: str | Parent
+    reply_to: str | Parent
 
 
 Command = (

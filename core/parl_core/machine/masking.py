@@ -1,4 +1,4 @@
-"""Keeping a run's secret arguments out of its events. Only for a catalog that has any.
+"""Finding the values of a run's secret arguments, which `events` then masks.
 
 An event that has been read can't be taken back. So a run learns each secret as early as its plan
 shows it, and while more may yet come, it keeps text that could hold one out of its events.
@@ -12,43 +12,40 @@ from parl_core.machine.state import CallState, Phase, Run, Step
 from parl_core.machine.transition import Transition
 from parl_core.machine.values import BadExpression, follow
 from parl_core.plan.items import Expr
-from parl_schemas.catalog import ASK, SLEEP
-from parl_schemas.masking import Scrubber, secrets_in
-from parl_schemas.outcomes import Status, as_text
-
-_WITHHELD = "(not shown, since it may hold a secret argument)"
+from parl_schemas.masking import secrets_in
+from parl_schemas.outcomes import Status
 
 
 def secrets_of(tx: Transition, call: CallState) -> list[str]:
-    """A fallback gets the arguments of the call that it takes, and so does an undo."""
+    """A fallback and an undo get the arguments of the original call, so its secrets count too."""
     found: list[str] = []
-    for one in (call, tx.run.calls[call.undoes]) if call.undoes else (call,):
-        for tool in {one.tool, one.server} & tx.catalog.tools_with_secrets:
+    for one in (call, tx.run.calls.by_id[call.undoes]) if call.undoes else (call,):
+        for tool in {one.tool, one.current_tool} & tx.catalog.tools_with_secrets:
             found += secrets_in(one.args, tx.catalog.tools[tool].secret)
     return sorted(set(found))
 
 
-def learn(tx: Transition, call: CallState) -> None:
+def learn_from_call(tx: Transition, call: CallState) -> None:
     if call.tool in tx.catalog.tools_with_secrets:
-        keep(tx.run, secrets_of(tx, call))
+        add_secrets(tx.run, secrets_of(tx, call))
 
 
-def keep(run: Run, secrets: Iterable[str]) -> None:
+def add_secrets(run: Run, secrets: Iterable[str]) -> None:
     for secret in secrets:
-        if secret not in run.secrets:
-            scrubber_of(run).add(secret)
-            run.secrets[secret] = None
+        if secret not in run.secrets.values:
+            run.secrets.scrubber.add(secret)
+            run.secrets.values[secret] = None
 
 
-def foresee(tx: Transition, step: Step, source: Step | None = None) -> None:
-    """What a step that has not started will take as secrets: all that exists so far, or what
-    comes from the source that has just ended."""
+def learn_from_step(tx: Transition, step: Step, source: Step | None = None) -> None:
+    """Learns the secrets that a step will be given: all that exist so far or, with `source`,
+    those that come from that step, which has just ended."""
     run, plan = tx.run, step.plan
-    run.calls_agents |= plan.tool in tx.catalog.machine_tools and plan.tool not in (ASK, SLEEP)
+    run.secrets.calls_agents |= tx.catalog.may_run_agent(plan.tool)
     if plan.tool in tx.catalog.tools_with_secrets:
         for name in plan.args.keys() & tx.catalog.tools[plan.tool].secret:
             known = _known_parts(run, plan.args[name], plan.loop, source)
-            keep(run, sorted(secrets_in({name: known}, [name])))
+            add_secrets(run, sorted(secrets_in({name: known}, [name])))
 
 
 def _known_parts(run: Run, expr: Expr, loop: Expr | None, source: Step | None) -> list[Any]:
@@ -57,7 +54,7 @@ def _known_parts(run: Run, expr: Expr, loop: Expr | None, source: Step | None) -
         case ["lit", value] if source is None:
             found = [value]
         case ["ref", id, path] if source is None or source.plan.id == id:
-            step = run.steps[id]
+            step = run.graph.steps[id]
             with suppress(BadExpression):
                 found = (
                     [follow(run.output(step), path, "")] if step.status is Status.SUCCESS else []
@@ -82,11 +79,11 @@ def may_learn_more(tx: Transition) -> bool:
     run, catalog = tx.run, tx.catalog
     if run.phase is Phase.DONE or not catalog.tools_with_secrets:
         return False
-    if run.calls_agents:
+    if run.secrets.calls_agents:
         return True
     if run.agent is None and run.phase is not Phase.PLANNING:
         return False
-    lists: list[Iterable[str] | None] = [run.brief.tools if run.brief else None]
+    lists: list[Iterable[str] | None] = [run.request.options.tools if run.request.options else None]
     if run.agent is not None:
         lists.append(catalog.agents[run.agent.name].versions[run.agent.version].tools)
     return bool(
@@ -94,37 +91,3 @@ def may_learn_more(tx: Transition) -> bool:
             *(x for x in lists if x is not None)
         )
     )
-
-
-def release_log(tx: Transition) -> None:
-    """The run is ending, so all of its secrets are known."""
-    if (agent := tx.run.agent) is not None:
-        for text in agent.held_log:
-            tx.note("log", text)
-        agent.held_log = []
-
-
-def note_answer(tx: Transition) -> None:
-    """As one `text` event."""
-    tx.note("text", as_text(tx.run.answer) if tx.run.secrets else None)
-
-
-def scrubber_of(run: Run) -> Scrubber:
-    known: Scrubber = run.scrubber or Scrubber(run.secrets)
-    run.scrubber = known
-    return known
-
-
-def scrub(run: Run, start: int, withhold: bool = False) -> None:
-    """The journal's entries from this one on. With `withhold`, causes are left out whole."""
-    scrubber = scrubber_of(run)
-    for index in range(start, len(run.journal)):
-        ms, what, step, tool, attempt, detail = run.journal[index]
-        if what == Status.WAITING:
-            detail = detail | {"args": scrubber.value(detail["args"])}
-        elif what == "restart":
-            detail = [_WITHHELD if withhold else scrubber.text(detail[0]), detail[1]]
-        elif what != "end" and isinstance(detail, str):
-            is_cause = step is not None or what == "replan"
-            detail = _WITHHELD if withhold and is_cause else scrubber.text(detail)
-        run.journal[index] = (ms, what, step, tool, attempt, detail)

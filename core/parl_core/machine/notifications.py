@@ -1,9 +1,7 @@
-"""What a run tells the outside: notices for webhooks, and its place in a trace."""
+"""Notices for webhooks: a run has failed, or needs a person."""
 
-from hashlib import blake2b
 from typing import Any, Literal
 
-from parl_core.machine.state import Run
 from parl_core.machine.transition import Transition
 from parl_schemas.masking import may_hold_secret
 from parl_schemas.messages import Notice
@@ -11,19 +9,10 @@ from parl_schemas.outcomes import Outcome, Status
 from parl_schemas.values import digest, printable
 
 
-def begin_trace(run: Run, caller: str | None) -> None:
-    """The ids come from the run's name, so that a replay gives the same."""
-    ids = blake2b(f"{run.key}/{run.created_at}".encode(), digest_size=24).hexdigest()
-    trace, flags = ids[:32], "01"
-    if caller is not None:
-        _, trace, run.caller_span, flags = caller.split("-")
-    run.traceparent = f"00-{trace}-{ids[32:]}-{flags}"
-
-
 def notify(tx: Transition, kind: Literal["failed", "approval", "unknown"], **fields: Any) -> None:
     """The id comes from the run's log, so that a replay gives the same."""
     run = tx.run
-    id = digest([run.key, run.created_at, len(run.journal), kind])
+    id = digest([run.key, run.created_at, len(run.events.entries), kind])
     if fields.get("tool") in tx.catalog.tools_with_secrets:
         fields["args_hash"] = None  # A short secret could be found by trying them all.
     tx.commands.append(
@@ -32,8 +21,8 @@ def notify(tx: Transition, kind: Literal["failed", "approval", "unknown"], **fie
 
 
 def notify_end(tx: Transition, outcome: Outcome) -> None:
-    """A child's failure is its parent's to tell of, but its UNKNOWN step is settled in the child.
-    A run tells of its first such step only, as one crash may leave hundreds."""
+    """A child's failure is reported by its parent, but its UNKNOWN steps are settled in the child.
+    Only a run's first UNKNOWN step is reported, as one crash may leave hundreds."""
     if outcome.status is Status.SUCCESS:
         return
     # Masking is not enough: an error may quote a line of the plan that never became a step.

@@ -1,10 +1,11 @@
 """A run's state as its users see it."""
 
-from parl_core.machine.masking import scrubber_of
+from parl_core.machine.kinds import kind_of
 from parl_core.machine.state import AgentState, CallState, Phase, Run, Step
+from parl_core.machine.transition import describe_call
 from parl_core.plan.items import references
 from parl_schemas.base import unchecked
-from parl_schemas.catalog import ASK, SLEEP, Catalog
+from parl_schemas.catalog import Catalog
 from parl_schemas.outcomes import (
     AgentOutcome,
     Handover,
@@ -25,51 +26,52 @@ _outcome = unchecked(Outcome)
 def report(run: Run, catalog: Catalog) -> Outcome:
     """The outcome of a finished run, or how an unfinished one stands."""
     done = run.phase is Phase.DONE
-    unfinished = Status.WAITING if run.waiting else Status.RUNNING
+    unfinished = Status.WAITING if run.graph.awaiting_approval else Status.RUNNING
     fields = {
         "request_id": run.request_id,
         "tenant": run.tenant,
-        "status": run.verdict if done and run.verdict else unfinished,
-        "answer": run.answer,
+        "status": run.verdict.status if done and run.verdict.status else unfinished,
+        "answer": run.verdict.answer,
         "error": _error(run),
-        "answer_missing": run.answer_missing or None,
-        "shares_values": run.shares_values,
+        "error_code": run.verdict.error_code,
+        "answer_missing": run.verdict.answer_missing or None,
+        "shares_values": run.usage.shares_values,
         "usage": Usage(
-            model_calls=run.model_calls,
-            prompt_tokens=run.prompt_tokens,
-            completion_tokens=run.completion_tokens,
+            model_calls=run.usage.model_calls,
+            prompt_tokens=run.usage.prompt_tokens,
+            completion_tokens=run.usage.completion_tokens,
         ),
         "steps": report_steps(run, catalog),
         "superseded": [
-            _call(run.calls[id])
-            for tool, spares in run.spare.items()
+            _call(run.calls.by_id[id], catalog)
+            for tool, by_arguments in run.reusable.unmatched_calls.items()
             if catalog.tools[tool].profile.ledgered
-            for ids in spares.values()
+            for ids in by_arguments.values()
             for id in ids
         ],
-        "notes": list(run.notes),
-        "question": run.question,
-        "plan": run.earlier_plan + "".join(run.plan),
+        "notes": list(run.events.notes),
+        "question": run.request.question,
+        "plan": run.plan.earlier_text + "".join(run.plan.pieces),
         "created_at": run.created_at,
         "ended_at": run.now if done else None,
-        "fingerprint": run.fingerprint,
-        "journal": run.journal if done else [],
-        "depth": max([step.depth for step in run.steps.values()], default=0),
-        "traceparent": run.traceparent,
-        "caller_span": run.caller_span,
+        "fingerprint": run.request.fingerprint,
+        "journal": run.events.entries if done else [],
+        "depth": max([step.depth for step in run.graph.steps.values()], default=0),
+        "traceparent": run.request.traceparent,
+        "caller_span": run.request.caller_span,
     }
     outcome = _outcome(fields)
     if catalog.tools_with_secrets:
         _mark_secrets(outcome, catalog)
-        if run.secrets:
-            outcome.sensitive, outcome.secrets = True, list(run.secrets)
+        if run.secrets.values:
+            outcome.sensitive, outcome.secrets = True, list(run.secrets.values)
     if run.agent is not None:
         outcome.agent = _agent(run, run.agent)
         if catalog.fleet.embedder is not None:
             outcome.agent.intent = as_json(run.agent.intent)[:_INTENT_CHARS]
         outcome.depth = max(outcome.agent.turns - 1, outcome.depth)
-    if run.parent is not None:
-        outcome.parent, outcome.handover = run.parent, _handover(run) if done else None
+    if run.request.parent is not None:
+        outcome.parent, outcome.handover = run.request.parent, _handover(run) if done else None
     return outcome
 
 
@@ -81,11 +83,7 @@ def _mark_secrets(outcome: Outcome, catalog: Catalog) -> None:
         steps += step.children
         if step.tool in catalog.tools_with_secrets:
             step.secret, outcome.sensitive = catalog.tools[step.tool].secret, True
-        elif (
-            step.tool in catalog.machine_tools
-            and step.tool not in (ASK, SLEEP)
-            and not step.ended_at
-        ):
+        elif catalog.may_run_agent(step.tool) and not step.ended_at:
             # Only at its end does a child say which of these were secret.
             step.secret, outcome.sensitive = sorted((step.args or {}).keys() - {"name"}), True
     if any(name in (outcome.plan or "") for name in catalog.tools_with_secrets):
@@ -93,57 +91,64 @@ def _mark_secrets(outcome: Outcome, catalog: Catalog) -> None:
 
 
 def _agent(run: Run, agent: AgentState) -> AgentOutcome:
-    log = "".join(entry[5] for entry in run.journal if entry[1] == "log") if agent.logged else ""
-    turns = len(agent.digests)
+    log = (
+        "".join(entry[5] for entry in run.events.entries if entry[1] == "log")
+        if agent.logged_chars
+        else ""
+    )
+    turns = len(agent.reply_digests)
     return AgentOutcome(agent.name, agent.version, turns, agent.memory_bytes, log, agent.fault)
 
 
 def _handover(run: Run) -> Handover:
-    # A copy, or a call that a child made, only shows what was undone.
-    made = [call for call in run.calls.values() if call.copy_of is None and call.child is None]
+    # A copy, or the call that started a child, only mirrors the undo of other calls.
+    made = [
+        call for call in run.calls.by_id.values() if call.copy_of is None and call.child_id is None
+    ]
     return Handover(
-        paused_ms=run.paused_ms,
-        secrets=list(run.secrets) or None,
-        in_doubt=any(call.status is Status.UNKNOWN for call in run.calls.values()),
-        changes=run.changes - sum(call.status is Status.UNDONE for call in made),
+        paused_ms=run.deadlines.paused_ms,
+        secrets=list(run.secrets.values) or None,
+        in_doubt=any(call.status is Status.UNKNOWN for call in run.calls.by_id.values()),
+        changes=run.calls.writes_applied - sum(call.status is Status.UNDONE for call in made),
         undoable=[
-            RecordedCall(tool=call.server, args=call.args, output=call.output)
-            for call in map(run.calls.__getitem__, run.undoable)
+            RecordedCall(tool=call.current_tool, args=call.args, output=call.output)
+            for call in map(run.calls.by_id.__getitem__, run.calls.undoable)
         ],
     )
 
 
 def _error(run: Run) -> str | None:
     """The verdict's cause, then whatever else a person must look into."""
-    if run.verdict in (None, Status.SUCCESS):
+    if run.verdict.status in (None, Status.SUCCESS):
         return None
-    problems = [run.error or "the run was cancelled"]
-    for call in run.calls.values():
+    problems = [run.verdict.error or "the run was cancelled"]
+    blamed = run.calls.by_id.get(run.verdict.blamed_call or "")
+    for call in run.calls.by_id.values():
         in_doubt = call.status is Status.UNKNOWN and call.undoes is None
-        undo = run.calls.get(f"{call.id}.undo")
+        undo = run.calls.by_id.get(f"{call.id}.undo")
         undo_failed = undo is not None and undo.status in _BAD and not undo.applied
         if in_doubt or undo_failed:
-            name = f"step {call.number} ({call.server})"
-            if undo_failed or not problems[0].startswith(name):
+            name = describe_call(call)
+            if undo_failed or blamed is None or describe_call(blamed) != name:
                 state = "is UNKNOWN" if in_doubt else "still stands"
                 problems.append(f"{name} {state}: {call.error}")
     more = [f"and {len(problems) - 5} more"] if len(problems) > 5 else []
     error = "; ".join(problems[:5] + more)
-    return scrubber_of(run).text(error) if run.secrets else error
+    return run.secrets.scrubber.text(error) if run.secrets.values else error
 
 
 def report_steps(run: Run, catalog: Catalog) -> dict[int, StepOutcome]:
     steps: dict[int, StepOutcome] = {}
-    inner: list[StepOutcome] = []
-    for step in run.steps.values():
+    nested: list[StepOutcome] = []
+    for step in run.graph.steps.values():
         shown = _step(run, step, catalog)
         if step.plan.nested:  # Those of one step come right before it.
             shown.nested = True
-            inner.append(shown)
+            nested.append(shown)
             continue
         steps[step.plan.number] = shown
-        if inner:
-            shown.children, inner = shown.children + inner, []
+        if nested:
+            shown.children, nested = shown.children + nested, []
     return steps
 
 
@@ -162,7 +167,7 @@ def _step(run: Run, step: Step, catalog: Catalog) -> StepOutcome:
         shown.needs = _numbers(run, step.sources)
 
     if plan.loop is not None:
-        shown.children = items = [_call(run.calls[id]) for id in step.calls]
+        shown.children = items = [_call(run.calls.by_id[id], catalog) for id in step.calls]
         shown.output = run.output(step) if step.status in _HAS_OUTPUT else None
         shown.attempts = max((item.attempts for item in items), default=0)
         shown.started_at = min((item.started_at for item in items if item.started_at), default=None)
@@ -170,22 +175,20 @@ def _step(run: Run, step: Step, catalog: Catalog) -> StepOutcome:
         shown.fallback = next((item.fallback for item in items if item.fallback), None)
         shown.cached = "stale" if any(item.cached == "stale" for item in items) else None
     elif step.calls:
-        call = run.calls[step.calls[0]]
+        call = run.calls.by_id[step.calls[0]]
         shown.args, shown.attempts, shown.applied = call.args, call.tries, call.applied or None
         shown.output, shown.started_at = call.output, _started_at(call)
         shown.ended_at = step.ended_at and (call.ended_at or step.ended_at)
-        shown.cached, shown.fallback = call.cached, call.server if call.fallbacks else None
-        shown.run, shown.queued_at = call.child, call.dispatched_at or None
-        if call.history:
-            shown.history = list(call.history)
+        shown.queued_at = call.dispatched_at or None
+        kind_of(catalog, call.tool).describe(call, shown)
     return shown
 
 
 def _numbers(run: Run, ids: list[int]) -> list[int] | None:
-    """What a nested call needs, its step needs."""
+    """The steps' numbers. A nested call has none, so it gives those of the steps that it reads."""
     numbers: dict[int, None] = {}
     for id in ids:
-        plan = run.steps[id].plan
+        plan = run.graph.steps[id].plan
         if plan.nested:
             numbers |= dict.fromkeys(_numbers(run, references(*plan.args.values())) or ())
         else:
@@ -197,20 +200,9 @@ def _started_at(call: CallState) -> int | None:
     return call.started_at or call.dispatched_at or None
 
 
-def _call(call: CallState) -> StepOutcome:
-    return StepOutcome(
-        tool=call.tool,
-        status=call.status,
-        args=call.args,
-        output=call.output,
-        error=call.error,
-        attempts=call.tries,
-        started_at=_started_at(call),
-        ended_at=call.ended_at,
-        applied=call.applied or None,
-        cached=call.cached,
-        fallback=call.server if call.fallbacks else None,
-        run=call.child,
-        queued_at=call.dispatched_at or None,
-        history=list(call.history) if call.history else None,
-    )
+def _call(call: CallState, catalog: Catalog) -> StepOutcome:
+    shown = StepOutcome(call.tool, call.status, call.args, call.output, call.error, call.tries)
+    shown.started_at, shown.ended_at = _started_at(call), call.ended_at
+    shown.applied, shown.queued_at = call.applied or None, call.dispatched_at or None
+    kind_of(catalog, call.tool).describe(call, shown)
+    return shown

@@ -3,7 +3,8 @@
 Its calls belong to no step until the condition holds, so nothing sees them if it doesn't.
 """
 
-from parl_core.machine import calls, masking
+from parl_core.machine import calls, deadlines, masking, usage
+from parl_core.machine.kinds import tool
 from parl_core.machine.state import CallState, Step
 from parl_core.machine.transition import Transition
 from parl_core.machine.values import BadExpression, Missing, Scope
@@ -12,6 +13,7 @@ from parl_schemas.outcomes import Status
 
 
 def _inputs(step: Step) -> set[int]:
+    """The step's sources, without those that only its condition reads."""
     if step.inputs is None:
         plan = step.plan
         step.inputs = {*plan.after, *references(*plan.args.values(), plan.loop)}
@@ -19,61 +21,61 @@ def _inputs(step: Step) -> set[int]:
 
 
 def consider(tx: Transition, step: Step) -> None:
-    """A new step, some of whose sources are open."""
-    plan, steps = step.plan, tx.run.steps
+    """For a new step, some of whose sources are open."""
+    plan, steps = step.plan, tx.run.graph.steps
     if plan.condition is not None and tx.catalog.tools[plan.tool].profile.speculative:
-        step.unmet_inputs = sum(steps[id].ended_at is None for id in _inputs(step))
-        if not step.unmet_inputs:
-            _guess(tx, step)
+        step.open_inputs = sum(steps[id].ended_at is None for id in _inputs(step))
+        if not step.open_inputs:
+            _start(tx, step)
 
 
 def source_ended(tx: Transition, step: Step, source: Step) -> None:
     if source.plan.id in _inputs(step):
-        step.unmet_inputs -= 1
-        if not step.unmet_inputs:
-            _guess(tx, step)
+        step.open_inputs -= 1
+        if not step.open_inputs:
+            _start(tx, step)
 
 
-def _guess(tx: Transition, step: Step) -> None:
+def _start(tx: Transition, step: Step) -> None:
     run, plan = tx.run, step.plan
     if (
-        run.verdict is not None
-        or tx.is_late
-        or not tx.catalog.tools[plan.tool].profile.speculative  # Any longer.
-        or plan.tool in run.spare
-        or plan.tool in run.earlier
+        run.verdict.status is not None
+        or deadlines.is_near(tx)
+        or not tx.catalog.tools[plan.tool].profile.speculative  # A deploy may have changed it.
+        or plan.tool in run.reusable.unmatched_calls
+        or plan.tool in run.reusable.earlier_calls
+        or any(run.graph.steps[id].status is not Status.SUCCESS for id in _inputs(step))
     ):
         return
-    if any(run.steps[id].status is not Status.SUCCESS for id in _inputs(step)):
-        return
-    scope = Scope(tx)
+    scope, room = Scope(tx), tx.limits.max_steps - run.usage.speculative_calls
     try:
         items = [None] if plan.loop is None else scope.evaluate(plan.loop)
-        if not isinstance(items, list) or run.guessed + len(items) > tx.limits.max_steps:
+        if not isinstance(items, list) or len(items) > room:
             return
         inputs = [scope.arguments(plan, (), index, item) for index, item in enumerate(items)]
     except (Missing, BadExpression):
         return  # The condition may be there to guard against just this.
-    run.guessed += len(inputs)
-    step.guesses = tuple(f"{plan.id}.{index}.guess" for index in range(len(inputs)))
-    for id, args in zip(step.guesses, inputs, strict=True):
-        run.calls[id] = CallState(id, plan.tool, args, plan.number)
-        masking.learn(tx, run.calls[id])
-        calls.start(tx, run.calls[id])
+    usage.count_speculative(run, len(inputs))
+    step.speculative_calls = tuple(f"{plan.id}.{index}.guess" for index in range(len(inputs)))
+    for id, args in zip(step.speculative_calls, inputs, strict=True):
+        call = calls.add(run, CallState(id, plan.tool, args, plan.number))
+        masking.learn_from_call(tx, call)
+        tool.TOOL.begin(tx, call)
 
 
-def confirm(tx: Transition, step: Step) -> tuple[str, ...]:
+def confirm(tx: Transition, step: Step) -> list[CallState]:
     """The condition holds. Gives the calls, unless a write since may have outdated them."""
-    run, guesses = tx.run, step.guesses
-    if run.calls[guesses[0]].changes != run.changes:
+    made = [tx.run.calls.by_id[id] for id in step.speculative_calls]
+    if made[0].writes_applied_at_start != tx.run.calls.writes_applied:
         drop(tx, step)
-        return ()
-    step.guesses = ()
-    return guesses
+        return []
+    step.speculative_calls = ()
+    return made
 
 
 def drop(tx: Transition, step: Step) -> None:
-    for id in step.guesses:
-        calls.skip(tx, tx.run.calls[id], "it was not needed")
-        tx.run.calls[id].output = None
-    step.guesses = ()
+    for id in step.speculative_calls:
+        call = tx.run.calls.by_id[id]
+        tool.skip(tx, call, "it was not needed")
+        call.output = None
+    step.speculative_calls = ()

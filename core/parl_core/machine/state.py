@@ -1,29 +1,32 @@
-"""A run's whole state. A snapshot is these dataclasses as JSON, so they are a stored format:
-a new field needs a default, and a default never changes."""
+"""A run's whole state, in parts. Each part names the one module that may change its fields.
+
+`parl_core.snapshots` says how the state is stored, and a new field needs a line there. A field
+with `compare=False` is a cache, and is not stored.
+"""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Annotated, Any
-
-from pydantic import Field
+from typing import Any
 
 from parl_core.plan import ParserState, PlanEnd, PlanStep
 from parl_schemas.abi import Fault
 from parl_schemas.base import run_key
+from parl_schemas.masking import Scrubber
 from parl_schemas.messages import Rejected
 from parl_schemas.outcomes import Attempt, Cached, JournalEntry, Parent, Status
 from parl_schemas.records import RequestOptions
+from parl_schemas.tools import ToolSpec
 
 _SHARE_PAST_BYTES = 256_000
 
-Pool = dict[str, dict[str, list[str]]]  # Ids of calls: by tool, then by arguments.
+CallIndex = dict[str, dict[str, list[str]]]  # Ids of calls: by tool, then by a digest of arguments.
 
 
 class Phase(StrEnum):
     ADMITTING = "admitting"  # Waits to hear that the store knows no earlier run of this name.
     PLANNING = "planning"  # The plan still streams. Steps already run.
     RUNNING = "running"
-    JOINING = "joining"
+    JOINING = "joining"  # The model has been asked for the answer.
     CLOSING = "closing"  # Has its verdict, and waits for writes in flight and for undos.
     DONE = "done"
 
@@ -35,47 +38,48 @@ class CallState:
     id: str
     tool: str
     args: dict[str, Any]
-    number: int
-    step: int | None = None  # None for an undo, and once its plan has been replaced.
-    undoes: str | None = None
-    copy_of: str | None = None  # It was never made: a replan repeated that call.
-    copies: tuple[str, ...] = ()
-    changes: int = 0  # The run's count, when it started.
+    step_number: int
+    step_id: int | None = None  # None for an undo, and once the call's plan has been replaced.
     status: Status = Status.NOT_STARTED
-    attempt: int = 0
-    dispatched_at: int = 0
-    backing_off: bool = False
-    in_doubt: bool = False  # An earlier attempt may have been applied.
-    applied: bool = False  # It failed, but only after the tool had succeeded.
-    revoking: str | None = None  # Why it is being taken back.
     output: Any = None
+    output_bytes: int = 0  # As JSON.
     error: str | None = None
     started_at: int | None = None
     ended_at: int | None = None
-    fallbacks: tuple[str, ...] = ()  # The tools that it has gone on to, in order.
-    spent: int = 0  # Attempts that don't count against the present tool's retries.
-    alone: bool = False
-    fresh: bool = False  # It replaces a guess from before a write.
-    cached: Cached | None = None
-    child: str | None = None  # The request_id of the run that makes it.
-    reminders: int = 0  # Sent to that run, in case it has not heard.
-    standing: int = 0  # That run's calls with effects that stand.
-    within: str | None = None  # That call, for one of those that this run has taken over.
+    writes_applied_at_start: int = 0
+    undoes: str | None = None  # The id of the call that this one is the undo of.
+    copy_of: str | None = None  # A replan repeated that call, so this one was never made.
+    copies: tuple[str, ...] = ()
+
+    attempt: int = 0
+    free_attempts: int = 0  # They don't count against the current tool's retries.
+    sent_back: int = 0  # Attempts that an executor of another version returned untried.
     history: tuple[Attempt, ...] = ()  # Empty until an attempt fails.
-    ledgered: bool | None = None  # Its present attempt is. None in a snapshot of format 1.
-    offset: int | None = None  # Of the record that dispatched that attempt, if it is ledgered.
-    returns: int = 0  # Attempts that an executor sent back untried.
-    ungated: bool = False  # Its tool has changed, and now asks for a wait that it never had.
-    size: int = 0  # Of its output as JSON, once that is known.
+    dispatched_at: int = 0
+    ledgered: bool | None = None  # Of the current attempt. None in a snapshot of format 1.
+    dispatch_offset: int | None = None  # Of the record that led to a ledgered attempt.
+    backing_off: bool = False
+    in_doubt: bool = False  # An earlier attempt may have been applied.
+    applied: bool = False  # The call failed, but only after its tool had succeeded.
+    revoke_reason: str | None = None  # Set while the call is being taken back.
+    fallbacks: tuple[str, ...] = ()  # The tools that the call has gone on to, in order.
+    unbatched: bool = False  # The call may be what failed a batch.
+    needs_fresh_result: bool = False  # It replaces a speculative call from before a write.
+    cached: Cached | None = None
+    lacks_safeguard: bool = False  # A deploy has made its tool wait for approval or the plan's end.
+
+    child_id: str | None = None  # The request_id of the run that makes this call.
+    reminders: int = 0  # How often that run has been submitted.
+    child_writes_standing: int = 0
+    made_for: str | None = None  # For a write taken over from a child: the call that started it.
 
     @property
     def tries(self) -> int:
-        """Its attempts, as a user counts them."""
-        return self.attempt - self.returns
+        """Attempts, as a user counts them."""
+        return self.attempt - self.sent_back
 
     @property
-    def server(self) -> str:
-        """The tool that its attempts now go to."""
+    def current_tool(self) -> str:
         return self.fallbacks[-1] if self.fallbacks else self.tool
 
 
@@ -85,60 +89,221 @@ class Step:
     planned_at: int
     depth: int = 1
     status: Status = Status.NOT_STARTED
-    unmet: int = 0  # Sources that have not ended.
-    sources: list[int] = field(default_factory=list)
-    dependents: list[int] = field(default_factory=list)
-    calls: list[str] = field(default_factory=list)
+    sources: list[int] = field(default_factory=list)  # The ids of the steps that it waits for.
+    open_sources: int = 0
+    dependents: list[int] = field(default_factory=list)  # Emptied when this step ends.
+    calls: list[str] = field(default_factory=list)  # One, or one for each item of a `for`.
     open_calls: int = 0
+    undone_calls: int = 0
     error: str | None = None
-    cause: int | None = None  # The failed step that made this one fail or be skipped.
-    tolerated: bool = False  # It failed, and something took a default in its place.
-    excused: bool = False  # Something took a default in place of this very step.
-    undone: int = 0  # How many of its calls.
     ended_at: int | None = None
-    unwanted: bool = False  # Its agent has cancelled it.
-    unmet_inputs: int = 0  # Of a speculative step: open sources, besides its condition's.
-    guesses: tuple[str, ...] = ()  # Calls made before its condition was known.
-    inputs: Annotated[set[int] | None, Field(exclude=True)] = field(default=None, compare=False)
-    items: Annotated[list[Any] | None, Field(exclude=True)] = None  # A cache of a loop's output.
+    root_failure: int | None = None  # The id of the step whose failure failed or skipped this one.
+    tolerated: bool = False  # It failed, and a default stood in for it or for a step after it.
+    defaulted: bool = False  # A default stood in for this very step.
+    cancelled_by_agent: bool = False
+    speculative_calls: tuple[str, ...] = ()  # Made before the step's condition was known.
+    open_inputs: int = 0  # Of a speculative step: open sources, apart from its condition's.
+    inputs: set[int] | None = field(default=None, compare=False)
+    loop_output: list[Any] | None = field(default=None, compare=False)
+
+
+@dataclass(slots=True)
+class Request:
+    """What was asked for. Owner: `admission`."""
+
+    submit_offset: int = 0
+    early_records: list[str] | None = None  # Those that came before admission, encoded.
+    catalog_to_pin: str | None = None
+    fingerprint: str = ""
+    question: str | None = None
+    options: RequestOptions | None = None
+    context: dict[str, Any] | None = None
+    context_bytes: int = 0
+    limits: dict[str, int] | None = None  # Those that differ from the catalog's.
+    parent: Parent | None = None
+    plan_by_model: bool = False  # A model wrote the plan that was submitted.
+    answer_only: bool = False  # That plan was run before, and its work stands.
+    traceparent: str | None = None
+    caller_span: str | None = None
+
+    @property
+    def output_schema(self) -> dict[str, Any] | None:
+        return self.options.output_schema if self.options else None
 
 
 @dataclass(slots=True)
 class Stream:
-    """The text that the run is now reading: a plan, or the joiner's answer."""
+    """The text that the run is now reading: a plan, or the answer."""
 
-    round: int = 0
+    round: int = 0  # Counts the requests to the model. A client's own stream is round 0.
     attempt: int = 0
     id: str | None = None
-    seq: int = 0
-    silent_at: int | None = None
-    joining: bool = False  # It was asked for the answer, whatever it has become.
-    draft: bool = False  # An answer in it sets off an undo, and is then asked for again.
-    retired: list[str] = field(default_factory=list)  # A client's earlier streams.
+    next_seq: int = 0
+    silent_at: int | None = None  # When the stream counts as broken, unless more of it comes.
+    asked_for_answer: bool = False  # Though it may have turned into a further plan.
+    is_draft: bool = False  # An answer in it sets off an undo, and is then asked for again.
+    earlier_ids: tuple[str, ...] = ()  # Of the streams that a client has abandoned.
+
+
+@dataclass(slots=True)
+class Planner:
+    """The run's exchange with the model, or with a client that streams a plan. Owner: `planner`."""
+
+    stream: Stream = field(default_factory=Stream)
+    answer_pieces: list[str] = field(default_factory=list)
+    rejected: Rejected | None = None  # What the model has been asked to repair.
+    repairs: int = 0  # Of the current plan or answer.
+    replans: int = 0
+    replan_reason: str | None = None
+
+
+@dataclass(slots=True)
+class Plan:
+    """The plan's text and its parser. Owner: `planning`."""
+
+    parser: ParserState | None = None
+    pieces: list[str] = field(default_factory=list)
+    end: PlanEnd | None = None
+    errors: tuple[str, ...] = ()  # In the text that is streaming.
+    # What came before the last replan, and so stays if the streaming plan is replaced.
+    first_step_id: int = 0
+    replan_starts: tuple[int, ...] = ()  # Each replan's `first_step_id`.
+    earlier_text: str = ""
+    earlier_size: int = 0
+    # The tools that the request lists, with the catalog version that they were taken from.
+    tools: tuple[str, dict[str, ToolSpec]] | None = field(default=None, compare=False)
+
+
+@dataclass(slots=True)
+class Graph:
+    """The steps, by id. Owner: `graph`."""
+
+    steps: dict[int, Step] = field(default_factory=dict)
+    size: int = 0  # Steps and loop items.
+    open_steps: int = 0
+    held: list[int] = field(default_factory=list)  # Steps with effects, until the plan has ended.
+    awaiting_approval: dict[int, int] = field(default_factory=dict)  # Ids, by step number.
+
+
+@dataclass(slots=True)
+class Calls:
+    """The calls, and counts of those that are running. Owner: `calls`."""
+
+    by_id: dict[str, CallState] = field(default_factory=dict)
+    running: int = 0
+    running_writes: int = 0
+    running_pauses: int = 0  # Such as sleeps, which stop the run's clock.
+    running_children: int = 0
+    writes_applied: int = 0
+    undoable: list[str] = field(default_factory=list)  # Ids, in order of completion.
+
+    @property
+    def with_executors(self) -> int:
+        return self.running - self.running_pauses - self.running_children
+
+
+@dataclass(slots=True)
+class Reusable:
+    """Calls that a later plan may find already made. Owner: `reuse`."""
+
+    unmatched_calls: CallIndex = field(default_factory=dict)  # Of a plan that was replaced.
+    earlier_calls: CallIndex = field(default_factory=dict)  # Of steps from before a replan.
+
+
+@dataclass(slots=True)
+class Deadlines:
+    """The run's clock and timers. Owner: `deadlines`."""
+
+    timeout_at: int = 0
+    deadline_near: bool = False  # Of the soft deadline, `deadline_ms`.
+    skipped_for_deadline: bool = False
+    paused_at: int | None = None
+    paused_ms: int = 0  # Before `paused_at`.
+    check_served_at: int | None = None
+    timers: list[tuple[int, str, str]] = field(default_factory=list)  # A heap of time, kind, id.
+    host_timer_at: int | None = None  # The time that the host was last asked to log.
+
+
+@dataclass(slots=True)
+class Verdict:
+    """How the run is to end, once `status` is set. Owner: `verdict`."""
+
+    status: Status | None = None
+    answer: Any = None
+    error: str | None = None
+    error_code: str | None = None
+    blamed_step: int | None = None  # The id of the step that `error` begins with.
+    blamed_call: str | None = None  # Or of the call in doubt.
+    answer_missing: bool = False  # The run failed for want of the answer alone.
+    needs_explanation: bool = False  # The model is to answer once the failed run is undone.
+    draft_answer: Any = None  # What the model said before the undo.
+
+
+@dataclass(slots=True)
+class Usage:
+    """What the run has used, for its outcome and its limits. Owner: `usage`."""
+
+    model_calls: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    speculative_calls: int = 0
+    total_bytes: int = 0  # Toward `max_run_bytes`.
+    result_bytes: int = 0
+    repeated_bytes: int = 0  # In large values that the run holds more than once.
+
+    @property
+    def shares_values(self) -> bool:
+        return self.repeated_bytes > _SHARE_PAST_BYTES
+
+
+@dataclass(slots=True)
+class Events:
+    """What the run tells its clients, and their reply channels. Owner: `events`."""
+
+    entries: list[JournalEntry] = field(default_factory=list)
+    notes: tuple[str, ...] = ()
+    kept_notes: int = 0  # How many of the notes stay if the streaming plan is replaced.
+    outcome_channels: tuple[str, ...] = ()
+    event_channels: tuple[str, ...] = ()
+
+
+@dataclass(slots=True)
+class Secrets:
+    """The values of the run's secret arguments. Owner: `masking`."""
+
+    values: dict[str, None] = field(default_factory=dict)  # An ordered set.
+    calls_agents: bool = False  # A child run may yet show any value to be secret.
+    cached_scrubber: Scrubber | None = field(default=None, compare=False)
+
+    @property
+    def scrubber(self) -> Scrubber:
+        if self.cached_scrubber is None:
+            self.cached_scrubber = Scrubber(self.values)
+        return self.cached_scrubber
 
 
 @dataclass(slots=True)
 class AgentState:
-    """All that it takes to make each of the agent's turns again."""
+    """All that it takes to send each of the agent's turns again. Owner: `agents`."""
 
     name: str
     version: str
     intent: dict[str, Any]
-    times: list[int] = field(default_factory=list)  # Of each turn that has been sent.
-    told: list[list[int]] = field(default_factory=list)  # The steps whose results each brought.
-    digests: list[str] = field(default_factory=list)  # Of each reply so far.
-    news: list[int] = field(default_factory=list)  # Steps that have ended since the last was sent.
-    over: bool = False  # It has finished or failed, so its instance is gone.
+    turn_times: list[int] = field(default_factory=list)
+    delivered: list[list[int]] = field(default_factory=list)  # The steps that each turn reported.
+    undelivered: list[int] = field(default_factory=list)  # Steps that have ended since.
+    reply_digests: list[str] = field(default_factory=list)
+    has_ended: bool = False  # The agent has finished or failed, so its instance is gone.
     output: Any = None
     fault: Fault | None = None
     memory_bytes: int = 0
-    logged: int = 0  # Characters.
     took_us: int = 0
+    logged_chars: int = 0
     held_log: list[str] = field(default_factory=list)  # It may show what is later a secret.
 
     @property
-    def thinking(self) -> bool:
-        return len(self.digests) < len(self.times)
+    def is_taking_turn(self) -> bool:
+        return len(self.reply_digests) < len(self.turn_times)
 
 
 @dataclass(slots=True)
@@ -149,105 +314,33 @@ class Run:
     now: int
     offset: int  # Of the last record applied.
     phase: Phase = Phase.ADMITTING
-    submitted: int = 0  # The offset of the submit.
-    early: list[str] = field(default_factory=list)  # The records that came before admission.
-    pin: str | None = None  # The catalog that it is to be admitted with.
-
-    fingerprint: str = ""
-    question: str | None = None
-    agent: AgentState | None = None
-    parent: Parent | None = None
-    traceparent: str | None = None
-    caller_span: str | None = None
-    secrets: dict[str, None] = field(default_factory=dict)  # Its calls' secret values, in order.
-    scrubber: Annotated[Any, Field(exclude=True)] = None  # A cache of those.
-    brief: RequestOptions | None = None
-    context: dict[str, Any] | None = None
-    offered: Annotated[Any, Field(exclude=True)] = None  # A cache of the brief's tools.
-    paths: Annotated[Any, Field(exclude=True)] = None  # A cache of the host's forecast.
-    catalog: str = ""
+    catalog: str = ""  # The version that the run has pinned. Empty until it is admitted.
     rules: int = 1
-    by_model: bool = False  # A model wrote the plan that was submitted.
-    answer_only: bool = False  # That plan was run before, and its work stands.
-    calls_agents: bool = False  # It has a step that is a run of its own.
-    limits: dict[str, int] = field(default_factory=dict)
-    inboxes: list[str] = field(default_factory=list)
-    readers: list[str] = field(default_factory=list)  # The inboxes that also get events.
-    journal: list[JournalEntry] = field(default_factory=list)
-
-    stream: Stream = field(default_factory=Stream)
-    parser: ParserState | None = None
-    plan: list[str] = field(default_factory=list)
-    end: PlanEnd | None = None
-    errors: list[str] = field(default_factory=list)  # In the plan that is streaming.
-    notes: list[str] = field(default_factory=list)
-    kept_notes: int = 0  # How many of them are from before this plan.
-    rejected: Rejected | None = None
-    repairs: int = 0  # Of this plan, or this answer.
-    replans: int = 0
-    reason: str | None = None  # For the last of them.
-    # What came before the last replan, and so stays if the plan that is streaming is replaced.
-    first_id: int = 0
-    plan_starts: list[int] = field(default_factory=list)  # Each replan's `first_id`.
-    earlier_plan: str = ""
-    earlier_size: int = 0
-    model_calls: int = 0
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
-
-    steps: dict[int, Step] = field(default_factory=dict)
-    size: int = 0  # Steps and loop items.
-    guessed: int = 0  # Speculative calls, which have the same limit.
-    open_steps: int = 0
-    held: list[int] = field(default_factory=list)  # Steps with effects, until the plan ends.
-    waiting: dict[int, int] = field(default_factory=dict)  # For approval: ids, by number.
-
-    calls: dict[str, CallState] = field(default_factory=dict)
-    open_calls: int = 0
-    open_writes: int = 0
-    open_sleeps: int = 0
-    open_children: int = 0
-    result_bytes: int = 0
-    spent_bytes: int = 0  # Toward `max_run_bytes`.
-    passed_bytes: int = 0  # Of those, in large values that it holds elsewhere too.
-    context_bytes: int = 0
-    changes: int = 0  # Calls with effects that have been applied.
-    spare: Pool = field(default_factory=dict)
-    earlier: Pool = field(default_factory=dict)
-    undoable: list[str] = field(default_factory=list)  # In order of completion.
-
-    deadline: int = 0
-    hurried: bool = False  # The soft deadline is near.
-    shed: bool = False  # And a step was skipped for it.
-    paused_at: int | None = None
-    paused_ms: int = 0  # Before that.
-    check_at: int | None = None
-    timers: list[tuple[int, str, str]] = field(default_factory=list)  # A heap: due, kind, id.
-    wake_at: int | None = None  # What the host was last asked to time.
-
-    verdict: Status | None = None
-    error: str | None = None
-    answer: Any = None
-    answer_missing: bool = False  # It failed for want of that alone.
-    explains: bool = False  # It has failed, and the model is to answer once it is undone.
-    draft_answer: Any = None  # What the model said before that.
-    answer_text: list[str] = field(default_factory=list)
+    request: Request = field(default_factory=Request)
+    planner: Planner = field(default_factory=Planner)
+    plan: Plan = field(default_factory=Plan)
+    graph: Graph = field(default_factory=Graph)
+    calls: Calls = field(default_factory=Calls)
+    reusable: Reusable = field(default_factory=Reusable)
+    deadlines: Deadlines = field(default_factory=Deadlines)
+    verdict: Verdict = field(default_factory=Verdict)
+    usage: Usage = field(default_factory=Usage)
+    events: Events = field(default_factory=Events)
+    secrets: Secrets = field(default_factory=Secrets)
+    agent: AgentState | None = None
+    path_lengths: Any = field(default=None, compare=False)  # The host's, for its forecast.
 
     @property
     def key(self) -> str:
         return run_key(self.tenant, self.request_id)
 
-    @property
-    def shares_values(self) -> bool:
-        return self.passed_bytes > _SHARE_PAST_BYTES
-
-    @property
-    def output_schema(self) -> dict[str, Any] | None:
-        return self.brief.output_schema if self.brief else None
-
     def output(self, step: Step) -> Any:
         if step.plan.loop is None:
-            return self.calls[step.calls[0]].output
-        if step.items is None:
-            step.items = [self.calls[id].output for id in step.calls]
-        return step.items
+            return self.calls.by_id[step.calls[0]].output
+        if step.loop_output is None:
+            step.loop_output = [call.output for call in self.calls_of(step)]
+        return step.loop_output
+
+    def calls_of(self, step: Step) -> list[CallState]:
+        by_id = self.calls.by_id
+        return [by_id[id] for id in step.calls]

@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from parl_core.machine import usage
 from parl_core.machine.comparing import OPERATORS, Side, Unclear, compare, is_true
 from parl_core.machine.state import Step
 from parl_core.machine.transition import Transition
@@ -19,7 +20,7 @@ class BadExpression(Exception):
     """The outputs do not have the shape that the plan expects."""
 
 
-def kind_of(value: Any) -> str:
+def type_name(value: Any) -> str:
     return _KINDS.get(type(value), "a number")
 
 
@@ -31,10 +32,10 @@ class Missing(Exception):
 
 
 class Scope:
-    """Every step that an expression reads has ended before it is evaluated.
+    """Evaluates the expressions of one step, once every step that they read has ended.
 
     A value that is built only points to the outputs in it, and counts toward `max_run_bytes` part
-    by part. So one that is too large is refused before anything writes it out.
+    by part. So a value that is too large is refused before anything writes it out.
     """
 
     __slots__ = ("index", "item", "loop", "run", "sizes", "skipped_is_null", "tx")
@@ -42,7 +43,7 @@ class Scope:
     def __init__(self, tx: Transition, skipped_is_null: bool = False) -> None:
         self.tx = tx
         self.run = tx.run
-        self.sizes: dict[int, tuple[int, Any]] = {}  # By identity, with the value that has it.
+        self.sizes: dict[int, tuple[int, Any]] = {}  # By id(), keeping each value alive.
         self.loop: Expr | None = None
         self.skipped_is_null = skipped_is_null
         self.item: Any = None
@@ -53,11 +54,11 @@ class Scope:
             case "lit":
                 return expr[1]
             case "ref":
-                return self._read(self.run.steps[expr[1]], expr[2])
+                return self._read(self.run.graph.steps[expr[1]], expr[2])
             case "item":
                 return follow(self.item, expr[1], "the item")
             case "each":
-                return self._read(self.run.steps[expr[1]], [self.index, *expr[2]])
+                return self._read(self.run.graph.steps[expr[1]], [self.index, *expr[2]])
             case "list":
                 return [self.build(part) for part in expr[1:]]
             case "dict":
@@ -65,7 +66,7 @@ class Scope:
             case "text":
                 return self._join(expr[1:])
             case "optional":
-                source = self.run.steps[expr[1][1]]
+                source = self.run.graph.steps[expr[1][1]]
                 if source.status is Status.SUCCESS:
                     return self.evaluate(expr[1])
                 self.tolerate(source)
@@ -83,7 +84,9 @@ class Scope:
             case "len":
                 value = self.evaluate(expr[1])
                 if not isinstance(value, str | list | dict):
-                    raise BadExpression(f"len() needs text, a list or an object: {kind_of(value)}")
+                    raise BadExpression(
+                        f"len() needs text, a list or an object: {type_name(value)}"
+                    )
                 return len(value)
         raise BadExpression(f"this release does not know the expression {expr[0]!r}")
 
@@ -96,23 +99,23 @@ class Scope:
             else:
                 size += self._measure(expr, value)
             if size > MIN_SHARED_BYTES and (kind != "lit" or self.index):
-                self.run.passed_bytes += size
+                usage.count_repeated(self.run, size)
         self.spend(size)
         return value
 
     def _measure(self, expr: Expr, value: Any) -> int:
         if type(value) not in (dict, list, str):
             return len(str(value))
-        if expr[0] == "ref" and (calls := self.run.steps[expr[1]].calls):
-            call = self.run.calls[calls[0]]
-            if call.size and call.output is value:
-                return call.size
+        if expr[0] == "ref" and (calls := self.run.graph.steps[expr[1]].calls):
+            call = self.run.calls.by_id[calls[0]]
+            if call.output_bytes and call.output is value:
+                return call.output_bytes
         if id(value) not in self.sizes:
             self.sizes[id(value)] = len(to_json(value)), value
         return self.sizes[id(value)][0]
 
     def spend(self, size: int) -> None:
-        if not self.tx.spend(size):
+        if not usage.spend(self.tx, size):
             raise BadExpression("it takes the run past max_run_bytes")
 
     def holds(self, condition: Expr) -> bool:
@@ -127,14 +130,14 @@ class Scope:
                 return compare(op, left, right)
             return bool(OPERATORS[op](left.value, right.value))
         except TypeError:
-            kinds = f"{kind_of(left.value)} {op} {kind_of(right.value)}"
+            kinds = f"{type_name(left.value)} {op} {type_name(right.value)}"
             raise BadExpression(f"can't work out {kinds}") from None
         except Unclear as error:
             raise BadExpression(str(error)) from None
 
     def _side(self, expr: Expr) -> Side:
         if expr[0] == "optional":
-            is_there = self.run.steps[expr[1][1]].status is Status.SUCCESS
+            is_there = self.run.graph.steps[expr[1][1]].status is Status.SUCCESS
             return Side(self.evaluate(expr), self._shape(expr[1 if is_there else 2]))
         value = self.evaluate(expr)
         if expr[0] == "list":
@@ -150,9 +153,13 @@ class Scope:
             case ["item", path] if self.loop is not None:
                 shape, path = self._shape(self.loop), [self.index, *path]
             case ["ref" | "each" as kind, id, path]:
-                step = self.run.steps[id]
-                server = self.run.calls[step.calls[0]].server if step.calls else step.plan.tool
-                returns = self.tx.catalog.tools[server].returns
+                step = self.run.graph.steps[id]
+                tool = (
+                    self.run.calls.by_id[step.calls[0]].current_tool
+                    if step.calls
+                    else step.plan.tool
+                )
+                returns = self.tx.catalog.tools[tool].returns
                 shape = Shape.of(returns)
                 if step.plan.loop is not None and kind == "ref":
                     shape = Shape([{"type": "array", "items": returns}], shape.root)
@@ -165,10 +172,10 @@ class Scope:
     def arguments(
         self, plan: PlanStep, optional: tuple[str, ...], index: int = 0, item: Any = None
     ) -> dict[str, Any]:
-        """Of one call. Those named in `optional` are left out when their source has no output."""
+        """The arguments of one call. An `optional` one is left out if its source has no output."""
         self.index, self.item, self.loop, args = index, item, plan.loop, {}
-        if self.run.context_bytes:  # It goes with every call.
-            self.spend(self.run.context_bytes)
+        if self.run.request.context_bytes:  # The context goes with every call.
+            self.spend(self.run.request.context_bytes)
         for name, expr in plan.args.items():
             try:
                 args[name] = self.build(expr, name)
@@ -179,12 +186,12 @@ class Scope:
         return args
 
     def tolerate(self, source: Step) -> None:
-        if source.cause is not None:
-            self.run.steps[source.cause].tolerated = source.excused = True
+        if source.root_failure is not None:
+            self.run.graph.steps[source.root_failure].tolerated = source.defaulted = True
 
     def _read(self, source: Step, path: list[str | int]) -> Any:
         if source.status is not Status.SUCCESS:
-            if self.skipped_is_null and source.cause is None:
+            if self.skipped_is_null and source.root_failure is None:
                 return None
             raise Missing(source)
         output = self.run.output(source)
@@ -223,6 +230,6 @@ def follow(value: Any, path: list[str | int], name: str) -> Any:
                 raise BadExpression(f"{name} has {len(value)} items, so none at [{part}]")
             value = value[part]
         else:
-            raise BadExpression(f"{name} is {kind_of(value)}, so it has no {part!r}")
+            raise BadExpression(f"{name} is {type_name(value)}, so it has no {part!r}")
         name += f"[{part}]" if isinstance(part, int) else f".{part}"
     return value

@@ -16,7 +16,7 @@ from parl_schemas.base import Record
 from parl_schemas.catalog import Catalogs
 from parl_schemas.codec import encode
 from parl_schemas.messages import Blob, Call
-from parl_schemas.outcomes import Outcome
+from parl_schemas.outcomes import ErrorCode, Outcome
 from parl_schemas.records import Cancel
 from parl_schemas.settings import Settings
 
@@ -154,13 +154,14 @@ def _split(call: Call, data: bytes) -> list[bytes]:
 def _substitute(record: Record) -> Outcome | Cancel:
     """The record that a reader uses if the blob is lost."""
     if not isinstance(record, Outcome):
-        return Cancel(request_id=record.request_id, tenant=record.tenant, error=_LOST)
+        return Cancel.failing(record, ErrorCode.DATA_LOST, _LOST)
     # Enough to keep the request_id taken, so that the run's writes are not made again.
     return Outcome(
         request_id=record.request_id,
         tenant=record.tenant,
         status=record.status,
         error=record.error,
+        error_code=record.error_code,
         notes=[f"{_LOST}: this run's answer and steps are gone"],
         created_at=record.created_at,
         ended_at=record.ended_at,

@@ -1,4 +1,4 @@
-"""Every service as a task of this process, on one SQLite file that other processes may share."""
+"""Builds the services of an embedded engine, and starts and stops them in order."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -7,7 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from parl_embedded.orchestrator import LocalOrchestrator, Services
+from parl_embedded.adapters import LocalDispatcher
+from parl_embedded.orchestrator import LocalOrchestrator
 from parl_executor.executor import Executor
 from parl_executor.tool import Tool, entry_of
 from parl_executor_wasm.deploying import Deployer
@@ -62,9 +63,11 @@ class Engine:
         self._executor = Executor(tools, (), settings, store, ledger, self.crash, app or "")
         self._agents = LazyAgentHost(settings, store, self.crash)
         self.registry = LocalRegistry(self._agents, self.run_log, self.catalogs, self._entries)
-        services = Services(self._executor, self._agents, self._planner.answer, reply)
+        self._dispatcher = LocalDispatcher(
+            self._executor, self._planner, self._agents, self._append_own, self.crash
+        )
         self.orchestrator = LocalOrchestrator(
-            settings, self.run_log, self.catalogs, ledger, services, self.crash
+            settings, self.run_log, self.catalogs, ledger, self._dispatcher, reply, self.crash
         )
 
     def _append_own(self, record: RunRecord) -> None:
@@ -89,16 +92,16 @@ class Engine:
             yield self
 
     async def _start_extras(self, stack: AsyncExitStack) -> None:
-        """Each is imported only if it is set up."""
-        settings, directory, host = self.settings, self._database.directory, self.orchestrator
+        """The index, traces and webhooks. Each is imported only if it is set up."""
+        settings, directory, runs = self.settings, self._database.directory, self.orchestrator
         if settings.embedder is not None:
             from parl_infra.similar.on_sqlite import on_sqlite
             from parl_orchestrator.indexing.local import Indexer
 
             index = await stack.enter_async_context(on_sqlite(settings, directory))
-            self._indexer = Indexer(settings, index, self.run_log, host.machine.views)
+            self._indexer = Indexer(settings, index, self.run_log, runs.machine.views)
             await stack.enter_async_context(self._indexer.running(self.crash))
-            host.on_ended, self._planner.examples.index = self._indexer.ended, index
+            runs.outcomes.on_ended, self._planner.examples.index = self._indexer.ended, index
         if self.app is None:
             return
         if settings.otlp_url is not None:
@@ -109,7 +112,7 @@ class Engine:
             from parl_orchestrator.webhooks.local import sending
 
             webhooks = sending(settings, self._database, self.crash)
-            host.on_notice = await stack.enter_async_context(webhooks)
+            self._dispatcher.on_notice = await stack.enter_async_context(webhooks)
 
     async def _stop(self) -> None:
         try:
@@ -120,8 +123,8 @@ class Engine:
             await self.orchestrator.close()
 
     def observe(self, observer: Callable[[str, list[Event]], None]) -> None:
-        """It is given each run's key and events, as they happen in this process."""
-        self.orchestrator.observer = observer
+        """`observer` is given each run's key and events, as they happen in this process."""
+        self.orchestrator.host.observer = observer
 
     async def keep_resuming(self, resumed: Callable[[str], None] = lambda key: None) -> None:
         """Take over every run of this app that has no live owner: now, and until it closes."""

@@ -1,73 +1,40 @@
-"""Runs the machine in this process. A record is committed before the machine sees it, so a new
-process that replays a run's log reaches the state that the dead one acted on."""
+"""The log of the runs that this process owns, and the host that applies it.
+
+A record is committed before the machine sees it, so a new process that replays a run's log reaches
+the state that the dead one acted on. A record for another process's run is left in SQLite as a
+*pending* record, for its owner to pick up.
+"""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from itertools import count
-from typing import Any, Protocol
 
 from parl_core.machine import Machine
 from parl_core.machine.commands import (
-    Command,
-    PreWarm,
-    PublishOutcome,
-    RevokeWrite,
     SendReply,
-    SetTimer,
     StartChild,
-    WithdrawCall,
 )
+from parl_embedded.adapters import LocalDispatcher, LocalReplies, SqliteOutcomes
 from parl_infra.ledger import Ledger
-from parl_infra.poison import PoisonDetector
 from parl_infra.sqlite.database import RETRY_S, Unwritable, retry_forever
 from parl_infra.sqlite.run_log import EncodedOutcome, RunLog, StoredRun
 from parl_infra.tasks import Crash, Tasks, now_ms
-from parl_orchestrator.hosting import Chores
+from parl_orchestrator.forecast import Forecast
+from parl_orchestrator.host import REPORTS, Host
 from parl_orchestrator.metrics import RUN_METRICS
-from parl_schemas.agents import AgentReply, AgentTurn, ReleaseInstance
+from parl_orchestrator.ports import Ports
 from parl_schemas.base import run_key
 from parl_schemas.catalog import RULES, Catalogs
 from parl_schemas.errors import ParlError
-from parl_schemas.messages import Call, Notice, PlanRequest, Reply, Warm, Withdraw
-from parl_schemas.outcomes import Event, Outcome, Status, read_events
+from parl_schemas.messages import Reply
+from parl_schemas.outcomes import Outcome, Status
 from parl_schemas.records import Cancel, ChildEnded, Logged, Resume, RunRecord, Submit, Watch
 from parl_schemas.settings import Settings
 
-_MAIL_EVERY_S = 0.1
-
-
-class Executor(Protocol):
-    poison_detector: PoisonDetector
-
-    def submit(
-        self,
-        call: Call,
-        done: Callable[[RunRecord | None], None],
-        *,
-        measure: Callable[[Call], None],
-        suspect: bool,
-    ) -> object: ...
-    def withdraw(self, withdraw: Withdraw) -> None: ...
-    def warm(self, warm: Warm) -> None: ...
-    async def drain(self, seconds: float, *, reads: bool) -> None: ...
-
-
-class Agents(Protocol):
-    async def take(self, turn: AgentTurn) -> AgentReply | None: ...
-    async def release(self, record: ReleaseInstance) -> None: ...
-
-
-@dataclass(frozen=True, slots=True)
-class Services:
-    """The other services."""
-
-    executor: Executor
-    agents: Agents
-    plan: Callable[[PlanRequest], Coroutine[Any, Any, None]]
-    reply: Callable[[Reply], None]
+_POLL_PENDING_S = 0.1
+_WHILE_CLOSING = (*REPORTS, SendReply)  # Whoever resumes a run is given the other commands again.
 
 
 class _Commit(asyncio.Event):
@@ -80,29 +47,28 @@ class LocalOrchestrator:
     def __init__(
         self,
         settings: Settings,
-        journal: RunLog,
+        run_log: RunLog,
         catalogs: Catalogs,
         ledger: Ledger,
-        services: Services,
+        dispatcher: LocalDispatcher,
+        reply: Callable[[Reply], None],
         crash: Crash,
     ) -> None:
         self.machine = Machine(catalogs)
-        self.observer: Callable[[str, list[Event]], None] | None = None  # Of every run.
-        self.on_ended: Callable[[Outcome], None] | None = None
-        self.on_notice: Callable[[Notice], None] | None = None
+        self.outcomes = SqliteOutcomes(run_log, self._commit_outcome, reply)
+        ports = Ports(self, dispatcher, LocalReplies(reply), self.outcomes, self._has_catalog)
+        forecast = Forecast(dispatcher.executor.warm)
+        self.host = Host(self.machine, ports, ledger, forecast, dispatcher.work)
         self._settings = settings
-        self._run_log = journal
-        self._services = services
+        self._run_log = run_log
+        self._dispatcher = dispatcher
         self._loops = Tasks(crash)
-        self._work = Tasks(crash)
         # Work for a caller, who is told if the disk is full.
         self._asked = Tasks(lambda error: None if isinstance(error, Unwritable) else crash(error))
-        self._chores = Chores(self.append, services.executor.warm, ledger, self._work)
-        self._measure = partial(self._chores.forecast.rank, self.machine)
         self._offsets = count()
         self._records: list[RunRecord] = []
         self._outcomes: list[EncodedOutcome] = []
-        self._mail: list[RunRecord] = []
+        self._forwarded: list[RunRecord] = []
         self._queued = asyncio.Event()
         self._applied = _Commit()  # Of what is now queued.
         self._busy = asyncio.Event()
@@ -113,7 +79,7 @@ class LocalOrchestrator:
         RUN_METRICS.start()
         RUN_METRICS.machines.add(self.machine)
         self._loops.spawn(self._commit_and_apply())
-        self._loops.spawn(self._read_mail())
+        self._loops.spawn(self._poll_pending())
         if sweep:
             self._loops.spawn(self._sweep())
 
@@ -122,8 +88,8 @@ class LocalOrchestrator:
         self._closing = True
         if self._stopped is not None:
             return
-        await self._work.cancel()
-        await self._services.executor.drain(self._settings.drain_timeout_ms / 1000, reads=False)
+        await self._dispatcher.work.cancel()
+        await self._dispatcher.executor.drain(self._settings.drain_timeout_ms / 1000, reads=False)
         with suppress(Unwritable):  # As after a kill, another process goes on from the log.
             await self.flush()
             await self.flush()  # The outcomes that the first one led to.
@@ -131,9 +97,9 @@ class LocalOrchestrator:
     async def close(self) -> None:
         self._closing = True
         RUN_METRICS.machines.discard(self.machine)
-        for tasks in (self._loops, self._asked, self._work):
+        for tasks in (self._loops, self._asked, self._dispatcher.work, self._dispatcher.releases):
             await tasks.cancel()
-        self._chores.clear_timers()
+        self.host.stop_timers()
 
     def append(self, record: RunRecord) -> None:
         if type(record) is Submit or record.key in self.machine.runs:
@@ -150,11 +116,11 @@ class LocalOrchestrator:
             raise error
 
     def watch(self, watch: Watch) -> None:
-        """It changes nothing that a replay needs, so it is not logged."""
+        """A `Watch` changes nothing that a replay needs, so it is not logged."""
         self._apply(watch, 0)
 
     async def begin(self, submit: Submit) -> bool:
-        """Start a run whose name may be taken. False if it is."""
+        """Start a run whose name may be taken. False if the name is taken."""
 
         async def work() -> bool:
             at = now_ms()
@@ -179,24 +145,20 @@ class LocalOrchestrator:
     async def _resume(self, key: str, log: list[Logged]) -> None:
         submit = log[0].record
         await self._run_log.load_catalogs(self.machine.catalogs, log)
-        mail = [
+        pending = [
             (id, record)
             for id, record in await self._run_log.pending_records()
             if record.key == key
         ]
-        self._chores.inherited.add(key)
         for _, at, record in log:
-            for command in self._chores.apply(self.machine, record, next(self._offsets), at):
-                # It ended, or needs a person, and its owner may have died before saying so.
-                if isinstance(command, PublishOutcome | Notice):
-                    self._carry_out(command)
+            self.host.replay(record, next(self._offsets), at, REPORTS)
         self.machine.finished.clear()
         # A cancel goes first, so that resuming does not send writes that it would take back.
-        for _, record in mail:
+        for _, record in pending:
             if isinstance(record, Cancel):
                 self.append(record)
         self.append(Resume(request_id=submit.request_id, tenant=submit.tenant, rules=RULES))
-        await self._deliver(mail)
+        await self._append_pending(pending)
 
     async def _commit_and_apply(self) -> None:
         applied = self._applied
@@ -206,15 +168,15 @@ class LocalOrchestrator:
                 self._queued.clear()
                 records, outcomes, applied = self._records, self._outcomes, self._applied
                 self._records, self._outcomes, self._applied = [], [], _Commit()
-                mail, self._mail = self._mail, []
+                pending, self._forwarded = self._forwarded, []
                 at = now_ms()
                 try:
-                    if records or outcomes or mail:
-                        await self._run_log.append(records, outcomes, at, mail)
+                    if records or outcomes or pending:
+                        await self._run_log.append(records, outcomes, at, pending)
                 except Unwritable as full:
                     # A submit's caller is told. The other records are of runs that must go on.
                     self._records[:0] = [r for r in records if type(r) is not Submit]
-                    self._outcomes[:0], self._mail[:0] = outcomes, mail
+                    self._outcomes[:0], self._forwarded[:0] = outcomes, pending
                     applied.error = full
                     applied.set()
                     await asyncio.sleep(RETRY_S)
@@ -233,77 +195,21 @@ class LocalOrchestrator:
             raise
 
     def _apply(self, record: RunRecord, at: int) -> None:
-        apply = self._chores.apply if self.observer is None else self._apply_observed
-        for command in apply(self.machine, record, next(self._offsets), at):
-            self._carry_out(command, type(record) is Resume)
-        self.machine.finished.clear()  # Here the journal is what keeps a name taken.
+        self.host.apply(record, next(self._offsets), at, _WHILE_CLOSING if self._closing else None)
+        self.machine.finished.clear()  # Here the SQLite file is what keeps a name taken.
         self._busy.set()
 
-    def _apply_observed(
-        self, machine: Machine, record: RunRecord, offset: int, at: int
-    ) -> list[Command]:
-        assert self.observer is not None
-        told = len(before.journal) if (before := machine.runs.get(record.key)) else 0
-        commands = self._chores.apply(machine, record, offset, at)
-        ended = (command.outcome for command in commands if type(command) is PublishOutcome)
-        run = machine.runs.get(record.key) or next(ended, None)
-        if run is not None and len(run.journal) > told:
-            self.observer(record.key, read_events(run.journal, run.created_at, told, run.answer))
-        return commands
+    def _commit_outcome(self, outcome: Outcome) -> None:
+        self._outcomes.append(EncodedOutcome.of(outcome))
+        self._queued.set()
 
-    def _carry_out(self, command: Command, suspect: bool = False) -> None:
-        """A `suspect` may be what killed the run's last owner."""
-        match command:
-            case Call() if not self._closing:  # First, as most are.
-                self._services.executor.submit(
-                    command, self._called, measure=self._measure, suspect=suspect
-                )
-            case PublishOutcome(outcome=outcome):
-                self._chores.clear_timer(outcome.key)
-                self._outcomes.append(EncodedOutcome.of(outcome))
-                self._queued.set()
-                if outcome.parent is not None:
-                    self._tell_parent(outcome)
-                self._chores.ended(outcome)
-                if self.on_ended is not None:
-                    self.on_ended(outcome)
-                self._services.reply(outcome)
-            case Notice() if self.on_notice is not None:
-                self.on_notice(command)
-            case SendReply():
-                self._services.reply(command.reply)
-            case _ if self._closing:
-                pass  # Whoever resumes the run sends it again.
-            case SetTimer():
-                self._chores.set_timer(command)
-            case RevokeWrite():
-                self._chores.revoke(command.call)
-            case WithdrawCall():
-                self._services.executor.withdraw(command.call.withdrawal())
-            case PreWarm():
-                self._chores.forecast.expect(self.machine, command)
-            case PlanRequest(kind="stop"):
-                self._work.spawn(self._services.plan(command))
-            case PlanRequest():
-                self._work.spawn(self._run(command, suspect, partial(self._services.plan, command)))
-            case AgentTurn():
-                self._work.spawn(self._run(command, suspect, partial(self._take, command)))
-            case ReleaseInstance():
-                # Not as work, which a script that ends with its run would cancel.
-                self._loops.spawn(self._services.agents.release(command))
-            case StartChild():
-                self._work.spawn(retry_forever(partial(self._start, command)))
+    async def _has_catalog(self, version: str) -> bool:
+        return version in self.machine.catalogs
 
-    async def _run(
-        self, record: PlanRequest | AgentTurn, suspect: bool, work: Callable[[], Awaitable[None]]
-    ) -> None:
-        name = record.type if suspect else None  # A run has one of each at a time.
-        self._called(await self._services.executor.poison_detector.run(record, name, work))
+    def start_child(self, child: StartChild) -> None:
+        self._dispatcher.work.spawn(retry_forever(partial(self._start_child, child)))
 
-    async def _take(self, turn: AgentTurn) -> None:
-        self._called(await self._services.agents.take(turn))
-
-    async def _start(self, child: StartChild) -> None:
+    async def _start_child(self, child: StartChild) -> None:
         submit = child.submit
         submit.catalog, submit.pin = submit.catalog or submit.pin, None
         is_ours = submit.key in self.machine.runs
@@ -311,54 +217,48 @@ class LocalOrchestrator:
             stored = await self.adopt(submit.key)
             if stored is None:
                 return
-            if stored.outcome is not None:
-                self._tell_parent(stored.outcome)
+            if (outcome := stored.outcome) is not None:
+                if outcome.parent is not None:
+                    self.forward(ChildEnded.of(outcome, outcome.parent))
                 return
         if child.cancel is not None:
-            self._send(child.cancel)
+            self.forward(child.cancel)
 
     def _is_awaited(self, child: Submit) -> bool:
-        """A resumed parent asks for its children before it reads its mail. One whose end was in
-        that mail may be past retention, and its name free."""
+        """A resumed parent asks for its children before it reads its pending records. A child whose
+        end is among those may be past retention, and must not start again under its free name."""
         assert child.parent is not None
         parent = self.machine.runs.get(run_key(child.tenant, child.parent.request_id))
-        call = parent.calls.get(child.parent.call) if parent else None
+        call = parent.calls.by_id.get(child.parent.call) if parent else None
         return call is not None and call.status is Status.RUNNING
 
-    def _tell_parent(self, outcome: Outcome) -> None:
-        if outcome.parent is not None:
-            # A copy, since the answer also goes to whoever follows the child, who may change it.
-            self._send(ChildEnded.of(outcome, outcome.parent).model_copy(deep=True))
-
-    def _send(self, record: RunRecord) -> None:
-        """To a run that another process may own. A child's end is committed with its outcome."""
+    def forward(self, record: RunRecord) -> None:
+        """A child's end is committed together with its outcome, wherever its parent is."""
+        # A copy, since a child's answer also goes to the child's client, which may change it.
+        record = record.model_copy(deep=True)
         if record.key in self.machine.runs:
             self.append(record)
         else:
-            self._mail.append(record)
+            self._forwarded.append(record)
             self._queued.set()
 
-    def _called(self, record: RunRecord | None) -> None:
-        if record is not None:
-            self.append(record)
-
-    async def _read_mail(self) -> None:
-        """Other processes can't call this one, so while it has runs it looks for their records."""
+    async def _poll_pending(self) -> None:
+        """Other processes can't call this one, so it polls for their records while it has runs."""
         while True:
             if not self.machine.runs:
                 self._busy.clear()
                 await self._busy.wait()
-            await asyncio.sleep(_MAIL_EVERY_S)
-            mail = await self._run_log.pending_records()
-            if mine := [(id, record) for id, record in mail if record.key in self.machine.runs]:
-                await self._deliver(mine)
+            await asyncio.sleep(_POLL_PENDING_S)
+            pending = await self._run_log.pending_records()
+            if mine := [(id, record) for id, record in pending if record.key in self.machine.runs]:
+                await self._append_pending(mine)
 
-    async def _deliver(self, mail: list[tuple[int, RunRecord]]) -> None:
-        for _, record in mail:
+    async def _append_pending(self, pending: list[tuple[int, RunRecord]]) -> None:
+        for _, record in pending:
             self.append(record)
         await retry_forever(self.flush)
-        if mail:
-            await self._run_log.delete_pending([id for id, _ in mail])
+        if pending:
+            await self._run_log.delete_pending([id for id, _ in pending])
 
     async def _sweep(self) -> None:
         while True:

@@ -15,10 +15,10 @@ from parl_schemas.messages import Call, Warm
 from parl_schemas.outcomes import Status
 from parl_schemas.records import Result
 
-_UNKNOWN_MS = 50
-_MEMORY = 10  # Results in the moving average.
-_SAMPLES_A_MS = 4
-_LEAD_S = 0.1
+_DEFAULT_LATENCY_MS = 50
+_AVERAGED_RESULTS = 10
+_SAMPLES_PER_MS = 4
+_WARM_AHEAD_S = 0.1
 
 
 class Forecast:
@@ -37,66 +37,77 @@ class Forecast:
         # Under load, a sample will do.
         self._in_this_ms = self._in_this_ms + 1 if ended == self._last_ms else 0
         self._last_ms = ended
-        if self._in_this_ms >= _SAMPLES_A_MS or (run := machine.runs.get(result.key)) is None:
+        if self._in_this_ms >= _SAMPLES_PER_MS or (run := machine.runs.get(result.key)) is None:
             return
-        if (call := run.calls.get(result.call)) is not None:
-            tool = (machine.catalogs[run.catalog].apps.get(call.server, ""), call.server)
-            seen = self._seen[tool] = min(self._seen.get(tool, 0) + 1, _MEMORY)
+        if (call := run.calls.by_id.get(result.call)) is not None:
+            tool = (
+                machine.catalogs[run.catalog].apps.get(call.current_tool, ""),
+                call.current_tool,
+            )
+            seen = self._seen[tool] = min(self._seen.get(tool, 0) + 1, _AVERAGED_RESULTS)
             mean = self._latency.get(tool, 0)
             self._latency[tool] = mean + (max(ended - began, 1) - mean) / seen
 
     def _expected(self, catalog: Catalog, tool: str) -> float:
         observed = self._latency.get((catalog.apps.get(tool, ""), tool))
-        return observed or catalog.tools[tool].profile.p95_latency_ms or _UNKNOWN_MS
+        return observed or catalog.tools[tool].profile.p95_latency_ms or _DEFAULT_LATENCY_MS
 
     def rank(self, machine: Machine, call: Call) -> None:
-        """Fills in `path_ms`."""
+        """Fills in `path_ms`: the longest expected path from this call to its run's end."""
         run = machine.runs.get(call.key)
-        if run is None or not run.steps or (step := run.calls[call.call].step) is None:
+        if (
+            run is None
+            or not run.graph.steps
+            or (step := run.calls.by_id[call.call].step_id) is None
+        ):
             return
         if run.agent is not None:  # Its steps have no edges.
             call.path_ms = int(self._expected(machine.catalogs[run.catalog], call.tool))
             return
-        last = next(reversed(run.steps))
-        # While a plan streams, only after it has grown by an eighth, which keeps this linear.
-        slack = len(run.steps) // 8 if run.phase is Phase.PLANNING else 0
-        if run.paths is None or not 0 <= last - run.paths[0] <= slack:
-            run.paths = (last, self._paths(run, machine.catalogs[run.catalog]))
-        call.path_ms = run.paths[1].get(step, 0)
+        last = next(reversed(run.graph.steps))
+        # A streaming plan is measured again only when it has grown by an eighth, to stay linear.
+        slack = len(run.graph.steps) // 8 if run.phase is Phase.PLANNING else 0
+        if run.path_lengths is None or not 0 <= last - run.path_lengths[0] <= slack:
+            run.path_lengths = (last, self._paths(run, machine.catalogs[run.catalog]))
+        call.path_ms = run.path_lengths[1].get(step, 0)
 
     def _paths(self, run: Run, catalog: Catalog) -> dict[int, int]:
         paths: dict[int, int] = {}
-        for id, step in reversed(run.steps.items()):
+        for id, step in reversed(run.graph.steps.items()):
             rest = max([paths[later] for later in step.dependents]) if step.dependents else 0
             paths[id] = rest + int(self._expected(catalog, step.plan.tool))
         return paths
 
-    def expect(self, machine: Machine, expect: PreWarm) -> None:
-        """A step's inputs are due when the last of its sources is."""
-        run = machine.runs.get(expect.run)
-        if run is None or (source := run.steps.get(expect.source)) is None:
+    def schedule_warming(self, machine: Machine, command: PreWarm) -> None:
+        """Times the warming by the source that is expected to end last."""
+        run = machine.runs.get(command.run)
+        if run is None or (source := run.graph.steps.get(command.source)) is None:
             return
         left_ms = self._expected(machine.catalogs[run.catalog], source.plan.tool)
         if source.calls:
-            left_ms -= run.now - run.calls[source.calls[-1]].dispatched_at
-        loop, name = asyncio.get_running_loop(), (expect.run, expect.step)
-        at = loop.time() + max(left_ms / 1000 - _LEAD_S, 0)
+            left_ms -= run.now - run.calls.by_id[source.calls[-1]].dispatched_at
+        loop, name = asyncio.get_running_loop(), (command.run, command.step)
+        at = loop.time() + max(left_ms / 1000 - _WARM_AHEAD_S, 0)
         if name in self._timers:
             if self._timers[name][0] >= at:
                 return
             self._timers[name][1].cancel()
-        self._timers[name] = (at, loop.call_at(at, self._due, machine, *name))
+        self._timers[name] = (at, loop.call_at(at, self._warm_if_due, machine, *name))
 
-    def _due(self, machine: Machine, key: str, id: int) -> None:
+    def _warm_if_due(self, machine: Machine, key: str, id: int) -> None:
         del self._timers[key, id]
         run = machine.runs.get(key)
-        if run is None or run.verdict is not None or (step := run.steps.get(id)) is None:
+        if (
+            run is None
+            or run.verdict.status is not None
+            or (step := run.graph.steps.get(id)) is None
+        ):
             return
         tool, now = step.plan.tool, asyncio.get_running_loop().time()
-        if not step.unmet or now - self._warmed.get(tool, -_LEAD_S) < _LEAD_S:
+        if not step.open_sources or now - self._warmed.get(tool, -_WARM_AHEAD_S) < _WARM_AHEAD_S:
             return
-        # A source that has yet to start will be announced in its turn.
-        sources = (run.steps[source] for source in reversed(step.sources))
+        # A source that has yet to start will give another `PreWarm` when it does.
+        sources = (run.graph.steps[source] for source in reversed(step.sources))
         if all(source.ended_at or source.status is Status.RUNNING for source in sources):
             self._warmed[tool] = now
             self._warm(Warm(app=machine.catalogs[run.catalog].apps[tool], tool=tool))

@@ -7,13 +7,13 @@ from time import monotonic
 
 from parl_core.machine import Machine, Run
 from parl_infra.telemetry.metrics import Durations, Family, expose, single
-from parl_schemas.outcomes import Outcome, Status, StepOutcome
+from parl_schemas.outcomes import ErrorCode, Outcome, Status, StepOutcome
 
 _DEPTHS = (1, 2, 3, 4, 5, 7, 10, 20, 50)  # The most that each bucket takes.
 _DEPTH_LABELS = [*map(str, _DEPTHS), "+Inf"]
 _RECOVERY_MINUTES = 60
-# How the errors begin that an interruption can cause, rather than a tool or a plan.
-_ENGINE_ERRORS = ("the run timed out", "internal error", "a large value was lost")
+# The failures that an interruption can cause, rather than a tool or a plan.
+_ENGINE_ERRORS = (ErrorCode.TIMED_OUT, ErrorCode.INTERNAL, ErrorCode.DATA_LOST)
 
 
 class Recoveries:
@@ -51,7 +51,7 @@ class RunMetrics:
         """Only a process that hosts runs has these metrics."""
         expose(self._families)
 
-    def ended(self, outcome: Outcome, inherited: bool) -> None:
+    def ended(self, outcome: Outcome, taken_over: bool) -> None:
         assert outcome.ended_at is not None
         self._ended[outcome.status] += 1
         took_ms = outcome.ended_at - outcome.created_at
@@ -60,8 +60,8 @@ class RunMetrics:
         if outcome.status is not Status.SUCCESS:
             doubts = _in_doubt(outcome)
             self._unknown += sum(call.run is None for call in doubts)  # A child counts its own.
-            recovered = not doubts and not (outcome.error or "").startswith(_ENGINE_ERRORS)
-        if inherited:
+            recovered = not doubts and outcome.error_code not in _ENGINE_ERRORS
+        if taken_over:
             self._recoveries.add(recovered)
 
     def _families(self) -> Iterator[Family]:
@@ -121,9 +121,9 @@ class RunMetrics:
 
 
 def _state(run: Run) -> str:
-    if run.waiting:
+    if run.graph.awaiting_approval:
         return "approval"
-    return "parked" if 0 < run.open_calls == run.open_sleeps + run.open_children else "queued"
+    return "parked" if run.calls.running and not run.calls.with_executors else "queued"
 
 
 def _in_doubt(outcome: Outcome) -> list[StepOutcome]:

@@ -6,6 +6,7 @@ model (`says`) or for an agent (`replies`), lets time pass (`wait`), or logs any
 
 from pydantic_core import to_json
 
+from parl_core import snapshots
 from parl_core.machine import Machine
 from parl_core.machine.commands import PublishOutcome, SendReply, SetTimer, StartChild
 from parl_schemas.agents import AgentReply, AgentTurn, AgentVersion
@@ -71,7 +72,7 @@ def ask(*replies, **options):
 
 class Driver:
     def __init__(self, catalogs, request_id="r", now=START):
-        self.machine, self.request_id, self.now = Machine(catalogs), request_id, now
+        self.machine, self.request_id, self.now = Machine(catalogs, checked=True), request_id, now
         self.records = []  # Each with its time. Its offset is its place here.
         self.commands = []
         self.pending = []  # The calls that were sent and have had no result.
@@ -81,6 +82,9 @@ class Driver:
         """Every record goes through here. Gives its commands."""
         commands = self.machine.apply(record, len(self.records), self.now)
         self.records.append((record, self.now))
+        for key, run in self.machine.runs.items():  # As if its owner changed after every record.
+            self.machine.runs[key] = snapshots.decode(snapshots.encode_run(run))
+            assert self.machine.runs[key] == run
         return self._take(commands)
 
     def log(self, kind, **fields):
@@ -222,7 +226,7 @@ class Driver:
         return read_events(outcome.journal, outcome.created_at, answer=outcome.answer)
 
     def events_sent_to(self, inbox):
-        replies = [command.reply for command in self.sent(SendReply) if inbox in command.inboxes]
+        replies = [command.reply for command in self.sent(SendReply) if inbox in command.channels]
         return [event for reply in only(Events, replies) for event in reply.events]
 
 

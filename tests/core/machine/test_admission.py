@@ -27,7 +27,7 @@ def admit(run, **fields):
 
 def test_a_submit_with_no_catalog_waits_for_admission_and_is_admitted_once():
     run = unadmitted()
-    assert [question.submit for question in run.sent(AskAdmission)] == [0]
+    assert [question.submit_offset for question in run.sent(AskAdmission)] == [0]
     assert admit(run, submit=7) == [] and not run.called
     admit(run)
     admit(run)
@@ -60,9 +60,9 @@ def test_the_same_request_attaches_whatever_its_context_and_another_does_not():
     run = start(PLAN, reply_to="first", context={"token": 1})
     run.log(Submit, plan=PLAN, reply_to="same", context={"token": 2})
     (told,) = run.log(Submit, plan="1. send(2)", reply_to="other", receipt=True)
-    assert (told.inboxes, told.reply.fingerprint) == (["other"], run.outcome.fingerprint)
+    assert (told.channels, told.reply.fingerprint) == (("other",), run.outcome.fingerprint)
     assert run.call(1).context == {"token": 1}
-    assert run.run_tools().sent(PublishOutcome)[0].inboxes == ["first", "same"]
+    assert run.run_tools().sent(PublishOutcome)[0].channels == ("first", "same")
     assert run.called == ["send 1"]
 
 
@@ -116,7 +116,7 @@ def test_a_resume_sends_the_same_attempts_again():
 
 def test_a_watcher_is_told_how_the_run_stands():
     run = start(PLAN)
-    assert run.log(Watch, reply_to="w", want="status") == [SendReply(["w"], run.outcome)]
+    assert run.log(Watch, reply_to="w", want="status") == [SendReply(("w",), run.outcome)]
 
 
 def test_every_reader_gets_the_same_events_whenever_it_joins():

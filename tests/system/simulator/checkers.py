@@ -4,8 +4,6 @@ Each violation carries the name of its checker: ends, raises, snapshot, one-outc
 approval, undo, waits, deadline or answer.
 """
 
-from dataclasses import replace
-
 from parl_orchestrator.fleet.changelog import load_run
 from parl_schemas.codec import encode
 from parl_schemas.records import Decision, Failure, Result
@@ -23,8 +21,7 @@ def require(holds, checker, detail):
 
 
 def check_round_trip(run, entries):
-    uncached = {id: replace(step, items=None) for id, step in run.steps.items()}
-    if load_run(run.key, entries)[0] != replace(run, steps=uncached):
+    if load_run(run.key, entries)[0] != run:
         raise Violation("snapshot", f"the run at offset {run.offset} came back changed")
 
 
@@ -37,6 +34,8 @@ def check(sim):
     for name, times in sim.outside.applied.items():
         require(times == 1, "once", f"{name} was applied {times} times")
     require(sim.outcome is not None, "ends", "nothing is left to happen, and there is no outcome")
+    has_code = sim.outcome.error_code is not None
+    require(has_code == (sim.outcome.status == "FAILED"), "honest", "only a failure has a code")
     reported = _reported(sim.outcome)
     _check_honest(sim, reported)
     _check_approvals(sim)
@@ -54,7 +53,8 @@ def _reported(outcome):
     calls = list(outcome.superseded)
     for step in outcome.steps.values():
         calls += step.children or [step]
-    return {name_of(call.tool, call.args): call for call in calls if call.args is not None}
+    # Backwards, so that a write comes after the copy that a replan got of it, and replaces that.
+    return {name_of(c.tool, c.args): c for c in reversed(calls) if c.args is not None}
 
 
 def _happened(call):
@@ -194,12 +194,16 @@ def _cause(sim, reported):
     broken = sum(faults[name] for name in _STREAM_FAULTS)
     if outcome.status == "CANCELLED":
         cause, injected = "cancelled", faults["cancelled"]
-    elif "the run timed out" in error or any("would time out" in e for e in errors):
+    elif _ran_out_of_time(outcome) or any("would time out" in e for e in errors):
         cause, injected = "deadline", faults["short deadline"]
-    elif error.startswith("the plan's stream broke"):
+    elif outcome.error_code == "stream_broken":
         cause, injected = "client's stream broke", broken
     elif "(after 4 attempts)" in error:
         cause, injected = "planner gave up", _planner_may_give_up(sim)
+    elif "repairs)" in error:
+        cause, injected = "plan not repaired", faults["plan had an error"] >= 3
+    elif any("is deadly" in e for e in errors):
+        cause, injected = "deadly", sum(n for f, n in faults.items() if "crashed" in f) >= 4
     elif unknown:
         cause, injected = "unknown write", True
     elif any("no executor serves" in e for e in errors) or (
@@ -212,6 +216,11 @@ def _cause(sim, reported):
         return None
     require(injected, "answer", f"{outcome.status} ({error}), for a cause that was not injected")
     return cause
+
+
+def _ran_out_of_time(outcome):
+    """A failed write comes first in the error, and gives the code."""
+    return outcome.error_code == "timed_out" or "; the run timed out" in (outcome.error or "")
 
 
 def _planner_may_give_up(sim):
@@ -235,7 +244,8 @@ def _before_undo(step):
 
 def _check_answer(sim):
     outcome = sim.outcome
-    graph = sim.streams.told.get(outcome.plan)
+    told = sorted(sim.streams.told.items(), key=lambda pair: -len(pair[0]))
+    graph = next((graph for text, graph in told if outcome.plan.endswith(text)), None)
     require(graph is not None, "answer", f"nobody wrote this plan ({outcome.error})")
     shed = {graph.nodes[n - 1].tag for n, step in outcome.steps.items() if _is_shed(step)}
     expected = evaluate(graph, sim.submit.question is not None, shed)

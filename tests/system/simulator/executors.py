@@ -1,96 +1,142 @@
-"""Executors: claim, run, record and publish over the real ledger, dying or freezing in between.
+"""The real `Executor`, in processes that die and freeze, with tools that act on `outside`."""
 
-The real `Executor` needs an asyncio loop for its time-outs and renewals, so this follows its order.
-"""
+import asyncio
+from functools import partial
 
-from parl_schemas.records import Failure, Result
-from tests.system.simulator.tools import LEASE_MS, TOOLS, name_of
-from tests.system.simulator.world import pause
+from parl_executor.executor import Executor
+from parl_executor.tool import Tool
+from parl_schemas.codec import encode, read_call
+from parl_schemas.records import Failure
+from parl_schemas.settings import Settings
+from tests.system.simulator.tools import BATCHED, LEASE_MS, TOOLS, name_of
+from tests.system.simulator.world import Process, Violation, pause
+
+_SETTINGS = Settings(lease_ms=LEASE_MS, breaker_open_ms=200)
+_COPIES = 2
 
 
-class _Crashed(Exception):
-    pass
+def on_crash(error):
+    """For a background task of the real code."""
+    raise Violation("raises", repr(error)) from error
+
+
+class _Tool(Tool):
+    def __init__(self, spec, worker):
+        self.spec, self.where, self._worker = spec, spec.name, worker
+        if spec.name in BATCHED:
+            self.bulk = worker.invoke
+
+    def bind(self, call):
+        async def invoke():
+            (result,) = await self._worker.invoke([call])
+            if isinstance(result, Exception):
+                raise result
+            return result
+
+        return invoke
+
+
+class Worker:
+    """An executor in a process: its own on a fleet, or the embedded engine's."""
+
+    def __init__(self, sim, process, ledger, tools=TOOLS):
+        self.process = process
+        self._sim, self._world, self._ledger = sim, sim.world, ledger
+        self._unfinished = []  # Deliveries, which Kafka would give to another executor.
+        served = [_Tool(TOOLS[name], self) for name in tools]
+        self.executor = Executor(served, (), _SETTINGS, sim.store, ledger, on_crash)
+        sim.world.call_in(process, self.executor.start)
+
+    def take(self, call, suspect=False, breaker_open=False):
+        has_fallback = TOOLS[call.tool].profile.fallback is not None
+        fault = "breaker open, with a fallback" if has_fallback else "breaker open"
+        is_down = (call.tool, name_of(call.tool, call.args)) in self._sim.outside.down
+        executor = self.executor
+        if breaker_open or is_down or self._world.fault(fault):
+            executor = Worker(self._sim, self.process, self._ledger, [call.tool]).executor
+            executor._states[call.tool].breakers.shared.probed(failed=True)
+        self._unfinished.append(call)
+        if not self._crashes("executor crashed before the claim"):
+            executor.submit(read_call(encode(call)), partial(self._done, call), suspect=suspect)
+
+    def _done(self, call, result):
+        if not self.process.alive or self._crashes("executor crashed before publishing"):
+            return
+        self._unfinished.remove(call)
+        if result is None:
+            return
+        if result.failure is Failure.UNAVAILABLE and not TOOLS[call.tool].profile.fallback:
+            self._sim.outside.turned_away.add(name_of(call.tool, call.args))
+        (self._sim.log.append if self._sim.embedded else self._sim.log.send)(result)
+
+    async def invoke(self, calls):
+        """One request to a tool. Gives an output or an exception for each call."""
+        world, outside = self._world, self._sim.outside
+        if not calls[0].ledgered:
+            await pause(world.between(0, 40))
+            return outside.request(calls)
+        world.note("claimed", *calls)
+        await self._take_time("executor crashed before the effect")
+        results = outside.request(calls)
+        await self._take_time("executor crashed before the record")
+        return results
+
+    async def _take_time(self, then_fault):
+        world = self._world
+        if not self._sim.embedded and world.fault("executor frozen past its lease"):
+            self._doubt_writes()
+            self.process.frozen_until = world.now + world.between(LEASE_MS, 5 * LEASE_MS)
+        if world.fault("tool outlasted its lease"):
+            await pause(world.between(4, 9) * LEASE_MS // 3)
+        await pause(world.between(0, 20))
+        if self._crashes(then_fault):
+            await asyncio.Future()
+
+    def _doubt_writes(self):
+        self._sim.outside.doubted.update(name_of(c.tool, c.args) for c in self._unfinished)
+
+    def _crashes(self, fault):
+        if self.process.alive and not self._sim.embedded and self._world.fault(fault):
+            self.process.alive = False
+            self._doubt_writes()
+            for call in self._unfinished:
+                self._sim.executors.deliver(call, self._world.between(10, 1000), suspect=True)
+        return not self.process.alive
 
 
 class Executors:
+    """A fleet's. A call reaches any one of them, perhaps late and perhaps twice."""
+
     def __init__(self, sim):
-        self._sim = sim
-        self._world = sim.world
+        self._sim, self._world = sim, sim.world
+        self._workers = {}
 
     def send(self, call):
-        """Through Kafka, to a process of its own."""
         world = self._world
-        world.spawn(None, self._consume(call), self._delay())
+        self.deliver(call, delay(world))
         if world.fault("call duplicated"):
-            world.spawn(None, self._consume(call), world.between(0, world.random.choice((9, 900))))
+            self.deliver(call, world.between(0, world.random.choice((9, 900))))
         if TOOLS[call.tool].profile.fallback and world.fault("duplicate met an open breaker"):
-            world.spawn(None, self._consume(call, is_open=True), world.between(0, 30))
+            self.deliver(call, world.between(0, 30), breaker_open=True)
 
-    def run_in(self, host, call):
-        """In the embedded host, where it dies only with everything else."""
+    def deliver(self, call, ms, **how):
+        self._world.outside.after(ms, self._hand_over, call, how)
 
-        async def work():
-            result = await self._run(call, host.ledger)
-            await pause(self._world.between(0, 5))
-            self._sim.log.append(result)
+    def _hand_over(self, call, how):
+        index = self._world.between(0, _COPIES - 1)
+        if index not in self._workers or not self._workers[index].process.alive:
+            ledger = self._sim.store.ledger()
+            self._workers[index] = Worker(self._sim, Process(self._world), ledger)
+        worker = self._workers[index]
+        if worker.process.frozen_until > self._world.now:
+            self.deliver(call, worker.process.frozen_until - self._world.now, **how)
+        else:
+            self._world.call_in(worker.process, partial(worker.take, call, **how))
 
-        self._world.spawn(host, work(), self._delay())
+    def withdraw(self, call):
+        for worker in self._workers.values():
+            worker.process.after(delay(self._world), worker.executor.withdraw, call.withdrawal())
 
-    def _delay(self):
-        return self._world.between(1, 2000 if self._world.fault("call delayed") else 10)
 
-    async def _consume(self, call, is_open=False):
-        while True:
-            try:
-                self._may_crash("executor crashed before the claim")
-                ledger = self._sim.store.ledger() if call.ledgered else None
-                result = await self._run(call, ledger, is_open)
-                self._may_crash("executor crashed before publishing")
-            except _Crashed:
-                await pause(self._world.between(10, 1000))  # Its offset was never committed.
-            else:
-                self._sim.log.send(result)
-                return
-
-    async def _run(self, call, ledger, is_open=False):
-        world, outside, name = self._world, self._sim.outside, name_of(call.tool, call.args)
-        has_fallback = TOOLS[call.tool].profile.fallback is not None
-        fault = "breaker open, with a fallback" if has_fallback else "breaker open"
-        if is_open or (call.tool, name) in outside.down or world.fault(fault):
-            if not has_fallback:
-                outside.turned_away.add(name)
-            wait_ms = world.between(0, 300)
-            result = call.result(failure=Failure.UNAVAILABLE, error="down", retry_after_ms=wait_ms)
-            return await ledger.decline(call, result) if call.ledgered else result
-        if not call.ledgered:
-            await pause(world.between(0, 40))
-            return outside.invoke(call, name)
-        claim = await ledger.claim(call)
-        if isinstance(claim, Result):
-            return claim
-        world.note("claimed", call)
-        await self._hold(ledger, claim, name)
-        self._may_crash("executor crashed before the effect", name)
-        result = outside.invoke(call, name)
-        await self._hold(ledger, claim, name)
-        self._may_crash("executor crashed before the record", name)
-        return await ledger.record(claim, result)
-
-    async def _hold(self, ledger, claim, name):
-        world = self._world
-        if not ledger.single_process and world.fault("executor frozen past its lease"):
-            self._sim.outside.doubted.add(name)
-            await pause(world.between(LEASE_MS, 5 * LEASE_MS))
-            await ledger.renew(claim)
-        if world.fault("tool outlasted its lease"):
-            for _ in range(world.between(4, 9)):
-                await pause(LEASE_MS // 3)
-                if not ledger.single_process:
-                    await ledger.renew(claim)
-        await pause(world.between(0, 20))
-
-    def _may_crash(self, fault, holding=None):
-        if not self._sim.embedded and self._world.fault(fault):
-            if holding is not None:
-                self._sim.outside.doubted.add(holding)
-            raise _Crashed
+def delay(world):
+    return world.between(1, 2000 if world.fault("call delayed") else 4)

@@ -30,9 +30,13 @@ class Node:
 class Graph:
     nodes: list
     finish: list | None  # The references that make the answer.
+    replan_at: int = 0  # How many of the nodes an earlier plan had.
 
     def text(self):
-        numbers = {node.tag: number for number, node in enumerate(self.nodes, 1)}
+        """Of the last plan. A node that repeats another has the same tag, and comes after it."""
+        numbers = {}
+        for number, node in enumerate(self.nodes, 1):
+            numbers.setdefault(node.tag, number)
 
         def show(value):
             if not isinstance(value, Ref):
@@ -41,8 +45,8 @@ class Graph:
             return f"optional({text}, -1)" if value.optional else text
 
         lines = []
-        for node in self.nodes:
-            line = f"{numbers[node.tag]}. "
+        for number, node in enumerate(self.nodes, 1):
+            line = f"{number}. "
             args = [f'tag="{node.tag}"', *(f"{k}={show(v)}" for k, v in node.args.items())]
             if node.condition:
                 line += f"if {show(node.condition[0])} < {node.condition[1]}: "
@@ -55,7 +59,7 @@ class Graph:
             lines.append(line)
         if self.finish is not None:
             lines.append(f"{len(lines) + 1}. finish([{', '.join(map(show, self.finish))}])")
-        return "\n".join(lines) + "\n"
+        return "\n".join(lines[self.replan_at :]) + "\n"
 
 
 def random_graph(world):
@@ -85,15 +89,16 @@ def random_graph(world):
 
 
 def retold(world, graph):
-    """The graph as a model might write it a second time."""
-    left, nodes, placed = list(graph.nodes), [], set()
+    """The graph as a model might write its last plan a second time."""
+    nodes, left = graph.nodes[: graph.replan_at], graph.nodes[graph.replan_at :]
+    placed = {node.tag for node in nodes}
     while left:
         node = world.random.choice([node for node in left if node.sources() <= placed])
         left.remove(node)
         placed.add(node.tag)
         nodes.append(node)
-    writes = [index for index, node in enumerate(nodes) if node.tool in WRITES]
+    writes = [i for i in range(graph.replan_at, len(nodes)) if nodes[i].tool in WRITES]
     if writes and world.fault("retry reworded a write"):
         index = world.random.choice(writes)
         nodes[index] = replace(nodes[index], args=nodes[index].args | {"y": world.between(10, 99)})
-    return Graph(nodes, graph.finish)
+    return replace(graph, nodes=nodes)

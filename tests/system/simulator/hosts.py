@@ -1,101 +1,97 @@
-"""Owners of the run: the real machine, crashing and recovering as each of its hosts does."""
+"""The real `Host`, with ports into the simulated world. Each owner of the run crashes and recovers
+as an orchestrator on Kafka does, or as an embedded engine does."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 from parl_core.machine import Machine
-from parl_core.machine.commands import (
-    AskAdmission,
-    CheckServed,
-    PublishOutcome,
-    RevokeWrite,
-    SetTimer,
-)
+from parl_infra.tasks import Tasks
 from parl_orchestrator.fleet.changelog import dump_run, load_run
-from parl_schemas.messages import Call, PlanRequest
-from parl_schemas.records import Admit, Resume, Submit, Timer, Unserved
+from parl_orchestrator.forecast import Forecast
+from parl_orchestrator.host import OWN_WORK, REPORTS, Host
+from parl_orchestrator.ports import Ports
+from parl_schemas.catalog import RULES
+from parl_schemas.records import Resume, Submit
 from tests.system.simulator.checkers import check_round_trip
-from tests.system.simulator.tools import CATALOGS
-from tests.system.simulator.world import Process, Violation
+from tests.system.simulator.executors import Worker, delay, on_crash
+from tests.system.simulator.tools import UNSERVED_MS
+from tests.system.simulator.world import Process, Violation, pause
 
 
-class Host(Process):
-    """What both kinds do: read the log, keep one timer, and revoke writes."""
+class Owner(Process):
+    """It reads the log, and is all of its host's ports. It may crash before any command."""
 
     def __init__(self, sim):
-        self.sim, self.world = sim, sim.world
-        self.machine = Machine(CATALOGS)
-        self.ledger = sim.store.ledger()
-        self.position = 0
-        self._timer = Process()
-        self._revoking = set()
+        super().__init__(sim.world)
+        self.sim, self.position = sim, 0
+        self.machine, self.ledger = Machine(sim.catalogs, checked=True), sim.store.ledger()
+        ports = Ports(log=self, dispatcher=self, replies=self, outcomes=self, load_catalog=None)
+        self.host = Host(self.machine, ports, self.ledger, Forecast(None), Tasks(on_crash))
         self._notified = False
         sim.log.readers.append(self)
+        self.after(0, self.recover)
 
     def notify(self):
         if not self._notified:
             self._notified = True
-            self.world.after(self.world.between(0, 6), self, self._read)
+            self.after(self.world.between(0, 6), self._read)
 
     def _read(self):
         self._notified = False
         records = self.sim.log.records
         while self.alive and self.position < len(records):
             self.position += 1
-            self.take(*records[self.position - 1])
-        if self.alive and (run := self.machine.runs.get(self.sim.key)) and run.waiting:
+            offset, at, record = records[self.position - 1]
+            try:
+                self.take(record, offset, at)
+            except Violation:
+                raise
+            except Exception as error:
+                raise Violation("raises", f"{error!r} at offset {offset}") from error
+        if self.alive and (run := self.machine.runs.get(self.sim.key)):
             self.sim.person.look(self.machine, run)
         if self.alive:
             self.between_batches()
 
-    def apply(self, offset, at, record):
-        try:
-            commands = self.machine.apply(record, offset, at)
-        except Exception as error:
-            raise Violation("raises", f"{error!r} at offset {offset}") from error
-        if self.sim.key not in self.machine.runs:
-            self._timer.alive = False
-        return commands
+    def between_batches(self):
+        pass
 
-    def carry_out(self, commands):
-        for command in commands:
-            if self.may_crash():
-                return
-            match command:
-                case SetTimer():
-                    self._timer.alive = False
-                    self._timer = Process()
-                    self.world.after(max(command.delay_ms, 0), self._timer, self._fire, command.at)
-                case RevokeWrite(call=call):
-                    if (call.call, call.attempt) not in self._revoking:
-                        self._revoking.add((call.call, call.attempt))
-                        self.world.note("revoke", call)
-                        self.world.spawn(self, self._revoke(call))
-                case PublishOutcome():
-                    self.sim.publish(command.outcome)
-                case Call():
-                    self.sim.dispatched(command, self.position - 1)
-                    self.send(command)
-                case _:
-                    self.send(command)
-
-    def _fire(self, at):
-        self.log(Timer(request_id=self.sim.request_id, at=at))
-
-    async def _revoke(self, call):
-        self.log(await self.ledger.revoke(call))
-        self._revoking.remove((call.call, call.attempt))
-
-    def may_crash(self):
+    def crashes(self):
         if self.alive and self.world.fault("orchestrator crashed"):
             if self.world.chance(0.5):
                 self.crash()
             else:
-                self.world.after(self.world.between(1, 150), self, self.crash)
+                self.after(self.world.between(1, 150), self.crash)
         return not self.alive
 
     def stop(self):
-        self.alive = self._timer.alive = False
+        self.alive = False
         self.sim.log.readers.remove(self)
+
+    def send_call(self, call, rank, resumed):
+        if not self.crashes():
+            rank(call)
+            call.partition = 0
+            self.sim.dispatched(call, self.position - 1)
+            self.dispatch(call, resumed)
+
+    async def before_revoke(self, call):
+        call.partition = 0
+        self.world.note("revoke", call)
+
+    def send(self, reply, channels):
+        """No client listens. The checkers read what is published."""
+
+    def publish(self, outcome, channels):
+        if not self.crashes():
+            self.sim.publish(outcome)
+
+    async def has(self, tenant, request_id):
+        await pause(self.world.between(1, 30))
+        return self.sim.outcome is not None
+
+    async def resend(self, tenant, request_id, channel):
+        return await self.has(tenant, request_id)
 
 
 @dataclass
@@ -106,47 +102,50 @@ class Changelog:
     sent: int = 0  # The commands before this are not given again.
 
 
-class FleetOwner(Host):
+class FleetOwner(Owner):
     def __init__(self, sim, changelog):
         super().__init__(sim)
         self._changelog = changelog
         self._stale = False
+        self._unserved_until = {}
+
+    def recover(self):
+        changelog, key = self._changelog, self.sim.key
         self._sent, self.position = changelog.sent, changelog.offset
         self.world.note("new owner", f"replays from {self.position}, sent {self._sent}")
         self.machine.finished |= changelog.marks
         self.notify()
         if changelog.snapshot is not None:
             self.world.faults["(restored from a snapshot)"] += 1
-            run = self.machine.runs[sim.key] = load_run(sim.key, changelog.snapshot)[0]
-            self.carry_out(self.machine.restart(run, self.world.now))
+            self.machine.runs[key] = load_run(key, changelog.snapshot)[0]
+            self.host.restore(self.machine.runs[key])
 
-    def take(self, offset, at, record):
-        commands = self.apply(offset, at, record)
+    def take(self, record, offset, at):
         if offset < self._sent:
-            commands = [c for c in commands if isinstance(c, SetTimer | RevokeWrite | AskAdmission)]
-        self.carry_out(commands)
+            self.host.replay(record, offset, at, OWN_WORK)
+        elif not self.crashes():
+            self.host.apply(record, offset, at)
 
-    def log(self, record):
+    def append(self, record):
         self.sim.log.send(record)
 
-    def send(self, command):
-        sim, world = self.sim, self.world
-        match command:
-            case Call():
-                sim.executors.send(command)
-            case PlanRequest():
-                sim.streams.answer(None, command)
-                if world.fault("stream answered twice"):
-                    sim.streams.answer(None, command)
-            case AskAdmission():
-                world.after(world.between(1, 30), self, self._admit, command.submit)
-            case CheckServed():
-                if world.fault("tool reported unserved"):
-                    self.log(Unserved(request_id=sim.request_id, tool=command.tool))
+    def dispatch(self, call, resumed):
+        self.sim.executors.send(call)
 
-    def _admit(self, submit):
-        catalog = None if self.sim.outcome else self.sim.catalog
-        self.log(Admit(request_id=self.sim.request_id, submit=submit, catalog=catalog))
+    def withdraw_call(self, call):
+        if not self.crashes():
+            self.sim.executors.withdraw(call)
+
+    def send_plan_request(self, request, resumed):
+        if not self.crashes():
+            self.sim.streams.answer(self.world.outside, request)
+            if self.world.fault("stream answered twice"):
+                self.sim.streams.answer(self.world.outside, request)
+
+    async def is_served(self, app, tool):
+        if self.world.fault("tool reported unserved"):
+            self._unserved_until[tool] = self.world.now + UNSERVED_MS
+        return self.world.now > self._unserved_until.get(tool, 0)
 
     def between_batches(self):
         world = self.world
@@ -156,8 +155,8 @@ class FleetOwner(Host):
             self._checkpoint()
         if self.alive and world.fault("owner went stale"):
             self._stale = True
-            world.after(world.between(0, 50), None, FleetOwner, self.sim, self._changelog)
-            world.after(world.between(50, 3000), self, self.stop)
+            world.outside.after(world.between(0, 50), FleetOwner, self.sim, self._changelog)
+            self.after(world.between(50, 3000), self.stop)
 
     def _checkpoint(self):
         sim, changelog, machine = self.sim, self._changelog, self.machine
@@ -180,52 +179,57 @@ class FleetOwner(Host):
     def crash(self):
         self.stop()
         if not self._stale:
-            self.world.after(
-                self.world.between(1, 700), None, FleetOwner, self.sim, self._changelog
+            self.world.outside.after(
+                self.world.between(1, 700), FleetOwner, self.sim, self._changelog
             )
 
 
-class EmbeddedHost(Host):
+class EmbeddedOwner(Owner):
     def __init__(self, sim):
         super().__init__(sim)
-        if sim.log.records:
-            self._resume()
+        self._worker = Worker(sim, self, self.ledger)
+        self._inherited = list(sim.log.records)
+        self.position = len(self._inherited)
 
-    def _resume(self):
+    def recover(self):
         sim = self.sim
+        if not self._inherited:
+            return
         self.world.note("new process", "replays the whole log")
         self.world.faults["(resumed from the whole log)"] += 1
-        self.position = len(sim.log.records)
-        for logged in sim.log.records:
-            for command in self.apply(*logged):
-                if isinstance(command, PublishOutcome):
-                    sim.publish(command.outcome)
-        sim.log.append(Resume(request_id=sim.request_id))
+        for offset, at, record in self._inherited:
+            if self._is_logged(record, offset):
+                self.host.replay(record, offset, at, REPORTS)
+        if self.alive:
+            sim.log.append(Resume(request_id=sim.request_id, rules=RULES))
         if sim.submit.streamed:  # The script that streamed the plan died too, and is run again.
-            self.world.spawn(self, sim.streams.from_client())
+            self.spawn(sim.streams.from_client)
 
-    def take(self, offset, at, record):
-        if not self.may_crash():
-            self.carry_out(self.apply(offset, at, record))
+    def _is_logged(self, record, offset):
+        """SQLite keeps a finished run's name taken, so no later submit gets into its log."""
+        return not (offset and isinstance(record, Submit) and self.sim.key not in self.machine.runs)
 
-    def apply(self, offset, at, record):
-        if offset and isinstance(record, Submit) and self.sim.key not in self.machine.runs:
-            return []  # The journal keeps the name taken.
-        return super().apply(offset, at, record)
+    def take(self, record, offset, at):
+        if not self.crashes() and self._is_logged(record, offset):
+            self.host.apply(record, offset, at)
 
-    def log(self, record):
+    def append(self, record):
         self.sim.log.append(record)
 
-    def send(self, command):
-        if isinstance(command, Call):
-            self.sim.executors.run_in(self, command)
-        elif isinstance(command, PlanRequest):
-            self.sim.streams.answer(self, command)
+    def dispatch(self, call, resumed):
+        self.after(delay(self.world), partial(self._worker.take, call, suspect=resumed))
 
-    def between_batches(self):
-        pass
+    def withdraw_call(self, call):
+        self._worker.executor.withdraw(call.withdrawal())
+
+    def send_plan_request(self, request, resumed):
+        if not self.crashes():
+            self.sim.streams.answer(self, request)
+
+    async def is_served(self, app, tool):
+        return True
 
     def crash(self):
         self.stop()
         self.sim.outside.doubted.update(self.sim.writes)
-        self.world.after(self.world.between(1, 700), None, EmbeddedHost, self.sim)
+        self.world.outside.after(self.world.between(1, 700), EmbeddedOwner, self.sim)

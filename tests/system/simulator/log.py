@@ -11,6 +11,8 @@ class Log:
         self._world = world
 
     def append(self, record):
+        if self._world.is_over:
+            return
         offset = len(self.records)
         self.records.append(Logged(offset, self._world.now, read_logged(encode(record))))
         self._world.note(f"log {offset}", record)
@@ -20,9 +22,9 @@ class Log:
     def send(self, record, in_order=False):
         world = self._world
         if not in_order and world.fault("record delayed"):
-            world.after(world.between(1, 800), None, self.append, record)
+            world.outside.after(world.between(1, 800), self.append, record)
         else:
             self.append(record)
         if world.fault("record duplicated"):
             late = world.between(0, world.random.choice((10, 200, 2000)))
-            world.after(late, None, self.append, record)
+            world.outside.after(late, self.append, record)

@@ -11,9 +11,10 @@ class Person:
         self._seen = set()
 
     def look(self, machine, run):
-        fresh = [number for number, id in run.waiting.items() if id not in self._seen]
+        waiting = run.graph.awaiting_approval
+        fresh = [number for number, id in waiting.items() if id not in self._seen]
         if fresh:
-            self._seen.update(run.waiting.values())
+            self._seen.update(waiting.values())
             steps = machine.view(run).steps
             for number in fresh:
                 self._decide(number, steps[number])
@@ -31,4 +32,4 @@ class Person:
         if decision == "approve":
             self.approved[step.args_hash] = [name_of(step.tool, args) for args in calls]
         record = Decision(approve=decision == "approve", args_hash=step.args_hash, **names)
-        world.after(world.between(1, 300), None, sim.log.send, record)
+        world.outside.after(world.between(1, 300), sim.log.send, record)

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from parl_core.machine import Machine, calls, ending, graph, machine
+from parl_core.machine import Machine, deadlines, graph, machine, undo
 from parl_core.machine.commands import SetTimer
-from parl_core.machine.transition import Transition
+from parl_core.machine.kinds import tool
 from parl_infra.ledger import Ledger
 from parl_schemas.messages import Call
 from parl_schemas.records import Decision, Failure, Result
@@ -25,9 +25,9 @@ def _attempt_in_key(patch):
 def _superseded_result(patch):
     handle = machine._HANDLERS[Result]
 
-    def on_result(turn, result):
-        if call := turn.run.calls.get(result.call):
-            handle(turn, result.model_copy(update={"attempt": call.attempt}))
+    def on_result(tx, result):
+        if call := tx.run.calls.by_id.get(result.call):
+            handle(tx, result.model_copy(update={"attempt": call.attempt}))
 
     patch.setitem(machine._HANDLERS, Result, on_result)
 
@@ -58,44 +58,44 @@ def _decline_skips_ledger(patch):
 
 
 def _fallback_in_doubt(patch):
-    fall_back = calls._fall_back
+    fall_back = tool._fall_back
 
-    def regardless(turn, call):
+    def regardless(tx, call):
         in_doubt, call.in_doubt = call.in_doubt, False
-        fell = fall_back(turn, call)
+        fell = fall_back(tx, call)
         call.in_doubt = in_doubt and not fell
         return fell
 
-    patch.setattr(calls, "_fall_back", regardless)
+    patch.setattr(tool, "_fall_back", regardless)
 
 
 def _retry_after_ignored(patch):
-    def on_result(turn, result):
-        calls.on_result(turn, result.model_copy(update={"retry_after_ms": None}))
+    def on_result(tx, result):
+        tool.on_result(tx, result.model_copy(update={"retry_after_ms": None}))
 
     patch.setitem(machine._HANDLERS, Result, on_result)
 
 
 def _never_hurries(patch):
-    patch.setattr(Transition, "hurry_at", None)
+    patch.setattr(deadlines, "near_at", lambda tx: None)
 
 
 def _decision_for_any_arguments(patch):
-    def on_decision(turn, decision):
-        graph.on_decision(turn, decision.model_copy(update={"args_hash": None}))
+    def on_decision(tx, decision):
+        graph.on_decision(tx, decision.model_copy(update={"args_hash": None}))
 
     patch.setitem(machine._HANDLERS, Decision, on_decision)
 
 
 def _undos_oldest_first(patch):
-    undo_next = ending._undo_next
+    advance = undo.advance
 
-    def reversing(turn):
-        if not any(call.undoes for call in turn.run.calls.values()):
-            turn.run.undoable.reverse()
-        return undo_next(turn)
+    def reversing(tx):
+        if not any(call.undoes for call in tx.run.calls.by_id.values()):
+            tx.run.calls.undoable.reverse()
+        return advance(tx)
 
-    patch.setattr(ending, "_undo_next", reversing)
+    patch.setattr(undo, "advance", reversing)
 
 
 PLANTS = {

@@ -83,7 +83,7 @@ def evaluate(graph, has_joiner, shed):
         except _NoSuchField:
             ended[node.tag] = Ended("FAILED", blame=node.tag)
 
-    steps = [(step.status, step.output) for step in ended.values()]
+    steps = [(ended[node.tag].status, ended[node.tag].output) for node in graph.nodes]
     by_joiner, failed = Expected("SUCCESS", joined(steps), steps), Expected("FAILED", None, steps)
     try:
         if graph.finish is not None:
@@ -93,13 +93,28 @@ def evaluate(graph, has_joiner, shed):
         is_answered = graph.finish is not None or not has_joiner
     except (_Absent, _NoSuchField):
         is_answered = False
-    for node in reversed(graph.nodes):
-        step = ended[node.tag]
-        if step.blame and node.tag in defaulted:
-            defaulted.update(node.sources() if step.status == "SKIPPED" else ())
-        elif step.blame and has_joiner and node.tool in WRITES:
-            return Expected("FAILED", EXPLAINED, steps)
+    if has_joiner and _failed_writes(graph, ended, defaulted):
+        return Expected("FAILED", EXPLAINED, steps)
     if not is_answered:
         return by_joiner if has_joiner else failed
     unexcused = any(step.status == "FAILED" and tag not in excused for tag, step in ended.items())
     return failed if unexcused and not has_joiner else Expected("SUCCESS", answer, steps)
+
+
+def _failed_writes(graph, ended, defaulted):
+    """The tools of the writes that failed, and that no default and no replan made good."""
+    nodes = list({node.tag: node for node in graph.nodes}.values())  # Without a repeated write.
+    for node in reversed(nodes):
+        if node.tag in defaulted and ended[node.tag].blame and ended[node.tag].status == "SKIPPED":
+            defaulted.update(node.sources())
+    failed = []
+    for plan in (nodes[: graph.replan_at], nodes[graph.replan_at :]):
+        writes = [(node, ended[node.tag]) for node in plan if node.tool in WRITES]
+        tried = [(node, step) for node, step in writes if step.status != "SKIPPED" or step.blame]
+        if any(node.tool not in failed for node, _ in tried):  # Another way to the goal.
+            failed = []
+        for node, _ in tried:
+            if node.tool in failed:
+                failed.remove(node.tool)
+        failed += [node.tool for node, step in tried if step.blame and node.tag not in defaulted]
+    return failed

@@ -1,18 +1,21 @@
 """One seed: a random run, its faults, and the checkers' verdict."""
 
+import logging
+from unittest.mock import patch
+
 from parl_schemas.base import Record
 from parl_schemas.messages import Call
 from parl_schemas.records import Cancel, Submit
 from tests.system.simulator import checkers
 from tests.system.simulator.executors import Executors
 from tests.system.simulator.graphs import random_graph
-from tests.system.simulator.hosts import Changelog, EmbeddedHost, FleetOwner
+from tests.system.simulator.hosts import Changelog, EmbeddedOwner, FleetOwner
 from tests.system.simulator.log import Log
 from tests.system.simulator.outside import Outside
 from tests.system.simulator.person import Person
 from tests.system.simulator.store import Store
 from tests.system.simulator.streams import Streams
-from tests.system.simulator.tools import HURRIED, PATIENT, SOFT, name_of
+from tests.system.simulator.tools import HURRIED, PATIENT, SOFT, catalogs_at, name_of
 from tests.system.simulator.world import Violation, World
 
 
@@ -26,13 +29,17 @@ class Simulation:
         self.catalog = HURRIED if world.fault("short deadline") else PATIENT
         if self.catalog == PATIENT and world.fault("soft deadline"):
             self.catalog = world.random.choice(list(SOFT))
+        self.catalogs = catalogs_at(self.catalog)
         self.log = Log(world)
-        self.store = Store(world, self.embedded)
-        self.outside = Outside(world)
+        self.store = Store(self)
+        self.outside = Outside(world, self.log)
         self.executors = Executors(self)
-        self.streams = Streams(self, random_graph(world))
+        way = world.random.choice(("whole", "streamed", "planner", "planner"))
+        self.streams = Streams(
+            self, random_graph(world), replans=way == "planner" and world.chance(0.4)
+        )
         self.person = Person(self)
-        self.submit = self._request()
+        self.submit = self._request(way)
         self.key = self.submit.key
 
         self.writes = {}  # By logical write: its first call, and the offset that led to it.
@@ -41,8 +48,7 @@ class Simulation:
         self.cause = None  # Why the answer was not compared.
         self.violation = None
 
-    def _request(self):
-        way = self.world.random.choice(("whole", "streamed", "planner", "planner"))
+    def _request(self, way):
         return Submit(
             request_id=self.request_id,
             catalog=None if self.named else self.catalog,
@@ -53,23 +59,27 @@ class Simulation:
         )
 
     def run(self):
+        with patch.object(logging.getLogger("parl"), "disabled", True), self.world.running():
+            try:
+                self._begin()
+                self.world.run()
+                self.cause = checkers.check(self)
+            except Violation as violation:
+                self.violation = violation
+        return self
+
+    def _begin(self):
         world, log = self.world, self.log
-        host = EmbeddedHost(self) if self.embedded else FleetOwner(self, Changelog())
+        owner = EmbeddedOwner(self) if self.embedded else FleetOwner(self, Changelog())
         log.send(self.submit, in_order=True)
         if self.submit.streamed:
-            world.spawn(host if self.embedded else None, self.streams.from_client())
+            (owner if self.embedded else world.outside).spawn(self.streams.from_client)
         while world.fault("resubmitted"):
             late = world.between(0, world.random.choice((100, 5000)))
-            world.after(late, None, log.send, self.submit)
+            world.outside.after(late, log.send, self.submit)
         if world.fault("cancelled"):
             late = world.between(0, world.random.choice((60, 300, 1500)))
-            world.after(late, None, log.send, Cancel(request_id=self.request_id))
-        try:
-            world.run()
-            self.cause = checkers.check(self)
-        except Violation as violation:
-            self.violation = violation
-        return self
+            world.outside.after(late, log.send, Cancel(request_id=self.request_id))
 
     def dispatched(self, call, offset):
         self.world.note("send", call)
@@ -81,6 +91,7 @@ class Simulation:
         self.world.note("PUBLISH", outcome.status.value, outcome.error or outcome.answer)
         if self.outcome is None:
             self.outcome = outcome
+            self.world.patience_ms = 3500  # Stragglers still get their chance to do harm.
         else:
             checkers.check_same_outcome(self.outcome, outcome)
 

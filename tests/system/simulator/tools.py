@@ -11,6 +11,7 @@ from parl_schemas.tools import ToolProfile, ToolSpec
 RETRIES = 2
 LEASE_MS = 600
 SILENCE_MS = 1000
+UNSERVED_MS = 1000
 
 
 def _tool(name, keyed=False, idempotent=False, **profile):
@@ -60,7 +61,12 @@ UNDOS = tuple(name for name in TOOLS if name.startswith("un"))
 READS = tuple(name for name in TOOLS if TOOLS[name].profile.idempotent and name not in PRIMARIES)
 WRITES = tuple(name for name in TOOLS if name not in (*READS, *UNDOS, *PRIMARIES))
 
-CATALOGS = Catalogs()
+BATCHED = ("read", "extra", "send", "charge", "hold", "book")
+
+CATALOGS = Catalogs()  # It has every version.
+
+
+_ENTRIES = {}
 
 
 def _version(business_timeout_ms, deadline_ms=None):
@@ -68,7 +74,9 @@ def _version(business_timeout_ms, deadline_ms=None):
         deadline_ms=deadline_ms,
         business_timeout_ms=business_timeout_ms,
         approval_timeout_ms=30_000,
-        unserved_timeout_ms=3000,
+        unserved_timeout_ms=UNSERVED_MS,
+        max_repairs=2,
+        max_replans=1,
         plan_silence_ms=SILENCE_MS,
     )
     for entry in (
@@ -76,7 +84,14 @@ def _version(business_timeout_ms, deadline_ms=None):
         FleetEntry(rules=RULES, limits=limits),
     ):
         CATALOGS.add(entry.name, entry)
+    _ENTRIES[CATALOGS.latest] = entry
     return CATALOGS.latest
+
+
+def catalogs_at(version):
+    """With this version as the latest, which a run gets when it is admitted."""
+    CATALOGS.add(_ENTRIES[version].name, _ENTRIES[version])
+    return CATALOGS
 
 
 PATIENT, HURRIED = _version(300_000), _version(150)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from aiokafka.structs import TopicPartition
 
+from parl_core.machine import Machine
 from parl_infra import garbage_collection
 from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.cluster import retry_forever
@@ -15,10 +16,12 @@ from parl_infra.ledger import Ledger
 from parl_infra.redis.reply_channels import ReplyPublisher
 from parl_infra.tasks import Tasks, cancel, now_ms
 from parl_orchestrator.fleet import changelog, extra_partitions
-from parl_orchestrator.fleet.effects import Effects
+from parl_orchestrator.fleet.adapters import ConsumerGroups, ports_of, send_warm
 from parl_orchestrator.fleet.lost_work import LostWork
 from parl_orchestrator.fleet.partition import Partition
 from parl_orchestrator.fleet.recorder import Recorder
+from parl_orchestrator.forecast import Forecast
+from parl_orchestrator.host import Host
 from parl_orchestrator.metrics import RUN_METRICS
 from parl_schemas.errors import ParlError
 from parl_schemas.fleet import Loss
@@ -33,7 +36,7 @@ _SUMMARY_BUDGET_S = 0.002
 _SUMMARY_AFTER_MS = 500  # A run that ends sooner gets only its final summary.
 
 
-class Source(Protocol):
+class Group(Protocol):
     """The orchestrators' group."""
 
     async def commit(self, offsets: dict[int, int]) -> None: ...
@@ -44,23 +47,25 @@ class Assignment:
         self,
         fleet: FleetConnection,
         ledger: Ledger,
-        post: ReplyPublisher,
-        source: Source,
+        publisher: ReplyPublisher,
+        group: Group,
         numbers: list[int],
     ) -> None:
         self._fleet = fleet
-        self._source = source
+        self._group = group
         count = fleet.cluster.partitions(fleet.topics.runs)
         self._numbers = [number for number in numbers if number < count]
-        self._strays = [number for number in numbers if number >= count]
-        self._passed_on: dict[int, int] = {}
+        self._extra = [number for number in numbers if number >= count]
+        self._forwarded: dict[int, int] = {}
         self._tasks = Tasks(fleet.crash)
         self._recorder = Recorder(fleet, self._numbers, self._summaries)
-        self._effects = Effects(fleet, ledger, post, self._recorder, self._tasks)
+        self._ledger, self._publisher = ledger, publisher
+        self._forecast = Forecast(partial(send_warm, fleet))
+        self._groups = ConsumerGroups(fleet, self._tasks)
         self._partitions: dict[int, Partition] = {}
-        self._casualties = LostWork(fleet, ledger, self._tasks, self._partitions)
+        self._lost_work = LostWork(fleet, ledger, self._tasks, self._partitions)
         self._reader: asyncio.Task[None] | None = None
-        self._restored, self._fed = asyncio.Event(), asyncio.Event()
+        self._restored, self._changed = asyncio.Event(), asyncio.Event()
         self._checkpointer: asyncio.Task[None] | None = None
         self._stopping = False
 
@@ -69,38 +74,40 @@ class Assignment:
             await asyncio.gather(*map(self._tasks.spawn, map(self._restore, self._numbers)))
             self._restored.set()
             for loss in self._fleet.catalog.known.losses.values():
-                self.hear(loss)
+                self.on_loss(loss)
             if not self._numbers:
                 restored()
 
         RUN_METRICS.start()
-        self._fleet.outbox.on_refused = self._casualties.refused
+        self._fleet.outbox.on_refused = self._lost_work.refused
         self._tasks.spawn(restore())
         self._tasks.spawn(self._keep_committing())
-        if self._strays:
-            work = partial(extra_partitions.pass_on, self._fleet, self._strays, self._passed_on)
+        if self._extra:
+            work = partial(
+                extra_partitions.forward_records, self._fleet, self._extra, self._forwarded
+            )
             self._tasks.spawn(retry_forever(work))
         if self._numbers:
             self._tasks.spawn(self._recorder.run())
             self._reader = self._tasks.spawn(retry_forever(partial(self._read, restored)))
             self._checkpointer = self._tasks.spawn(self._checkpoint())
 
-    def hear(self, loss: Loss) -> None:
+    def on_loss(self, loss: Loss) -> None:
         if self._restored.is_set() and self._numbers:
-            self._tasks.spawn(self._casualties.work_lost(loss))
+            self._tasks.spawn(self._lost_work.work_lost(loss))
 
     def keep_indexed(self, index: "Index") -> None:
         from parl_orchestrator.indexing.fleet import serve
 
         if self._numbers:
-            self._tasks.spawn(serve(self._fleet, index, self._numbers, self.live))
+            self._tasks.spawn(serve(self._fleet, index, self._numbers, self.live_runs))
 
     async def drain(self) -> None:
         """A last checkpoint, so that the next owner has nothing to replay."""
         if self._reader is not None:
             await cancel(self._reader)
         self._stopping = True
-        self._fed.set()
+        self._changed.set()
         if self._checkpointer is not None:
             await asyncio.wait([self._checkpointer], timeout=5)
             await cancel(self._checkpointer)
@@ -108,18 +115,19 @@ class Assignment:
     async def end(self) -> None:
         self._stopping = True
         await self._tasks.cancel()
-        self._effects.chores.clear_timers()
-        RUN_METRICS.machines -= {partition.machine for partition in self._partitions.values()}
+        for partition in self._partitions.values():
+            partition.host.stop_timers()
+            RUN_METRICS.machines.discard(partition.machine)
 
-    def live(self) -> Iterator[Outcome]:
+    def live_runs(self) -> Iterator[Outcome]:
         for partition in list(self._partitions.values()):
             yield from partition.machine.views()
 
     async def _read(self, restored: Callable[[], None]) -> None:
-        """From where each partition stands, so it may begin again after any failure."""
+        """Reads from each partition's position, so it can be called again after any failure."""
         topic = self._fleet.topics.runs
         async with self._fleet.cluster.fetcher([topic]) as feed:
-            feed.on_loss = self._lost
+            feed.on_loss = self._on_log_lost
             await self._restored.wait()
             for number, partition in self._partitions.items():
                 feed.read(TopicPartition(topic, number), partition.position)
@@ -129,35 +137,36 @@ class Assignment:
                     if self._stopping:
                         return
                     await self._partitions[place.partition].feed(batch)
-                    self._fed.set()
+                    self._changed.set()
                 await asyncio.sleep(0)  # With a backlog, `take` never waits.
 
-    def _lost(self, place: TopicPartition, wanted: int, found: int) -> None:
-        self._casualties.log_lost(place, wanted, found)
-        self._fed.set()
+    def _on_log_lost(self, place: TopicPartition, wanted: int, found: int) -> None:
+        self._lost_work.log_lost(place, wanted, found)
+        self._changed.set()
 
     async def _restore(self, number: int) -> None:
         fleet = self._fleet
         claimed = await retry_forever(partial(changelog.claim, fleet, number))
-        partition = Partition(fleet, number, claimed, self._effects)
-        machine = partition.machine
+        machine = Machine(fleet.catalog.known)
+        ports = ports_of(fleet, number, self._publisher, self._recorder, self._groups)
+        host = Host(machine, ports, self._ledger, self._forecast, self._tasks)
+        partition = Partition(fleet, number, claimed, host)
         for version in {run.catalog for run in machine.runs.values() if run.catalog}:
             if not await fleet.catalog.has_version(version):
                 raise ParlError(f"{fleet.topics.catalog} has lost {version}, which live runs need")
         for run in machine.runs.values():
-            for command in machine.restart(run, now_ms()):
-                self._effects.carry_out(command, number, machine)
+            host.restore(run)
         self._partitions[number] = partition
         RUN_METRICS.machines.add(machine)
-        self._fed.set()
+        self._changed.set()
 
     async def _checkpoint(self) -> None:
         interval = self._fleet.settings.snapshot_interval_ms / 1000
         while True:
             partitions = list(self._partitions.values())
-            if not any(p.checkpoints.behind(p.position) for p in partitions):
-                await self._fed.wait()
-            self._fed.clear()
+            if not any(p.checkpoints.is_behind(p.position) for p in partitions):
+                await self._changed.wait()
+            self._changed.clear()
             if not self._stopping:
                 await asyncio.sleep(interval)
             last = self._stopping
@@ -175,9 +184,9 @@ class Assignment:
             garbage_collection.release_free_memory()
 
     async def _commit(self) -> None:
-        """For lag monitors, and for stray partitions. Elsewhere the marker says where to resume."""
-        await self._source.commit(
-            self._passed_on | {n: p.checkpoints.marker.offset for n, p in self._partitions.items()}
+        """For lag monitors, and for extra partitions. Elsewhere the marker says where to resume."""
+        await self._group.commit(
+            self._forwarded | {n: p.checkpoints.marker.offset for n, p in self._partitions.items()}
         )
 
     async def _keep_committing(self) -> None:
@@ -185,27 +194,27 @@ class Assignment:
         while True:
             await asyncio.sleep(_COMMIT_EVERY_S)
             if any(p.checkpoints.has_expired(self._recorder.recorded_at) for p in partitions):
-                self._fed.set()  # Marks expire on an idle partition too.
+                self._changed.set()  # Marks expire on an idle partition too.
             await self._commit()
 
     def _summaries(self, everything: bool) -> list[Summary]:
         summaries, old = [], now_ms() - _SUMMARY_AFTER_MS
         for partition in self._partitions.values():
-            machine, unrecorded = partition.machine, partition.unrecorded
+            machine, stale = partition.machine, partition.stale_summaries
             if everything:
-                unrecorded |= dict.fromkeys(machine.runs)
-            # Nothing waits on these, so under load they give way. The oldest go first.
+                stale |= dict.fromkeys(machine.runs)
+            # Nothing waits for a summary, so under load they are put off. The oldest go first.
             until = time.monotonic() + _SUMMARY_BUDGET_S / len(self._partitions)
             done = []
-            for key in unrecorded:
+            for key in stale:
                 run = machine.runs[key]
                 # A large run is summarised as seldom as it is snapshotted, and for the same reason.
-                calm = run.size <= 100 or not partition.checkpoints.has_changes(key)
-                if run.catalog and calm and (run.waiting or run.created_at < old):
+                is_due = run.graph.size <= 100 or not partition.checkpoints.has_changes(key)
+                if run.catalog and is_due and (run.graph.awaiting_approval or run.created_at < old):
                     summaries.append(summarize(machine.view(run)))
                     done.append(key)
                     if time.monotonic() > until:
                         break
             for key in done:
-                del unrecorded[key]
+                del stale[key]
         return summaries

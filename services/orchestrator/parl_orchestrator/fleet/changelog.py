@@ -13,17 +13,13 @@ owner that wakes can write only keys that nobody will trust. The keys are:
 
 import time
 from collections import defaultdict
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Literal
+from dataclasses import dataclass
 
-from pydantic import TypeAdapter
-
+from parl_core import snapshots
 from parl_core.machine import Run
 from parl_infra.blobs import INLINE_BYTES
 from parl_infra.fleet import FleetConnection
 from parl_schemas.base import Versioned
-from parl_schemas.packing import PACKED, pack, unpack
 
 CLAIM = b"claim"
 MARKER = "#"
@@ -36,7 +32,7 @@ class Marker(Versioned):
     sent: int = 0
     """The commands of the records before this one were acknowledged."""
     final: bool = False
-    """Its owner stopped in good order, and applied no later record."""
+    """The owner stopped in good order, and applied no later record."""
 
 
 class Marks(Versioned):
@@ -45,50 +41,34 @@ class Marks(Versioned):
     """Each run's key, and the offset of its last record."""
 
 
-@dataclass(slots=True)
-class Snapshot:
-    v: Literal[1]
-    run: Run | None = None
-    parts: list[str] = field(default_factory=list)  # In place of the run: where its bytes are.
-
-
-_snapshots = TypeAdapter(Snapshot)
-
-
 def dump_run(run: Run) -> dict[str, bytes]:
-    """Its entries, the one that names the others last. Parts keep a large run in Kafka, where
-    the loss of Redis can't touch it."""
-    dump = partial(_snapshots.dump_json, exclude_defaults=True, warnings=False)
-    data = pack(Snapshot(1, run), dump) if run.shares_values else dump(Snapshot(1, run))
+    """The run's entries. A large run is split into parts, so that it stays in Kafka and survives
+    the loss of Redis. The entry that names the parts comes last."""
+    data = snapshots.encode_run(run)
     if len(data) <= INLINE_BYTES:
         return {run.key: data}
     parts = {
         f"#part/{run.offset}/{index}/{run.key}": data[start : start + INLINE_BYTES]
         for index, start in enumerate(range(0, len(data), INLINE_BYTES))
     }
-    return parts | {run.key: _snapshots.dump_json(Snapshot(1, parts=list(parts)))}
+    return parts | {run.key: snapshots.encode_parts(list(parts))}
 
 
 def forget_offsets(run: Run) -> None:
     """For a run that goes on in a log whose offsets have nothing to do with its own."""
     run.offset = -1
-    for call in run.calls.values():
-        call.offset = None
-
-
-def _read(data: bytes) -> Snapshot:
-    if data.startswith(PACKED):
-        return _snapshots.validate_python(unpack(data))
-    return _snapshots.validate_json(data)
+    for call in run.calls.by_id.values():
+        call.dispatch_offset = None
 
 
 def load_run(key: str, entries: dict[str, bytes]) -> tuple[Run, list[str]]:
     """The run, and the names of its entries."""
-    head = whole = _read(entries[key])
-    if head.parts:
-        whole = _read(b"".join(entries[name] for name in head.parts))
-    assert whole.run is not None
-    return whole.run, [*head.parts, key]
+    found = snapshots.decode(entries[key])
+    if isinstance(found, Run):
+        return found, [key]
+    run = snapshots.decode(b"".join(entries[name] for name in found))
+    assert isinstance(run, Run)
+    return run, [*found, key]
 
 
 @dataclass(slots=True)

@@ -20,17 +20,17 @@ from parl_orchestrator.fleet.changelog import (
 )
 from parl_schemas.codec import encode
 
-_MARK_MS = 120_000
+_MARK_MS = 120_000  # A *mark* says that a run has ended, so that a duplicate can't restart it.
 _SMALL_RUN_BYTES = 30_000
-_BYTES_A_STEP = 300
+_BYTES_PER_STEP = 300
 _MAX_INTERVALS = 600
 _SHARE_OF_INTERVAL = 0.005  # For each partition.
-_MAX_GIVING_WAY = 20  # Intervals.
-_MARKS_AN_ENTRY = 1000
+_MAX_DELAY_UNDER_LOAD = 20  # Intervals.
+_MARKS_PER_ENTRY = 1000
 
 
 @dataclass(slots=True)
-class _Stored:
+class _StoredSnapshot:
     names: list[str]
     size: int
 
@@ -48,7 +48,7 @@ class Checkpoints:
         self.marker = Marker.model_validate_json(entries.get(MARKER, b"{}"))
         self._changed: dict[str, tuple[int, float]] = {}  # Since which offset, and when.
         self._ended: dict[str, int] = {}
-        self._stored: dict[str, _Stored] = {}
+        self._stored: dict[str, _StoredSnapshot] = {}
 
         marks = [
             (n, Marks.model_validate_json(v)) for n, v in entries.items() if n.startswith(DONE)
@@ -64,14 +64,16 @@ class Checkpoints:
             if run.offset > machine.finished.get(key, -2) and not has_moved:
                 machine.finished.pop(key, None)
                 machine.runs[key] = run
-                self._stored[key] = _Stored(names, sum(len(entries[name]) for name in names))
+                self._stored[key] = _StoredSnapshot(
+                    names, sum(len(entries[name]) for name in names)
+                )
 
         kept = [name for name, _ in marks] + [n for s in self._stored.values() for n in s.names]
         self._inherited: dict[str, bytes] | None = {name: entries[name] for name in kept}
         self._old_keys = claimed.old_keys
         self._is_stale = True  # The changelog lacks this marker, or has it under another epoch.
 
-    def note(self, key: str, offset: int) -> None:
+    def record_applied(self, key: str, offset: int) -> None:
         """The record at this offset has been applied to this run."""
         if key in self._machine.runs:
             if key not in self._changed:
@@ -97,7 +99,7 @@ class Checkpoints:
         """The last owner's entries, which the next `write` copies and lets go of."""
         return bool(self._inherited)
 
-    def behind(self, position: int) -> bool:
+    def is_behind(self, position: int) -> bool:
         return self._is_stale or self.marker.offset < position
 
     async def write(self, position: int, recorded_at: int, everything: bool = False) -> None:
@@ -108,7 +110,7 @@ class Checkpoints:
         """
         fleet, before = self._fleet, self.marker
         expired = self._expired(recorded_at)
-        if not (expired or everything or self.behind(position)):
+        if not (expired or everything or self.is_behind(position)):
             return
 
         # 1. Take the state now, with no await, so that it is exactly that of `position`.
@@ -156,28 +158,28 @@ class Checkpoints:
         entries: list[tuple[str, bytes | None]] = []
         ended, self._ended = self._ended, {}
         marked = [(key, offset) for key, offset in ended.items() if offset >= 0]
-        for start in range(0, len(marked), _MARKS_AN_ENTRY):
-            part = dict(marked[start : start + _MARKS_AN_ENTRY])
+        for start in range(0, len(marked), _MARKS_PER_ENTRY):
+            part = dict(marked[start : start + _MARKS_PER_ENTRY])
             name, group = f"{DONE}{max(part.values())}", Marks(at=now_ms(), runs=part)
             self._marks.append((name, group))
             entries.append((name, encode(group)))
         for key in ended.keys() & self._stored.keys():
             entries += [(name, None) for name in reversed(self._stored.pop(key).names)]
 
-        # Under load snapshots give way, for a while: a late one costs only a longer replay, which
+        # Under load, snapshots are put off for a while. That costs only a longer replay, which
         # repeats no command. The oldest changes come first.
         now, interval = time.monotonic(), self._fleet.settings.snapshot_interval_ms / 1000
         for key, (_, since) in list(self._changed.items()):
             spent = time.monotonic() - now > interval * _SHARE_OF_INTERVAL
-            if spent and now - since < interval * _MAX_GIVING_WAY and not everything:
+            if spent and now - since < interval * _MAX_DELAY_UNDER_LOAD and not everything:
                 break
             run, old = self._machine.runs[key], self._stored.get(key)
-            if everything or now - since >= interval * _patience(run, old):
+            if everything or now - since >= interval * _intervals_to_wait(run, old):
                 del self._changed[key]
                 new = dump_run(run)
                 entries += new.items()
                 entries += [(name, None) for name in (old.names if old else ()) if name not in new]
-                self._stored[key] = _Stored(list(new), sum(map(len, new.values())))
+                self._stored[key] = _StoredSnapshot(list(new), sum(map(len, new.values())))
         return entries
 
     def has_expired(self, recorded_at: int) -> bool:
@@ -191,11 +193,11 @@ class Checkpoints:
         return expired
 
 
-def _patience(run: Run, old: _Stored | None) -> float:
+def _intervals_to_wait(run: Run, old: _StoredSnapshot | None) -> float:
     """Intervals that a change may go without a snapshot, while the marker waits for it.
 
     Most runs end sooner and never need one. A large run waits in proportion to its size, or the
     bytes written for it would grow with the square of that.
     """
-    size = max(run.size * _BYTES_A_STEP + run.result_bytes, old.size if old else 0)
+    size = max(run.graph.size * _BYTES_PER_STEP + run.usage.result_bytes, old.size if old else 0)
     return min(max(size / _SMALL_RUN_BYTES, 1), _MAX_INTERVALS)

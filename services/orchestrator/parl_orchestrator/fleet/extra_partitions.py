@@ -9,7 +9,7 @@ from parl_infra.fleet import FleetConnection
 from parl_schemas.codec import Unreadable, read_run_record
 
 
-async def pass_on(fleet: FleetConnection, numbers: list[int], done: dict[int, int]) -> None:
+async def forward_records(fleet: FleetConnection, numbers: list[int], done: dict[int, int]) -> None:
     """`done` gets each partition's next offset, for the group to commit."""
     topic = fleet.topics.runs
     commits = await fleet.cluster.committed_offsets(fleet.topics.orchestrators)

@@ -13,12 +13,13 @@ from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.cluster import partition_of, retry_forever
 from parl_infra.ledger import Ledger
 from parl_infra.tasks import Tasks
-from parl_orchestrator.fleet.effects import place_of
+from parl_orchestrator.fleet.adapters import partition_key
 from parl_orchestrator.fleet.partition import Partition
 from parl_schemas.agents import AgentTurn
 from parl_schemas.codec import Reader, Unreadable
 from parl_schemas.fleet import Loss
 from parl_schemas.messages import Blob, Call, PlanRequest
+from parl_schemas.outcomes import ErrorCode
 from parl_schemas.records import Cancel, Failure
 
 _SKEW_MS = 60_000
@@ -48,7 +49,7 @@ class LostWork:
             if isinstance(record, Call):
                 self._tasks.spawn(self._decline(record, cause))
             else:
-                self._fail(record, cause)
+                self._fail(record, cause, ErrorCode.UNSERVED)
 
     async def _decline(self, call: Call, cause: str) -> None:
         result = call.failed(Failure.UNAVAILABLE, cause)
@@ -75,19 +76,19 @@ class LostWork:
             return
         await fleet.flush()
         since = min(run.created_at for run in awaited.values())
-        kept = await retry_forever(partial(self._kept, loss, since))
+        kept = await retry_forever(partial(self._still_in_topic, loss, since))
         # Their results may be in the log already.
         for number, end in enumerate(await fleet.cluster.log_ends()):
             while number in self._partitions and self._partitions[number].position < end:
                 await asyncio.sleep(0.05)
-        victims = {
+        affected = {
             run.key: run
             for name, run in self._awaited(loss)
             if name in awaited and name not in kept and (run.key, "", 0) not in kept
         }
-        if victims and not loss.certain:
+        if affected and not loss.certain:
             fleet.report_loss(TopicPartition(loss.topic, loss.partition), loss.wanted, loss.found)
-        for run in victims.values():
+        for run in affected.values():
             self._fail(run, f"{loss.text}, and with them work that this run was waiting for")
 
     def _awaited(self, loss: Loss) -> Iterator[tuple[_Name, Run]]:
@@ -99,17 +100,17 @@ class LostWork:
                     continue
                 if loss.topic != topics.turns:
                     for call in machine.calls_in_flight(run):
-                        place = topics.tool(call.tool), place_of(call) % count
+                        place = topics.tool(call.tool), partition_key(call) % count
                         if place == (loss.topic, loss.partition):
                             yield (run.key, call.call, call.attempt), run
                 elif (
                     run.agent is not None
-                    and run.agent.thinking
+                    and run.agent.is_taking_turn
                     and partition_of(run.request_id.encode(), count) == loss.partition
                 ):
-                    yield (run.key, "turn", len(run.agent.digests)), run
+                    yield (run.key, "turn", len(run.agent.reply_digests)), run
 
-    async def _kept(self, loss: Loss, since: int) -> set[_Name]:
+    async def _still_in_topic(self, loss: Loss, since: int) -> set[_Name]:
         kept = set()
         async for batch in self._fleet.cluster.read(loss.topic, loss.partition, since=since):
             for fetched in batch:
@@ -123,5 +124,12 @@ class LostWork:
                             kept.add((other.key, "", 0))
         return kept
 
-    def _fail(self, run: Run | AgentTurn | PlanRequest | Blob, cause: str) -> None:
-        self._fleet.append(Cancel(request_id=run.request_id, tenant=run.tenant, error=cause))
+    def _fail(
+        self,
+        run: Run | AgentTurn | PlanRequest | Blob,
+        cause: str,
+        code: ErrorCode = ErrorCode.DATA_LOST,
+    ) -> None:
+        self._fleet.append(
+            Cancel(request_id=run.request_id, tenant=run.tenant, error=cause, error_code=code)
+        )

@@ -2,40 +2,31 @@
 
 from typing import cast
 
-from parl_core.machine import Machine
-from parl_core.machine.commands import AskAdmission, RevokeWrite, SetTimer
 from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.cluster import partition_of
 from parl_infra.kafka.fetcher import Fetched
 from parl_infra.tasks import now_ms
 from parl_orchestrator.fleet.changelog import Claimed
 from parl_orchestrator.fleet.checkpoints import Checkpoints
-from parl_orchestrator.fleet.effects import Effects
 from parl_orchestrator.fleet.reading import complete, lacks_catalog
+from parl_orchestrator.host import OWN_WORK, Host
 from parl_orchestrator.metrics import RUN_METRICS
 from parl_schemas.base import Record
 from parl_schemas.codec import Unreadable, read_run_record
 from parl_schemas.messages import Blob
 from parl_schemas.records import RunRecord
 
-# These die with the host that was given them, so a replay must give them again.
-_OWN_WORK = (SetTimer, RevokeWrite, AskAdmission)
-
 
 class Partition:
-    def __init__(
-        self, fleet: FleetConnection, number: int, claimed: Claimed, effects: Effects
-    ) -> None:
+    def __init__(self, fleet: FleetConnection, number: int, claimed: Claimed, host: Host) -> None:
         self.number = number
-        self.machine = Machine(fleet.catalog.known)
+        self.host, self.machine = host, host.machine
         self.checkpoints = Checkpoints(fleet, number, self.machine, claimed)
         self.position = self.checkpoints.marker.offset  # The next offset to apply.
-        # Live runs whose summary is out of date, the longest so first.
-        self.unrecorded = dict.fromkeys(self.machine.runs)
-        effects.chores.inherited.update(self.machine.runs)
+        # Live runs whose summary in Redis is out of date, the oldest change first.
+        self.stale_summaries = dict.fromkeys(self.machine.runs)
         self._sent = self.checkpoints.marker.sent
         self._fleet = fleet
-        self._effects = effects
         self._count = fleet.cluster.partitions(fleet.topics.runs)
 
     async def feed(self, batch: list[Fetched]) -> None:
@@ -66,7 +57,7 @@ class Partition:
         self.position = offset
 
     def _belongs(self, record: Record, fetched: Fetched) -> bool:
-        """One that doesn't is forwarded: its producer partitions in another way, as kcat does."""
+        """A record of another partition is forwarded. Some producers, like kcat, hash otherwise."""
         key = record.request_id.encode()
         if partition_of(key, self._count) == self.number:
             return True
@@ -75,16 +66,12 @@ class Partition:
         return False
 
     def _apply_one(self, record: RunRecord, key: str, offset: int, at: int) -> None:
-        effects, machine = self._effects, self.machine
-        for command in effects.chores.apply(machine, record, offset, at):
-            if offset >= self._sent or isinstance(command, _OWN_WORK):
-                effects.carry_out(command, self.number, machine)
-        self.checkpoints.note(key, offset)
-        if key in machine.runs:
-            self.unrecorded[key] = None
-            if offset < self._sent:  # It may have had no snapshot.
-                effects.chores.inherited.add(key)
+        if offset >= self._sent:
+            self.host.apply(record, offset, at)
         else:
-            self.unrecorded.pop(key, None)
-            effects.chores.clear_timer(key)
-            effects.chores.inherited.discard(key)
+            self.host.replay(record, offset, at, OWN_WORK)
+        self.checkpoints.record_applied(key, offset)
+        if key in self.machine.runs:
+            self.stale_summaries[key] = None
+        else:
+            self.stale_summaries.pop(key, None)

@@ -2,7 +2,8 @@
 
 How far it has read each partition is kept in Redis, beside what it wrote. So when Redis is
 emptied, or comes back from an older file, the same loop rebuilds exactly what is missing. In a
-Cluster, where a node can be emptied alone, the store's era ends the name, and all is rebuilt.
+Cluster, where a node can be emptied alone, each cursor's name ends with the store's generation, so
+that all is rebuilt.
 """
 
 import asyncio
@@ -44,7 +45,7 @@ class Recorder:
         self._live = live
         self._views = Views(fleet.store, fleet.settings.retention_ms)
         self._cursors: dict[int, int] = {}
-        self._era = ""
+        self._generation = ""
         # Below these offsets no mark covers a run, so a look-up needs the store to be past them.
         self._floors: dict[int, int] = {}
         self._expected: dict[bytes | None, Summary] = {}
@@ -80,11 +81,11 @@ class Recorder:
     async def _look_up_all(
         self, asked: list[tuple[str, str, int]]
     ) -> list[tuple[bytes | None, bytes | None]]:
-        store, store_generation = self._fleet.store, self._era
+        store, generation = self._fleet.store, self._generation
         runs, keys = [(t, id) for t, id, _ in asked], list(map(self._cursor_key, self._partitions))
         found = await store.retry_forever(partial(self._views.outcomes, runs, keys))
         cursors = dict(zip(self._partitions, found[len(runs) :], strict=True))
-        if await store.store_generation() != store_generation:
+        if await store.store_generation() != generation:
             cursors = {}
         return [(outcome, cursors.get(ask[2])) for ask, outcome in zip(asked, found, strict=False)]
 
@@ -92,13 +93,13 @@ class Recorder:
         fleet, topic = self._fleet, self._fleet.topics.outcomes
         places = {p: TopicPartition(topic, p) for p in self._partitions}
         self._floors = await fleet.cluster.end_offsets(topic, self._partitions)
-        astray, feed.on_loss = list(places), self._lost
+        to_rewind, feed.on_loss = list(places), self._lost
         while True:
-            if (store_generation := await fleet.store.store_generation()) != self._era:
-                self._era, astray = store_generation, list(places)
-            if astray or not fleet.store.is_cluster:  # A Cluster's era shows its losses.
+            if (generation := await fleet.store.store_generation()) != self._generation:
+                self._generation, to_rewind = generation, list(places)
+            if to_rewind or not fleet.store.is_cluster:  # A Cluster's generation shows its losses.
                 await fleet.store.check_generation()
-            for p in astray:
+            for p in to_rewind:
                 found = await fleet.store.swap(self._cursor_key(p), None, b"0", FOREVER_MS)
                 self._cursors[p] = int(found.value or 0)
                 feed.read(places[p], self._cursors[p])
@@ -107,12 +108,12 @@ class Recorder:
                 async with asyncio.timeout(_IDLE_MS / 1000):
                     records = list(chain(*(await feed.take(_BATCH)).values()))
             reached = {p: feed.position(place) for p, place in places.items()}
-            views = [View(summary, None) for summary in self._live(bool(astray))]
+            views = [View(summary, None) for summary in self._live(bool(to_rewind))]
             views += [view for record in records if (view := await self._view(record))]
             if views:
                 await fleet.store.retry_forever(partial(self._views.write, views), "write")
-            astray = await self._move(reached)
-            if not astray and all(
+            to_rewind = await self._advance_cursors(reached)
+            if not to_rewind and all(
                 reached[p] >= feed.ends.get(place, self._floors[p]) for p, place in places.items()
             ):
                 self.recorded_at = began
@@ -124,7 +125,7 @@ class Recorder:
         if found < wanted:
             self._floors[place.partition] = found
 
-    async def _move(self, offsets: dict[int, int]) -> list[int]:
+    async def _advance_cursors(self, offsets: dict[int, int]) -> list[int]:
         """Gives the partitions whose cursor in the store is not where this recorder left it."""
         store = self._fleet.store
         new = {self._cursor_key(p): b"%d" % offset for p, offset in offsets.items()}
@@ -136,13 +137,13 @@ class Recorder:
                 for p, key in zip(offsets, new, strict=True)
             )
             held = [swapped.value for swapped in await asyncio.gather(*swaps)]
-        astray = []
+        to_rewind = []
         for (p, offset), value in zip(offsets.items(), held, strict=True):
             if value == b"%d" % offset:
                 self._cursors[p], self._floors[p] = offset, max(self._floors[p], offset)
             else:
-                astray.append(p)
-        return astray
+                to_rewind.append(p)
+        return to_rewind
 
     async def _view(self, fetched: Fetched) -> View | None:
         if (summary := self._expected.pop(fetched.value, None)) is not None:
@@ -159,4 +160,4 @@ class Recorder:
         return View(summarize(outcome), fetched.value)
 
     def _cursor_key(self, partition: int) -> str:
-        return f"parl:recorded:{partition}{self._era}"
+        return f"parl:recorded:{partition}{self._generation}"

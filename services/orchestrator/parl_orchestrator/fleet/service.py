@@ -21,7 +21,7 @@ async def serve(fleet: FleetConnection, ready: Callable[[], None], stop: asyncio
     await fleet.cluster.check_topics(fleet.topics.core)
     await fleet.blobs.check(fleet.settings.blob_url)
     await fleet.catalog.publish(fleet.settings.fleet_entry(fleet.store.address))
-    ledger, post = Ledger.open(fleet.store, fleet.settings), ReplyPublisher(fleet.store)
+    ledger, publisher = Ledger.open(fleet.store, fleet.settings), ReplyPublisher(fleet.store)
     assignment: Assignment | None = None
     index = None
 
@@ -35,19 +35,19 @@ async def serve(fleet: FleetConnection, ready: Callable[[], None], stop: asyncio
         nonlocal assignment
         await revoked()
         if not stop.is_set():
-            assignment = Assignment(fleet, ledger, post, source, numbers)
+            assignment = Assignment(fleet, ledger, publisher, source, numbers)
             assignment.start(ready)
             if index is not None:
                 assignment.keep_indexed(index)
 
-    def on_news(record: CatalogRecord) -> None:
+    def on_catalog_record(record: CatalogRecord) -> None:
         if isinstance(record, Loss) and assignment is not None:
-            assignment.hear(record)
+            assignment.on_loss(record)
         elif isinstance(record, Routing) and record.partitions != routed:
             fleet.crash(ParlError("the fleet grew while this orchestrator ran; start it again"))
 
     routed = fleet.cluster.partitions(fleet.topics.runs)
-    fleet.catalog.listeners.append(on_news)
+    fleet.catalog.listeners.append(on_catalog_record)
     async with AsyncExitStack() as stack:
         if fleet.settings.webhooks:
             from parl_orchestrator.webhooks.fleet import sending
@@ -58,7 +58,7 @@ async def serve(fleet: FleetConnection, ready: Callable[[], None], stop: asyncio
 
             await check(fleet.store)
             index = await stack.enter_async_context(on_redis(fleet.settings, fleet.store))
-        # Faust insists on one.
+        # Faust requires a data folder, though it stores nothing there.
         directory = stack.enter_context(TemporaryDirectory(prefix="parl-faust-"))
         source = FaustSource(fleet.cluster, directory, assigned, revoked)
         running = asyncio.create_task(source.run())
@@ -70,6 +70,6 @@ async def serve(fleet: FleetConnection, ready: Callable[[], None], stop: asyncio
                 await assignment.drain()
         finally:
             await revoked()
-            await post.close()
+            await publisher.close()
             await asyncio.wait([asyncio.create_task(source.stop())], timeout=10)
             await cancel(running)

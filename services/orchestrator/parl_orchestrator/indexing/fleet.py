@@ -32,9 +32,9 @@ async def serve(fleet: FleetConnection, index: Index, partitions: list[int], vie
 async def _follow(fleet: FleetConnection, index: Index, live: Live, partitions: list[int]) -> None:
     topic, cursors = fleet.topics.outcomes, dict.fromkeys(partitions, b"")
 
-    async def advance(partition: int, store_generation: str) -> None:
+    async def advance(partition: int, generation: str) -> None:
         """Move the store's cursor up or, if it is not where it was left, go to where it is."""
-        key = f"parl:indexed:{index.space}:{partition}{store_generation}"
+        key = f"parl:indexed:{index.space}:{partition}{generation}"
         place = TopicPartition(topic, partition)
         old, new = cursors[partition], b"%d" % await reader.position(place)
         if not old or (await fleet.store.swap(key, old, new, _FOREVER_MS)).value != new:
@@ -45,10 +45,8 @@ async def _follow(fleet: FleetConnection, index: Index, live: Live, partitions: 
 
     async with fleet.cluster.reader(topic, partitions) as reader:
         while True:
-            store_generation = await fleet.store.store_generation()
-            await asyncio.gather(
-                *(advance(partition, store_generation) for partition in partitions)
-            )
+            generation = await fleet.store.store_generation()
+            await asyncio.gather(*(advance(partition, generation) for partition in partitions))
             fetched = await reader.getmany(timeout_ms=_IDLE_MS, max_records=BATCH)
             records = [record for batch in fetched.values() for record in batch]
             snapshots = [found for record in records if (found := await _snapshot(fleet, record))]

@@ -1,0 +1,97 @@
+"""What a run tells its clients: events, notes for the outcome, and where to send them."""
+
+from typing import Any
+
+from parl_core.machine.commands import SendReply
+from parl_core.machine.state import Run, Step
+from parl_core.machine.transition import Transition
+from parl_schemas import messages
+from parl_schemas.outcomes import Status, as_text, read_events
+
+_MAX_NOTES = 20
+_MAX_CHANNELS = 64  # A client that is dropped still finds the outcome in the store.
+_WITHHELD = "(not shown, since it may hold a secret argument)"
+
+
+def add(run: Run, kind: str, detail: Any = None) -> None:
+    run.events.entries.append((run.now - run.created_at, kind, None, None, 0, detail))
+
+
+def mark_step(
+    tx: Transition, step: Step, status: Status, attempt: int = 0, detail: Any = None
+) -> None:
+    """Sets a step's status, with an event unless the step is nested."""
+    run, plan = tx.run, step.plan
+    tx.set_step_status(step, status)
+    if not plan.nested:
+        run.events.entries.append(
+            (run.now - run.created_at, status, plan.number, plan.tool, attempt, detail)
+        )
+
+
+def add_answer(run: Run) -> None:
+    """The whole answer as one event. Unless it has to be masked, the event only points to it."""
+    add(run, "text", as_text(run.verdict.answer) if run.secrets.values else None)
+
+
+def add_note(run: Run, text: str, keep: bool = False, always: bool = False) -> None:
+    """With `keep` the note stays though the plan is replaced. `always` ignores the limit."""
+    events = run.events
+    if always or len(events.notes) < _MAX_NOTES:
+        events.notes += (text,)
+    if keep:
+        events.kept_notes = len(events.notes)
+
+
+def add_note_once(run: Run, text: str, keep: bool = False) -> None:
+    """For a note that the items of a `for` would otherwise repeat."""
+    if text not in run.events.notes:
+        add_note(run, text, keep)
+
+
+def keep_notes(run: Run) -> None:
+    run.events.kept_notes = len(run.events.notes)
+
+
+def drop_plans_notes(run: Run) -> None:
+    run.events.notes = run.events.notes[: run.events.kept_notes]
+
+
+def subscribe(run: Run, channel: str, to_events: bool = False) -> None:
+    events = run.events
+    events.outcome_channels = _with(events.outcome_channels, channel)
+    if to_events:
+        events.event_channels = _with(events.event_channels, channel)
+
+
+def _with(channels: tuple[str, ...], channel: str) -> tuple[str, ...]:
+    return channels if channel in channels else (*channels, channel)[-_MAX_CHANNELS:]
+
+
+def unsubscribe_all(run: Run) -> None:
+    run.events.outcome_channels = run.events.event_channels = ()
+
+
+def reply(run: Run, channels: tuple[str, ...], start: int = 0) -> SendReply:
+    """The events from `start` on."""
+    if run.secrets.values and not start:  # Some secrets may have been learnt after their event.
+        scrub(run, 0)
+    events = read_events(run.events.entries, run.created_at, start, run.verdict.answer)
+    return SendReply(
+        channels, messages.Events(request_id=run.request_id, tenant=run.tenant, events=events)
+    )
+
+
+def scrub(run: Run, start: int, withhold: bool = False) -> None:
+    """Masks the secrets in the events from `start` on. `withhold` leaves causes out whole."""
+    scrubber, events = run.secrets.scrubber, run.events
+    for index in range(start, len(events.entries)):
+        ms, what, step, tool, attempt, detail = events.entries[index]
+        if what == Status.WAITING:
+            detail = detail | {"args": scrubber.value(detail["args"])}
+        elif what == "restart":
+            detail = [_WITHHELD if withhold else scrubber.text(detail[0]), detail[1]]
+        elif what != "end" and isinstance(detail, str):
+            is_cause = step is not None or what == "replan"
+            detail = _WITHHELD if withhold and is_cause else scrubber.text(detail)
+        events.entries[index] = (ms, what, step, tool, attempt, detail)

@@ -1,0 +1,51 @@
+"""The declared format of a snapshot, against the working classes and the published schema."""
+
+import json
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+
+import pytest
+from pydantic import TypeAdapter
+
+from parl_core import snapshots
+from parl_core.snapshots.convert import MAPPINGS
+from parl_core.snapshots.stored import Snapshot
+from parl_schemas.records import Admit, Submit
+from tests.core.machine.driver import Driver, catalogs_of
+
+FORMAT = Path(__file__).with_name("format.json")
+STORED = {mapping.stored.__name__: mapping for mapping in MAPPINGS.values()}
+
+
+def paths_of(working, prefix=""):
+    for one in fields(working):
+        if is_dataclass(one.type) and one.type not in MAPPINGS:
+            yield from paths_of(one.type, f"{one.name}.")
+        elif one.compare:
+            yield prefix + one.name
+
+
+@pytest.mark.parametrize("name", STORED)
+def test_every_working_field_is_stored_unless_it_is_a_cache(name):
+    assert sorted(STORED[name].paths) == sorted(paths_of(STORED[name].working))
+
+
+def test_no_stored_field_has_changed_its_name_type_or_default():
+    """`format.json` has the fields that have been released. Add new ones to it, and change none."""
+    classes = TypeAdapter(Snapshot).json_schema()["$defs"]
+    for name, released in json.loads(FORMAT.read_text()).items():
+        found = classes[name]["properties"]
+        for one in found.values():
+            one.pop("title", None)
+        assert {key: found.get(key) for key in released} == released
+        assert set(classes[name].get("required", ())) <= released.keys()
+
+
+def test_a_run_of_format_1_that_awaits_admission_keeps_its_limits():
+    run = Driver(catalogs_of())
+    run.log(Submit, plan="1. echo(1)", limits={"tool_timeout_ms": 123})
+    stored = json.loads(snapshots.encode_run(run.machine.runs["default/r"]))
+    del stored["run"]["limits"]
+    run.machine.runs["default/r"] = snapshots.decode(json.dumps(stored).encode())
+    run.log(Admit, submit=0, catalog=run.machine.catalogs.latest)
+    assert run.call(1).timeout_ms == 123
