@@ -1,6 +1,7 @@
 """The install with no extra, by pip from Git: what it weighs, what it runs and what it refuses."""
 
 import re
+import socket
 import tomllib
 from importlib.metadata import distributions, packages_distributions
 
@@ -12,15 +13,14 @@ from tests.harness.fleet import ROOT
 from tests.services.executor_wasm import wat
 from tests.system.install.user import User
 
-NO_BROKER = "127.0.0.1:1"
 # Prints the error that each set-up gives, in the library.
 LIBRARY = """
-import parl, parl.stack, parl.testing
+import sys, parl, parl.stack, parl.testing
 from hello import app
 
-url = "http://127.0.0.1:1"
+url = f"http://{sys.argv[1]}"
 for settings in [
-    {"kafka": "127.0.0.1:1"},
+    {"kafka": sys.argv[1]},
     {"http": {"a": {"url": url}}},
     {"webhooks": {"a": {"url": url, "secret": "$SECRET"}}},
     {"mcp": {"a": {"url": url}}},
@@ -48,6 +48,14 @@ def user(tmp_path_factory):
         yield user
 
 
+@pytest.fixture
+def address():
+    """For the settings that name a server. Nothing gets as far as connecting."""
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{unused.getsockname()[1]}"
+
+
 def extras_named(advice):
     pattern = r"[^\n]+ needs the extras? [^;]+; run: \S+ -m pip install 'parl-runtime\[(.*)\]'"
     return re.fullmatch(pattern, advice)[1]
@@ -72,7 +80,7 @@ def test_it_runs_plans_and_questions_from_the_command_line(user):
     assert all(text in command.ends().out for text, command in zip(expected, others, strict=True))
 
 
-def test_a_command_names_the_extras_that_it_lacks(user):
+def test_a_command_names_the_extras_that_it_lacks(user, address):
     needs = {
         "run": "server",
         "token": "server",
@@ -80,18 +88,18 @@ def test_a_command_names_the_extras_that_it_lacks(user):
         "mcp": "mcp,server",
         "serve planner": "server",
         "serve operator": "operator",
-        f"runs --kafka {NO_BROKER}": "kafka",
-        f"grow 8 --kafka {NO_BROKER}": "kafka",
+        f"runs --kafka {address}": "kafka",
+        f"grow 8 --kafka {address}": "kafka",
         "deploy --wasm a.wasm --version 1 --data-dir data": "wasm",
     }
-    doctor = user.parl("doctor", "--json", "--kafka", NO_BROKER)
+    doctor = user.parl("doctor", "--json", "--kafka", address)
     started = {words: user.parl(*words.split()) for words in needs}
     assert {words: extras_named(command.error()) for words, command in started.items()} == needs
     assert extras_named(doctor.json(1)[0]["text"]) == "kafka"
 
 
-def test_the_library_names_the_extra_that_it_lacks(user):
-    errors = user.python("-c", LIBRARY).ends().out.splitlines()
+def test_the_library_names_the_extra_that_it_lacks(user, address):
+    errors = user.python("-c", LIBRARY, address).ends().out.splitlines()
     expected = ["kafka", "http", "http", "mcp", "wasm", "wasm", "tracing", "similar"]
     assert list(map(extras_named, errors)) == expected
 

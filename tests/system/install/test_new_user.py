@@ -1,6 +1,6 @@
 """From the built packages to an agent's answer, outside the checkout.
 
-With test_base.py, each way to install and each version of Python has one environment.
+With test_base.py, they cover each way to install and each version of Python.
 """
 
 import json
@@ -29,10 +29,16 @@ AT_THE_LOWEST = [
     "tests/services/planner/test_endpoints.py",
     "tests/system/secured/test_bucket.py::test_a_wrong_bucket_or_key_is_named",
     "tests/system/secured/test_redis.py::test_a_reshard_loses_no_write_and_no_listener",
-    "tests/system/similar/test_embedded.py",
+    "tests/system/similar/test_embedded.py::test_a_run_is_found_by_question_argument_or_error",
+    "tests/system/similar/test_embedded.py::test_an_unfinished_run_is_indexed_once_for_each_change",
     "tests/system/tracing/test_traces.py"
     "::test_attempts_batches_agents_and_children_are_in_their_runs_traces",
 ]
+RUN_AGENT = """
+import os, parl
+app = __import__("tools").app if os.path.exists("tools.py") else parl.App("client")
+print(app.run(agent="my_agent", intent={"city": "beijing", "action": "check_weather"}).status)
+"""
 
 pytestmark = pytest.mark.timeout(900)  # The first build on a machine compiles the SDK.
 
@@ -93,9 +99,16 @@ def test_the_commands_in_the_errors_take_a_base_install_to_a_fleet(built, tmp_pa
         printed = init(user, "rust-wasm")
         user.follow(user.parl("build").error())
         build(user)
+        assert user.python("-c", RUN_AGENT).ends().out == "SUCCESS\n"
         user.follow(user.parl("up").error())
         gateway = Gateway(user, user.parl("up", gateway_port=0))
         try_template(printed, gateway)
+
+        with User(tmp_path / "client", "3.13") as client:  # It gets only the extra `kafka`.
+            client.install(built["wheel"])
+            client.settings["kafka"] = re.search("PARL_KAFKA=(.*)", gateway.command.out)[1]
+            client.follow(client.parl("runs").error())
+            assert client.python("-c", RUN_AGENT).ends().out == "SUCCESS\n"
 
         url = f"http://127.0.0.1:{gateway.port}"
         with urlopen(url) as page:

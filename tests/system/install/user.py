@@ -23,7 +23,7 @@ class User(Shell):
 
     def __init__(self, folder, python):
         super().__init__(folder / "home")
-        self.folder.mkdir()
+        self.folder.mkdir(parents=True)
         self.venv = folder / "venv"
         run(*UV, "venv", "--python", PYTHONS[python].require(), self.venv)
 
@@ -47,7 +47,7 @@ class User(Shell):
         return self._start([self.venv / "bin/python", *words], **options)
 
     def _start(self, words, stdin="", env=None, **settings):
-        whole = environment(settings) | (env or {})
+        whole = environment(self.settings | settings) | (env or {})
         clean = {k: v for k, v in whole.items() if not k.startswith(("PYTHON", "VIRTUAL"))}
         self._commands.append(Command([*map(str, words)], self.folder, clean, stdin))
         return self._commands[-1]
