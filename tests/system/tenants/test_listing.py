@@ -53,8 +53,8 @@ async def test_pages_and_filters(host, app, monkeypatch):
         assert await find(agent="nobody") == []
         assert await client.runs(tenant=app.name[:-1]) == []
 
-        monkeypatch.setattr(listing, "_READ", 4)
-        monkeypatch.setattr(listing, "_MOST_READ", 8)
+        monkeypatch.setattr(listing, "_BATCH", 4)
+        monkeypatch.setattr(listing, "_MAX_READ", 8)
         short = await client.page(tenant=app.name, status="FAILED")
         assert short.runs == [] and short.next is not None
         assert ids(await find(status="FAILED")) == ids(await find(tool="broken")) == ids(made[:2])
