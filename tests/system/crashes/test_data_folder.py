@@ -87,7 +87,7 @@ async def test_every_commit_is_synced(app, tmp_path):
         return [db.execute(f"PRAGMA {name}").fetchone()[0] for name in ("synchronous", "fullfsync")]
 
     async with parl.connect(app, data_dir=tmp_path) as client:
-        assert await client.transport._database.run(pragmas, Mode.WRITE) == [2, 1]
+        assert await client.transport.engine._database.run(pragmas, Mode.WRITE) == [2, 1]
 
 
 def test_a_client_goes_on_once_a_full_disk_has_room(tmp_path):
