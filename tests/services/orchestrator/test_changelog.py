@@ -9,7 +9,7 @@ from aiokafka import TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
 
 from parl_infra.kafka.cluster import Cluster
-from parl_orchestrator.fleet.faust_app import FaustSource
+from parl_orchestrator.fleet.faust_app import FaustGroup
 from parl_schemas.settings import Settings
 from tests.harness.tools import noted
 from tests.harness.waiting import reaches, until
@@ -135,7 +135,7 @@ async def test_the_private_names_of_faust_that_the_host_uses_are_still_there(fle
     async def ignore(*arguments):
         pass
 
-    source = FaustSource(cluster, str(tmp_path), on_assigned, ignore)
+    source = FaustGroup(cluster, str(tmp_path), on_assigned, ignore)
     running = asyncio.create_task(source.run())
     try:
         await asyncio.wait_for(assigned.wait(), 60)

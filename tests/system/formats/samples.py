@@ -15,6 +15,7 @@ from contextlib import chdir, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from aiokafka import AIOKafkaProducer
 from redis import Redis
 
 import parl
@@ -27,13 +28,12 @@ from tests.harness import tools
 from tests.harness.fleet import Fleet
 from tests.harness.waiting import reaches, until
 from tests.system.agents.intents import call, do, script
+from tests.system.formats import killed
 
-_CENTURY_MS = 100 * 365 * 86_400_000
 APP = "tests.harness.tools:app"
 SERVICES = ("orchestrator", "executor-python", "executor-wasm")
 BIG = 600_000  # Large enough for a blob, and for a snapshot in parts.
-BYTES = "latin-1"  # For values in Redis, some of which are not text.
-LASTING = dict.fromkeys(("retention_ms", "approval_timeout_ms", "business_timeout_ms"), _CENTURY_MS)
+LASTING = killed.LASTING
 FIRST_HALF, SECOND_HALF = '1. read("a")\n2. finish([$1,\n "b', '"])'
 
 
@@ -45,9 +45,26 @@ def load(path):
     return [json.loads(line) for line in gzip.decompress(path.read_bytes()).splitlines()]
 
 
-def _save(path, rows):
-    text = "".join(json.dumps(row) + "\n" for row in rows)
-    path.write_bytes(gzip.compress(text.encode(), mtime=0))
+def restore_sqlite(folder, directory):
+    path = directory / "journal.sqlite"
+    path.write_bytes(gzip.decompress((folder / "journal.sqlite.gz").read_bytes()))
+    return path
+
+
+async def restore_fleet(folder, settings):
+    """No group's offsets are restored, so every call is delivered again, to the old ledger."""
+    records = load(folder / "kafka.jsonl.gz")
+    await Cluster(Settings(**settings)).create_topics(row["topic"] for row in records)
+    async with AIOKafkaProducer(bootstrap_servers=settings["kafka"]) as producer:
+        for row in records:
+            value = row["value"] and row["value"].encode()
+            await producer.send(row["topic"], value, row["key"].encode())
+    with Redis.from_url(settings["redis"], encoding=killed.BYTES) as redis:
+        for row in load(folder / "redis.jsonl.gz"):
+            if "scores" in row:
+                redis.zadd(row["key"], row["scores"])
+            else:
+                redis.set(row["key"], row["value"])
 
 
 def _module():
@@ -121,16 +138,9 @@ async def _record_fleet(folder, fleet, model):
         async for batch in cluster.read(name, 0)
         for record in batch
     ]
-    _save(folder / "kafka.jsonl.gz", records)
+    killed.save_rows(folder / "kafka.jsonl.gz", records)
 
-    with Redis.from_url(fleet.settings["redis"], decode_responses=True, encoding=BYTES) as redis:
-        keys = [
-            {"key": key, "scores": dict(redis.zrange(key, 0, -1, withscores=True))}
-            if redis.type(key) == "zset"
-            else {"key": key, "value": redis.get(key)}
-            for key in sorted(redis.scan_iter())
-        ]
-    _save(folder / "redis.jsonl.gz", keys)
+    killed.save_redis(folder, fleet.settings["redis"])
 
 
 async def main(folder):

@@ -1,19 +1,14 @@
 """What each format version stored is put back on real servers, and its runs go on from there."""
 
-import gzip
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 import pytest
-from aiokafka import AIOKafkaProducer
-from redis import Redis
 
 import parl
-from parl_infra.kafka.cluster import Cluster
 from parl_schemas import codec
 from parl_schemas.messages import DeadLetter
-from parl_schemas.settings import Settings
 from tests.harness import tools
 from tests.system.formats import samples
 
@@ -52,14 +47,13 @@ async def check_runs(client, directory, approve):
 
 async def test_the_journal(folder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("journal.sqlite").write_bytes(gzip.decompress((folder / "journal.sqlite.gz").read_bytes()))
+    samples.restore_sqlite(folder, tmp_path)
     async with parl.connect(tools.app, data_dir=tmp_path, **samples.LASTING) as client:
         await check_runs(client, tmp_path, approve=False)  # That is in the journal's mail.
 
 
 def test_a_journal_from_a_later_release_is_refused(folder, tmp_path):
-    path = tmp_path / "journal.sqlite"
-    path.write_bytes(gzip.decompress((folder / "journal.sqlite.gz").read_bytes()))
+    path = samples.restore_sqlite(folder, tmp_path)
     with closing(sqlite3.connect(path)) as database:
         database.execute("PRAGMA user_version = 1000")
     with pytest.raises(parl.ParlError, match="newer"):
@@ -67,21 +61,8 @@ def test_a_journal_from_a_later_release_is_refused(folder, tmp_path):
 
 
 async def test_kafka_and_redis(folder, fleet):
-    """No group's offsets are restored, so every call is delivered again, to the old ledger."""
     fleet.settings |= samples.fleet_settings(folder)
-    records = samples.load(folder / "kafka.jsonl.gz")
-    await Cluster(Settings(**fleet.settings)).create_topics(row["topic"] for row in records)
-    async with AIOKafkaProducer(bootstrap_servers=fleet.settings["kafka"]) as producer:
-        for row in records:
-            value = row["value"] and row["value"].encode()
-            await producer.send(row["topic"], value, row["key"].encode())
-    with Redis.from_url(fleet.settings["redis"], encoding=samples.BYTES) as redis:
-        for row in samples.load(folder / "redis.jsonl.gz"):
-            if "scores" in row:
-                redis.zadd(row["key"], row["scores"])
-            else:
-                redis.set(row["key"], row["value"])
-
+    await samples.restore_fleet(folder, fleet.settings)
     await fleet.serve(*samples.SERVICES, app=samples.APP)
     async with fleet.connect() as client:
         await check_runs(client, fleet.directory, approve=True)

@@ -14,7 +14,7 @@ from parl_schemas.records import Decision, Failure, Result
 class Plant(NamedTuple):
     install: Callable  # Takes a `pytest.MonkeyPatch`.
     checker: str  # The one that should catch it.
-    start: int = 0  # Where the search for a seed that shows it begins. It only saves time.
+    common: tuple[str, ...] = ()  # Faults that bring it out, and that each seed then has often.
 
 
 def _attempt_in_key(patch):
@@ -100,13 +100,19 @@ def _undos_oldest_first(patch):
 
 PLANTS = {
     "attempt-in-key": Plant(_attempt_in_key, "once"),
-    "superseded-result": Plant(_superseded_result, "answer", 184),
+    "superseded-result": Plant(
+        _superseded_result, "answer", ("record duplicated", "call duplicated")
+    ),
     "timers-not-rearmed": Plant(_timers_not_rearmed, "ends"),
     "revoke-skips-ledger": Plant(_revoke_skips_ledger, "honest"),
-    "decline-skips-ledger": Plant(_decline_skips_ledger, "once", 193),
-    "fallback-in-doubt": Plant(_fallback_in_doubt, "once", 458),
+    "decline-skips-ledger": Plant(
+        _decline_skips_ledger, "once", ("duplicate met an open breaker", "tool outlasted its lease")
+    ),
+    "fallback-in-doubt": Plant(_fallback_in_doubt, "once", ("tool went down after the effect",)),
     "retry-after-ignored": Plant(_retry_after_ignored, "waits"),
     "never-hurries": Plant(_never_hurries, "deadline"),
-    "decision-for-any-arguments": Plant(_decision_for_any_arguments, "approval", 122),
+    "decision-for-any-arguments": Plant(
+        _decision_for_any_arguments, "approval", ("decision for other arguments",)
+    ),
     "undos-oldest-first": Plant(_undos_oldest_first, "undo"),
 }

@@ -33,7 +33,7 @@ def simulate(seed, plant=None):
         if plant:
             PLANTS[plant].install(patch)
         try:
-            return Simulation(seed).run()
+            return Simulation(seed, PLANTS[plant].common if plant else ()).run()
         except Exception as error:
             error.add_note(f"in seed {seed}")
             raise

@@ -22,8 +22,8 @@ from tests.system.simulator.world import Violation, World
 class Simulation:
     request_id = "run"
 
-    def __init__(self, seed):
-        self.world = world = World(seed)
+    def __init__(self, seed, common=()):
+        self.world = world = World(seed, common)
         self.embedded = world.chance(0.25)
         self.named = not self.embedded and world.chance(0.4)
         self.catalog = HURRIED if world.fault("short deadline") else PATIENT

@@ -30,7 +30,7 @@ def tokens(stream, seq, **fields):
 
 
 def outcome_of(*records):
-    machine, offsets = Machine(CATALOGS), count()
+    machine, offsets = Machine(CATALOGS, checked=True), count()
     commands = [c for record in records for c in machine.apply(record, next(offsets), START)]
     [outcome] = [command.outcome for command in commands if isinstance(command, PublishOutcome)]
     return outcome
@@ -108,7 +108,9 @@ def ledgers(store):
 
 def write(attempt):
     record = submit(plan='1. send(tag="a")')
-    [call] = [c for c in Machine(CATALOGS).apply(record, 0, START) if isinstance(c, Call)]
+    [call] = [
+        c for c in Machine(CATALOGS, checked=True).apply(record, 0, START) if isinstance(c, Call)
+    ]
     return call.model_copy(update={"attempt": attempt})
 
 

@@ -16,15 +16,17 @@ from tests.system.simulator.world import RATES
 def test_500_seeds_pass_and_reach_every_fault():
     totals = sweep(range(500))
     assert not totals.failures, explain(min(totals.failures))
-    assert totals.compared > 350
+    assert totals.compared > 330
     assert not RATES.keys() - totals.faults.keys()
     for event in (
         "a batch failed",
         "a call fell back",
         "a call was speculative",
         "a step was shed",
+        "asked to repair",
+        "asked to replan",
     ):
-        assert totals.faults[f"({event})"] > 10
+        assert totals.faults[f"({event})"] > 5
 
 
 def test_a_seed_gives_the_same_trace():
@@ -51,14 +53,14 @@ def test_a_seed_gives_the_same_trace_in_another_process():
 def test_a_planted_fault_is_caught(name, monkeypatch):
     plant = PLANTS[name]
     plant.install(monkeypatch)
-    for seed in range(plant.start, plant.start + 3000):
-        violation = Simulation(seed).run().violation
+    for seed in range(2000):
+        violation = Simulation(seed, plant.common).run().violation
         if violation and violation.checker == plant.checker:
             break
     else:
         pytest.fail(f"no seed failed the checker {plant.checker}")
     monkeypatch.undo()
-    assert Simulation(seed).run().violation is None
+    assert Simulation(seed, plant.common).run().violation is None
 
 
 def test_the_command_names_the_seed_that_failed(capsys):

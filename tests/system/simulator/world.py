@@ -121,7 +121,7 @@ def pause(ms):
 
 
 class World:
-    def __init__(self, seed):
+    def __init__(self, seed, common=()):
         self.random = Random(seed)
         self.now = START
         self.faults = Counter()
@@ -139,6 +139,7 @@ class World:
         while self.chance(0.3):
             name = self.random.choice(list(RATES))
             self._rates[name] = min(RATES[name] * 12, 0.6)
+        self._rates |= dict.fromkeys(common, 0.6)
         self._faults_left = self.between(0, 30)
 
     def chance(self, probability):

@@ -1,5 +1,5 @@
 """Partitions that somebody added to the run log, and that the fleet does not route by. A producer
-that goes by the topic's own count writes there, so what they get is passed on."""
+that goes by the topic's own count writes there, so their records are forwarded."""
 
 import asyncio
 
@@ -13,15 +13,15 @@ async def forward_records(fleet: FleetConnection, numbers: list[int], done: dict
     """`done` gets each partition's next offset, for the group to commit."""
     topic = fleet.topics.runs
     commits = await fleet.cluster.committed_offsets(fleet.topics.orchestrators)
-    async with fleet.cluster.fetcher([topic]) as feed:
-        feed.on_loss = lambda place, wanted, found: fleet.report_loss(
+    async with fleet.cluster.fetcher([topic]) as fetcher:
+        fetcher.on_loss = lambda place, wanted, found: fleet.report_loss(
             place, wanted, found, wanted > 0
         )
         for place in (TopicPartition(topic, number) for number in numbers):
             committed = commits.get(place, (0, None))[0]
-            feed.read(place, max(committed, done.get(place.partition, 0)))
+            fetcher.read(place, max(committed, done.get(place.partition, 0)))
         while True:
-            for place, batch in (await feed.take(1000)).items():
+            for place, batch in (await fetcher.take(1000)).items():
                 for fetched in batch:
                     try:
                         key = read_run_record(fetched.value).request_id.encode()

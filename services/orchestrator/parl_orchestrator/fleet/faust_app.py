@@ -2,7 +2,7 @@
 included; its version is pinned, and a test fails when they move.
 
 It is given no Table and commits no offset of its own, since its recovery reports success when
-interrupted. Its partitions stay paused, and a term reads them itself: Faust skips records after
+interrupted. Its partitions stay paused, and an `Assignment` reads them: Faust skips records after
 a rebalance, and hands each fetch over from another thread, which doubles the cost of a hop.
 """
 
@@ -20,7 +20,7 @@ from parl_infra.kafka.cluster import Cluster
 
 log = logging.getLogger("parl")
 
-_PASSING = (KafkaError, IllegalStateError, AssertionError, TimeoutError)  # During a rebalance.
+_REBALANCE_ERRORS = (KafkaError, IllegalStateError, AssertionError, TimeoutError)
 
 
 def _credentials(options: dict[str, Any]) -> Any:
@@ -35,7 +35,7 @@ def _credentials(options: dict[str, Any]) -> Any:
     )
 
 
-class FaustSource:
+class FaustGroup:
     def __init__(
         self,
         cluster: Cluster,
@@ -65,8 +65,8 @@ class FaustSource:
         )
 
         async def on_assigned(sender: Any, places: set[Any], **options: Any) -> None:
-            Client.adopt(app.producer._producer.client)  # Unlike the consumer, it runs on uvloop.
-            # It would log the pause as a stall.
+            Client.adopt(app.producer._producer.client)  # The producer runs on uvloop.
+            # Faust would log the pause as a stall.
             app.consumer.verify_event_path = lambda now, place: None
             await app.consumer._thread.call_thread(self._pause)
             self._committed = {}
@@ -107,7 +107,7 @@ class FaustSource:
         try:
             async with asyncio.timeout(2):
                 await self._app.consumer._thread.call_thread(self._consumer.commit, places)
-        except _PASSING as error:
+        except _REBALANCE_ERRORS as error:
             log.debug("commit failed: %r", error)
         else:
             self._committed = offsets

@@ -56,8 +56,8 @@ class Recorder:
         try:
             while True:
                 try:
-                    async with fleet.cluster.fetcher([fleet.topics.outcomes]) as feed:
-                        await self._record(feed)
+                    async with fleet.cluster.fetcher([fleet.topics.outcomes]) as fetcher:
+                        await self._record(fetcher)
                 except (KafkaError, Unreachable) as error:
                     log.warning("can't read outcomes, and will try again: %r", error)
                     await asyncio.sleep(0.5)
@@ -89,11 +89,11 @@ class Recorder:
             cursors = {}
         return [(outcome, cursors.get(ask[2])) for ask, outcome in zip(asked, found, strict=False)]
 
-    async def _record(self, feed: Fetcher) -> None:
+    async def _record(self, fetcher: Fetcher) -> None:
         fleet, topic = self._fleet, self._fleet.topics.outcomes
         places = {p: TopicPartition(topic, p) for p in self._partitions}
         self._floors = await fleet.cluster.end_offsets(topic, self._partitions)
-        to_rewind, feed.on_loss = list(places), self._lost
+        to_rewind, fetcher.on_loss = list(places), self._lost
         while True:
             if (generation := await fleet.store.store_generation()) != self._generation:
                 self._generation, to_rewind = generation, list(places)
@@ -102,19 +102,20 @@ class Recorder:
             for p in to_rewind:
                 found = await fleet.store.swap(self._cursor_key(p), None, b"0", FOREVER_MS)
                 self._cursors[p] = int(found.value or 0)
-                feed.read(places[p], self._cursors[p])
+                fetcher.read(places[p], self._cursors[p])
             began, records = now_ms(), []
             with suppress(TimeoutError):
                 async with asyncio.timeout(_IDLE_MS / 1000):
-                    records = list(chain(*(await feed.take(_BATCH)).values()))
-            reached = {p: feed.position(place) for p, place in places.items()}
+                    records = list(chain(*(await fetcher.take(_BATCH)).values()))
+            reached = {p: fetcher.position(place) for p, place in places.items()}
             views = [View(summary, None) for summary in self._live(bool(to_rewind))]
             views += [view for record in records if (view := await self._view(record))]
             if views:
                 await fleet.store.retry_forever(partial(self._views.write, views), "write")
             to_rewind = await self._advance_cursors(reached)
             if not to_rewind and all(
-                reached[p] >= feed.ends.get(place, self._floors[p]) for p, place in places.items()
+                reached[p] >= fetcher.ends.get(place, self._floors[p])
+                for p, place in places.items()
             ):
                 self.recorded_at = began
             if 0 < len(records) < _BATCH:

@@ -10,7 +10,7 @@ from parl_infra.ledger import Ledger
 from parl_infra.redis.reply_channels import ReplyPublisher
 from parl_infra.tasks import cancel, first_of
 from parl_orchestrator.fleet.assignment import Assignment
-from parl_orchestrator.fleet.faust_app import FaustSource
+from parl_orchestrator.fleet.faust_app import FaustGroup
 from parl_schemas.catalog import CatalogRecord
 from parl_schemas.errors import ParlError
 from parl_schemas.fleet import Loss, Routing
@@ -35,7 +35,7 @@ async def serve(fleet: FleetConnection, ready: Callable[[], None], stop: asyncio
         nonlocal assignment
         await revoked()
         if not stop.is_set():
-            assignment = Assignment(fleet, ledger, publisher, source, numbers)
+            assignment = Assignment(fleet, ledger, publisher, group, numbers)
             assignment.start(ready)
             if index is not None:
                 assignment.keep_indexed(index)
@@ -60,8 +60,8 @@ async def serve(fleet: FleetConnection, ready: Callable[[], None], stop: asyncio
             index = await stack.enter_async_context(on_redis(fleet.settings, fleet.store))
         # Faust requires a data folder, though it stores nothing there.
         directory = stack.enter_context(TemporaryDirectory(prefix="parl-faust-"))
-        source = FaustSource(fleet.cluster, directory, assigned, revoked)
-        running = asyncio.create_task(source.run())
+        group = FaustGroup(fleet.cluster, directory, assigned, revoked)
+        running = asyncio.create_task(group.run())
         try:
             await first_of(asyncio.wait([running]), stop.wait())
             if running.done():
@@ -71,5 +71,5 @@ async def serve(fleet: FleetConnection, ready: Callable[[], None], stop: asyncio
         finally:
             await revoked()
             await publisher.close()
-            await asyncio.wait([asyncio.create_task(source.stop())], timeout=10)
+            await asyncio.wait([asyncio.create_task(group.stop())], timeout=10)
             await cancel(running)

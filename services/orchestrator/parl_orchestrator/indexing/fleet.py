@@ -15,7 +15,7 @@ from parl_infra.kafka.fetcher import Fetched
 from parl_infra.similar.index import Index
 from parl_infra.similar.snapshots import Snapshot, snapshot_of
 from parl_infra.tasks import first_of
-from parl_orchestrator.indexing.live import BATCH, GATHER_S, Live, Views, retry_forever
+from parl_orchestrator.indexing.live import BATCH, GATHER_S, LiveIndexer, Views, retry_forever
 from parl_schemas.codec import Unreadable, read_outcome
 from parl_schemas.messages import Blob
 from parl_schemas.outcomes import Outcome
@@ -25,11 +25,13 @@ _FOREVER_MS = 1 << 45
 
 
 async def serve(fleet: FleetConnection, index: Index, partitions: list[int], views: Views) -> None:
-    live = Live(fleet.settings, index, views)
+    live = LiveIndexer(fleet.settings, index, views)
     await first_of(live.run(), retry_forever(partial(_follow, fleet, index, live, partitions)))
 
 
-async def _follow(fleet: FleetConnection, index: Index, live: Live, partitions: list[int]) -> None:
+async def _follow(
+    fleet: FleetConnection, index: Index, live: LiveIndexer, partitions: list[int]
+) -> None:
     topic, cursors = fleet.topics.outcomes, dict.fromkeys(partitions, b"")
 
     async def advance(partition: int, generation: str) -> None:

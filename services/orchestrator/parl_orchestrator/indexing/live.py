@@ -1,4 +1,4 @@
-"""What both hosts do: index unfinished runs, sweep, and outlast an index that fails."""
+"""Indexes the runs that have not ended, and removes those that have expired."""
 
 import asyncio
 import logging
@@ -37,7 +37,7 @@ async def retry_forever(work: Callable[[], Awaitable[T]]) -> T:
             pause = min(pause * 2, _LONGEST_PAUSE_S)
 
 
-class Live:
+class LiveIndexer:
     def __init__(self, settings: Settings, index: Index, views: Views) -> None:
         self._settings = settings
         self._index = index

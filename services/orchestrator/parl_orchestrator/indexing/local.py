@@ -15,7 +15,7 @@ from parl_infra.similar.on_sqlite import SqliteVectorSets
 from parl_infra.similar.snapshots import Snapshot, snapshot_of
 from parl_infra.sqlite.run_log import RunLog
 from parl_infra.tasks import Crash, Tasks, now_ms, wait_for_event
-from parl_orchestrator.indexing.live import BATCH, GATHER_S, Live, Views, retry_forever
+from parl_orchestrator.indexing.live import BATCH, GATHER_S, LiveIndexer, Views, retry_forever
 from parl_schemas.outcomes import Outcome
 from parl_schemas.settings import Settings
 
@@ -31,7 +31,7 @@ class Indexer:
         self._index = index
         self._shelves = index.vector_sets
         self._run_log = journal
-        self._live = Live(settings, index, views)
+        self._live = LiveIndexer(settings, index, views)
         self._queue: deque[Snapshot] = deque()
         self._queued = asyncio.Event()
         self._awaited = asyncio.Event()

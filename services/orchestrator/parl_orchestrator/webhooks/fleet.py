@@ -9,7 +9,7 @@ from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.fetcher import Fetched
 from parl_infra.kafka.worker import Job, Worker
 from parl_infra.tasks import Tasks
-from parl_orchestrator.webhooks.hook import AT_ONCE, Hook, grace_s, open_hooks
+from parl_orchestrator.webhooks.hook import MAX_IN_FLIGHT, Hook, grace_s, open_hooks
 from parl_schemas.codec import read_notice
 from parl_schemas.messages import Notice
 
@@ -22,9 +22,9 @@ async def sending(fleet: FleetConnection) -> AsyncIterator[None]:
     async with open_hooks(fleet.settings) as hooks:
         await fleet.cluster.create_topics([topics.notices])
         await fleet.cluster.check_topics([topics.notices])
-        intakes = {hook.name: _Intake(fleet, hook) for hook in hooks}
-        for name, intake in intakes.items():
-            worker = Worker(fleet, topics.webhook(name), [topics.notices], intake)
+        consumers = {hook.name: _Consumer(fleet, hook) for hook in hooks}
+        for name, consumer in consumers.items():
+            worker = Worker(fleet, topics.webhook(name), [topics.notices], consumer)
             workers.spawn(worker.run(lambda: None, stop))
         try:
             yield
@@ -32,16 +32,16 @@ async def sending(fleet: FleetConnection) -> AsyncIterator[None]:
             await workers.wait(grace_s(fleet.settings) + _LEAVE_S)
         finally:
             await workers.cancel()
-            for intake in intakes.values():
-                await intake.cancel()
+            for consumer in consumers.values():
+                await consumer.cancel()
 
 
-class _Intake:
+class _Consumer:
     def __init__(self, fleet: FleetConnection, hook: Hook) -> None:
         self._fleet = fleet
         self._hook = hook
         self._deliveries = Tasks(fleet.crash)
-        self._room = asyncio.Semaphore(AT_ONCE)
+        self._room = asyncio.Semaphore(MAX_IN_FLIGHT)
         self._sending: set[asyncio.Task[None]] = set()
         self._draining = False
 

@@ -1,4 +1,4 @@
-"""One address: what it wants, an attempt at telling it, and when to try again.
+"""One webhook: which notices it wants, an attempt at sending one, and when to try again.
 
 The wait after a failure is as long as the event is old. That doubles like any back-off, but needs
 no count of attempts, so whichever process takes a notice over keeps the same pace.
@@ -26,7 +26,7 @@ with needs_extra("a webhook", "http"):
 
 log = logging.getLogger("parl")
 
-AT_ONCE = 8  # Requests to one address, from one process.
+MAX_IN_FLIGHT = 8  # Requests to one address, from one process.
 _LONGEST_WAIT_MS = 3_600_000
 _GRACE_MS = 3000
 

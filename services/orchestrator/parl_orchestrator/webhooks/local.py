@@ -8,11 +8,11 @@ from contextlib import asynccontextmanager
 from parl_infra.sqlite.database import Database
 from parl_infra.sqlite.deliveries import Deliveries
 from parl_infra.tasks import Crash, Tasks, now_ms, wait_for_event
-from parl_orchestrator.webhooks.hook import AT_ONCE, Hook, grace_s, open_hooks
+from parl_orchestrator.webhooks.hook import MAX_IN_FLIGHT, Hook, grace_s, open_hooks
 from parl_schemas.messages import Notice
 from parl_schemas.settings import Settings
 
-_LOOK_EVERY_MS = 5000  # For what other processes have left.
+_POLL_EVERY_MS = 5000  # For what other processes have left.
 _LEASE_SPARE_MS = 5000
 
 
@@ -68,15 +68,15 @@ class _Sender:
         try:
             while True:
                 self._changed.clear()
-                room = AT_ONCE - len(self._sending)
+                room = MAX_IN_FLIGHT - len(self._sending)
                 notices, due = await self._deliveries.claim(hook.name, room, lease_ms)
                 for notice in notices:
                     self._sending[notice.id] = notice
                     self._attempts.spawn(self._attempt(notice))
                 if self._finishing and not self._sending and not self._changed.is_set():
                     return
-                wait_ms = _LOOK_EVERY_MS
-                if due is not None and len(self._sending) < AT_ONCE:
+                wait_ms = _POLL_EVERY_MS
+                if due is not None and len(self._sending) < MAX_IN_FLIGHT:
                     wait_ms = min(wait_ms, due - now_ms())
                 await wait_for_event(self._changed, wait_ms / 1000)
         finally:

@@ -8,7 +8,7 @@ from standardwebhooks import Webhook
 
 import parl
 from parl_infra.tasks import now_ms
-from parl_orchestrator.webhooks.hook import AT_ONCE, open_hooks
+from parl_orchestrator.webhooks.hook import MAX_IN_FLIGHT, open_hooks
 from parl_schemas.messages import Notice
 from parl_schemas.settings import Settings
 from tests.guest.rust import rust_probe
@@ -111,8 +111,10 @@ async def test_a_silent_address_holds_up_no_other_and_no_run(connect, receiver):
     silent = receiver.table("silent", timeout_ms=600_000)
     async with connect(0, silent=silent, all=receiver.table("all")) as client:
         await asyncio.gather(*(client.run(plan="1. broken()") for _ in range(120)))
-        await until(lambda: len(receiver.at("all")) == 120 and receiver.at("silent")[AT_ONCE - 1 :])
-    assert len(receiver.at("silent")) == AT_ONCE
+        await until(
+            lambda: len(receiver.at("all")) == 120 and receiver.at("silent")[MAX_IN_FLIGHT - 1 :]
+        )
+    assert len(receiver.at("silent")) == MAX_IN_FLIGHT
 
 
 async def attempt(table, age_ms=0):
