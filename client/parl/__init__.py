@@ -27,7 +27,16 @@ from parl_schemas.errors import (
     UnknownRun,
     Unreachable,
 )
-from parl_schemas.outcomes import AgentOutcome, Event, Outcome, Status, StepOutcome, Summary, Usage
+from parl_schemas.outcomes import (
+    AgentOutcome,
+    ErrorCode,
+    Event,
+    Outcome,
+    Status,
+    StepOutcome,
+    Summary,
+    Usage,
+)
 
 __all__ = [
     "AgentOutcome",
@@ -38,6 +47,7 @@ __all__ = [
     "ConfigError",
     "Conflict",
     "Context",
+    "ErrorCode",
     "Event",
     "NotApplied",
     "Outcome",

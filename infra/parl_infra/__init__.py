@@ -3,5 +3,6 @@
 `ports` has the interfaces that `redis/` (a fleet) and `sqlite/` (embedded) both implement. The
 write `ledger`, the `poison` detector and `quotas` are built on those. `kafka/` carries a fleet's
 records, `blobs/` holds the ones too large for it, and `fleet` joins these into one process's
-connection. `similar/` indexes runs, `telemetry/` reports, and `programs/` runs other programs.
+connection, on which `workers/` consume their topics. `similar/` indexes runs, `telemetry/` reports,
+and `programs/` runs other programs.
 """

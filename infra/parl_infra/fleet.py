@@ -8,7 +8,6 @@ from typing import TypeVar, cast
 from aiokafka.structs import TopicPartition
 
 from parl_infra.blobs import INLINE_BYTES, Blobs
-from parl_infra.kafka import losses
 from parl_infra.kafka.catalog import CatalogTopic
 from parl_infra.kafka.cluster import Cluster
 from parl_infra.kafka.fetcher import Fetched
@@ -16,6 +15,7 @@ from parl_infra.kafka.outbox import Outbox
 from parl_infra.redis.cluster import open_store
 from parl_infra.redis.store import DEFAULT_URL, RedisStore
 from parl_infra.tasks import Crash, Tasks, now_ms
+from parl_infra.telemetry import kafka_losses
 from parl_schemas.base import Record
 from parl_schemas.codec import Reader, Unreadable, encode
 from parl_schemas.errors import Unreachable
@@ -129,7 +129,7 @@ class FleetConnection:
         """Logs lost records, and publishes the loss for the doctor and the orchestrators."""
         loss = Loss(**tp._asdict(), wanted=wanted, found=found, at=now_ms(), certain=certain)
         if certain:
-            losses.report(loss)
+            kafka_losses.report(loss)
         self.outbox.send(self.topics.catalog, loss.name.encode(), encode(loss))
         return loss
 

@@ -51,8 +51,6 @@ class Ledger:
         ttl_ms: int,
         *,
         single_process: bool = False,
-        clock: Callable[[], int] = now_ms,
-        sleep: Callable[[float], Awaitable[None]] = asyncio.sleep,
     ) -> None:
         """With `single_process`, each run has one owner, so any other claim is a dead owner's."""
         self.lease_ms = lease_ms
@@ -60,8 +58,6 @@ class Ledger:
         self._store = store
         self._owner = owner
         self._ttl_ms = ttl_ms
-        self._clock = clock
-        self._sleep = sleep
         self._beats = count()
         self.is_sole_delivery: Callable[[Call, Swapped], Awaitable[bool]] | None = None
         """Tries to prove that no other process has claimed or revoked this attempt."""
@@ -154,7 +150,7 @@ class Ledger:
             elif not wait:
                 raise AlreadyClaimed
             else:
-                await self._sleep(pause_ms / 1000)
+                await asyncio.sleep(pause_ms / 1000)
                 unchanged_ms += pause_ms
                 pause_ms = min(pause_ms * 2, 200, self.lease_ms)
                 found = await self._swap(call, seen, seen)
@@ -164,7 +160,7 @@ class Ledger:
 
     def _lost(self, call: Call, found: Swapped) -> bool:
         """Whether the store could have held an entry for this attempt, and lost it."""
-        if call.dispatched_at <= self._clock() - self._ttl_ms:
+        if call.dispatched_at <= now_ms() - self._ttl_ms:
             return True
         if found.fence is None or call.offset is None or call.partition is None:
             return call.dispatched_at <= found.generation_began_at  # Format 1 has only times.

@@ -7,8 +7,8 @@ from itertools import chain
 
 from parl.app import App
 from parl_cli.doctor.findings import Check, Level, count, first_few
+from parl_executor.calls.health import run_check
 from parl_executor.kinds import open_all
-from parl_executor.limits.health import run_check
 from parl_executor_wasm.building import project
 from parl_infra.permissions import DATA_ROOT
 from parl_schemas.settings import Settings

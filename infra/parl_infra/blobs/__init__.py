@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from pydantic_core import to_json
 
 from parl_infra.extras import needs_extra
-from parl_infra.redis.errors import COUNTS
 from parl_infra.redis.store import RedisStore
 from parl_infra.tasks import Tasks
+from parl_infra.telemetry.redis_errors import COUNTS
 from parl_schemas.base import Record
 from parl_schemas.catalog import Catalogs
 from parl_schemas.codec import encode

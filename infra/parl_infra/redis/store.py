@@ -22,9 +22,9 @@ from redis.exceptions import (
 
 from parl_infra.ports import Swapped
 from parl_infra.redis import REDIS_DURABILITY
-from parl_infra.redis.errors import COUNTS, Access
 from parl_infra.redis.generations import BORN_KEY, CHECK, GENERATION_KEY, Generation, LogEnds
 from parl_infra.tasks import Batcher
+from parl_infra.telemetry.redis_errors import COUNTS, Access
 from parl_schemas.errors import ConfigError, Unreachable
 from parl_schemas.settings import Settings
 

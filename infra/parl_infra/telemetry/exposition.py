@@ -13,8 +13,7 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from parl_infra.kafka import losses
-from parl_infra.redis import errors
+from parl_infra.telemetry import kafka_losses, redis_errors
 from parl_infra.telemetry.metrics import SECONDS, SOURCES, Durations, Family, expose
 
 _BOUNDS = [*(str(float(seconds)) for seconds in SECONDS), "+Inf"]
@@ -45,6 +44,6 @@ def _metric(family: Family) -> Metric:
 @cache
 def register() -> None:
     """Registers the metrics, once. Only a process that serves `/metrics` calls this."""
-    expose(errors.families)
-    expose(losses.families)
+    expose(redis_errors.families)
+    expose(kafka_losses.families)
     REGISTRY.register(_Sources())

@@ -17,6 +17,7 @@ from functools import partial
 from parl_executor import metrics
 from parl_executor.calls.attempts import DOWN, attempt_one, failure_of
 from parl_executor.calls.exclusive import ExclusiveAttempts
+from parl_executor.calls.health import Health
 from parl_executor.calls.meters import StatsPublisher
 from parl_executor.calls.overruns import Overruns
 from parl_executor.calls.shared_results import ResultCache, SingleFlight, cache_key
@@ -24,7 +25,6 @@ from parl_executor.calls.timeouts import Raised, run_with_timeout
 from parl_executor.calls.tool_state import ToolState
 from parl_executor.declaring.references import dependencies
 from parl_executor.limits.breaker import Breaker
-from parl_executor.limits.health import Health
 from parl_executor.limits.locks import Locks
 from parl_executor.limits.queues import AttemptId, PendingCall, attempt_id
 from parl_executor.limits.result_bytes import SMALL_BYTES, RunResultSizes

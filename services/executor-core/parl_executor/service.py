@@ -11,9 +11,9 @@ from parl_executor.rollout import Rollout
 from parl_executor.tool import Tool, entry_of
 from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.fetcher import Fetched
-from parl_infra.kafka.worker import Job, Worker
 from parl_infra.ledger import Ledger
 from parl_infra.tasks import Tasks
+from parl_infra.workers.worker import Job, Worker
 from parl_schemas.codec import Unreadable, read_call
 from parl_schemas.limits import MIB
 from parl_schemas.messages import Blob, Call, Warm, Withdraw

@@ -13,9 +13,9 @@ from parl_executor_wasm.deploying.fleet import FleetRegistry
 from parl_executor_wasm.host import AgentHost
 from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.fetcher import Fetched
-from parl_infra.kafka.worker import Job, Worker
 from parl_infra.poison import PoisonDetector
 from parl_infra.tasks import Tasks, first_of
+from parl_infra.workers.worker import Job, Worker
 from parl_schemas.agents import AgentTurn, Prepare, ReleaseInstance
 from parl_schemas.codec import read_turn
 from parl_schemas.errors import ParlError

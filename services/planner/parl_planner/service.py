@@ -7,9 +7,9 @@ from weakref import WeakValueDictionary
 
 from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.fetcher import Fetched
-from parl_infra.kafka.worker import Job, Worker
 from parl_infra.poison import PoisonDetector
 from parl_infra.tasks import Tasks
+from parl_infra.workers.worker import Job, Worker
 from parl_planner.planner import Planner
 from parl_schemas.codec import read_plan_request
 from parl_schemas.messages import PlanRequest

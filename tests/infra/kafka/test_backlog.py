@@ -4,7 +4,7 @@ import asyncio
 import random
 
 from parl_infra.kafka.cluster import Cluster
-from parl_infra.kafka.progress import read_progress, write_progress
+from parl_infra.workers.progress import read_progress, write_progress
 from parl_schemas.settings import Settings
 from tests.harness import tools
 from tests.harness.hosts import KafkaHost, workers

@@ -8,6 +8,7 @@ from parl_core.machine import Machine
 from parl_core.machine.commands import PublishOutcome
 from parl_infra.ledger import Ledger
 from parl_infra.ports import Swapped
+from parl_schemas.limits import FOREVER_MS
 from parl_schemas.messages import Call
 from parl_schemas.records import Cancel, Failure, Result, Submit, Tokens
 from tests.system.simulator.tools import CATALOGS, PATIENT
@@ -103,7 +104,7 @@ class Store:
 
 
 def ledgers(store):
-    return [Ledger(store, owner, 600, 60_000, clock=lambda: START) for owner in "ab"]
+    return [Ledger(store, owner, 600, FOREVER_MS) for owner in "ab"]
 
 
 def write(attempt):

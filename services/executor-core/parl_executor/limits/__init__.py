@@ -2,5 +2,5 @@
 
 `scheduler` picks the next call from each tool's queue (`queues`) when its `pools` have room.
 `shares` divides a pool among executors. `locks` are on arguments' values, and kept by `leases`.
-`breaker` and `health` turn calls away, and `result_bytes` bounds the size of a run's results.
+`breaker` turns calls away, and `result_bytes` bounds the size of a run's results.
 """

@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager
 
 from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.fetcher import Fetched
-from parl_infra.kafka.worker import Job, Worker
 from parl_infra.tasks import Tasks
+from parl_infra.workers.worker import Job, Worker
 from parl_orchestrator.webhooks.hook import MAX_IN_FLIGHT, Hook, grace_s, open_hooks
 from parl_schemas.codec import read_notice
 from parl_schemas.messages import Notice

@@ -22,9 +22,9 @@ from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.assignor import EveryVersionAssignor
 from parl_infra.kafka.cluster import close_within, retry_forever
 from parl_infra.kafka.fetcher import Fetched
-from parl_infra.kafka.handover import Handover, HandoverNote
-from parl_infra.kafka.progress import MAX_CHARS, read_progress, write_progress
 from parl_infra.tasks import Tasks, first_of, now_ms
+from parl_infra.workers.handover import Handover, HandoverNote
+from parl_infra.workers.progress import MAX_CHARS, read_progress, write_progress
 from parl_schemas.errors import Unreachable
 from parl_schemas.limits import MIB
 
