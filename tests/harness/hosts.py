@@ -7,6 +7,8 @@ services too, but run in the test's process, where it can watch its tools and ho
 import asyncio
 from contextlib import AsyncExitStack, asynccontextmanager
 
+import pytest
+
 import parl
 from parl_executor import service as executor
 from parl_executor.kinds import PYTHON, declared_kinds, open_kind
@@ -15,6 +17,9 @@ from parl_infra.tasks import first_of
 from parl_planner import service as planner
 from parl_schemas.catalog import AppEntry
 from parl_schemas.settings import Settings
+
+embedded_only = pytest.mark.parametrize("host", ["embedded"], indirect=True)
+"""For a test that would run no other code on Kafka, such as one of a tool's own Python."""
 
 
 class EmbeddedHost:

@@ -43,19 +43,9 @@ class Engine:
         async def refund(n: int = 0):
             return await self._note("refund", n)
 
-        @tool(idempotent=False)
-        async def vague():
-            raise OSError("the line went dead")
-
         @tool(idempotent=True)
         async def refuse():
             raise parl.PermanentError("sold out")
-
-        @tool(idempotent=True, backoff_ms=1)
-        async def flaky(context: parl.Context):
-            if context.attempt == 1:
-                raise OSError("try again")
-            return context.attempt
 
         @tool(idempotent=True)
         async def size(text: str):

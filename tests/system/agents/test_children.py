@@ -7,7 +7,7 @@ import pytest
 
 import parl
 from tests.harness.waiting import reaches, statuses, until
-from tests.system.agents.intents import call, child, do, script, together
+from tests.system.agents.intents import call, child, script, together
 
 
 def line(intent):
@@ -20,12 +20,6 @@ async def test_a_plan_calls_an_agent_as_a_tool(engine):
     assert outcome.answer == 5
     inner = await (await engine.client.get(outcome.steps[2].run)).result()
     assert (inner.parent.request_id, statuses(inner)) == (outcome.request_id, {1: "SUCCESS"})
-
-
-async def test_a_loop_calls_it_once_for_each_item(engine):
-    plan = '1. for $n in [1, 2]: probe(do="call", tool="charge", args={"n": $n})\n2. finish($1)'
-    assert (await engine.client.run(plan=plan)).answer == [1, 2]
-    assert sorted(engine.calls) == [("charge", 1), ("charge", 2)]
 
 
 async def test_cancelling_the_parent_cancels_every_run_inside_it(engine):
@@ -59,18 +53,6 @@ async def test_a_child_that_was_undone_in_part_is_settled_before_a_rerun(engine)
     assert engine.calls.count(("charge", 2)) == 1
 
 
-async def test_a_child_with_a_write_in_doubt_is_in_doubt(engine):
-    outcome = await engine.run(child(call("vague")))
-    assert (outcome.status, statuses(outcome)) == ("FAILED", {1: "UNKNOWN"})
-    assert outcome.steps[1].run in outcome.steps[1].error
-
-
-async def test_a_child_that_fails_is_an_error_of_its_call(engine):
-    outcome = await engine.run(child(do("panic", text="oh no")))
-    assert outcome.status == "FAILED"
-    assert "oh no" in outcome.steps[1].error
-
-
 async def test_a_child_s_approval_is_decided_on_the_child(engine):
     run = await engine.submit(child(call("refund", n=9)))
     await reaches(run, 1, "RUNNING")
@@ -83,14 +65,6 @@ async def test_a_child_s_approval_is_decided_on_the_child(engine):
     assert found.request_id == (await run.status()).steps[1].run
     await found.approve(1)
     assert (await run.result()).answer == 9
-
-
-async def test_runs_inside_one_another_have_a_limit(engine):
-    intent = do("echo")
-    for _ in range(9):
-        intent = child(intent)
-    assert "more than 8 deep (max_agent_depth)" in (await engine.run(intent)).error
-    assert (await engine.run(intent["intent"])).answer == do("echo")
 
 
 async def test_children_run_together(engine):

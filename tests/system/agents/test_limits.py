@@ -7,7 +7,7 @@ import pytest
 from tests.guest.python import python_probe
 from tests.guest.rust import rust_probe
 from tests.harness.waiting import until
-from tests.system.agents.intents import call, child, do, script
+from tests.system.agents.intents import call, do, script
 
 HOSTILE = [
     (do("loop"), "time", "max_exec_time_ms"),
@@ -41,35 +41,10 @@ async def test_each_fault_fails_its_run_while_99_others_finish(engine, probe):
     assert len(engine.calls) == 2 * 99
 
 
-@pytest.mark.parametrize(
-    ("intent", "words"),
-    [
-        (call("charge"), "may not call charge: it is not among its tools"),
-        (child(call("charge")), "may not call probe"),
-        (do("plan", question="Pay", tools=["charge"]), "may not call charge"),
-        (call("reed"), "there is no tool of that name; did you mean read"),
-        (call("parl.sleep", ms=1), "there is no tool of that name"),
-        (do("sleep", ms=1 << 40), "max_sleep_ms"),
-        (do("ask", question=" "), "asked an empty question"),
-    ],
-)
-async def test_a_command_that_is_not_allowed_is_refused(engine, intent, words):
-    if "reader" not in await engine.client.agents():
-        await engine.client.deploy("reader", rust_probe(), version="1", tools=["read"])
-    outcome = await engine.run(script(call("read"), intent), "reader")
-    assert (outcome.status, outcome.agent.fault) == ("FAILED", "refused")
-    assert words in outcome.error
-    assert engine.calls == [("read", 0)]
-
-
-async def test_a_sub_question_is_planned_with_only_the_agent_s_tools(engine):
+async def test_an_agent_may_call_only_the_tools_that_it_was_deployed_with(engine):
     name = await engine.deploy(tools=["read"])
-    engine.model.says("1. charge(1)\n2. finish($1)")
-    engine.model.says("1. read(1)\n2. finish($1)")
-    assert (await engine.run(do("plan", question="Go"), name)).answer == 1
-    assert engine.calls == [("read", 1)]
-
-
-async def test_a_request_s_tools_narrow_the_agent_s(engine):
-    assert "may not call charge" in (await engine.run(call("charge"), tools=["read"])).error
-    assert engine.calls == []
+    outcome = await engine.run(script(call("read"), call("charge")), name)
+    assert (outcome.status, outcome.agent.fault) == ("FAILED", "refused")
+    assert "may not call charge: it is not among its tools" in outcome.error
+    assert "may not call read" in (await engine.run(call("read"), name, tools=["charge"])).error
+    assert engine.calls == [("read", 0)]

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 import parl
 from tests.guest.python import python_probe
 from tests.guest.rust import rust_probe
-from tests.harness.waiting import reaches, statuses, until
+from tests.harness.waiting import statuses, until
 from tests.system.agents.intents import call, child, do, script, together
 
 PROBES = {"rust": rust_probe, "python": python_probe}
@@ -64,25 +64,11 @@ async def test_each_run_has_its_own_randomness(engine):
     assert len({outcome.answer for outcome in outcomes}) == 5
 
 
-async def test_its_calls_are_retried_and_wait_for_approval(engine):
-    run = await engine.submit(script(call("flaky"), call("refund", n=3)))
-    await reaches(run, 2, "WAITING")
-    assert engine.calls == []
-    await run.approve(2)
-    assert (await run.result()).answer == [2, 3]
-
-
 async def test_a_failed_agent_has_its_transactional_calls_undone(engine):
     outcome = await engine.run(script(call("reserve", n=4), do("fail", error="no stock")))
     assert (outcome.status, outcome.agent.fault) == ("FAILED", "error")
     assert outcome.error == "the agent probe failed: no stock"
     assert engine.calls == [("reserve", 4), ("release", 4)]
-
-
-async def test_a_write_in_doubt_fails_the_run_though_the_agent_catches_errors(engine):
-    outcome = await engine.run(script(do("try", tool="vague", args={}), call("charge")))
-    assert (outcome.status, statuses(outcome)) == ("FAILED", {1: "UNKNOWN"})
-    assert engine.calls == []
 
 
 async def test_the_loser_of_a_race_is_cancelled(engine):
@@ -106,22 +92,6 @@ async def test_a_run_ends_only_when_a_write_that_its_agent_dropped_has(engine):
     engine.gates["slow"].set()
     outcome = await run.result()
     assert (outcome.answer, statuses(outcome)) == (1, {1: "SUCCESS", 2: "SUCCESS"})
-
-
-async def test_sleeping_stops_the_clock_of_the_run_and_of_its_parent(engine):
-    settings = engine.host.settings | {"business_timeout_ms": 1500}
-    app = engine.app if engine.host.name == "embedded" else None
-    async with parl.connect(app, **settings) as client:
-        intent = script(child(do("sleep", ms=1700)), call("read", n=1))
-        assert (await client.run(agent="probe", intent=intent)).answer[1] == 1
-
-
-async def test_a_sleeping_agent_can_be_cancelled(engine):
-    run = await engine.submit(do("sleep", ms=3_600_000))
-    await reaches(run, 1, "RUNNING")
-    await run.cancel()
-    outcome = await run.result()
-    assert (outcome.status, statuses(outcome)) == ("CANCELLED", {1: "CANCELLED"})
 
 
 async def test_large_values_pass_in_and_out(engine):

@@ -6,6 +6,7 @@ import time
 from itertools import pairwise
 
 import parl
+from tests.harness.hosts import embedded_only
 from tests.harness.waiting import statuses
 
 
@@ -30,6 +31,7 @@ async def test_a_read_is_retried_and_never_before_its_back_off(host, app):
     assert all(wait > least * 0.9 for wait, least in zip(waits, (0.04, 0.08, 0.16), strict=True))
 
 
+@embedded_only
 async def test_two_retries_are_the_default_and_a_permanent_error_gets_none(host, app):
     @app.tool(idempotent=True, backoff_ms=1)
     async def down():
@@ -79,6 +81,7 @@ async def test_a_run_times_out(host, app):
     assert statuses(outcome) == {1: "CANCELLED", 2: "NOT_STARTED"}
 
 
+@embedded_only
 async def test_whatever_a_tool_raises_fails_only_its_step(host, app):
     errors = [SystemExit(3), asyncio.CancelledError(), StopIteration(), TimeoutError("\ud800")]
 

@@ -6,6 +6,7 @@ import pytest
 from pydantic import NonNegativeInt
 
 import parl
+from tests.harness.hosts import embedded_only
 from tests.harness.waiting import until
 
 
@@ -79,6 +80,7 @@ async def test_one_bad_item_fails_alone(host, shop, idempotent):
     assert shop.requests == [0, [1, 3, 13], 4]
 
 
+@embedded_only
 @pytest.mark.parametrize(
     ("bulk", "idempotent"),
     [(raising(KeyError()), True), (lambda numbers: [1], True), (raising(parl.Refused()), False)],
@@ -121,6 +123,7 @@ async def test_each_write_of_a_batch_has_its_own_key_and_its_own_lock(host, shop
     assert len({item["idempotency_key"] for item in batches[0]}) == 2
 
 
+@embedded_only
 async def test_a_batch_waits_to_fill_only_while_its_tool_is_busy(host, app, arrived):
     requests, go = [], asyncio.Event()
 

@@ -8,6 +8,7 @@ from pydantic import BaseModel, field_validator
 
 import parl
 from parl.testing import ScriptedModel
+from tests.harness.hosts import embedded_only
 from tests.harness.waiting import until
 
 
@@ -60,6 +61,7 @@ async def test_history_instructions_tools_and_context(host, app, contexts, model
     assert unknown.error == "tools: there is no tool named wether; did you mean weather?"
 
 
+@embedded_only
 async def test_output_type(host, app, contexts, model):
     model.says('1. weather("Oslo")\n2. finish($1)')
     model.scripts += ['1. weather("Oslo")\n2. finish($1.temp)', '{"temp": "cold"}']

@@ -5,6 +5,8 @@ from decimal import Decimal
 
 from pydantic import BaseModel
 
+from tests.harness.hosts import embedded_only
+
 NOON, EARLIER = '"2026-01-01T12:00:00Z"', '"2026-01-01T13:00:00+02:00"'
 CASES = {
     'cents("9.00") > cents("100.00")': False,
@@ -41,6 +43,7 @@ class Bill(BaseModel):
     lines: list[Decimal]
 
 
+@embedded_only
 async def test_each_side_is_read_by_its_tools_output_schema(host, app):
     def same(name, kind):
         async def tool(value):

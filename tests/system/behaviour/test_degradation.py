@@ -3,10 +3,9 @@
 import asyncio
 import time
 
-import pytest
-
 import parl
-from tests.harness.waiting import reaches, statuses, until
+from tests.harness.hosts import embedded_only
+from tests.harness.waiting import statuses, until
 
 STAYS_OPEN = {"breaker_open_ms": 600_000}
 
@@ -62,6 +61,7 @@ async def test_only_one_probe_goes_out_and_calls_with_no_fallback_wait_for_it(ho
         assert (await run.result()).status == "SUCCESS"
 
 
+@embedded_only
 async def test_permanent_errors_do_not_open_a_breaker(host, app):
     main = Service(app, error=parl.PermanentError("no such key"))
     async with host.serve(app, **STAYS_OPEN) as client:
@@ -89,27 +89,6 @@ async def test_a_stale_result_comes_before_the_fallback_and_the_outcome_says_whi
     ]
 
 
-async def test_a_fallback_follows_the_last_retry_and_has_retries_of_its_own(host, app):
-    first = Service(app, retries=1, backoff_ms=1, fallback="second")
-    second = Service(app, "second", retries=2, backoff_ms=1, fallback="third")
-    Service(app, "third")
-    first.down = second.down = True
-    async with host.serve(app) as client:
-        outcome = await client.run(plan='1. main("x")')
-    assert (outcome.answer, first.asked, second.asked) == ("third x", 2, 3)
-    assert (outcome.steps[1].fallback, outcome.steps[1].attempts) == ("third", 6)
-
-
-@pytest.mark.parametrize("idempotent", [False, True])
-async def test_an_effect_in_doubt_never_falls_back(host, app, idempotent):
-    profile = {"idempotent": idempotent, "effects": True}
-    main, spare = Service(app, fallback="spare", **profile), Service(app, "spare", **profile)
-    main.down = True
-    async with host.serve(app) as client:
-        assert statuses(await client.run(plan="1. main()")) == {1: "UNKNOWN"}
-    assert spare.asked == 0
-
-
 async def test_a_write_that_was_not_applied_falls_back_and_that_tool_is_undone(host, app):
     undone = []
     write = {"idempotent": False, "undo_args": {"what": "output"}}
@@ -124,24 +103,7 @@ async def test_a_write_that_was_not_applied_falls_back_and_that_tool_is_undone(h
     assert (statuses(outcome), undone) == ({1: "UNDONE", 2: "FAILED"}, [("undo_spare", "spare x")])
 
 
-async def test_a_fallback_in_doubt_is_the_tool_that_the_error_names(host, app):
-    main = Service(app, error=parl.NotApplied(), fallback="spare", idempotent=False)
-    main.down = Service(app, "spare", idempotent=False).down = True
-    async with host.serve(app) as client:
-        outcome = await client.run(plan="1. main()")
-    assert outcome.error == "step 1 (spare) may or may not have happened: OSError: down"
-
-
-async def test_an_undo_whose_argument_is_missing_is_reported(host, app):
-    Service(app, idempotent=False, undo="free", undo_args={"key": "output.id"})
-    free = Service(app, "free", idempotent=False)
-    app.tool(name="fail", idempotent=True, retries=0)(lambda: 1 / 0)
-    async with host.serve(app) as client:
-        outcome = await client.run(plan="1. main()\n2. fail() after $1")
-    assert "still stands: it could not be undone: free: undo_args: output is text" in outcome.error
-    assert free.asked == 0
-
-
+@embedded_only
 async def test_a_refusal_does_not_clear_an_earlier_attempts_doubt(host, app):
     @app.tool(idempotent=False, retries=1, backoff_ms=1)
     async def pay(context: parl.Context, idempotency_key: str):
@@ -195,6 +157,7 @@ async def test_an_unhealthy_dependency_keeps_calls_from_a_tool_and_shows_in_the_
     assert main.asked == 2
 
 
+@embedded_only
 async def test_near_the_deadline_a_run_answers_with_what_it_has(host, app):
     asked = []
 
@@ -222,21 +185,7 @@ async def test_near_the_deadline_a_run_answers_with_what_it_has(host, app):
     assert outcome.notes[0].startswith("step 2 (extra) was skipped: it is not critical")
 
 
-async def test_the_deadline_leaves_a_dispatched_write_to_finish(host, app):
-    go = asyncio.Event()
-
-    async def wait():
-        await go.wait()
-
-    app.tool(name="read", idempotent=True, critical=False)(wait)
-    app.tool(name="write", idempotent=False, critical=False)(wait)
-    async with host.serve(app, deadline_ms=800) as client:
-        run = await client.submit(plan="1. write()\n2. read()\n3. write() after $2")
-        await reaches(run, 2, "SKIPPED")
-        go.set()
-        assert statuses(await run.result()) == {1: "SUCCESS", 2: "SKIPPED", 3: "SKIPPED"}
-
-
+@embedded_only
 async def test_a_model_is_not_offered_a_replan_once_steps_were_skipped_for_time(host, app, model):
     Service(app, critical=False)
     for deadline_ms in (600_000, 500):

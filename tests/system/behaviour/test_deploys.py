@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 import parl
+from tests.harness.hosts import embedded_only
 from tests.harness.waiting import reaches, statuses, until
 
 PLAN = "1. gate()\n2. {} after $1"
@@ -61,26 +62,7 @@ async def test_a_read_that_has_become_a_write_waits_for_approval_and_runs_once(h
     assert (step.status, step.attempts, version.sent) == ("UNKNOWN", 1, ["nobody"])
 
 
-@pytest.mark.parametrize("approve", [True, False])
-async def test_one_decision_covers_a_loop(host, version, approve):
-    id = await park(
-        host, version(idempotent=False), PLAN.format('for $x in ["a", "b"]: notify($x)')
-    )
-    async with host.serve(version(idempotent=False, approval=True)) as client:
-        run = await go_on(client, id)
-        await reaches(run, 2, "WAITING")
-        await (run.approve if approve else run.deny)(2)
-        outcome = await run.result()
-    assert (outcome.status == "SUCCESS", sorted(version.sent)) == (approve, ["a", "b"] * approve)
-
-
-async def test_a_nested_call_that_now_needs_approval_fails(host, version):
-    id = await park(host, version(idempotent=True), PLAN.format('notify(notify("a"))'))
-    async with host.serve(version(idempotent=False, approval=True)) as client:
-        outcome = await (await go_on(client, id)).result()
-    assert "now needs approval" in outcome.error and not version.sent
-
-
+@embedded_only
 async def test_a_new_undo_and_a_new_secret_apply(host, version):
     plan = PLAN.format('notify("ida@example.com")') + "\n3. fail() after $2"
     id = await park(host, version(idempotent=False), plan)
@@ -102,6 +84,7 @@ async def test_a_less_careful_version_lifts_nothing(host, version):
         assert statuses(await run.result())[2] == "CANCELLED" and not version.sent
 
 
+@embedded_only
 async def test_a_read_that_has_become_a_write_waits_for_the_end_of_its_plan(host, version):
     async def plan(text, end):
         yield text

@@ -12,6 +12,7 @@ import pytest
 from pydantic import AfterValidator, BaseModel, Field
 
 import parl
+from tests.harness.hosts import embedded_only
 from tests.harness.waiting import reaches, statuses, until
 
 
@@ -24,6 +25,7 @@ class Odd(BaseException):
     pass
 
 
+@embedded_only
 @pytest.mark.parametrize("idempotent", [True, False])
 async def test_whatever_is_raised_fails_only_its_call(host, app, idempotent):
     kinds = [Unprintable, Odd, KeyboardInterrupt, GeneratorExit, SystemExit, asyncio.CancelledError]
@@ -120,6 +122,7 @@ async def test_one_tenants_bad_input_opens_no_breaker_for_the_others(host, app):
         assert "breaker is open" in (await fail("careful", 1)).error
 
 
+@embedded_only
 async def test_a_pattern_takes_linear_time(host, app, model):
     slow = {"type": "string", "pattern": "^(a+)+$"}
     names = {"type": "object", "patternProperties": {"^(a+)+$": {}}, "additionalProperties": False}

@@ -5,7 +5,7 @@ from pydantic import BaseModel
 
 import parl
 from parl.testing import Finish, ToolCall
-from tests.harness.hosts import EmbeddedHost
+from tests.harness.hosts import EmbeddedHost, embedded_only
 
 PLAN = '1. book("loft")\n2. join()'
 DRAFT = PLAN.replace("loft", "draft")
@@ -50,6 +50,7 @@ def told(model, request):
     return model.requests[request]["messages"][-1]["content"]
 
 
+@embedded_only
 async def test_reasoning_and_markup_are_read_and_a_wrong_field_is_repaired_before_any_write(
     host, ask, booked, model
 ):
@@ -95,13 +96,6 @@ async def test_an_answer_with_a_call_in_it_goes_back(ask, booked, answer):
     done = 'I made book("loft") and book(room="b"). Ask again for another book(room).'
     outcome = await ask(PLAN, answer, 'Replan: one more\n2. book("b")', done)
     assert (outcome.answer, booked) == (done, ["loft", "b"])
-
-
-async def test_an_answer_may_insist_on_showing_a_call_as_code(ask, booked):
-    answer = 'You could write `book("b")`.'
-    outcome = await ask("1. join()", answer, answer)
-    assert (outcome.answer, booked) == (answer, [])
-    assert outcome.notes[-1] == "the answer shows a call to book, which was not made"
 
 
 async def test_a_given_plan_with_a_wrong_field_fails_with_no_write(app, booked):

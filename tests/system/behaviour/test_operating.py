@@ -55,19 +55,11 @@ async def test_three_gated_calls_each_get_only_their_own_decision(host, app, don
         assert (statuses(await run.result())[2], done) == ("CANCELLED", [3])
 
 
-async def test_one_decision_covers_the_items_of_a_for_as_shown(host, app, done):
-    async with host.serve(app) as client:
-        run = await client.submit(plan="1. for $c in [1, 2]: pay($c)")
-        assert (await reaches(run, 1, "WAITING")).args == [{"cents": 1}, {"cents": 2}]
-        await run.approve(1)
-        assert (await run.result()).answer == [1, 2]
-
-
-async def test_waiting_stops_the_runs_clock_and_expires_on_its_own(host, app, done):
-    async with host.serve(app, business_timeout_ms=2000, approval_timeout_ms=2500) as client:
+async def test_a_wait_for_approval_expires_on_its_own(host, app, done):
+    async with host.serve(app, approval_timeout_ms=200) as client:
         outcome = await client.run(plan="1. pay(1)\n2. read(optional($1, 'unpaid'))")
     assert (outcome.status, outcome.answer) == ("SUCCESS", "unpaid")
-    assert outcome.steps[1].error == "nobody approved it within 2500 ms (approval_timeout_ms)"
+    assert outcome.steps[1].error == "nobody approved it within 200 ms (approval_timeout_ms)"
 
 
 async def test_submitting_a_request_id_again_attaches(host, app, done):

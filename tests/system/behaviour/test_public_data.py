@@ -12,6 +12,7 @@ import pytest
 
 import parl
 from tests.harness.data import json_schema, needs_data, rows
+from tests.harness.hosts import embedded_only
 
 pytestmark = needs_data
 
@@ -60,7 +61,11 @@ def json_plan(calls):
     return json.dumps(steps, indent=1)
 
 
-@pytest.mark.parametrize("spell", [nestful_plan, json_plan])
+@pytest.mark.parametrize(
+    ("host", "spell"),
+    [("embedded", nestful_plan), ("embedded", json_plan), ("kafka", nestful_plan)],
+    indirect=["host"],
+)
 async def test_every_nestful_plan_gives_its_authors_answer(host, app, spell):
     def register(name, function):
         @app.tool(name=name, idempotent=True)
@@ -98,6 +103,7 @@ def trace_token(number, tool, args):
     return f"[TOOL_START:{tool}] {json.dumps(args)} [TOOL_END]"
 
 
+@embedded_only
 async def test_every_bfcl_call_reaches_its_tool_with_exact_arguments(host):
     received = defaultdict(dict)
 
@@ -128,6 +134,6 @@ async def test_every_bfcl_call_reaches_its_tool_with_exact_arguments(host):
         for function, _ in group:
             parameters = json_schema(function["parameters"])
             app.tool(name=function["name"], parameters=parameters, idempotent=True)(tool)
-        async with host.serve(app, partitions=1) as client:
+        async with host.serve(app) as client:
             checked += sum(await asyncio.gather(*(check(client, truth) for _, truth in group)))
     assert checked == 540

@@ -6,6 +6,7 @@ import pytest
 
 import parl
 from parl.testing import CUT, Finish, HttpError
+from tests.harness.hosts import embedded_only
 from tests.harness.waiting import statuses, until
 
 
@@ -62,6 +63,7 @@ async def test_the_answer_streams_before_it_is_whole(host, app, asked, model):
         assert (await run.result()).answer == "Hello there"
 
 
+@embedded_only
 async def test_finish_needs_no_joiner_unless_what_it_needs_failed(host, app, asked, model):
     model.says('1. weather("Oslo")\n2. weather("Atlantis")\n3. finish($1.temp)')
     model.says('1. weather("Atlantis")\n2. finish($1.temp)')
@@ -88,6 +90,7 @@ async def test_a_model_that_thinks_for_long_is_not_taken_for_dead(host, app, ask
     assert (outcome.answer, len(model.requests)) == (12, 1)
 
 
+@embedded_only
 @pytest.mark.parametrize(
     ("scripts", "error"),
     [
@@ -106,6 +109,7 @@ async def test_what_a_model_gets_wrong_fails_the_run(host, app, asked, model, sc
     assert error in outcome.error
 
 
+@embedded_only
 async def test_an_unreachable_model_is_one_line(host, app, asked):
     async with host.serve(app, model="m", model_url="http://127.0.0.1:1/v1") as client:
         outcome = await client.run("Oslo?")

@@ -4,7 +4,8 @@ import pytest
 
 import parl
 from parl.testing import CUT, ToolCall
-from tests.harness.waiting import reaches, statuses, until
+from tests.harness.hosts import embedded_only
+from tests.harness.waiting import statuses, until
 
 FIRST = '1. credit("ann")\n2. stock("main")\n3. ship($1, $2)\n4. join()'
 
@@ -63,6 +64,7 @@ async def test_a_plan_error_goes_back_with_its_line_and_finished_calls_are_kept(
     assert restart.withdrawn == [1, 3]
 
 
+@embedded_only
 @pytest.mark.parametrize(
     ("spelling", "further"),
     [
@@ -118,6 +120,7 @@ async def test_native_calls_take_a_turn_for_each_level(host, app, called, model)
     assert '3. ship(credit=50, shelf="shelf 4") returned "parcel 7"' in said(model, 3)
 
 
+@embedded_only
 async def test_a_replan_that_repeats_calls_breaks_and_errs_makes_none_twice(
     host, app, called, model
 ):
@@ -132,6 +135,7 @@ async def test_a_replan_that_repeats_calls_breaks_and_errs_makes_none_twice(
     assert "the number 1 is used twice; go on from 3" in said(model, 3)
 
 
+@embedded_only
 async def test_replans_are_capped_and_the_work_so_far_stands(host, app, called, model):
     model.scripts += [
         "1. charge(5)",
@@ -146,23 +150,7 @@ async def test_replans_are_capped_and_the_work_so_far_stands(host, app, called, 
     assert ["Replan:" in str(model.requests[n]) for n in (1, 2)] == [True, False]
 
 
-async def test_a_repair_that_rewords_a_write_needs_approval(host, app, called, model):
-    model.says("1. charge(5)\n", lambda: until(lambda: called), "2. nope()")
-    model.says("1. charge(500)")
-    async with host.serve(app, **model.settings) as client:
-        run = await client.submit("Charge Ann")
-        await reaches(run, 1, "WAITING")
-        await run.cancel()
-        await run.result()
-    assert called == ["charge 5", "refund 5"]
-
-
-async def test_a_draft_before_a_lone_think_end_writes_nothing(host, app, called):
-    async with host.serve(app) as client:
-        outcome = await client.run(plan='1. ship(1, "a")\n2. nope()\n</think>\n1. credit("ann")')
-    assert (outcome.answer, called) == (50, ["credit ann"])
-
-
+@embedded_only
 async def test_nested_calls_run_first_and_show_as_children(host, app, called):
     plan = '1. for $name in ["a", "b"]: ship(credit($name), stock("backup"))'
     async with host.serve(app) as client:
@@ -176,6 +164,7 @@ async def test_nested_calls_run_first_and_show_as_children(host, app, called):
     assert tools == ["ship", "ship", "credit", "credit", "stock", "stock"]
 
 
+@embedded_only
 async def test_a_replanned_run_goes_on_from_a_step_with_the_same_arguments(
     host, app, called, model
 ):

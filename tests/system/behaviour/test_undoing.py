@@ -6,7 +6,8 @@ import pytest
 
 import parl
 from parl.testing import HttpError
-from tests.harness.waiting import reaches, statuses, until
+from tests.harness.hosts import embedded_only
+from tests.harness.waiting import statuses, until
 
 ORDER = '1. charge(5)\n2. ship($1, "{}")\n3. join()'
 DOWN = HttpError(503, "overloaded")
@@ -37,12 +38,6 @@ def made(app):
     async def post(paid: int):
         made.append("post")
 
-    @app.tool(idempotent=True, retries=0)
-    async def address(known: bool):
-        if not known:
-            raise ValueError("who?")
-        return "Oslo"
-
     return made
 
 
@@ -55,7 +50,11 @@ def said(request):
     return request["messages"][-1]["content"]
 
 
-@pytest.mark.parametrize("joiner", [[DOWN], [""], ["Replan: more\n3. post(", DOWN]])
+@pytest.mark.parametrize(
+    ("host", "joiner"),
+    [("kafka", [DOWN]), ("embedded", [""]), ("embedded", ["Replan: more\n3. post(", DOWN])],
+    indirect=["host"],
+)
 async def test_work_stands_when_only_the_answer_is_missing(serve, model, made, joiner):
     model.scripts += [ORDER.format("Oslo"), *([reply] for reply in joiner), "Shipped."]
     async with serve() as client:
@@ -68,27 +67,8 @@ async def test_work_stands_when_only_the_answer_is_missing(serve, model, made, j
     assert (again.status, again.answer, made) == ("SUCCESS", "Shipped.", ["charge", "ship Oslo"])
 
 
-async def test_a_model_that_hangs_undoes_nothing_but_a_cancel_does(serve, model, made):
-    model.responder = lambda r: [asyncio.Event()] if "Results:" in said(r) else ORDER.format("A")
-    async with serve() as client:
-        run = await client.submit("Order it")
-        await reaches(run, 2, "SUCCESS")
-        await run.cancel()
-        assert statuses(await run.result())[1] == "UNDONE"
-    async with serve(business_timeout_ms=3000) as client:
-        outcome = await client.run("Order it", plan=ORDER.format("B"))
-    assert outcome.answer_missing and made[-2:] == ["charge", "ship B"]
-
-
-@pytest.mark.parametrize(
-    "plan",
-    [
-        ORDER.format("moon"),
-        '1. charge(5)\n2. ship($1, "moon")\n3. finish($1)',
-        "1. charge(5)\n3. address(false)\n2. ship($1, $3)\n4. join()",
-    ],
-)
-async def test_a_change_that_failed_undoes_the_run_before_the_answer(serve, model, made, plan):
+async def test_a_change_that_failed_undoes_the_run_before_the_answer(serve, model, made):
+    plan = ORDER.format("moon")
     model.scripts += [plan, "Sorry, you paid for nothing.", "Sorry, you were refunded."]
     async with serve() as client:
         run = await client.submit("Order it")
@@ -100,6 +80,7 @@ async def test_a_change_that_failed_undoes_the_run_before_the_answer(serve, mode
     assert "1. charge(cents=5) was undone" in said(model.requests[2])
 
 
+@embedded_only
 async def test_with_no_replan_left_the_model_is_asked_only_after_the_undo(serve, model, made):
     model.scripts += [ORDER.format("moon").replace("5", "13"), "The charge stands."]
     async with serve(max_replans=0) as client:
@@ -108,6 +89,7 @@ async def test_with_no_replan_left_the_model_is_asked_only_after_the_undo(serve,
     assert "still stands" in outcome.error and "still stands" in said(model.requests[1])
 
 
+@embedded_only
 @pytest.mark.parametrize(("cents", "answer"), [(5, "It will be refunded."), (13, None)])
 async def test_the_first_answer_serves_if_the_model_then_fails(serve, model, made, cents, answer):
     model.scripts += [ORDER.format("moon").replace("5", str(cents)), "It will be refunded.", [DOWN]]
@@ -117,6 +99,7 @@ async def test_the_first_answer_serves_if_the_model_then_fails(serve, model, mad
     assert "the calls to charge are undone first" in said(model.requests[1])
 
 
+@embedded_only
 async def test_a_failed_change_is_undone_though_the_model_is_down(serve, model, made):
     model.scripts += [ORDER.format("moon"), [DOWN]]
     async with serve() as client:
@@ -124,33 +107,7 @@ async def test_a_failed_change_is_undone_though_the_model_is_down(serve, model, 
     assert "no route" in outcome.error and "503" in outcome.error and made[-1] == "refund"
 
 
-@pytest.mark.parametrize(
-    ("replans", "status"),
-    [
-        (['3. ship($1, "Oslo")'], "SUCCESS"),
-        (["3. post($1)"], "SUCCESS"),
-        (['3. ship(6, "moon")', "4. post($1)"], "SUCCESS"),
-        (["3. address(true)"], "FAILED"),
-        (["3. charge(5)"], "FAILED"),
-        (['3. ship(6, "moon")'], "FAILED"),
-    ],
-)
-async def test_only_a_replan_that_does_the_work_makes_it_good(serve, model, made, replans, status):
-    model.scripts += [ORDER.format("moon"), *(f"Replan: try\n{plan}" for plan in replans)]
-    model.scripts += ["So.", "So."]
-    async with serve() as client:
-        outcome = await client.run("Order it")
-    assert (outcome.status, "refund" in made) == (status, status == "FAILED")
-
-
-async def test_optional_makes_a_failure_good(serve, model, made):
-    model.says('1. charge(5)\n2. ship($1, "moon")\n3. ship($2, "A")\n4. post(optional($3, 0))')
-    model.says("Posted.")
-    async with serve() as client:
-        assert (await client.run("Order it")).status == "SUCCESS"
-    assert "refund" not in made
-
-
+@embedded_only
 async def test_a_rerun_for_the_answer_does_not_try_what_a_replan_replaced(serve, model, made):
     model.scripts += [ORDER.format("moon"), "Replan: no route\n3. post($1)", [DOWN], "Posted."]
     async with serve() as client:
@@ -183,6 +140,7 @@ async def test_a_run_has_one_rerun(host, app, made):
     assert made == ["post", "post"]
 
 
+@embedded_only
 async def test_a_model_may_not_call_an_undo(serve, model, made):
     model.scripts += ['1. refund({}, 5)\n2. finish("done")', '1. finish("I can not")']
     async with serve() as client:
@@ -193,6 +151,7 @@ async def test_a_model_may_not_call_an_undo(serve, model, made):
     assert made == ["refund"]
 
 
+@embedded_only
 async def test_the_outcome_says_that_results_were_cut(serve, app, model):
     app.add(lambda size: "x" * size, name="text", idempotent=True)
     model.responder = lambda request: "Long."

@@ -7,6 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 import parl
+from tests.harness.hosts import embedded_only
 
 
 async def test_a_20_mb_result_reaches_the_next_step_and_the_answer(host, app):
@@ -58,6 +59,7 @@ async def test_a_plan_larger_than_a_kafka_record_runs_whole_or_streamed(host, ap
             assert (await client.run(plan=given)).answer == [400_000] * 2
 
 
+@embedded_only
 async def test_a_result_past_the_limit_fails_once_naming_the_tool_and_the_limit(host, app):
     @app.tool(idempotent=True, retries=3)
     async def dump():

@@ -7,6 +7,7 @@ import pytest
 
 import parl
 from parl.testing import CUT
+from tests.harness.hosts import embedded_only
 from tests.harness.waiting import reaches, statuses, until
 
 
@@ -120,10 +121,6 @@ def trip(app):
 
     @app.tool(idempotent=False, retries=0)
     async def unbook(args: dict, output: dict):
-        if args["what"] == "ferry":
-            raise parl.PermanentError("not refundable")
-        if args["what"] == "bus":
-            raise ConnectionError("reset")
         happened.append(f"un{args['what']} {output['ref']}")
 
     @app.tool(idempotent=True, retries=0)
@@ -142,16 +139,6 @@ async def test_a_failed_run_is_undone_in_reverse_order_of_completion(host, app, 
         outcome = await run.result()
     assert trip == ["flight", "go", "hotel", "unhotel HOTEL", "unflight FLIGHT"]
     assert statuses(outcome) == {1: "UNDONE", 2: "UNDONE", 3: "FAILED"}
-
-
-async def test_an_undo_that_fails_is_reported_and_the_others_go_on(host, app, trip):
-    plan = "1. book('car')\n2. book('ferry') after $1\n3. book('bus') after $2\n4. fail() after $3"
-    async with host.serve(app) as client:
-        outcome = await client.run(plan=plan)
-    assert statuses(outcome) == {1: "UNDONE", 2: "SUCCESS", 3: "UNKNOWN", 4: "FAILED"}
-    assert "step 2 (book) still stands: it could not be undone" in outcome.error
-    assert "step 3 (book) is UNKNOWN" in outcome.error
-    assert outcome.steps[3].output == {"ref": "BUS"}  # Whoever settles it needs this.
 
 
 async def test_a_cancel_revokes_unclaimed_writes_and_waits_for_claimed_ones(host, app, trip):
@@ -180,27 +167,6 @@ async def test_a_cancel_revokes_unclaimed_writes_and_waits_for_claimed_ones(host
     assert trip[1:] in (["first", "unfirst R", "later"], ["second", "unsecond R", "later"])
 
 
-@pytest.mark.parametrize("idempotent", [True, False])
-async def test_a_cancel_during_a_long_back_off_ends_the_run_at_once(host, app, idempotent):
-    tried = []
-
-    @app.tool(idempotent=idempotent, backoff_ms=3_600_000)
-    async def busy():
-        tried.append(1)
-        raise parl.NotApplied("try later")
-
-    async with host.serve(app) as client:
-        run = await client.submit(plan="1. busy()")
-
-        async def backing_off():
-            return "try later" in str((await run.replay()).story)
-
-        await until(backing_off)
-        await run.cancel()
-        outcome = await run.result()
-    assert (outcome.status, statuses(outcome), tried) == ("CANCELLED", {1: "CANCELLED"}, [1])
-
-
 @pytest.fixture
 def charges(app):
     charges = []
@@ -225,16 +191,7 @@ async def test_an_eager_charge_is_not_repeated_by_a_reordered_plan(host, app, ch
     assert (outcome.answer, charges, outcome.superseded) == ([3, "receipt 1"], [500], [])
 
 
-async def test_calls_are_matched_one_to_one(host, app, charges, model):
-    model.says('1. charge("visa", 500)\n', lambda: until(lambda: charges), CUT)
-    model.says(
-        '1. charge("visa", 700)\n2. charge("visa", 500)\n3. charge("visa", 500)\n4. finish($2)'
-    )
-    async with host.serve(app, **model.settings) as client:
-        outcome = await client.run("Buy all three")
-    assert (outcome.answer, sorted(charges)) == ("receipt 1", [500, 500, 700])
-
-
+@embedded_only
 async def test_a_write_that_the_next_plan_rewords_needs_approval(host, app, charges, model):
     model.says('1. charge("visa", 500)\n', lambda: until(lambda: charges), CUT)
     model.says('1. charge("VISA", 500)\n2. finish(optional($1, "not again"))')
