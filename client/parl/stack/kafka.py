@@ -38,9 +38,18 @@ ONE_NODE = {
     "log.cleaner.dedupe.buffer.size": str(16 * 2**20),
 }
 
+_VERBOSE_LOGGERS = (
+    "kafka.cluster",
+    "kafka.log",
+    "org.apache.kafka.controller.ConfigurationControlManager",
+    "org.apache.kafka.controller.ReplicationControlManager",
+    "org.apache.kafka.storage",
+    "state.change",
+)
 JVM = (
     "-Xms128m",
     "-Xmx512m",
+    "-XX:MetaspaceSize=128m",  # Else loading Kafka's classes sets off full collections.
     "-XX:+ExitOnOutOfMemoryError",
     "-XX:+UseSerialGC",  # Other collectors' threads don't pay on a heap this small.
     # The optimising compiler would take half a core from the services for the first minutes.
@@ -54,6 +63,8 @@ JVM = (
     "-Djava.net.preferIPv4Stack=true",
     "-Dorg.slf4j.simpleLogger.showDateTime=true",
     "-Dorg.slf4j.simpleLogger.dateTimeFormat=yyyy-MM-dd HH:mm:ss.SSS",
+    # These would write some 3 kB for each new partition.
+    *(f"-Dorg.slf4j.simpleLogger.log.{logger}=warn" for logger in _VERBOSE_LOGGERS),
 )
 _READY = re.compile("Kafka Server started")
 
