@@ -1,5 +1,6 @@
 """Real servers for every test that needs them. One that can't start fails the tests."""
 
+import gc
 import json
 import os
 
@@ -12,13 +13,30 @@ from tests.harness.fleet import Fleet
 from tests.harness.hosts import EmbeddedHost, KafkaHost
 from tests.harness.tenants import TENANTS
 
+# A worker takes the next group when it is free, so a long group must not be left until last.
+LONGEST_FIRST = """
+    system-behaviour system-chaos cli system-crashes system-install system-fleet system-agents
+    system-deploy system-secured client services-gateway client-integrations services-orchestrator
+    client-stack services-executor_core services-executor_mcp services-executor_http
+    services-gateway_dashboard system-metrics guest-rust guest-python
+"""
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     """With several workers, one takes a whole folder, and so starts its fleets once."""
+
+    def group(item):
+        return "-".join(item.path.parent.relative_to(config.rootpath).parts[1:3])
+
+    places = {name: place for place, name in enumerate(LONGEST_FIRST.split())}
+    items.sort(key=lambda item: places.get(group(item), len(places)))
     for item in items:
-        folder = item.path.parent.relative_to(config.rootpath)
-        item.add_marker(pytest.mark.xdist_group("-".join(folder.parts[1:3])))
+        item.add_marker(pytest.mark.xdist_group(group(item)))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Else every full collection would walk all that the tests have imported.
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -35,6 +53,7 @@ def clean_environment():
 def kafka(tmp_path_factory):
     with KafkaServer(tmp_path_factory.mktemp("kafka")) as server:
         yield server
+        server.kill()  # A clean stop would take many seconds to sync every test's partitions.
 
 
 @pytest.fixture(scope="session")

@@ -11,25 +11,27 @@ import signal
 import sys
 import threading
 from contextlib import suppress
+from multiprocessing import forkserver
+from pathlib import Path
+
+import pytest
 
 from parl import ParlError
 from tests.client.stack.watching import wait_until
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(
-    [
-        "parl_cli.fleet_services",
-        "parl.transports.embedded",
-        "parl.transports.fleet",
-        "parl_orchestrator.fleet.service",
-        "parl_executor.service",
-        "parl_executor_wasm.service",
-        "parl_planner.service",
-        "parl_planner.model",
-        "openai.resources.chat",
-        "tests.harness.forking",
-    ]
-)
+_context.set_forkserver_preload(["tests.harness.preloaded", "tests.harness.forking"])
+
+
+def _fork(target, *arguments):
+    # The fork server starts with the first fork, in whatever folder a test has moved to, and says
+    # nothing if it can't find what it is to import.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
+        forkserver.ensure_running()
+    process = _context.Process(target=target, args=arguments, daemon=True)
+    process.start()
+    return process
 
 
 class Forked:
@@ -45,8 +47,7 @@ class Forked:
         if not self.alive:
             self.log.touch()
             self._logged = self.log.stat().st_size
-            self._process = _context.Process(target=_serve, args=self._arguments, daemon=True)
-            self._process.start()
+            self._process = _fork(_serve, *self._arguments)
             self.pid = self._process.pid
         if wait:
             self.wait_ready()
@@ -90,9 +91,7 @@ class ForkedCommand:
     def __init__(self, words, folder, env, streams):
         for name in ("out", "err"):
             (streams / name).touch()
-        arguments = (words[2:], folder, env, streams)
-        self._process = _context.Process(target=_run_module, args=arguments, daemon=True)
-        self._process.start()
+        self._process = _fork(_run_module, words[2:], folder, env, streams)
         self.pid, self.kill = self._process.pid, self._process.kill
 
     def poll(self):
@@ -121,6 +120,8 @@ def _run_module(words, folder, env, streams):
 
 def _serve(name, env, log, prepare):
     from parl_cli import main
+
+    assert "tests.harness.preloaded" in sys.modules, "the fork server could not import it"
 
     def end_with_parent():
         multiprocessing.parent_process().join()

@@ -48,10 +48,10 @@ async def pay(cents: int):
     return await _note(f"pay {cents}")
 
 
-@app.tool(idempotent=False, retries=3, backoff_ms=800)
+@app.tool(idempotent=False, retries=3, backoff_ms=1)
 async def busy(context: parl.Context):
     await _note(f"busy {context.attempt}")
-    raise parl.NotApplied("try later")
+    raise parl.NotApplied("try later", retry_after_ms=2000 if context.attempt == 2 else None)
 
 
 @app.tool(idempotent=True, timeout_ms=120_000, max_concurrency=1, max_qps=500, resources=["disk"])
