@@ -46,8 +46,10 @@ class CallKind(ABC):
         call.writes_applied_at_start = calls.writes_applied
         call.ledgered = call.undoes is not None or tx.catalog.tools[call.tool].profile.ledgered
         calls.running += 1
-        calls.running_writes += call.ledgered
-        calls.running_children += self.is_child_run
+        if call.ledgered:
+            calls.running_writes += 1
+        if self.is_child_run:
+            calls.running_children += 1
         if self.stops_clock:
             calls.running_pauses += 1
             deadlines.pause(tx.run)
@@ -61,8 +63,10 @@ class CallKind(ABC):
         call.error, call.backing_off = error, False
         call.ended_at = call.ended_at or run.now
         calls.running -= 1
-        calls.running_writes -= is_ledgered(tx, call)
-        calls.running_children -= self.is_child_run
+        if call.ledgered is not False:
+            calls.running_writes -= is_ledgered(tx, call)
+        if self.is_child_run:
+            calls.running_children -= 1
         if self.stops_clock:
             calls.running_pauses -= 1
             deadlines.unpause(run)

@@ -115,12 +115,20 @@ def update_host_timer(tx: Transition) -> None:
     a snapshot.
     """
     run, deadlines = tx.run, tx.run.deadlines
+    current = deadlines.host_timer_at
+    if (  # After most records nothing is due sooner, and this is the quick way to tell.
+        current is not None
+        and not (deadlines.timers or run.graph.awaiting_approval or tx.catalog.has_noncritical)
+        and run.planner.stream.silent_at is None
+        and current <= (deadlines.check_served_at or current) <= deadlines.timeout_at
+    ):
+        return
     parked = bool(run.graph.awaiting_approval) and not run.calls.running and run.agent is None
     if parked:
         deadlines.check_served_at = None
     first = deadlines.timers[0][0] if deadlines.timers else None
     near = near_at(tx) if tx.catalog.has_noncritical and not deadlines.deadline_near else None
     times = (first, deadlines.check_served_at, run.planner.stream.silent_at, timeout_at(run), near)
-    at, current = min(*filter(None, times), run.now + FOREVER_MS), deadlines.host_timer_at
+    at = min(*filter(None, times), run.now + FOREVER_MS)
     if current is None or at < current or (parked and at > current):
         tx.commands.append(set_host_timer(run, at, run.now))

@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from parl_core.machine import statuses
 from parl_core.machine.commands import SendReply
 from parl_core.machine.state import Run, Step
-from parl_core.machine.transition import Transition
+from parl_core.machine.transition import Transition, check_change, describe
 from parl_schemas import messages
 from parl_schemas.outcomes import Status, as_text, read_events
 
@@ -22,7 +23,9 @@ def mark_step(
 ) -> None:
     """Sets a step's status, with an event unless the step is nested."""
     run, plan = tx.run, step.plan
-    tx.set_step_status(step, status)
+    if tx.checked:
+        check_change(describe(step), statuses.STEPS, step.status, status)
+    step.status = status
     if not plan.nested:
         run.events.entries.append(
             (run.now - run.created_at, status, plan.number, plan.tool, attempt, detail)

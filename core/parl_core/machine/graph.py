@@ -10,11 +10,12 @@ from parl_core.machine import (
     notifications,
     reuse,
     speculation,
+    step_calls,
     verdict,
 )
 from parl_core.machine.commands import PreWarm
 from parl_core.machine.kinds import kind_of, tool
-from parl_core.machine.state import CallState, Phase, Step
+from parl_core.machine.state import Phase, Step
 from parl_core.machine.transition import Transition, describe
 from parl_core.machine.values import BadExpression, Missing, Scope, type_name
 from parl_core.plan import PlanStep
@@ -119,13 +120,14 @@ def _prepare(tx: Transition, step: Step) -> None:
     elif profile.undo is not None and tool.lacks_undo(tx, plan.tool):
         _end(tx, step, Status.FAILED, f"no executor has announced its undo, {profile.undo}")
     else:
-        has_new_calls = _attach_calls(tx, step, inputs)
+        has_new_calls = step_calls.attach(tx, step, inputs)
         if not step.open_calls:
             _collect(tx, step)
         elif too_late:
             _abandon(tx, step)
         elif has_new_calls:
-            _hold_or_release(tx, step)
+            may_wait = profile.has_effects or profile.acts_as_write or profile.approval
+            (_hold_or_release if may_wait else _start)(tx, step)
         else:
             events.mark_step(tx, step, Status.RUNNING, run.calls.by_id[step.calls[0]].tries)
             _prewarm_dependents(tx, step)
@@ -148,29 +150,6 @@ def _arguments(tx: Transition, step: Step) -> list[dict[str, Any]] | None:
     if not _grow(tx, step, len(items)):
         raise BadExpression(f"it has {len(items):,} items, too many for max_steps")
     return [scope.arguments(plan, optional, index, item) for index, item in enumerate(items)]
-
-
-def _attach_calls(tx: Transition, step: Step, inputs: list[dict[str, Any]]) -> bool:
-    """Each is speculative, or already made for another plan, or new. True if any is new."""
-    run, plan, any_new = tx.run, step.plan, False
-    speculated = bool(step.speculative_calls)
-    confirmed = speculation.confirm(tx, step) if speculated else ()
-    may_reuse = run.reusable.unmatched_calls or run.reusable.earlier_calls
-    for index, args in enumerate(inputs):
-        id = str(plan.id) if plan.loop is None else f"{plan.id}.{index}"
-        if confirmed:
-            call: CallState | None = confirmed[index]
-        else:
-            call = reuse.find(tx, id, plan.tool, args) if may_reuse else None
-        if call is None:
-            call, any_new = calls.add(run, CallState(id, plan.tool, args, plan.number)), True
-            call.needs_fresh_result = speculated
-            if tx.catalog.tools_with_secrets:
-                masking.learn_from_call(tx, call)
-        call.step_id, call.step_number = plan.id, plan.number
-        step.calls.append(call.id)
-        step.open_calls += call.status in _OPEN
-    return any_new
 
 
 def _skip(tx: Transition, step: Step, source: Step) -> None:

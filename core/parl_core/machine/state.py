@@ -1,9 +1,10 @@
 """A run's whole state, in parts. Each part names the one module that may change its fields.
 
-`parl_core.snapshots` says how the state is stored, and a new field needs a line there. A field
-with `compare=False` is a cache, and is not stored.
+`parl_core.snapshots` says how the state is stored, and a new field needs a line there. A
+`_cache()` is not stored.
 """
 
+# ruff: noqa: RUF009
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -20,6 +21,10 @@ from parl_schemas.tools import ToolSpec
 _SHARE_PAST_BYTES = 256_000
 
 CallIndex = dict[str, dict[str, list[str]]]  # Ids of calls: by tool, then by a digest of arguments.
+
+
+def _cache() -> Any:
+    return field(default=None, compare=False, kw_only=True)
 
 
 class Phase(StrEnum):
@@ -103,8 +108,8 @@ class Step:
     cancelled_by_agent: bool = False
     speculative_calls: tuple[str, ...] = ()  # Made before the step's condition was known.
     open_inputs: int = 0  # Of a speculative step: open sources, apart from its condition's.
-    inputs: set[int] | None = field(default=None, compare=False)
-    loop_output: list[Any] | None = field(default=None, compare=False)
+    inputs: set[int] | None = _cache()
+    loop_output: list[Any] | None = _cache()
 
 
 @dataclass(slots=True)
@@ -171,7 +176,7 @@ class Plan:
     earlier_text: str = ""
     earlier_size: int = 0
     # The tools that the request lists, with the catalog version that they were taken from.
-    tools: tuple[str, dict[str, ToolSpec]] | None = field(default=None, compare=False)
+    tools: tuple[str, dict[str, ToolSpec]] | None = _cache()
 
 
 @dataclass(slots=True)
@@ -273,7 +278,7 @@ class Secrets:
 
     values: dict[str, None] = field(default_factory=dict)  # An ordered set.
     calls_agents: bool = False  # A child run may yet show any value to be secret.
-    cached_scrubber: Scrubber | None = field(default=None, compare=False)
+    cached_scrubber: Scrubber | None = _cache()
 
     @property
     def scrubber(self) -> Scrubber:
@@ -328,7 +333,7 @@ class Run:
     events: Events = field(default_factory=Events)
     secrets: Secrets = field(default_factory=Secrets)
     agent: AgentState | None = None
-    path_lengths: Any = field(default=None, compare=False)  # The host's, for its forecast.
+    path_lengths: Any = _cache()  # The host's, for its forecast.
 
     @property
     def key(self) -> str:

@@ -1,6 +1,7 @@
 """The legal changes of a run's phase, a step's status and a call's status.
 
-Every such change goes through `Transition`. In tests and in the simulator, it checks this table.
+Every such change goes through `Transition.set_phase`, `events.mark_step` or
+`Transition.set_call_status`. In tests and in the simulator, those check this table.
 """
 
 from parl_core.machine.state import Phase

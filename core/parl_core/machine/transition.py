@@ -45,21 +45,16 @@ class Transition:
 
     def set_phase(self, phase: Phase) -> None:
         if self.checked:
-            _check("the run", statuses.PHASES, self.run.phase, phase)
+            check_change("the run", statuses.PHASES, self.run.phase, phase)
         self.run.phase = phase
-
-    def set_step_status(self, step: Step, status: Status) -> None:
-        if self.checked:
-            _check(describe(step), statuses.STEPS, step.status, status)
-        step.status = status
 
     def set_call_status(self, call: CallState, status: Status) -> None:
         if self.checked:
-            _check(f"call {call.id}", statuses.CALLS, call.status, status)
+            check_change(f"call {call.id}", statuses.CALLS, call.status, status)
         call.status = status
 
 
-def _check(what: str, legal: Mapping[S, set[S]], old: S, new: S) -> None:
+def check_change(what: str, legal: Mapping[S, set[S]], old: S, new: S) -> None:
     if new is not old and new not in legal.get(old, ()):
         raise InvalidRun(f"{what} may not go from {old} to {new}")
 

@@ -13,6 +13,7 @@ from parl_schemas.outcomes import Status
 from parl_schemas.packing import MIN_SHARED_BYTES
 from parl_schemas.shapes import Shape
 
+_TOO_LARGE = "it takes the run past max_run_bytes"
 _KINDS = {dict: "an object", list: "a list", str: "text", bool: "a boolean", type(None): "null"}
 
 
@@ -96,16 +97,17 @@ class Scope:
         if (kind := expr[0]) not in ("list", "dict", "text"):  # Those have counted their parts.
             if type(value) is str and value.isascii():
                 size += len(value)
+            elif type(value) not in (dict, list, str):
+                size += len(str(value))
             else:
                 size += self._measure(expr, value)
             if size > MIN_SHARED_BYTES and (kind != "lit" or self.index):
                 usage.count_repeated(self.run, size)
-        self.spend(size)
+        if not usage.spend(self.tx, size):
+            raise BadExpression(_TOO_LARGE)
         return value
 
     def _measure(self, expr: Expr, value: Any) -> int:
-        if type(value) not in (dict, list, str):
-            return len(str(value))
         if expr[0] == "ref" and (calls := self.run.graph.steps[expr[1]].calls):
             call = self.run.calls.by_id[calls[0]]
             if call.output_bytes and call.output is value:
@@ -113,10 +115,6 @@ class Scope:
         if id(value) not in self.sizes:
             self.sizes[id(value)] = len(to_json(value)), value
         return self.sizes[id(value)][0]
-
-    def spend(self, size: int) -> None:
-        if not usage.spend(self.tx, size):
-            raise BadExpression("it takes the run past max_run_bytes")
 
     def holds(self, condition: Expr) -> bool:
         return self._is_true(self._side(condition))
@@ -174,8 +172,9 @@ class Scope:
     ) -> dict[str, Any]:
         """The arguments of one call. An `optional` one is left out if its source has no output."""
         self.index, self.item, self.loop, args = index, item, plan.loop, {}
-        if self.run.request.context_bytes:  # The context goes with every call.
-            self.spend(self.run.request.context_bytes)
+        # The context goes with every call.
+        if (size := self.run.request.context_bytes) and not usage.spend(self.tx, size):
+            raise BadExpression(_TOO_LARGE)
         for name, expr in plan.args.items():
             try:
                 args[name] = self.build(expr, name)

@@ -1,7 +1,7 @@
 """Copying between a stored class and its working class, field by field."""
 
 from collections.abc import Callable
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import MISSING, dataclass, field, fields, is_dataclass
 from operator import attrgetter
 from typing import Any, TypeVar, dataclass_transform, get_args
 
@@ -12,34 +12,42 @@ class Mapping:
     def __init__(self, stored: type, working: type) -> None:
         declared = fields(stored)
         self.stored, self.working = stored, working
-        self.paths = [one.metadata.get("at", one.name) for one in declared]
-        self._read_stored = attrgetter(*(one.name for one in declared))
-        self._read_working = attrgetter(*self.paths)
-        self._nested = [index for index, one in enumerate(declared) if _holds_stored(one.type)]
-        self._places = [path.rpartition(".")[::2] for path in self.paths]
+        # By where the working class has it, the name of each stored field.
+        self.names = {one.metadata.get("at", one.name): one.name for one in declared}
+        self._nested = [one.name for one in declared if _holds_stored(one.type)]
+        self._read = attrgetter(*self.names)
+        self._build = self._builder(working)
 
     def to_stored(self, working: Any) -> Any:
-        return self.stored(*self._values(self._read_working(working), to_stored))
+        return self._convert_nested(self.stored(*self._read(working)), to_stored)
 
     def to_working(self, stored: Any) -> Any:
-        values = self._values(self._read_stored(stored), to_working)
-        pairs = list(zip(self._places, values, strict=True))
-        working = self.working(**{name: value for (part, name), value in pairs if not part})
-        for (part, name), value in pairs:
-            if part:
-                setattr(getattr(working, part), name, value)
-        return working
+        return self._build(self._convert_nested(stored, to_working))
 
-    def _values(self, found: tuple[Any, ...], convert: Callable[[Any], Any]) -> list[Any]:
-        values = list(found)
-        for index in self._nested:
-            if isinstance(value := values[index], dict):
-                values[index] = {key: convert(item) for key, item in value.items()}
+    def _convert_nested(self, stored: Any, convert: Callable[[Any], Any]) -> Any:
+        for name in self._nested:
+            if isinstance(value := getattr(stored, name), dict):
+                setattr(stored, name, {key: convert(item) for key, item in value.items()})
             elif isinstance(value, list):
-                values[index] = list(map(convert, value))
+                setattr(stored, name, list(map(convert, value)))
             elif value is not None:
-                values[index] = convert(value)
-        return values
+                setattr(stored, name, convert(value))
+        return stored
+
+    def _builder(self, working: Any, prefix: str = "") -> Callable[[Any], Any]:
+        """Makes a working object, or one of its parts, from a stored one."""
+        if not is_dataclass(working):
+            raise TypeError(f"{self.stored.__name__} does not store {prefix.rstrip('.')}")
+        make: Any = working
+        types = {prefix + one.name: one.type for one in fields(working) if not one.kw_only}
+        if types.keys() <= self.names.keys():
+            read = attrgetter(*(self.names[path] for path in types))
+            return lambda stored: make(*read(stored))
+        parts = [
+            attrgetter(self.names[path]) if path in self.names else self._builder(kind, f"{path}.")
+            for path, kind in types.items()
+        ]
+        return lambda stored: make(*[part(stored) for part in parts])
 
 
 MAPPINGS: dict[type, Mapping] = {}  # By the stored class, and by the working class.

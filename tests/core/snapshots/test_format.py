@@ -1,33 +1,34 @@
 """The declared format of a snapshot, against the working classes and the published schema."""
 
 import json
-from dataclasses import fields, is_dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 from pydantic import TypeAdapter
 
 from parl_core import snapshots
-from parl_core.snapshots.convert import MAPPINGS
+from parl_core.snapshots.convert import stores
 from parl_core.snapshots.stored import Snapshot
 from parl_schemas.records import Admit, Submit
 from tests.core.machine.driver import Driver, catalogs_of
 
 FORMAT = Path(__file__).with_name("format.json")
-STORED = {mapping.stored.__name__: mapping for mapping in MAPPINGS.values()}
 
 
-def paths_of(working, prefix=""):
-    for one in fields(working):
-        if is_dataclass(one.type) and one.type not in MAPPINGS:
-            yield from paths_of(one.type, f"{one.name}.")
-        elif one.compare:
-            yield prefix + one.name
+def test_a_working_field_that_is_not_stored_is_refused_at_import():
+    @dataclass
+    class Working:
+        one: int
+        two: int
+        forgotten: int
 
+    with pytest.raises(TypeError, match="Stored does not store forgotten"):
 
-@pytest.mark.parametrize("name", STORED)
-def test_every_working_field_is_stored_unless_it_is_a_cache(name):
-    assert sorted(STORED[name].paths) == sorted(paths_of(STORED[name].working))
+        @stores(Working)
+        class Stored:
+            one: int
+            two: int
 
 
 def test_no_stored_field_has_changed_its_name_type_or_default():

@@ -84,17 +84,22 @@ def message(tx: Transition, call: CallState) -> Call:
         "ledgered": is_ledgered(tx, call),
         "repeatable": spec.repeatable,
         "context": run.request.context,
-        "in_doubt": call.in_doubt or None,
-        "alone": call.unbatched or None,
-        "fresh": call.needs_fresh_result or call.writes_applied_at_start > 0 or None,
-        "shared": spec.profile.coalesce or None,
-        "traceparent": run.request.traceparent,
-        "secrets": masking.secrets_of(tx, call) or None if catalog.tools_with_secrets else None,
         "care": Safeguards() if call.lacks_safeguard else spec.safeguards,
         "offset": call.dispatch_offset,
-        "returns": call.sent_back or None,
-        "shares_values": run.usage.shares_values,
+        "traceparent": run.request.traceparent,
     }
+    # The other fields are rare, and cost nothing if they are left out.
+    if call.history or call.attempt > 1:
+        fields["in_doubt"], fields["alone"] = call.in_doubt or None, call.unbatched or None
+        fields["returns"] = call.sent_back or None
+    if call.needs_fresh_result or call.writes_applied_at_start:
+        fields["fresh"] = True
+    if spec.profile.coalesce:
+        fields["shared"] = True
+    if catalog.tools_with_secrets:
+        fields["secrets"] = masking.secrets_of(tx, call) or None
+    if run.usage.repeated_bytes:
+        fields["shares_values"] = run.usage.shares_values
     if tx.limits.max_run_bytes != DEFAULT_RUN_BYTES:
         fields["max_run_bytes"] = tx.limits.max_run_bytes
     return _call(fields)
