@@ -82,6 +82,7 @@ async def tools(transport: Transport, tenant: str) -> list[ToolStatus]:
 
     transport.replies.check()
     catalog = transport.catalog()
+    # Agents and built-in steps have no executor, and so no figures.
     specs = {n: s for n, s in catalog.tools_of(tenant).items() if n in catalog.apps}
     stats = await read_stats(transport.registry.store, {catalog.apps[n] for n in specs})
     return [

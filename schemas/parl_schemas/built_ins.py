@@ -1,12 +1,11 @@
 """The steps that the machine makes itself, with no executor, each described as a tool.
 
 A name that begins with `parl.` is hidden: it stands for one of an agent's commands, and no plan can
-call it. Any other name is in every catalog, unless the user has a tool of that name.
+call it. Any other is offered to plans and models, unless a user's tool or agent has its name.
 `parl_core.machine.kinds` has the code for each.
 """
 
-from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from parl_schemas.tools import ToolProfile, ToolSpec
 
@@ -14,23 +13,34 @@ ASK, PLAN, AGENT, SLEEP = "parl.ask", "parl.plan", "parl.agent", "parl.sleep"
 ANY_OBJECT = {"type": "object", "additionalProperties": True}
 
 
-def _spec(name: str, parameters: dict[str, Any], description: str = "", **profile: Any) -> ToolSpec:
-    """Not validated, since a user's tool may not have a dot in its name."""
-    own = ToolProfile(retries=0, **profile)
-    return ToolSpec.model_construct(
-        name=name, description=description, parameters=parameters, profile=own
-    )
+class BuiltIn(NamedTuple):
+    name: str
+    idempotent: bool
+    parameters: dict[str, Any] = ANY_OBJECT
+    returns: dict[str, Any] | None = None
+    description: str = ""
+    since_rules: int = 1
+    """For a new built-in, raise `catalog.RULES` and give the new value. An older catalog must not
+    gain it, or a plan that was once refused would replay as one that ran."""
+
+    @property
+    def spec(self) -> ToolSpec:
+        """Not validated, since a user's tool may not have a dot in its name."""
+        return ToolSpec.model_construct(
+            name=self.name,
+            description=self.description,
+            parameters=self.parameters,
+            returns=self.returns,
+            profile=ToolProfile(idempotent=self.idempotent, retries=0),
+        )
 
 
-@cache
-def built_ins() -> dict[str, ToolSpec]:
-    specs = [
-        _spec(ASK, ANY_OBJECT, idempotent=True),
-        _spec(PLAN, ANY_OBJECT, idempotent=False),
-        _spec(AGENT, ANY_OBJECT, idempotent=False),
-        _spec(SLEEP, ANY_OBJECT, idempotent=True),
-    ]
-    return {spec.name: spec for spec in specs}
+BUILT_INS = [
+    BuiltIn(ASK, idempotent=True),
+    BuiltIn(PLAN, idempotent=False),
+    BuiltIn(AGENT, idempotent=False),
+    BuiltIn(SLEEP, idempotent=True),
+]
 
 
 def is_hidden(name: str) -> bool:
@@ -40,5 +50,7 @@ def is_hidden(name: str) -> bool:
 class WithHiddenBuiltIns(dict[str, ToolSpec]):
     """A catalog's tools. The hidden built-ins can be looked up, but are never listed."""
 
+    hidden: dict[str, ToolSpec]
+
     def __missing__(self, name: str) -> ToolSpec:
-        return built_ins()[name]
+        return self.hidden[name]

@@ -13,7 +13,7 @@ from pydantic import Field
 
 from parl_schemas.agents import AgentVersion, VersionName
 from parl_schemas.base import Versioned
-from parl_schemas.built_ins import ANY_OBJECT, WithHiddenBuiltIns, built_ins, is_hidden
+from parl_schemas.built_ins import ANY_OBJECT, BUILT_INS, WithHiddenBuiltIns, is_hidden
 from parl_schemas.errors import UnknownAgent, suggest
 from parl_schemas.fleet import Loss, Routing, Serving
 from parl_schemas.limits import Limits
@@ -189,11 +189,13 @@ class Catalog:
                         continue
                     tools[tool.name], apps[tool.name] = tool, entry.app
         # A tool keeps its name, if an agent or a built-in has that name too.
-        inner = built_ins() | {name: entry.spec for name, entry in agents.items()}
+        inner = {one.name: one.spec for one in BUILT_INS if one.since_rules <= fleet.rules}
+        inner |= {name: entry.spec for name, entry in agents.items()}
         machine_tools = {name: spec for name, spec in inner.items() if name not in tools}
         tools |= {name: spec for name, spec in machine_tools.items() if not is_hidden(name)}
         if agents:
             tools = WithHiddenBuiltIns(tools)
+            tools.hidden = {name: spec for name, spec in machine_tools.items() if is_hidden(name)}
         return cls(
             tools,
             apps,

@@ -5,12 +5,12 @@ from typing import Annotated
 import typer
 
 from parl_cli.options import AppOption, KafkaOption, PortOption
-from parl_executor.kinds import BUILT_IN, PYTHON
+from parl_executor.kinds import PYTHON, SHIPPED_EXECUTORS
 from parl_infra.extras import needs_extra
 from parl_schemas.errors import ConfigError
 from parl_schemas.settings import executor_plugins, load_settings
 
-_EXECUTORS = [f"executor-{kind}" for kind in (PYTHON, *BUILT_IN)]
+_EXECUTORS = [f"executor-{kind}" for kind in (PYTHON, *SHIPPED_EXECUTORS)]
 SERVICES = ("orchestrator", "planner", *_EXECUTORS, "gateway", "operator")
 _EXTRAS = {
     "executor-mcp": ("server", "mcp"),

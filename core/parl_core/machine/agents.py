@@ -15,6 +15,7 @@ from parl_core.machine import (
     events,
     graph,
     masking,
+    schema_check,
     usage,
     verdict,
 )
@@ -51,7 +52,7 @@ def begin(tx: Transition, submit: Submit) -> None:
         return
     agent = run.agent = AgentState(name, submit.version or entry.pick(run.key), submit.intent or {})
     schema, misfit = agent_turns.version_of(tx, agent).parameters, f"the intent does not fit {name}"
-    if schema is not None and (problems := answers.problems(agent.intent, schema, misfit)):
+    if schema is not None and (problems := schema_check.problems(agent.intent, schema, misfit)):
         verdict.fail(run, ErrorCode.BAD_REQUEST, problems[0])
     else:
         _send_next_turn(tx, agent, [])

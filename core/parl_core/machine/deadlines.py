@@ -88,7 +88,7 @@ def take_served_check(run: Run, at: int) -> bool:
 
 
 def set_timer(run: Run, delay_ms: int, kind: str, id: str) -> None:
-    heappush(run.deadlines.timers, (run.now + delay_ms, kind, id))
+    heappush(run.deadlines.timers, (run.now + int(delay_ms), kind, id))
 
 
 def take_timers(run: Run, at: int) -> list[tuple[str, str]]:

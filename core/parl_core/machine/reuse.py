@@ -46,6 +46,8 @@ def find(tx: Transition, id: str, tool: str, args: dict[str, Any]) -> CallState 
     run, profile = tx.run, tx.catalog.tools[tool].profile
     if (found := _take(tx, run.reusable.unmatched_calls, tool, args)) is not None:
         return found
+    if tool in tx.catalog.machine_tools and not profile.acts_as_write:
+        return None  # Such as a wait: having waited once does not count as waiting again.
     while (old := _take(tx, run.reusable.earlier_calls, tool, args)) is not None:
         # A read is made again once another call has changed the world. A write never is.
         is_current = old.writes_applied_at_start + profile.has_effects == run.calls.writes_applied

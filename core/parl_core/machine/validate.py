@@ -67,8 +67,9 @@ def _calls(run: Run) -> _Rules:
             "running_writes is right",
             calls.running_writes == sum(c.ledgered is True for c in running),
         )
+    # At most, since a user's tool may have taken a built-in's name.
     kinds = filter(None, (BUILT_IN_KINDS.get(call.tool) for call in running))
-    yield "running_pauses is right", calls.running_pauses == sum(k.stops_clock for k in kinds)
+    yield "running_pauses is right", 0 <= calls.running_pauses <= sum(k.stops_clock for k in kinds)
     children = sum(call.child_id is not None for call in running)
     yield "running_children is right", calls.running_children == children
     retries = {id for _, _, id in run.deadlines.timers}

@@ -19,7 +19,7 @@ from parl_schemas.settings import Settings, executor_plugins
 
 PYTHON = "python"
 # Each built-in kind's tables, which are fields of `Settings`. Its extra has the kind's name.
-BUILT_IN = {"http": ("http", "openapi"), "mcp": ("mcp",), "wasm": ("wasm",)}
+SHIPPED_EXECUTORS = {"http": ("http", "openapi"), "mcp": ("mcp",), "wasm": ("wasm",)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +33,9 @@ class ExecutorTools:
 
 def declared_kinds(settings: Settings) -> list[str]:
     """The kinds that have tables. Agents are not a kind of tool: they are deployed."""
-    kinds = [kind for kind, keys in BUILT_IN.items() if any(getattr(settings, k) for k in keys)]
+    kinds = [
+        kind for kind, keys in SHIPPED_EXECUTORS.items() if any(getattr(settings, k) for k in keys)
+    ]
     return kinds + [kind for kind, tables in settings.plugin_tables.items() if tables]
 
 
@@ -58,7 +60,7 @@ async def open_kind(
     """The tools for one executor of a fleet. `app` imports the Python app, if there is one."""
     kinds = [PYTHON] * (app is not None) + declared_kinds(settings)
     if kind not in kinds:
-        tables = " or ".join(f"[{key}.NAME]" for key in BUILT_IN.get(kind, [kind]))
+        tables = " or ".join(f"[{key}.NAME]" for key in SHIPPED_EXECUTORS.get(kind, [kind]))
         raise ConfigError(f"there are no {kind} tools to serve: add {tables} to parl.toml")
     name = app().name if app and kind == PYTHON else f"{settings.name}.{kind}"
     async with AsyncExitStack() as stack:
@@ -79,7 +81,7 @@ def _load(
 ) -> AbstractAsyncContextManager[list[Tool]]:
     if kind == PYTHON:
         return nullcontext(app().tools() if app else [])
-    if kind in BUILT_IN:
+    if kind in SHIPPED_EXECUTORS:
         with needs_extra(f"serving {kind.upper()} tools", kind):
             load = resolve_name(f"parl_executor_{kind}.loading:load")
     else:

@@ -1,8 +1,9 @@
 """The kinds of call, one to a file, each a `calls.CallKind`.
 
-`tool` goes to an executor. The machine makes the others itself: `sleep` is a timer, and `child_run`
-is an agent or a question. A new kind needs its file, a line in `BUILT_IN_KINDS`, and its
-parameters and profile in `parl_schemas.built_ins`.
+`tool` goes to an executor. The machine makes the others itself, on the base in `built_in`: `sleep`
+is a timer, and `child_run` is an agent or a question. A new kind needs its file, a line in
+`BUILT_IN_KINDS`, and a line in `parl_schemas.built_ins`. `tests/core/machine/test_new_kind.py` has
+a whole example.
 """
 
 from parl_core.machine.calls import CallKind
@@ -21,5 +22,6 @@ BUILT_IN_KINDS: dict[str, CallKind] = {
 
 
 def kind_of(catalog: Catalog, tool: str) -> CallKind:
-    """A deployed agent is called by its own name."""
-    return BUILT_IN_KINDS.get(tool, CHILD_RUN) if tool in catalog.machine_tools else TOOL
+    if tool not in catalog.machine_tools:
+        return TOOL
+    return CHILD_RUN if tool in catalog.agents else BUILT_IN_KINDS[tool]

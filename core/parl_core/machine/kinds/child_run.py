@@ -9,6 +9,7 @@ from pydantic_core import to_json
 
 from parl_core.machine import calls, deadlines, masking, usage
 from parl_core.machine.commands import StartChild
+from parl_core.machine.kinds.built_in import BuiltInKind
 from parl_core.machine.state import CallState, Run
 from parl_core.machine.transition import Transition
 from parl_schemas.built_ins import AGENT, ASK, PLAN
@@ -20,13 +21,12 @@ _FIRST_REMINDER_MS = 10_000
 _LAST_REMINDER_MS = 3_600_000
 
 
-class ChildRun(calls.CallKind):
+class ChildRun(BuiltInKind):
     name = "child"
     is_child_run = True
 
-    def start(self, tx: Transition, call: CallState) -> None:
+    def make(self, tx: Transition, call: CallState, args: dict[str, Any]) -> None:
         run = tx.run
-        call.attempt, call.dispatched_at = 1, run.now
         if _depth(run) > (limit := tx.limits.max_agent_depth):
             error = f"runs are inside one another more than {limit} deep (max_agent_depth)"
             self.end(tx, call, Status.FAILED, error)
