@@ -71,7 +71,6 @@ def run_process(work: Work) -> None:
     logging.getLogger("parl").setLevel(logging.INFO)
     for name in ("faust", "mode"):
         logging.getLogger(name).setLevel(logging.ERROR)
-    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # Faust's clients log every retry.
     gc.freeze()
     gc.set_threshold(*garbage_collection.THRESHOLDS)
     uvloop.run(main())

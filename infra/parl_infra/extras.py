@@ -13,6 +13,7 @@ from parl_schemas.errors import ConfigError
 
 _KAFKA = ("aiokafka", "redis")
 _HTTP = ("aiohttp", "yaml")
+_WASM = ("prometheus_client", "wasmtime", "zstandard")
 _SERVER = (*_KAFKA, *_HTTP, "fastapi", "faust", "jwt", "prometheus_client", "uvicorn", "uvloop")
 
 # The top-level modules that each extra installs.
@@ -20,12 +21,12 @@ EXTRAS = {
     "http": _HTTP,
     "kafka": _KAFKA,
     "mcp": ("mcp",),
-    "operator": (*_SERVER, "kopf", "kubernetes"),
+    "operator": (*_SERVER, *_WASM, "kopf", "kubernetes"),
     "s3": ("obstore",),
     "server": _SERVER,
     "similar": ("apsw", "sqlite_vec"),
     "tracing": ("opentelemetry",),
-    "wasm": ("prometheus_client", "wasmtime", "zstandard"),
+    "wasm": _WASM,
 }
 
 

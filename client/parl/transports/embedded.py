@@ -3,7 +3,7 @@
 import asyncio
 from collections import OrderedDict
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 
@@ -44,9 +44,7 @@ class EmbeddedTransport:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator["EmbeddedTransport"]:
-        async with AsyncExitStack() as stack:
-            stack.callback(self.replies.close)
-            await stack.enter_async_context(self.engine.running())
+        async with self.engine.running(on_stopped=self.replies.close):
             self.engine.crash.add_listener(self.replies.close)
             yield self
 

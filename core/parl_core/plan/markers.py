@@ -28,7 +28,8 @@ _FRAMES = FRAMES | XML_FRAMES | dict.fromkeys(("<plan>", *BEFORE_CALLS), ())
 # A tag that is in no table, and is named as if it held reasoning.
 _REASONING_TAG = (
     r"(?i:[<\[◁]\|?(?P<closes>/|end_)?[\w:]{0,20}?"
-    r"(?:think|thought|reason|reflect|scratch|analysis|draft|monologue)[\w:|]{0,20}+[>\]▷])"
+    r"(?:think|thought|reason|reflect|scratch|analysis|draft|monologue|ponder|deliberat|brainstorm"
+    r"|rationale|musing|contemplat)[\w:|]{0,20}+[>\]▷])"
 )
 _MODEL_MARKERS = (
     f"(?P<call>{call_markup.STARTS})|(?P<start>{any_of(REASONING)})|(?P<end>{any_of(LONE_ENDS)})"

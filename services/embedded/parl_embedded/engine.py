@@ -74,7 +74,8 @@ class Engine:
         self.orchestrator.append(record)
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator["Engine"]:
+    async def running(self, on_stopped: Callable[[], None]) -> AsyncIterator["Engine"]:
+        """`on_stopped` is called as soon as no run can go on, before the services close."""
         async with AsyncExitStack() as stack:
             stack.callback(self.run_log.close)
             stack.push_async_callback(self._database.close)
@@ -86,6 +87,7 @@ class Engine:
                 await Deployer(self.registry).deploy_builds(again=True)
             await self._start_extras(stack)
             stack.push_async_callback(self._executor.close)
+            stack.callback(on_stopped)
             stack.push_async_callback(self._stop)
             self._executor.start()
             self.orchestrator.start(sweep=self.app is not None)

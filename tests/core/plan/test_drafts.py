@@ -48,7 +48,8 @@ def test_a_marker_in_an_argument_is_text():
 @pytest.mark.parametrize(
     "text",
     [
-        f"<ponder>\n{DRAFT}\n</ponder>\n{PLAN}",
+        f"<hmm>\n{DRAFT}\n</hmm>\n{PLAN}",
+        '<ponder>\n1. book("draft")\n</ponder>\n2. book("loft")',
         f"((hm))\n{DRAFT}\n((/hm)) {PLAN}",
         f"{DRAFT}\nNo, on reflection:\n1. join()",
         f'{DRAFT}\n---\n<tool_call>{{"name": "book", "arguments": {{"room": "loft"}}}}</tool_call>',

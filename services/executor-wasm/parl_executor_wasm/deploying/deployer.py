@@ -82,6 +82,7 @@ class Deployer:
         return await self._publish(agent, change)
 
     async def undeploy(self, agent: str) -> None:
+        self._modules()  # A missing extra is reported before anything changes.
         old: AgentEntry | None = find_agent(await self._registry.agents(fresh=True), agent)
         modules: set[str] = set()
         while old is not None:  # Another deployment may take the revision first.

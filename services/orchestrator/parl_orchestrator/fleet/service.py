@@ -1,6 +1,7 @@
 """The orchestrator on Kafka."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from tempfile import TemporaryDirectory
@@ -17,6 +18,9 @@ from parl_schemas.fleet import Loss, Routing
 
 
 async def serve(fleet: FleetConnection, ready: Callable[[], None], stop: asyncio.Event) -> None:
+    # Faust's clients log every retry, and this process has no Kafka client of the user's.
+    if (aiokafka_log := logging.getLogger("aiokafka")).level == logging.NOTSET:
+        aiokafka_log.setLevel(logging.CRITICAL)
     await fleet.store.check()
     await fleet.cluster.check_topics(fleet.topics.core)
     await fleet.blobs.check(fleet.settings.blob_url)
