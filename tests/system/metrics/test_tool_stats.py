@@ -98,7 +98,8 @@ async def test_an_executor_reports_in_the_background_and_only_while_busy(app, mo
     monkeypatch.setattr(meters, "_EVERY_S", 0.05)
 
     def reporting():
-        return any("Reporting" in task.get_coro().__qualname__ for task in asyncio.all_tasks())
+        name = meters.StatsPublisher.__name__
+        return any(task.get_coro().__qualname__.startswith(name) for task in asyncio.all_tasks())
 
     async with parl.connect(app, data_dir=":memory:") as client:
         assert not reporting()
