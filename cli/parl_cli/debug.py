@@ -4,7 +4,7 @@ import shlex
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from parl.display import json_text, safe
+from parl.display import command_for, json_text, safe
 from parl_schemas.base import DEFAULT_TENANT
 from parl_schemas.outcomes import Event, Status
 
@@ -54,6 +54,8 @@ def _describe(key: str, run: _Run, event: Event) -> list[str]:
         return [f"turn {event.turn} in {took}{_memory(run)}{source}"]
     if event.kind == "log":
         return [f"| {line}" for line in (event.text or "").splitlines()]
+    if event.kind == "progress":
+        return [f"step {event.step} {event.tool} emitted {json_text(event.value, _CAUSE_CHARS)}"]
     if event.kind == "end":
         return [f"run {event.status}{_cause(event)}"]
     if event.kind == "text":
@@ -68,7 +70,7 @@ def _describe_step(key: str, run: _Run, event: Event) -> list[str]:
         return []
     if event.status is Status.WAITING:
         tenant, _, request_id = key.partition("/")
-        how = ["parl", "approve", request_id, str(event.step)]
+        how = command_for(event, request_id)
         how += [f"--tenant={tenant}"] * (tenant != DEFAULT_TENANT)
         return [f"{name} {json_text(event.args)} waits for: {shlex.join(how)}"]
     if event.status is Status.RUNNING:

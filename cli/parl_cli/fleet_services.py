@@ -6,11 +6,13 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
 from parl.client import Client
+from parl.scheduler import keep_schedules, scheduled
 from parl_cli.lifecycle import Ready, Work, lifecycle, run_process, run_together
 from parl_cli.options import load_app
 from parl_executor.kinds import PYTHON, open_kind
 from parl_infra.fleet import FleetConnection
 from parl_infra.tasks import first_of
+from parl_schemas.agents import AgentVersion
 from parl_schemas.settings import Settings
 
 # A service serves until the event is set, and then drains.
@@ -59,14 +61,35 @@ async def _open_executor(kind: str, settings: Settings) -> AsyncIterator[Service
 
 
 def _run_executor(kind: str, settings: Settings) -> None:
-    if kind == PYTHON:
-        load_app(settings)  # Outside the event loop, as a script would import the app.
+    # Outside the event loop, as a script would import the app.
+    agents = scheduled(load_app(settings)) if kind == PYTHON else {}
 
     async def work() -> None:
         async with _open_executor(kind, settings) as executor:
-            await _serve(f"executor-{kind}", settings, executor)
+            service = partial(_with_schedules, executor, agents) if agents else executor
+            await _serve(f"executor-{kind}", settings, service)
 
     run_process(work())
+
+
+async def _with_schedules(
+    executor: Service,
+    agents: dict[str, AgentVersion],
+    fleet: FleetConnection,
+    ready: Ready,
+    stop: asyncio.Event,
+) -> None:
+    from parl.transports.fleet import FleetTransport
+
+    joined = asyncio.Event()
+
+    async def schedules() -> None:
+        await joined.wait()  # From then on, the catalog has the agents.
+        async with FleetTransport.running(fleet.settings) as transport:
+            ready()
+            await keep_schedules(Client(transport), agents)
+
+    await run_together(stop, executor(fleet, joined.set, stop), first_of(schedules(), stop.wait()))
 
 
 def _run_wasm_executor(settings: Settings) -> None:

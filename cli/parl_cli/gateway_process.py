@@ -10,7 +10,7 @@ import typer
 
 from parl.app import App
 from parl.client import Client
-from parl.connecting import embed
+from parl.connecting import embed, serve_all_runs
 from parl.transports.base import Transport
 from parl_cli.debug import EventPrinter
 from parl_cli.lifecycle import lifecycle, run_process, run_together
@@ -75,7 +75,7 @@ async def embedded_engine(
                 typer.echo(f"warning: {advice}", err=True)
         if debug:
             transport.engine.observe(EventPrinter().print_events)
-        await transport.engine.keep_resuming(_print_resumed)
+        await serve_all_runs(transport, app, _print_resumed)
         yield transport
 
 

@@ -5,12 +5,19 @@ from dataclasses import asdict
 from datetime import datetime
 from typing import TYPE_CHECKING
 
+from parl import CodeCheck
 from parl.display import CONTROL_CHARACTERS, print_line, safe, show
 from parl_schemas.masking import masked
 from parl_schemas.outcomes import Outcome, Status, Summary
 
 if TYPE_CHECKING:
     from parl_core.replay import Replay
+
+_VERDICTS = {
+    True: ("This code fits the run", "green"),
+    False: ("This code does not fit the run", "red"),
+    None: ("This code fits the run as far as can be told", "yellow"),
+}
 
 
 def outcome_as_json(outcome: Outcome) -> str:
@@ -37,7 +44,7 @@ def show_runs(runs: list[Summary]) -> None:
         )
 
 
-def show_replay(replay: "Replay") -> None:
+def show_replay(replay: "Replay", check: CodeCheck | None) -> None:
     for moment in replay.story:
         print_line(f"{moment.at - replay.story[0].at:>7} ms  {safe(moment.cause)}", "bold")
         for effect in moment.effects:
@@ -45,9 +52,16 @@ def show_replay(replay: "Replay") -> None:
     if (view := replay.status()) is not None:
         print()
         show(view)
+    if check is not None:
+        print()
+        for call in check.new_calls:
+            print_line(f"new: {safe(call)}")
+        verdict, style = _VERDICTS[check.fits]
+        print_line(f"{verdict}: {safe(check.cause)}" if check.cause else f"{verdict}.", style)
 
 
-def replay_as_json(replay: "Replay") -> str:
+def replay_as_json(replay: "Replay", check: CodeCheck | None) -> str:
     view = replay.status()
     outcome = None if view is None else json.loads(outcome_as_json(masked(view)))
-    return json.dumps({"story": [asdict(moment) for moment in replay.story], "outcome": outcome})
+    shown = {"story": [asdict(moment) for moment in replay.story], "outcome": outcome}
+    return json.dumps(shown if check is None else shown | {"check": asdict(check)})

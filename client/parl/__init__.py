@@ -1,9 +1,11 @@
 """PARL runs an AI agent's tool calls as a streamed, durable graph.
 
-An `App` (in `app`) holds tools. `connecting` opens a `Client`, which submits work and gives a `Run`
-for each request. The client reaches its engine through one of the `transports`. `blocking` wraps
-the client and its runs for code that is not async. `tool_calls` serves other agent loops, and
-`testing` and `stack` give tests a scripted model and real servers.
+An `App` (in `app`) holds tools, agents and `lifespans`. `connecting` opens a `Client`, which
+submits work and gives a `Run` for each request. The client reaches its engine through one of the
+`transports`. `blocking` wraps the client and its runs for code that is not async. `scheduler`
+starts the runs of scheduled agents. `tool_calls` serves other agent loops, and `testing` and
+`stack` give tests a scripted model and real servers. What an agent calls, such as `receive`, comes
+from `parl_agent`.
 """
 
 from parl.app import App
@@ -13,7 +15,20 @@ from parl.connecting import connect
 from parl.keywords import ProfileKeywords, SettingsKeywords
 from parl.run import Run
 from parl.tool_calls import ToolMessages
+from parl_agent import (
+    CallError,
+    ask,
+    call_agent,
+    call_tool,
+    now,
+    plan,
+    random,
+    receive,
+    sleep,
+    uuid,
+)
 from parl_executor.tool import Context
+from parl_executor_python.agents.checking import CodeCheck
 from parl_schemas.errors import (
     ConfigError,
     Conflict,
@@ -43,7 +58,9 @@ __all__ = [
     "App",
     "BlockingClient",
     "BlockingRun",
+    "CallError",
     "Client",
+    "CodeCheck",
     "ConfigError",
     "Conflict",
     "Context",
@@ -67,6 +84,15 @@ __all__ = [
     "UnknownRun",
     "Unreachable",
     "Usage",
+    "ask",
+    "call_agent",
+    "call_tool",
     "connect",
     "connect_blocking",
+    "now",
+    "plan",
+    "random",
+    "receive",
+    "sleep",
+    "uuid",
 ]

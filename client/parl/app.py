@@ -1,18 +1,26 @@
-"""An app: a named set of tools."""
+"""An app: a named set of tools and agents."""
 
 import asyncio
+import inspect
+import linecache
 import re
-from collections.abc import Callable
-from contextlib import suppress
+import sys
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
-from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, cast
+from types import FrameType
+from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
 
+from parl import lifespans
 from parl.blocking import BlockingClient
 from parl.connecting import open_client
 from parl.interrupts import next_ctrl_c_ends_process
-from parl.keywords import ProfileKeywords, SettingsKeywords
+from parl.keywords import AgentKeywords, ProfileKeywords, SettingsKeywords
+from parl.lifespans import Lifespan
 from parl.request_options import Plan, SubmitKeywords
 from parl_executor.tool import Tool
+from parl_executor_python.agents.agent import AgentFunction, PythonAgent
+from parl_executor_python.agents.tool_functions import ToolFunctions, TypedTool, unwrapped
 from parl_executor_python.invocation import is_generator
 from parl_executor_python.tool import PythonTool
 from parl_schemas.base import NAME_PATTERN
@@ -20,6 +28,8 @@ from parl_schemas.errors import ConfigError, suggest
 from parl_schemas.outcomes import AnswerT, Outcome
 
 F = TypeVar("F", bound=Callable[..., Any])
+A = TypeVar("A", bound=AgentFunction)
+L = TypeVar("L", bound=Lifespan)
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
 
@@ -43,6 +53,9 @@ class App:
             raise ConfigError(f"an app's name has letters, digits, _, . and -, unlike {name!r}")
         self.name = name
         self._tools: dict[str, PythonTool] = {}
+        self._agents: dict[str, PythonAgent] = {}
+        self._functions = ToolFunctions()
+        self._lifespans: list[Lifespan] = []
 
     def tool(
         self,
@@ -54,7 +67,8 @@ class App:
         parameters: dict[str, Any] | None = None,
         **profile: Unpack[ProfileKeywords],
     ) -> Callable[[Callable[P, R]], ToolFunction[P, R]]:
-        """Registers a function, sync or async, which can still be called as before.
+        """Registers a function, sync or async, which can still be called as before. In an agent,
+        awaiting such a call makes it a durable step.
 
         Its schema comes from its signature, or from `parameters`, a JSON Schema. The other
         keywords are its profile, of which `idempotent` is required.
@@ -64,9 +78,13 @@ class App:
 
         def register(function: Callable[P, R]) -> ToolFunction[P, R]:
             tool = self._add(function, name, description, parameters, profile)
+            if not (inspect.isfunction(function) and _is_decorator_line(sys._getframe(1))):
+                self._functions.watch(function, tool.name)
+            if inspect.isfunction(function):
+                function = self._functions.wrap(tool)
             with suppress(AttributeError):  # A bound method takes no attributes: see `App.batch`.
                 for hook in (self.batch, self.warm):
-                    setattr(function, hook.__name__, hook(tool.spec.name))
+                    setattr(function, hook.__name__, hook(tool.name))
             return cast("ToolFunction[P, R]", function)
 
         return register
@@ -88,9 +106,14 @@ class App:
 
                 function, own = adapt(tool)
                 details = (description or own["description"], own["parameters"], profile)
-                self._add(function, name or own["name"], *details)
+                added = self._add(function, name or own["name"], *details)
+                inner = [getattr(tool, key, None) for key in ("func", "coroutine")]
+                for body in filter(None, inner) if any(inner) else [tool._run]:
+                    self._functions.watch(body, added.name)
             elif callable(tool):
-                self._add(tool, name, description, None, profile)
+                added = self._add(tool, name, description, None, profile)
+                if added.function is tool:
+                    self._functions.watch(tool, added.name)
             else:
                 kind = type(tool).__name__
                 hint = "; pass its get_tools()" if hasattr(tool, "get_tools") else ""
@@ -108,15 +131,60 @@ class App:
         """Registers a health check, for `implicit_deps`. It raises or gives False if unhealthy."""
         if is_generator(function):  # A list of yielded items would count as healthy, even [False].
             raise ConfigError("a check can't be a generator; return False instead of yielding it")
-        self._add(function, None, None, None, {"idempotent": True}).is_check = True
+        self._named(
+            self._add(function, None, None, None, {"idempotent": True}).name
+        ).is_check = True
         return function
 
-    def _add(self, function: Callable[..., Any], name: str | None, *details: Any) -> PythonTool:
-        name = name or str(getattr(function, "__name__", ""))
-        if name in self._tools:
-            raise ConfigError(f"the app {self.name} already has a tool named {name}")
+    @overload
+    def agent(self, function: A, /, **options: Unpack[AgentKeywords]) -> A: ...
+
+    @overload
+    def agent(self, /, **options: Unpack[AgentKeywords]) -> Callable[[A], A]: ...
+
+    def agent(
+        self, function: A | None = None, /, **options: Unpack[AgentKeywords]
+    ) -> A | Callable[[A], A]:
+        """Registers an async function as an agent. Each tool that it awaits is a durable step, and
+        its parameters come from a run's intent."""
+        for key in options.keys() - AgentKeywords.__annotations__.keys():
+            hint = suggest(key, AgentKeywords.__annotations__)
+            raise ConfigError(f"{key} is not a keyword of an agent{hint}")
+        if function is None:
+            return partial(self.agent, **options)
+        if not callable(function):
+            raise ConfigError("write @app.agent, or give its name as @app.agent(name=...)")
+        details: dict[str, Any] = {**options}
+        name = self._free_name(details.pop("name", None), function)
+        self._agents[name] = PythonAgent(function, name, self.name, self._functions, **details)
+        return function
+
+    def lifespan(self, function: L) -> L:
+        """Registers an async generator that opens what tools share, yields, and then closes it.
+        It runs in each process that serves the app."""
+        lifespans.check(function)
+        self._lifespans.append(function)
+        return function
+
+    @asynccontextmanager
+    async def serving(self) -> AsyncIterator[None]:
+        """Runs the app's lifespans around the block, as an engine does."""
+        async with AsyncExitStack() as stack:
+            for lifespan in self._lifespans:
+                await stack.enter_async_context(lifespans.entered(lifespan))
+            yield
+
+    def _add(self, function: Callable[..., Any], name: str | None, *details: Any) -> TypedTool:
+        function, name = unwrapped(function), self._free_name(name, function)
         tool = self._tools[name] = PythonTool(function, name, *details)
-        return tool
+        return self._functions.add(tool, function)
+
+    def _free_name(self, name: str | None, function: Callable[..., Any]) -> str:
+        name = name or str(getattr(function, "__name__", ""))
+        if name in self._tools or name in self._agents:
+            what = "a tool" if name in self._tools else "an agent"
+            raise ConfigError(f"the app {self.name} already has {what} named {name}")
+        return name
 
     def _named(self, tool: str) -> PythonTool:
         if tool not in self._tools:
@@ -125,8 +193,8 @@ class App:
         return self._tools[tool]
 
     def tools(self) -> list[Tool]:
-        """The app's tools and health checks."""
-        return list(self._tools.values())
+        """The app's tools, health checks and agents."""
+        return [*self._tools.values(), *self._agents.values()]
 
     def run(
         self,
@@ -161,6 +229,11 @@ class App:
                 return client.run(question, plan=plan, **options)
         with next_ctrl_c_ends_process() as arm:
             return asyncio.run(work())
+
+
+def _is_decorator_line(caller: FrameType) -> bool:
+    """If so, the function's name is about to mean the wrapper, so nothing calls it unwrapped."""
+    return linecache.getline(caller.f_code.co_filename, caller.f_lineno).lstrip().startswith("@")
 
 
 def _hook(register: Callable[[Callable[..., Any]], None], function: F) -> F:

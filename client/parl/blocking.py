@@ -69,10 +69,12 @@ class BlockingRun(Generic[AnswerT]):
 
     status = _blocking(Run.status)
     cancel = _blocking(Run.cancel)
+    send = _blocking(Run.send)
     approve = _blocking(Run.approve)
     deny = _blocking(Run.deny)
     settle = _blocking(Run.settle)
     replay = _blocking(Run.replay)
+    check = _blocking(Run.check)
 
 
 class BlockingClient:

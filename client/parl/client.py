@@ -84,7 +84,7 @@ class Client:
         only the named `tools`. The answer is an `output_type`. Tools find `context` in their
         `parl.Context`, and the model never sees it.
 
-        In place of a question or a plan, a deployed `agent` takes an `intent`. `version` pins one.
+        In place of a question or a plan, an `agent` takes an `intent`. `version` pins one.
         If runs are traced, this one's spans go under `traceparent`, a W3C header's value.
         """
         request = {
@@ -160,6 +160,9 @@ class Client:
         return run
 
     async def _require(self, agent: str, version: str | None, tenant: str) -> None:
+        known = self.transport.catalog().agents_of(tenant).get(agent)
+        if known is not None and known.app is not None and version is None:
+            return  # No deployment can change an app's agent, so there is nothing to look up.
         try:
             find_agent(await self.agents(tenant=tenant), agent, version)
         except UnknownAgent:  # It may have been deployed just now.
@@ -329,9 +332,9 @@ class Client:
         return await self._submit(plan, request_id, tenant, None, {"by_model": True})
 
     async def agents(self, *, tenant: str | None = None) -> dict[str, AgentEntry]:
-        """The deployed agents, or the tenant's, each with its `versions` and their `weights`."""
+        """The agents, or the tenant's, each with its `versions` and their `weights`."""
         self.transport.replies.check()
-        agents = await self.transport.registry.agents()
+        agents = await self.transport.agents()
         return dict(agents if tenant is None else self.transport.catalog().agents_of(tenant))
 
     async def deploy(
@@ -368,6 +371,8 @@ class Client:
 
     def _deployer(self, agent: str, tenant: str | None) -> Deployer:
         self.transport.replies.check()
+        if (entry := self.transport.catalog().agents.get(agent)) and entry.app is not None:
+            raise Conflict(f"{agent} is part of the app {entry.app}, and is deployed with its code")
         allowed = None if tenant is None else self.transport.catalog().policy(tenant).tools
         if allowed is not None and agent not in allowed:
             raise UnknownAgent(f"{agent[:200]} is not among the tools of the tenant {tenant}")

@@ -1,13 +1,14 @@
 """Opening a client: on a fleet, or on an engine that it starts in this process."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING, Any, Unpack
 
 from parl.client import Client
 from parl.interrupts import noticing_ctrl_c
 from parl.keywords import SettingsKeywords
+from parl.scheduler import keep_schedules, scheduled
 from parl.transports.base import Transport
 from parl_executor.kinds import open_all
 from parl_executor.tool import AppTools
@@ -24,8 +25,8 @@ def connect(
     app: AppTools | None = None, **settings: Unpack[SettingsKeywords]
 ) -> AbstractAsyncContextManager[Client]:
     """With `kafka=` or PARL_KAFKA, a client of that fleet. Otherwise, or with `data_dir=`, the
-    app's engine runs in this process, and goes on with the app's runs whose process has died. The
-    keywords are settings."""
+    app's engine runs in this process, and goes on with the app's runs whose process has died. It
+    also keeps the app's schedules. The keywords are settings."""
     return open_client(app, settings, resume=True)
 
 
@@ -40,7 +41,7 @@ async def open_client(
         if is_embedded(chosen, given):
             transport = local = await stack.enter_async_context(embed(app, chosen))
             if resume and app is not None:
-                await local.engine.keep_resuming()
+                await serve_all_runs(local, app)
         else:
             transport = await stack.enter_async_context(_open_fleet(chosen))
         client, interrupted = Client(transport), False
@@ -52,6 +53,15 @@ async def open_client(
             raise
         finally:
             await client._close(cancel=interrupted)
+
+
+async def serve_all_runs(
+    transport: "EmbeddedTransport", app: AppTools, resumed: Callable[[str], None] = lambda key: None
+) -> None:
+    """From now on, the engine takes over the runs whose process has died, and keeps schedules."""
+    await transport.engine.keep_resuming(resumed)
+    if agents := scheduled(app):
+        transport.engine.tasks.spawn(keep_schedules(Client(transport), agents))
 
 
 def is_embedded(settings: Settings, given: Mapping[str, Any]) -> bool:
@@ -80,6 +90,8 @@ async def embed(app: AppTools | None, settings: Settings) -> AsyncIterator["Embe
     kept = None if str(directory) == ":memory:" else directory.expanduser().absolute()
     async with AsyncExitStack() as stack:
         kinds = await stack.enter_async_context(open_all(app, settings)) if app else {}
+        if app is not None:
+            await stack.enter_async_context(app.serving())
         tools = [tool for tools in kinds.values() for tool in tools]
         engine = EmbeddedTransport(settings, kept, app.name if app else None, tools)
         yield await stack.enter_async_context(engine.running())

@@ -19,6 +19,7 @@ from rich.text import Text
 from parl.run import Run
 from parl_infra.tasks import now_ms
 from parl_schemas.base import DEFAULT_TENANT
+from parl_schemas.built_ins import RECEIVE
 from parl_schemas.masking import masked
 from parl_schemas.outcomes import Event, Outcome, Status, StepOutcome
 
@@ -117,7 +118,7 @@ class _Progress:
             self.answer = []
             for number in event.withdrawn or ():
                 self.rows.pop(number, None)
-        elif event.step is not None and event.status is not None:
+        elif event.kind == "step" and event.step is not None and event.status is not None:
             if event.status is Status.NOT_STARTED or event.step not in self.rows:
                 self.rows[event.step] = _Row(event.tool or "", event.status, event.at)
             row = self.rows[event.step]
@@ -148,12 +149,25 @@ async def follow(run: Run, flags: Sequence[str] = ()) -> Outcome:
         async for event in run.events():
             progress.apply(event)
             if event.status is Status.WAITING:
-                notice = (
-                    f"Step {event.step} waits for approval: {event.tool} {json_text(event.args)}"
-                )
-                how = shlex.join(["parl", "approve", run.request_id, str(event.step), *flags])
-                console.print(Text(f"{notice}\n  {safe(how)}", "yellow"), soft_wrap=True)
+                console.print(Text(_notice(event, run, flags), "yellow"), soft_wrap=True)
     return await run.result()
+
+
+def _notice(event: Event, run: Run, flags: Sequence[str]) -> str:
+    if event.step is None:
+        return f"The run waits: {safe(event.text or '')}"
+    what = "a message" if event.tool == RECEIVE else "approval"
+    how = shlex.join([*command_for(event, run.request_id), *flags])
+    return (
+        f"Step {event.step} waits for {what}: {event.tool} {json_text(event.args)}\n  {safe(how)}"
+    )
+
+
+def command_for(event: Event, request_id: str) -> list[str]:
+    """The command that lets a WAITING step go on."""
+    if event.tool == RECEIVE:
+        return ["parl", "send", request_id, event.args["name"], "JSON"]
+    return ["parl", "approve", request_id, str(event.step)]
 
 
 def show_final(outcome: Outcome) -> None:
@@ -176,12 +190,14 @@ def show(outcome: Outcome) -> None:
     named = [(f"{number}.", step) for number, step in outcome.steps.items()]
     named += [(f"superseded {index}:", call) for index, call in enumerate(outcome.superseded)]
     for name, step in named:
-        if step.status is Status.WAITING:  # In full: a decision is about these arguments.
+        if step.awaits_approval:  # In full: a decision is about these arguments.
             print_line(
                 f"{name} {call_text(step)} waits for approval (--args-hash {step.args_hash})"
             )
             if step.error:
                 print_line(f"   {safe(step.error)}", "yellow")
+        elif step.status is Status.WAITING:
+            print_line(f"{name} {call_text(step)} waits for a message")
         elif step.error:
             print_line(f"{name} {call_text(step, 200)} {step.status}: {safe(step.error, 400)}")
         elif step.status in (Status.SUCCESS, Status.UNDONE):
@@ -198,8 +214,8 @@ def show(outcome: Outcome) -> None:
         for line in agent.log.splitlines():
             print_line(f"| {safe(line)}")
         turns = "1 turn" if agent.turns == 1 else f"{agent.turns} turns"
-        memory = f"{agent.memory_bytes / 2**20:.1f} MB of memory"
-        print_line(f"agent {agent.name}, version {agent.version}: {turns}, {memory}", "dim")
+        memory = f", {agent.memory_bytes / 2**20:.1f} MB of memory" if agent.memory_bytes else ""
+        print_line(f"agent {agent.name}, version {agent.version}: {turns}{memory}", "dim")
     for note in outcome.notes:
         print_line(f"note: {safe(note)}", "yellow")
     took = (end - outcome.created_at) / 1000

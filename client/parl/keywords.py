@@ -1,6 +1,6 @@
 """The keywords of `app.tool` and `connect`, typed for editors. Tests match them to the models."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, Required, TypedDict
 
@@ -38,6 +38,18 @@ class ProfileKeywords(TypedDict, total=False):
     critical: bool
     speculative: bool
     moved_from: str | None
+
+
+class AgentKeywords(TypedDict, total=False):
+    name: str
+    description: str
+    """For a model that may call the agent. The default is its docstring."""
+    tools: Iterable[str | Callable[..., Any]]
+    """The only tools and agents that it may call."""
+    schedule: str
+    """A cron line, or "every 30s" (also m, h, d)."""
+    timezone: str
+    """Of the cron line, such as "Europe/Oslo". The default is UTC."""
 
 
 class SettingsKeywords(TypedDict, total=False):

@@ -14,7 +14,7 @@ from parl_schemas.base import DEFAULT_TENANT, Record
 from parl_schemas.errors import ConfigError, ParlError, explain
 from parl_schemas.limits import MIB
 from parl_schemas.outcomes import AnswerT, Outcome, Status
-from parl_schemas.records import RequestOptions
+from parl_schemas.records import RequestOptions, Send
 from parl_schemas.values import BadValue, escape_surrogates, plain
 
 _MAX_CONTEXT_BYTES = MIB  # The context is sent with every call.
@@ -87,6 +87,22 @@ def intent_of(intent: Mapping[str, Any] | BaseModel | None) -> dict[str, Any] | 
     if isinstance(intent, BaseModel):
         intent = intent.model_dump(mode="json")
     return None if intent is None else _object("intent", intent, _MAX_INTENT_BYTES)
+
+
+def message_of(request_id: str, tenant: str, name: str, value: Any, message_id: str | None) -> Send:
+    """A message with no id gets one, so that the client can send it again."""
+    try:
+        return Send(
+            request_id=request_id,
+            tenant=tenant,
+            name=name,
+            value=plain(value, _MAX_INTENT_BYTES)[0],
+            message_id=token_hex(8) if message_id is None else message_id,
+        )
+    except ValidationError as error:
+        raise ConfigError(explain(error)) from None
+    except BadValue as error:
+        raise ConfigError(f"the message {error}".removesuffix(" (max_result_bytes)")) from None
 
 
 def _object(name: str, value: Mapping[str, Any], max_bytes: int) -> dict[str, Any]:

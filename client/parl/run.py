@@ -5,11 +5,16 @@ from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any, Generic
 
 from parl.recovery import settled
-from parl.request_options import with_typed_answer
+from parl.request_options import message_of, with_typed_answer
 from parl.transports.base import Transport
 from parl.transports.replies import RunReplies
-from parl_schemas.errors import Conflict, ParlError
-from parl_schemas.outcomes import AnswerT, Event, Outcome, Status, read_events
+from parl_executor.tool import AppTools, entry_of
+from parl_executor_python.agents.agent import PythonAgent
+from parl_executor_python.agents.checking import CodeCheck, check
+from parl_schemas.built_ins import SLEEP
+from parl_schemas.catalog import Catalog
+from parl_schemas.errors import Conflict, ParlError, UnknownRun
+from parl_schemas.outcomes import AnswerT, ErrorCode, Event, Outcome, Status, read_events
 from parl_schemas.records import Cancel, Decision, RunRecord
 from parl_schemas.values import printable
 
@@ -52,7 +57,7 @@ class Run(Generic[AnswerT]):
     async def status(self) -> Outcome:
         """The run's state now: its outcome, or the same shape with RUNNING or WAITING."""
         view = await self._transport.status(self._replies)
-        self._shown |= {n: s.args_hash for n, s in view.steps.items() if s.status is Status.WAITING}
+        self._shown |= {n: s.args_hash for n, s in view.steps.items() if s.awaits_approval}
         return view
 
     async def events(self, start: int = 0) -> AsyncIterator[Event]:
@@ -88,6 +93,37 @@ class Run(Generic[AnswerT]):
         if self._replies.outcome is None:
             await self._send(Cancel(request_id=self.request_id, tenant=self.tenant))
 
+    async def send(self, name: str, value: Any = None, *, message_id: str | None = None) -> None:
+        """Gives the run's agent a message, which is kept until it calls `parl.receive(name)`.
+
+        A `message_id` counts once, so sending it again is safe. Raises `Conflict` if the run has
+        ended without this message.
+        """
+        send, replies = (
+            message_of(self.request_id, self.tenant, name, value, message_id),
+            self._replies,
+        )
+        replies.receipts[send.message_id] = None
+        try:
+            is_kept = await self._transport.send(send, replies)
+        finally:
+            receipt = replies.receipts.pop(send.message_id, None)
+        self._check()
+        refusal = receipt.refusal if receipt else await self._refusal(send.message_id, is_kept)
+        if refusal is not None:
+            raise Conflict(f"run {self.request_id} {refusal}")
+
+    async def _refusal(self, message_id: str, is_kept: bool) -> str | None:
+        """With no receipt: the run has ended, or its owner is another process, or it has none."""
+        view = self._replies.outcome or await self._transport.status(self._replies)
+        if view.agent is not None and message_id in (view.agent.message_ids or ()):
+            return None
+        if view.ended_at is not None:
+            return f"has ended {view.status}, so it can receive no message"
+        if view.agent is None:
+            return "is not an agent's, so it can receive no message"
+        return None if is_kept else "has refused the message: it is ending, or is at a limit"
+
     async def approve(self, step: int, *, args_hash: str | None = None) -> None:
         """Approves the arguments that this handle last showed, or those with `args_hash`."""
         await self._decide(step, True, args_hash, None)
@@ -99,8 +135,10 @@ class Run(Generic[AnswerT]):
     async def _decide(self, number: int, approve: bool, seen: str | None, why: str | None) -> None:
         step = (await self._transport.status(self._replies)).steps.get(number)
         name = f"step {number} of run {self.request_id}"
-        if step is None or step.status is not Status.WAITING:
+        if step is None or not step.awaits_approval:
             state = "does not exist" if step is None else f"is {step.status}"
+            if step is not None and step.status is Status.WAITING:
+                state = "waits for a message"
             raise Conflict(f"{name} is not waiting for approval: it {state}")
         if approve and (seen or self._shown.get(number, step.args_hash)) != step.args_hash:
             raise Conflict(f"{name} now has other arguments than those shown; look at it again")
@@ -156,8 +194,28 @@ class Run(Generic[AnswerT]):
         log = await self._transport.history(self._replies)
         return Replay(self._transport.catalogs).feed(log)
 
+    async def check(self, app: AppTools) -> CodeCheck:
+        """Whether the app's code fits the log of this run of its agent. No tool is called."""
+        from parl_core.replay import recorded_turns
+
+        catalogs, state = self._transport.catalogs, await self._transport.state(self._replies)
+        if state is None:
+            raise UnknownRun("the start of the run's log is past retention_ms")
+        if (turn := recorded_turns(state, catalogs)) is None:
+            raise Conflict(f"run {self.request_id} has no turn of an app's agent to check")
+        agents = {t.spec.name: t for t in app.tools() if isinstance(t, PythonAgent)}
+        if turn.agent not in agents:
+            return CodeCheck(False, f"the app {app.name} has no agent named {turn.agent}")
+        entries = [*map(catalogs.entry, state.catalog.split("+")), entry_of(app.name, app.tools())]
+        has_failed = state.verdict.error_code in (ErrorCode.AGENT_FAILED, ErrorCode.BAD_REQUEST)
+        found = await asyncio.to_thread(
+            check, agents[turn.agent], turn, Catalog.of(entries), has_failed
+        )
+        scrub = state.secrets.scrubber.value
+        return CodeCheck(found.fits, scrub(found.cause), scrub(found.new_calls))
+
 
 def only_waits(view: Outcome) -> bool:
-    """Whether the run has nothing to do but wait for a person."""
-    busy = any(step.status is Status.RUNNING for step in view.steps.values())
+    """Whether the run has nothing to do but wait: for a person, a message or other code."""
+    busy = any(s.status is Status.RUNNING and s.tool != SLEEP for s in view.steps.values())
     return view.status is Status.WAITING and not busy

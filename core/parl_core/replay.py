@@ -4,16 +4,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from parl_core.machine import Machine
+from parl_core.machine import Machine, Run, agent_turns
 from parl_core.machine.commands import Command, PublishOutcome, RevokeWrite, StartChild
+from parl_core.machine.transition import Transition
 from parl_schemas import records
-from parl_schemas.agents import AgentReply, AgentTurn
+from parl_schemas.agents import AgentReply, AppTurn, Turn
 from parl_schemas.catalog import Catalog, Catalogs
 from parl_schemas.errors import UnknownRun
 from parl_schemas.masking import Scrubber
 from parl_schemas.messages import Call, PlanRequest
 from parl_schemas.outcomes import Event, JournalEntry, Outcome, read_events
+from parl_schemas.plan_text import as_json
 from parl_schemas.records import Logged, RunRecord
+from parl_schemas.values import printable
 
 _ASKED = {
     "plan": "for a plan",
@@ -52,6 +55,7 @@ class Replay:
         self._secrets: list[str] = []
         self._scrubbed = 0  # Moments of the story.
         self.submit: records.Submit | None = None
+        self.run: Run | None = None  # As it stands, or as it ended.
 
     def feed(self, log: Iterable[Logged]) -> "Replay":
         for offset, at, record in log:
@@ -66,6 +70,9 @@ class Replay:
                 self.submit = self.submit or record
             seen = len(self._state().entries)
             commands = self._machine.apply(record, self.offset, at)
+            self.run = self._machine.runs.get(record.key, self.run)
+            if isinstance(record, AgentReply) and self.run is not None:
+                self._version = self.run.catalog
             for command in commands:
                 if isinstance(command, PublishOutcome):
                     self._outcome = command.outcome
@@ -109,6 +116,14 @@ class Replay:
         return _RunState([], 0, None, [])
 
 
+def recorded_turns(run: Run, catalogs: Catalogs) -> AppTurn | None:
+    """The latest turn of the run's app agent, with all that came before it."""
+    if run.agent is None or not run.agent.turn_times:
+        return None
+    turn = agent_turns.message(Transition(run, catalogs), run.agent, replay_from=0)
+    return turn if isinstance(turn, AppTurn) else None
+
+
 def _cause(record: RunRecord, hidden: bool) -> str:
     """With `hidden`, a question or a plan may hold a secret argument."""
     match record:
@@ -135,6 +150,12 @@ def _cause(record: RunRecord, hidden: bool) -> str:
             return f"call {record.call}, attempt {record.attempt}, {what}"
         case AgentReply(replay_from=int()):
             return f"the agent's instance is gone, and needs the turns from {record.replay_from}"
+        case AgentReply(mismatch=str()):
+            return f"the agent's turn {record.turn} was not taken"
+        case records.Send():
+            return f"a message named {record.name}"
+        case records.Progress():
+            return f"call {record.call} reported progress"
         case AgentReply():
             return f"the agent's turn {record.turn} {'failed' if record.fault else 'ended'}"
         case records.ChildEnded():
@@ -161,7 +182,12 @@ def _event(event: Event) -> str:
         return f"the run ended {event.status}"
     if event.kind == "turn":
         source = f", restored by {event.restored}" if event.restored else ""
-        return f"it took {event.took_us} us, with {event.memory_bytes} bytes of memory{source}"
+        memory = f", with {event.memory_bytes} bytes of memory" if event.memory_bytes else ""
+        return f"it took {event.took_us} us{memory}{source}"
+    if event.kind == "blocked":
+        return f"the run waits: {event.text}"
+    if event.kind == "progress":
+        return f"step {event.step} ({event.tool}) emitted {printable(as_json(event.value), 200)}"
     if event.kind == "log":
         return f"it printed {(event.text or '')[:200]!r}"
     if event.kind == "replan":
@@ -175,7 +201,7 @@ def _command(command: Command) -> str | None:
             return f"call {command.call} ({command.tool}) dispatched, attempt {command.attempt}"
         case RevokeWrite():
             return f"call {command.call.call} ({command.call.tool}) is being taken back"
-        case AgentTurn():
+        case Turn():
             return f"the agent is sent turn {command.turn}"
         case StartChild():
             what = "cancelled" if command.cancel else "submitted"

@@ -6,17 +6,23 @@
         return await call_tool("weather", {"city": intent["city"]})
 
 It imports anywhere, for editors and type checkers, but its calls work only in a running agent.
+An app's agents use the same `calls`, `running` and `loop`, under the names that `parl` exports.
+The other files serve only inside WASM.
 """
 
 from parl_agent.calls import (
     ask,
     call_agent,
     call_tool,
+    now,
     parl_clock_now,
     plan,
+    random,
+    receive,
     request_id,
     sleep,
     tenant,
+    uuid,
 )
 from parl_agent.entry import agent, tool
 from parl_agent.errors import CallError, Error
@@ -30,10 +36,14 @@ __all__ = [
     "ask",
     "call_agent",
     "call_tool",
+    "now",
     "parl_clock_now",
     "plan",
+    "random",
+    "receive",
     "request_id",
     "sleep",
     "tenant",
     "tool",
+    "uuid",
 ]

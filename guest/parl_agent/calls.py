@@ -1,16 +1,22 @@
 """What an agent can ask of its host. Nothing is sent until it is awaited."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
-from datetime import timedelta
+from collections.abc import Callable, Iterable, Mapping
+from datetime import UTC, datetime, timedelta
 from typing import Any
+from uuid import UUID
 
-from parl_agent import turns
+from parl_agent.running import current
 
 
-async def call_tool(name: str, args: Mapping[str, Any] | None = None) -> Any:
-    """The tool's output. Raises `CallError` if it fails."""
-    return await _request("call", tool=_text("name", name), args=_object("args", args))
+async def call_tool(name: str | Callable[..., Any], args: Mapping[str, Any] | None = None) -> Any:
+    """The tool's output, as JSON. Raises `CallError` if it fails.
+
+    An app's agent may give the tool's function for its name, and then gets its return type.
+    """
+    if not isinstance(name, str):
+        return await current().call_function(name, _object("args", args))
+    return await _request("call", tool=name, args=_object("args", args))
 
 
 async def ask(
@@ -50,23 +56,46 @@ async def sleep(seconds: float | timedelta) -> None:
         await _request("sleep", ms=0)
 
 
+async def receive(name: str, timeout: float | timedelta | None = None) -> Any:
+    """The value of the next message of that name. Raises `TimeoutError` after `timeout` seconds."""
+    seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+    # With no time at all, asyncio would give up before the host could hand over a kept message.
+    async with asyncio.timeout(None if seconds is None else max(seconds, 0.001)):
+        return await _request("receive", name=_text("name", name))
+
+
+def now() -> datetime:
+    """The time, in UTC, when the agent was last woken. It is the same on every replay."""
+    return datetime.fromtimestamp(0, UTC) + timedelta(microseconds=parl_clock_now() // 1000)
+
+
+def random() -> float:
+    """A number from 0 up to 1, the same on every replay. It is no source of secrets."""
+    return (int.from_bytes(current().draw("random")[:7]) >> 3) / (1 << 53)
+
+
+def uuid() -> UUID:
+    """A new id, the same on every replay. It is no source of secrets."""
+    return UUID(bytes=current().draw("uuid"), version=4)
+
+
 def parl_clock_now() -> int:
     """The host's time, in nanoseconds since 1970. It stands still during a turn."""
-    return turns.current().loop.now_ns
+    return current().loop.now_ns
 
 
 def request_id() -> str:
     """The id of the run."""
-    return turns.current().request_id
+    return current().request_id
 
 
 def tenant() -> str:
     """The tenant that the run belongs to."""
-    return turns.current().tenant
+    return current().tenant
 
 
 def _request(op: str, **fields: Any) -> "asyncio.Future[Any]":
-    return turns.current().loop.request(op, fields)
+    return current().loop.request(op, fields)
 
 
 def _question(

@@ -12,10 +12,19 @@ import traceback
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import Context
-from typing import Any
+from typing import Any, Protocol
 
 from parl_agent.errors import CallError
-from parl_agent.wire import Outbox
+
+STUCK = "the agent is stuck: it waits, but no call or sleep is left to wake it"
+
+
+class Outbox(Protocol):
+    """Where the loop's requests go."""
+
+    def request(self, id: int, op: str, fields: Mapping[str, Any]) -> None: ...
+
+    def cancel(self, id: int) -> None: ...
 
 
 class _Timer(asyncio.TimerHandle):
@@ -41,7 +50,7 @@ class Loop(asyncio.BaseEventLoop):
         self._thread_id = threading.get_ident()  # The base class's `is_running` reads this.
         self.now_ns = 0
         self.fault: BaseException | None = None
-        """A MemoryError raised outside any task, which ends the run."""
+        """An error raised outside any task, which ends the run."""
         self._outbox = outbox
         self._runnable: deque[asyncio.Handle] = deque()
         self._awaited: dict[int, _Request | _Timer] = {}

@@ -6,32 +6,20 @@ import sys
 from array import array
 from typing import Any
 
-from parl_agent import failures, system, wire
+from parl_agent import failures, running, system, wire
 from parl_agent.entry import Entry
 from parl_agent.errors import Error
-from parl_agent.loop import Loop
+from parl_agent.loop import STUCK, Loop
 
 # Freed when memory runs out, to leave room for the error report. Its pages are never written.
 _RESERVE_BYTES = 1 << 20
 
-_current: "Run | None" = None
 
-
-def current() -> "Run":
-    if _current is None:
-        raise RuntimeError(
-            "this works only while PARL runs the agent: not at import, nor outside its module"
-        )
-    return _current
-
-
-class Run:
+class Run(running.Agent):
     """The state of one run. It is created at build time, so each instance starts with a copy."""
 
     def __init__(self, entry: Entry, outbox: wire.Outbox, registers: "array[int]") -> None:
-        self.loop = Loop(outbox)
-        self.request_id = ""
-        self.tenant = ""
+        super().__init__(Loop(outbox))
         self._entry = entry
         self._outbox = outbox
         self._registers = registers
@@ -39,17 +27,16 @@ class Run:
         self._reserve: bytes | None = bytes(_RESERVE_BYTES)
 
     def step(self, event: str) -> str:
-        global _current
         if not event:
             return self._trap_report()
-        _current = self
+        running.turn.agent = self
         try:
             return self._outbox.reply(self._turn(json.loads(event)))
         except BaseException as error:
             self._reserve = None
             return self._failed(error)
         finally:
-            _current = None
+            running.turn.agent = None
 
     def _turn(self, event: dict[str, Any]) -> list[str] | None:
         """Runs one turn. Returns the command that ends the run, or None if the run goes on."""
@@ -57,7 +44,7 @@ class Run:
         loop.now_ns = event["now_ns"]
         system.begin_turn(self._registers, loop.now_ns, event["seed"], first=self._main is None)
         if self._main is None:
-            self.request_id, self.tenant = event.get("request_id", ""), event.get("tenant", "")
+            self.begin(event)
             if self._entry.is_tool:
                 asyncio._set_running_loop(None)
                 return _finish(self._entry.function(**event["intent"]))
@@ -69,7 +56,7 @@ class Run:
         if self._main.done():
             return _finish(self._main.result())
         if not loop.expects_results:
-            raise Error("the agent is stuck: it waits, but no call or sleep is left to wake it")
+            raise Error(STUCK)
         return None
 
     async def _guarded(self, intent: Any) -> Any:

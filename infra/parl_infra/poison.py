@@ -16,7 +16,7 @@ from time import monotonic
 
 from parl_infra.ports import Store
 from parl_infra.tasks import Crash, Tasks
-from parl_schemas.agents import AgentTurn
+from parl_schemas.agents import Turn
 from parl_schemas.base import Record, Versioned
 from parl_schemas.codec import encode
 from parl_schemas.messages import PlanRequest
@@ -61,6 +61,11 @@ class PoisonDetector:
         self._free.set()
         self._has_culprit = False
         self._deadly_runs: dict[str, DeadlyWork] = {}  # By run, as its next record would kill too.
+
+    @property
+    def is_isolating(self) -> bool:
+        """Whether other work must wait, which `run` does."""
+        return not self._free.is_set()
 
     async def read_marker(self, name: str) -> CrashMarker:
         """The work's marker. Raises `DeadlyWork` if it killed a process while running alone."""
@@ -140,7 +145,7 @@ class PoisonDetector:
         await asyncio.wait(clearing)
 
     async def run(
-        self, record: PlanRequest | AgentTurn, name: str | None, work: Callable[[], Awaitable[None]]
+        self, record: PlanRequest | Turn, name: str | None, work: Callable[[], Awaitable[None]]
     ) -> Cancel | None:
         """Runs a model request or an agent's turn. Only a suspect has a `name`, which is the same
         at each delivery. If the work is deadly, gives the record that fails its run."""

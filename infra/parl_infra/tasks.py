@@ -60,10 +60,14 @@ async def in_thread(items: Iterable[T]) -> AsyncIterator[T]:
 class Tasks:
     """Background tasks that end with their owner. A task's exception goes to `on_crash`.
 
-    Each task starts with no context variables, so that no caller's state reaches another's run.
+    Each task starts with the context variables of `base`, or none, so that no caller's state
+    reaches another's run.
     """
 
-    def __init__(self, on_crash: Callable[[BaseException], None]) -> None:
+    def __init__(
+        self, on_crash: Callable[[BaseException], None], base: Context | None = None
+    ) -> None:
+        self._new_context = Context if base is None else base.copy
         self._on_crash = on_crash
         self._running: set[asyncio.Task[Any]] = set()
 
@@ -73,7 +77,9 @@ class Tasks:
     def spawn(
         self, work: Coroutine[Any, Any, T], context: Context | None = None
     ) -> asyncio.Task[T]:
-        task = asyncio.create_task(work, context=Context() if context is None else context)
+        task = asyncio.create_task(
+            work, context=self._new_context() if context is None else context
+        )
         self._running.add(task)
         task.add_done_callback(self._done)
         return task

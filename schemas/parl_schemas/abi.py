@@ -1,4 +1,4 @@
-"""The commands that a WASM module returns to its host, as parl_guest/wit/agent.wit defines them."""
+"""The commands that an agent gives at the end of a turn, as parl_guest/wit/agent.wit defines."""
 
 from enum import StrEnum
 from typing import Annotated, Any, Literal
@@ -6,12 +6,14 @@ from typing import Annotated, Any, Literal
 from pydantic import ConfigDict, Field
 
 from parl_schemas.base import Model
+from parl_schemas.built_ins import AGENT, ASK, PLAN, RECEIVE, SLEEP
 
 ABI_VERSION = 1
 MANIFEST_SECTION = "parl"
 MAX_MODULE_BYTES = 128 << 20
 
 CommandId = Annotated[int, Field(ge=0, lt=1 << 53)]
+MessageName = Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f]+$", max_length=256)]
 
 
 class Fault(StrEnum):
@@ -26,6 +28,7 @@ class Fault(StrEnum):
     OUTPUT = "output"  # The reply does not follow the ABI, or is over a limit.
     REFUSED = "refused"  # The agent asked for something forbidden, such as an unlisted tool.
     DIVERGED = "diverged"  # A replayed turn gave another reply.
+    INTENT = "intent"  # The intent does not fit the parameters of an app's agent.
     MODULE = "module"  # The module is missing from the store, or does not load.
 
 
@@ -71,6 +74,12 @@ class Sleep(_Strict):
     ms: int = Field(ge=0, lt=1 << 64)
 
 
+class Receive(_Strict):
+    op: Literal["receive"] = "receive"
+    id: CommandId
+    name: MessageName
+
+
 class CancelCall(_Strict):
     op: Literal["cancel"] = "cancel"
     id: CommandId
@@ -92,9 +101,23 @@ class Fail(_Strict):
     cause: Literal["error", "panic", "memory", "stack"] = "error"
 
 
-AgentCommand = Annotated[
-    CallTool | Ask | CallAgent | Sleep | CancelCall | Log | Finish | Fail, Field(discriminator="op")
-]
+AgentRequest = CallTool | Ask | CallAgent | Sleep | Receive  # The commands that ask for a result.
+AgentCommand = Annotated[AgentRequest | CancelCall | Log | Finish | Fail, Field(discriminator="op")]
+
+
+def as_step(request: AgentRequest) -> tuple[str, dict[str, Any]]:
+    """The tool and the arguments of the step that makes the request."""
+    match request:
+        case CallTool():
+            return request.tool, request.args
+        case Sleep():
+            return SLEEP, {"ms": request.ms}
+        case Receive():
+            return RECEIVE, {"name": request.name}
+        case CallAgent():
+            return AGENT, {"name": request.name, "intent": request.intent}
+    args = request.model_dump(exclude={"op", "id"}, exclude_none=True)
+    return ASK if request.op == "ask" else PLAN, args
 
 
 class StepReply(_Strict):

@@ -1,4 +1,7 @@
-"""An agent's versions, and the records that pass between an orchestrator and a WASM executor."""
+"""An agent's versions, and the records that pass between an orchestrator and its executor.
+
+An agent is a WASM module that was deployed, or an *app agent*: a function of a `parl.App`.
+"""
 
 from typing import Annotated, Any, Literal
 
@@ -11,10 +14,14 @@ ModuleName = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]  # The SHA-256 of 
 VersionName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.+\-]*$", max_length=64)]
 
 
+APP_VERSION = "python"  # An app agent's only version. Its runs follow the code that is running.
+
+
 class AgentVersion(Model):
     """One deployed version of an agent. A version never changes."""
 
-    module: ModuleName
+    module: ModuleName | Literal[""] = ""
+    """Empty for an app agent."""
     sdk: str = ""
     description: str = ""
     parameters: dict[str, Any] | None = None
@@ -23,6 +30,12 @@ class AgentVersion(Model):
     """The only tools and agents that this version may call."""
     max_exec_time_ms: PositiveInt | None = None
     wasm_memory_limit_mb: PositiveInt | None = None
+    app: str | None = None
+    """For an app agent: the app whose executors run it."""
+    returns: dict[str, Any] | None = None
+    """A JSON Schema of the answer, where the agent declares one."""
+    schedule: str | None = None
+    timezone: str | None = None
 
 
 class Bounds(Model):
@@ -34,14 +47,11 @@ class Bounds(Model):
     max_agent_output_bytes: int
 
 
-class AgentTurn(Record):
-    """Asks a WASM executor to run an agent's next turn. It may be delivered more than once."""
+class Turn(Record):
+    """Asks an executor to run an agent's next turn. It may be delivered more than once."""
 
-    type: Literal["turn"] = "turn"
     created_at: int
     """When the run was created, which tells it from an expired run with the same request_id."""
-    module: ModuleName
-    bounds: Bounds
     turn: int
     event: dict[str, Any]
     traceparent: str | None = None
@@ -50,11 +60,48 @@ class AgentTurn(Record):
     """Only after `replay_from`: the event and reply digest of each turn from that turn on."""
 
 
+class AgentTurn(Turn):
+    """A turn of a WASM agent."""
+
+    type: Literal["turn"] = "turn"
+    module: ModuleName
+    bounds: Bounds
+
+
+class LoggedCall(Model):
+    """Something that an app agent has asked for, as the step that makes it."""
+
+    id: int
+    step: int
+    turn: int
+    """The turn that asked for it."""
+    tool: str
+    args: dict[str, Any]
+    write: bool | None = None
+    """It has changed the world, or may have, or may yet."""
+    cancelled: bool | None = None
+    """The agent gave up on it, so no result will come that has not come."""
+
+
+class AppTurn(Turn):
+    """A turn of an app agent. It goes to the topic of the agent's name, as a tool's calls do."""
+
+    type: Literal["app_turn"] = "app_turn"
+    app: str
+    agent: str
+    after: str | None = None
+    """The `digest` of the last reply in the log. Any other instance has another history."""
+    calls: list[LoggedCall] | None = None
+    """With `earlier`: all that the agent has asked for."""
+
+
 class ReleaseInstance(Record):
     """The run ended before its agent did, so the executor may free the instance and snapshot."""
 
     type: Literal["dismiss"] = "dismiss"
     created_at: int
+    agent: str | None = None
+    """Set for an app agent."""
 
 
 class Prepare(Versioned):
@@ -73,7 +120,12 @@ class AgentReply(Record):
     commands: list[AgentCommand] = Field(default_factory=list)
     """A `fail` command is sent as `fault` and `error` instead, and then only `log`s are here."""
     digest: str = ""
-    """A hash of the reply's bytes. Replaying the turn must give the same hash."""
+    """From WASM, a hash of the reply's bytes, which replaying the turn must give again. From an
+    app agent, the name of the instance that replied."""
+    mismatch: str | None = None
+    """The turn did not run, because the app agent's code does not fit the run's log: how."""
+    catalog: str | None = None
+    """The catalog version of an app agent's executor, which may have tools that the run's lacks."""
     fault: Fault | None = None
     error: str | None = None
     replay_from: int | None = None

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from parl_schemas.tools import ToolProfile, ToolSpec
 
 ASK, PLAN, AGENT, SLEEP = "parl.ask", "parl.plan", "parl.agent", "parl.sleep"
+RECEIVE = "parl.receive"
 ANY_OBJECT = {"type": "object", "additionalProperties": True}
 
 
@@ -40,6 +41,7 @@ BUILT_INS = [
     BuiltIn(PLAN, idempotent=False),
     BuiltIn(AGENT, idempotent=False),
     BuiltIn(SLEEP, idempotent=True),
+    BuiltIn(RECEIVE, idempotent=True),
 ]
 
 

@@ -11,7 +11,7 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import Field
 
-from parl_schemas.agents import AgentVersion, VersionName
+from parl_schemas.agents import APP_VERSION, AgentVersion, VersionName
 from parl_schemas.base import Versioned
 from parl_schemas.built_ins import ANY_OBJECT, BUILT_INS, WithHiddenBuiltIns, is_hidden
 from parl_schemas.errors import UnknownAgent, suggest
@@ -38,11 +38,16 @@ class _NamedEntry(Versioned):
 
 
 class AppEntry(_NamedEntry):
-    """The tools of one version of an app, from its executors. An empty list retires the app."""
+    """One version of an app, from its executors. With no tool and no agent, it retires the app."""
 
     type: Literal["app"] = "app"
     app: str
     tools: list[ToolSpec]
+    agents: dict[str, AgentVersion] = Field(default_factory=dict)
+
+    @property
+    def names(self) -> list[str]:
+        return [*(tool.name for tool in self.tools), *self.agents]
 
 
 class FleetEntry(_NamedEntry):
@@ -83,6 +88,18 @@ class AgentEntry(_NamedEntry):
     removed: bool | None = None
     """The agent was undeployed, so new runs can't use it."""
 
+    @classmethod
+    def of_app(cls, name: str, version: AgentVersion) -> "AgentEntry":
+        """An app agent in the form of a deployment, which is never published."""
+        return cls(
+            agent=name, revision=0, versions={APP_VERSION: version}, weights={APP_VERSION: 100}
+        )
+
+    @property
+    def app(self) -> str | None:
+        """For an app agent: its app."""
+        return self.versions[self.main].app
+
     @property
     def main(self) -> str:
         """The version that is not the canary."""
@@ -105,10 +122,12 @@ class AgentEntry(_NamedEntry):
     def spec(self) -> ToolSpec:
         """The agent as a tool that plans can call. An agent may write, so it counts as a write."""
         main = self.versions[self.main]
-        return ToolSpec(
+        # Not validated: an agent may take an `order_id`, since each call of it is made once.
+        return ToolSpec.model_construct(
             name=self.agent,
             description=main.description,
             parameters=main.parameters or ANY_OBJECT,
+            returns=main.returns,
             profile=ToolProfile(idempotent=False, retries=0),
         )
 
@@ -116,7 +135,7 @@ class AgentEntry(_NamedEntry):
 def find_agent(agents: dict[str, AgentEntry], name: str, version: str | None = None) -> AgentEntry:
     entry = agents.get(name)
     if entry is None:
-        hint = suggest(name[:200], agents) or "; see `parl build` and `parl deploy`"
+        hint = suggest(name[:200], agents) or "; see @app.agent, or `parl deploy`"
         raise UnknownAgent(f"no agent named {name[:200]} is deployed{hint}")
     if version is not None and version not in entry.versions:
         known = ", ".join(entry.versions)
@@ -175,6 +194,7 @@ class Catalog:
         """Of two versions of a tool in one app, the later is used, with the safeguards of both."""
         tools: dict[str, ToolSpec] = {}
         apps: dict[str, str] = {}
+        app_agents: dict[str, AgentVersion] = {}
         agents, fleet = {}, FleetEntry()
         for entry in entries:
             if isinstance(entry, FleetEntry):
@@ -182,12 +202,15 @@ class Catalog:
             elif isinstance(entry, AgentEntry):
                 agents[entry.agent] = entry
             else:
+                for name, version in entry.agents.items():
+                    app_agents[name] = _with_tools_of(version, app_agents.get(name, version))
                 for tool in entry.tools:
                     if apps.get(tool.name) == entry.app:
                         tool = tool.with_safeguards_of(tools[tool.name])
                     elif tool.name in tools and tools[tool.name].profile.moved_from == entry.app:
                         continue
                     tools[tool.name], apps[tool.name] = tool, entry.app
+        agents |= {name: AgentEntry.of_app(name, version) for name, version in app_agents.items()}
         # A tool keeps its name, if an agent or a built-in has that name too.
         inner = {one.name: one.spec for one in BUILT_INS if one.since_rules <= fleet.rules}
         inner |= {name: entry.spec for name, entry in agents.items()}
@@ -209,6 +232,15 @@ class Catalog:
             fleet=fleet,
             moved_from={n: old for n, tool in tools.items() if (old := tool.profile.moved_from)},
         )
+
+
+def _with_tools_of(version: AgentVersion, other: AgentVersion) -> AgentVersion:
+    """While two versions of an app overlap, the code of either may take a run's turn."""
+    if version.tools == other.tools:
+        return version
+    lists = (version.tools, other.tools)
+    tools = None if None in lists else sorted({name for names in lists for name in names or ()})
+    return version.model_copy(update={"tools": tools})
 
 
 def _only(named: dict[str, T], policy: Policy) -> dict[str, T]:
@@ -261,7 +293,7 @@ class Catalogs:
                 if record.removed:
                     del self.agents[record.agent]
                 self._replace(f"agent {record.agent}", [] if record.removed else [name])
-            case AppEntry(tools=[]):
+            case AppEntry() if not record.names:
                 self.serving.pop(record.app, None)
                 self._replace(record.app, [])
             case AppEntry() if record.app in self.serving:
@@ -286,6 +318,9 @@ class Catalogs:
         if names:
             self._newest[owner] = names
         self.latest = "+".join(name for names in self._newest.values() for name in names)
+
+    def entry(self, name: str) -> CatalogEntry:
+        return self._entries[name]
 
     def __contains__(self, version: str) -> bool:
         return version in self._versions or all(n in self._entries for n in version.split("+"))

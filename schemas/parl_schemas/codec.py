@@ -6,7 +6,7 @@ from typing import Annotated, Any, Generic, TypeVar, cast
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from parl_schemas.agents import AgentTurn, Prepare, ReleaseInstance
+from parl_schemas.agents import AgentTurn, AppTurn, Prepare, ReleaseInstance
 from parl_schemas.catalog import CatalogEntry, CatalogRecord
 from parl_schemas.errors import explain
 from parl_schemas.messages import Blob, Call, Notice, PlanRequest, Reply, Warm, Withdraw
@@ -16,6 +16,7 @@ from parl_schemas.records import Result, RunRecord
 from parl_schemas.values import BadValue, check_nesting, printable
 
 T = TypeVar("T")
+ToolRecord = Call | Withdraw | Warm | AppTurn | ReleaseInstance  # What is on a tool's topic.
 
 
 class Unreadable(ValueError):
@@ -62,7 +63,7 @@ class Reader(Generic[T]):
 
 read_run_record: Reader[RunRecord | Blob] = Reader(RunRecord | Blob)
 read_logged: Reader[RunRecord] = Reader(RunRecord)  # For records that can't be a `Blob`.
-read_call: Reader[Call | Withdraw | Warm | Blob] = Reader(Call | Withdraw | Warm | Blob)
+read_call: Reader[ToolRecord | Blob] = Reader(ToolRecord | Blob)
 read_turn: Reader[AgentTurn | ReleaseInstance | Prepare | Blob] = Reader(
     AgentTurn | ReleaseInstance | Prepare | Blob
 )

@@ -29,7 +29,7 @@ class Limits(FieldDocs, BaseModel):
     tool_timeout_ms: PositiveInt = 30_000
     """One attempt of a tool that sets no `timeout_ms`."""
     business_timeout_ms: PositiveInt = 600_000
-    """A whole run. Waiting for approval stops this clock."""
+    """A whole run. Waiting for approval or a message, or sleeping, stops this clock."""
     deadline_ms: PositiveInt | None = None
     """A run's soft deadline. With under 500 ms left, steps that aren't critical are skipped."""
     approval_timeout_ms: PositiveInt = 86_400_000
@@ -55,5 +55,5 @@ class Limits(FieldDocs, BaseModel):
     """All that one step of a WASM module returns, as JSON."""
     max_agent_depth: PositiveInt = 8
     """Runs inside one another: an agent's sub-plans, and the agents that it calls."""
-    max_sleep_ms: PositiveInt = 7 * 86_400_000
+    max_sleep_ms: PositiveInt = 366 * 86_400_000
     """How long after its run began an agent's sleep may end. Sleeping stops the run's clocks."""

@@ -187,6 +187,14 @@ class Receipt(Record):
     """The fingerprint of the request that holds this request_id, or None if no request does."""
 
 
+class SendReceipt(Record):
+    """Tells a client whether a live run took its message."""
+
+    type: Literal["send_receipt"] = "send_receipt"
+    message_id: str
+    refusal: str | None = None
+
+
 class Blob(Record):
     """A pointer to a record that is too large for the log, and is kept in the blob store."""
 
@@ -214,4 +222,4 @@ class DeadLetter(Versioned):
     """The record's first 64 kB, with escapes for bytes that are not UTF-8."""
 
 
-Reply = Annotated[Outcome | Events | Receipt, Field(discriminator="type")]
+Reply = Annotated[Outcome | Events | Receipt | SendReceipt, Field(discriminator="type")]

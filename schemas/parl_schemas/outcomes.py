@@ -9,6 +9,7 @@ from typing_extensions import TypeVar
 
 from parl_schemas.abi import Fault
 from parl_schemas.base import Model, PackableRecord, Versioned
+from parl_schemas.built_ins import RECEIVE
 from parl_schemas.field_docs import FieldDocs
 from parl_schemas.plan_text import as_json
 from parl_schemas.values import digest
@@ -126,6 +127,11 @@ class StepOutcome(FieldDocs):
         return self.ended_at - self.started_at
 
     @property
+    def awaits_approval(self) -> bool:
+        """The other steps that are WAITING wait for a message."""
+        return self.status is Status.WAITING and self.tool != RECEIVE
+
+    @property
     def items(self) -> list["StepOutcome"]:
         return [child for child in self.children if not child.nested]
 
@@ -156,6 +162,8 @@ class AgentOutcome(FieldDocs):
     fault: Fault | None = None
     intent: str | None = None
     """If runs are indexed: the start of its intent, as JSON."""
+    message_ids: list[str] | None = None
+    """The messages that the run has taken, in order."""
 
 
 class RecordedCall(Model):
@@ -246,9 +254,10 @@ class Event(Model):
     seq: int
     """Counts from 0 with no gaps, and is the same for every reader."""
     at: int
-    kind: Literal["step", "text", "restart", "replan", "turn", "log", "end"]
-    """A step changed; a piece of the answer; the answer so far and the steps in `withdrawn` are
-    void; the joiner wants more calls; an agent took a turn; it printed `text`; the run ended."""
+    kind: Literal["step", "progress", "text", "restart", "replan", "turn", "log", "blocked", "end"]
+    """A step changed; its tool emitted `value`; a piece of the answer; the answer so far and the
+    steps in `withdrawn` are void; the joiner wants more calls; an agent took a turn; it printed
+    `text`; it can't take its turn, for the cause in `text`; the run ended."""
     step: int | None = None
     tool: str | None = None
     status: Status | None = None
@@ -258,7 +267,9 @@ class Event(Model):
     text: str | None = None
     """The piece of the answer, or the cause of a failure, skip, retry, restart or replan."""
     args_hash: str | None = None
-    """The hash of a waiting step's real arguments, since `args` has the secret ones masked."""
+    """The hash of the real arguments of a step that awaits approval, since `args` has the secret
+    ones masked. A step that waits for a message has none."""
+    value: Any = None
     withdrawn: list[int] | None = None
     turn: int | None = None
     memory_bytes: int | None = None
@@ -278,7 +289,11 @@ def read_events(
     events = []
     for seq, (ms, what, step, tool, attempt, detail) in enumerate(journal[start:], start):
         fields: dict[str, Any]
-        if step is not None:
+        if what == "progress":
+            fields = {"kind": what, "step": step, "tool": tool, "attempt": attempt, "value": detail}
+        elif what == "blocked":
+            fields = {"kind": what, "status": Status.WAITING, "text": detail}
+        elif step is not None:
             fields = {"kind": "step", "step": step, "tool": tool, "status": what}
             waits = what == Status.WAITING
             fields |= {"attempt": attempt} | (detail if waits else {"text": detail})

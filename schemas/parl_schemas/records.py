@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
+from parl_schemas.abi import MessageName
 from parl_schemas.agents import AgentReply
-from parl_schemas.base import Model, PackableRecord, Record, Traceparent
+from parl_schemas.base import Model, PackableRecord, Record, RequestId, Traceparent
 from parl_schemas.limits import Limits
 from parl_schemas.outcomes import (
     Cached,
@@ -262,6 +263,29 @@ class Decision(Record):
     reason: str | None = None
 
 
+class Send(Record):
+    """A message for the run's agent. The run keeps it until the agent receives it."""
+
+    type: Literal["send"] = "send"
+    name: MessageName
+    value: Any = None
+    message_id: RequestId
+    """A later message with the same id is ignored."""
+    reply_to: str | None = None
+    """The reply channel that is told whether the run took the message."""
+
+
+class Progress(Record):
+    """A value that a running tool has emitted."""
+
+    type: Literal["progress"] = "progress"
+    call: str
+    attempt: int
+    value: Any = None
+    size: int = 0
+    """The value's size as JSON, in bytes."""
+
+
 class Watch(Record):
     """Subscribes to a run, without changing it."""
 
@@ -290,6 +314,8 @@ RunRecord = Annotated[
     | Unserved
     | Cancel
     | Decision
+    | Send
+    | Progress
     | Watch
     | Resume,
     Field(discriminator="type"),
@@ -300,7 +326,9 @@ def catalog_named_by(record: Record) -> str | None:
     """The catalog version that the machine must have before it is given this record."""
     if type(record) is Result:
         return record.entry
-    return record.catalog if type(record) is Submit or type(record) is Admit else None
+    if type(record) is Submit or type(record) is Admit or type(record) is AgentReply:
+        return record.catalog
+    return None
 
 
 class Logged(NamedTuple):

@@ -1,19 +1,26 @@
-"""The commands that deploy agents, on a fleet or in an app's data folder."""
+"""The commands that list and deploy agents, on a fleet or in an app's data folder."""
 
 import asyncio
 import json as jsonlib
 from collections.abc import Collection
+from datetime import datetime
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from parl.client import Client
+from parl.connecting import is_embedded
 from parl_cli.location import Location
-from parl_cli.options import AppOption, DataDirOption, JsonOption, KafkaOption
+from parl_cli.options import AppOption, DataDirOption, JsonOption, KafkaOption, load_app
 from parl_cli.output import reserve_stdout
-from parl_schemas.catalog import AgentEntry
+from parl_executor.tool import entry_of
+from parl_infra.schedules import Schedule
+from parl_infra.tasks import now_ms
+from parl_schemas.agents import AgentVersion
+from parl_schemas.catalog import AgentEntry, Catalog
 from parl_schemas.errors import ConfigError
-from parl_schemas.settings import Settings
+from parl_schemas.settings import Settings, load_settings
 
 AgentOption = Annotated[
     str | None, typer.Option("--agent", metavar="NAME", help="Which, if there are several.")
@@ -43,7 +50,7 @@ def deploy(
     async def work() -> None:
         location = Location(app, kafka, data_dir, create=True)
         async with location.client() as client:
-            name = agent or _default_agent(location.settings, await client.agents(), wasm)
+            name = agent or _default_agent(location.settings, await _deployed(client), wasm)
             entry = await client.deploy(name, wasm, version=version, weight=weight, tools=allowed)
         print(f"Deployed {name} {version}. {entry.traffic}")
 
@@ -62,7 +69,7 @@ def rollback(
         location = Location(app, kafka, data_dir)
         async with location.client() as client:
             entry = await client.rollback(
-                agent or _default_agent(location.settings, await client.agents(), None)
+                agent or _default_agent(location.settings, await _deployed(client), None)
             )
         print(f"Rolled {entry.agent} back. {entry.traffic}")
 
@@ -91,15 +98,23 @@ def agents(
     data_dir: DataDirOption = None,
     json: JsonOption = False,
 ) -> None:
-    """List the deployed agents, with each version's share of new runs."""
-    emit = reserve_stdout() if json else None
+    """List the agents, with each version's share of new runs, and each schedule's next time."""
+    emit, own = reserve_stdout() if json else None, None
+    given = {"kafka": kafka, "data_dir": data_dir}
+    settings = load_settings(app=app, **given)
+    if settings.app and is_embedded(settings, given):
+        code = load_app(settings)
+        own = Catalog.of([entry_of(code.name, code.tools())]).agents
+    location = Location(app, kafka, data_dir, create=bool(own))
 
     async def work() -> None:
-        async with Location(app, kafka, data_dir).client() as client:
-            found = dict(sorted((await client.agents()).items()))
+        async with location.client() as client:
+            found = await client.agents()
+        if own is not None:  # The folder knows only the code that ran last.
+            found = {name: entry for name, entry in found.items() if entry.app is None} | own
+        found = dict(sorted(found.items()))
         if emit:
-            shown = {"versions", "weights", "before"}
-            emit(jsonlib.dumps({name: e.model_dump(include=shown) for name, e in found.items()}))
+            emit(jsonlib.dumps({name: _as_json(entry) for name, entry in found.items()}))
         elif not found:
             print("No agents.")
         else:
@@ -113,7 +128,27 @@ def _print_versions(entries: dict[str, AgentEntry]) -> None:
     for name, entry in entries.items():
         for label, version in reversed(entry.versions.items()):
             share = entry.weights.get(label, 0)
-            print(f"{f'{name}  {label}':{width}}  {share:3}%  {version.module[:12]}")
+            source = version.module[:12] or f"in the app {version.app}"
+            if version.schedule:
+                source += f'; "{version.schedule}", next at {_next_time(version)}'
+            print(f"{f'{name}  {label}':{width}}  {share:3}%  {source}")
+
+
+def _as_json(entry: AgentEntry) -> dict[str, Any]:
+    shown, main = (
+        entry.model_dump(include={"versions", "weights", "before"}),
+        entry.versions[entry.main],
+    )
+    return shown | {"next": _next_time(main)} if main.schedule else shown
+
+
+def _next_time(version: AgentVersion) -> str:
+    schedule = Schedule(version.schedule or "", version.timezone)
+    return datetime.fromtimestamp(schedule.next_tick(now_ms()) / 1000, schedule.zone).isoformat()
+
+
+async def _deployed(client: Client) -> list[str]:
+    return [name for name, entry in (await client.agents()).items() if entry.app is None]
 
 
 def _default_agent(settings: Settings, deployed: Collection[str], wasm: Path | None) -> str:

@@ -21,12 +21,15 @@ from parl_cli.options import (
     TenantOption,
     as_flags,
     has_tools,
+    load_app,
 )
 from parl_cli.output import reserve_stdout
+from parl_schemas.agents import APP_VERSION
 from parl_schemas.base import run_key
 from parl_schemas.errors import ConfigError, Conflict
 from parl_schemas.masking import masked
 from parl_schemas.outcomes import Outcome, Status
+from parl_schemas.shapes import read_json
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="The run's request_id.")]
 Number = Annotated[int, typer.Argument(metavar="STEP", help="The step's number in the plan.")]
@@ -62,7 +65,7 @@ async def _has_process(client: Client, run: Run) -> bool:
 
 
 async def _until_ended_or_waiting(run: Run) -> Outcome:
-    """Polls until the run has ended, or has nothing to do but wait for a person."""
+    """Polls until the run has ended, or has nothing to do but wait."""
     while True:
         view = await run.status()
         if view.ended_at is not None or only_waits(view):
@@ -167,6 +170,29 @@ def deny(
     _act(Location(app, kafka, data_dir), id, tenant, action)
 
 
+def send(
+    id: Id,
+    name: Annotated[str, typer.Argument(help="The name that the agent receives.")],
+    value: Annotated[str, typer.Argument(help="The message, as JSON.")] = "null",
+    message_id: Annotated[str | None, typer.Option(help="Sent again, it counts once.")] = None,
+    app: AppOption = None,
+    kafka: KafkaOption = None,
+    data_dir: DataDirOption = None,
+    tenant: TenantOption = None,
+) -> None:
+    """Send a message to a run's agent. It is kept until the agent receives it."""
+    try:
+        message = read_json(value)
+    except ValueError as error:
+        raise ConfigError(f"the value is not JSON ({error}); put text in double quotes") from None
+
+    async def action(run: Run) -> str:
+        await run.send(name, message, message_id=message_id)
+        return f"Sent {display.safe(name)} to run {id}."
+
+    _act(Location(app, kafka, data_dir), id, tenant, action)
+
+
 def cancel(
     id: Id,
     app: AppOption = None,
@@ -231,7 +257,10 @@ def replay(
     tenant: TenantOption = None,
     json: JsonOption = False,
 ) -> None:
-    """Show what happened in a run and why, from its log. It calls no tool without --from-step."""
+    """Show what happened in a run and why, from its log. It calls no tool without --from-step.
+
+    With --app, it also checks that an agent's code fits the run, and exits with 1 if not.
+    """
     if from_step is not None:
         step = from_step
 
@@ -247,13 +276,21 @@ def replay(
         raise ConfigError("--request-id names the new run of --from-step, so it needs that too")
     emit = reserve_stdout() if json else None
 
-    async def work() -> None:
-        async with Location(app, kafka, data_dir).client() as client:
-            replayed = await (await client.get(id, tenant=tenant)).replay()
-        replayed.catalog()  # Raises if the log no longer has the run's start.
-        if emit:
-            emit(reports.replay_as_json(replayed))
-        else:
-            reports.show_replay(replayed)
+    location = Location(app, kafka, data_dir)
 
-    asyncio.run(work())
+    async def work() -> bool:
+        async with location.client() as client:
+            run = await client.get(id, tenant=tenant)
+            replayed, agent, check = await run.replay(), (await run.status()).agent, None
+            if location.settings.app and agent is not None and agent.version == APP_VERSION:
+                check = await run.check(await asyncio.to_thread(load_app, location.settings))
+        if check is None:
+            replayed.catalog()  # Raises if the log no longer has the run's start.
+        if emit:
+            emit(reports.replay_as_json(replayed, check))
+        else:
+            reports.show_replay(replayed, check)
+        return check is None or check.fits is not False
+
+    if not asyncio.run(work()):
+        raise typer.Exit(1)

@@ -94,14 +94,14 @@ class _FleetChecks:
             (Level.FAIL, names.orchestrators, "orchestrator", "no run can start"),
             (Level.WARN, names.planners, "planner", "no question gets an answer"),
         ]
-        if catalog.agents:
+        if any(entry.app is None for entry in catalog.agents.values()):
             groups.append((Level.FAIL, names.agent_hosts, "executor-wasm", "no agent can run"))
         for level, group, service, effect in groups:
             if await self._is_unserved(group):
                 yield level, f"no {service} is running, so {effect}; run `parl serve {service}`"
             else:
                 yield Level.OK, f"{service} is running"
-        for app in sorted(set(catalog.apps.values())):
+        for app in sorted(self.catalogs.apps):
             if await self._is_unserved(names.executors(app)):
                 # Another project's executors may have been stopped on purpose.
                 ours = app in map(catalog.apps.get, self._tools)

@@ -9,6 +9,7 @@ from parl.app import App
 from parl_cli.doctor.findings import Check, Level, count, first_few
 from parl_executor.calls.health import run_check
 from parl_executor.kinds import open_all
+from parl_executor.tool import is_callable
 from parl_executor_wasm.building import project
 from parl_infra.permissions import DATA_ROOT
 from parl_schemas.settings import Settings
@@ -31,9 +32,9 @@ class ProjectChecks:
         for module in project.declared(self._settings):
             if advice := module.unbuilt() or module.stale():
                 yield Level.WARN, advice
-        async with open_all(app, self._settings) as kinds:
+        async with open_all(app, self._settings) as kinds, app.serving():
             tools = list(chain(*kinds.values()))
-            specs = [tool.spec for tool in tools if not tool.is_check]
+            specs = [tool.spec for tool in tools if is_callable(tool)]
             self.tool_names = [spec.name for spec in specs]
             yield Level.OK, f"loaded {count(len(specs), 'tool')}"
             if unkeyed := [spec.name for spec in specs if not spec.repeatable]:

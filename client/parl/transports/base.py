@@ -1,13 +1,16 @@
 """What a client needs from an engine, whether that is in this process or behind Kafka."""
 
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from parl.transports.pacing import Pacer
 from parl.transports.replies import ReplyRouter, RunReplies
 from parl_executor_wasm.deploying import AgentRegistry
-from parl_schemas.catalog import Catalog, Catalogs
+from parl_schemas.catalog import AgentEntry, Catalog, Catalogs
 from parl_schemas.outcomes import Outcome, Position, Summary
-from parl_schemas.records import Logged, RunRecord, Submit
+from parl_schemas.records import Logged, RunRecord, Send, Submit
+
+if TYPE_CHECKING:
+    from parl_core.machine import Run as RunState
 
 
 class Transport(Protocol):
@@ -17,6 +20,9 @@ class Transport(Protocol):
 
     @property
     def registry(self) -> AgentRegistry: ...
+
+    async def agents(self) -> dict[str, AgentEntry]:
+        """The agents that a new run could be for: those deployed, and the apps' own."""
 
     def catalog(self) -> Catalog:
         """The catalog that a new run would get."""
@@ -35,6 +41,10 @@ class Transport(Protocol):
     async def flush(self) -> None:
         """Waits until every appended record is in the log."""
 
+    async def send(self, send: Send, run: RunReplies) -> bool:
+        """Logs the message. Afterwards `run.receipts` has its fate, or else the run's status has.
+        True if no process has the run, and the message is kept for the next that does."""
+
     async def status(self, run: RunReplies) -> Outcome: ...
 
     def follow(self, run: RunReplies) -> None:
@@ -51,6 +61,9 @@ class Transport(Protocol):
 
     async def history(self, run: RunReplies) -> list[Logged]:
         """The run's log. Afterwards `catalogs` has the versions that the log names."""
+
+    async def state(self, run: RunReplies) -> "RunState | None":
+        """The machine's state of a run, as it stands or as it ended."""
 
     async def amend(self, outcome: Outcome) -> None:
         """Store an outcome's next revision."""

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from parl.transports.pacing import Pacer
 from parl.transports.replies import ReplyRouter, RunReplies
+from parl_core.machine import Run as RunState
 from parl_core.replay import Replay
 from parl_embedded.engine import Engine
 from parl_executor.tool import Tool
@@ -16,11 +17,11 @@ from parl_infra.sqlite.database import retry_forever
 from parl_infra.sqlite.run_log import StoredRun
 from parl_infra.tasks import Tasks
 from parl_schemas.base import run_key
-from parl_schemas.catalog import Catalog
+from parl_schemas.catalog import AgentEntry, Catalog
 from parl_schemas.errors import ConfigError
 from parl_schemas.messages import Events, Receipt
 from parl_schemas.outcomes import Outcome, Position, Summary, summarize
-from parl_schemas.records import Logged, RunRecord, Submit
+from parl_schemas.records import Logged, RunRecord, Send, Submit
 from parl_schemas.settings import Settings
 from parl_schemas.tenants import policy_of
 
@@ -50,6 +51,13 @@ class EmbeddedTransport:
 
     def _owns(self, key: str) -> bool:
         return key in self._orchestrator.machine.runs
+
+    async def agents(self) -> dict[str, AgentEntry]:
+        await self.registry.agents()
+        agents = self.catalog().agents
+        if self.engine.app is None and (entry := await self._run_log.app_entry()) is not None:
+            return agents | Catalog.of([entry]).agents
+        return agents
 
     def catalog(self) -> Catalog:
         return self.catalogs[self.registry.version]
@@ -134,6 +142,24 @@ class EmbeddedTransport:
         await self._pending_writes.wait()
         await self._orchestrator.flush()
 
+    async def send(self, send: Send, run: RunReplies) -> bool:
+        self.replies.check()
+        if not self._owns(run.key):
+            await self._orchestrator.flush()  # Its outcome may be on its way to the file.
+            await self._load(run)
+        if self._owns(run.key):
+            send.reply_to = _REPLY_CHANNEL
+            self._orchestrator.append(send)
+            await self._orchestrator.flush()
+        elif run.outcome is None:
+            await self._run_log.add_pending(send)
+            while await self._run_log.has_pending(run.key):
+                stored = await self._load(run)
+                if stored.outcome is not None or not stored.has_live_owner:
+                    return stored.outcome is None
+                await asyncio.sleep(_POLL_EVERY_S)
+        return False
+
     async def status(self, run: RunReplies) -> Outcome:
         self.replies.check()
         if self._owns(run.key):
@@ -185,6 +211,9 @@ class EmbeddedTransport:
 
     async def history(self, run: RunReplies) -> list[Logged]:
         return await self._read(run.key)
+
+    async def state(self, run: RunReplies) -> RunState | None:
+        return Replay(self.catalogs).feed(await self._read(run.key)).run
 
     async def _read(self, key: str, after: int = 0) -> list[Logged]:
         log = await self._run_log.read(key, after)

@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import cached_property
 from secrets import token_hex
+from typing import TYPE_CHECKING
 
 from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
@@ -23,15 +24,18 @@ from parl_infra.redis.views import Views
 from parl_infra.tasks import cancel, now_ms, wait_for_event
 from parl_orchestrator.fleet.reading import complete
 from parl_schemas.base import DEFAULT_TENANT
-from parl_schemas.catalog import Catalog, CatalogRecord
+from parl_schemas.catalog import AgentEntry, Catalog, CatalogRecord
 from parl_schemas.codec import Unreadable, read_reply, read_run_record
 from parl_schemas.errors import UnknownRun, Unreachable
 from parl_schemas.fleet import Loss
 from parl_schemas.messages import Blob
 from parl_schemas.outcomes import Outcome, Position, Summary
-from parl_schemas.records import Logged, RunRecord, Submit
+from parl_schemas.records import Logged, RunRecord, Send, Submit, Watch
 from parl_schemas.settings import Settings
 from parl_schemas.tenants import policy_of
+
+if TYPE_CHECKING:
+    from parl_core.machine import Run as RunState
 
 log = logging.getLogger("parl")
 
@@ -79,6 +83,9 @@ class FleetTransport:
     @cached_property
     def _quotas(self) -> Quotas:
         return RedisQuotas(self._fleet.store, self._views)
+
+    async def agents(self) -> dict[str, AgentEntry]:
+        return self.catalogs.current.agents
 
     def catalog(self) -> Catalog:
         return self.catalogs.current
@@ -136,16 +143,26 @@ class FleetTransport:
     async def status(self, run: RunReplies) -> Outcome:
         await self._look_up([run])
         run.view = None
+        await self._ask(run, run.watch_request(self._reply_channel, "status"), lambda: run.view)
+        view = run.outcome or run.view
+        return view or await self.status(run)  # Another caller may have cleared the view.
+
+    async def send(self, send: Send, run: RunReplies) -> bool:
+        send.reply_to = self._reply_channel
+        await self._ask(run, send, lambda: run.receipts.get(send.message_id, True))
+        return False
+
+    async def _ask(
+        self, run: RunReplies, record: Watch | Send, answer: Callable[[], object]
+    ) -> None:
+        """Logs the record each second, until it has its answer or the run has ended."""
         seconds = (self._settings.session_timeout_ms + self._settings.connect_timeout_ms) / 1000
         for _ in range(int(seconds) + 1):
-            if run.outcome is not None:
-                return run.outcome
-            self.append(run.watch_request(self._reply_channel, "status"))
+            if run.outcome is None:
+                self.append(record)
             with suppress(TimeoutError):
                 async with asyncio.timeout(1):
-                    await run.until(lambda: run.view)
-            if view := run.outcome or run.view:
-                return view
+                    return await run.until(answer)
         raise Unreachable("no orchestrator answered; start one with `parl serve orchestrator`")
 
     def follow(self, run: RunReplies) -> None:
@@ -174,6 +191,17 @@ class FleetTransport:
             shift = found[-1].offset + 1 if found else 0
             found += [logged._replace(offset=logged.offset + shift) for logged in later]
         return found
+
+    async def state(self, run: RunReplies) -> "RunState | None":
+        from parl_core.replay import Replay
+        from parl_orchestrator.fleet import changelog
+
+        if (state := Replay(self.catalogs).feed(await self.history(run)).run) is not None:
+            return state
+        # A run that has waited for longer than the log is kept is still in the changelog.
+        count = self._fleet.cluster.partitions(self._fleet.topics.runs)
+        stored = await changelog.read(self._fleet, partition_of(run.request_id.encode(), count))
+        return changelog.load_run(run.key, stored.entries)[0] if run.key in stored.entries else None
 
     async def _logged(self, run: Outcome, partition: int) -> list[Logged]:
         fleet, found = self._fleet, []

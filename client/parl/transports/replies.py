@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 
 from parl_schemas.base import run_key
 from parl_schemas.errors import Conflict, ParlError, UnknownRun
-from parl_schemas.messages import Events, Receipt, Reply
+from parl_schemas.messages import Events, Receipt, Reply, SendReceipt
 from parl_schemas.outcomes import Event, Outcome
 from parl_schemas.records import Watch
 
@@ -28,6 +28,7 @@ class RunReplies:
         self.missed_events = False
         self.loss: str | None = None  # Describes lost records that may have included the submit.
         self.submits_in_flight = 0
+        self.receipts: dict[str, SendReceipt | None] = {}  # By the id of each message on its way.
         self._waiters: list[asyncio.Future[None]] = []
 
     @property
@@ -52,6 +53,9 @@ class RunReplies:
                 self.missed_events |= event.seq > len(self.events)
                 if event.seq == len(self.events):
                     self.events.append(event)
+        elif isinstance(reply, SendReceipt):
+            if reply.message_id in self.receipts:
+                self.receipts[reply.message_id] = reply
         elif reply.fingerprint is None:
             if not self.submits_in_flight:  # Otherwise the reply may predate the submit.
                 self.error = self.unknown_error()

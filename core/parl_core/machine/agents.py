@@ -11,30 +11,42 @@ from pydantic_core import to_json
 from parl_core.machine import (
     agent_turns,
     answers,
-    deadlines,
     events,
     graph,
     masking,
     schema_check,
     usage,
     verdict,
+    versions,
 )
-from parl_core.machine.commands import AGENT_HOSTS, CheckServed
-from parl_core.machine.kinds import kind_of
+from parl_core.machine.kinds import kind_of, receive
 from parl_core.machine.state import AgentState, Phase, Run, Step
 from parl_core.machine.transition import Transition
 from parl_core.plan import PlanStep
-from parl_schemas.abi import Ask, CallAgent, CallTool, CancelCall, Fault, Finish, Log, Sleep
-from parl_schemas.agents import AgentReply, ReleaseInstance
-from parl_schemas.built_ins import AGENT, ASK, PLAN, SLEEP
+from parl_schemas.abi import (
+    AgentRequest,
+    Ask,
+    CallAgent,
+    CallTool,
+    CancelCall,
+    Fail,
+    Fault,
+    Finish,
+    Log,
+    Sleep,
+    as_step,
+)
+from parl_schemas.agents import AgentReply
 from parl_schemas.catalog import find_agent
 from parl_schemas.errors import UnknownAgent, suggest
+from parl_schemas.masking import secrets_in
 from parl_schemas.outcomes import ErrorCode, Status
 from parl_schemas.records import Submit
 from parl_schemas.values import printable
 
 _MAX_LOG_CHARS = 64_000
 _LAST_WORDS_CHARS = 16_000
+_CANCELLED = "the agent cancelled it"
 
 
 class _Refused(Exception):
@@ -51,18 +63,15 @@ def begin(tx: Transition, submit: Submit) -> None:
         verdict.fail(run, ErrorCode.BAD_REQUEST, str(error))
         return
     agent = run.agent = AgentState(name, submit.version or entry.pick(run.key), submit.intent or {})
-    schema, misfit = agent_turns.version_of(tx, agent).parameters, f"the intent does not fit {name}"
-    if schema is not None and (problems := schema_check.problems(agent.intent, schema, misfit)):
+    version, misfit = agent_turns.version_of(tx, agent), f"the intent does not fit {name}"
+    if version.app is not None:  # Its executor checks the intent, as it does a tool's arguments.
+        masking.add_secrets(run, sorted(secrets_in(agent.intent, entry.spec.secret)))
+    elif (schema := version.parameters) and (
+        problems := schema_check.problems(agent.intent, schema, misfit)
+    ):
         verdict.fail(run, ErrorCode.BAD_REQUEST, problems[0])
-    else:
-        _send_next_turn(tx, agent, [])
-
-
-def _send_next_turn(tx: Transition, agent: AgentState, results: list[int]) -> None:
-    agent.turn_times.append(tx.run.now)
-    agent.delivered.append(results)
-    deadlines.schedule_served_check(tx)
-    agent_turns.send(tx, agent)
+        return
+    agent_turns.send_next(tx, agent, [])
 
 
 def _fail(tx: Transition, agent: AgentState, fault: Fault, what: str) -> None:
@@ -71,19 +80,29 @@ def _fail(tx: Transition, agent: AgentState, fault: Fault, what: str) -> None:
 
 
 def on_reply(tx: Transition, reply: AgentReply) -> None:
-    agent = _taking_turn(tx)
+    agent = agent_turns.taking_turn(tx)
     if agent is None or reply.turn != len(agent.reply_digests):
         return  # A duplicate, or late.
     if reply.replay_from is not None:
-        agent_turns.send(tx, agent, max(reply.replay_from, 0))
+        agent_turns.send_again(tx, max(reply.replay_from, 0))
         return
+    if reply.mismatch is not None:
+        cause = f"the code of {agent.name} does not fit this run: {printable(reply.mismatch)}"
+        agent_turns.block(tx, agent, f"{cause}. Deploy code that does, or cancel the run")
+        return
+    if agent.blocked is not None:
+        agent_turns.unblock(tx.run, agent)
     agent.reply_digests.append(reply.digest)
     agent.memory_bytes = reply.memory_bytes
     agent.took_us += reply.took_us
     quota_ms = tx.catalog.policy(tx.run.tenant).max_agent_time_ms
     events.add(tx.run, "turn", [reply.turn, reply.memory_bytes, reply.took_us, reply.restored])
     _log(tx, agent, reply)
-    if reply.fault is not None:
+    if reply.fault is Fault.INTENT:
+        agent.has_ended = True
+        misfit = f"the intent does not fit {agent.name}: {printable(reply.error or '')}"
+        verdict.fail(tx.run, ErrorCode.BAD_REQUEST, misfit)
+    elif reply.fault is not None:
         agent.has_ended = True
         _fail(tx, agent, reply.fault, f"failed: {printable(reply.error or reply.fault)}")
     elif finish := next((command for command in reply.commands if type(command) is Finish), None):
@@ -115,36 +134,49 @@ def _log(tx: Transition, agent: AgentState, reply: AgentReply) -> None:
             events.add(tx.run, "log", text)
 
 
-def release_log(run: Run) -> None:
+def end(run: Run, agent: AgentState) -> None:
     """The run is ending, so all of its secrets are known."""
-    if (agent := run.agent) is not None:
-        for text in agent.held_log:
-            events.add(run, "log", text)
-        agent.held_log = []
+    for text in agent.held_log:
+        events.add(run, "log", text)
+    agent.held_log = []
+    receive.note_unread(run)
 
 
 def _add_steps(tx: Transition, agent: AgentState, reply: AgentReply) -> None:
-    """A call that is asked for and cancelled in the same turn never starts."""
-    run, limit = tx.run, tx.limits.max_steps
+    """A call that is asked for and cancelled in the same turn never starts. An app agent's still
+    gets a step, or on a replay it would be matched with a later call that is like it."""
+    run, limit, before = tx.run, tx.limits.max_steps, len(tx.run.graph.steps)
+    is_app_agent = agent_turns.version_of(tx, agent).app is not None
     cancelled = dict.fromkeys(
         command.id for command in reply.commands if type(command) is CancelCall
     )
     for id in cancelled:
         if id in run.graph.steps:
-            _cancel(tx, run.graph.steps[id], "the agent cancelled it")
+            _cancel(tx, run.graph.steps[id], _CANCELLED)
     allowed = _allowed_tools(tx, agent)
     for command in reply.commands:
-        if not isinstance(command, CallTool | Ask | CallAgent | Sleep):
+        if isinstance(command, CancelCall | Log | Finish | Fail):
             continue
         if command.id in run.graph.steps:
             raise _Refused(f"used the id {command.id} twice")
-        if command.id in cancelled:
+        if command.id in cancelled and not is_app_agent:
             continue
         if run.graph.size >= limit:
             raise _Refused(f"went past the limit of {limit:,} steps (max_steps)")
-        tool, args = _call(tx, agent, command, allowed)
+        try:
+            tool, args = _call(tx, agent, command, allowed)
+        except _Refused:
+            versions.add_newer_entries(tx, reply.catalog or run.catalog)
+            allowed = _allowed_tools(tx, agent)
+            tool, args = _call(tx, agent, command, allowed)
         literals = {name: ["lit", value] for name, value in args.items()}
-        graph.add(tx, PlanStep(command.id, len(run.graph.steps) + 1, 0, tool, literals))
+        plan = PlanStep(command.id, len(run.graph.steps) + 1, 0, tool, literals)
+        if command.id in cancelled:
+            graph.add_cancelled(tx, plan, _CANCELLED)
+        else:
+            graph.add(tx, plan)
+    if is_app_agent:
+        agent.step_counts.append(len(run.graph.steps) - before)
 
 
 def _allowed_tools(tx: Transition, agent: AgentState) -> set[str] | None:
@@ -156,32 +188,27 @@ def _allowed_tools(tx: Transition, agent: AgentState) -> set[str] | None:
 
 
 def _call(
-    tx: Transition,
-    agent: AgentState,
-    command: CallTool | Ask | CallAgent | Sleep,
-    allowed: set[str] | None,
+    tx: Transition, agent: AgentState, command: AgentRequest, allowed: set[str] | None
 ) -> tuple[str, dict[str, Any]]:
     run, catalog = tx.run, tx.catalog
-    if isinstance(command, CallTool):
-        _check(command.tool, "tool", catalog.tools_of(run.tenant), allowed)
-        return command.tool, command.args
-    if isinstance(command, CallAgent):
-        _check(command.name, "agent", catalog.agents_of(run.tenant), allowed)
-        return AGENT, {"name": command.name, "intent": command.intent}
-    if isinstance(command, Sleep):
-        if run.now + command.ms - run.created_at > (limit := tx.limits.max_sleep_ms):
+    tool, args = as_step(command)
+    match command:
+        case CallTool():
+            _check(tool, "tool", catalog.tools_of(run.tenant), allowed)
+        case CallAgent():
+            _check(command.name, "agent", catalog.agents_of(run.tenant), allowed)
+        case Sleep() if run.now + command.ms - run.created_at > (limit := tx.limits.max_sleep_ms):
             raise _Refused(f"would sleep until over {limit:,} ms into its run (max_sleep_ms)")
-        return SLEEP, {"ms": command.ms}
-    if not command.question.strip():
-        raise _Refused("asked an empty question")
-    args = command.model_dump(exclude={"op", "id", "tools"}, exclude_none=True)
-    if command.op == "ask":
-        return ASK, args
-    for name in command.tools or ():
-        _check(name, "tool", catalog.tools_of(run.tenant), allowed)
-    return PLAN, args | {
-        "tools": _tools_for_question(tx, agent, allowed) if command.tools is None else command.tools
-    }
+        case Ask() if not command.question.strip():
+            raise _Refused("asked an empty question")
+        case Ask(op="ask"):
+            args.pop("tools", None)
+        case Ask(tools=None):
+            args["tools"] = _tools_for_question(tx, agent, allowed)
+        case Ask():
+            for name in args["tools"]:
+                _check(name, "tool", catalog.tools_of(run.tenant), allowed)
+    return tool, args
 
 
 def _check(name: str, kind: str, known: dict[str, Any], allowed: set[str] | None) -> None:
@@ -202,9 +229,9 @@ def _tools_for_question(tx: Transition, agent: AgentState, allowed: set[str] | N
 
 def _cancel(tx: Transition, step: Step, reason: str) -> None:
     step.cancelled_by_agent = True
-    if step.status is Status.WAITING:
+    if step.plan.number in tx.run.graph.awaiting_approval:
         graph.refuse(tx, step, reason, Status.CANCELLED)
-    elif step.status is Status.RUNNING:
+    elif step.status in (Status.RUNNING, Status.WAITING):
         call = tx.run.calls.by_id[step.calls[0]]
         if call.status is Status.RUNNING:
             kind_of(tx.catalog, call.tool).stop(tx, call, reason)
@@ -213,13 +240,17 @@ def _cancel(tx: Transition, step: Step, reason: str) -> None:
 def advance(tx: Transition, agent: AgentState) -> None:
     run = tx.run
     agent.undelivered += tx.ended_steps
-    if agent.undelivered and not (agent.is_taking_turn or agent.has_ended or run.verdict.status):
-        results, agent.undelivered = (
-            [id for id in agent.undelivered if not run.graph.steps[id].cancelled_by_agent],
-            [],
-        )
-        if results:
-            _send_next_turn(tx, agent, results)
+    if agent.is_taking_turn or agent.has_ended or run.verdict.status:
+        return
+    if agent.mailbox.unread:
+        tx.ended_steps = []
+        receive.hand_over(tx)
+        graph.advance(tx)
+        agent.undelivered[:0] = tx.ended_steps
+    results = [id for id in agent.undelivered if not run.graph.steps[id].cancelled_by_agent]
+    agent.undelivered = []
+    if results:
+        agent_turns.send_next(tx, agent, results)
 
 
 def conclude(tx: Transition) -> None:
@@ -238,42 +269,3 @@ def conclude(tx: Transition) -> None:
         usage.spend(tx, len(to_json(agent.output)))
         verdict.answer(run, agent.output)
         agent.output = None
-
-
-def release_instance(tx: Transition) -> None:
-    run, agent = tx.run, tx.run.agent
-    if agent is not None and agent.turn_times and not agent.has_ended:
-        tx.commands.append(
-            ReleaseInstance(request_id=run.request_id, tenant=run.tenant, created_at=run.created_at)
-        )
-
-
-def restore(tx: Transition) -> None:
-    """The turn died with its process."""
-    if (agent := _taking_turn(tx)) is not None:
-        agent_turns.send(tx, agent)
-
-
-def check_served(tx: Transition) -> None:
-    if _taking_turn(tx) is not None:
-        run, patience = tx.run, tx.limits.unserved_timeout_ms // 2
-        deadlines.schedule_served_check(tx)
-        tx.commands.append(CheckServed(run.tenant, run.request_id, "", AGENT_HOSTS, patience))
-
-
-def on_unserved(tx: Transition) -> None:
-    if _taking_turn(tx) is not None:
-        verdict.fail(
-            tx.run,
-            ErrorCode.UNSERVED,
-            "no executor runs agents; start one with `parl serve executor-wasm`",
-        )
-
-
-def _taking_turn(tx: Transition) -> AgentState | None:
-    agent = tx.run.agent
-    return (
-        agent
-        if agent is not None and agent.is_taking_turn and tx.run.verdict.status is None
-        else None
-    )

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from parl_schemas.agents import AgentTurn, ReleaseInstance
-from parl_schemas.messages import Call, Events, Notice, PlanRequest, Receipt
+from parl_schemas.agents import AgentTurn, AppTurn, ReleaseInstance
+from parl_schemas.messages import Call, Notice, PlanRequest, Reply
 from parl_schemas.outcomes import Outcome, Parent
 from parl_schemas.records import Cancel, Submit
 
-AGENT_HOSTS = "parl.turns"  # What `CheckServed` names as its tool, for the executors of agents.
+AGENT_HOSTS = "parl.turns"  # What `CheckServed` names as its tool, for the WASM executors.
 
 
 @dataclass(slots=True)
@@ -29,7 +29,7 @@ class StartChild:
 @dataclass(slots=True)
 class SendReply:
     channels: tuple[str, ...]
-    reply: Outcome | Events | Receipt
+    reply: Reply
 
 
 @dataclass(slots=True)
@@ -103,6 +103,7 @@ Command = (
     Call
     | PlanRequest
     | AgentTurn
+    | AppTurn
     | ReleaseInstance
     | Notice
     | StartChild

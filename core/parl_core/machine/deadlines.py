@@ -34,9 +34,9 @@ def pause(run: Run) -> None:
 
 
 def unpause(run: Run) -> None:
-    """Unless a step still waits for approval, or sleeps."""
-    deadlines, waits = run.deadlines, run.graph.awaiting_approval or run.calls.running_pauses
-    if deadlines.paused_at is not None and not waits:
+    """Unless the run still waits, or sleeps."""
+    deadlines = run.deadlines
+    if deadlines.paused_at is not None and not (run.calls.running_pauses or run.is_waiting):
         add_pause(run, run.now - deadlines.paused_at)
         deadlines.paused_at = None
 

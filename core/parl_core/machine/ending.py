@@ -1,6 +1,7 @@
 """How a run ends: with its answer or, after a failure, by taking back what it started."""
 
 from parl_core.machine import (
+    agent_turns,
     agents,
     answers,
     calls,
@@ -42,7 +43,8 @@ def advance(tx: Transition) -> None:
         return
     if decided.draft_answer is not None and decided.answer is None:
         verdict.fall_back_on_draft(run)
-    agents.release_log(run)
+    if run.agent is not None:
+        agents.end(run, run.agent)
     if usage.is_over_limit(tx):
         _drop_large_reads(tx)
     tx.set_phase(Phase.DONE)
@@ -104,7 +106,8 @@ def _close(tx: Transition) -> None:
         _judge_by_steps(tx)
     tx.set_phase(Phase.CLOSING)
     planner.stop(tx)
-    agents.release_instance(tx)
+    if run.agent is not None:
+        agent_turns.stop(tx, run.agent)
     reason = "the run was cancelled" if run.verdict.status is Status.CANCELLED else "the run ended"
     graph.cancel_unstarted(tx, reason)
     for call in calls.running(run) if run.calls.running else ():

@@ -8,8 +8,11 @@ from parl_core.machine.state import Run, Step
 from parl_core.machine.transition import Transition, check_change, describe
 from parl_schemas import messages
 from parl_schemas.outcomes import Status, as_text, read_events
+from parl_schemas.records import Progress
 
 _MAX_NOTES = 20
+_MAX_PROGRESS_BYTES = 16_000_000
+_EVENT_BYTES = 40  # What an event takes besides its value.
 _MAX_CHANNELS = 64  # A client that is dropped still finds the outcome in the store.
 _WITHHELD = "(not shown, since it may hold a secret argument)"
 
@@ -30,6 +33,21 @@ def mark_step(
         run.events.entries.append(
             (run.now - run.created_at, status, plan.number, plan.tool, attempt, detail)
         )
+
+
+def on_progress(tx: Transition, progress: Progress) -> None:
+    run, events = tx.run, tx.run.events
+    call = run.calls.by_id.get(progress.call)
+    if call is None or call.status is not Status.RUNNING or call.backing_off:
+        return
+    if call.attempt != progress.attempt:
+        return
+    events.progress_bytes += progress.size + _EVENT_BYTES
+    if events.progress_bytes > _MAX_PROGRESS_BYTES:
+        add_note_once(run, f"progress events stop at {_MAX_PROGRESS_BYTES:,} bytes", keep=True)
+        return
+    ms, tool = run.now - run.created_at, call.current_tool
+    events.entries.append((ms, "progress", call.step_number, tool, call.tries, progress.value))
 
 
 def add_answer(run: Run) -> None:
@@ -92,6 +110,8 @@ def scrub(run: Run, start: int, withhold: bool = False) -> None:
         ms, what, step, tool, attempt, detail = events.entries[index]
         if what == Status.WAITING:
             detail = detail | {"args": scrubber.value(detail["args"])}
+        elif what == "progress":
+            detail = scrubber.value(detail)
         elif what == "restart":
             detail = [_WITHHELD if withhold else scrubber.text(detail[0]), detail[1]]
         elif what != "end" and isinstance(detail, str):

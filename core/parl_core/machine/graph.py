@@ -66,6 +66,15 @@ def add(tx: Transition, plan: PlanStep) -> None:
         tx.commands.extend(PreWarm(run.key, plan.id, id) for id in running)
 
 
+def add_cancelled(tx: Transition, plan: PlanStep, reason: str) -> None:
+    """For a step that an agent gave up on in the turn that asked for it."""
+    add(tx, plan)
+    if plan.id in tx.run.graph.steps:
+        step = tx.ready_steps.pop()
+        step.cancelled_by_agent = True
+        _end(tx, step, Status.CANCELLED, reason)
+
+
 def _grow(tx: Transition, step: Step, count: int) -> bool:
     tx.run.graph.size += count
     if tx.run.graph.size > (limit := tx.limits.max_steps):

@@ -5,6 +5,7 @@ from typing import Any
 
 from parl_core.machine import (
     admission,
+    agent_turns,
     agents,
     calls,
     deadlines,
@@ -25,7 +26,7 @@ from parl_core.machine.commands import (
     PublishOutcome,
     SendReply,
 )
-from parl_core.machine.kinds import child_run, kind_of, tool
+from parl_core.machine.kinds import child_run, kind_of, receive, tool
 from parl_core.machine.report import report
 from parl_core.machine.state import Phase, Run
 from parl_core.machine.transition import Transition
@@ -39,9 +40,11 @@ from parl_schemas.records import (
     Cancel,
     ChildEnded,
     Decision,
+    Progress,
     Result,
     Resume,
     RunRecord,
+    Send,
     Submit,
     Timer,
     Tokens,
@@ -203,12 +206,12 @@ def _on_resume(tx: Transition, resume: Resume) -> None:
     for call in calls.running(tx.run):
         kind_of(tx.catalog, call.tool).restore(tx, call)
     planner.restore(tx)
-    agents.restore(tx)
+    agent_turns.send_again(tx)
 
 
 def _on_unserved(tx: Transition, unserved: Unserved) -> None:
-    if unserved.tool == AGENT_HOSTS:
-        agents.on_unserved(tx)
+    if (agent := tx.run.agent) is not None and unserved.tool in (AGENT_HOSTS, agent.name):
+        agent_turns.on_unserved(tx)
     else:
         tool.on_unserved(tx, unserved.tool)
 
@@ -235,6 +238,8 @@ _HANDLERS: dict[type[RunRecord], Callable[[Transition, Any], None]] = {
     Unserved: _on_unserved,
     Cancel: lambda tx, cancel: verdict.cancel(tx.run, cancel.error_code, cancel.error),
     Decision: graph.on_decision,
+    Send: receive.on_send,
+    Progress: events.on_progress,
     Watch: _on_watch,
     Resume: _on_resume,
 }
@@ -244,6 +249,6 @@ def _look_up(record: RunRecord) -> list[Command]:
     """The record's run is not live, so whoever waits for it is answered from the store."""
     if type(record) is Submit and record.parent is not None:
         return [LookUpOutcome(record.tenant, record.request_id, record.parent)]
-    if isinstance(record, Submit | Watch) and record.reply_to is not None:
+    if isinstance(record, Submit | Watch | Send) and record.reply_to is not None:
         return [LookUpOutcome(record.tenant, record.request_id, record.reply_to)]
     return []

@@ -26,7 +26,7 @@ _outcome = unchecked(Outcome)
 def report(run: Run, catalog: Catalog) -> Outcome:
     """The outcome of a finished run, or how an unfinished one stands."""
     done = run.phase is Phase.DONE
-    unfinished = Status.WAITING if run.graph.awaiting_approval else Status.RUNNING
+    unfinished = Status.WAITING if run.is_waiting else Status.RUNNING
     fields = {
         "request_id": run.request_id,
         "tenant": run.tenant,
@@ -97,7 +97,9 @@ def _agent(run: Run, agent: AgentState) -> AgentOutcome:
         else ""
     )
     turns = len(agent.reply_digests)
-    return AgentOutcome(agent.name, agent.version, turns, agent.memory_bytes, log, agent.fault)
+    shown = AgentOutcome(agent.name, agent.version, turns, agent.memory_bytes, log, agent.fault)
+    shown.message_ids = list(agent.mailbox.message_ids) or None
+    return shown
 
 
 def _handover(run: Run) -> Handover:
@@ -118,9 +120,11 @@ def _handover(run: Run) -> Handover:
 
 
 def _error(run: Run) -> str | None:
-    """The verdict's cause, then whatever else a person must look into."""
+    """The verdict's cause, then whatever else a person must look into. A live run has one only
+    while its agent is blocked."""
     if run.verdict.status in (None, Status.SUCCESS):
-        return None
+        blocked = run.agent.blocked if run.agent else None
+        return blocked and run.secrets.scrubber.text(blocked)
     problems = [run.verdict.error or "the run was cancelled"]
     blamed = run.calls.by_id.get(run.verdict.blamed_call or "")
     for call in run.calls.by_id.values():

@@ -268,6 +268,7 @@ class Events:
     entries: list[JournalEntry] = field(default_factory=list)
     notes: tuple[str, ...] = ()
     kept_notes: int = 0  # How many of the notes stay if the streaming plan is replaced.
+    progress_bytes: int = 0
     outcome_channels: tuple[str, ...] = ()
     event_channels: tuple[str, ...] = ()
 
@@ -288,8 +289,18 @@ class Secrets:
 
 
 @dataclass(slots=True)
+class Mailbox:
+    """An agent's messages. Owner: `kinds.receive`."""
+
+    unread: dict[str, list[Any]] = field(default_factory=dict)  # Values by name, oldest first.
+    receivers: dict[str, list[str]] = field(default_factory=dict)  # Ids of calls, the same way.
+    message_ids: dict[str, None] = field(default_factory=dict)  # An ordered set.
+
+
+@dataclass(slots=True)
 class AgentState:
-    """All that it takes to send each of the agent's turns again. Owner: `agents`."""
+    """All that it takes to send each of the agent's turns again. Owners: `agents`, and
+    `agent_turns` for the turn that is out."""
 
     name: str
     version: str
@@ -305,6 +316,10 @@ class AgentState:
     took_us: int = 0
     logged_chars: int = 0
     held_log: list[str] = field(default_factory=list)  # It may show what is later a secret.
+    mailbox: Mailbox = field(default_factory=Mailbox)
+    # For an app agent:
+    step_counts: list[int] = field(default_factory=list)  # How many steps each turn added.
+    blocked: str | None = None  # Why the turn that is out can't be taken.
 
     @property
     def is_taking_turn(self) -> bool:
@@ -338,6 +353,13 @@ class Run:
     @property
     def key(self) -> str:
         return run_key(self.tenant, self.request_id)
+
+    @property
+    def is_waiting(self) -> bool:
+        """For approval, for a message, or for code that can take the agent's turn."""
+        if (agent := self.agent) is not None and (agent.blocked or agent.mailbox.receivers):
+            return True
+        return bool(self.graph.awaiting_approval)
 
     def output(self, step: Step) -> Any:
         if step.plan.loop is None:

@@ -23,7 +23,7 @@ STEPS: dict[Status, set[Status]] = {
     Status.NOT_STARTED: {Status.WAITING, Status.RUNNING, *_ENDS},
     # It goes back to NOT_STARTED if a deploy has given its tool a safeguard that it lacked.
     Status.WAITING: {Status.RUNNING, Status.NOT_STARTED, *_ENDS},
-    Status.RUNNING: {Status.NOT_STARTED, *_ENDS},
+    Status.RUNNING: {Status.NOT_STARTED, Status.WAITING, *_ENDS},  # WAITING for a message.
     Status.SUCCESS: _AFTER_UNDO,
     Status.FAILED: _AFTER_UNDO,  # Its tool succeeded, but the result could not be carried.
     Status.CANCELLED: {Status.UNKNOWN},  # The undo of one item of a `for` is in doubt.

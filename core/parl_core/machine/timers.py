@@ -1,6 +1,6 @@
 """What a `Timer` record sets off: the time-out, the run's timers, and checks for silence."""
 
-from parl_core.machine import agents, deadlines, graph, planner, verdict
+from parl_core.machine import agent_turns, deadlines, graph, planner, verdict
 from parl_core.machine.kinds import kind_of, tool
 from parl_core.machine.transition import Transition
 from parl_schemas.outcomes import ErrorCode, Status
@@ -17,11 +17,13 @@ def on_timer(tx: Transition, at: int) -> None:
     for kind, id in deadlines.take_timers(run, at):
         if kind == graph.APPROVAL_TIMER:
             graph.on_approval_expired(tx, id)
+        elif kind == agent_turns.RETRY_TIMER:
+            agent_turns.on_retry_timer(tx, id)
         elif (call := run.calls.by_id[id]).status is Status.RUNNING:
             kind_of(tx.catalog, call.tool).on_timer(tx, call)
     if deadlines.take_served_check(run, at):
         tool.check_served(tx)
-        agents.check_served(tx)
+        agent_turns.check_served(tx)
     if (silent_at := run.planner.stream.silent_at) is not None and silent_at <= at:
         graph.advance(tx)  # Steps that just expired must end before their plan is discarded.
         planner.on_silence(tx)

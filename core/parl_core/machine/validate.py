@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
+from parl_core.machine.calls import running as running_calls
 from parl_core.machine.kinds import BUILT_IN_KINDS
 from parl_core.machine.reuse import ids_in
 from parl_core.machine.state import Phase, Run, Step
 from parl_core.machine.transition import InvalidRun, describe
+from parl_schemas.built_ins import RECEIVE
 from parl_schemas.outcomes import Status
 
 _OPEN = (Status.NOT_STARTED, Status.WAITING, Status.RUNNING)
@@ -33,14 +35,19 @@ def _phase(run: Run) -> _Rules:
         turns = len(agent.turn_times)
         yield "each turn has its results", len(agent.delivered) == turns
         yield "at most one turn is out", turns - len(agent.reply_digests) in (0, 1)
+        yield "only a turn that is out is blocked", agent.is_taking_turn or not agent.blocked
+        receives = [c.id for c in running_calls(run) if c.tool == RECEIVE]
+        listed = [id for ids in agent.mailbox.receivers.values() for id in ids]
+        yield "the mailbox knows who waits", sorted(listed) == sorted(receives)
 
 
 def _graph(run: Run) -> _Rules:
     graph, steps = run.graph, run.graph.steps.values()
     yield "open_steps is right", graph.open_steps == sum(step.status in _OPEN for step in steps)
     yield "size counts every step", graph.size >= len(steps)
-    waiting = {step.plan.number: step.plan.id for step in steps if step.status is Status.WAITING}
-    yield "the WAITING steps await approval", graph.awaiting_approval == waiting
+    plans = [step.plan for step in steps if step.status is Status.WAITING]
+    waiting = {plan.number: plan.id for plan in plans if plan.tool != RECEIVE}
+    yield "the WAITING steps await approval or a message", graph.awaiting_approval == waiting
     held = [graph.steps[id].status for id in graph.held]
     yield "held steps have not started", set(held) <= {Status.NOT_STARTED}
 
@@ -60,7 +67,7 @@ def _step(run: Run, step: Step) -> _Rules:
 
 def _calls(run: Run) -> _Rules:
     calls = run.calls
-    running = [call for call in calls.by_id.values() if call.status is Status.RUNNING]
+    running = running_calls(run)
     yield "calls.running is right", calls.running == len(running)
     if all(call.ledgered is not None for call in running):
         yield (
@@ -87,8 +94,8 @@ def _calls(run: Run) -> _Rules:
 
 def _deadlines(run: Run) -> _Rules:
     deadlines = run.deadlines
-    waits = bool(run.graph.awaiting_approval or run.calls.running_pauses)
-    yield "the clock stops for approvals and sleeps", (deadlines.paused_at is not None) == waits
+    waits = bool(run.is_waiting or run.calls.running_pauses)
+    yield "the clock stops for waits and sleeps", (deadlines.paused_at is not None) == waits
     if run.phase is not Phase.DONE:
         at = deadlines.host_timer_at
         yield "a live run has a timer", at is not None

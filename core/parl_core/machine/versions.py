@@ -8,7 +8,7 @@ entry to its catalog, which then has the more careful of the two profiles.
 from parl_core.machine import calls, masking, planning, reuse, speculation
 from parl_core.machine.state import Phase
 from parl_core.machine.transition import Transition
-from parl_schemas.catalog import RULES
+from parl_schemas.catalog import RULES, AgentEntry, AppEntry
 from parl_schemas.tools import Safeguards
 
 
@@ -34,6 +34,15 @@ def add_entry(tx: Transition, entry: str) -> None:
     for call in run.calls.by_id.values():
         masking.learn_from_call(tx, call)
     reuse.reindex(tx)
+
+
+def add_newer_entries(tx: Transition, version: str) -> None:
+    """An app agent's new code may call tools and agents that came after its run began."""
+    for name in version.split("+") if version in tx.catalogs else ():
+        entry = tx.catalogs.entry(name)
+        is_new_agent = isinstance(entry, AgentEntry) and entry.agent not in tx.catalog.agents
+        if is_new_agent or (isinstance(entry, AppEntry) and name not in tx.run.catalog.split("+")):
+            add_entry(tx, name)
 
 
 def take_rules(tx: Transition, rules: int) -> None:

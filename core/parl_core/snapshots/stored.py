@@ -183,6 +183,11 @@ class StoredAgent:
     logged: int = at("logged_chars", 0)
     took_us: int = 0
     held_log: list[str] = field(default_factory=list)
+    unread: dict[str, list[Any]] = at("mailbox.unread", default_factory=dict)
+    receivers: dict[str, list[str]] = at("mailbox.receivers", default_factory=dict)
+    message_ids: dict[str, None] = at("mailbox.message_ids", default_factory=dict)
+    step_counts: list[int] = field(default_factory=list)
+    blocked: str | None = None
 
 
 @stores(state.Run)
@@ -274,6 +279,7 @@ class StoredRun:
     journal: list[JournalEntry] = at("events.entries", default_factory=list)
     notes: tuple[str, ...] = at("events.notes", ())
     kept_notes: int = at("events.kept_notes", 0)
+    progress_bytes: int = at("events.progress_bytes", 0)
     inboxes: tuple[str, ...] = at("events.outcome_channels", ())
     readers: tuple[str, ...] = at("events.event_channels", ())
     secrets: dict[str, None] = at("secrets.values", default_factory=dict)

@@ -25,6 +25,19 @@ for i, key in ipairs(KEYS) do
   end
 end
 """
+# A run that is older than the retention is about to be trimmed from its tenant's list. So it goes
+# on a second list, KEYS[1], which is trimmed by when each run expires, as KEYS[2] has it.
+_LIST_OLD_RUNS = """
+for i = 3, #ARGV, 3 do
+  redis.call('ZADD', KEYS[1], ARGV[i + 1], ARGV[i])
+  redis.call('ZADD', KEYS[2], ARGV[i + 2], ARGV[i])
+end
+for _, id in ipairs(redis.call('ZRANGEBYSCORE', KEYS[2], 0, ARGV[1], 'LIMIT', 0, 1000)) do
+  redis.call('ZREM', KEYS[1], id)
+  redis.call('ZREM', KEYS[2], id)
+end
+for _, key in ipairs(KEYS) do redis.call('PEXPIRE', key, ARGV[2]) end
+"""
 _TOP = (1 << 63, "")
 _RECORD = b',"record":'
 _OUTCOME = b'{"v":1,"revision":%d' + _RECORD + b"%s}"
@@ -49,9 +62,15 @@ class Views:
     def _list_key(self, tenant: str) -> str:
         return self._store.key(f"tenant:{tenant}:runs")
 
+    def _old_list_keys(self, tenant: str) -> list[str]:
+        return [
+            self._store.key(f"tenant:{tenant}:{name}", tenant) for name in ("old", "old-expiry")
+        ]
+
     async def write(self, views: list[View]) -> None:
         pipe, now = self._store.client.pipeline(transaction=False), now_ms()
         listed: dict[str, dict[str, int]] = defaultdict(dict)
+        old: dict[str, list[str | int]] = defaultdict(list)
         keys: list[str] = []
         values: list[bytes | int] = []
         for summary, outcome in views:
@@ -66,6 +85,8 @@ class Views:
                 keys.append(self._outcome_key(tenant, id))
                 values += (_OUTCOME % (revision, outcome), revision, expiry)
             listed[tenant][id] = min(max(summary.created_at, 0), FOREVER_MS)
+            if summary.created_at < changed_at - self._retention_ms:
+                old[tenant] += (id, listed[tenant][id], expiry)
         if self._store.is_cluster:
             for at, key in enumerate(keys):
                 pipe.eval(_KEEP_NEWER, 1, key, *values[3 * at : 3 * at + 3])
@@ -76,6 +97,9 @@ class Views:
             # The list is sorted by start time, but retention counts from a run's end.
             pipe.zremrangebyscore(self._list_key(tenant), 0, now - 2 * self._retention_ms)
             pipe.pexpire(self._list_key(tenant), self._retention_ms)
+        for tenant, runs in old.items():
+            lists = self._old_list_keys(tenant)
+            pipe.eval(_LIST_OLD_RUNS, 2, *lists, now, self._retention_ms, *runs)
         await pipe.execute()
 
     async def outcomes(
@@ -94,11 +118,16 @@ class Views:
 
     async def recent(self, tenant: str, after: Position | None, count: int) -> list[Position]:
         """A page of the tenant's runs, the latest first."""
+        lists = (self._list_key(tenant), self._old_list_keys(tenant)[0])
+        found = {place for key in lists for place in await self._page(key, after, count)}
+        return sorted(found, reverse=True)[:count]
+
+    async def _page(self, key: str, after: Position | None, count: int) -> list[Position]:
         found: list[Position] = []
         top, skipped = "+inf" if after is None else after[0], 0
         while len(found) < count:  # Runs of the cursor's own millisecond may fill a whole page.
             page = await self._store.client.zrevrangebyscore(
-                self._list_key(tenant), top, "-inf", skipped, count, withscores=True
+                key, top, "-inf", skipped, count, withscores=True
             )
             places = [(int(score), id.decode()) for id, score in page]
             found += [place for place in places if place < (found[-1] if found else after or _TOP)]

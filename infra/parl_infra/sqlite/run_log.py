@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from parl_infra.sqlite.database import Database, Mode, insert, retry_forever
 from parl_infra.sqlite.owners import Owners
 from parl_infra.tasks import now_ms
-from parl_schemas.catalog import CatalogEntry, Catalogs
+from parl_schemas.catalog import AppEntry, CatalogEntry, Catalogs
 from parl_schemas.codec import encode, read_catalog_entry, read_logged, read_whole_outcome
 from parl_schemas.outcomes import Outcome, Position
 from parl_schemas.records import Logged, RunRecord, Submit, catalog_named_by
@@ -58,6 +58,8 @@ class RunLog:
         def work(db: sqlite3.Connection) -> None:
             self._owners.enter()
             insert(db, "catalog", rows, "ON CONFLICT DO NOTHING")
+            last = "UPDATE catalog SET rowid = (SELECT max(rowid) + 1 FROM catalog) WHERE name = ?"
+            db.executemany(last, [(e.name,) for e in entries if isinstance(e, AppEntry)])
 
         await self._database.run(work, Mode.WRITE)
 
@@ -77,6 +79,13 @@ class RunLog:
         rows = [row for row in await self._select(query, self._read_to) if row[0] > self._read_to]
         self._read_to = rows[-1][0] if rows else self._read_to
         return [(name, read_catalog_entry(entry)) for _, name, entry in rows if entry]
+
+    async def app_entry(self) -> AppEntry | None:
+        """The version of an app that opened this file last."""
+        query = """SELECT entry FROM catalog WHERE json_extract(CAST(entry AS TEXT), '$.app') != ''
+                   ORDER BY rowid DESC LIMIT 1"""
+        rows = await self._select(query)
+        return AppEntry.model_validate_json(rows[0][0]) if rows else None
 
     async def load_catalogs(self, catalogs: Catalogs, log: list[Logged]) -> None:
         """Adds to `catalogs` the versions that these records name."""
@@ -210,6 +219,9 @@ class RunLog:
         """Leave a record for whichever process owns its run, now or later."""
         rows = [(record.key, encode(record))]
         await self._write(lambda db: insert(db, "mail (run, record)", rows))
+
+    async def has_pending(self, key: str) -> bool:
+        return bool(await self._select("SELECT 1 FROM mail WHERE run = ? LIMIT 1", key))
 
     async def pending_records(self) -> list[tuple[int, RunRecord]]:
         query = (

@@ -4,12 +4,13 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 
+from parl_executor.agent_instances import AgentInstances
 from parl_executor.executor import Executor
 from parl_executor_wasm.lazy_host import LazyAgentHost
 from parl_infra.sqlite.run_log import RunLog
 from parl_infra.tasks import Crash, Tasks
 from parl_planner.planner import Planner
-from parl_schemas.agents import AgentTurn, ReleaseInstance
+from parl_schemas.agents import AgentTurn, AppTurn, ReleaseInstance
 from parl_schemas.base import run_key
 from parl_schemas.messages import Call, Notice, PlanRequest, Reply
 from parl_schemas.outcomes import Outcome
@@ -22,10 +23,12 @@ class LocalDispatcher:
         executor: Executor,
         planner: Planner,
         agents: LazyAgentHost,
+        instances: AgentInstances,
         append: Callable[[RunRecord], None],
         crash: Crash,
     ) -> None:
         self.executor = executor
+        self.instances = instances
         self.on_notice: Callable[[Notice], None] | None = None
         self.work = Tasks(crash)
         self.releases = Tasks(crash)  # Not work, which a script that ends with its run cancels.
@@ -46,9 +49,14 @@ class LocalDispatcher:
         answer = partial(self._planner.answer, request)
         self.work.spawn(answer() if request.kind == "stop" else self._run(request, resumed, answer))
 
-    def send_to_agent(self, record: AgentTurn | ReleaseInstance, resumed: bool) -> None:
-        if isinstance(record, AgentTurn):
+    def send_to_agent(self, record: AgentTurn | AppTurn | ReleaseInstance, resumed: bool) -> None:
+        if isinstance(record, AppTurn):
+            # A replay is asked for anew by each process, so it never comes as `resumed`.
+            self.instances.submit(record, self._log_result, resumed or record.earlier is not None)
+        elif isinstance(record, AgentTurn):
             self.work.spawn(self._run(record, resumed, partial(self._take_turn, record)))
+        elif record.agent is not None:
+            self.instances.release(record)
         else:
             self.releases.spawn(self._agents.release(record))
 

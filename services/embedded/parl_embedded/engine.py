@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from parl_embedded.adapters import LocalDispatcher
 from parl_embedded.orchestrator import LocalOrchestrator
+from parl_executor.agent_instances import AgentInstances
 from parl_executor.executor import Executor
 from parl_executor.tool import Tool, entry_of
 from parl_executor_wasm.deploying import Deployer
@@ -60,11 +61,20 @@ class Engine:
         store = SqliteStore(self._database)
         ledger = Ledger.open(store, settings, single_process=True)
         self._planner = Planner(settings, self.catalogs, self._append_own)
-        self._executor = Executor(tools, (), settings, store, ledger, self.crash, app or "")
+        self._executor = Executor(
+            tools, (), settings, store, ledger, self.crash, app or "", self._append_own
+        )
         self._agents = LazyAgentHost(settings, store, self.crash)
         self.registry = LocalRegistry(self._agents, self.run_log, self.catalogs, self._entries)
+        instances = AgentInstances(
+            tools,
+            self.catalogs,
+            lambda: self.registry.version,
+            self._executor.poison_detector,
+            self.crash,
+        )
         self._dispatcher = LocalDispatcher(
-            self._executor, self._planner, self._agents, self._append_own, self.crash
+            self._executor, self._planner, self._agents, instances, self._append_own, self.crash
         )
         self.orchestrator = LocalOrchestrator(
             settings, self.run_log, self.catalogs, ledger, self._dispatcher, reply, self.crash

@@ -89,6 +89,7 @@ class LocalOrchestrator:
         if self._stopped is not None:
             return
         await self._dispatcher.work.cancel()
+        await self._dispatcher.instances.close()
         await self._dispatcher.executor.drain(self._settings.drain_timeout_ms / 1000, reads=False)
         with suppress(Unwritable):  # As after a kill, another process goes on from the log.
             await self.flush()
@@ -99,6 +100,7 @@ class LocalOrchestrator:
         RUN_METRICS.machines.discard(self.machine)
         for tasks in (self._loops, self._asked, self._dispatcher.work, self._dispatcher.releases):
             await tasks.cancel()
+        await self._dispatcher.instances.close()
         self.host.stop_timers()
 
     def append(self, record: RunRecord) -> None:

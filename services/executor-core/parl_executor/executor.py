@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from functools import partial
 
-from parl_executor import metrics
+from parl_executor import metrics, progress
 from parl_executor.calls.attempts import DOWN, attempt_one, failure_of
 from parl_executor.calls.exclusive import ExclusiveAttempts
 from parl_executor.calls.health import Health
@@ -29,7 +29,7 @@ from parl_executor.limits.locks import Locks
 from parl_executor.limits.queues import AttemptId, PendingCall, attempt_id
 from parl_executor.limits.result_bytes import SMALL_BYTES, RunResultSizes
 from parl_executor.limits.scheduler import Permit, Scheduler, ToolGate
-from parl_executor.tool import BadArguments, Tool, entry_of
+from parl_executor.tool import BadArguments, Tool, entry_of, is_callable
 from parl_infra.ledger import Ledger
 from parl_infra.poison import CrashMarker, DeadlyWork, PoisonDetector, marker_key
 from parl_infra.ports import Store
@@ -57,6 +57,7 @@ class Executor:
         ledger: Ledger,
         crash: Crash,
         app: str = "",
+        log_progress: progress.Log | None = None,
     ) -> None:
         """`others` are tools that this executor does not serve, but that its tools depend on."""
         tools = list(tools)
@@ -64,8 +65,9 @@ class Executor:
         self.entry = entry_of(app, tools)
         self._settings = settings
         self._ledger = ledger
-        self._reads, self._writes, self._background = Tasks(crash), Tasks(crash), Tasks(crash)
-        self._cache_writes = Tasks(crash)
+        context = progress.logging_to(log_progress)
+        self._reads, self._writes = Tasks(crash, context), Tasks(crash, context)
+        self._background, self._cache_writes = Tasks(crash), Tasks(crash)
         self._scheduler = Scheduler(settings, store, crash, self._start)
         self._locks = Locks(store, settings.lease_ms, crash)
         self._overruns = Overruns(crash)
@@ -82,7 +84,7 @@ class Executor:
                 ToolGate(tool, self._scheduler.pools, settings), dependencies(tool, known), settings
             )
             for tool in tools
-            if not tool.is_check
+            if is_callable(tool)
         }
         self._meters = {name: state.meter for name, state in self._states.items()}
         self._stats = StatsPublisher(self._meters, store, app, crash)

@@ -66,13 +66,16 @@ async def open_kind(
     async with AsyncExitStack() as stack:
         tools = await stack.enter_async_context(_load(kind, settings, app))
         if all(tool.is_check for tool in tools):
-            raise ConfigError(f"the app {name} has no tools to serve")
+            raise ConfigError(f"the app {name} has no tools or agents to serve")
         check_size(tools)
         loaded = list(tools)
         kinds.remove(kind)
         while kinds and referenced_names(loaded) - {tool.spec.name for tool in loaded}:
             loaded += await stack.enter_async_context(_load(kinds.pop(0), settings, app))
         check_references(loaded, settings.resources)
+        # Another kind's executor runs the app's health checks, if its tools depend on them.
+        if app and (kind == PYTHON or any(tool.is_check for tool in loaded[len(tools) :])):
+            await stack.enter_async_context(app().serving())
         yield ExecutorTools(name, tools, loaded[len(tools) :])
 
 

@@ -119,15 +119,16 @@ class Rollout:
             theirs = [spec for entry in versions.values() for spec in entry.tools]
             moves = {spec.name for spec in theirs if spec.profile.moved_from == app}
             moves |= {name for name, s in self._tools.items() if s.profile.moved_from == other}
-            shared = sorted({spec.name for spec in theirs} & self._tools.keys() - moves)
+            names = {name for entry in versions.values() for name in entry.names}
+            shared = sorted(names & set(self._entry.names) - moves)
             if other == app or not shared:
                 continue
             # Format 1 could not retire an app, so one that this app replaced may still be listed.
-            is_replaced = all(self._known.current.apps[name] == app for name in shared)
+            is_replaced = all(self._known.current.apps.get(name) == app for name in shared)
             if not is_replaced or await fleet.cluster.members(fleet.topics.executors(other)) != []:
                 raise ConfigError(
-                    f"the apps {app} and {other} both have a tool named {shared[0]}. Rename one; "
-                    f'or, to move it to {app}, give it moved_from="{other}"; '
+                    f"the apps {app} and {other} both have a tool or an agent named {shared[0]}. "
+                    f'Rename one; or, to move it to {app}, give it moved_from="{other}"; '
                     f"or, if {other} is gone for good, run `parl retire {other}`"
                 )
 

@@ -4,7 +4,9 @@ import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import partial
 
+from parl_executor.agent_instances import AgentInstances
 from parl_executor.calls.sole_delivery import SoleDelivery
 from parl_executor.executor import Executor
 from parl_executor.rollout import Rollout
@@ -14,9 +16,10 @@ from parl_infra.kafka.fetcher import Fetched
 from parl_infra.ledger import Ledger
 from parl_infra.tasks import Tasks
 from parl_infra.workers.worker import Job, Worker
-from parl_schemas.codec import Unreadable, read_call
+from parl_schemas.agents import AppTurn, ReleaseInstance
+from parl_schemas.codec import ToolRecord, Unreadable, read_call
 from parl_schemas.limits import MIB
-from parl_schemas.messages import Blob, Call, Warm, Withdraw
+from parl_schemas.messages import Blob, Call, Withdraw
 from parl_schemas.records import RunRecord
 
 log = logging.getLogger("parl")
@@ -31,16 +34,18 @@ async def serve(
     stop: asyncio.Event,
 ) -> None:
     await fleet.store.check()
-    specs = entry_of(app, tools).tools
-    if any(spec.profile.ledgered for spec in specs) and (risks := await fleet.store.risks()):
+    entry = entry_of(app, tools)
+    if any(spec.profile.ledgered for spec in entry.tools) and (risks := await fleet.store.risks()):
         log.warning(
             "Redis may lose entries, which leaves the writes in flight UNKNOWN: %s",
             "; ".join(risks),
         )
     ledger = Ledger.open(fleet.store, fleet.settings)
-    executor = Executor(tools, others, fleet.settings, fleet.store, ledger, fleet.crash, app)
-    topics = sorted({fleet.topics.tool(spec.name) for spec in specs})
-    handler = _RecordHandler(fleet, executor, topics)
+    executor = Executor(
+        tools, others, fleet.settings, fleet.store, ledger, fleet.crash, app, fleet.append
+    )
+    topics = sorted(set(map(fleet.topics.tool, entry.names)))
+    handler = _RecordHandler(fleet, executor, tools, topics)
     ledger.is_sole_delivery = handler.sole_delivery.proves
     await fleet.cluster.create_topics(topics)
     await fleet.cluster.check_topics(topics)
@@ -63,7 +68,9 @@ class _LoadedBlobs:
 
 
 class _RecordHandler:
-    def __init__(self, fleet: FleetConnection, executor: Executor, topics: list[str]) -> None:
+    def __init__(
+        self, fleet: FleetConnection, executor: Executor, tools: list[Tool], topics: list[str]
+    ) -> None:
         self._fleet = fleet
         self._app = app = executor.entry.app
         self._executor = executor
@@ -71,6 +78,9 @@ class _RecordHandler:
         self._waiting = Tasks(fleet.crash)
         self._loaded: dict[str, _LoadedBlobs] = defaultdict(_LoadedBlobs)
         self.rollout = Rollout(fleet, executor.entry)
+        self._instances = AgentInstances(
+            tools, fleet.catalog.known, self._catalog_version, executor.poison_detector, fleet.crash
+        )
         group = fleet.topics.executors(app)
         self._worker = Worker(fleet, group, topics, self, self.rollout.client_id)
         self._worker.on_assigned = self._rebalanced
@@ -83,6 +93,11 @@ class _RecordHandler:
 
         self._waiting.spawn(self.rollout.follow())
         await self._worker.run(lambda: self._waiting.spawn(announce()), stop)
+
+    def _catalog_version(self) -> str:
+        """The first turns may come before the catalog lists this version as live."""
+        latest, own = self._fleet.catalog.known.latest, self._executor.entry.name
+        return latest if own in latest else f"{latest}+{own}".lstrip("+")
 
     def _rebalanced(self) -> None:
         self.rollout.rebalanced()
@@ -104,13 +119,20 @@ class _RecordHandler:
 
     def _dispatch(
         self,
-        record: Call | Withdraw | Warm | None,
+        record: ToolRecord | None,
         fetched: Fetched | None,
         job: Job,
         finish: Callable[[], None],
     ) -> None:
         """`fetched` is None if the record came from a blob."""
-        if record is None or record.app != self._app:
+        if isinstance(record, AppTurn):
+            # An agent that has moved here from another app brings its runs along.
+            if record.app == self._app or record.agent in self._instances.agents:
+                self._instances.submit(record, partial(self._answered, finish), job.suspect)
+                return
+        elif isinstance(record, ReleaseInstance):
+            self._instances.release(record)
+        elif record is None or record.app != self._app:
             pass  # While a tool moves, two apps read its topic.
         elif isinstance(record, Call):
             if self.rollout.is_mixed and self._may_not_fit(record):
@@ -124,6 +146,11 @@ class _RecordHandler:
             self._executor.withdraw(record)
         else:
             self._executor.warm(record)
+        finish()
+
+    def _answered(self, finish: Callable[[], None], record: RunRecord | None) -> None:
+        if record is not None:
+            self._fleet.append(record)
         finish()
 
     def _submit(
@@ -173,9 +200,11 @@ class _RecordHandler:
 
     async def drain(self, seconds: float) -> None:
         await self._waiting.cancel()
+        await self._instances.close()
         await self._executor.drain(seconds, reads=True)
 
     async def close(self) -> None:
         await self._waiting.cancel()
+        await self._instances.close()
         await self.sole_delivery.tasks.cancel()
         await self._executor.close()

@@ -99,19 +99,21 @@ class Signature:
             fields[parameter.name] = hint
         return fields
 
+    def result_type(self, *, may_load: bool) -> Any:
+        """`Any` if it is not known. A generator's result is the list of what it yields."""
+        try:
+            hint = self._annotations.get("return", may_load=may_load)
+        except Unresolved:
+            hint = Any
+        if (get_origin(hint) or hint) in _STREAMS:
+            return list[next(iter(get_args(hint)), Any)]  # type: ignore[misc]
+        return list if self._yields else hint
+
     def returns(self) -> dict[str, Any] | None:
         """The result's schema is only a hint for planners. So a type without a schema is no error,
         and no package is imported for its sake."""
         try:
-            hint = self._annotations.get("return", may_load=False)
-        except Unresolved:
-            hint = Any
-        if (get_origin(hint) or hint) in _STREAMS:
-            hint = list[next(iter(get_args(hint)), Any)]  # type: ignore[misc]
-        elif self._yields:
-            hint = list
-        try:
-            adapter = TypeAdapter(hint)
+            adapter = TypeAdapter(self.result_type(may_load=False))
             return adapter.json_schema(mode="serialization", schema_generator=ToolSchemas) or None
         except PydanticUserError:
             return None

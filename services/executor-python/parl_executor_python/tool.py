@@ -31,9 +31,9 @@ class PythonTool(Tool):
         profile: dict[str, Any],
     ) -> None:
         self._warm: ToolFunction | None = None
-        self.where = f"{_source_location(function)}tool {name}"
+        self.where = f"{source_location(function)}tool {name}"
         with located(self.where):
-            self._signature = signature = Signature(function)
+            self.signature = signature = Signature(function)
             self._arguments: TypedArguments | SchemaArguments = (
                 TypedArguments(signature)
                 if parameters is None
@@ -42,7 +42,7 @@ class PythonTool(Tool):
             self.spec = make_spec(
                 name,
                 profile,
-                description=description or _docstring(function),
+                description=description or docstring(function),
                 parameters=self._arguments.schema,
                 returns=signature.returns(),
                 keyed=signature.keyed,
@@ -51,7 +51,7 @@ class PythonTool(Tool):
 
     def bind(self, call: Call) -> Callable[[], Awaitable[object]]:
         keywords = self._keywords(call)
-        positional = [keywords.pop(p.name, p.default) for p in self._signature.positional]
+        positional = [keywords.pop(p.name, p.default) for p in self.signature.positional]
         return partial(self._function.run, positional, keywords, call.max_result_bytes)
 
     def argument(self, call: Call, name: str) -> Any:
@@ -63,7 +63,7 @@ class PythonTool(Tool):
         return super().argument(call, name)
 
     def _keywords(self, call: Call) -> dict[str, Any]:
-        signature, keywords = self._signature, self._arguments.check(call.args)
+        signature, keywords = self.signature, self._arguments.check(call.args)
         if signature.keyed:
             keywords["idempotency_key"] = call.idempotency_key
         for name in signature.contexts:
@@ -74,7 +74,7 @@ class PythonTool(Tool):
         """The function takes a list of dicts, each with all the arguments of one call."""
         self._check_hook(function, "bulk form", "one list of dicts", [])
         callee = ToolFunction(function, self.spec.profile.ledgered)
-        defaults = {p.name: p.default for p in self._signature.visible if p.default is not p.empty}
+        defaults = {p.name: p.default for p in self.signature.visible if p.default is not p.empty}
 
         def bulk(calls: list[Call]) -> Awaitable[object]:
             items = [defaults | self._keywords(call) for call in calls]
@@ -100,13 +100,13 @@ class PythonTool(Tool):
             raise ConfigError(f"{self.where}: its {what} must take {takes}") from None
 
 
-def _source_location(function: Callable[..., Any]) -> str:
+def source_location(function: Callable[..., Any]) -> str:
     code = getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", None)
     if code is None or Path(code.co_filename).parent == Path(__file__).parent:  # An adapter.
         return ""
     return f"{Path(code.co_filename).name}:{code.co_firstlineno}: "
 
 
-def _docstring(function: Callable[..., Any]) -> str:
+def docstring(function: Callable[..., Any]) -> str:
     documented = function.func if isinstance(function, partial) else function
     return inspect.cleandoc(documented.__doc__ or "")

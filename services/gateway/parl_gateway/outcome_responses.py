@@ -7,7 +7,7 @@ from parl_gateway.drain import while_connected
 from parl_gateway.engine import Run
 from parl_gateway.parameters import KEY_HEADER, VERSION_HEADER
 from parl_schemas.masking import masked
-from parl_schemas.outcomes import Outcome, Status
+from parl_schemas.outcomes import Outcome
 
 
 def outcome_response(outcome: Outcome) -> Response:
@@ -26,7 +26,7 @@ async def wait_for_outcome(context: Context, request: Request, run: Run) -> Resp
 def _response(outcome: Outcome) -> Response:
     """The HTTP status is 200 even for a run that failed."""
     for step in outcome.steps.values():
-        if step.status is Status.WAITING:
+        if step.awaits_approval:
             step.hash = step.args_hash
     body = outcome.model_dump_json(exclude={"journal", "fingerprint", "type"})
     version = outcome.agent and outcome.agent.version

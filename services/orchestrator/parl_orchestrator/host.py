@@ -29,7 +29,7 @@ from parl_orchestrator import spans
 from parl_orchestrator.forecast import Forecast
 from parl_orchestrator.metrics import RUN_METRICS
 from parl_orchestrator.ports import Ports
-from parl_schemas.agents import AgentTurn, ReleaseInstance
+from parl_schemas.agents import ReleaseInstance, Turn
 from parl_schemas.base import run_key
 from parl_schemas.catalog import RULES
 from parl_schemas.messages import Call, Notice, PlanRequest, Receipt
@@ -147,7 +147,7 @@ class Host:
                 ports.replies.send(command.reply, command.channels)
             case PlanRequest():
                 ports.dispatcher.send_plan_request(command, resumed)
-            case AgentTurn() | ReleaseInstance():
+            case Turn() | ReleaseInstance():
                 ports.dispatcher.send_to_agent(command, resumed)
             case Notice():
                 ports.dispatcher.send_notice(command)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from parl_core.machine.commands import StartChild
-from parl_schemas.agents import AgentTurn, ReleaseInstance
+from parl_schemas.agents import AgentTurn, AppTurn, ReleaseInstance
 from parl_schemas.messages import Call, Notice, PlanRequest, Reply
 from parl_schemas.outcomes import Outcome
 from parl_schemas.records import RunRecord
@@ -36,7 +36,9 @@ class Dispatcher(Protocol):
 
     def send_plan_request(self, request: PlanRequest, resumed: bool) -> None: ...
 
-    def send_to_agent(self, record: AgentTurn | ReleaseInstance, resumed: bool) -> None: ...
+    def send_to_agent(
+        self, record: AgentTurn | AppTurn | ReleaseInstance, resumed: bool
+    ) -> None: ...
 
     def send_notice(self, notice: Notice) -> None: ...
 

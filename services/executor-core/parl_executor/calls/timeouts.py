@@ -24,6 +24,7 @@ BLOCKED_S = 0.1  # An event loop that is less late than this is only busy.
 _TICK_S = 0.025
 _WARN_PAST_S = 0.2  # Under this, another thread or the garbage collector may be the cause.
 _WARN_EVERY_S = 60
+_ADVICE = "await what is slow, or make it a plain def, which gets a thread"
 _warned_at: dict[str, float] = {}
 
 _Task = asyncio.Task[Any]
@@ -122,7 +123,7 @@ def run_with_timeout(
         finally:
             if (took := time.monotonic() - began) > BLOCKED_S:
                 blocked_s += took
-                _warn(tool, took)
+                warn_if_blocking(tool, took, _ADVICE)
         own_cancels += max(task.cancelling() - cancels, 0)
         if blocked_s * 1000 > timeout_ms:
             timer.expire(task, timeout_ms)
@@ -147,8 +148,7 @@ def _is_ctrl_c(error: BaseException) -> bool:
     return any(frame.f_code is handler for frame, _ in frames)
 
 
-def _warn(tool: str, seconds: float) -> None:
-    if seconds > _WARN_PAST_S and time.monotonic() > _warned_at.get(tool, -inf) + _WARN_EVERY_S:
-        _warned_at[tool] = time.monotonic()
-        advice = "await what is slow, or make it a plain def, which gets a thread"
-        log.warning("%s blocked the event loop for %.1f s; %s", tool, seconds, advice)
+def warn_if_blocking(what: str, seconds: float, advice: str) -> None:
+    if seconds > _WARN_PAST_S and time.monotonic() > _warned_at.get(what, -inf) + _WARN_EVERY_S:
+        _warned_at[what] = time.monotonic()
+        log.warning("%s blocked the event loop for %.1f s; %s", what, seconds, advice)

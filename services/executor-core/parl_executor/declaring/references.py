@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from parl_executor.declaring.tables import located
-from parl_executor.tool import Tool
+from parl_executor.tool import AppAgent, Tool, is_callable
 from parl_schemas.catalog import MAX_ENTRY_BYTES
 from parl_schemas.codec import encode
 from parl_schemas.errors import ConfigError, suggest
@@ -57,13 +57,13 @@ def check_size(tools: Iterable[Tool]) -> None:
 
 def _check_names(tool: Tool, known: Mapping[str, Tool]) -> None:
     profile = tool.spec.profile
-    callable_ = [name for name, other in known.items() if not other.is_check]
+    callable_ = [name for name, other in known.items() if is_callable(other)]
     for key, name in (("undo", profile.undo), ("fallback", profile.fallback)):
         if name is not None and name not in callable_:
             hint = suggest(name, callable_)
             raise ConfigError(f"its {key}, {name}, is not a tool of this app{hint}")
     for name in profile.implicit_deps:
-        if name not in known:
+        if name not in known or isinstance(known[name], AppAgent):
             hint = suggest(name, known)
             raise ConfigError(f"implicit_deps: {name} is neither a tool nor a check{hint}")
 

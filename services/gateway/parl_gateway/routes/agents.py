@@ -24,6 +24,8 @@ class Version(BaseModel):
     sdk: str
     description: str
     module: str
+    schedule: str | None = None
+    timezone: str | None = None
 
 
 class Agent(BaseModel):

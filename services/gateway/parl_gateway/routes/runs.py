@@ -1,17 +1,20 @@
-"""Listing runs, looking at one, and cancelling it."""
+"""Listing runs, looking at one, sending it a message, and cancelling it."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.json_schema import SkipJsonSchema
 
+from parl_gateway.bodies import Body, parse_body, read_object
 from parl_gateway.context import Context
 from parl_gateway.errors import Refusal
-from parl_gateway.openapi import error_responses
+from parl_gateway.openapi import BODY_ERRORS, error_responses, request_body
 from parl_gateway.outcome_responses import outcome_response
-from parl_gateway.parameters import Canceller, Reader, RunId
+from parl_gateway.parameters import Approver, Canceller, Reader, RunId
 from parl_gateway.routes.submit import Accepted, accepted
+from parl_schemas.abi import MessageName
+from parl_schemas.base import RequestId
 from parl_schemas.errors import ConfigError
 from parl_schemas.outcomes import CURSOR_PATTERN, Outcome, Page, Status
 
@@ -35,6 +38,14 @@ class RunsQuery(BaseModel):
     """The `next` of the page before."""
 
 
+class RunMessage(Body):
+    name: MessageName
+    """The name that the agent receives."""
+    value: Any = None
+    message_id: RequestId | None = None
+    """A later message with the same id is ignored."""
+
+
 def router(context: Context) -> APIRouter:
     routes, engine = APIRouter(), context.engine
 
@@ -55,6 +66,20 @@ def router(context: Context) -> APIRouter:
     async def get_run(caller: Reader, id: RunId) -> Response:
         """The run's outcome, or its current state."""
         return outcome_response(await (await engine.get(id, tenant=caller.tenant)).status())
+
+    @routes.post(
+        "/runs/{request_id}/messages",
+        status_code=202,
+        response_model=Accepted,
+        responses=BODY_ERRORS,
+        openapi_extra=request_body(RunMessage),
+    )
+    async def send_message(request: Request, caller: Approver, id: RunId) -> Response:
+        """The run keeps the message until its agent receives it. An ended run gives 409."""
+        asked = parse_body(RunMessage, await read_object(request, context.settings.max_body_bytes))
+        run = await engine.get(id, tenant=caller.tenant)
+        await run.send(asked.name, asked.value, message_id=asked.message_id)
+        return accepted(run)
 
     @routes.post("/runs/{request_id}/cancel", status_code=202, response_model=Accepted)
     async def cancel_run(caller: Canceller, id: RunId) -> Response:

@@ -133,7 +133,7 @@ async def _only_agent(context: Context, tenant: str) -> str:
         await context.refresh()
         names = sorted(await context.engine.agents(tenant=tenant))
     if not names:
-        raise Refusal(404, "no agent is deployed; see `parl build` and `parl deploy`")
+        raise Refusal(404, "no agent is deployed; see @app.agent, or `parl deploy`")
     if len(names) > 1:
         raise Refusal(422, f'several agents are deployed, so give "agent": {", ".join(names)}')
     return names[0]

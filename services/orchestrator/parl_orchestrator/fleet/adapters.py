@@ -13,7 +13,7 @@ from parl_infra.redis.reply_channels import ReplyPublisher
 from parl_infra.tasks import Tasks
 from parl_orchestrator.fleet.recorder import Recorder
 from parl_orchestrator.ports import Ports
-from parl_schemas.agents import AgentTurn, ReleaseInstance
+from parl_schemas.agents import AgentTurn, AppTurn, ReleaseInstance
 from parl_schemas.codec import encode, read_outcome
 from parl_schemas.errors import Unreachable
 from parl_schemas.messages import Blob, Call, Events, Notice, PlanRequest, Reply, Warm
@@ -109,8 +109,9 @@ class KafkaDispatcher:
     def send_plan_request(self, request: PlanRequest, resumed: bool) -> None:
         self.fleet.send(self.fleet.topics.plan_requests, request)
 
-    def send_to_agent(self, record: AgentTurn | ReleaseInstance, resumed: bool) -> None:
-        self.fleet.send(self.fleet.topics.turns, record)
+    def send_to_agent(self, record: AgentTurn | AppTurn | ReleaseInstance, resumed: bool) -> None:
+        topics, name = self.fleet.topics, None if isinstance(record, AgentTurn) else record.agent
+        self.fleet.send(topics.turns if name is None else topics.tool(name), record)
 
     def send_notice(self, notice: Notice) -> None:
         notice.to = list(self.fleet.settings.webhooks) or None

@@ -68,6 +68,7 @@ class Assignment:
         self._restored, self._changed = asyncio.Event(), asyncio.Event()
         self._checkpointer: asyncio.Task[None] | None = None
         self._stopping = False
+        self._renew_summaries_at = 0
 
     def start(self, restored: Callable[[], None]) -> None:
         async def restore() -> None:
@@ -199,6 +200,9 @@ class Assignment:
 
     def _summaries(self, everything: bool) -> list[Summary]:
         summaries, old = [], now_ms() - _SUMMARY_AFTER_MS
+        if now_ms() > self._renew_summaries_at:  # A run may wait for longer than they are kept.
+            everything = True
+            self._renew_summaries_at = now_ms() + self._fleet.settings.retention_ms // 3
         for partition in self._partitions.values():
             machine, stale = partition.machine, partition.stale_summaries
             if everything:
@@ -210,7 +214,7 @@ class Assignment:
                 run = machine.runs[key]
                 # A large run is summarised as seldom as it is snapshotted, and for the same reason.
                 is_due = run.graph.size <= 100 or not partition.checkpoints.has_changes(key)
-                if run.catalog and is_due and (run.graph.awaiting_approval or run.created_at < old):
+                if run.catalog and is_due and (run.is_waiting or run.created_at < old):
                     summaries.append(summarize(machine.view(run)))
                     done.append(key)
                     if time.monotonic() > until:

@@ -15,7 +15,7 @@ from parl_infra.ledger import Ledger
 from parl_infra.tasks import Tasks
 from parl_orchestrator.fleet.adapters import partition_key
 from parl_orchestrator.fleet.partition import Partition
-from parl_schemas.agents import AgentTurn
+from parl_schemas.agents import AgentTurn, AppTurn, Turn
 from parl_schemas.codec import Reader, Unreadable
 from parl_schemas.fleet import Loss
 from parl_schemas.messages import Blob, Call, PlanRequest
@@ -24,9 +24,8 @@ from parl_schemas.records import Cancel, Failure
 
 _SKEW_MS = 60_000
 
-_read_work: Reader[Call | AgentTurn | PlanRequest | Blob] = Reader(
-    Call | AgentTurn | PlanRequest | Blob
-)
+_Work = Call | AgentTurn | AppTurn | PlanRequest | Blob
+_read_work: Reader[_Work] = Reader(_Work)
 
 _Name = tuple[str, str, int]  # A run's key, and its call and attempt or its agent's turn.
 
@@ -103,12 +102,12 @@ class LostWork:
                         place = topics.tool(call.tool), partition_key(call) % count
                         if place == (loss.topic, loss.partition):
                             yield (run.key, call.call, call.attempt), run
-                elif (
-                    run.agent is not None
-                    and run.agent.is_taking_turn
-                    and partition_of(run.request_id.encode(), count) == loss.partition
-                ):
-                    yield (run.key, "turn", len(run.agent.reply_digests)), run
+                if (agent := run.agent) is not None and agent.is_taking_turn and not agent.blocked:
+                    is_apps = machine.catalogs[run.catalog].agents[agent.name].app is not None
+                    topic = topics.tool(agent.name) if is_apps else topics.turns
+                    place = topic, partition_of(run.request_id.encode(), count)
+                    if place == (loss.topic, loss.partition):
+                        yield (run.key, "turn", len(agent.reply_digests)), run
 
     async def _still_in_topic(self, loss: Loss, since: int) -> set[_Name]:
         kept = set()
@@ -118,7 +117,7 @@ class LostWork:
                     match _read_work(fetched.value):
                         case Call() as call:
                             kept.add((call.key, call.call, call.attempt))
-                        case AgentTurn() as turn:
+                        case Turn() as turn:
                             kept.add((turn.key, "turn", turn.turn))
                         case other:  # A blob, which may stand for any of its run's.
                             kept.add((other.key, "", 0))
@@ -126,7 +125,7 @@ class LostWork:
 
     def _fail(
         self,
-        run: Run | AgentTurn | PlanRequest | Blob,
+        run: Run | Turn | PlanRequest | Blob,
         cause: str,
         code: ErrorCode = ErrorCode.DATA_LOST,
     ) -> None:

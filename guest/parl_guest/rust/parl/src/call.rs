@@ -1,4 +1,4 @@
-//! Calling tools and other agents.
+//! Calling tools and other agents, and receiving messages.
 
 use std::marker::PhantomData;
 use std::mem;
@@ -29,6 +29,16 @@ pub fn call_agent<T: DeserializeOwned>(name: &str, intent: impl Serialize) -> Ca
     let output = format!("the output of {name}");
     let name = name.to_owned();
     Call::new(intent.map(|intent| Request::Agent { name, intent }), output)
+}
+
+/// Waits for the next message of that name, and reads its value as a `T`.
+///
+/// To give up after a while, wrap it in [`timeout`](crate::timeout). A message that comes later is
+/// kept for the next `receive`.
+pub fn receive<T: DeserializeOwned>(name: &str) -> Call<T> {
+    let what = format!("the message {name}");
+    let name = name.to_owned();
+    Call::new(Ok(Request::Receive { name }), what)
 }
 
 /// A result to come from the host.

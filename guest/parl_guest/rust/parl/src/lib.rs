@@ -40,7 +40,7 @@ mod time;
 mod turn;
 mod wire;
 
-pub use call::{Call, call_agent, call_tool};
+pub use call::{Call, call_agent, call_tool, receive};
 pub use context::{parl_clock_now, request_id, tenant};
 pub use error::{Error, ErrorKind, Result};
 pub use group::{join_all, race, try_join_all};

@@ -34,6 +34,7 @@ pub enum Request {
     Plan(Prompt),
     Agent { name: String, intent: Json },
     Sleep { ms: u64 },
+    Receive { name: String },
 }
 
 #[derive(Default, Serialize)]

@@ -4,7 +4,7 @@ import { post, runPath } from "../api.js";
 import { ask, radio, typedJson } from "../dialog.js";
 import { button, field, h } from "../dom.js";
 import { block, json } from "../format.js";
-import { callsOf, inDoubt, itemsOf } from "./phases.js";
+import { awaitsApproval, callsOf, inDoubt, itemsOf } from "./phases.js";
 
 export class Actions {
   /** `changed` is called after each one. */
@@ -28,7 +28,7 @@ export class Actions {
   }
 
   forStep({ number, step, doubtful }) {
-    if (step.status === "WAITING") {
+    if (awaitsApproval(step)) {
       return [
         this.#button("Approve", ".primary", () => this.#approve(number)),
         this.#button("Deny", "", () => this.#deny(number)),

@@ -1,7 +1,7 @@
 // One line on why a run is stuck, failed or took as long as it did.
 
 import { clip, count, duration, visible } from "../format.js";
-import { callsOf, greatest, inDoubt } from "./phases.js";
+import { awaitsApproval, callsOf, greatest, inDoubt } from "./phases.js";
 
 const named = (node, tool = node.step.tool) => `step ${node.number} (${tool})`;
 const sentence = (text) => text[0].toUpperCase() + text.slice(1);
@@ -56,7 +56,8 @@ export function diagnose(model) {
     );
   }
 
-  const waiting = having("WAITING");
+  if (run.status === "WAITING" && run.error) return verdict("WAITING", `${visible(run.error)}.`);
+  const waiting = nodes.filter(({ step }) => awaitsApproval(step));
   if (waiting.length) {
     const [node] = waiting;
     const wait = node.took ? `has waited ${duration(node.took)}` : "is waiting";
@@ -65,6 +66,12 @@ export function diagnose(model) {
       `${named(node)} ${wait} for approval.${others(waiting, "must be approved too")}`,
       node,
     );
+  }
+
+  const [receiver] = having("WAITING");
+  if (receiver) {
+    const name = visible(receiver.step.args.name);
+    return verdict("WAITING", `step ${receiver.number} waits for the message ${name}.`, receiver);
   }
 
   const took = duration(ended - began);
@@ -116,6 +123,7 @@ function whereTimeWent({ run, spent, began, ended }) {
     undo: "undoing steps",
     engine: "in the engine",
     approval: `with ${who} waiting for approval`,
+    message: `with ${who} waiting for a message`,
     queue: `with ${who} queued`,
     run: `with ${who} running`,
     open: `with ${who} queued or running`,

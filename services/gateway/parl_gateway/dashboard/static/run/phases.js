@@ -5,6 +5,7 @@ export const PHASES = {
   inputs: "waiting for inputs",
   held: "held until the plan ended",
   approval: "waiting for approval",
+  message: "waiting for a message",
   queue: "queued",
   run: "running",
   open: "queued or running",
@@ -14,6 +15,9 @@ export const PHASES = {
   undo: "undoing",
   engine: "in the engine",
 };
+
+/** The other steps that are WAITING wait for a message. */
+export const awaitsApproval = (step) => step.status === "WAITING" && step.tool !== "parl.receive";
 
 export const isOpen = (step) => ["NOT_STARTED", "WAITING", "RUNNING"].includes(step.status);
 export const itemsOf = (step) => step.children.filter((child) => !child.nested);
@@ -85,7 +89,7 @@ export function phasesOf(step, { ready, end, approval, heldUntil }) {
   const known = nested.flatMap((call) =>
     callPhases(call, end).map((phase) => ({ ...phase, tool: call.tool })),
   );
-  if (approval) known.push({ kind: "approval", from: approval.from, to: approval.to ?? end });
+  if (approval) known.push({ kind: step.tool === "parl.receive" ? "message" : "approval", from: approval.from, to: approval.to ?? end });
   known.push(...callPhases(own, end));
 
   const phases = [];

@@ -11,7 +11,7 @@ const FILTERS = ["like", "status", "tool", "agent", "since", "until"];
 const STATUSES = [
   ["", "Any"],
   ["RUNNING", "Running"],
-  ["WAITING", "Waiting for approval"],
+  ["WAITING", "Waiting"],
   ["UNKNOWN", "To settle"],
   ["FAILED", "Failed"],
   ["SUCCESS", "Succeeded"],
@@ -100,8 +100,9 @@ function row(run) {
   const tally = Map.groupBy(steps, (step) => step.status);
   const tools = [...new Set(steps.map((step) => step.tool))].slice(0, 12).join(", ");
   const waiting = tally.get("WAITING")?.[0];
+  const wanted = waiting?.tool === "parl.receive" ? "a message" : "approval";
   const about =
-    run.error ?? (waiting ? `step ${waiting.step} (${waiting.tool}) needs approval` : tools);
+    run.error ?? (waiting ? `step ${waiting.step} (${waiting.tool}) needs ${wanted}` : tools);
   const part = ([status, those]) =>
     h("span", { "data-status": status, style: { flexGrow: those.length } });
   const counts = [...tally]
