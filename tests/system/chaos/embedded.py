@@ -51,7 +51,7 @@ async def one_pass(directory, seed, runs):
                 await asyncio.to_thread(victim.start)
             async with parl.connect(data_dir=directory / "data") as operator:
                 for order in PARKED:
-                    await (await operator.get(shop.request(order)["request_id"])).approve(1)
+                    await shop.unpark(await operator.get(shop.request(order)["request_id"]), order)
             while any(script.alive for script in scripts) and time.monotonic() < give_up:
                 await asyncio.sleep(0.1)
         finally:

@@ -77,10 +77,11 @@ class Pass:
             except parl.Unreachable:  # Its name makes it safe to submit again.
                 continue
         if shop.kind(order) == "parked":
-            await reaches(run, 1, "WAITING")
+            await reaches(run, shop.FIRST_RECEIVE if shop.is_agents(order) else 1, "WAITING")
             return run
         if wired:
             await self.approve_if_asked(run, order)
+        await shop.send_notes(run, order)
         return await self.hear(run)
 
     async def approve_if_asked(self, run, order):
@@ -266,8 +267,8 @@ class Pass:
         parked = await asyncio.gather(*map(self.order, PARKED))
         calm = asyncio.Event()
         tasks, _ = await asyncio.gather(self.load(runs, rate, calm), self.make_trouble(kills, calm))
-        for run in parked:
-            await run.approve(1)
+        for order, run in zip(PARKED, parked, strict=True):
+            await shop.unpark(run, order)
             tasks.append(asyncio.create_task(self.hear(run)))
         _, unheard = await asyncio.wait(tasks, timeout=_PATIENCE_S)
         for task in unheard:

@@ -18,8 +18,11 @@ async def main(first, step, stop):
     orders = iter(range(first, stop, step))
 
     async def place(order):
+        run = await client.submit(**shop.request(order))
+        if order not in PARKED:
+            await shop.send_notes(run, order)
         # The newline comes first as well, to end a line that a kill cut short.
-        os.write(seen, b"\n" + encode(await client.run(**shop.request(order))) + b"\n")
+        os.write(seen, b"\n" + encode(await run.result()) + b"\n")
 
     async def lane():
         for order in orders:

@@ -4,12 +4,14 @@ line each, in a file that every process appends to."""
 import asyncio
 import os
 import random
+from contextlib import suppress
 
 import parl
 
 app = parl.App("shop")
 
 EFFECTS = "effects.txt"
+FIRST_RECEIVE = 5  # The step at which an agent's run is parked.
 SETTINGS = {
     "app": "tests.system.chaos.shop:app",
     "lease_ms": 2000,
@@ -96,10 +98,52 @@ async def refuse():
     raise parl.PermanentError("refused")
 
 
+@app.agent
+async def fulfil(order: int):
+    async def pay():
+        cents = await quote(order)
+        await asyncio.sleep(0.05)
+        return await charge(order, cents)
+
+    paid, _ = await asyncio.gather(pay(), reserve(order))
+    heard = [await parl.receive("note") for _ in notes(order)]
+    if kind(order) == "refused":
+        await refuse()
+    return [*heard, await ship(order, paid)]
+
+
 def kind(order):
     if order < 0:
         return "parked"
-    return {0: "asked", 1: "refused"}.get(order % 10, "plain")
+    return {0: "asked", 1: "refused", 8: "refused", 9: "messaged"}.get(order % 10, "plain")
+
+
+def is_agents(order):
+    return order % 2 == 1 if kind(order) == "parked" else order % 10 >= 7
+
+
+def notes(order):
+    """The messages that the order's agent waits for."""
+    waits = is_agents(order) and kind(order) in ("parked", "messaged")
+    return [f"first of {order}", f"second of {order}"] if waits else []
+
+
+async def send_notes(run, order):
+    """Each goes twice, so an agent that took a copy would give the wrong answer."""
+    with suppress(parl.Conflict):  # The run has ended, and the verdict judges how.
+        for note in notes(order):
+            for _ in range(2):
+                await _send(run, note)
+
+
+async def _send(run, note):
+    while True:
+        with suppress(parl.Unreachable):
+            return await run.send("note", note, message_id=note.replace(" ", "-"))
+
+
+async def unpark(run, order):
+    await (send_notes(run, order) if is_agents(order) else run.approve(1))
 
 
 def plan(order):
@@ -112,11 +156,15 @@ def plan(order):
 def request(order, wired=False):
     if wired:
         return {"request_id": f"order{order}", "plan": f"1. wire({order})"}
+    if is_agents(order):
+        return {"request_id": f"order{order}", "agent": "fulfil", "intent": {"order": order}}
     what = {"question": f"Order {order}"} if kind(order) == "asked" else {"plan": plan(order)}
     return {"request_id": f"order{order}", **what}
 
 
 def answer(order):
+    if is_agents(order):
+        return [*notes(order), order * 3 + 2]
     return f"Shipped {order}." if kind(order) == "asked" else order * 3 + 2
 
 

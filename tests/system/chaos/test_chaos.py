@@ -12,6 +12,7 @@ async def test_on_kafka_no_run_is_lost_and_no_write_is_repeated(tmp_path):
     verdict = await on_kafka.one_pass(tmp_path, seed=1, runs=500, kills=1, rate=20)
     assert verdict.passed, str(verdict)
     assert verdict.faults["compacted"] > 0
+    assert verdict.agent_runs > verdict.runs / 4
 
 
 @pytest.mark.timeout(300)
@@ -19,6 +20,7 @@ async def test_embedded_no_run_is_lost_and_no_write_is_repeated(tmp_path):
     verdict = await embedded.one_pass(tmp_path, seed=1, runs=1500)
     assert verdict.passed, str(verdict)
     assert verdict.faults["kill"] > 0
+    assert verdict.agent_runs > verdict.runs / 4
 
 
 async def test_agents_lose_no_run_and_repeat_no_write(fleet):
@@ -40,3 +42,21 @@ def test_the_verdict_sees_each_kind_of_fault(tmp_path):
     faults = (verdict.repeated, verdict.two_outcomes, verdict.wrong, verdict.lost)
     assert verdict.unapproved == ["approval skipped: 6"]
     assert [len(found) for found in faults] == [1, 1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("heard", "passed"),
+    [(["first", "second"], True), (["first", "first"], False), (["second", "first"], False)],
+)
+def test_the_verdict_sees_a_message_that_came_twice_or_out_of_order(tmp_path, heard, passed):
+    outcome = {
+        "request_id": "order9",
+        "agent": {"name": "fulfil"},
+        "status": "SUCCESS",
+        "answer": [*(f"{which} of 9" for which in heard), 29],
+        "steps": {"1": {"tool": "ship", "status": "SUCCESS"}},
+        "superseded": [],
+    }
+    (tmp_path / EFFECTS).write_text("ship 9\n")
+    verdict = judge(tmp_path, [9], [outcome])
+    assert (verdict.passed, verdict.agent_runs) == (passed, 1)

@@ -9,6 +9,7 @@ from tests.system.chaos import shop
 @dataclass
 class Verdict:
     runs: int
+    agent_runs: int = 0
     writes: int = 0
     lost: list = field(default_factory=list)
     repeated: list = field(default_factory=list)
@@ -31,7 +32,8 @@ class Verdict:
 
     def __str__(self):
         return (
-            f"{self.runs} runs, {self.writes} writes: {len(self.lost)} lost, "
+            f"{self.runs} runs ({self.agent_runs} of them agents'), {self.writes} writes: "
+            f"{len(self.lost)} lost, "
             f"{len(self.repeated)} repeated, {len(self.two_outcomes)} with two outcomes, "
             f"{len(self.unapproved)} approvals skipped, {len(self.wrong)} wrong, "
             f"{self.unknown} UNKNOWN {dict(self.unknown_by_fault) or ''}; {dict(self.faults)}"
@@ -64,6 +66,7 @@ def judge(directory, orders, seen, approved=()):
             continue
         if any(other != found[0] for other in found):
             verdict.two_outcomes.append(f"two outcomes: {found}")
+        verdict.agent_runs += "agent" in found[0]
         steps = [*found[0]["steps"].values(), *found[0]["superseded"]]
         in_doubt = any(step["status"] == "UNKNOWN" for step in steps)
         verdict.unknown += in_doubt
@@ -77,7 +80,7 @@ def _ended_right(order, outcome):
         return outcome["status"] == "FAILED" and outcome["steps"]["2"]["status"] == "UNDONE"
     if outcome["status"] != "SUCCESS":
         return False
-    if "agent" in outcome:  # It gives every step's output.
+    if "agent" in outcome and outcome["agent"]["name"] != "fulfil":  # WASM: every step's output.
         return outcome["answer"][-1] == order * 3 + 2
     return outcome["answer"] == shop.answer(order)
 
