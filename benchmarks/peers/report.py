@@ -21,6 +21,8 @@ _TARGETS = [
     (WRITES, "Kafka", BEST, 6),
     (WRITES, "embedded", BEST, 6),
     (FEW, "Kafka, flushed", BEST, 8),
+    (FEW, "Kafka, agent", "DBOS", 4),
+    (FEW, "embedded, agent", "DBOS", 6),
     (HOP, "Kafka", "echo", 2),
     (HOP, "embedded", "DBOS", 0.25),
     (FANOUT, "Kafka", "asyncio", 2.5),

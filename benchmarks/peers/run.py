@@ -57,6 +57,8 @@ def contestants() -> Iterator[dict[str, Contestant]]:
             "Kafka": lambda: parl(kafka=broker(False)),
             "embedded": lambda: parl(data_dir=mkdtemp(dir=scratch)),
             "embedded, gc": lambda: parl(data_dir=mkdtemp(dir=scratch), gc_threshold=50_000),
+            "Kafka, agent": lambda: parl(kafka=broker(False), agent=True),
+            "embedded, agent": lambda: parl(data_dir=mkdtemp(dir=scratch), agent=True),
             "DBOS": lambda: peer("on_dbos", Postgres),
             "LangGraph, Postgres": lambda: peer("on_langgraph", Postgres),
             "LangGraph, in memory": lambda: _play("on_langgraph", "", peers_python()),

@@ -118,7 +118,7 @@ class Replay:
 
 def recorded_turns(run: Run, catalogs: Catalogs) -> AppTurn | None:
     """The latest turn of the run's app agent, with all that came before it."""
-    if run.agent is None or not run.agent.turn_times:
+    if run.agent is None or not run.agent.turns.times:
         return None
     turn = agent_turns.message(Transition(run, catalogs), run.agent, replay_from=0)
     return turn if isinstance(turn, AppTurn) else None

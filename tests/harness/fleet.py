@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 from secrets import token_hex
 
-from aiokafka import AIOKafkaProducer
+from aiokafka import AIOKafkaProducer, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
 
 import parl
 from parl_infra.kafka.cluster import Cluster
@@ -85,6 +86,23 @@ class Fleet:
             async for batch in cluster.read(topic, partition)
             for record in batch
         ]
+
+    async def truncate(self, topic):
+        """Deletes all of its records, as Kafka does once they are past their retention."""
+        cluster = Cluster(Settings(**self.settings))
+        await cluster.create_topics([topic])
+        ends = await cluster.end_offsets(topic, range(cluster.partitions(topic)))
+        admin = AIOKafkaAdminClient(bootstrap_servers=self.settings["kafka"])
+        await admin.start()
+        try:
+            await admin.delete_records(
+                {
+                    TopicPartition(topic, number): RecordsToDelete(end)
+                    for number, end in ends.items()
+                }
+            )
+        finally:
+            await admin.close()
 
     async def values(self, topic, key, count=1):
         """The values under this key, once there are at least so many."""

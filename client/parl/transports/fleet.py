@@ -196,7 +196,8 @@ class FleetTransport:
         from parl_core.replay import Replay
         from parl_orchestrator.fleet import changelog
 
-        if (state := Replay(self.catalogs).feed(await self.history(run)).run) is not None:
+        state = Replay(self.catalogs).feed(await self.history(run)).run
+        if state is not None and state.catalog:  # A later, repeated submit is never admitted.
             return state
         # A run that has waited for longer than the log is kept is still in the changelog.
         count = self._fleet.cluster.partitions(self._fleet.topics.runs)

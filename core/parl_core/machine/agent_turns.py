@@ -41,8 +41,8 @@ def taking_turn(tx: Transition) -> AgentState | None:
 
 
 def send_next(tx: Transition, agent: AgentState, results: list[int]) -> None:
-    agent.turn_times.append(tx.run.now)
-    agent.delivered.append(results)
+    agent.turns.times.append(tx.run.now)
+    agent.turns.results.append(results)
     deadlines.schedule_served_check(tx)
     tx.commands.append(message(tx, agent))
 
@@ -56,7 +56,7 @@ def message(
     tx: Transition, agent: AgentState, replay_from: int | None = None
 ) -> AgentTurn | AppTurn:
     """The latest turn, and with `replay_from` the earlier turns from that one on."""
-    run, version, number = tx.run, version_of(tx, agent), len(agent.turn_times) - 1
+    run, version, number = tx.run, version_of(tx, agent), len(agent.turns.times) - 1
     fields: dict[str, Any] = {
         "request_id": run.request_id,
         "tenant": run.tenant,
@@ -91,12 +91,12 @@ def _bounds(tx: Transition, version: AgentVersion) -> Bounds:
 
 
 def _event(run: Run, agent: AgentState, version: AgentVersion, number: int) -> dict[str, Any]:
-    event: dict[str, Any] = {"turn": number, "now_ns": agent.turn_times[number] * 1_000_000}
+    event: dict[str, Any] = {"turn": number, "now_ns": agent.turns.times[number] * 1_000_000}
     if version.app is None or not number:
         name = f"{run.key}/{run.created_at}/{number}"
         event["seed"] = blake2b(name.encode(), digest_size=16).hexdigest()
     if number:
-        return event | {"results": [_result(run, id) for id in agent.delivered[number]]}
+        return event | {"results": [_result(run, id) for id in agent.turns.results[number]]}
     event |= {"request_id": run.request_id, "tenant": run.tenant, "intent": agent.intent}
     return event if version.app is None else event | {"context": run.request.context}
 
@@ -123,9 +123,9 @@ def _logged_calls(tx: Transition, agent: AgentState) -> list[LoggedCall]:
 
 
 def block(tx: Transition, agent: AgentState, cause: str) -> None:
-    run, was_blocked = tx.run, agent.blocked is not None
-    if cause != agent.blocked:
-        agent.blocked = cause
+    run, was_blocked = tx.run, agent.turns.blocked is not None
+    if cause != agent.turns.blocked:
+        agent.turns.blocked = cause
         events.add(run, "blocked", cause)
     if not was_blocked:
         deadlines.pause(run)
@@ -133,23 +133,31 @@ def block(tx: Transition, agent: AgentState, cause: str) -> None:
 
 
 def unblock(run: Run, agent: AgentState) -> None:
-    agent.blocked = None
+    agent.turns.blocked = None
+    deadlines.drop_timers(run, RETRY_TIMER)
     deadlines.unpause(run)
 
 
 def _set_retry_timer(run: Run, agent: AgentState) -> None:
-    delay_ms = min(max((run.now - agent.turn_times[-1]) // 4, _SOONEST_RETRY_MS), _LATEST_RETRY_MS)
-    deadlines.set_timer(run, delay_ms, RETRY_TIMER, str(len(agent.reply_digests)))
+    delay_ms = min(max((run.now - agent.turns.times[-1]) // 4, _SOONEST_RETRY_MS), _LATEST_RETRY_MS)
+    deadlines.set_timer(run, delay_ms, RETRY_TIMER, "")
 
 
-def on_retry_timer(tx: Transition, turn: str) -> None:
-    if (agent := taking_turn(tx)) is not None and turn == str(len(agent.reply_digests)):
+def on_retry_timer(tx: Transition) -> None:
+    if (agent := taking_turn(tx)) is not None:
         _set_retry_timer(tx.run, agent)
         send_again(tx)
 
 
+def restore(tx: Transition) -> None:
+    """The turn died with its process, and the new one may have other code."""
+    if (agent := taking_turn(tx)) is not None and agent.turns.blocked is not None:
+        unblock(tx.run, agent)
+    send_again(tx)
+
+
 def check_served(tx: Transition) -> None:
-    if (agent := taking_turn(tx)) is not None and agent.blocked is None:
+    if (agent := taking_turn(tx)) is not None and agent.turns.blocked is None:
         run, patience = tx.run, tx.limits.unserved_timeout_ms // 2
         app = version_of(tx, agent).app
         where = ("", AGENT_HOSTS) if app is None else (app, agent.name)
@@ -174,9 +182,9 @@ def on_unserved(tx: Transition) -> None:
 def stop(tx: Transition, agent: AgentState) -> None:
     """The run is closing."""
     run = tx.run
-    if agent.blocked is not None:
+    if agent.turns.blocked is not None:
         unblock(run, agent)
-    if agent.turn_times and not agent.has_ended:
+    if agent.turns.times and not agent.has_ended:
         release = ReleaseInstance(
             request_id=run.request_id, tenant=run.tenant, created_at=run.created_at
         )

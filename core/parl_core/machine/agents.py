@@ -90,7 +90,7 @@ def on_reply(tx: Transition, reply: AgentReply) -> None:
         cause = f"the code of {agent.name} does not fit this run: {printable(reply.mismatch)}"
         agent_turns.block(tx, agent, f"{cause}. Deploy code that does, or cancel the run")
         return
-    if agent.blocked is not None:
+    if agent.turns.blocked is not None:
         agent_turns.unblock(tx.run, agent)
     agent.reply_digests.append(reply.digest)
     agent.memory_bytes = reply.memory_bytes
@@ -246,6 +246,10 @@ def advance(tx: Transition, agent: AgentState) -> None:
         tx.ended_steps = []
         receive.hand_over(tx)
         graph.advance(tx)
+        if tx.ended_steps and agent_turns.version_of(tx, agent).app is None:
+            # A module may look at a turn's results in any order, and so drop a later one unseen.
+            agent_turns.send_next(tx, agent, tx.ended_steps)
+            return
         agent.undelivered[:0] = tx.ended_steps
     results = [id for id in agent.undelivered if not run.graph.steps[id].cancelled_by_agent]
     agent.undelivered = []

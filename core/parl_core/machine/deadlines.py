@@ -91,6 +91,10 @@ def set_timer(run: Run, delay_ms: int, kind: str, id: str) -> None:
     heappush(run.deadlines.timers, (run.now + int(delay_ms), kind, id))
 
 
+def drop_timers(run: Run, kind: str) -> None:
+    run.deadlines.timers = sorted(timer for timer in run.deadlines.timers if timer[1] != kind)
+
+
 def take_timers(run: Run, at: int) -> list[tuple[str, str]]:
     """The kind and id of each that is due."""
     due = []
@@ -129,6 +133,6 @@ def update_host_timer(tx: Transition) -> None:
     first = deadlines.timers[0][0] if deadlines.timers else None
     near = near_at(tx) if tx.catalog.has_noncritical and not deadlines.deadline_near else None
     times = (first, deadlines.check_served_at, run.planner.stream.silent_at, timeout_at(run), near)
-    at = min(*filter(None, times), run.now + FOREVER_MS)
+    at = min(filter(None, (*times, run.now + FOREVER_MS)))
     if current is None or at < current or (parked and at > current):
         tx.commands.append(set_host_timer(run, at, run.now))

@@ -206,7 +206,7 @@ def _on_resume(tx: Transition, resume: Resume) -> None:
     for call in calls.running(tx.run):
         kind_of(tx.catalog, call.tool).restore(tx, call)
     planner.restore(tx)
-    agent_turns.send_again(tx)
+    agent_turns.restore(tx)
 
 
 def _on_unserved(tx: Transition, unserved: Unserved) -> None:

@@ -123,7 +123,7 @@ def _error(run: Run) -> str | None:
     """The verdict's cause, then whatever else a person must look into. A live run has one only
     while its agent is blocked."""
     if run.verdict.status in (None, Status.SUCCESS):
-        blocked = run.agent.blocked if run.agent else None
+        blocked = run.agent.turns.blocked if run.agent else None
         return blocked and run.secrets.scrubber.text(blocked)
     problems = [run.verdict.error or "the run was cancelled"]
     blamed = run.calls.by_id.get(run.verdict.blamed_call or "")

@@ -289,8 +289,17 @@ class Secrets:
 
 
 @dataclass(slots=True)
+class Turns:
+    """The turns that an agent has been sent. Owner: `agent_turns`."""
+
+    times: list[int] = field(default_factory=list)
+    results: list[list[int]] = field(default_factory=list)  # The steps that each turn reported.
+    blocked: str | None = None  # Why the turn that is out can't be taken.
+
+
+@dataclass(slots=True)
 class Mailbox:
-    """An agent's messages. Owner: `kinds.receive`."""
+    """An agent's messages. Owner: `receive`."""
 
     unread: dict[str, list[Any]] = field(default_factory=dict)  # Values by name, oldest first.
     receivers: dict[str, list[str]] = field(default_factory=dict)  # Ids of calls, the same way.
@@ -299,14 +308,12 @@ class Mailbox:
 
 @dataclass(slots=True)
 class AgentState:
-    """All that it takes to send each of the agent's turns again. Owners: `agents`, and
-    `agent_turns` for the turn that is out."""
+    """All that it takes to send each of the agent's turns again. Owner: `agents`."""
 
     name: str
     version: str
     intent: dict[str, Any]
-    turn_times: list[int] = field(default_factory=list)
-    delivered: list[list[int]] = field(default_factory=list)  # The steps that each turn reported.
+    turns: Turns = field(default_factory=Turns)
     undelivered: list[int] = field(default_factory=list)  # Steps that have ended since.
     reply_digests: list[str] = field(default_factory=list)
     has_ended: bool = False  # The agent has finished or failed, so its instance is gone.
@@ -317,13 +324,11 @@ class AgentState:
     logged_chars: int = 0
     held_log: list[str] = field(default_factory=list)  # It may show what is later a secret.
     mailbox: Mailbox = field(default_factory=Mailbox)
-    # For an app agent:
-    step_counts: list[int] = field(default_factory=list)  # How many steps each turn added.
-    blocked: str | None = None  # Why the turn that is out can't be taken.
+    step_counts: list[int] = field(default_factory=list)  # Added by each turn of an app agent.
 
     @property
     def is_taking_turn(self) -> bool:
-        return len(self.reply_digests) < len(self.turn_times)
+        return len(self.reply_digests) < len(self.turns.times)
 
 
 @dataclass(slots=True)
@@ -357,7 +362,7 @@ class Run:
     @property
     def is_waiting(self) -> bool:
         """For approval, for a message, or for code that can take the agent's turn."""
-        if (agent := self.agent) is not None and (agent.blocked or agent.mailbox.receivers):
+        if (agent := self.agent) is not None and (agent.turns.blocked or agent.mailbox.receivers):
             return True
         return bool(self.graph.awaiting_approval)
 

@@ -18,7 +18,7 @@ def on_timer(tx: Transition, at: int) -> None:
         if kind == graph.APPROVAL_TIMER:
             graph.on_approval_expired(tx, id)
         elif kind == agent_turns.RETRY_TIMER:
-            agent_turns.on_retry_timer(tx, id)
+            agent_turns.on_retry_timer(tx)
         elif (call := run.calls.by_id[id]).status is Status.RUNNING:
             kind_of(tx.catalog, call.tool).on_timer(tx, call)
     if deadlines.take_served_check(run, at):

@@ -32,10 +32,10 @@ def _phase(run: Run) -> _Rules:
     yield "a run closes once it has a verdict", is_closing == (verdict.status is not None)
     yield "a run ends with no write running", not (phase is Phase.DONE and run.calls.running_writes)
     if (agent := run.agent) is not None:
-        turns = len(agent.turn_times)
-        yield "each turn has its results", len(agent.delivered) == turns
+        turns = len(agent.turns.times)
+        yield "each turn has its results", len(agent.turns.results) == turns
         yield "at most one turn is out", turns - len(agent.reply_digests) in (0, 1)
-        yield "only a turn that is out is blocked", agent.is_taking_turn or not agent.blocked
+        yield "only a turn that is out is blocked", agent.is_taking_turn or not agent.turns.blocked
         receives = [c.id for c in running_calls(run) if c.tool == RECEIVE]
         listed = [id for ids in agent.mailbox.receivers.values() for id in ids]
         yield "the mailbox knows who waits", sorted(listed) == sorted(receives)

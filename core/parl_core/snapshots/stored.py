@@ -172,8 +172,8 @@ class StoredAgent:
     name: str
     version: str
     intent: dict[str, Any]
-    times: list[int] = at("turn_times", default_factory=list)
-    told: list[list[int]] = at("delivered", default_factory=list)
+    times: list[int] = at("turns.times", default_factory=list)
+    told: list[list[int]] = at("turns.results", default_factory=list)
     digests: list[str] = at("reply_digests", default_factory=list)
     news: list[int] = at("undelivered", default_factory=list)
     over: bool = at("has_ended", False)
@@ -187,7 +187,7 @@ class StoredAgent:
     receivers: dict[str, list[str]] = at("mailbox.receivers", default_factory=dict)
     message_ids: dict[str, None] = at("mailbox.message_ids", default_factory=dict)
     step_counts: list[int] = field(default_factory=list)
-    blocked: str | None = None
+    blocked: str | None = at("turns.blocked", None)
 
 
 @stores(state.Run)

@@ -9,7 +9,7 @@ from pydantic_core import to_json
 from parl_core import snapshots
 from parl_core.machine import Machine
 from parl_core.machine.commands import PublishOutcome, SendReply, SetTimer, StartChild
-from parl_schemas.agents import AgentReply, AgentTurn, AgentVersion
+from parl_schemas.agents import AgentReply, AgentVersion, Turn
 from parl_schemas.catalog import RULES, AgentEntry, AppEntry, Catalogs, FleetEntry
 from parl_schemas.limits import Limits
 from parl_schemas.messages import Call, Events, PlanRequest
@@ -46,11 +46,12 @@ TOOLS = [
 ]
 
 
-def catalogs_of(tools=(), agents=(), **fleet):
+def catalogs_of(tools=(), agents=(), app_agents=None, **fleet):
     """`tools` add to `TOOLS`, or replace them by name. `fleet` has limits, and keys of the fleet's
     entry."""
     limits = Limits(**{key: fleet.pop(key) for key in Limits.model_fields if key in fleet})
     app = AppEntry(app="shop", tools=list({t.name: t for t in [*TOOLS, *tools]}.values()))
+    app.agents = app_agents or {}
     catalogs = Catalogs()
     for entry in (FleetEntry(**{"rules": RULES, "limits": limits} | fleet), app, *agents):
         catalogs.add(entry.name, entry)
@@ -200,7 +201,7 @@ class Driver:
 
     @property
     def turn(self):
-        return self.sent(AgentTurn)[-1]
+        return self.sent(Turn)[-1]
 
     @property
     def ended(self):

@@ -65,6 +65,13 @@ def test_a_sleep_takes_a_timedelta_and_is_never_short(probe):
     assert agent.commands == [slept(1, 60_000), slept(2, 2), slept(3, 0)]
 
 
+def test_a_message_has_a_time_out(probe):
+    agent = probe.start({"do": "receive", "name": "m", "timeout": 2})
+    assert agent.commands == [slept(1, 2000), {"op": "receive", "id": 2, "name": "m"}]
+    agent.answer(ok(1))
+    assert agent.error.startswith("TimeoutError")
+
+
 def test_it_knows_its_run(probe):
     assert probe.run("return request_id(), tenant()").output == ["r1", "acme"]
 

@@ -59,6 +59,10 @@ def shop():
         if lost:
             raise OSError("the line dropped")
 
+    @app.agent
+    async def listen():
+        await parl.receive("manager")
+
     return app, paid, gates
 
 

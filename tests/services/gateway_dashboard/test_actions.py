@@ -113,3 +113,12 @@ async def test_the_item_of_a_loop_that_is_in_doubt_is_settled(engine, screen):
     await screen.confirm("Settle")
     await screen.says("is settled: it did not happen")
     assert (await run.status()).steps[1].items[1].status == "FAILED"
+
+
+async def test_a_step_that_waits_for_a_message_says_so_and_cannot_be_approved(engine, screen):
+    run = await engine.client.submit(agent="listen")
+    await screen.show(run)
+    await screen.says("Step 1 waits for the message manager.")
+    await expect(screen.page.get_by_role("button", name="Approve")).to_have_count(0)
+    await run.send("manager")
+    await screen.says(re.compile(r"Took .* waiting for a message"))

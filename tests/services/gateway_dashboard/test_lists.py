@@ -49,7 +49,7 @@ async def test_runs_that_need_a_person_are_found(engine, screen):
     doubtful = await engine.client.run(plan="1. ship(7, lost=true)")
     await screen.open("runs", status="UNKNOWN")
     await expect(screen.rows.first).to_contain_text(f"to settle{doubtful.request_id}")
-    await screen.page.get_by_label("Status").select_option("Waiting for approval")
+    await screen.page.get_by_label("Status").select_option("Waiting")
     await expect(screen.rows.first).to_contain_text(waiting.request_id)
     await waiting.cancel()
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 import parl
 from tests.guest.python import python_probe
 from tests.guest.rust import rust_probe
-from tests.harness.waiting import statuses, until
+from tests.harness.waiting import reaches, statuses, until
 from tests.system.agents.intents import call, child, do, script, together
 
 PROBES = {"rust": rust_probe, "python": python_probe}
@@ -42,6 +42,18 @@ async def test_an_agent_calls_tools_the_model_and_other_agents_and_sleeps(engine
     assert outcome.usage.model_calls == 2
     assert engine.model.requests[0]["messages"] == [{"role": "user", "content": "Which colour?"}]
     assert "charge" not in str(engine.model.requests[1]["messages"])
+
+
+@languages
+async def test_an_agent_receives_messages_in_order(engine, language):
+    name = await engine.deploy(await asyncio.to_thread(PROBES[language]))
+    message = do("receive", name="m")
+    run = await engine.submit(script(message, call("read", n=1, gate="g"), message, message), name)
+    await reaches(run, 1, "WAITING")
+    for value in ("first", {"second": 2}, None):
+        await run.send("m", value)
+    engine.gates["g"].set()
+    assert (await run.result()).answer == ["first", 1, {"second": 2}, None]
 
 
 async def test_joined_calls_are_in_flight_together(engine):

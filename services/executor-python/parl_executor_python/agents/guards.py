@@ -5,6 +5,7 @@ not a C library's socket, nor every use of a connection that was opened before.
 """
 
 import sys
+import threading
 from collections.abc import Callable, Mapping
 from functools import cache
 from traceback import walk_stack
@@ -37,6 +38,14 @@ class RanOutsideEngine(BaseException):
 def forbid_io() -> None:
     """An audit hook can't be removed, so a process gets it only with its first agent's turn."""
     sys.addaudithook(_audit)
+    if sys.version_info < (3, 12):  # It lacks this one event, so a tool could run in a new thread.
+        start = vars(threading)["_start_new_thread"]
+
+        def audited_start(*args: Any) -> Any:
+            _audit("_thread.start_new_thread", args)
+            return start(*args)
+
+        vars(threading)["_start_new_thread"] = audited_start
 
 
 def _audit(event: str, args: tuple[Any, ...]) -> None:

@@ -43,7 +43,6 @@ class AppLoop(Loop):
         self._prune_at = 64
         self._generators: list[AsyncGenerator[Any, Any]] = []
         self._callbacks = 0
-        self._is_closing = False
 
     @property
     def has_work(self) -> bool:
@@ -77,25 +76,28 @@ class AppLoop(Loop):
 
     def unwind(self) -> None:
         """Cancels every task. Their `finally` blocks run now, but their calls go nowhere."""
-        self._is_closing, never = True, self.create_future()
-        while self._generators:
-            self.create_task(self._generators.pop().aclose())
+        never, stopped = self.create_future(), set[asyncio.Task[Any]]()
         for _ in range(_CLOSING_ROUNDS):
-            if not [task.cancel() for task in self._tasks if not task.done()]:
-                return
+            if not self.has_work:
+                break
+            stopped.update([task for task in self._tasks if not task.done() and task.cancel()])
+            while self._generators:
+                stopped.add(self.create_task(self._generators.pop().aclose()))
             self.fault = None
             with suppress(Exception, SystemExit):
                 self.run_ready(never)
-        for task in self._tasks:  # These swallow every cancellation.
-            with suppress(Exception, SystemExit):
-                task.get_coro().close()
+        for task in stopped:
+            with suppress(Exception, SystemExit, asyncio.CancelledError):
+                if task.done():
+                    task.exception()  # Or asyncio would report that nobody looked at it.
+                else:  # It swallows every cancellation.
+                    task.get_coro().close()
 
     def run_in_executor(self, *_: Any) -> Any:  # type: ignore[override]
         raise RuntimeError(NO_IO.format("use a thread"))
 
     def default_exception_handler(self, context: dict[str, Any]) -> None:
-        error = context.get("exception")
-        if error is not None and (not self._is_closing or running.turn.agent is None):
+        if isinstance(error := context.get("exception"), Exception):
             # Only the class, since the message may hold a secret that the run would have masked.
             log.warning("an agent never looked at a task that raised %s", type(error).__name__)
 

@@ -102,7 +102,11 @@ class LostWork:
                         place = topics.tool(call.tool), partition_key(call) % count
                         if place == (loss.topic, loss.partition):
                             yield (run.key, call.call, call.attempt), run
-                if (agent := run.agent) is not None and agent.is_taking_turn and not agent.blocked:
+                if (
+                    (agent := run.agent) is not None
+                    and agent.is_taking_turn
+                    and not agent.turns.blocked
+                ):
                     is_apps = machine.catalogs[run.catalog].agents[agent.name].app is not None
                     topic = topics.tool(agent.name) if is_apps else topics.turns
                     place = topic, partition_of(run.request_id.encode(), count)

@@ -6,7 +6,17 @@ import random
 import corners
 import faults
 
-from parl_agent import CallError, Error, ask, call_agent, call_tool, parl_clock_now, plan, sleep
+from parl_agent import (
+    CallError,
+    Error,
+    ask,
+    call_agent,
+    call_tool,
+    parl_clock_now,
+    plan,
+    receive,
+    sleep,
+)
 
 
 async def handle_intent(intent):
@@ -40,6 +50,8 @@ async def handle_intent(intent):
             start = parl_clock_now()
             await sleep(intent["ms"] / 1000)
             return parl_clock_now() - start
+        case "receive":
+            return await receive(intent["name"], intent.get("timeout"))
         case "clock":
             return parl_clock_now()
         case "random":

@@ -54,6 +54,7 @@ fn perform(intent: &Value) -> Step<'_> {
                 parl::sleep(Duration::from_millis(field(intent, "ms")?)).await;
                 parl::parl_clock_now().saturating_sub(start).into()
             }
+            "receive" => parl::receive(&text("name")?).await?,
             "clock" => parl::parl_clock_now().into(),
             "random" => parl::random_u64().into(),
             "log" => {

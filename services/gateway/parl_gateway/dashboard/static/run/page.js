@@ -220,7 +220,10 @@ function aboutRun({ run, story }, actions) {
           usage.model_calls &&
             `${count(usage.model_calls, "call")}, ${number(usage.prompt_tokens)} tokens in, ${number(usage.completion_tokens)} out`,
         ],
-        ["Agent's memory", agent?.memory_bytes > 0 && `${(agent.memory_bytes / 2 ** 20).toFixed(1)} MB`],
+        [
+          "Agent's memory",
+          agent?.memory_bytes && `${(agent.memory_bytes / 2 ** 20).toFixed(1)} MB`,
+        ],
         ["Inside run", runLink(run.parent?.request_id)],
         ["Trace", run.traceparent?.split("-")[1]],
         [

@@ -89,7 +89,8 @@ export function phasesOf(step, { ready, end, approval, heldUntil }) {
   const known = nested.flatMap((call) =>
     callPhases(call, end).map((phase) => ({ ...phase, tool: call.tool })),
   );
-  if (approval) known.push({ kind: step.tool === "parl.receive" ? "message" : "approval", from: approval.from, to: approval.to ?? end });
+  const kind = step.tool === "parl.receive" ? "message" : "approval";
+  if (approval) known.push({ kind, from: approval.from, to: approval.to ?? end });
   known.push(...callPhases(own, end));
 
   const phases = [];

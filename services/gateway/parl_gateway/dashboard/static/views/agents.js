@@ -12,7 +12,7 @@ export function agentsView({ me, signal }) {
     const { agents } = await get("agents", signal);
     refill(
       list,
-      agents.length ? agents.map(card) : empty("No agent is deployed. Add one with: parl deploy"),
+      agents.length ? agents.map(card) : empty("No agent is deployed. See @app.agent, or parl deploy"),
     );
   });
 

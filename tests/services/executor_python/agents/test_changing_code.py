@@ -1,0 +1,178 @@
+"""New code for a run that is live: what lets it go on, and what makes it wait."""
+
+import asyncio
+
+import pytest
+
+import parl
+from tests.services.executor_python.agents.bench import Bench, charge, lookup, read
+
+
+async def original():
+    price = await read("price")
+    await read("stock")
+    await charge([price, parl.uuid()])
+    await parl.receive("go", timeout=3600)
+    await charge("shipping")
+    return price, await read("stock")
+
+
+async def with_more_reads():
+    await lookup("audit")
+    price, _ = await asyncio.gather(read("price"), read("tax"))
+    async with asyncio.timeout(5):
+        await read("stock")
+    await charge([price, parl.uuid()])
+    await read("receipt")
+    await parl.receive("go", timeout=7200)
+    await charge("shipping")
+    return price, await read("stock")
+
+
+async def with_fewer_reads():
+    price = await read("price", fresh=False)
+    await charge([price, parl.uuid()], card="")
+    await parl.receive("go")
+    await charge("shipping")
+    return price, await read("stock")
+
+
+async def with_reads_swapped():
+    await read("stock")
+    price = await read(name="price")
+    await charge([price, parl.uuid()])
+    await parl.receive("go", timeout=3600)
+    await charge("shipping")
+    return price, await read("stock")
+
+
+async def with_another_amount():
+    await charge([await read("price"), 2], card="4242-4242")
+    await parl.receive("go")
+
+
+async def with_no_payment():
+    await parl.receive("go")
+    await charge("shipping")
+
+
+async def returning_early():
+    return "sold out"
+
+
+async def with_a_bug():
+    await read("price")
+    raise KeyError("oops")
+
+
+async def with_a_parameter(country: str):
+    await original()
+
+
+@pytest.mark.parametrize("cold", [False, True])
+@pytest.mark.parametrize(
+    ("function", "added"),
+    [
+        (with_more_reads, ["lookup audit", "read tax", "read receipt"]),
+        (with_fewer_reads, []),
+        (with_reads_swapped, []),
+    ],
+)
+def test_other_reads_let_the_run_go_on(function, added, cold):
+    bench = Bench(original, cold=cold).go()
+    before = bench.made
+    bench.deploy(function).send()
+    assert bench.outcome.answer == ["price1", "stock2"], bench.outcome.error
+    assert bench.made == [*before, *added, "charge shipping", "read stock"]
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (
+            with_another_amount,
+            'asks for charge(name=["price1", 2], card="***"), and not for step 3',
+        ),
+        (with_no_payment, 'asks for charge(name="shipping"), and not for step 3, charge(name=['),
+        (returning_early, "it returns, and has not asked for step 3"),
+        (with_a_bug, "with KeyError: 'oops' (test_changing_code.py:"),
+        (with_a_parameter, "country: Field required"),
+    ],
+)
+def test_code_that_does_not_fit_runs_nothing_until_code_that_fits_is_back(function, cause):
+    bench = Bench(original).go()
+    before, found = bench.made, bench.check(function)
+    bench.deploy(function).send().after(60)
+    assert (bench.outcome.status, bench.made) == ("WAITING", before)
+    assert cause in bench.outcome.error
+    assert found.fits is (None if function is with_no_payment else False)
+    assert bench.deploy(original).after(30).outcome.answer == ["price1", "stock2"]
+
+
+def test_code_that_fails_on_old_results_waits_though_no_write_is_at_stake():
+    async def job():
+        await read("price")
+        await parl.receive("go")
+
+    bench = Bench(job).go().deploy(with_a_bug).send()
+    assert "it fails where the run went on" in bench.outcome.error and not bench.ended
+
+
+@pytest.mark.parametrize("cold", [False, True])
+def test_a_new_write_is_held_while_another_chain_catches_up(cold):
+    def version(new):
+        async def pay():
+            if new:
+                await read("audit")
+            await charge(parl.now())
+
+        async def ship():
+            await parl.receive("go")
+            await charge("shipping")
+
+        async def job():
+            await read("price")
+            await asyncio.gather(pay(), ship())
+
+        return job
+
+    bench = Bench(version(False), cold=cold).go().deploy(version(True)).send()
+    assert bench.outcome.status == "SUCCESS", bench.outcome.error
+    assert bench.made[2:] == ["read audit", "charge shipping"]
+
+
+@pytest.mark.parametrize(("tool", "fits"), [(read, True), (charge, False)])
+def test_a_call_that_old_code_gave_up_on_is_made_again_only_if_it_is_a_read(tool, fits):
+    async def impatient():
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(tool("slow"), 1)
+        await parl.receive("go")
+
+    async def patient():
+        await tool("slow")
+        await parl.receive("go")
+
+    bench = Bench(impatient, cold=True)
+    bench.wait(1000)
+    bench.go().deploy(patient).send()
+    assert (bench.ended, len(bench.made)) == (fits, 1 + fits)
+    assert fits or "which was given up" in bench.outcome.error
+
+
+def test_a_check_sees_past_new_reads_unless_their_results_are_used():
+    async def using_a_new_read():
+        if await read("vip"):
+            await original()
+
+    async def differing_after_one():
+        await read("audit")
+        await with_another_amount()
+
+    bench = Bench(original).go()
+    before = list(bench.commands)
+    assert bench.check(original) == parl.CodeCheck(True)
+    more = bench.check(with_more_reads)
+    assert more.fits and more.new_calls[0] == 'lookup(name="audit")'
+    unsure = bench.check(using_a_new_read)
+    assert unsure.fits is None and 'uses the result of read(name="vip")' in unsure.cause
+    assert bench.check(differing_after_one).fits is False and bench.commands == before
