@@ -92,7 +92,7 @@ def test_the_quick_starts_commands_run(tmp_path):
 
 
 async def test_the_readmes_fragments_run(model, tmp_path, monkeypatch, capsys):
-    hello, client, write = blocks(ROOT / "README.md", "python")
+    hello, agent, client, write = blocks(ROOT / "README.md", "python")
     monkeypatch.chdir(tmp_path)
     for key, value in model.settings.items():
         monkeypatch.setenv(f"PARL_{key.upper()}", value)
@@ -102,8 +102,11 @@ async def test_the_readmes_fragments_run(model, tmp_path, monkeypatch, capsys):
         names := {},
     )
     assert (await names["main"]()).answer == "In Oslo." and "weather" in capsys.readouterr().out
+    exec(agent, names)
+    trip = {"agent": "getaway", "intent": {"cities": ["Oslo", "Rome"]}}
+    assert (await asyncio.to_thread(names["app"].run, **trip)).answer == "Booked Rome"
     exec(write, names)
-    assert names["app"].tools()[-1].spec.keyed
+    assert any(tool.spec.keyed for tool in names["app"].tools())
 
 
 async def test_the_readmes_hello_world_runs_embedded_and_on_a_fleet(fleet):

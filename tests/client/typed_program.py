@@ -26,6 +26,19 @@ def registering() -> None:
     app.add(len, idempotent=True, max_qsp=5)  # type: ignore[call-arg]
 
 
+@app.tool(idempotent=False)
+async def charge(cents: int, idempotency_key: str = "") -> Receipt:
+    return Receipt(cents=cents)
+
+
+@app.agent(schedule="every 1h", tools=[charge])
+async def order(cents: int = 1) -> Receipt:
+    assert_type(await charge(cents), Receipt)
+    assert_type(await order(), Receipt)
+    app.agent(shedule="every 1h")  # type: ignore[call-overload]
+    return await charge("1")  # type: ignore[arg-type]
+
+
 def connecting(model: ScriptedModel) -> None:
     parl.connect(app, **LOCAL)
     parl.connect(app, **model.settings)

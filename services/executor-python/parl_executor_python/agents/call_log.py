@@ -39,6 +39,7 @@ class Moment(NamedTuple):
 
     now_ns: int
     fresh_from: int  # The turn that ended its last write or wait. An earlier read is out of date.
+    turn: int = 0  # Of the result that woke it.
 
 
 class _Result(NamedTuple):
@@ -55,6 +56,7 @@ class _Request:
     is_write: bool
     made: Moment
     logged: LoggedCall | None = None
+    sent_in: int = 0  # The turn whose reply has it.
 
     @property
     def is_wait(self) -> bool:
@@ -70,6 +72,7 @@ class CallLog:
         self._unmatched: dict[tuple[str, str], deque[LoggedCall]] = {}
         self._results: dict[int, _Result] = {}
         self._position = 0
+        self._latest_turn = 0
         self._ready: list[tuple[int, int]] = []  # A heap of awaited results: position, id.
         self._awaited: dict[int, _Request] = {}  # By id.
         self._by_handle: dict[int, _Request] = {}
@@ -118,7 +121,7 @@ class CallLog:
             id = self.last_id = self.last_id + 1
             request.is_write, self._unsent[id] = self._is_write(tool), request
         else:
-            id, request.is_write = logged.id, bool(logged.write)
+            id, request.is_write, request.sent_in = logged.id, bool(logged.write), logged.turn
             self.unmatched_writes.pop(id, None)
             if id in self._results:
                 heappush(self._ready, (self._results[id].position, id))
@@ -153,6 +156,7 @@ class CallLog:
         return all(request.is_wait for request in self._awaited.values())
 
     def add_results(self, event: dict[str, Any]) -> None:
+        self._latest_turn = event["turn"]
         for fields in event.get("results", ()):
             self._position += 1
             id = fields["id"]
@@ -169,18 +173,23 @@ class CallLog:
             del self._by_handle[request.handle]
             result = self._results.pop(id)
             self.turn = max(self.turn, result.turn)
-            if self.unmatched_writes and next(iter(self.unmatched_writes)) < id:
-                # New code has put this call before a logged write, which must see its old time.
-                self.moment = request.made
+            if self.unmatched_writes and self._was_put_before_a_write(request):
+                self.moment = request.made  # The write must see its old time.
             elif request.is_write or request.is_wait:
-                self.moment = Moment(result.now_ns, result.turn)
+                self.moment = Moment(result.now_ns, result.turn, result.turn)
             else:
-                self.moment = Moment(result.now_ns, self.moment.fresh_from)
+                self.moment = Moment(result.now_ns, self.moment.fresh_from, result.turn)
             output = result.fields.get("output")
             if type(output) in (dict, list):  # Embedded, the run holds the very same object.
                 output = from_json(to_json(output))
             return {"id": request.handle, "output": output, "error": result.fields.get("error")}
         return None
+
+    def _was_put_before_a_write(self, request: _Request) -> bool:
+        """New code has added it, if it went out later than the code asks for it. Any other call
+        may be of another chain than the write, and must give that chain the time that it had."""
+        is_added = not request.is_write and request.sent_in > request.made.turn
+        return is_added and next(iter(self.unmatched_writes)) < request.command.id
 
     def ask_again(self) -> bool:
         """If the code awaits only calls that the old code gave up on, asks for them anew."""
@@ -203,7 +212,10 @@ class CallLog:
         if held and not any(map(_is_open_read, self._awaited.values())):
             raise Mismatch(self._difference(next(iter(held.values())).command))
         commands: list[AgentCommand] = [CancelCall(id=id) for id in self._cancelled]
-        commands += (request.command for id, request in self._unsent.items() if id not in held)
+        for id, request in self._unsent.items():
+            if id not in held:
+                request.sent_in = self._latest_turn
+                commands.append(request.command)
         self._unsent, self._cancelled = held, {}
         return commands
 
