@@ -4,4 +4,5 @@
 adapters that put the real code into it, and inject its faults. `graphs`, `streams`, `person` and
 `outside` play the model, the approver and the tools' systems. `checkers` judges each seed, against
 `sequential`. `plants` breaks the real code on purpose, to show that the checkers can tell.
+A quarter of the seeds run an app agent in place of a plan; `agents` has what they add.
 """

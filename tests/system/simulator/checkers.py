@@ -1,23 +1,19 @@
 """Judges a simulation from outside: by the log, the effects and the published outcome.
 
 Each violation carries the name of its checker: ends, raises, snapshot, one-outcome, once, honest,
-approval, undo, waits, deadline or answer.
+approval, undo, waits, deadline or answer, and for an agent also blocks, goes-on or messages.
 """
 
 from parl_orchestrator.fleet.changelog import load_run
 from parl_schemas.codec import encode
 from parl_schemas.records import Decision, Failure, Result
+from tests.system.simulator.agents import checkers as agent_checkers
 from tests.system.simulator.sequential import EXPLAINED, evaluate, joined
 from tests.system.simulator.tools import READS, SOFT, TOOLS, UNDOS, fate, name_of
-from tests.system.simulator.world import Violation
+from tests.system.simulator.world import Violation, require
 
 _STREAM_FAULTS = ("stream broke", "stream lost a piece", "stream went silent")
 _HOST_FAULTS = ("orchestrator crashed", "orchestrator crashed in a checkpoint", "owner went stale")
-
-
-def require(holds, checker, detail):
-    if not holds:
-        raise Violation(checker, detail)
 
 
 def check_round_trip(run, entries):
@@ -33,6 +29,8 @@ def check(sim):
     """Gives the injected cause that kept the answer from being compared, or None."""
     for name, times in sim.outside.applied.items():
         require(times == 1, "once", f"{name} was applied {times} times")
+    if sim.agent:
+        agent_checkers.check_writes(sim)
     require(sim.outcome is not None, "ends", "nothing is left to happen, and there is no outcome")
     has_code = sim.outcome.error_code is not None
     require(has_code == (sim.outcome.status == "FAILED"), "honest", "only a failure has a code")
@@ -43,9 +41,11 @@ def check(sim):
     _check_waits(sim)
     _check_deadline(sim)
     _count(sim, reported)
+    if sim.agent:
+        agent_checkers.check_messages(sim)
     cause = _cause(sim, reported)
     if cause is None:
-        _check_answer(sim)
+        (agent_checkers.check_answer if sim.agent else _check_answer)(sim)
     return cause
 
 
@@ -53,6 +53,7 @@ def _reported(outcome):
     calls = list(outcome.superseded)
     for step in outcome.steps.values():
         calls += step.children or [step]
+    calls = [call for call in calls if call.tool in TOOLS]  # Not an agent's sleeps and receives.
     # Backwards, so that a write comes after the copy that a replan got of it, and replaces that.
     return {name_of(c.tool, c.args): c for c in reversed(calls) if c.args is not None}
 
@@ -203,11 +204,13 @@ def _cause(sim, reported):
     elif "repairs)" in error:
         cause, injected = "plan not repaired", faults["plan had an error"] >= 3
     elif any("is deadly" in e for e in errors):
-        cause, injected = "deadly", sum(n for f, n in faults.items() if "crashed" in f) >= 4
+        cause, injected = "deadly", _deaths(sim) >= 4
     elif unknown:
         cause, injected = "unknown write", True
-    elif any("no executor serves" in e for e in errors) or (
-        faults["tool reported unserved"] and _was_revoked(sim)
+    elif (
+        (outcome.error_code == "unserved" and sim.agent)
+        or any("no executor serves" in e for e in errors)
+        or (faults["tool reported unserved"] and _was_revoked(sim))
     ):
         cause, injected = "unserved", faults["tool reported unserved"]
     elif any(reported[name].status == "FAILED" for name in reported.keys() & outside.turned_away):
@@ -216,6 +219,12 @@ def _cause(sim, reported):
         return None
     require(injected, "answer", f"{outcome.status} ({error}), for a cause that was not injected")
     return cause
+
+
+def _deaths(sim):
+    """Embedded, a deploy kills the process too."""
+    deploys = sum(entry[1] == "deploy" for entry in sim.world.trace) if sim.embedded else 0
+    return deploys + sum(n for name, n in sim.world.faults.items() if "crashed" in name)
 
 
 def _ran_out_of_time(outcome):

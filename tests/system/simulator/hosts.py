@@ -10,6 +10,7 @@ from parl_orchestrator.fleet.changelog import dump_run, load_run
 from parl_orchestrator.forecast import Forecast
 from parl_orchestrator.host import OWN_WORK, REPORTS, Host
 from parl_orchestrator.ports import Ports
+from parl_schemas.agents import AppTurn
 from parl_schemas.catalog import RULES
 from parl_schemas.records import Resume, Submit
 from tests.system.simulator.checkers import check_round_trip
@@ -75,6 +76,12 @@ class Owner(Process):
             self.sim.dispatched(call, self.position - 1)
             self.dispatch(call, resumed)
 
+    def send_to_agent(self, record, resumed):
+        if not self.crashes():
+            self.world.note("send", record.type, getattr(record, "turn", ""))
+            self.sim.agent.deploys.on_turn()
+            self.dispatch_to_agent(record, resumed)
+
     async def before_revoke(self, call):
         call.partition = 0
         self.world.note("revoke", call)
@@ -131,6 +138,9 @@ class FleetOwner(Owner):
 
     def dispatch(self, call, resumed):
         self.sim.executors.send(call)
+
+    def dispatch_to_agent(self, record, resumed):
+        self.sim.executors.send_to_agent(record)
 
     def withdraw_call(self, call):
         if not self.crashes():
@@ -218,6 +228,10 @@ class EmbeddedOwner(Owner):
 
     def dispatch(self, call, resumed):
         self.after(delay(self.world), partial(self._worker.take, call, suspect=resumed))
+
+    def dispatch_to_agent(self, record, resumed):
+        suspect = resumed or (isinstance(record, AppTurn) and record.earlier is not None)
+        self._worker.take_turn(record, self.sim.agent.deploys.codes[0], suspect)
 
     def withdraw_call(self, call):
         self._worker.executor.withdraw(call.withdrawal())

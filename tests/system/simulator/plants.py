@@ -5,16 +5,19 @@ from typing import NamedTuple
 
 from parl_core.machine import Machine, deadlines, graph, machine, undo
 from parl_core.machine.commands import SetTimer
-from parl_core.machine.kinds import tool
+from parl_core.machine.kinds import receive, tool
+from parl_executor.agent_instances import AgentInstances
+from parl_executor_python.agents.call_log import CallLog
 from parl_infra.ledger import Ledger
 from parl_schemas.messages import Call
-from parl_schemas.records import Decision, Failure, Result
+from parl_schemas.records import Decision, Failure, Result, Send
 
 
 class Plant(NamedTuple):
     install: Callable  # Takes a `pytest.MonkeyPatch`.
     checker: str  # The one that should catch it.
     common: tuple[str, ...] = ()  # Faults that bring it out, and that each seed then has often.
+    needs_an_agent: bool = False
 
 
 def _attempt_in_key(patch):
@@ -98,6 +101,53 @@ def _undos_oldest_first(patch):
     patch.setattr(undo, "advance", reversing)
 
 
+def _calls_matched_by_position(patch):
+    patch.setattr(CallLog, "_key", lambda log, tool, args: ("", ""))
+
+
+def _results_replayed_by_id(patch):
+    add_results = CallLog.add_results
+
+    def sorting(log, event):
+        add_results(log, event)
+        log._results = {id: result._replace(position=id) for id, result in log._results.items()}
+
+    patch.setattr(CallLog, "add_results", sorting)
+
+
+def _any_instance_goes_on(patch):
+    take = AgentInstances._take
+
+    def ignoring_after(instances, turn):
+        if slot := instances._slots.get((turn.key, turn.created_at)):
+            turn = turn.model_copy(update={"after": slot.reply.digest})
+        return take(instances, turn)
+
+    patch.setattr(AgentInstances, "_take", ignoring_after)
+
+
+def _new_writes_not_held(patch):
+    take_commands = CallLog.take_commands
+
+    def regardless(log):
+        log.unmatched_writes.clear()
+        return take_commands(log)
+
+    patch.setattr(CallLog, "take_commands", regardless)
+
+
+def _message_ids_forgotten(patch):
+    def on_send(tx, send):
+        if tx.run.agent is not None:
+            tx.run.agent.mailbox.message_ids.pop(send.message_id, None)
+        receive.on_send(tx, send)
+
+    patch.setitem(machine._HANDLERS, Send, on_send)
+
+
+_READS_DEPLOYED = "deploy added or dropped reads"
+_TURNS_ASTRAY = ("turn duplicated", "turn sent to another executor")
+
 PLANTS = {
     "attempt-in-key": Plant(_attempt_in_key, "once"),
     "superseded-result": Plant(
@@ -115,4 +165,19 @@ PLANTS = {
         _decision_for_any_arguments, "approval", ("decision for other arguments",)
     ),
     "undos-oldest-first": Plant(_undos_oldest_first, "undo"),
+    "calls-matched-by-position": Plant(
+        _calls_matched_by_position, "once", (_READS_DEPLOYED,), needs_an_agent=True
+    ),
+    "results-replayed-by-id": Plant(
+        _results_replayed_by_id, "goes-on", ("instance evicted",), needs_an_agent=True
+    ),
+    "any-instance-goes-on": Plant(
+        _any_instance_goes_on, "goes-on", (_READS_DEPLOYED, *_TURNS_ASTRAY), needs_an_agent=True
+    ),
+    "new-writes-not-held": Plant(
+        _new_writes_not_held, "blocks", ("deploy altered a write",), needs_an_agent=True
+    ),
+    "message-ids-forgotten": Plant(
+        _message_ids_forgotten, "messages", ("message sent twice",), needs_an_agent=True
+    ),
 }

@@ -7,11 +7,13 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import count, islice
+from pprint import pformat
 
 import pytest
 
 from tests.system.simulator.plants import PLANTS
-from tests.system.simulator.simulation import Simulation
+from tests.system.simulator.simulation import Simulation, runs_an_agent
 
 
 @dataclass
@@ -20,12 +22,14 @@ class Totals:
     outcomes: Counter = field(default_factory=Counter)
     failures: dict = field(default_factory=dict)  # The checker that each bad seed failed.
     compared: int = 0
+    agents_compared: int = 0
 
     def add(self, other):
         self.faults += other.faults
         self.outcomes += other.outcomes
         self.failures |= other.failures
         self.compared += other.compared
+        self.agents_compared += other.agents_compared
 
 
 def simulate(seed, plant=None):
@@ -47,14 +51,19 @@ def sweep(seeds, plant=None):
         if sim.violation:
             totals.failures[seed] = sim.violation.checker
         else:
-            totals.outcomes[f"{sim.outcome.status}, {sim.cause or 'compared'}"] += 1
+            whose = "agent" if sim.agent else "plan"
+            totals.outcomes[f"{whose}: {sim.outcome.status}, {sim.cause or 'compared'}"] += 1
             totals.compared += sim.cause is None
+            totals.agents_compared += sim.cause is None and sim.agent is not None
     return totals
 
 
 def explain(seed, plant=None, lines=60):
     sim = simulate(seed, plant)
-    plans = [f"plan:\n{text}" for text in sim.streams.told]
+    if sim.agent:
+        plans = [f"program:\n{pformat(sim.agent.program.chain, width=120, sort_dicts=False)}"]
+    else:
+        plans = [f"plan:\n{text}" for text in sim.streams.told]
     return "\n".join([*plans, *sim.trace()[-lines:], f"seed {seed}: {sim.violation}"])
 
 
@@ -68,6 +77,7 @@ def main(argv=None):
     parser = argparse.ArgumentParser(description="Simulate random runs under faults.")
     parser.add_argument("--seeds", type=int, default=1000, help="how many seeds to run")
     parser.add_argument("--start", type=int, default=0, help="the first seed")
+    parser.add_argument("--agents", action="store_true", help="only the seeds that run an agent")
     parser.add_argument("--jobs", type=int, default=1, help="how many processes to use")
     parser.add_argument("--plant", choices=PLANTS, help="a fault to plant in the real code")
     parser.add_argument("--lines", type=int, default=60, help="how much of a trace to show")
@@ -76,6 +86,8 @@ def main(argv=None):
         parser.error("--seeds, --jobs and --lines must be at least 1")
 
     seeds, began = range(options.start, options.start + options.seeds), time.monotonic()
+    if options.agents:
+        seeds = list(islice(filter(runs_an_agent, count(options.start)), options.seeds))
     if options.jobs == 1:
         totals = sweep(seeds, options.plant)
     else:
@@ -91,6 +103,8 @@ def main(argv=None):
         f"{len(seeds):,} seeds, {each_ms:.1f} ms each; {totals.compared / len(seeds):.1%} compared "
         f"with a sequential evaluation; {len(totals.failures):,} failed"
     )
+    if agents := sum(map(runs_an_agent, seeds)):
+        print(f"{agents:,} of them ran an agent; {totals.agents_compared / agents:.1%} compared")
     if not totals.failures:
         return 0
     failed = sorted(totals.failures.items())

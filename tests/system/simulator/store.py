@@ -2,6 +2,7 @@
 
 import asyncio
 from itertools import count
+from math import inf
 
 from parl_infra.ledger import Ledger
 from parl_infra.ports import Swapped
@@ -17,7 +18,7 @@ class Store:
     def __init__(self, sim):
         self.stalled = set()  # Keys whose holder may have lost its lease for want of a reply.
         self._sim, self._world = sim, sim.world
-        self._values = {}
+        self._values, self._expiries = {}, {}
         self._born, self._fence = 0, (0,)
         self._owners = count()
 
@@ -44,10 +45,11 @@ class Store:
                 return reply
 
     async def get(self, key):
-        return self._values.get(key)
+        has_expired = self._expiries.get(key, inf) <= self._world.now
+        return None if has_expired else self._values.get(key)
 
     async def put(self, key, value, ttl_ms):
-        self._values[key] = value
+        self._values[key], self._expiries[key] = value, self._world.now + ttl_ms
 
     async def notify(self, key):
         """Nobody hears it, which the port allows."""

@@ -1,17 +1,22 @@
 """Faults that the simulator found, each as a short story for the machine or the ledger."""
 
+import asyncio
 from itertools import count
 
 import pytest
 
+import parl
 from parl_core.machine import Machine
 from parl_core.machine.commands import PublishOutcome
+from parl_executor_python.agents.agent import PythonAgent
+from parl_executor_python.agents.tool_functions import ToolFunctions
 from parl_infra.ledger import Ledger
 from parl_infra.ports import Swapped
+from parl_schemas.agents import AppTurn, LoggedCall
 from parl_schemas.limits import FOREVER_MS
 from parl_schemas.messages import Call
 from parl_schemas.records import Cancel, Failure, Result, Submit, Tokens
-from tests.system.simulator.tools import CATALOGS, PATIENT
+from tests.system.simulator.tools import AGENT, APP, CATALOGS, PATIENT
 from tests.system.simulator.world import START
 
 CANCEL = Cancel(request_id="run")
@@ -135,3 +140,36 @@ async def test_an_earlier_attempt_does_not_speak_for_one_that_an_emptied_store_f
     await slow.record(early, first.failed(failure, "no"))  # As when its reply was lost.
     assert (await other.record(claim, second.result(output="sent"))).output == "sent"
     assert (await other.claim(second)).output == "sent"
+
+
+def test_a_read_that_is_added_to_one_chain_does_not_move_the_time_of_another():
+    async def with_an_added_read():
+        await parl.call_tool("read", {"tag": "added"})
+        await parl.call_tool("send", {"tag": "a", "x": parl.now().second})
+
+    async def unchanged():
+        await parl.call_tool("read", {"tag": "b"})
+        await parl.call_tool("send", {"tag": "b", "x": parl.now().second})
+
+    async def agent():
+        await asyncio.gather(with_an_added_read(), unchanged())
+
+    def event(turn, id):
+        return {"turn": turn, "now_ns": turn * 10**9, "results": [{"id": id}]}
+
+    def turn(event, **fields):
+        names = {"request_id": "run", "created_at": START, "app": APP, "agent": AGENT}
+        return AppTurn(turn=event["turn"], event=event, **names, **fields)
+
+    first = {"turn": 0, "now_ns": 0, "seed": "0" * 32, "intent": {}}
+    calls = [
+        LoggedCall(id=1, step=1, turn=0, tool="send", args={"tag": "a", "x": 0}, write=True),
+        LoggedCall(id=2, step=2, turn=0, tool="read", args={"tag": "b"}),
+        LoggedCall(id=3, step=3, turn=1, tool="send", args={"tag": "b", "x": 1}, write=True),
+    ]
+    instance = PythonAgent(agent, AGENT, APP, ToolFunctions()).new_instance()
+    replay = turn(event(2, id=3), earlier=[(first, ""), (event(1, id=2), "")], calls=calls)
+    turns = (replay, turn(event(3, id=4)), turn(event(4, id=1)))
+    replies = [instance.take(each, CATALOGS[PATIENT]) for each in turns]
+    assert [reply.mismatch for reply in replies] == [None] * 3
+    assert [command.op for reply in replies for command in reply.commands] == ["call", "finish"]

@@ -9,20 +9,23 @@ import pytest
 
 from tests.system.simulator.plants import PLANTS
 from tests.system.simulator.run import explain, main, sweep
-from tests.system.simulator.simulation import Simulation
-from tests.system.simulator.world import RATES
+from tests.system.simulator.simulation import Simulation, runs_an_agent
+from tests.system.simulator.world import AGENT_RATES, RATES
 
 
 def test_500_seeds_pass_and_reach_every_fault():
     totals = sweep(range(500))
     assert not totals.failures, explain(min(totals.failures))
     assert totals.compared > 330
-    assert not RATES.keys() - totals.faults.keys()
+    assert totals.agents_compared > 70
+    assert not (RATES | AGENT_RATES).keys() - totals.faults.keys()
     for event in (
         "a batch failed",
         "a call fell back",
         "a call was speculative",
         "a step was shed",
+        "a turn was blocked",
+        "an instance was replayed",
         "asked to repair",
         "asked to replan",
     ):
@@ -53,7 +56,7 @@ def test_a_seed_gives_the_same_trace_in_another_process():
 def test_a_planted_fault_is_caught(name, monkeypatch):
     plant = PLANTS[name]
     plant.install(monkeypatch)
-    for seed in range(2000):
+    for seed in (seed for seed in range(2000) if runs_an_agent(seed) == plant.needs_an_agent):
         violation = Simulation(seed, plant.common).run().violation
         if violation and violation.checker == plant.checker:
             break

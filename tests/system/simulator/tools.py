@@ -4,10 +4,12 @@ import json
 from typing import NamedTuple
 from zlib import crc32
 
+from parl_schemas.agents import AgentVersion
 from parl_schemas.catalog import RULES, AppEntry, Catalogs, FleetEntry
 from parl_schemas.limits import Limits
 from parl_schemas.tools import ToolProfile, ToolSpec
 
+APP, AGENT = "simulated", "follow"
 RETRIES = 2
 LEASE_MS = 600
 SILENCE_MS = 1000
@@ -80,7 +82,7 @@ def _version(business_timeout_ms, deadline_ms=None):
         plan_silence_ms=SILENCE_MS,
     )
     for entry in (
-        AppEntry(app="simulated", tools=list(TOOLS.values())),
+        AppEntry(app=APP, tools=list(TOOLS.values()), agents={AGENT: AgentVersion(app=APP)}),
         FleetEntry(rules=RULES, limits=limits),
     ):
         CATALOGS.add(entry.name, entry)

@@ -52,12 +52,31 @@ RATES = {
     "short deadline": 0.04,
     "soft deadline": 0.3,
 }
+_ONLY_FOR_PLANS = ("stream", "plan", "retry reworded", "replan", "soft deadline")
+AGENT_RATES = {name: rate for name, rate in RATES.items() if not name.startswith(_ONLY_FOR_PLANS)}
+AGENT_RATES |= {
+    "turn duplicated": 0.12,
+    "turn delayed": 0.05,
+    "turn sent to another executor": 0.15,
+    "executor crashed before its reply": 0.03,
+    "executor crashed after its reply": 0.03,
+    "instance evicted": 0.15,
+    "message sent early": 0.3,
+    "message sent twice": 0.3,
+    "deploy added or dropped reads": 0.2,
+    "deploy altered a write": 0.2,
+}
 
 
 class Violation(Exception):
     def __init__(self, checker, detail):
         super().__init__(f"{checker}: {detail}")
         self.checker = checker
+
+
+def require(holds, checker, detail):
+    if not holds:
+        raise Violation(checker, detail)
 
 
 class _Callback:
@@ -121,7 +140,7 @@ def pause(ms):
 
 
 class World:
-    def __init__(self, seed, common=()):
+    def __init__(self, seed, common=(), rates=RATES):
         self.random = Random(seed)
         self.now = START
         self.faults = Counter()
@@ -134,11 +153,11 @@ class World:
         self._order = count()
         # Each seed has its own mix: with every fault on, the deep states would never be reached.
         scale = self.random.choice((0.5, 1, 1, 2))
-        self._rates = {name: rate * scale for name, rate in RATES.items() if self.chance(0.65)}
+        self._rates = {name: rate * scale for name, rate in rates.items() if self.chance(0.65)}
         # Some faults do harm only in twos and threes, so a seed may make a few of them common.
         while self.chance(0.3):
-            name = self.random.choice(list(RATES))
-            self._rates[name] = min(RATES[name] * 12, 0.6)
+            name = self.random.choice(list(rates))
+            self._rates[name] = min(rates[name] * 12, 0.6)
         self._rates |= dict.fromkeys(common, 0.6)
         self._faults_left = self.between(0, 30)
 
