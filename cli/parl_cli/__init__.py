@@ -20,7 +20,7 @@ from io import TextIOWrapper
 import typer
 
 from parl import display
-from parl_cli.commands import agents, ask, doctor, fleet, gateway, projects, runs, serve, up
+from parl_cli.commands import agents, ask, doctor, fleet, gateway, people, projects, runs, serve, up
 from parl_schemas.errors import ParlError
 
 cli = typer.Typer(
@@ -50,12 +50,15 @@ cli.command()(gateway.token)
 cli.command()(doctor.doctor)
 cli.command()(runs.runs)
 cli.command()(runs.show)
-cli.command()(runs.approve)
-cli.command()(runs.deny)
-cli.command()(runs.send)
-cli.command()(runs.cancel)
-cli.command()(runs.settle)
+cli.command()(runs.thread)
+cli.command()(people.approve)
+cli.command()(people.deny)
+cli.command()(people.respond)
+cli.command()(people.send)
+cli.command()(people.cancel)
+cli.command()(people.settle)
 cli.command()(runs.replay)
+cli.command()(runs.forget)
 cli.command()(projects.version)
 
 

@@ -33,6 +33,12 @@ RequestIdOption = Annotated[
     typer.Option("--request-id", help="Names the run. Given again, it attaches to that run."),
 ]
 
+ThreadOption = Annotated[
+    str | None, typer.Option("--thread", help="The conversation that the run is a turn of.")
+]
+Id = Annotated[str, typer.Argument(metavar="ID", help="The run's request_id.")]
+Number = Annotated[int, typer.Argument(metavar="STEP", help="The step's number in the plan.")]
+
 
 def as_flags(given: dict[str, Any]) -> list[str]:
     """The flags that would point another command at the same runs."""

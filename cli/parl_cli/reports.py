@@ -6,9 +6,10 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from parl import CodeCheck
-from parl.display import CONTROL_CHARACTERS, print_line, safe, show
+from parl.display import CONTROL_CHARACTERS, json_text, print_line, safe, show
 from parl_schemas.masking import masked
-from parl_schemas.outcomes import Outcome, Status, Summary
+from parl_schemas.outcomes import Outcome, Status, Summary, as_text
+from parl_schemas.threads import Turn
 
 if TYPE_CHECKING:
     from parl_core.replay import Replay
@@ -42,6 +43,22 @@ def show_runs(runs: list[Summary]) -> None:
         print(
             safe(f"{run.request_id:{width}}  {began}  {run.status:9}  {' '.join(detail.split())}")
         )
+
+
+def show_turns(turns: list[Turn]) -> None:
+    if not turns:
+        print("No turns.")
+    for turn in turns:
+        print_line(safe(f"{turn.request_id}  {turn.status}"), "bold")
+        print_line(safe(" ".join(filter(None, [">", turn.agent, turn.question or "(a plan)"]))))
+        for call in turn.calls:
+            result = json_text(call.error or call.output, 200)
+            print_line(
+                f"  {safe(call.tool)} {json_text(call.args, 200)} {call.status} {result}", "dim"
+            )
+        if turn.answer is not None or turn.error:
+            print_line(safe(turn.error or "" if turn.answer is None else as_text(turn.answer)))
+        print()
 
 
 def show_replay(replay: "Replay", check: CodeCheck | None) -> None:

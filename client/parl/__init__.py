@@ -2,10 +2,10 @@
 
 An `App` (in `app`) holds tools, agents and `lifespans`. `connecting` opens a `Client`, which
 submits work and gives a `Run` for each request. The client reaches its engine through one of the
-`transports`. `blocking` wraps the client and its runs for code that is not async. `scheduler`
-starts the runs of scheduled agents. `tool_calls` serves other agent loops, and `testing` and
-`stack` give tests a scripted model and real servers. What an agent calls, such as `receive`, comes
-from `parl_agent`.
+`transports`. `blocking` wraps the client and its runs for code that is not async. `decisions`,
+`recovery` and `forgetting` are what people do to runs, and `scheduler` starts the runs of scheduled
+agents. `tool_calls` serves other agent loops, and `testing` and `stack` give tests a scripted model
+and real servers. What an agent calls, such as `receive`, comes from `parl_agent`.
 """
 
 from parl.app import App
@@ -18,6 +18,7 @@ from parl.tool_calls import ToolMessages
 from parl_agent import (
     CallError,
     ask,
+    ask_user,
     call_agent,
     call_tool,
     now,
@@ -52,6 +53,7 @@ from parl_schemas.outcomes import (
     Summary,
     Usage,
 )
+from parl_schemas.threads import Turn, TurnCall
 
 __all__ = [
     "AgentOutcome",
@@ -80,11 +82,14 @@ __all__ = [
     "Summary",
     "ToolError",
     "ToolMessages",
+    "Turn",
+    "TurnCall",
     "UnknownAgent",
     "UnknownRun",
     "Unreachable",
     "Usage",
     "ask",
+    "ask_user",
     "call_agent",
     "call_tool",
     "connect",

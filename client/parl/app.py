@@ -13,7 +13,7 @@ from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
 
 from parl import lifespans
 from parl.blocking import BlockingClient
-from parl.connecting import open_client
+from parl.connecting import is_embedded, open_client
 from parl.interrupts import next_ctrl_c_ends_process
 from parl.keywords import AgentKeywords, ProfileKeywords, SettingsKeywords
 from parl.lifespans import Lifespan
@@ -26,6 +26,7 @@ from parl_executor_python.tool import PythonTool
 from parl_schemas.base import NAME_PATTERN
 from parl_schemas.errors import ConfigError, suggest
 from parl_schemas.outcomes import AnswerT, Outcome
+from parl_schemas.settings import load_settings
 
 F = TypeVar("F", bound=Callable[..., Any])
 A = TypeVar("A", bound=AgentFunction)
@@ -35,11 +36,12 @@ R = TypeVar("R", covariant=True)
 
 
 class ToolFunction(Protocol[P, R]):
-    """A registered function, with two decorators of its own."""
+    """A registered function, with three decorators of its own."""
 
     def __call__(self, *args: P.args, **keywords: P.kwargs) -> R: ...
     def batch(self, function: F) -> F: ...
     def warm(self, function: F) -> F: ...
+    def verify(self, function: F) -> F: ...
 
 
 class _RunKeywords(SubmitKeywords[AnswerT], SettingsKeywords):
@@ -83,7 +85,7 @@ class App:
             if inspect.isfunction(function):
                 function = self._functions.wrap(tool)
             with suppress(AttributeError):  # A bound method takes no attributes: see `App.batch`.
-                for hook in (self.batch, self.warm):
+                for hook in (self.batch, self.warm, self.verify):
                     setattr(function, hook.__name__, hook(tool.name))
             return cast("ToolFunction[P, R]", function)
 
@@ -126,6 +128,11 @@ class App:
     def warm(self, tool: str) -> Callable[[F], F]:
         """Registers a function that runs shortly before a call to the tool, to warm it up."""
         return partial(_hook, self._named(tool).set_warm)
+
+    def verify(self, tool: str) -> Callable[[F], F]:
+        """Registers a function that looks up a write in doubt. It takes the write's arguments, and
+        returns the write's output if that happened, or else raises `NotApplied`."""
+        return partial(_hook, self._named(tool).set_verifier)
 
     def check(self, function: F) -> F:
         """Registers a health check, for `implicit_deps`. It raises or gives False if unhealthy."""
@@ -193,8 +200,9 @@ class App:
         return self._tools[tool]
 
     def tools(self) -> list[Tool]:
-        """The app's tools, health checks and agents."""
-        return [*self._tools.values(), *self._agents.values()]
+        """The app's tools, health checks, verifiers and agents."""
+        verifiers = [tool.verifier for tool in self._tools.values() if tool.verifier]
+        return [*self._tools.values(), *verifiers, *self._agents.values()]
 
     def run(
         self,
@@ -211,6 +219,8 @@ class App:
             k: v for k, v in keywords.items() if k in SubmitKeywords.__annotations__
         }
         settings: dict[str, Any] = {k: v for k, v in keywords.items() if k not in options}
+        if options.get("model") is not None and not _names_a_table(options["model"], settings):
+            settings["model"] = options.pop("model")
 
         async def work() -> Outcome:
             async with open_client(self, settings) as client:
@@ -229,6 +239,12 @@ class App:
                 return client.run(question, plan=plan, **options)
         with next_ctrl_c_ends_process() as arm:
             return asyncio.run(work())
+
+
+def _names_a_table(model: str, given: dict[str, Any]) -> bool:
+    """`model` is both a request's keyword and a setting. A fleet's tables are its planners'."""
+    settings = load_settings(**given)
+    return model in settings.models or not (is_embedded(settings, given) or "model_url" in given)
 
 
 def _is_decorator_line(caller: FrameType) -> bool:

@@ -10,6 +10,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, 
 
 from typing_extensions import TypeForm
 
+from parl.agent_methods import AgentMethods
 from parl.background import BackgroundClient
 from parl.client import Client
 from parl.connecting import is_embedded, open_client
@@ -24,7 +25,7 @@ from parl_schemas.settings import load_settings
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Target = TypeVar("Target", Client, Run)
+Target = TypeVar("Target", Client, AgentMethods, Run)
 
 
 def _blocking(
@@ -72,6 +73,7 @@ class BlockingRun(Generic[AnswerT]):
     send = _blocking(Run.send)
     approve = _blocking(Run.approve)
     deny = _blocking(Run.deny)
+    respond = _blocking(Run.respond)
     settle = _blocking(Run.settle)
     replay = _blocking(Run.replay)
     check = _blocking(Run.check)
@@ -161,6 +163,8 @@ class BlockingClient:
 
     runs = _blocking(Client.runs)
     page = _blocking(Client.page)
+    thread = _blocking(Client.thread)
+    forget = _blocking(Client.forget)
     tools = _blocking(Client.tools)
     tool_definitions = _blocking(Client.tool_definitions)
     run_tool_calls = _blocking(Client.run_tool_calls)

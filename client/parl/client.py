@@ -4,13 +4,14 @@ import asyncio
 from collections.abc import AsyncIterable, Iterable, Mapping
 from contextlib import suppress
 from contextvars import copy_context
-from pathlib import Path
+from functools import partial
 from typing import Any, Unpack
 
 from pydantic import BaseModel, ValidationError
 from typing_extensions import TypeForm
 
 from parl import listing
+from parl.agent_methods import AgentMethods
 from parl.offered_tools import OfferedTools
 from parl.recovery import may_write, rerun_id, rerun_request
 from parl.request_options import (
@@ -19,6 +20,7 @@ from parl.request_options import (
     SubmitKeywords,
     checked_name,
     checked_tenant,
+    checked_thread,
     context_of,
     intent_of,
     new_request_id,
@@ -28,31 +30,30 @@ from parl.run import Run
 from parl.tool_calls import Api, NamedTurn, ToolCalls, ToolMessages
 from parl.transports.base import Transport
 from parl.transports.replies import RunReplies
-from parl_executor_wasm.deploying import Deployer
 from parl_infra.sqlite.database import Unwritable
 from parl_infra.tasks import Tasks
 from parl_schemas.base import DEFAULT_TENANT
-from parl_schemas.catalog import AgentEntry, find_agent
+from parl_schemas.built_ins import ASK_USER
 from parl_schemas.errors import (
     ConfigError,
     Conflict,
     ParlError,
-    UnknownAgent,
     UnknownRun,
     Unreachable,
     describe_error,
     explain,
 )
 from parl_schemas.outcomes import AnswerT, Outcome, Page, Status, Summary
-from parl_schemas.records import Submit
+from parl_schemas.records import RequestOptions, Submit
 from parl_schemas.stats import ToolStatus
 from parl_schemas.streams import TokenStream
+from parl_schemas.threads import Turn
 from parl_schemas.values import escape_surrogates, printable
 
 _MAX_TURN_ID = 200  # Leaves room for the suffix that names each call's run.
 
 
-class Client:
+class Client(AgentMethods):
     def __init__(self, transport: Transport) -> None:
         self.transport = transport
         self.offered_tools = OfferedTools(transport)
@@ -68,6 +69,10 @@ class Client:
         version: str | None = None,
         request_id: str | None = None,
         tenant: str | None = None,
+        thread: str | None = None,
+        interactive: bool = False,
+        model: str | None = None,
+        max_tokens: int | None = None,
         history: Iterable[Mapping[str, Any]] | None = None,
         instructions: str | None = None,
         tools: Iterable[str] | None = None,
@@ -84,6 +89,11 @@ class Client:
         only the named `tools`. The answer is an `output_type`. Tools find `context` in their
         `parl.Context`, and the model never sees it.
 
+        With `thread`, the run is that conversation's next turn: it waits for the turns before it,
+        and the model is shown them. `interactive` says that somebody is there to answer, so the
+        model may call `ask_user`. `model` names one of the planners' `[models.NAME]` tables, and
+        `max_tokens` is the budget of the run and its children.
+
         In place of a question or a plan, an `agent` takes an `intent`. `version` pins one.
         If runs are traced, this one's spans go under `traceparent`, a W3C header's value.
         """
@@ -93,7 +103,10 @@ class Client:
             "intent": intent_of(intent),
             "version": version,
             "traceparent": traceparent,
-            "brief": request_options_of(history, instructions, tools, output_type),
+            "thread": thread,
+            "brief": request_options_of(
+                history, instructions, tools, output_type, interactive, model, max_tokens
+            ),
             "context": context_of(context),
         }
         return await self._submit(plan, request_id, tenant, output_type, request)
@@ -154,20 +167,20 @@ class Client:
         if named and replies.fingerprint not in (None, *fingerprints):
             self.transport.replies.release(replies)
             raise replies.conflict_error()
+        if submit.thread is not None and replies.outcome is None:
+            await self._take_place(submit, submit.thread)
         if not isinstance(plan, str | None) and replies.outcome is None:
             # The iterable is the caller's own code, so it keeps the caller's context variables.
             self._streams.spawn(self._stream(plan, submit, replies), copy_context())
         return run
 
-    async def _require(self, agent: str, version: str | None, tenant: str) -> None:
-        known = self.transport.catalog().agents_of(tenant).get(agent)
-        if known is not None and known.app is not None and version is None:
-            return  # No deployment can change an app's agent, so there is nothing to look up.
-        try:
-            find_agent(await self.agents(tenant=tenant), agent, version)
-        except UnknownAgent:  # It may have been deployed just now.
-            await self.transport.registry.agents(fresh=True)
-            find_agent(await self.agents(tenant=tenant), agent, version)
+    async def _take_place(self, submit: Submit, thread: str) -> None:
+        """Before `submit` returns, so that a later submit from any process comes after this one.
+        And after the run is logged, so that the thread can tell a lost run from a late one."""
+        turn = Turn(request_id=submit.request_id, tenant=submit.tenant, thread=thread)
+        self.transport.threads.put(turn)
+        await self.transport.flush()
+        await self.transport.threads.flush()
 
     async def _stream(
         self, chunks: AsyncIterable[str], submit: Submit, replies: RunReplies
@@ -213,6 +226,7 @@ class Client:
         agent: str | None = None,
         since: int | None = None,
         until: int | None = None,
+        thread: str | None = None,
         like: str | None = None,
     ) -> list[Summary]:
         """The latest runs or, with `like`, those nearest to that text.
@@ -220,7 +234,7 @@ class Client:
         `status` UNKNOWN finds those with a step to settle. `since` and `until` are of a run's
         start, in ms since 1970.
         """
-        wanted = listing.Filter(status, tool, agent, since, until)
+        wanted = listing.Filter(status, tool, agent, since, until, thread)
         if like is not None:
             return await listing.nearest(
                 self.transport, checked_tenant(tenant), wanted, limit, like
@@ -238,12 +252,48 @@ class Client:
         agent: str | None = None,
         since: int | None = None,
         until: int | None = None,
+        thread: str | None = None,
     ) -> Page:
         """As `runs`, with a cursor that new runs don't shift. It reads at most 2,000 runs."""
         if limit < 1:
             raise ConfigError(f"limit is 1 or more, not {limit}")
-        wanted = listing.Filter(status, tool, agent, since, until)
+        wanted = listing.Filter(status, tool, agent, since, until, thread)
         return await listing.page(self.transport, checked_tenant(tenant), wanted, limit, cursor)
+
+    async def thread(
+        self,
+        thread: str,
+        *,
+        tenant: str | None = None,
+        limit: int | None = None,
+        before: str | None = None,
+    ) -> list[Turn]:
+        """The thread's turns, the oldest first: all, or the latest `limit`. With `before`, a
+        request_id, only those that came before that turn."""
+
+        async def status(request_id: str) -> Outcome | None:
+            run = await self._find(request_id, tenant)
+            return await run.status() if run else None
+
+        name = checked_tenant(tenant)
+        return await listing.turns(self.transport, name, thread, limit, before, status)
+
+    async def forget(
+        self, *, thread: str | None = None, request_id: str | None = None, tenant: str | None = None
+    ) -> None:
+        """Erases the text and values of a thread's runs, or of one run, with their children and
+        reruns. Each request_id stays taken. Raises `Conflict`, and erases nothing, if one of the
+        runs has not ended. With both names, it erases that turn, even if its run has expired."""
+        from parl.forgetting import Eraser
+
+        eraser = Eraser(self.transport, checked_tenant(tenant), partial(self._find, tenant=tenant))
+        self.transport.replies.check()
+        if thread is not None:
+            await eraser.forget_turns(checked_thread(thread), request_id)
+        elif request_id is not None:
+            await eraser.forget_run(request_id)
+        else:
+            raise ConfigError("say what to forget: a thread, or a request_id")
 
     async def tools(self, *, tenant: str | None = None) -> list[ToolStatus]:
         """The tools that the tenant may use, and how each has done in the last minute."""
@@ -308,6 +358,8 @@ class Client:
         if may_write(outcome, catalog):
             request_id = await self._name_rerun(run, outcome, request_id)
         plan = outcome.plan if first.agent is None else None
+        if first.thread is not None and not outcome.plan:  # It may never have left the queue.
+            plan = first.plan
         return await self._submit(plan, request_id, run.tenant, run.output_type, request)
 
     async def _name_rerun(self, run: Run, outcome: Outcome, wanted: str | None) -> str:
@@ -327,56 +379,14 @@ class Client:
             raise Conflict(f"run {run.request_id} already has a rerun, which is {outcome.rerun}")
         return outcome.rerun
 
-    async def _submit_for_model(self, plan: str, request_id: str | None, tenant: str) -> Run:
+    async def _submit_for_model(
+        self, plan: str, request_id: str | None, tenant: str, may_ask: bool = False
+    ) -> Run:
         """A plan that a model outside PARL wrote. It may call only the `offered_tools`."""
-        return await self._submit(plan, request_id, tenant, None, {"by_model": True})
-
-    async def agents(self, *, tenant: str | None = None) -> dict[str, AgentEntry]:
-        """The agents, or the tenant's, each with its `versions` and their `weights`."""
-        self.transport.replies.check()
-        agents = await self.transport.agents()
-        return dict(agents if tenant is None else self.transport.catalog().agents_of(tenant))
-
-    async def deploy(
-        self,
-        agent: str,
-        wasm: str | Path | bytes | None = None,
-        *,
-        version: str,
-        weight: int = 100,
-        tools: Iterable[str] | None = None,
-        limits: Mapping[str, int] | None = None,
-        tenant: str | None = None,
-    ) -> AgentEntry:
-        """Compiles the module, then gives this version `weight` percent of the agent's new runs.
-
-        Without `wasm`, the version is one that is deployed, or else the project's build. It may
-        call only `tools`, which defaults to the list in parl.toml, or to the main version's. So do
-        its `limits`, which are `max_exec_time_ms` and `wasm_memory_limit_mb`.
-        All tenants share an agent. With `tenant`, it must be one that this tenant may call.
-        """
-        module = Path(wasm) if isinstance(wasm, str) else wasm
-        deployer = self._deployer(agent, tenant)
-        return await deployer.deploy(agent, module, version, weight, tools, limits or {})
-
-    async def rollback(self, agent: str, *, tenant: str | None = None) -> AgentEntry:
-        """Ends the canary or, if there is none, goes back to the version before."""
-        if tenant is not None:  # So that a hint names only the tenant's agents.
-            await self._require(agent, None, tenant)
-        return await self._deployer(agent, tenant).rollback(agent)
-
-    async def undeploy(self, agent: str) -> None:
-        """Removes every version of the agent for new runs. Runs in flight go on."""
-        await self._deployer(agent, None).undeploy(agent)
-
-    def _deployer(self, agent: str, tenant: str | None) -> Deployer:
-        self.transport.replies.check()
-        if (entry := self.transport.catalog().agents.get(agent)) and entry.app is not None:
-            raise Conflict(f"{agent} is part of the app {entry.app}, and is deployed with its code")
-        allowed = None if tenant is None else self.transport.catalog().policy(tenant).tools
-        if allowed is not None and agent not in allowed:
-            raise UnknownAgent(f"{agent[:200]} is not among the tools of the tenant {tenant}")
-        return Deployer(self.transport.registry)
+        # Only a plan that asks says so, so that any other attaches from any client.
+        options = RequestOptions(interactive=True) if may_ask and ASK_USER in plan else None
+        request = {"by_model": True, "brief": options}
+        return await self._submit(plan, request_id, tenant, None, request)
 
     async def _close(self, cancel: bool) -> None:
         await self._streams.cancel()

@@ -7,7 +7,7 @@ import json
 import re
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,10 +16,10 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from parl.decisions import WANTED
 from parl.run import Run
 from parl_infra.tasks import now_ms
 from parl_schemas.base import DEFAULT_TENANT
-from parl_schemas.built_ins import RECEIVE
 from parl_schemas.masking import masked
 from parl_schemas.outcomes import Event, Outcome, Status, StepOutcome
 
@@ -140,24 +140,30 @@ async def watch(run: Run) -> Outcome:
     return outcome
 
 
-async def follow(run: Run, flags: Sequence[str] = ()) -> Outcome:
-    """The live part of `watch`. `flags` are added to each `parl approve` that is suggested."""
+async def follow(
+    run: Run, flags: Sequence[str] = (), ask: Callable[[Run, int], Awaitable[None]] | None = None
+) -> Outcome:
+    """The live part of `watch`. `flags` are added to each command that is suggested. `ask` is
+    given each step that has a question, and has the terminal until it returns."""
     if run.tenant != DEFAULT_TENANT:
         flags = [*flags, f"--tenant={run.tenant}"]
     progress, console = _Progress(), Console()
-    with Live(progress, console=console, refresh_per_second=15, transient=True):
+    with Live(progress, console=console, refresh_per_second=15, transient=True) as live:
         async for event in run.events():
             progress.apply(event)
-            if event.status is Status.WAITING:
+            if ask is not None and event.waits_for == "answer" and event.step is not None:
+                live.stop()
+                await ask(run, event.step)
+                live.start()
+            elif event.status is Status.WAITING:
                 console.print(Text(_notice(event, run, flags), "yellow"), soft_wrap=True)
     return await run.result()
 
 
 def _notice(event: Event, run: Run, flags: Sequence[str]) -> str:
-    if event.step is None:
+    if event.waits_for is None:
         return f"The run waits: {safe(event.text or '')}"
-    what = "a message" if event.tool == RECEIVE else "approval"
-    how = shlex.join([*command_for(event, run.request_id), *flags])
+    what, how = WANTED[event.waits_for], shlex.join([*command_for(event, run.request_id), *flags])
     return (
         f"Step {event.step} waits for {what}: {event.tool} {json_text(event.args)}\n  {safe(how)}"
     )
@@ -165,8 +171,13 @@ def _notice(event: Event, run: Run, flags: Sequence[str]) -> str:
 
 def command_for(event: Event, request_id: str) -> list[str]:
     """The command that lets a WAITING step go on."""
-    if event.tool == RECEIVE:
-        return ["parl", "send", request_id, event.args["name"], "JSON"]
+    match event.waits_for:
+        case "message":
+            return ["parl", "send", request_id, event.args["name"], "JSON"]
+        case "answer":
+            return ["parl", "respond", request_id, str(event.step), "ANSWER"]
+        case "settlement":
+            return ["parl", "settle", request_id, str(event.step), "--applied|--not-applied"]
     return ["parl", "approve", request_id, str(event.step)]
 
 
@@ -196,8 +207,10 @@ def show(outcome: Outcome) -> None:
             )
             if step.error:
                 print_line(f"   {safe(step.error)}", "yellow")
-        elif step.status is Status.WAITING:
-            print_line(f"{name} {call_text(step)} waits for a message")
+        elif wanted := next((call.waits_for for call in step.calls if call.waits_for), None):
+            print_line(f"{name} {call_text(step)} waits for {WANTED[wanted]}")
+            if step.error:
+                print_line(f"   {safe(step.error, 400)}", "yellow")
         elif step.error:
             print_line(f"{name} {call_text(step, 200)} {step.status}: {safe(step.error, 400)}")
         elif step.status in (Status.SUCCESS, Status.UNDONE):
@@ -205,6 +218,11 @@ def show(outcome: Outcome) -> None:
             print_line(
                 f"{name} {call_text(step, 200)} -> {json_text(step.output, 200)}{source}", "dim"
             )
+        for call in step.calls:
+            if call.original_args is not None:
+                print_line(f"   changed from {json_text(call.original_args, 200)}", "dim")
+        if step.decided_by:
+            print_line(f"   decided by {safe(step.decided_by)}", "dim")
         if step.run and step.status is not Status.SUCCESS:
             print_line(f"   in run {safe(step.run)}", "dim")
         for label, names in (("holds", step.resources), ("depends on", step.implicit_deps)):

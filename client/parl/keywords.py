@@ -20,7 +20,9 @@ class ProfileKeywords(TypedDict, total=False):
     optional: _Names
     lock: str | None
     secret: _Names
-    approval: bool
+    approval: bool | str
+    on_unknown: Literal["fail", "wait"]
+    verify_after_ms: int | None
     transactional: bool
     undo: str | None
     undo_args: Mapping[str, str] | None
@@ -122,8 +124,10 @@ class SettingsKeywords(TypedDict, total=False):
     model_retries: int | None
     model_spelling: Literal["numbered", "trace", "native"] | None
     model_temperature: float | None
+    model_thread_chars: int | None
     model_timeout_ms: int | None
     model_url: str | None
+    models: Mapping[str, Any] | None
     name: str | None
     openapi: Mapping[str, Any] | None
     operator_namespace: str | None
@@ -146,6 +150,7 @@ class SettingsKeywords(TypedDict, total=False):
     sqlite_synchronous: Literal["NORMAL", "FULL"] | None
     stale_ms: int | None
     tenants: Mapping[str, Any] | None
+    thread_retention_ms: int | None
     tool_batch_size: int | None
     tool_timeout_ms: int | None
     topic_prefix: str | None

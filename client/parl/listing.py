@@ -1,12 +1,15 @@
-"""Lists a tenant's runs and tools. No index has statuses, so a page filters the runs it reads."""
+"""Lists a tenant's runs, turns and tools. No index has statuses, so a page filters its runs."""
 
 import re
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
+from parl.request_options import checked_thread
 from parl.transports.base import Transport
 from parl_schemas.errors import ConfigError
-from parl_schemas.outcomes import CURSOR_PATTERN, Page, Position, Status, Summary
+from parl_schemas.outcomes import CURSOR_PATTERN, Outcome, Page, Position, Status, Summary
 from parl_schemas.stats import ToolStatus
+from parl_schemas.threads import Turn
 
 _BATCH = 200
 _MAX_READ = 2000  # For one page.
@@ -20,14 +23,19 @@ class Filter:
     agent: str | None = None
     since: int | None = None
     until: int | None = None
+    thread: str | None = None
 
     def passes(self, run: Summary) -> bool:
         if self.status == Status.UNKNOWN:
-            has_status = any(step.status is Status.UNKNOWN for step in run.steps)
+            has_status = any(
+                step.status is Status.UNKNOWN or step.waits_for == "settlement"
+                for step in run.steps
+            )
         else:
             has_status = self.status in (None, run.status)
         return (
             has_status
+            and self.thread in (None, run.thread)
             and self.agent in (None, run.agent)
             and (self.tool is None or any(step.tool == self.tool for step in run.steps))
             and (self.since is None or run.created_at >= self.since)
@@ -61,8 +69,12 @@ async def page(
     found: list[Summary] = []
     after = None if cursor is None else _position(cursor)
     count = min(limit + 1, _BATCH) if wanted == Filter() else _BATCH
+    turns = None if wanted.thread is None else await _order(transport, tenant, wanted.thread)
     for _ in range(_MAX_READ // _BATCH):
-        positions = await transport.recent(tenant, after, count)
+        if turns is None:
+            positions = await transport.recent(tenant, after, count)
+        else:
+            positions = [one for one in reversed(turns) if after is None or one < after][:count]
         runs = await transport.summaries(tenant, [id for _, id in positions])
         for position, run in zip(positions, runs, strict=True):
             if run is not None and wanted.since is not None and run.created_at < wanted.since:
@@ -75,6 +87,37 @@ async def page(
         if len(positions) < count:
             return Page(runs=found)
     return Page(runs=found, next=after and _cursor(after))
+
+
+async def _order(transport: Transport, tenant: str, thread: str) -> list[Position]:
+    transport.replies.check()
+    await transport.threads.catch_up(tenant, checked_thread(thread))
+    return await transport.threads.order(tenant, thread)
+
+
+async def turns(
+    transport: Transport,
+    tenant: str,
+    thread: str,
+    limit: int | None,
+    before: str | None,
+    status: Callable[[str], Awaitable[Outcome | None]],
+) -> list[Turn]:
+    """A turn that the thread does not have whole yet is made from its run's `status`."""
+    ids = [id for _, id in await _order(transport, tenant, thread)]
+    if before is not None:
+        ids = ids[: ids.index(before)] if before in ids else []
+    found: list[Turn] = []
+    while ids and (limit is None or len(found) < limit):
+        count = _BATCH if limit is None else limit - len(found)
+        ids, some = ids[:-count], ids[-count:]
+        stored = await transport.threads.ended_turns(tenant, thread, some)
+        for id, turn in reversed([*zip(some, stored, strict=True)]):
+            if turn is None and (view := await status(id)) and view.thread == thread:
+                turn = Turn.of(view, transport.catalog())
+            if turn is not None and not turn.forgotten:
+                found.append(turn)
+    return found[::-1]
 
 
 async def tools(transport: Transport, tenant: str) -> list[ToolStatus]:
@@ -90,7 +133,7 @@ async def tools(transport: Transport, tenant: str) -> list[ToolStatus]:
             name=name,
             description=spec.description,
             write=not spec.profile.idempotent,
-            approval=spec.profile.approval,
+            approval=bool(spec.profile.approval),
             **dict(stats.get(name, ())),
         )
         for name, spec in sorted(specs.items())

@@ -1,43 +1,56 @@
-"""After a run has failed: settling a write that is in doubt, and running the rest again."""
+"""Settling a write that is in doubt, and running the rest of a failed run again."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+from parl.decisions import names
 from parl_schemas.catalog import Catalog
 from parl_schemas.errors import ConfigError, Conflict
 from parl_schemas.limits import Limits
 from parl_schemas.outcomes import Outcome, RecordedCall, Status, StepOutcome
-from parl_schemas.records import Submit
-from parl_schemas.values import BadValue, digest, plain, printable
+from parl_schemas.records import Settlement, Submit
+from parl_schemas.values import BadValue, digest, plain
 
 
-def settled(
-    outcome: Outcome,
-    number: int,
-    applied: bool,
-    output: Any,
-    item: int | None,
-    superseded: bool,
-    note: str,
-) -> Outcome:
-    """The outcome's next revision, with one call that was in doubt marked as settled."""
-    _check_ended(outcome)
+class Finding(NamedTuple):
+    """What a person has found out about a write in doubt, and which one that is."""
+
+    number: int
+    item: int | None
+    superseded: bool
+    applied: bool
+    output: Any
+    note: str
+    by: str | None
+
+
+def settlement_for(view: Outcome, finding: Finding) -> Settlement:
+    """For a live run that waits."""
+    step, index = _locate(view, finding, _awaits_settlement)
+    call, output = step.calls[index], _checked(finding.output)
+    fields = names(view, finding.by)
+    fields |= {"call": call.call_id, "attempts": call.attempts}
+    return Settlement(**fields, applied=finding.applied, output=output, note=finding.note)
+
+
+def is_settled_as(view: Outcome, before: Outcome, finding: Finding) -> bool:
+    """Whether the run has taken this finding, and not the opposite from somebody else."""
+    step, index = _locate(before, finding, _awaits_settlement)
+    if finding.superseded:  # Its index may have changed.
+        return True
+    old, new = step.calls[index], view.steps[finding.number].calls[index]
+    was_applied = new.attempts == old.attempts and new.status in (Status.SUCCESS, Status.UNDONE)
+    return new.settled == finding.note and was_applied == finding.applied
+
+
+def settled(outcome: Outcome, finding: Finding) -> Outcome:
+    """An ended run's next revision, with one call that was in doubt marked as settled."""
     amended = outcome.model_copy(update={"revision": outcome.revision + 1}, deep=True)
-    step = (dict(enumerate(amended.superseded)) if superseded else amended.steps).get(number)
-    if step is None:
-        raise Conflict(f"run {outcome.request_id} has no such step as {number}")
-    doubtful = {i: call for i, call in enumerate(step.calls) if _in_doubt(call)}
-    if item is None and len(doubtful) > 1:
-        raise Conflict(f"items {list(doubtful)} of step {number} are UNKNOWN; name one")
-    call = doubtful.get(next(iter(doubtful), 0) if item is None else item)
-    if call is None:
-        raise Conflict(f"step {number} of run {outcome.request_id} has nothing UNKNOWN to settle")
-    try:
-        output, _ = plain(output, Limits().max_result_bytes)
-    except BadValue as error:
-        raise ConfigError(f"the output {error}") from None
-
-    call.settled, call.applied = printable(note), None
-    if applied:
+    step, index = _locate(amended, finding, _in_doubt)
+    call, output = step.calls[index], _checked(finding.output)
+    call.settled, call.applied = finding.note, None
+    call.decided_by = names(outcome, finding.by)["by"] or call.decided_by
+    if finding.applied:
         call.status, call.error = Status.SUCCESS, None
         call.output = call.output if output is None else output
     else:
@@ -45,6 +58,36 @@ def settled(
     for part in (*step.children, step):
         _recount(part)
     return amended
+
+
+def _locate(
+    outcome: Outcome, finding: Finding, is_open: Callable[[StepOutcome], bool]
+) -> tuple[StepOutcome, int]:
+    """The step, and the call's index among its `calls`."""
+    number, name = finding.number, f"run {outcome.request_id}"
+    steps = dict(enumerate(outcome.superseded)) if finding.superseded else outcome.steps
+    if (step := steps.get(number)) is None:
+        raise Conflict(f"{name} has no such step as {number}")
+    doubtful = [index for index, call in enumerate(step.calls) if is_open(call)]
+    if finding.item is None and len(doubtful) > 1:
+        raise Conflict(f"items {doubtful} of step {number} are UNKNOWN; name one")
+    index = next(iter(doubtful), 0) if finding.item is None else finding.item
+    if index in doubtful:
+        return step, index
+    if outcome.ended_at is None:
+        raise Conflict(f"{name} has not ended, and its step {number} does not wait to be settled")
+    raise Conflict(f"step {number} of {name} has nothing UNKNOWN to settle")
+
+
+def _awaits_settlement(call: StepOutcome) -> bool:
+    return call.waits_for == "settlement"
+
+
+def _checked(output: Any) -> Any:
+    try:
+        return plain(output, Limits().max_result_bytes)[0]
+    except BadValue as error:
+        raise ConfigError(f"the output {error}") from None
 
 
 def _recount(step: StepOutcome) -> None:
@@ -87,7 +130,7 @@ def rerun_request(
     if from_step not in numbers:
         raise Conflict(f"run {outcome.request_id} has no step {from_step}")
     answer_only = bool(outcome.answer_missing) and from_step == numbers[-1]
-    kept = ("question", "brief", "context", "agent", "intent", "version", "by_model")
+    kept = ("question", "brief", "context", "agent", "intent", "version", "by_model", "thread")
     return {name: getattr(first, name) for name in kept} | {
         "reuse": _reusable(outcome, set(numbers[: numbers.index(from_step)]), catalog, answer_only),
         "answer_only": answer_only or None,
@@ -115,6 +158,7 @@ def _reusable(
                 continue
             if call.status is Status.SUCCESS and (is_write or (is_earlier and not call.error)):
                 reused.append(RecordedCall(tool=call.tool, args=call.args, output=call.output))
+                reused[-1].original_args = call.original_args
             elif call.status is Status.FAILED and is_earlier and failures_too:
                 reused.append(
                     RecordedCall(tool=call.tool, args=call.args, error=call.error or "failed")

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import AsyncIterable, Iterable, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from secrets import token_hex
 from typing import Any, Generic, TypedDict
@@ -10,15 +11,18 @@ from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_json
 from typing_extensions import TypeForm
 
+from parl_executor_python.agents.values import with_secrets
 from parl_schemas.base import DEFAULT_TENANT, Record
 from parl_schemas.errors import ConfigError, ParlError, explain
 from parl_schemas.limits import MIB
 from parl_schemas.outcomes import AnswerT, Outcome, Status
 from parl_schemas.records import RequestOptions, Send
+from parl_schemas.threads import Turn
 from parl_schemas.values import BadValue, escape_surrogates, plain
 
 _MAX_CONTEXT_BYTES = MIB  # The context is sent with every call.
 _MAX_INTENT_BYTES = 16 * MIB
+_NOTHING = (None,) * 6
 
 Plan = str | AsyncIterable[str]
 BlockingPlan = Plan | Iterable[str]
@@ -34,6 +38,10 @@ class SubmitKeywords(TypedDict, Generic[AnswerT], total=False):
     version: str | None
     request_id: str | None
     tenant: str | None
+    thread: str | None
+    interactive: bool
+    model: str | None
+    max_tokens: int | None
     history: Iterable[Mapping[str, Any]] | None
     instructions: str | None
     tools: Iterable[str] | None
@@ -51,6 +59,13 @@ def checked_tenant(name: str | None) -> str:
     return checked_name("any", name).tenant
 
 
+def checked_thread(thread: str) -> str:
+    try:
+        return Turn(request_id="any", thread=thread).thread
+    except ValidationError as error:
+        raise ConfigError(explain(error)) from None
+
+
 def checked_name(request_id: str, tenant: str | None) -> Record:
     try:
         return Record(request_id=request_id, tenant=tenant or DEFAULT_TENANT)
@@ -63,10 +78,17 @@ def request_options_of(
     instructions: str | None,
     tools: Iterable[str] | None,
     output_type: Any,
+    interactive: bool,
+    model: str | None,
+    max_tokens: int | None,
 ) -> RequestOptions | None:
-    if history is None and instructions is None and tools is None and output_type is None:
+    given = (history, instructions, tools, output_type, model, max_tokens)
+    if given == _NOTHING and not interactive:
         return None
-    fields = {"history": history, "instructions": instructions, "tools": tools}
+    if isinstance(max_tokens, int) and max_tokens < 1:
+        raise ConfigError(f"max_tokens is 1 or more, not {max_tokens}")
+    fields: dict[str, Any] = {"model": model, "max_tokens": max_tokens, "tools": tools}
+    fields |= {"history": history, "instructions": instructions, "interactive": interactive or None}
     try:
         options = RequestOptions.model_validate(fields, from_attributes=True)
     except ValidationError as error:
@@ -84,9 +106,13 @@ def context_of(context: Mapping[str, Any] | None) -> dict[str, Any] | None:
 
 
 def intent_of(intent: Mapping[str, Any] | BaseModel | None) -> dict[str, Any] | None:
+    if intent is None:
+        return None
+    with suppress(TypeError, ValueError):  # `_object` says what is wrong with it.
+        intent = with_secrets(intent)
     if isinstance(intent, BaseModel):
         intent = intent.model_dump(mode="json")
-    return None if intent is None else _object("intent", intent, _MAX_INTENT_BYTES)
+    return _object("intent", intent, _MAX_INTENT_BYTES)
 
 
 def message_of(request_id: str, tenant: str, name: str, value: Any, message_id: str | None) -> Send:
@@ -96,13 +122,22 @@ def message_of(request_id: str, tenant: str, name: str, value: Any, message_id: 
             request_id=request_id,
             tenant=tenant,
             name=name,
-            value=plain(value, _MAX_INTENT_BYTES)[0],
+            value=value_of("the message", value),
             message_id=token_hex(8) if message_id is None else message_id,
         )
     except ValidationError as error:
         raise ConfigError(explain(error)) from None
+
+
+def value_of(name: str, value: Any) -> Any:
+    """What a person gives a run, as JSON."""
+    try:
+        copy, _ = plain(value, _MAX_INTENT_BYTES)
     except BadValue as error:
-        raise ConfigError(f"the message {error}".removesuffix(" (max_result_bytes)")) from None
+        raise ConfigError(f"{name} {error}".removesuffix(" (max_result_bytes)")) from None
+    if (real := with_secrets(value)) is not value and plain(real, 2 * _MAX_INTENT_BYTES)[0] != copy:
+        raise ConfigError(f"{name} holds a secret, which the run would show; give its plain value")
+    return copy
 
 
 def _object(name: str, value: Mapping[str, Any], max_bytes: int) -> dict[str, Any]:
@@ -116,7 +151,7 @@ def _object(name: str, value: Mapping[str, Any], max_bytes: int) -> dict[str, An
 
 def with_typed_answer(outcome: Outcome, output_type: Any) -> Outcome:
     """Converts the answer. The engine checked its schema, but the type's validators run here."""
-    if outcome.status is not Status.SUCCESS and outcome.answer is None:
+    if outcome.forgotten or (outcome.status is not Status.SUCCESS and outcome.answer is None):
         return outcome
     try:
         answer = _checked_adapter(output_type)[0].validate_json(to_json(outcome.answer))

@@ -4,7 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any, Generic
 
-from parl.recovery import settled
+from parl import decisions
+from parl.decisions import Changes, has_taken
+from parl.recovery import Finding, is_settled_as, settled, settlement_for
 from parl.request_options import message_of, with_typed_answer
 from parl.transports.base import Transport
 from parl.transports.replies import RunReplies
@@ -15,7 +17,8 @@ from parl_schemas.built_ins import SLEEP
 from parl_schemas.catalog import Catalog
 from parl_schemas.errors import Conflict, ParlError, UnknownRun
 from parl_schemas.outcomes import AnswerT, ErrorCode, Event, Outcome, Status, read_events
-from parl_schemas.records import Cancel, Decision, RunRecord
+from parl_schemas.records import Cancel, Decision, Response, RunRecord
+from parl_schemas.threads import Turn
 from parl_schemas.values import printable
 
 if TYPE_CHECKING:
@@ -124,34 +127,63 @@ class Run(Generic[AnswerT]):
             return "is not an agent's, so it can receive no message"
         return None if is_kept else "has refused the message: it is ending, or is at a limit"
 
-    async def approve(self, step: int, *, args_hash: str | None = None) -> None:
-        """Approves the arguments that this handle last showed, or those with `args_hash`."""
-        await self._decide(step, True, args_hash, None)
+    async def approve(
+        self,
+        step: int,
+        *,
+        args_hash: str | None = None,
+        args: Changes | None = None,
+        by: str | None = None,
+    ) -> None:
+        """Approves the arguments that this handle last showed, or those with `args_hash`.
 
-    async def deny(self, step: int, reason: str | None = None) -> None:
-        """The step fails without running, and the rest of the plan goes on."""
-        await self._decide(step, False, None, reason and printable(reason, 500))
-
-    async def _decide(self, number: int, approve: bool, seen: str | None, why: str | None) -> None:
-        step = (await self._transport.status(self._replies)).steps.get(number)
-        name = f"step {number} of run {self.request_id}"
-        if step is None or not step.awaits_approval:
-            state = "does not exist" if step is None else f"is {step.status}"
-            if step is not None and step.status is Status.WAITING:
-                state = "waits for a message"
-            raise Conflict(f"{name} is not waiting for approval: it {state}")
-        if approve and (seen or self._shown.get(number, step.args_hash)) != step.args_hash:
+        `args` has any arguments to change: for a `for`, in every item, or as a list with a dict
+        for each. The outcome keeps both versions, and `by`, the approver's name.
+        """
+        view = await self._transport.status(self._replies)
+        current = decisions.waiting_step(view, step, "approval").args_hash
+        name = f"step {step} of run {self.request_id}"
+        if (args_hash or self._shown.get(step, current)) != current:
             raise Conflict(f"{name} now has other arguments than those shown; look at it again")
-        await self._send(
-            Decision(
-                request_id=self.request_id,
-                tenant=self.tenant,
-                step=number,
-                approve=approve,
-                args_hash=step.args_hash,
-                reason=why,
-            )
-        )
+        decision = decisions.approval(view, step, args, by, self._transport.catalog())
+        if decision.args is None:
+            await self._send(decision)
+        elif (after := await self._apply(decision)) and not has_taken(after.steps[step], decision):
+            raise Conflict(f"{name} did not take the changes; another may have decided it first")
+
+    async def deny(self, step: int, reason: str | None = None, *, by: str | None = None) -> None:
+        """The step, or its question, fails, and the rest of the plan goes on."""
+        view, why = await self._transport.status(self._replies), reason and printable(reason, 500)
+        names = decisions.names(view, by)
+        if step in view.steps and view.steps[step].waits_for == "answer":
+            refusal = "the user declined to answer" + (f": {why}" if why else "")
+            for id in filter(None, (call.call_id for call in view.steps[step].calls)):
+                self._transport.append(Response(**names, call=id, refusal=refusal))
+        else:
+            seen = decisions.waiting_step(view, step, "approval").args_hash
+            decision = Decision(**names, step=step, approve=False, args_hash=seen, reason=why)
+            self._transport.append(decision)
+        await self._transport.flush()
+
+    async def respond(
+        self, step: int, value: Any, *, item: int | None = None, by: str | None = None
+    ) -> None:
+        """Answers an `ask_user` step, or one `item` of it if it is a `for`.
+
+        Raises `ConfigError` if the value is not among its choices, or does not fit its schema.
+        """
+        view = await self._transport.status(self._replies)
+        call = decisions.question_of(decisions.waiting_step(view, step, "answer"), step, item)
+        response = decisions.response(view, call, value, by)
+        if (after := await self._apply(response)) is not None:
+            call = after.steps[step].calls[item or 0]
+            if call.status is not Status.SUCCESS or call.output != response.value:
+                raise Conflict(f"step {step} of run {self.request_id} had just ended otherwise")
+
+    async def _apply(self, record: RunRecord) -> Outcome | None:
+        """The run once it has had this record, or None if the record waits for a process."""
+        is_kept = await self._transport.send(record, self._replies)
+        return None if is_kept else await self._transport.status(self._replies)
 
     async def _send(self, record: RunRecord) -> None:
         self._transport.append(record)
@@ -166,13 +198,22 @@ class Run(Generic[AnswerT]):
         item: int | None = None,
         superseded: bool = False,
         note: str = "",
+        by: str | None = None,
     ) -> Outcome:
-        """Records what a person found out about an UNKNOWN step. The run's status stays.
+        """Records what a person found out about a write in doubt. A run that waits for that goes
+        on, and retries the write if it was not applied. One that has ended keeps its status.
 
         `item` picks one of a `for`. With `superseded`, `step` indexes `Outcome.superseded`.
         """
         before = await self._transport.status(self._replies)
-        after = settled(before, step, applied, output, item, superseded, note)
+        finding = Finding(step, item, superseded, applied, output, printable(note), by)
+        if before.ended_at is None:
+            settlement = settlement_for(before, finding)
+            now = await self._apply(settlement)
+            if now is not None and not is_settled_as(now, before, finding):
+                raise Conflict(f"run {self.request_id} was settled by another meanwhile")
+            return now or before
+        after = settled(before, finding)
         if (stored := await self._amend(after)) != after:
             raise Conflict(f"run {self.request_id} was settled by another meanwhile")
         return stored
@@ -183,14 +224,23 @@ class Run(Generic[AnswerT]):
         for _ in range(200):
             stored = await self._transport.status(self._replies)
             if stored.revision >= revised.revision:
+                if stored.thread is not None:
+                    self._transport.threads.put(Turn.of(stored, self._transport.catalog()))
+                    await self._transport.threads.flush()
                 return stored
             await asyncio.sleep(0.05)
         raise ParlError("it is logged, but no orchestrator is running to show it in the store")
+
+    async def _refuse_if_forgotten(self) -> None:
+        """Kafka may still have its log."""
+        if (await self._transport.status(self._replies)).forgotten:
+            raise Conflict(f"run {self.request_id} has been forgotten")
 
     async def replay(self) -> "Replay":
         """Runs the machine over this run's log, and calls no tool."""
         from parl_core.replay import Replay
 
+        await self._refuse_if_forgotten()
         log = await self._transport.history(self._replies)
         return Replay(self._transport.catalogs).feed(log)
 
@@ -198,6 +248,7 @@ class Run(Generic[AnswerT]):
         """Whether the app's code fits the log of this run of its agent. No tool is called."""
         from parl_core.replay import recorded_turns
 
+        await self._refuse_if_forgotten()
         catalogs, state = self._transport.catalogs, await self._transport.state(self._replies)
         if state is None:
             raise UnknownRun("the start of the run's log is past retention_ms")

@@ -74,6 +74,11 @@ class Scheduler:
                 await self._submit(state)
                 new = state.model_copy(update={"submitted": True})
             elif (tick := self._due(state, now)) is None:
+                if state.schedule != self._text:  # From now on, it can miss a tick.
+                    tick = max(state.tick, self._started_at)
+                    await self._swap(
+                        value, ScheduleState(schedule=self._text, tick=tick, run=state.run)
+                    )
                 return
             elif await self._is_going(state.run):
                 log.info("%s skips a tick, as its run %s is still going", self._agent, state.run)

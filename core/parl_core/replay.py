@@ -54,6 +54,7 @@ class Replay:
         self._version = ""
         self._secrets: list[str] = []
         self._scrubbed = 0  # Moments of the story.
+        self.calls: list[Call] = []
         self.submit: records.Submit | None = None
         self.run: Run | None = None  # As it stands, or as it ended.
 
@@ -76,6 +77,8 @@ class Replay:
             for command in commands:
                 if isinstance(command, PublishOutcome):
                     self._outcome = command.outcome
+                elif isinstance(command, Call):
+                    self.calls.append(command)
             effects = [_event(event) for event in self.events(seen)]
             effects += filter(None, map(_command, commands))
             if not isinstance(record, records.Watch):
@@ -162,6 +165,16 @@ def _cause(record: RunRecord, hidden: bool) -> str:
             return f"run {record.child}, of call {record.call}, ended {record.status}"
         case records.Decision():
             return f"step {record.step} was {'approved' if record.approve else 'denied'}"
+        case records.Response():
+            return f"call {record.call} was {'answered' if record.refusal is None else 'declined'}"
+        case records.Settlement():
+            return f"call {record.call} was settled as {'not ' * (not record.applied)}applied"
+        case records.ThreadReady():
+            return "the earlier turns of its thread have ended"
+        case records.NextTurn():
+            return "a later turn of its thread waits"
+        case records.TokensUsed():
+            return f"run {record.child} has used {record.tokens:,} tokens"
         case records.Cancel():
             return record.error or "cancelled"
         case records.Unserved():

@@ -12,6 +12,7 @@ The other files serve only inside WASM.
 
 from parl_agent.calls import (
     ask,
+    ask_user,
     call_agent,
     call_tool,
     now,
@@ -34,6 +35,7 @@ __all__ = [
     "Error",
     "agent",
     "ask",
+    "ask_user",
     "call_agent",
     "call_tool",
     "now",

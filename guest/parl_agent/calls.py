@@ -8,6 +8,8 @@ from uuid import UUID
 
 from parl_agent.running import current
 
+AGENT_NAME = "__parl_agent__"  # An attribute of an app agent's function.
+
 
 async def call_tool(name: str | Callable[..., Any], args: Mapping[str, Any] | None = None) -> Any:
     """The tool's output, as JSON. Raises `CallError` if it fails.
@@ -42,8 +44,26 @@ async def plan(
     return await _request("plan", **fields)
 
 
-async def call_agent(name: str, intent: Mapping[str, Any] | None = None) -> Any:
-    """Another agent's output. Raises `CallError` if it fails."""
+async def ask_user(
+    question: str, *, choices: Iterable[Any] | None = None, schema: Mapping[str, Any] | None = None
+) -> Any:
+    """A person's answer, from `run.respond`: one of `choices`, or a value that fits `schema`, a
+    JSON Schema. Raises `CallError` if they decline, or don't answer in time."""
+    args: dict[str, Any] = {"question": _text("question", question)}
+    if isinstance(choices, str):
+        raise TypeError("choices must be a list, not one string")
+    if choices is not None:
+        args["choices"] = list(choices)
+    if schema is not None:
+        args["schema"] = _object("schema", schema)
+    return await call_tool("ask_user", args)
+
+
+async def call_agent(
+    name: str | Callable[..., Any], intent: Mapping[str, Any] | None = None
+) -> Any:
+    """Another agent's output, by its name or its function. Raises `CallError` if it fails."""
+    name = getattr(name, AGENT_NAME, name)
     return await _request("agent", name=_text("name", name), intent=_object("intent", intent))
 
 

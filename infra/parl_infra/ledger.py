@@ -4,7 +4,7 @@ A key holds nothing, a claim, or a result, and changes only by compare-and-swap:
 
     nothing ── claim ──> claimed ── record, or the lease lapses ──> result
        └────── revoke, decline ────────────────────────────────────> result
-    result (safe to retry) ── a later attempt ──> as from nothing
+    result (safe to retry, or since found not applied) ── a later attempt ──> as from nothing
 
 A lease has no expiry time, so no two clocks need agree. Its holder keeps changing the claim, and
 whoever sees it stand still for a whole lease may end it.
@@ -173,12 +173,20 @@ class Ledger:
         return self._store.swap(call.ledger_key, old, new, self._ttl_ms)
 
 
+async def forget_result(store: Store, key: str, ttl_ms: int) -> None:
+    """Erases an entry's output and error. The entry stays, to stop a late duplicate of its call."""
+    value = (await store.swap(key, None, None, ttl_ms)).value
+    if value and (result := Entry.model_validate_json(value).result) is not None:
+        bare = result.model_copy(update={"output": None, "size": 0, "error": None})
+        await store.swap(key, value, _result_value(bare), ttl_ms)
+
+
 def _allows(entry: Entry, call: Call) -> bool:
-    return (
-        entry.result is not None
-        and entry.attempt < call.attempt
-        and may_retry(entry.result.failure, call.repeatable)
-    )
+    if entry.result is None or entry.attempt >= call.attempt:
+        return False
+    failure = entry.result.failure
+    is_cleared = entry.attempt <= (call.cleared or 0) and failure not in (None, Failure.OUTPUT)
+    return is_cleared or may_retry(failure, call.repeatable)
 
 
 def _says_unclaimed(entry: Entry, call: Call) -> bool:

@@ -7,7 +7,9 @@ in the orchestrator's host and in the client's `Transport`.
 from collections.abc import AsyncIterator
 from typing import NamedTuple, Protocol
 
+from parl_schemas.outcomes import Position
 from parl_schemas.tenants import Policy
+from parl_schemas.threads import Turn
 
 
 class Swapped(NamedTuple):
@@ -51,6 +53,36 @@ class Quotas(Protocol):
         """Counts a run against its tenant's quotas, once, or raises `OverQuota`."""
 
 
+class Place(NamedTuple):
+    """Where a turn stands in its thread."""
+
+    ahead: int  # How many earlier turns have not ended.
+    first: str | None = None  # The request_id of the earliest of those.
+    has_ended: bool = False
+
+
+class Threads(Protocol):
+    """Each thread's turns, in the order in which they were first put there."""
+
+    def put(self, turn: Turn) -> None:
+        """Queues the write. A turn that is there keeps its place, and its highest revision."""
+
+    async def flush(self) -> None:
+        """Waits until the turns that were put have their places."""
+
+    async def place(self, turn: Turn) -> Place | None:
+        """None until the store shows the turn, and all that came before it."""
+
+    async def catch_up(self, tenant: str, thread: str) -> None:
+        """Waits until the store shows all that any process has put in the thread."""
+
+    async def order(self, tenant: str, thread: str) -> list[Position]:
+        """The oldest first. Some may have expired, or been forgotten."""
+
+    async def ended_turns(self, tenant: str, thread: str, ids: list[str]) -> list[Turn | None]:
+        """None for a turn that has not ended, or has expired."""
+
+
 class VectorEntry(NamedTuple):
     set_name: str
     name: str
@@ -71,6 +103,9 @@ class VectorSets(Protocol):
 
     async def nearest(self, set_name: str, vector: list[float], count: int) -> list[Match]:
         """The unexpired entries nearest to the vector, the nearest first."""
+
+    async def remove(self, tenant: str, kind: str, name: str) -> None:
+        """From the tenant's sets of this kind, whichever embedder made them."""
 
     async def sweep(self) -> None:
         """Deletes the entries that have expired."""

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
 
-from parl_schemas.base import Model
+from parl_schemas.base import ID_PATTERN, Model
 from parl_schemas.built_ins import AGENT, ASK, PLAN, RECEIVE, SLEEP
 
 ABI_VERSION = 1
@@ -13,7 +13,7 @@ MANIFEST_SECTION = "parl"
 MAX_MODULE_BYTES = 128 << 20
 
 CommandId = Annotated[int, Field(ge=0, lt=1 << 53)]
-MessageName = Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f]+$", max_length=256)]
+MessageName = Annotated[str, Field(pattern=ID_PATTERN, max_length=256)]
 
 
 class Fault(StrEnum):

@@ -126,6 +126,8 @@ class AgentReply(Record):
     """The turn did not run, because the app agent's code does not fit the run's log: how."""
     catalog: str | None = None
     """The catalog version of an app agent's executor, which may have tools that the run's lacks."""
+    intent: dict[str, Any] | None = None
+    """From an app agent's first turn: the intent with the values of its default factories."""
     fault: Fault | None = None
     error: str | None = None
     replay_from: int | None = None

@@ -9,9 +9,11 @@ from pydantic.json_schema import SkipJsonSchema
 from parl_schemas.field_docs import FieldDocs
 
 DEFAULT_TENANT = "default"
+ID_PATTERN = r"^[^\x00-\x1f\x7f]+$"
 NAME_PATTERN = r"^[A-Za-z0-9_][A-Za-z0-9_.\-]*$"  # Of an app, or a topic prefix.
 
-RequestId = Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f]+$", max_length=256)]
+RequestId = Annotated[str, Field(pattern=ID_PATTERN, max_length=256)]
+ThreadId = RequestId
 # No slash or colon: a tenant is the first part of run keys and Redis keys.
 TENANT_PATTERN = r"^[\w.@\-]+$"
 Tenant = Annotated[str, Field(pattern=TENANT_PATTERN, max_length=128)]

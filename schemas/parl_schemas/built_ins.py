@@ -1,7 +1,8 @@
 """The steps that the machine makes itself, with no executor, each described as a tool.
 
 A name that begins with `parl.` is hidden: it stands for one of an agent's commands, and no plan can
-call it. Any other is offered to plans and models, unless a user's tool or agent has its name.
+call it. Any other is offered to plans and models, unless a user's tool or agent has its name. A
+model is offered `ask_user` only if somebody is there to answer.
 `parl_core.machine.kinds` has the code for each.
 """
 
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 from parl_schemas.tools import ToolProfile, ToolSpec
 
 ASK, PLAN, AGENT, SLEEP = "parl.ask", "parl.plan", "parl.agent", "parl.sleep"
-RECEIVE = "parl.receive"
+RECEIVE, ASK_USER = "parl.receive", "ask_user"
 ANY_OBJECT = {"type": "object", "additionalProperties": True}
 
 
@@ -36,12 +37,28 @@ class BuiltIn(NamedTuple):
         )
 
 
+QUESTION = {
+    "type": "object",
+    "properties": {
+        "question": {"type": "string", "minLength": 1},
+        "choices": {"anyOf": [{"type": "array", "minItems": 1}, {"type": "null"}]},
+        "schema": {"anyOf": [ANY_OBJECT, {"type": "null"}]},
+    },
+    "required": ["question"],
+    "additionalProperties": False,
+}
+_ASKS_USER = (
+    "Asks the user for what only they know, and returns their answer. To limit the answer, give a "
+    "list of choices or a JSON Schema."
+)
+
 BUILT_INS = [
     BuiltIn(ASK, idempotent=True),
     BuiltIn(PLAN, idempotent=False),
     BuiltIn(AGENT, idempotent=False),
     BuiltIn(SLEEP, idempotent=True),
     BuiltIn(RECEIVE, idempotent=True),
+    BuiltIn(ASK_USER, idempotent=True, parameters=QUESTION, description=_ASKS_USER, since_rules=2),
 ]
 
 
@@ -49,8 +66,9 @@ def is_hidden(name: str) -> bool:
     return name.startswith("parl.")
 
 
-class WithHiddenBuiltIns(dict[str, ToolSpec]):
-    """A catalog's tools. The hidden built-ins can be looked up, but are never listed."""
+class WithHiddenTools(dict[str, ToolSpec]):
+    """A catalog's tools. The hidden built-ins and the verifiers of writes can be looked up, but are
+    never listed."""
 
     hidden: dict[str, ToolSpec]
 

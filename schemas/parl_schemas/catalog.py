@@ -13,7 +13,7 @@ from pydantic import Field
 
 from parl_schemas.agents import APP_VERSION, AgentVersion, VersionName
 from parl_schemas.base import Versioned
-from parl_schemas.built_ins import ANY_OBJECT, BUILT_INS, WithHiddenBuiltIns, is_hidden
+from parl_schemas.built_ins import ANY_OBJECT, ASK_USER, BUILT_INS, WithHiddenTools, is_hidden
 from parl_schemas.errors import UnknownAgent, suggest
 from parl_schemas.fleet import Loss, Routing, Serving
 from parl_schemas.limits import Limits
@@ -166,11 +166,25 @@ class Catalog:
     _allowed: dict[Policy | None, dict[str, ToolSpec]] = field(default_factory=dict, compare=False)
 
     def offered(self) -> dict[str, ToolSpec]:
-        """The tools shown to a model by default: all but the undos, which only the engine calls."""
+        """The tools shown to a model by default. Only the engine calls an undo."""
         if None not in self._allowed:
-            undos = {spec.profile.undo for spec in self.tools.values()}
-            self._allowed[None] = {n: spec for n, spec in self.tools.items() if n not in undos}
+            left_out = {spec.profile.undo for spec in self.tools.values()} | self.asking_tool.keys()
+            self._allowed[None] = {n: spec for n, spec in self.tools.items() if n not in left_out}
         return self._allowed[None]
+
+    @property
+    def asking_tool(self) -> dict[str, ToolSpec]:
+        """`ask_user`, unless a user's tool has that name. No list of allowed tools governs it."""
+        is_built_in = ASK_USER in self.machine_tools and ASK_USER not in self.agents
+        return {ASK_USER: self.tools[ASK_USER]} if is_built_in else {}
+
+    def chosen(self, names: Iterable[str] | None, may_ask: bool) -> dict[str, ToolSpec]:
+        """The named tools, or else those offered. `may_ask` decides whether `ask_user` is one."""
+        asking = self.asking_tool
+        if names is None:
+            return self.offered() | asking if may_ask else self.offered()
+        named = {n: self.tools[n] for n in names if n in self.tools and n not in asking}
+        return named | asking if may_ask else named
 
     def may_run_agent(self, tool: str) -> bool:
         """Whether a call of this tool is a child run that makes calls of its own."""
@@ -216,9 +230,13 @@ class Catalog:
         inner |= {name: entry.spec for name, entry in agents.items()}
         machine_tools = {name: spec for name, spec in inner.items() if name not in tools}
         tools |= {name: spec for name, spec in machine_tools.items() if not is_hidden(name)}
-        if agents:
-            tools = WithHiddenBuiltIns(tools)
+        with_secrets = frozenset(name for name, tool in tools.items() if tool.secret)
+        moved_from = {name: old for name, tool in tools.items() if (old := tool.profile.moved_from)}
+        verifiers = {tool.verifier for tool in tools.values() if tool.verifier} & tools.keys()
+        if agents or verifiers:
+            tools = WithHiddenTools(tools)
             tools.hidden = {name: spec for name, spec in machine_tools.items() if is_hidden(name)}
+            tools.hidden |= {name: tools.pop(name) for name in verifiers}
         return cls(
             tools,
             apps,
@@ -228,9 +246,9 @@ class Catalog:
             has_noncritical=not all(tool.profile.critical for tool in tools.values()),
             agents=agents,
             machine_tools=frozenset(machine_tools),
-            tools_with_secrets=frozenset(name for name, tool in tools.items() if tool.secret),
+            tools_with_secrets=with_secrets,
             fleet=fleet,
-            moved_from={n: old for n, tool in tools.items() if (old := tool.profile.moved_from)},
+            moved_from=moved_from,
         )
 
 

@@ -13,6 +13,7 @@ from parl_schemas.messages import Blob, Call, Notice, PlanRequest, Reply, Warm, 
 from parl_schemas.outcomes import Outcome
 from parl_schemas.packing import PACKED, pack, unpack
 from parl_schemas.records import Result, RunRecord
+from parl_schemas.threads import Turn
 from parl_schemas.values import BadValue, check_nesting, printable
 
 T = TypeVar("T")
@@ -71,6 +72,7 @@ read_plan_request: Reader[PlanRequest | Blob] = Reader(PlanRequest | Blob)
 read_notice: Reader[Notice | Blob] = Reader(Notice | Blob)
 read_outcome: Reader[Outcome | Blob] = Reader(Outcome | Blob)
 read_whole_outcome: Reader[Outcome] = Reader(Outcome)
+read_thread_turn: Reader[Turn] = Reader(Turn)
 read_reply: Reader[Reply | Blob] = Reader(Reply | Blob)
 read_catalog_entry: Reader[CatalogEntry] = Reader(CatalogEntry)
 read_catalog_record: Reader[CatalogRecord] = Reader(CatalogRecord)

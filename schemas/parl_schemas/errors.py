@@ -6,6 +6,8 @@ from difflib import get_close_matches
 
 from pydantic import ValidationError
 
+from parl_schemas.base import ID_PATTERN
+
 _INVISIBLE = {
     r"^```": "a code fence; remove it",
     r"[^\S \t\r]|[\u200b\ufeff]": "U+{code:04X}; type a plain space in its place",
@@ -79,6 +81,8 @@ def explain(error: ValidationError) -> str:
     for item in error.errors(include_url=False)[:5]:
         where = ".".join(map(str, item["loc"]))
         what = item["msg"].removeprefix("Value error, ")
+        if item.get("ctx", {}).get("pattern") == ID_PATTERN:
+            what = "it can't be empty, or hold a line break or another control character"
         problems.append(f"{where}: {what}" if where else what)
     return "; ".join(problems)
 

@@ -27,6 +27,7 @@ def schemas() -> dict[str, dict[str, Any]]:
         "catalog": codec.read_catalog_record.adapter.json_schema(),
         "events": Events.model_json_schema(),
         "dead": DeadLetter.model_json_schema(),
+        "threads": codec.read_thread_turn.adapter.json_schema(),
         "summary": Summary.model_json_schema(),
         "tool-profile": ToolProfile.model_json_schema(),
         "settings": Settings.model_json_schema(),

@@ -29,11 +29,11 @@ class Limits(FieldDocs, BaseModel):
     tool_timeout_ms: PositiveInt = 30_000
     """One attempt of a tool that sets no `timeout_ms`."""
     business_timeout_ms: PositiveInt = 600_000
-    """A whole run. Waiting for approval or a message, or sleeping, stops this clock."""
+    """A whole run. Waiting for a person or a message, or sleeping, stops this clock."""
     deadline_ms: PositiveInt | None = None
     """A run's soft deadline. With under 500 ms left, steps that aren't critical are skipped."""
     approval_timeout_ms: PositiveInt = 86_400_000
-    """How long a step waits for a decision before it fails."""
+    """How long a step waits for a decision or an answer before it fails."""
     unserved_timeout_ms: PositiveInt = 20_000
     """How long a call waits while no executor serves its tool."""
     plan_silence_ms: PositiveInt = 5_000

@@ -95,6 +95,8 @@ def masked(outcome: Outcome) -> Outcome:
         step.hash = step.args_hash
     for step in steps:
         step.args = step.args and scrub.value(masked_args(step.args, step.secret or ()))
+        if step.original_args is not None:
+            step.original_args = scrub.value(masked_args(step.original_args, step.secret or ()))
         step.output, step.error = scrub.value(step.output), scrub.value(step.error)
         for attempt in step.history or ():
             attempt.error = scrub.value(attempt.error)

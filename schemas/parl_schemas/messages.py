@@ -6,11 +6,17 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from parl_schemas.base import Model, PackableRecord, Record, Versioned, unchecked
-from parl_schemas.outcomes import Event, Outcome, StepOutcome
+from parl_schemas.outcomes import Event, Outcome, StepOutcome, WaitsFor
 from parl_schemas.records import Cancel, Failure, RequestOptions, Result
 from parl_schemas.tools import Safeguards, ToolSpec
 
+LOOK_UP = ".verify."
+
 _result = unchecked(Result)
+
+
+def ledger_key(run: Record, created_at: int, call: str) -> str:
+    return f"tenant:{run.tenant}:write:{run.request_id}:{created_at}:{call}"
 
 
 class Call(PackableRecord):
@@ -18,7 +24,8 @@ class Call(PackableRecord):
 
     type: Literal["call"] = "call"
     call: str
-    """The step's internal id, then `.ITEM` in a `for`, then `.undo` for an undo."""
+    """The step's internal id, then `.ITEM` in a `for`, `.undo` for an undo, and `.verify.N` for a
+    look-up of a write in doubt."""
     step: int
     """The plan's number, for people."""
     attempt: int
@@ -35,6 +42,8 @@ class Call(PackableRecord):
     context: dict[str, Any] | None = None
     in_doubt: bool | None = None
     """An earlier attempt of this write may have been applied."""
+    cleared: int | None = None
+    """The attempts up to this one were in doubt, and have been found not to be applied."""
     alone: bool | None = None
     """Send this call outside any batch, as it may be the one that failed its batch."""
     fresh: bool | None = None
@@ -63,11 +72,17 @@ class Call(PackableRecord):
     @property
     def ledger_key(self) -> str:
         """The call's key in the write ledger, which is the same for every attempt."""
-        return f"tenant:{self.tenant}:write:{self.request_id}:{self.created_at}:{self.call}"
+        return ledger_key(self, self.created_at, self.call)
 
     @property
     def idempotency_key(self) -> str:
-        return sha256(self.ledger_key.encode()).hexdigest()[:32]
+        """A look-up has the key of its write."""
+        key = self.ledger_key.rpartition(LOOK_UP)[0] if self.is_look_up else self.ledger_key
+        return sha256(key.encode()).hexdigest()[:32]
+
+    @property
+    def is_look_up(self) -> bool:
+        return LOOK_UP in self.call
 
     @property
     def is_undo(self) -> bool:
@@ -150,6 +165,11 @@ class PlanRequest(PackableRecord):
     rejected: Rejected | None = None
     traceparent: str | None = None
     """The run's span, if it is traced."""
+    thread: str | None = None
+    turn: str | None = None
+    """With `thread`: the model is shown the turns before the one with this request_id."""
+    tokens_left: int | None = None
+    """Of the run's `max_tokens`."""
     heartbeat_ms: int = 1000
     """The planner must send a record at least this often, or another planner is asked."""
 
@@ -164,13 +184,14 @@ class Notice(Record):
     type: Literal["notice"] = "notice"
     id: str = Field(pattern=r"^[0-9a-f]{1,64}$")
     kind: Literal["failed", "approval", "unknown"]
-    """The run failed; a step waits for a decision; the run ended with an UNKNOWN step."""
+    """The run failed; a step waits for a decision or an answer; a write is in doubt."""
     at: int = Field(ge=0, lt=1 << 47)
     to: list[str] | None = None
     """The webhooks configured at the time, so that a new webhook gets no old notices."""
     step: int | None = None
     tool: str | None = None
     args_hash: str | None = None
+    waits_for: WaitsFor | None = None
     error: str | None = None
 
 

@@ -9,7 +9,6 @@ from typing_extensions import TypeVar
 
 from parl_schemas.abi import Fault
 from parl_schemas.base import Model, PackableRecord, Versioned
-from parl_schemas.built_ins import RECEIVE
 from parl_schemas.field_docs import FieldDocs
 from parl_schemas.plan_text import as_json
 from parl_schemas.values import digest
@@ -43,6 +42,7 @@ class ErrorCode(StrEnum):
     AGENT_FAILED = "agent_failed"
     UNSERVED = "unserved"
     LIMIT = "limit"
+    OUT_OF_TOKENS = "out_of_tokens"
     TIMED_OUT = "timed_out"
     KILLS_PROCESS = "kills_process"
     DATA_LOST = "data_lost"
@@ -50,6 +50,7 @@ class ErrorCode(StrEnum):
 
 
 Cached = Literal["fresh", "stale"]
+WaitsFor = Literal["approval", "answer", "settlement", "message"]
 
 
 # The parts of an outcome are plain dataclasses, which cost a fifth as much to make as models do.
@@ -119,6 +120,14 @@ class StepOutcome(FieldDocs):
     """When its latest attempt was sent to the executors."""
     history: list[Attempt] | None = None
     """The attempts that have ended, if any failed: the first 19, and the latest."""
+    waits_for: WaitsFor | None = None
+    """While it is WAITING: `approve`, `respond`, `settle` or `send` lets it go on."""
+    call_id: str | None = None
+    """While it waits for an answer or a settlement: the engine's name for the call."""
+    decided_by: str | None = None
+    """Who approved, denied, answered or settled it, if they gave a name."""
+    original_args: dict[str, Any] | None = None
+    """The arguments that were asked for, if an approver changed them to `args`."""
 
     @property
     def duration_ms(self) -> int | None:
@@ -128,8 +137,7 @@ class StepOutcome(FieldDocs):
 
     @property
     def awaits_approval(self) -> bool:
-        """The other steps that are WAITING wait for a message."""
-        return self.status is Status.WAITING and self.tool != RECEIVE
+        return self.waits_for == "approval"
 
     @property
     def items(self) -> list["StepOutcome"]:
@@ -161,7 +169,7 @@ class AgentOutcome(FieldDocs):
     """What the agent printed."""
     fault: Fault | None = None
     intent: str | None = None
-    """If runs are indexed: the start of its intent, as JSON."""
+    """In a thread, or if runs are indexed: the start of its intent, as JSON."""
     message_ids: list[str] | None = None
     """The messages that the run has taken, in order."""
 
@@ -174,6 +182,8 @@ class RecordedCall(Model):
     output: Any = None
     error: str | None = None
     """Why it failed, if it did."""
+    original_args: dict[str, Any] | None = None
+    """What its plan asked for, if an approver changed that."""
 
 
 class Parent(Model):
@@ -182,6 +192,8 @@ class Parent(Model):
     request_id: str
     call: str
     depth: int = 1
+    turn: str | None = None
+    """In a thread: the request_id of the turn that the child is part of."""
 
 
 class Handover(Model):
@@ -220,6 +232,12 @@ class Outcome(PackableRecord, Generic[AnswerT]):
     """The run failed only because the model gave no answer, so nothing was undone."""
     rerun: str | None = Field(default=None, repr=False)
     """The request_id of the rerun of this run, if there is one."""
+    thread: str | None = Field(default=None, repr=False)
+    """The thread of which this run is a turn."""
+    forgotten: bool | None = Field(default=None, repr=False)
+    """`client.forget` has erased the run's text and values."""
+    example: str | None = Field(default=None, repr=False)
+    """For a forgotten run: the name under which an index of similar runs may have its plan."""
     usage: Usage = Field(default_factory=Usage)
     steps: dict[int, StepOutcome] = Field(default_factory=dict)
     """By the plan's numbers. An agent's calls count from 1."""
@@ -268,7 +286,8 @@ class Event(Model):
     """The piece of the answer, or the cause of a failure, skip, retry, restart or replan."""
     args_hash: str | None = None
     """The hash of the real arguments of a step that awaits approval, since `args` has the secret
-    ones masked. A step that waits for a message has none."""
+    ones masked."""
+    waits_for: WaitsFor | None = None
     value: Any = None
     withdrawn: list[int] | None = None
     turn: int | None = None
@@ -295,8 +314,8 @@ def read_events(
             fields = {"kind": what, "status": Status.WAITING, "text": detail}
         elif step is not None:
             fields = {"kind": "step", "step": step, "tool": tool, "status": what}
-            waits = what == Status.WAITING
-            fields |= {"attempt": attempt} | (detail if waits else {"text": detail})
+            more = {"waits_for": "approval"} | detail if what == Status.WAITING else None
+            fields |= {"attempt": attempt} | (more or {"text": detail})
         elif what == "restart":
             fields = {"kind": what, "text": detail[0], "withdrawn": detail[1]}
         elif what == "turn":
@@ -317,6 +336,7 @@ class StepSummary:
     status: Status
     args_hash: str | None = None
     output_digest: str | None = None
+    waits_for: WaitsFor | None = None
 
 
 Position = tuple[int, str]  # A run's sort key and request_id, in a tenant's list of runs.
@@ -340,6 +360,7 @@ class Summary(Versioned):
     version: str | None = None
     parent: str | None = None
     """The request_id of the parent run."""
+    thread: str | None = None
 
 
 class Page(Model):
@@ -361,6 +382,7 @@ def summarize(outcome: Outcome) -> Summary:
         agent=outcome.agent.name if outcome.agent else None,
         version=outcome.agent.version if outcome.agent else None,
         parent=outcome.parent.request_id if outcome.parent else None,
+        thread=outcome.thread,
         steps=[
             StepSummary(
                 number,
@@ -368,6 +390,7 @@ def summarize(outcome: Outcome) -> Summary:
                 _status_in_brief(step) if step.children else step.status,
                 step.args_hash if step.args is not None or step.children else None,
                 digest(step.output) if step.status is Status.SUCCESS else None,
+                _wait_inside(step) if step.children else step.waits_for,
             )
             for number, step in outcome.steps.items()
         ],
@@ -377,4 +400,8 @@ def summarize(outcome: Outcome) -> Summary:
 def _status_in_brief(step: StepOutcome) -> Status:
     """UNKNOWN if any call inside the step is, so that a summary shows what needs settling."""
     in_doubt = any(call.status is Status.UNKNOWN for call in step.calls)
-    return Status.UNKNOWN if in_doubt else step.status
+    return Status.UNKNOWN if in_doubt else Status.WAITING if _wait_inside(step) else step.status
+
+
+def _wait_inside(step: StepOutcome) -> WaitsFor | None:
+    return step.waits_for or next((call.waits_for for call in step.calls if call.waits_for), None)

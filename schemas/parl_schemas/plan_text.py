@@ -3,10 +3,21 @@
 import json
 from typing import Any
 
+NOTE_CHARS = 60  # The most that it takes to say how much of a text is left out.
+
 
 def as_json(value: Any) -> str:
     """JSON on one line, so that a value can't pose as another line of a prompt or a plan."""
     return json.dumps(value, ensure_ascii=False)
+
+
+def shorten(text: str, chars: int) -> str:
+    """Cuts text to `chars`, keeping its start and its end, and saying how much is missing."""
+    if len(text) <= chars:
+        return text
+    kept = chars - NOTE_CHARS
+    head, tail = text[: kept - kept // 4], text[len(text) - kept // 4 :]
+    return f"{head} [... {len(text) - kept:,} characters not shown ...] {tail}"
 
 
 def literal(value: Any) -> str:

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from parl_schemas.abi import MessageName
 from parl_schemas.agents import AgentReply
-from parl_schemas.base import Model, PackableRecord, Record, RequestId, Traceparent
+from parl_schemas.base import Model, PackableRecord, Record, RequestId, ThreadId, Traceparent
 from parl_schemas.limits import Limits
 from parl_schemas.outcomes import (
     Cached,
@@ -38,6 +38,12 @@ class RequestOptions(Model):
     """The only tools that the run's plans may call."""
     output_schema: dict[str, Any] | None = None
     """A JSON Schema that the answer must fit."""
+    interactive: bool | None = None
+    """Somebody is there to answer, so the model is offered `ask_user`."""
+    model: str | None = Field(default=None, min_length=1, max_length=200)
+    """One of the planners' `[models.NAME]` tables."""
+    max_tokens: int | None = Field(default=None, ge=0, lt=1 << 53, strict=True)
+    """The prompt and completion tokens that the run and its children may use."""
 
 
 class Submit(PackableRecord):
@@ -55,6 +61,8 @@ class Submit(PackableRecord):
     intent: dict[str, Any] | None = None
     version: str | None = None
     """The agent's version. Without it, the deployment's weights pick one."""
+    thread: ThreadId | None = None
+    """The run is this thread's next turn. A child only reads the thread."""
     parent: Parent | None = None
     traceparent: Traceparent | None = None
     """The caller's span. If runs are traced, this run's spans go under it."""
@@ -92,6 +100,8 @@ class Submit(PackableRecord):
 
     def _fingerprint(self, context: dict[str, Any] | None) -> str:
         request: list[Any] = [self.question, self.plan, self.streamed]
+        if self.thread is not None:
+            request.append(self.thread)
         if self.agent is not None:
             request += [self.agent, self.intent, self.version]
         elif self.brief is None and context is None:
@@ -149,6 +159,8 @@ class Tokens(Record):
     usage: Usage | None = None
     note: str | None = None
     """A remark to add to the outcome's notes."""
+    out_of_tokens: bool | None = None
+    """With the end `error`: the reply did not fit in what was left of the run's `max_tokens`."""
 
 
 class Failure(StrEnum):
@@ -193,6 +205,10 @@ class Result(Record):
     cached: Cached | None = None
     entry: str | None = None
     """With UNAVAILABLE: the catalog entry of an executor whose version differs from the call's."""
+    needs_approval: bool | None = None
+    """With `entry`: the tool's condition holds for the values that the tool would get."""
+    overran: bool | None = None
+    """With TIMEOUT: the tool's thread is still running."""
 
 
 class ChildEnded(PackableRecord):
@@ -204,6 +220,7 @@ class ChildEnded(PackableRecord):
     status: Status
     answer: Any = None
     error: str | None = None
+    error_code: str | None = None
     usage: Usage = Field(default_factory=Usage)
     handover: Handover = Field(default_factory=Handover)
 
@@ -217,11 +234,34 @@ class ChildEnded(PackableRecord):
             status=outcome.status,
             answer=outcome.answer,
             error=outcome.error,
+            error_code=outcome.error_code,
             usage=outcome.usage,
             shares_values=outcome.shares_values,
             # An outcome with no handover is a stand-in for one that the store has lost.
             handover=outcome.handover or Handover(in_doubt=True),
         )
+
+
+class TokensUsed(Record):
+    """All the tokens that a child run has used so far. It is sent only under `max_tokens`."""
+
+    type: Literal["tokens_used"] = "tokens_used"
+    call: str
+    child: str
+    tokens: int
+
+
+class ThreadReady(Record):
+    """Every earlier turn of the run's thread has ended."""
+
+    type: Literal["thread_ready"] = "thread_ready"
+
+
+class NextTurn(Record):
+    """A later turn of this thread waits for the run."""
+
+    type: Literal["next_turn"] = "next_turn"
+    thread: ThreadId
 
 
 class Timer(Record):
@@ -261,6 +301,32 @@ class Decision(Record):
     args_hash: str | None = None
     """The hash of the arguments that the person saw. The decision applies only to those."""
     reason: str | None = None
+    args: list[dict[str, Any]] | None = None
+    """For each of the step's calls, the arguments to change."""
+    by: str | None = None
+
+
+class Response(Record):
+    """A person's answer to an `ask_user` call, or with `refusal` their refusal to give one."""
+
+    type: Literal["response"] = "response"
+    call: str
+    value: Any = None
+    refusal: str | None = None
+    by: str | None = None
+
+
+class Settlement(Record):
+    """What a person found out about a write in doubt, for which the run waits."""
+
+    type: Literal["settlement"] = "settlement"
+    call: str
+    attempts: int
+    """As the step showed them. A later attempt may be in doubt too, and is not settled by this."""
+    applied: bool
+    output: Any = None
+    note: str = ""
+    by: str | None = None
 
 
 class Send(Record):
@@ -310,10 +376,15 @@ RunRecord = Annotated[
     | Result
     | AgentReply
     | ChildEnded
+    | TokensUsed
+    | ThreadReady
+    | NextTurn
     | Timer
     | Unserved
     | Cancel
     | Decision
+    | Response
+    | Settlement
     | Send
     | Progress
     | Watch

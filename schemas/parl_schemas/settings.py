@@ -14,7 +14,6 @@ from pydantic import (
     NonNegativeInt,
     PositiveInt,
     PrivateAttr,
-    SecretStr,
     TypeAdapter,
     ValidationError,
     ValidationInfo,
@@ -22,7 +21,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
 from parl_schemas.base import NAME_PATTERN, TENANT_PATTERN
 from parl_schemas.catalog import RULES, FleetEntry
@@ -30,10 +29,10 @@ from parl_schemas.errors import ConfigError, explain, invisible_cause, suggest
 from parl_schemas.limits import FOREVER_MS, Limits
 from parl_schemas.sections.gateway import GatewaySettings
 from parl_schemas.sections.metrics import MetricsSettings
+from parl_schemas.sections.models import ModelSettings
 from parl_schemas.sections.servers import ServerSettings
 from parl_schemas.sections.similar import SimilarSettings
 from parl_schemas.sections.tracing import TracingSettings
-from parl_schemas.sections.urls import HttpUrl
 from parl_schemas.sections.webhooks import WebhookSettings
 from parl_schemas.tenants import OTHERS, Policy
 
@@ -66,6 +65,7 @@ PRESETS = {
 
 class Settings(
     Limits,
+    ModelSettings,
     ServerSettings,
     GatewaySettings,
     MetricsSettings,
@@ -105,33 +105,12 @@ class Settings(
     operator_namespace: str = Field(default="default", pattern=r"^[a-z0-9][a-z0-9\-]*$")
     """The Kubernetes namespace whose ParlAgents `parl serve operator` deploys."""
 
-    model: str | None = None
-    """The model that plans and answers."""
-    model_url: HttpUrl | None = Field(default=None, repr=False)
-    """An OpenAI-compatible endpoint. Defaults to OpenAI's."""
-    model_api_key: SecretStr | None = None
-    """Defaults to OPENAI_API_KEY."""
-    model_timeout_ms: PositiveInt = 60_000
-    """How long the model may send nothing."""
-    model_temperature: float | None = Field(default=None, ge=0)
-    """Sent only when set."""
-    model_max_tokens: PositiveInt | None = None
-    """Sent only when set."""
-    model_options: dict[str, Any] = Field(default_factory=dict, repr=False)
-    """More fields for every request's body. In a variable, a JSON object."""
-    model_retries: NonNegativeInt = 2
-    """Further tries at a request that gets a 429, a 5xx or no reply."""
-    model_spelling: Literal["numbered", "trace", "native"] = "numbered"
-    """How the model is asked to write its calls."""
-    model_grammar: Literal["auto", "llama.cpp", "vllm", "none"] = "auto"
-    """The kind of server that holds the model to a grammar. `auto` asks the server."""
-    model_results_chars: int = Field(default=24_000, ge=1000)
-    """The most that a run's calls and results take up in one prompt."""
-
     snapshot_interval_ms: PositiveInt = 100
     """How often an orchestrator checkpoints, and agents' memories are snapshotted."""
     retention_ms: PositiveInt = 7 * 86_400_000
     """How long a finished run is kept, and its request_id stays taken."""
+    thread_retention_ms: PositiveInt = 90 * 86_400_000
+    """How long a thread keeps a turn that has ended, and never less than `retention_ms`."""
     lease_ms: PositiveInt = 10_000
     """How long a silent executor keeps a claimed write or a lock."""
     global_concurrency_limit: PositiveInt | Literal["auto"] = 1500
@@ -207,11 +186,6 @@ class Settings(
                     raise ValueError(f"{name}: {key} can't be true or false")
         return tables
 
-    @field_validator("model_options", mode="before")
-    @classmethod
-    def _json_object(cls, value: Any) -> Any:
-        return from_json(value if isinstance(value, str) else to_json(value))
-
     @field_validator("global_concurrency_limit", mode="wrap")
     @classmethod
     def _number_or_auto(cls, value: Any, check: ValidatorFunctionWrapHandler) -> Any:
@@ -255,6 +229,11 @@ class Settings(
     def keep_ms(self) -> int:
         """How long to keep what is written during a run, so that it outlasts the outcome."""
         return self.retention_ms + self.business_timeout_ms
+
+    @property
+    def turn_keep_ms(self) -> int:
+        """A turn outlasts its run, or forgetting a thread could not find the run."""
+        return max(self.thread_retention_ms, self.retention_ms)
 
 
 @cache

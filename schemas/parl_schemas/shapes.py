@@ -173,15 +173,16 @@ def read_as(kind: str, value: Any) -> Any:
     return None
 
 
-def as_received(value: Any, shape: Shape) -> Any:
+def as_received(value: Any, shape: Shape, floats: bool = False) -> Any:
     """A canonical form, equal for all arguments that reach a tool as the same values: defaults are
-    filled in, and `5.0` or `"05"` becomes `5` where the tool takes a number."""
+    filled in, and `5.0` or `"05"` becomes `5` where the tool takes a number. A fraction
+    becomes text, unless `floats` is set and the tool does not take it as a Decimal."""
     if isinstance(value, dict):
         fields = shape.options[0].get("properties", {}) if len(shape.options) == 1 else {}
         given = {k: s["default"] for k, s in fields.items() if type(s) is dict and "default" in s}
-        return {k: as_received(item, shape.at(k)) for k, item in (given | value).items()}
+        return {k: as_received(item, shape.at(k), floats) for k, item in (given | value).items()}
     if isinstance(value, list):
-        return [as_received(item, shape.at(index)) for index, item in enumerate(value)]
+        return [as_received(item, shape.at(index), floats) for index, item in enumerate(value)]
     types = {name for option in shape.options for name in _types(option)}
     if types == {"boolean"}:
         kind = "bool"
@@ -190,7 +191,9 @@ def as_received(value: Any, shape: Shape) -> Any:
     else:
         kind = shape.text_kind or "str"
     read = None if kind == "str" or value is None else read_as(kind, value)
-    return canonical_value(value if read is None else read)
+    canonical = canonical_value(found := value if read is None else read)
+    is_fraction = floats and isinstance(canonical, str) and isinstance(found, float | Decimal)
+    return float(found) if is_fraction and shape.text_kind != "decimal" else canonical
 
 
 def read_json(text: str) -> Any:

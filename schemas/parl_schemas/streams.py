@@ -45,6 +45,9 @@ class TokenStream:
     ) -> None:
         self._send(end=end, error=error, usage=usage)
 
+    def run_out_of_tokens(self, usage: Usage | None = None) -> None:
+        self._send(end="error", out_of_tokens=True, usage=usage)
+
     def _send(self, **fields: Any) -> None:
         self._append(Tokens(seq=self.seq, **self._names, **fields))
         self.seq += 1

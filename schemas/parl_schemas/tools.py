@@ -1,7 +1,7 @@
 """What the engine knows of a tool: its profile, and its entry in the catalog."""
 
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -41,8 +41,12 @@ class ToolProfile(FieldDocs, BaseModel):
     """An argument whose value is locked fleet-wide while the call runs."""
     secret: tuple[str, ...] = ()
     """Parameters whose values are masked in logs, events and the dashboard."""
-    approval: bool = False
-    """A person must approve each call."""
+    approval: bool | str = Field(default=False, union_mode="left_to_right")
+    """A person must approve each call, or each for which a condition holds: `$cents > 1000`."""
+    on_unknown: Literal["fail", "wait"] = "fail"
+    """For a write in doubt: fail its run, or wait until a person settles the write."""
+    verify_after_ms: NonNegativeInt | None = None
+    """How long after its attempt a request may still take effect. Defaults to the time-out."""
     transactional: bool = False
     """Undone when the run fails or is cancelled. Needs `undo`, which implies it."""
     undo: str | None = None
@@ -84,7 +88,7 @@ class ToolProfile(FieldDocs, BaseModel):
     def has_effects(self) -> bool:
         if self.effects is not None:
             return self.effects
-        return not self.idempotent or self.approval or self.undo is not None
+        return not self.idempotent or bool(self.approval) or self.undo is not None
 
     @cached_property
     def ledgered(self) -> bool:
@@ -102,6 +106,10 @@ class ToolProfile(FieldDocs, BaseModel):
     def _keys_agree(self) -> Self:
         if self.effects is False and (self.approval or self.undo):
             raise ValueError("approval and undo imply effects, so effects can't be False")
+        if self.approval == "":
+            raise ValueError("approval is true, false or a condition such as $cents > 1000")
+        if self.on_unknown == "wait" and not self.acts_as_write:
+            raise ValueError("on_unknown is for writes, and an idempotent tool is never in doubt")
         if self.transactional and not self.undo:
             raise ValueError("transactional needs undo, the name of the tool that reverses it")
         if self.undo_args is not None and not self.undo:
@@ -125,6 +133,7 @@ class Safeguards(FieldDocs, BaseModel):
     held: bool | None = None
     """The call was held until its plan had ended."""
     approval: bool | None = None
+    """A person approved the call."""
     undo: str | None = None
     retries: int | None = None
     """The most retries, for a tool with effects."""
@@ -156,10 +165,17 @@ class ToolSpec(FieldDocs, BaseModel):
     """The tool takes `idempotency_key`, so an attempt in doubt may be repeated."""
     warms: bool = False
     """The tool can be pre-warmed before a call: it has a hook, or a connection to open."""
+    verifier: str | None = None
+    """For a write: the hidden tool that looks up whether a call in doubt was applied."""
 
     @cached_property
     def repeatable(self) -> bool:
         return self.profile.idempotent or self.keyed
+
+    @cached_property
+    def must_not_repeat(self) -> bool:
+        """Under another key. A tool that takes a key is safe to repeat only with the same one."""
+        return self.profile.ledgered or self.keyed
 
     @cached_property
     def secret(self) -> list[str]:
@@ -176,7 +192,7 @@ class ToolSpec(FieldDocs, BaseModel):
         return Safeguards(
             write=profile.acts_as_write or None,
             held=(profile.has_effects and not profile.eager) or None,
-            approval=profile.approval or None,
+            approval=profile.approval is True or None,
             undo=profile.undo,
             retries=profile.retries if profile.ledgered else None,
             secret=self.secret or None,
@@ -192,7 +208,8 @@ class ToolSpec(FieldDocs, BaseModel):
         changes: dict[str, Any] = {
             "idempotent": own.idempotent and theirs.idempotent,
             "effects": own.has_effects or theirs.has_effects,
-            "approval": own.approval or theirs.approval,
+            "approval": _either(own.approval, theirs.approval),
+            "on_unknown": "wait" if theirs.on_unknown == "wait" else own.on_unknown,
             "undo": undoes.undo,
             "undo_args": undoes.undo_args,
             "secret": tuple(sorted({*self.secret, *other.secret})),
@@ -207,7 +224,8 @@ class ToolSpec(FieldDocs, BaseModel):
             changes["fallback"] = own.fallback or theirs.fallback
         fields = {name: getattr(self, name) for name in ToolSpec.model_fields}
         fields["profile"] = ToolProfile(**own.model_dump() | changes)
-        fields["keyed"] = self.repeatable and other.repeatable
+        fields["keyed"] = self.repeatable and other.repeatable and (self.keyed or other.keyed)
+        fields["verifier"] = self.verifier or other.verifier
         # Not validated: each profile fits its own parameters, but the mix may not fit these.
         return ToolSpec.model_construct(**fields)
 
@@ -234,6 +252,13 @@ class ToolSpec(FieldDocs, BaseModel):
         return self
 
 
+def _either(one: bool | str, other: bool | str) -> bool | str:
+    """The approval that asks whenever either of two does."""
+    if isinstance(one, str) and isinstance(other, str) and one != other:
+        return f"({one}) or ({other})"
+    return True in (one, other) or one or other
+
+
 def _is_password(schema: Any) -> bool:
     if not isinstance(schema, dict):
         return False
@@ -245,7 +270,7 @@ def fallback_problem(tool: ToolSpec, fallback: ToolSpec) -> str | None:
     own, other = tool.profile, fallback.profile
     if (other.has_effects and not own.has_effects) or other.acts_as_write > own.acts_as_write:
         return "it has effects, and this tool has none"
-    if other.approval and not own.approval:
+    if _either(own.approval, other.approval) != own.approval:
         return "it needs approval, and this tool does not"
     if own.undo and not other.undo:
         return "it has no undo, and this tool has"

@@ -13,6 +13,7 @@ class Topics:
         self.notices = f"{prefix}.notices"
         self.events = f"{prefix}.events"
         self.outcomes = f"{prefix}.outcomes"
+        self.threads = f"{prefix}.threads"
         self.changelog = f"{prefix}.changelog"
         self.catalog = f"{prefix}.catalog"
         self.dead = f"{prefix}.dead"
@@ -23,7 +24,7 @@ class Topics:
     @property
     def core(self) -> list[str]:
         """The topics that every fleet has."""
-        state = [self.runs, self.changelog, self.outcomes, self.catalog]
+        state = [self.runs, self.changelog, self.outcomes, self.threads, self.catalog]
         return [*state, self.plan_requests, self.turns, self.events, self.dead]
 
     def tool(self, name: str) -> str:

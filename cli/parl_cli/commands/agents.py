@@ -98,7 +98,7 @@ def agents(
     data_dir: DataDirOption = None,
     json: JsonOption = False,
 ) -> None:
-    """List the agents, with each version's share of new runs, and each schedule's next time."""
+    """List the agents. It shows each version's share of new runs, and each schedule's next time."""
     emit, own = reserve_stdout() if json else None, None
     given = {"kafka": kafka, "data_dir": data_dir}
     settings = load_settings(app=app, **given)

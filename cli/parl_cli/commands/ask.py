@@ -23,13 +23,19 @@ from parl_cli.options import (
     KafkaOption,
     RequestIdOption,
     TenantOption,
+    ThreadOption,
     as_flags,
     load_app,
 )
 from parl_cli.output import reserve_stdout
+from parl_cli.questions import ask_on_terminal
 from parl_schemas.errors import ConfigError, ParlError
 from parl_schemas.outcomes import Outcome, Status
 from parl_schemas.settings import load_settings
+
+Interactive = Annotated[
+    bool, typer.Option("--interactive", help="The run may ask questions, and you answer them here.")
+]
 
 _INTERRUPTED = 130  # What a shell gives for SIGINT.
 
@@ -41,6 +47,8 @@ def execute(
     data_dir: DataDirOption = None,
     request_id: RequestIdOption = None,
     tenant: TenantOption = None,
+    thread: ThreadOption = None,
+    interactive: Interactive = False,
     json: JsonOption = False,
 ) -> None:
     """Run a plan. Exits with 0 only if it succeeds."""
@@ -52,8 +60,8 @@ def execute(
         raise ConfigError(f"can't read {plan_file}: {error.strerror}") from None
     except UnicodeError:
         raise ConfigError(f"{plan_file} is not UTF-8 text; save it as UTF-8") from None
-    request = {"plan": plan, "request_id": request_id, "tenant": tenant}
-    _run(request, {"app": app, "kafka": kafka, "data_dir": data_dir}, json)
+    request = {"plan": plan, "request_id": request_id, "tenant": tenant, "thread": thread}
+    _run(request, {"app": app, "kafka": kafka, "data_dir": data_dir}, json, interactive)
 
 
 def ask(
@@ -63,21 +71,33 @@ def ask(
     data_dir: DataDirOption = None,
     request_id: RequestIdOption = None,
     tenant: TenantOption = None,
+    thread: ThreadOption = None,
+    interactive: Interactive = False,
+    model: Annotated[str | None, typer.Option(help="The name of a [models.NAME] table.")] = None,
+    max_tokens: Annotated[int | None, typer.Option(min=1, help="The run's budget.")] = None,
     json: JsonOption = False,
 ) -> None:
     """Have the model plan and answer. Exits with 0 only if the run succeeds."""
-    request = {"question": question, "request_id": request_id, "tenant": tenant}
-    _run(request, {"app": app, "kafka": kafka, "data_dir": data_dir}, json)
+    request: dict[str, Any] = {"question": question, "request_id": request_id, "tenant": tenant}
+    request |= {"thread": thread, "model": model, "max_tokens": max_tokens}
+    _run(request, {"app": app, "kafka": kafka, "data_dir": data_dir}, json, interactive)
 
 
-def _run(request: dict[str, Any], given: dict[str, Any], json: bool) -> None:
+def _run(request: dict[str, Any], given: dict[str, Any], json: bool, interactive: bool) -> None:
     settings, flags = load_settings(**given), as_flags(given)
     del given["app"]
 
     def connect() -> AbstractAsyncContextManager[Client]:
         return open_client(load_app(settings) if is_embedded(settings, given) else None, given)
 
-    run_and_show(connect, lambda client: client.submit(**request), flags, json)
+    request["interactive"] = interactive
+    run_and_show(connect, lambda client: client.submit(**request), flags, json, interactive)
+
+
+async def _answer_questions(run: Run) -> None:
+    async for event in run.events():
+        if event.waits_for == "answer" and event.step is not None:
+            await ask_on_terminal(run, event.step)
 
 
 def run_and_show(
@@ -85,6 +105,7 @@ def run_and_show(
     start: Callable[[Client], Awaitable[Run]],
     flags: list[str],
     json: bool,
+    interactive: bool = False,
 ) -> NoReturn:
     """Starts a run, shows it until it ends or Ctrl-C has cancelled it, and exits."""
     emit = reserve_stdout() if json else None
@@ -95,7 +116,13 @@ def run_and_show(
         async with connect() as client:
             run = await start(client)
             try:
-                return await (run.result() if json else display.follow(run, flags))
+                if not json:
+                    return await display.follow(
+                        run, flags, ask_on_terminal if interactive else None
+                    )
+                if interactive:
+                    await _answer_questions(run)
+                return await run.result()
             except asyncio.CancelledError:
                 arm()
                 typer.echo("Cancelling the run. Ctrl-C again leaves without waiting.", err=True)

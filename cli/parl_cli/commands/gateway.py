@@ -81,12 +81,13 @@ def mcp(
 def token(
     tenant: Annotated[str, typer.Option(help="Whose runs it reaches.")] = DEFAULT_TENANT,
     scope: Annotated[
-        str, typer.Option(metavar="A,B", help="Of read, submit, approve and deploy.")
+        str, typer.Option(metavar="A,B", help="Of read, submit, approve, deploy and forget.")
     ] = "submit,approve",
     hours: Annotated[int, typer.Option(min=1, max=87_600, help="Until it expires.")] = 12,
+    subject: Annotated[str | None, typer.Option(help="Who holds it, for their decisions.")] = None,
 ) -> None:
     """Print a token for the gateway, signed with its jwt_secret."""
     with needs_extra("`parl token`", "server"):
         from parl_gateway.tokens import issue
 
-    print(issue(load_settings(), tenant, scope.replace(",", " ").split(), hours * 3600))
+    print(issue(load_settings(), tenant, scope.replace(",", " ").split(), hours * 3600, subject))

@@ -1,76 +1,33 @@
-"""The commands that look at runs and act on them, from any process."""
+"""The commands that look at runs and threads, replay them, and erase them."""
 
 import asyncio
 import json as jsonlib
-from collections.abc import Awaitable, Callable
 from typing import Annotated
 
 import typer
 
 from parl import display
 from parl.client import Client
-from parl.run import Run, only_waits
+from parl.run import Run
 from parl_cli import reports
 from parl_cli.commands.ask import run_and_show
+from parl_cli.commands.people import NO_PROCESS, is_served
 from parl_cli.location import Location
 from parl_cli.options import (
     AppOption,
     DataDirOption,
+    Id,
     JsonOption,
     KafkaOption,
     TenantOption,
     as_flags,
-    has_tools,
     load_app,
 )
 from parl_cli.output import reserve_stdout
 from parl_schemas.agents import APP_VERSION
-from parl_schemas.base import run_key
-from parl_schemas.errors import ConfigError, Conflict
+from parl_schemas.errors import ConfigError
 from parl_schemas.masking import masked
-from parl_schemas.outcomes import Outcome, Status
-from parl_schemas.shapes import read_json
-
-Id = Annotated[str, typer.Argument(metavar="ID", help="The run's request_id.")]
-Number = Annotated[int, typer.Argument(metavar="STEP", help="The step's number in the plan.")]
-
-_NO_PROCESS = "No process has this run. It goes on under `parl run`, or when resubmitted."
-
-
-def _act(
-    location: Location, id: str, tenant: str | None, action: Callable[[Run], Awaitable[str]]
-) -> None:
-    """Applies the action to a run. If the run's process has died, this one takes the run over."""
-
-    async def work() -> None:
-        async with location.client() as client:
-            run = await client.get(id, tenant=tenant)
-            print(await action(run))
-            if await _has_process(client, run):
-                return
-        if not has_tools(location.settings):
-            print(_NO_PROCESS)
-            return
-        async with location.client(with_tools=True) as client:
-            display.show(await _until_ended_or_waiting(await client.get(id, tenant=tenant)))
-
-    asyncio.run(work())
-
-
-async def _has_process(client: Client, run: Run) -> bool:
-    from parl.transports.embedded import EmbeddedTransport  # Slow, and few commands need it.
-
-    engine, key = client.transport, run_key(run.tenant, run.request_id)
-    return not isinstance(engine, EmbeddedTransport) or await engine.is_served(key)
-
-
-async def _until_ended_or_waiting(run: Run) -> Outcome:
-    """Polls until the run has ended, or has nothing to do but wait."""
-    while True:
-        view = await run.status()
-        if view.ended_at is not None or only_waits(view):
-            return view
-        await asyncio.sleep(0.05)
+from parl_schemas.outcomes import Status
 
 
 def runs(
@@ -81,6 +38,7 @@ def runs(
     ] = None,
     tool: Annotated[str | None, typer.Option(help="Only those that call this tool.")] = None,
     agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
+    thread: Annotated[str | None, typer.Option(help="Only this thread's turns.")] = None,
     like: Annotated[
         str | None, typer.Option(metavar="TEXT", help="The nearest to this, not the latest.")
     ] = None,
@@ -96,7 +54,13 @@ def runs(
     async def work() -> None:
         async with Location(app, kafka, data_dir).client() as client:
             found = await client.runs(
-                limit=limit, status=status, tenant=tenant, tool=tool, agent=agent, like=like
+                limit=limit,
+                status=status,
+                tenant=tenant,
+                tool=tool,
+                agent=agent,
+                thread=thread,
+                like=like,
             )
         if emit:
             emit(jsonlib.dumps([summary.model_dump(mode="json") for summary in found]))
@@ -120,126 +84,56 @@ def show(
     async def work() -> None:
         async with Location(app, kafka, data_dir).client() as client:
             run = await client.get(id, tenant=tenant)
-            view, has_process = await run.status(), await _has_process(client, run)
+            view, has_process = await run.status(), await is_served(client, run)
         if emit:
             emit(reports.outcome_as_json(masked(view)))
             return
         display.show(view)
         if not has_process:
-            print(_NO_PROCESS)
+            print(NO_PROCESS)
 
     asyncio.run(work())
 
 
-def approve(
-    id: Id,
-    step: Number,
-    args_hash: Annotated[
-        str | None, typer.Option(help="Only if its arguments are those that `parl show` gave it.")
-    ] = None,
+def thread(
+    name: Annotated[str, typer.Argument(metavar="THREAD", help="The thread's name.")],
+    limit: Annotated[int, typer.Option(min=1, help="How many of the latest.")] = 20,
+    app: AppOption = None,
+    kafka: KafkaOption = None,
+    data_dir: DataDirOption = None,
+    tenant: TenantOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Show a thread's turns, the oldest first."""
+    emit = reserve_stdout() if json else None
+
+    async def work() -> None:
+        async with Location(app, kafka, data_dir).client() as client:
+            turns = [t.masked() for t in await client.thread(name, tenant=tenant, limit=limit)]
+        if emit:
+            emit(jsonlib.dumps([turn.model_dump(mode="json") for turn in turns]))
+        else:
+            reports.show_turns(turns)
+
+    asyncio.run(work())
+
+
+def forget(
+    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="The run's request_id.")] = None,
+    thread: Annotated[str | None, typer.Option(help="Its turns: all, or the one with ID.")] = None,
     app: AppOption = None,
     kafka: KafkaOption = None,
     data_dir: DataDirOption = None,
     tenant: TenantOption = None,
 ) -> None:
-    """Approve a step that waits."""
+    """Erase the text and values of a run or a thread. It can't be undone."""
 
-    async def action(run: Run) -> str:
-        view = await run.status()
-        await run.approve(step, args_hash=args_hash)
-        return f"Approved step {step}: {display.call_text(masked(view).steps.get(step))}"
+    async def work() -> None:
+        async with Location(app, kafka, data_dir).client() as client:
+            await client.forget(thread=thread, request_id=id, tenant=tenant)
+        print(display.safe(f"Forgot the thread {thread}." if id is None else f"Forgot run {id}."))
 
-    _act(Location(app, kafka, data_dir), id, tenant, action)
-
-
-def deny(
-    id: Id,
-    step: Number,
-    reason: Annotated[str | None, typer.Option(help="Goes into the step's error.")] = None,
-    app: AppOption = None,
-    kafka: KafkaOption = None,
-    data_dir: DataDirOption = None,
-    tenant: TenantOption = None,
-) -> None:
-    """Deny a step that waits. It fails, and the rest of the plan goes on."""
-
-    async def action(run: Run) -> str:
-        await run.deny(step, reason)
-        return f"Denied step {step}."
-
-    _act(Location(app, kafka, data_dir), id, tenant, action)
-
-
-def send(
-    id: Id,
-    name: Annotated[str, typer.Argument(help="The name that the agent receives.")],
-    value: Annotated[str, typer.Argument(help="The message, as JSON.")] = "null",
-    message_id: Annotated[str | None, typer.Option(help="Sent again, it counts once.")] = None,
-    app: AppOption = None,
-    kafka: KafkaOption = None,
-    data_dir: DataDirOption = None,
-    tenant: TenantOption = None,
-) -> None:
-    """Send a message to a run's agent. It is kept until the agent receives it."""
-    try:
-        message = read_json(value)
-    except ValueError as error:
-        raise ConfigError(f"the value is not JSON ({error}); put text in double quotes") from None
-
-    async def action(run: Run) -> str:
-        await run.send(name, message, message_id=message_id)
-        return f"Sent {display.safe(name)} to run {id}."
-
-    _act(Location(app, kafka, data_dir), id, tenant, action)
-
-
-def cancel(
-    id: Id,
-    app: AppOption = None,
-    kafka: KafkaOption = None,
-    data_dir: DataDirOption = None,
-    tenant: TenantOption = None,
-) -> None:
-    """Cancel a run, and undo its transactional steps."""
-
-    async def action(run: Run) -> str:
-        view = await run.status()
-        if view.ended_at is not None:
-            raise Conflict(f"run {id} has already ended {view.status}")
-        await run.cancel()
-        return f"Asked run {id} to stop."
-
-    _act(Location(app, kafka, data_dir), id, tenant, action)
-
-
-def settle(
-    id: Id,
-    step: Number,
-    applied: Annotated[bool, typer.Option("--applied/--not-applied", help="What you found.")],
-    output: Annotated[str, typer.Option(help="Its result, as JSON, if it was applied.")] = "null",
-    item: Annotated[int | None, typer.Option(help="Which item of a `for`, from 0.")] = None,
-    superseded: Annotated[
-        bool, typer.Option("--superseded", help="STEP counts the superseded calls, from 0.")
-    ] = False,
-    note: Annotated[str, typer.Option(help="Kept with the step.")] = "",
-    app: AppOption = None,
-    kafka: KafkaOption = None,
-    data_dir: DataDirOption = None,
-    tenant: TenantOption = None,
-) -> None:
-    """Record whether an UNKNOWN step happened. Check the system that it calls first."""
-    try:
-        value = jsonlib.loads(output)
-    except ValueError as error:
-        raise ConfigError(f"--output is not JSON: {error}") from None
-
-    async def action(run: Run) -> str:
-        await run.settle(
-            step, applied=applied, output=value, item=item, superseded=superseded, note=note
-        )
-        return f"Settled step {step}. `parl replay ID --from-step STEP` runs the rest of the plan."
-
-    _act(Location(app, kafka, data_dir), id, tenant, action)
+    asyncio.run(work())
 
 
 def replay(

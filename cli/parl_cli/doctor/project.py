@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable
+from contextlib import aclosing
 from itertools import chain
 
 from parl.app import App
@@ -63,14 +64,11 @@ class ProjectChecks:
 
 
 async def model(settings: Settings) -> Check:
+    from parl_planner.models import Models
+
     if settings.model is None:
         yield Level.WARN, "none is set here; a question needs PARL_MODEL, though a plan does not"
-        return
-    from parl_planner.model import Model
-
-    endpoint = Model(settings.model_copy(update={"model_retries": 0}))
-    try:
-        error = await endpoint.ping()
-    finally:
-        await endpoint.close()
-    yield (Level.FAIL, error) if error else (Level.OK, f"{settings.model} answers")
+    async with aclosing(Models(settings.model_copy(update={"model_retries": 0}))) as models:
+        for name in models.names:
+            error = await (await models.choice(name).client()).ping()
+            yield (Level.FAIL, error) if error else (Level.OK, f"{name} answers")

@@ -24,11 +24,11 @@ class Arguments(BaseModel):
     """How many tools to skip, for the next page."""
 
 
-def page(offered_tools: OfferedTools, tenant: str, arguments: Arguments) -> str:
+def page(offered_tools: OfferedTools, tenant: str, arguments: Arguments, may_ask: bool) -> str:
     words = (arguments.search or "").casefold().split()
     found = [
         name
-        for name, spec in offered_tools.for_tenant(tenant).specs.items()
+        for name, spec in offered_tools.for_tenant(tenant, may_ask=may_ask).specs.items()
         if all(word in f"{name} {spec.description}".casefold() for word in words)
     ]
     if not (names := found[arguments.offset : arguments.offset + _PAGE_TOOLS]):

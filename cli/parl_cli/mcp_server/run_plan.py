@@ -1,16 +1,19 @@
 """The tool `run_plan`: its description for a model, and its implementation."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+from mcp import types
 from pydantic import BaseModel, ConfigDict, Field
 
 from parl.client import Client
 from parl.run import only_waits
 from parl_cli.mcp_server import list_tools
+from parl_cli.mcp_server.elicitation import open_questions
 from parl_gateway.engine import Run
 from parl_gateway.run_starter import RunStarter
 from parl_gateway.tokens import READ, SUBMIT, Caller
@@ -22,10 +25,28 @@ from parl_schemas.masking import masked
 from parl_schemas.outcomes import Outcome, Status
 
 NAME = "run_plan"
-Progress = Callable[[float, float | None, str], Awaitable[None]]
 
+_VERBS = {"approval": "approve or deny", "answer": "answer", "settlement": "settle"}
 _WAIT_S = 50  # Many clients give up on a call after a minute.
 _POLL_S = 0.25  # For a run that has a waiting step while other steps still run.
+
+
+@dataclass(slots=True)
+class Progress:
+    send: Callable[[float, float | None, str], Awaitable[None]]
+    told: int = 0  # How many of the run's events this call has gone through.
+
+
+class User(NamedTuple):
+    """The person at the MCP client."""
+
+    can_answer: bool
+    elicit: Callable[[types.ElicitRequestFormParams], Awaitable[types.ElicitResult]] | None
+    """Since the protocol of 2026, there is none: a call returns its forms, and is made again."""
+    answers: Mapping[str, Any]
+    """In such a repeated call."""
+    request_id: str | None
+    """Of the run that asked for those answers."""
 
 
 class Arguments(BaseModel):
@@ -64,52 +85,83 @@ class RunPlan:
         await self._cancelling.wait(5)
 
     async def call(
-        self, arguments: Arguments, caller: Caller, progress: Progress
-    ) -> dict[str, Any]:
-        run = await self._submit_or_get(arguments, caller)
+        self, arguments: Arguments, caller: Caller, progress: Progress, user: User
+    ) -> dict[str, Any] | types.InputRequiredResult:
+        run = await self._submit_or_get(arguments, caller, user)
         try:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(
-                    _WAIT_S if arguments.wait_s is None else arguments.wait_s
-                ):
-                    await _follow(run, progress, to_the_end=arguments.wait_s is not None)
+            problems = await _take_answers(run, user.answers, caller) if user.can_answer else {}
+            while problems is not None or arguments.wait_s is not None:
+                asks = user.can_answer and problems is not None
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(
+                        _WAIT_S if arguments.wait_s is None else arguments.wait_s
+                    ):
+                        await _follow(run, progress, arguments.wait_s is not None, asks)
+                if not (asks and (questions := open_questions(await run.status()))):
+                    break
+                forms = {one.key: one.form((problems or {}).get(one.key)) for one in questions}
+                if user.elicit is None:
+                    asked: Any = {key: types.ElicitRequest(params=f) for key, f in forms.items()}
+                    return types.InputRequiredResult(
+                        input_requests=asked, request_state=run.request_id
+                    )
+                key = questions[0].key
+                problems = await _take_answers(run, {key: await user.elicit(forms[key])}, caller)
         except asyncio.CancelledError:
             if arguments.request_id is None:  # With no id, the caller can never fetch this run.
                 self._cancelling.spawn(run.cancel())
             raise
         return _report(masked(await run.status()))
 
-    async def _submit_or_get(self, arguments: Arguments, caller: Caller) -> Run:
+    async def _submit_or_get(self, arguments: Arguments, caller: Caller, user: User) -> Run:
         if (scope := READ if arguments.plan is None else SUBMIT) not in caller.scopes:
             raise ParlError(f"the token lacks the scope {scope}")
-        id, tenant = arguments.request_id, caller.tenant
-        if arguments.plan is not None:
-            submit = partial(self._client._submit_for_model, arguments.plan, id, tenant)
-            return await self._starter.start(tenant, id, submit)
+        id, tenant = user.request_id or arguments.request_id, caller.tenant
+        if arguments.plan is not None and user.request_id is None:
+            submit = self._client._submit_for_model
+            start = partial(submit, arguments.plan, id, tenant, user.can_answer)
+            return await self._starter.start(tenant, id, start)
         if id is None:
             raise ConfigError("give a plan to run, or the request_id of a run to fetch")
         return await self._client.get(id, tenant=tenant)
 
 
-async def _follow(run: Run, progress: Progress, to_the_end: bool) -> None:
-    """Reports progress until the run ends or, unless `to_the_end`, only waits for a person."""
+async def _take_answers(
+    run: Run, answers: Mapping[str, Any], caller: Caller
+) -> dict[str, str | None] | None:
+    """What is wrong with each answer. None if the user closed a form, and is to be left alone."""
+    problems = {}
+    for question in open_questions(await run.status()) if answers else ():
+        if isinstance(result := answers.get(question.key), types.ElicitResult):
+            problems[question.key] = await question.answer(run, result, caller.subject)
+    is_closed = any(getattr(result, "action", None) == "cancel" for result in answers.values())
+    return None if is_closed else problems
+
+
+async def _follow(run: Run, progress: Progress, to_the_end: bool, asks: bool) -> None:
+    """Reports progress until the run ends, or has a question and `asks`, or, unless `to_the_end`,
+    only waits for a person."""
     step_waits = asyncio.Event()
 
     async def report_progress() -> None:
-        async for event in run.events():
+        async for event in run.events(progress.told):
+            progress.told = event.seq + 1
             if event.kind == "step":
-                await progress(
-                    event.seq + 1, None, f"step {event.step} {event.tool} {event.status}"
-                )
-                if event.status is Status.WAITING and not to_the_end:
+                text = f"step {event.step} {event.tool} {event.status}"
+                await progress.send(progress.told, None, text)
+                if event.status is Status.WAITING:
                     step_waits.set()
 
-    async def until_only_waiting() -> None:
-        await step_waits.wait()
-        while not only_waits(await run.status()):
+    async def until_waiting() -> None:
+        if not progress.told:
+            await step_waits.wait()
+        while True:
+            view = await run.status()
+            if (asks and open_questions(view)) or (not to_the_end and only_waits(view)):
+                return
             await asyncio.sleep(_POLL_S)
 
-    await first_of(report_progress(), until_only_waiting())
+    await first_of(until_waiting(), report_progress())
 
 
 def _report(view: Outcome) -> dict[str, Any]:
@@ -122,6 +174,7 @@ def _report(view: Outcome) -> dict[str, Any]:
     for number, step in view.steps.items():
         shown: dict[str, Any] = {"step": number, "tool": step.tool, "status": step.status}
         if step.status is Status.WAITING:
+            shown["waits_for"] = step.waits_for
             shown["args"] = [item.args for item in step.items] or step.args
         elif step.status is Status.SUCCESS and view.status is not Status.SUCCESS:
             shown["output"] = step.output
@@ -134,7 +187,9 @@ def _report(view: Outcome) -> dict[str, Any]:
 def _advice(view: Outcome) -> str | None:
     fetch = f"call {NAME} with this request_id and no plan"
     if view.status is Status.WAITING:
-        return f"A person must approve or deny the waiting step. Tell the user; then {fetch}."
+        wanted = {call.waits_for for step in view.steps.values() for call in (step, *step.calls)}
+        what = " and ".join(verb for kind, verb in _VERBS.items() if kind in wanted) or "look at"
+        return f"A person must {what} the waiting step. Tell the user; then {fetch}."
     if view.status is Status.RUNNING:
         return f"It is still running. To wait for it, {fetch}."
     if any(c.status is Status.UNKNOWN for step in view.steps.values() for c in step.calls):

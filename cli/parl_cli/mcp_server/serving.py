@@ -11,14 +11,16 @@ from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 from mcp.server.streamable_http_manager import StreamableHTTPASGIApp, StreamableHTTPSessionManager
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from parl.client import Client
 from parl_cli.mcp_server import list_tools
-from parl_cli.mcp_server.run_plan import NAME, Arguments, RunPlan, describe
+from parl_cli.mcp_server.elicitation import can_elicit
+from parl_cli.mcp_server.run_plan import NAME, Arguments, Progress, RunPlan, User, describe
 from parl_gateway.context import Context
 from parl_gateway.errors import Refusal
-from parl_gateway.tokens import Caller
+from parl_gateway.tokens import APPROVE, SUBMIT, Caller
 from parl_schemas.errors import ParlError, explain
 from parl_schemas.outcomes import Status
 from parl_schemas.plan_text import as_json
@@ -37,9 +39,26 @@ async def _server(client: Client, context: Context, local: Caller) -> AsyncItera
         found: Caller = local if request.request is None else request.request.user
         return found
 
+    def user(request: Request, call: types.CallToolRequestParams | None = None) -> User:
+        session = request.session
+
+        async def elicit(form: types.ElicitRequestFormParams) -> types.ElicitResult:
+            return await session.elicit_form(
+                form.message, form.requested_schema, request.request_id
+            )
+
+        is_modern = session.protocol_version in MODERN_PROTOCOL_VERSIONS
+        can_answer = can_elicit(session.client_capabilities) and (
+            is_modern or session.can_send_request
+        )
+        can_answer &= not caller(request).scopes.isdisjoint({SUBMIT, APPROVE})
+        answers, state = (call.input_responses, call.request_state) if call else (None, None)
+        return User(can_answer, None if is_modern else elicit, answers or {}, state)
+
     async def on_list_tools(request: Request, _: object) -> types.ListToolsResult:
         await context.refresh()
-        offered = client.offered_tools.for_tenant(caller(request).tenant)
+        may_ask = user(request).can_answer
+        offered = client.offered_tools.for_tenant(caller(request).tenant, may_ask=may_ask)
         reads = not any(spec.profile.has_effects for spec in offered.specs.values())
         described = types.Tool(
             name=NAME,
@@ -57,21 +76,25 @@ async def _server(client: Client, context: Context, local: Caller) -> AsyncItera
 
     async def on_call_tool(
         request: Request, call: types.CallToolRequestParams
-    ) -> types.CallToolResult:
+    ) -> types.CallToolResult | types.InputRequiredResult:
         try:
             if call.name == list_tools.NAME:
                 wanted = list_tools.Arguments.model_validate(call.arguments or {})
                 await context.refresh()
-                text = list_tools.page(client.offered_tools, caller(request).tenant, wanted)
+                tenant, may_ask = caller(request).tenant, user(request).can_answer
+                text = list_tools.page(client.offered_tools, tenant, wanted, may_ask)
                 return types.CallToolResult(content=[types.TextContent(text=text)])
             if call.name != NAME:
                 return _error(f"call {call.name} in a plan, and give that to {NAME}")
             arguments = Arguments.model_validate(call.arguments or {})
-            report = await tool.call(arguments, caller(request), request.session.report_progress)
+            progress = Progress(request.session.report_progress)
+            report = await tool.call(arguments, caller(request), progress, user(request, call))
         except ValidationError as error:
             return _error(explain(error))
         except (ParlError, Refusal) as error:
             return _error(str(error))
+        if isinstance(report, types.InputRequiredResult):
+            return report
         return types.CallToolResult(
             content=[types.TextContent(text=as_json(report))],
             structured_content=report,

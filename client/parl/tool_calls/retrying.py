@@ -126,7 +126,7 @@ def _next(writes: _Writes, values: str) -> Match:
 
 def _may_stand(outcome: Outcome) -> bool:
     if (step := outcome.steps.get(1)) is None:  # It had no steps, or the store lost them.
-        return outcome.status is Status.SUCCESS
+        return outcome.status is Status.SUCCESS or bool(outcome.forgotten)
     return step.status in (Status.SUCCESS, Status.UNKNOWN) or bool(step.applied)
 
 

@@ -5,9 +5,12 @@ from typing import TYPE_CHECKING, Protocol
 from parl.transports.pacing import Pacer
 from parl.transports.replies import ReplyRouter, RunReplies
 from parl_executor_wasm.deploying import AgentRegistry
+from parl_infra.ports import Threads
+from parl_schemas.base import Record
 from parl_schemas.catalog import AgentEntry, Catalog, Catalogs
 from parl_schemas.outcomes import Outcome, Position, Summary
-from parl_schemas.records import Logged, RunRecord, Send, Submit
+from parl_schemas.records import Logged, RunRecord, Submit
+from parl_schemas.settings import Settings
 
 if TYPE_CHECKING:
     from parl_core.machine import Run as RunState
@@ -17,6 +20,10 @@ class Transport(Protocol):
     replies: ReplyRouter
     catalogs: Catalogs
     pacer: Pacer
+    settings: Settings
+
+    @property
+    def threads(self) -> Threads: ...
 
     @property
     def registry(self) -> AgentRegistry: ...
@@ -41,9 +48,9 @@ class Transport(Protocol):
     async def flush(self) -> None:
         """Waits until every appended record is in the log."""
 
-    async def send(self, send: Send, run: RunReplies) -> bool:
-        """Logs the message. Afterwards `run.receipts` has its fate, or else the run's status has.
-        True if no process has the run, and the message is kept for the next that does."""
+    async def send(self, record: RunRecord, run: RunReplies) -> bool:
+        """Logs the record. Afterwards the run's status shows its fate, or for a message
+        `run.receipts` may. True if no process has the run, and it is kept for the next one."""
 
     async def status(self, run: RunReplies) -> Outcome: ...
 
@@ -66,4 +73,12 @@ class Transport(Protocol):
         """The machine's state of a run, as it stands or as it ended."""
 
     async def amend(self, outcome: Outcome) -> None:
-        """Store an outcome's next revision."""
+        """Stores an outcome's next revision."""
+
+    async def expired_outcome(self, tenant: str, request_id: str) -> Outcome | None:
+        """Of a run that is past retention, but whose bytes are still stored."""
+
+    async def erase_large_values(self, run: Record) -> None: ...
+
+    async def wipe(self, erased: list[Outcome]) -> None:
+        """The last step of forgetting these runs: the index of similar runs, and deleted bytes."""

@@ -16,7 +16,7 @@ from parl_executor.tool import Tool
 from parl_infra.sqlite.database import retry_forever
 from parl_infra.sqlite.run_log import StoredRun
 from parl_infra.tasks import Tasks
-from parl_schemas.base import run_key
+from parl_schemas.base import Record, run_key
 from parl_schemas.catalog import AgentEntry, Catalog
 from parl_schemas.errors import ConfigError
 from parl_schemas.messages import Events, Receipt
@@ -37,6 +37,7 @@ class EmbeddedTransport:
         self.replies = ReplyRouter()
         self.engine = engine = Engine(settings, directory, app, tools, self.replies.deliver)
         self.catalogs, self.registry = engine.catalogs, engine.registry
+        self.settings, self.threads = settings, engine.threads
         self.pacer = Pacer(engine.orchestrator.flush, settings.max_waiting_submits)
         self._orchestrator, self._run_log = engine.orchestrator, engine.run_log
         self._pending_writes = Tasks(engine.crash)
@@ -142,17 +143,18 @@ class EmbeddedTransport:
         await self._pending_writes.wait()
         await self._orchestrator.flush()
 
-    async def send(self, send: Send, run: RunReplies) -> bool:
+    async def send(self, record: RunRecord, run: RunReplies) -> bool:
         self.replies.check()
         if not self._owns(run.key):
             await self._orchestrator.flush()  # Its outcome may be on its way to the file.
             await self._load(run)
         if self._owns(run.key):
-            send.reply_to = _REPLY_CHANNEL
-            self._orchestrator.append(send)
+            if isinstance(record, Send):
+                record.reply_to = _REPLY_CHANNEL
+            self._orchestrator.append(record)
             await self._orchestrator.flush()
         elif run.outcome is None:
-            await self._run_log.add_pending(send)
+            await self._run_log.add_pending(record)
             while await self._run_log.has_pending(run.key):
                 stored = await self._load(run)
                 if stored.outcome is not None or not stored.has_live_owner:
@@ -221,4 +223,14 @@ class EmbeddedTransport:
         return log
 
     async def amend(self, outcome: Outcome) -> None:
-        await self._run_log.amend(outcome)
+        await (self._run_log.erase if outcome.forgotten else self._run_log.amend)(outcome)
+
+    async def expired_outcome(self, tenant: str, request_id: str) -> Outcome | None:
+        return await self._run_log.outcome(run_key(tenant, request_id))
+
+    async def erase_large_values(self, run: Record) -> None:
+        """They are in the log, like any other."""
+
+    async def wipe(self, erased: list[Outcome]) -> None:
+        self._summaries.clear()
+        await self.engine.wipe(erased)

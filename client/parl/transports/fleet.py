@@ -20,10 +20,12 @@ from parl_infra.ports import Quotas
 from parl_infra.redis.quotas import RedisQuotas
 from parl_infra.redis.reply_channels import listen
 from parl_infra.redis.store import DOWN
+from parl_infra.redis.threads import FleetThreads
 from parl_infra.redis.views import Views
 from parl_infra.tasks import cancel, now_ms, wait_for_event
+from parl_orchestrator.fleet.erasing import erase_blobs
 from parl_orchestrator.fleet.reading import complete
-from parl_schemas.base import DEFAULT_TENANT
+from parl_schemas.base import DEFAULT_TENANT, Record
 from parl_schemas.catalog import AgentEntry, Catalog, CatalogRecord
 from parl_schemas.codec import Unreadable, read_reply, read_run_record
 from parl_schemas.errors import UnknownRun, Unreachable
@@ -53,8 +55,9 @@ class FleetTransport:
         self.catalogs = fleet.catalog.known
         self.registry = FleetRegistry(fleet)
         self.pacer = Pacer(self._catch_up, fleet.settings.max_waiting_submits)
+        self.threads = FleetThreads(fleet)
         self._fleet = fleet
-        self._settings = fleet.settings
+        self.settings = fleet.settings
         self._limits = fleet.settings.chosen_limits or None
         self._reply_channel = token_hex(8)
         self._subscribe_tried = asyncio.Event()  # The first subscribe has succeeded or failed.
@@ -78,7 +81,7 @@ class FleetTransport:
 
     @property
     def _views(self) -> Views:
-        return Views(self._fleet.store, self._settings.retention_ms)
+        return Views(self._fleet.store, self.settings.retention_ms)
 
     @cached_property
     def _quotas(self) -> Quotas:
@@ -107,7 +110,7 @@ class FleetTransport:
         if named:
             # If no orchestrator answers just now, a conflict shows in `result` instead.
             with suppress(TimeoutError):
-                async with asyncio.timeout(self._settings.connect_timeout_ms / 1000):
+                async with asyncio.timeout(self.settings.connect_timeout_ms / 1000):
                     await run.until(lambda: run.fingerprint)
 
     async def _catch_up(self) -> None:
@@ -118,7 +121,7 @@ class FleetTransport:
         run = self.replies.open(DEFAULT_TENANT, token_hex(8))
         self.append(run.watch_request(self._reply_channel, "status"))
         with suppress(UnknownRun, TimeoutError):
-            async with asyncio.timeout(self._settings.connect_timeout_ms / 1000):
+            async with asyncio.timeout(self.settings.connect_timeout_ms / 1000):
                 await run.until(lambda: False)
 
     async def attach(self, run: RunReplies) -> None:
@@ -130,13 +133,13 @@ class FleetTransport:
 
     async def flush(self) -> None:
         # Long enough to ride out a broker's restart.
-        seconds = 3 * self._settings.connect_timeout_ms / 1000
+        seconds = 3 * self.settings.connect_timeout_ms / 1000
         try:
             async with asyncio.timeout(seconds):
                 await self._fleet.flush()
         except TimeoutError:
             raise Unreachable(
-                f"Kafka at {self._settings.kafka} (or the blob store, for a large request) has "
+                f"Kafka at {self.settings.kafka} (or the blob store, for a large request) has "
                 f"not taken the request in {seconds:g} s; it may yet, while this client is open"
             ) from None
 
@@ -147,16 +150,20 @@ class FleetTransport:
         view = run.outcome or run.view
         return view or await self.status(run)  # Another caller may have cleared the view.
 
-    async def send(self, send: Send, run: RunReplies) -> bool:
-        send.reply_to = self._reply_channel
-        await self._ask(run, send, lambda: run.receipts.get(send.message_id, True))
+    async def send(self, record: RunRecord, run: RunReplies) -> bool:
+        if isinstance(record, Send):
+            record.reply_to, id = self._reply_channel, record.message_id
+            await self._ask(run, record, lambda: run.receipts.get(id, True))
+        else:
+            self.append(record)
+            await self.flush()
         return False
 
     async def _ask(
         self, run: RunReplies, record: Watch | Send, answer: Callable[[], object]
     ) -> None:
         """Logs the record each second, until it has its answer or the run has ended."""
-        seconds = (self._settings.session_timeout_ms + self._settings.connect_timeout_ms) / 1000
+        seconds = (self.settings.session_timeout_ms + self.settings.connect_timeout_ms) / 1000
         for _ in range(int(seconds) + 1):
             if run.outcome is None:
                 self.append(record)
@@ -219,6 +226,19 @@ class FleetTransport:
     async def amend(self, outcome: Outcome) -> None:
         self._fleet.send(self._fleet.topics.outcomes, outcome)
         await self.flush()
+
+    async def expired_outcome(self, tenant: str, request_id: str) -> Outcome | None:
+        return None  # Redis has dropped it.
+
+    async def erase_large_values(self, run: Record) -> None:
+        await erase_blobs(self._fleet, run)
+
+    async def wipe(self, erased: list[Outcome]) -> None:
+        from parl_infra.similar.index import remove_run
+        from parl_infra.similar.on_redis import RedisVectorSets
+
+        for bare in erased:
+            await remove_run(RedisVectorSets(self._fleet.store), bare)
 
     async def _listen(self) -> None:
         while True:

@@ -1,22 +1,35 @@
 """How a run begins: making sure that its name is free, and taking in its request.
 
 A submit that names no catalog may be for a run that has already finished. So the host looks in the
-store and logs an `Admit`, and until then the run only collects its records.
+store and logs an `Admit`, and until then the run only collects its records. A turn of a thread then
+waits once more, until the host logs `ThreadReady`.
 """
 
 from hashlib import blake2b
 
 from pydantic_core import to_json
 
-from parl_core.machine import agents, calls, deadlines, masking, planner, planning, reuse, verdict
-from parl_core.machine.commands import AskAdmission, Command
-from parl_core.machine.state import CallState, Run
+from parl_core.machine import (
+    agent_turns,
+    agents,
+    calls,
+    deadlines,
+    masking,
+    planner,
+    planning,
+    reuse,
+    usage,
+    verdict,
+)
+from parl_core.machine.call_state import CallState, Decided
+from parl_core.machine.commands import AskAdmission, AwaitThread, Command
+from parl_core.machine.state import Phase, Run
 from parl_core.machine.transition import Transition
 from parl_schemas.catalog import RULES
 from parl_schemas.codec import encode, read_logged
 from parl_schemas.errors import suggest
 from parl_schemas.outcomes import ErrorCode, Status
-from parl_schemas.records import RequestOptions, RunRecord, Submit
+from parl_schemas.records import RequestOptions, RunRecord, Submit, ThreadReady, Tokens
 
 _RETRY_MS = 10_000
 
@@ -28,7 +41,7 @@ def new_run(submit: Submit, offset: int, at: int) -> Run:
 
 
 def hold(run: Run, record: RunRecord) -> None:
-    """Until the run is admitted."""
+    """Until the run can begin."""
     request = run.request
     if request.early_records is None:
         assert type(record) is Submit
@@ -66,16 +79,57 @@ def begin(tx: Transition, submit: Submit, fingerprint: str) -> None:
         request.context_bytes = len(to_json(submit.context))
     if submit.secrets:
         masking.add_secrets(run, submit.secrets)
-    deadlines.start_clock(tx)
+    request.thread = submit.thread
     if tx.catalog.fleet.traced:
         _begin_trace(run, submit.traceparent)
     if submit.reuse:
         _add_recorded_calls(tx, submit)
     if submit.agent is not None:
-        agents.begin(tx, submit)
+        agents.set_up(tx, submit)
+    elif submit.brief is not None or tx.catalog.fleet.tenants:
+        _settle_tools(tx)
+    if submit.thread is None or submit.parent is not None:
+        _start(tx, submit)
+    elif run.verdict.status is None:
+        tx.set_phase(Phase.QUEUED)
+        deadlines.hold_clock(run)
+        hold(run, submit)
+        tx.commands.append(await_thread(run))
+
+
+def await_thread(run: Run) -> AwaitThread:
+    assert run.request.thread is not None
+    return AwaitThread(run.tenant, run.request_id, run.request.thread)
+
+
+def on_tokens(tx: Transition, tokens: Tokens) -> None:
+    """A client may stream its plan while the run is still queued."""
+    if tx.run.phase is not Phase.QUEUED:
+        planner.on_tokens(tx, tokens)
+    elif usage.spend(tx, len(tokens.text)):
+        hold(tx.run, tokens)
+
+
+def on_thread_ready(tx: Transition, ready: ThreadReady) -> None:
+    if tx.run.phase is Phase.QUEUED:
+        submit, *streamed = release(tx.run)
+        assert type(submit) is Submit
+        _start(tx, submit)
+        for tokens in streamed:
+            assert type(tokens) is Tokens
+            usage.spend(tx, -len(tokens.text))  # It is counted again as it is read.
+            planner.on_tokens(tx, tokens)
+
+
+def _start(tx: Transition, submit: Submit) -> None:
+    deadlines.start_clock(tx)
+    if tx.run.verdict.status is not None:
         return
-    planning.begin(tx)
-    if _settle_tools(tx):
+    if tx.run.agent is not None:
+        tx.set_phase(Phase.RUNNING)
+        agent_turns.send_next(tx, tx.run.agent, [])
+    else:
+        planning.begin(tx)
         planner.begin(tx, submit)
 
 
@@ -95,21 +149,23 @@ def _add_recorded_calls(tx: Transition, submit: Submit) -> None:
             status = Status.SUCCESS if old.error is None else Status.FAILED
             call = CallState(f"reused.{index}", old.tool, old.args, 0, status=status)
             call.output, call.error = old.output, old.error
+            if old.original_args is not None:
+                call.decided = Decided(original_args=old.original_args)
             masking.learn_from_call(tx, calls.add(tx.run, call))
             reuse.add_unmatched(tx, call)
 
 
-def _settle_tools(tx: Transition) -> bool:
-    """Limits the run to its tenant's tools. False if the request lists any other."""
+def _settle_tools(tx: Transition) -> None:
+    """Limits the run to its tenant's tools, and fails it if the request lists any other."""
     request, known = tx.run.request, tx.catalog.tools_of(tx.run.tenant)
-    listed = request.options.tools if request.options else None
-    for name in listed or ():
-        if name not in known:
+    options, asking = request.options or RequestOptions(), tx.catalog.asking_tool
+    for name in options.tools or ():
+        if name in asking:
+            request.options = options.model_copy(update={"interactive": True})
+        elif name not in known:
             error = f"tools: there is no tool named {name[:200]}{suggest(name[:200], known)}"
             verdict.fail(tx.run, ErrorCode.BAD_REQUEST, error)
-            return False
-    if listed is None and known is not tx.catalog.tools:
+            return
+    if options.tools is None and known is not tx.catalog.tools:
         # The model is shown only the listed tools, and the parser knows no others.
-        options = request.options or RequestOptions()
         request.options = options.model_copy(update={"tools": sorted(known)})
-    return True

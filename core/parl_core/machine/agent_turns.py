@@ -116,7 +116,7 @@ def _logged_calls(tx: Transition, agent: AgentState) -> list[LoggedCall]:
         args = {name: literal[1] for name, literal in plan.args.items()}
         call = LoggedCall(id=plan.id, step=plan.number, turn=turn, tool=plan.tool, args=args)
         never_ran = step.cancelled_by_agent and step.status is Status.CANCELLED
-        call.write = (tx.catalog.tools[plan.tool].profile.ledgered and not never_ran) or None
+        call.write = (tx.catalog.tools[plan.tool].must_not_repeat and not never_ran) or None
         call.cancelled = step.cancelled_by_agent or None
         logged.append(call)
     return logged

@@ -20,7 +20,7 @@ from parl_core.machine import (
     versions,
 )
 from parl_core.machine.kinds import kind_of, receive
-from parl_core.machine.state import AgentState, Phase, Run, Step
+from parl_core.machine.state import AgentState, Run, Step
 from parl_core.machine.transition import Transition
 from parl_core.plan import PlanStep
 from parl_schemas.abi import (
@@ -41,7 +41,7 @@ from parl_schemas.catalog import find_agent
 from parl_schemas.errors import UnknownAgent, suggest
 from parl_schemas.masking import secrets_in
 from parl_schemas.outcomes import ErrorCode, Status
-from parl_schemas.records import Submit
+from parl_schemas.records import Send, Submit
 from parl_schemas.values import printable
 
 _MAX_LOG_CHARS = 64_000
@@ -53,10 +53,10 @@ class _Refused(Exception):
     """A command that fails the run. The message completes the sentence "The agent NAME ..."."""
 
 
-def begin(tx: Transition, submit: Submit) -> None:
+def set_up(tx: Transition, submit: Submit) -> None:
+    """From now on the run can take messages. Its first turn may have to wait for its thread."""
     run, name = tx.run, submit.agent
     assert name is not None
-    tx.set_phase(Phase.RUNNING)
     try:
         entry = find_agent(tx.catalog.agents_of(run.tenant), name, submit.version)
     except UnknownAgent as error:
@@ -70,8 +70,6 @@ def begin(tx: Transition, submit: Submit) -> None:
         problems := schema_check.problems(agent.intent, schema, misfit)
     ):
         verdict.fail(run, ErrorCode.BAD_REQUEST, problems[0])
-        return
-    agent_turns.send_next(tx, agent, [])
 
 
 def _fail(tx: Transition, agent: AgentState, fault: Fault, what: str) -> None:
@@ -93,6 +91,8 @@ def on_reply(tx: Transition, reply: AgentReply) -> None:
     if agent.turns.blocked is not None:
         agent_turns.unblock(tx.run, agent)
     agent.reply_digests.append(reply.digest)
+    if reply.intent is not None:
+        agent.intent = reply.intent
     agent.memory_bytes = reply.memory_bytes
     agent.took_us += reply.took_us
     quota_ms = tx.catalog.policy(tx.run.tenant).max_agent_time_ms
@@ -193,7 +193,7 @@ def _call(
     run, catalog = tx.run, tx.catalog
     tool, args = as_step(command)
     match command:
-        case CallTool():
+        case CallTool() if tool not in catalog.asking_tool:
             _check(tool, "tool", catalog.tools_of(run.tenant), allowed)
         case CallAgent():
             _check(command.name, "agent", catalog.agents_of(run.tenant), allowed)
@@ -207,7 +207,8 @@ def _call(
             args["tools"] = _tools_for_question(tx, agent, allowed)
         case Ask():
             for name in args["tools"]:
-                _check(name, "tool", catalog.tools_of(run.tenant), allowed)
+                if name not in catalog.asking_tool:
+                    _check(name, "tool", catalog.tools_of(run.tenant), allowed)
     return tool, args
 
 
@@ -224,7 +225,8 @@ def _tools_for_question(tx: Transition, agent: AgentState, allowed: set[str] | N
     tools = tx.catalog.tools_of(tx.run.tenant)
     if allowed is None:
         allowed = set(tx.catalog.offered())
-    return sorted((allowed & tools.keys()) - ({agent.name} & tx.catalog.machine_tools))
+    left_out = ({agent.name} & tx.catalog.machine_tools) | tx.catalog.asking_tool.keys()
+    return sorted((allowed & tools.keys()) - left_out)
 
 
 def _cancel(tx: Transition, step: Step, reason: str) -> None:
@@ -255,6 +257,17 @@ def advance(tx: Transition, agent: AgentState) -> None:
     agent.undelivered = []
     if results:
         agent_turns.send_next(tx, agent, results)
+
+
+def on_send(tx: Transition, send: Send) -> None:
+    """A message that nothing waits for gives a waiting app agent a turn with no results, since
+    new code may be waiting for that name."""
+    receive.on_send(tx, send)
+    if (agent := tx.run.agent) is None or agent.is_taking_turn or tx.run.verdict.status:
+        return
+    mailbox, is_app_agent = agent.mailbox, agent_turns.version_of(tx, agent).app is not None
+    if is_app_agent and mailbox.receivers and send.name not in mailbox.receivers:
+        agent_turns.send_next(tx, agent, [])
 
 
 def conclude(tx: Transition) -> None:

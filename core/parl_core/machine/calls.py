@@ -3,9 +3,10 @@
 from abc import ABC, abstractmethod
 
 from parl_core.machine import deadlines, verdict
-from parl_core.machine.state import CallState, Run
+from parl_core.machine.call_state import CallState, Decided
+from parl_core.machine.state import Run
 from parl_core.machine.transition import Transition
-from parl_schemas.outcomes import Status, StepOutcome
+from parl_schemas.outcomes import Status, StepOutcome, WaitsFor
 
 
 class CallKind(ABC):
@@ -87,6 +88,26 @@ def remove(run: Run, call: CallState) -> None:
 
 def running(run: Run) -> list[CallState]:
     return [call for call in run.calls.by_id.values() if call.status is Status.RUNNING]
+
+
+def wait_for_person(run: Run, call: CallState, what: WaitsFor) -> None:
+    call.waits_for = what
+    run.calls.awaiting_person += 1
+    deadlines.pause(run)
+
+
+def stop_waiting(run: Run, call: CallState) -> None:
+    if call.waits_for is not None:
+        call.waits_for = None
+        run.calls.awaiting_person -= 1
+        deadlines.unpause(run)
+
+
+def record_decision(call: CallState, by: str | None) -> Decided:
+    """With no name, the record keeps that of an earlier decision."""
+    decided = call.decided = call.decided or Decided()
+    decided.by = by or decided.by
+    return decided
 
 
 def acts_as_write(tx: Transition, call: CallState) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from parl_schemas.agents import AgentTurn, AppTurn, ReleaseInstance
 from parl_schemas.messages import Call, Notice, PlanRequest, Reply
 from parl_schemas.outcomes import Outcome, Parent
-from parl_schemas.records import Cancel, Submit
+from parl_schemas.records import Cancel, RunRecord, Submit
 
 AGENT_HOSTS = "parl.turns"  # What `CheckServed` names as its tool, for the WASM executors.
 
@@ -91,6 +91,31 @@ class AskAdmission:
 
 
 @dataclass(slots=True)
+class Forward:
+    """Log this record for another run."""
+
+    record: RunRecord
+
+
+@dataclass(slots=True)
+class AwaitThread:
+    """Put the run in its thread, and log `ThreadReady` once the turns before it have ended."""
+
+    tenant: str
+    request_id: str
+    thread: str
+
+
+@dataclass(slots=True)
+class CloseTurn:
+    """The thread waits for a turn that is not live. Give the thread what became of it."""
+
+    tenant: str
+    request_id: str
+    thread: str
+
+
+@dataclass(slots=True)
 class LookUpOutcome:
     """The run is not live. Send its stored outcome to a reply channel, or to its parent."""
 
@@ -115,5 +140,8 @@ Command = (
     | PreWarm
     | CheckServed
     | AskAdmission
+    | Forward
+    | AwaitThread
+    | CloseTurn
     | LookUpOutcome
 )

@@ -14,6 +14,11 @@ def start_clock(tx: Transition) -> None:
     tx.run.deadlines.timeout_at = tx.run.now + tx.limits.business_timeout_ms
 
 
+def hold_clock(run: Run) -> None:
+    """Until `start_clock`."""
+    run.deadlines.timeout_at = run.now + FOREVER_MS
+
+
 def timeout_at(run: Run) -> int | None:
     """None while the run can't time out. A child has the time that was left, and only the child
     knows whether its clock has stopped."""
@@ -127,8 +132,9 @@ def update_host_timer(tx: Transition) -> None:
         and current <= (deadlines.check_served_at or current) <= deadlines.timeout_at
     ):
         return
-    parked = bool(run.graph.awaiting_approval) and not run.calls.running and run.agent is None
-    if parked:
+    people = run.calls.awaiting_person
+    waits = run.graph.awaiting_approval or people
+    if parked := bool(waits) and run.calls.running == people and run.agent is None:
         deadlines.check_served_at = None
     first = deadlines.timers[0][0] if deadlines.timers else None
     near = near_at(tx) if tx.catalog.has_noncritical and not deadlines.deadline_near else None

@@ -34,6 +34,8 @@ def advance(tx: Transition) -> None:
         return
     if run.phase is not Phase.CLOSING:
         _close(tx)
+    elif run.calls.awaiting_person and decided.is_cancelled:
+        _stop_calls(tx, "the run was cancelled")
     if run.calls.running_writes:
         return
     if decided.status is not Status.SUCCESS and not decided.answer_missing and undo.advance(tx):
@@ -110,10 +112,16 @@ def _close(tx: Transition) -> None:
         agent_turns.stop(tx, run.agent)
     reason = "the run was cancelled" if run.verdict.status is Status.CANCELLED else "the run ended"
     graph.cancel_unstarted(tx, reason)
-    for call in calls.running(run) if run.calls.running else ():
-        kind_of(tx.catalog, call.tool).stop(tx, call, reason)
+    _stop_calls(tx, reason)
+
+
+def _stop_calls(tx: Transition, reason: str) -> None:
+    """A look-up goes on, as the run must know whether to undo its write."""
+    for call in calls.running(tx.run) if tx.run.calls.running else ():
+        if call.verifies is None:
+            kind_of(tx.catalog, call.tool).stop(tx, call, reason)
     if usage.is_over_limit(tx):  # The reads that were about to go would fill an executor.
-        tx.commands = [c for c in tx.commands if type(c) is not Call or c.ledgered]
+        tx.commands = [c for c in tx.commands if type(c) is not Call or c.ledgered or c.is_look_up]
     graph.advance(tx)
 
 

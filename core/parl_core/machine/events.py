@@ -38,7 +38,7 @@ def mark_step(
 def on_progress(tx: Transition, progress: Progress) -> None:
     run, events = tx.run, tx.run.events
     call = run.calls.by_id.get(progress.call)
-    if call is None or call.status is not Status.RUNNING or call.backing_off:
+    if call is None or call.status is not Status.RUNNING or not call.is_out:
         return
     if call.attempt != progress.attempt:
         return

@@ -3,12 +3,14 @@
 from typing import Any
 
 from parl_core.machine import (
+    approvals,
     calls,
     deadlines,
     events,
     masking,
     notifications,
     reuse,
+    settling,
     speculation,
     step_calls,
     verdict,
@@ -20,6 +22,7 @@ from parl_core.machine.transition import Transition, describe
 from parl_core.machine.values import BadExpression, Missing, Scope, type_name
 from parl_core.plan import PlanStep
 from parl_core.plan.items import references
+from parl_schemas.built_ins import ASK_USER
 from parl_schemas.masking import masked_args
 from parl_schemas.outcomes import ErrorCode, Status
 from parl_schemas.records import Decision
@@ -96,6 +99,8 @@ def advance(tx: Transition) -> None:
                 step.open_calls -= 1
                 if not step.open_calls:
                     _collect(tx, step)
+            elif call.verifies is not None:
+                settling.on_looked_up(tx, call)
         elif run.verdict.status is not None:
             return
         elif tx.ready_steps:
@@ -135,7 +140,7 @@ def _prepare(tx: Transition, step: Step) -> None:
         elif too_late:
             _abandon(tx, step)
         elif has_new_calls:
-            may_wait = profile.has_effects or profile.acts_as_write or profile.approval
+            may_wait = profile.has_effects or profile.acts_as_write or plan.tool == ASK_USER
             (_hold_or_release if may_wait else _start)(tx, step)
         else:
             events.mark_step(tx, step, Status.RUNNING, run.calls.by_id[step.calls[0]].tries)
@@ -171,12 +176,12 @@ def _skip(tx: Transition, step: Step, source: Step) -> None:
 
 
 def _hold_or_release(tx: Transition, step: Step) -> None:
-    """A step with effects waits for its plan to end. So does a write whose tool has unmatched
-    calls, since a later step may yet claim those."""
+    """A step with effects, or a question, waits for its plan to end. So does a write whose tool has
+    unmatched calls, since a later step may yet claim those."""
     run, profile = tx.run, tx.catalog.tools[step.plan.tool].profile
     if (profile.acts_as_write and step.plan.tool in run.reusable.unmatched_calls) or (
         run.phase is Phase.PLANNING
-        and profile.has_effects
+        and (profile.has_effects or step.plan.tool in tx.catalog.asking_tool)
         and (run.plan.errors or not profile.eager)
     ):
         run.graph.held.append(step.plan.id)
@@ -193,7 +198,7 @@ def _release(tx: Transition, step: Step) -> None:
             refuse(tx, step, f"{step.error}, and a nested call can't be approved")
         else:
             _await_approval(tx, step)
-    elif not profile.approval:
+    elif not (profile.approval and approvals.is_needed(tx, step)):
         _start(tx, step)
     elif plan.nested:
         refuse(tx, step, f"{plan.tool} now needs approval, which a nested call can't be given")
@@ -228,8 +233,7 @@ def _await_approval(tx: Transition, step: Step) -> None:
         shown = [masked_args(args, secret) for args in shown]
     detail = {"args": shown[0] if plan.loop is None else shown, "args_hash": args_hash}
     events.mark_step(tx, step, Status.WAITING, detail=detail)
-    if tx.catalog.fleet.notices:
-        notifications.notify(tx, "approval", step=plan.number, tool=plan.tool, args_hash=args_hash)
+    notifications.notify_wait(tx, run.calls.by_id[step.calls[0]], "approval", args_hash=args_hash)
 
 
 def on_decision(tx: Transition, decision: Decision) -> None:
@@ -239,6 +243,9 @@ def on_decision(tx: Transition, decision: Decision) -> None:
     step = graph.steps[graph.awaiting_approval[decision.step]]
     if decision.args_hash not in (None, digest([call.args for call in tx.run.calls_of(step)])):
         return
+    if not approvals.is_valid(tx, step, decision):
+        return
+    approvals.record(tx, step, decision)
     if decision.approve:
         _stop_waiting(tx, step)
         _start(tx, step)

@@ -15,18 +15,21 @@ from parl_core.machine import (
     masking,
     notifications,
     planner,
+    settling,
+    threads,
     timers,
     verdict,
     versions,
 )
 from parl_core.machine.commands import (
     AGENT_HOSTS,
+    CloseTurn,
     Command,
     LookUpOutcome,
     PublishOutcome,
     SendReply,
 )
-from parl_core.machine.kinds import child_run, kind_of, receive, tool
+from parl_core.machine.kinds import child_run, kind_of, question, tool
 from parl_core.machine.report import report
 from parl_core.machine.state import Phase, Run
 from parl_core.machine.transition import Transition
@@ -40,14 +43,19 @@ from parl_schemas.records import (
     Cancel,
     ChildEnded,
     Decision,
+    NextTurn,
     Progress,
+    Response,
     Result,
     Resume,
     RunRecord,
     Send,
+    Settlement,
     Submit,
+    ThreadReady,
     Timer,
     Tokens,
+    TokensUsed,
     Unserved,
     Watch,
 )
@@ -111,6 +119,8 @@ class Machine:
             return [*commands, admission.ask(run)]
         tx = Transition(run, self.catalogs)
         tool.repeat_revokes(tx)
+        if run.phase is Phase.QUEUED:
+            commands.append(admission.await_thread(run))
         if run.events.event_channels:
             commands.append(events.reply(run, run.events.event_channels))
         return commands + tx.commands
@@ -154,6 +164,8 @@ class Machine:
         graph.advance(tx)
         if run.agent is not None:
             agents.advance(tx, run.agent)
+        if run.has_next_turn:
+            threads.make_way(run)
         ending.advance(tx)
         is_done = run.phase is Phase.DONE
         if tx.catalog.tools_with_secrets:
@@ -207,6 +219,8 @@ def _on_resume(tx: Transition, resume: Resume) -> None:
         kind_of(tx.catalog, call.tool).restore(tx, call)
     planner.restore(tx)
     agent_turns.restore(tx)
+    if tx.run.phase is Phase.QUEUED:
+        tx.commands.append(admission.await_thread(tx.run))
 
 
 def _on_unserved(tx: Transition, unserved: Unserved) -> None:
@@ -230,15 +244,20 @@ def _on_timer(tx: Transition, timer: Timer) -> None:
 _HANDLERS: dict[type[RunRecord], Callable[[Transition, Any], None]] = {
     Submit: _on_submit,
     Admit: lambda tx, admit: None,  # A second one, from another owner or another try.
-    Tokens: planner.on_tokens,
+    Tokens: admission.on_tokens,
     Result: _on_result,
     AgentReply: agents.on_reply,
     ChildEnded: child_run.on_child_ended,
+    TokensUsed: child_run.on_tokens_used,
+    ThreadReady: admission.on_thread_ready,
+    NextTurn: threads.on_next_turn,
     Timer: _on_timer,
     Unserved: _on_unserved,
     Cancel: lambda tx, cancel: verdict.cancel(tx.run, cancel.error_code, cancel.error),
     Decision: graph.on_decision,
-    Send: receive.on_send,
+    Response: question.on_response,
+    Settlement: settling.on_settlement,
+    Send: agents.on_send,
     Progress: events.on_progress,
     Watch: _on_watch,
     Resume: _on_resume,
@@ -247,6 +266,8 @@ _HANDLERS: dict[type[RunRecord], Callable[[Transition, Any], None]] = {
 
 def _look_up(record: RunRecord) -> list[Command]:
     """The record's run is not live, so whoever waits for it is answered from the store."""
+    if type(record) is NextTurn:
+        return [CloseTurn(record.tenant, record.request_id, record.thread)]
     if type(record) is Submit and record.parent is not None:
         return [LookUpOutcome(record.tenant, record.request_id, record.parent)]
     if isinstance(record, Submit | Watch | Send) and record.reply_to is not None:

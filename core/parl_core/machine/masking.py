@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from parl_core.machine.state import CallState, Phase, Run, Step
+from parl_core.machine.call_state import CallState
+from parl_core.machine.state import Phase, Run, Step
 from parl_core.machine.transition import Transition
 from parl_core.machine.values import BadExpression, follow
 from parl_core.plan.items import Expr
@@ -17,11 +18,13 @@ from parl_schemas.outcomes import Status
 
 
 def secrets_of(tx: Transition, call: CallState) -> list[str]:
-    """A fallback and an undo get the arguments of the original call, so its secrets count too."""
+    """A fallback, an undo and a look-up get another call's arguments, so its secrets count too."""
     found: list[str] = []
-    for one in (call, tx.run.calls.by_id[call.undoes]) if call.undoes else (call,):
+    original = call.undoes or call.verifies
+    for one in (call, tx.run.calls.by_id[original]) if original else (call,):
         for tool in {one.tool, one.current_tool} & tx.catalog.tools_with_secrets:
-            found += secrets_in(one.args, tx.catalog.tools[tool].secret)
+            for args in (one.args, one.original_args or {}):
+                found += secrets_in(args, tx.catalog.tools[tool].secret)
     return sorted(set(found))
 
 

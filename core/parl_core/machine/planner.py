@@ -63,6 +63,9 @@ def _ask(tx: Transition, attempt: int = 1) -> None:
             reason=planner.replan_reason,
             rejected=planner.rejected,
             traceparent=run.request.traceparent,
+            thread=run.request.thread,
+            turn=run.turn,
+            tokens_left=usage.tokens_left(run),
             heartbeat_ms=max(silence_ms // 4, 1),
         )
     )
@@ -111,6 +114,7 @@ def on_tokens(tx: Transition, tokens: Tokens) -> None:
         stream.silent_at = run.now + tx.limits.plan_silence_ms
     if tokens.usage is not None:
         usage.count_model(run, tokens=tokens.usage)
+        usage.report_tokens(tx)
     if tokens.switch is not None:
         _switch(tx, tokens)
     if tokens.note is not None:
@@ -136,7 +140,8 @@ def _is_next(tx: Transition, tokens: Tokens) -> bool:
         return False
     if stream.id is None:
         stream.id = tokens.stream
-        usage.count_model(run, calls=int(stream.round > 0))
+        was_never_asked = tokens.out_of_tokens and tokens.usage is None
+        usage.count_model(run, calls=int(stream.round > 0 and not was_never_asked))
     elif stream.id != tokens.stream:
         if stream.round or tokens.stream in stream.earlier_ids:
             return False
@@ -181,7 +186,11 @@ def _replan(tx: Transition, reason: str | None) -> None:
 def _end_stream(tx: Transition, tokens: Tokens) -> None:
     run = tx.run
     run.planner.stream.silent_at = None
-    if tokens.end == "broken":
+    most = run.request.max_tokens
+    is_past_budget = most is not None and run.usage.tokens > most and run.phase is Phase.PLANNING
+    if tokens.out_of_tokens or is_past_budget:  # An answer that is whole has been paid for.
+        usage.fail_for_tokens(run)
+    elif tokens.end == "broken":
         _on_broken(tx, tokens.error or "the stream broke")
     elif tokens.end == "error":
         _give_up(run, tokens.error or "the planner failed")

@@ -38,11 +38,12 @@ def recover_replan_starts(run: Run) -> None:
 
 def callable_tools(tx: Transition) -> Mapping[str, ToolSpec]:
     run, options = tx.run, tx.run.request.options
-    if options is None or options.tools is None:
-        by_model = run.request.plan_by_model or (run.planner.stream.round and run.rules > 1)
+    by_model = bool(run.request.plan_by_model or (run.planner.stream.round and run.rules > 1))
+    if options is None or (options.tools is None and not (by_model and options.interactive)):
         return tx.catalog.offered() if by_model else tx.catalog.tools
-    if run.plan.tools is None or run.plan.tools[0] != run.catalog:
-        run.plan.tools = run.catalog, {name: tx.catalog.tools[name] for name in options.tools}
+    if run.plan.tools is None or run.plan.tools[0] != (run.catalog, by_model):
+        tools = tx.catalog.chosen(options.tools, may_ask=bool(options.interactive) or not by_model)
+        run.plan.tools = (run.catalog, by_model), tools
     return run.plan.tools[1]
 
 

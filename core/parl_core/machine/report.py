@@ -1,7 +1,8 @@
 """A run's state as its users see it."""
 
+from parl_core.machine.call_state import CallState
 from parl_core.machine.kinds import kind_of
-from parl_core.machine.state import AgentState, CallState, Phase, Run, Step
+from parl_core.machine.state import AgentState, Phase, Run, Step
 from parl_core.machine.transition import describe_call
 from parl_core.plan.items import references
 from parl_schemas.base import unchecked
@@ -67,11 +68,15 @@ def report(run: Run, catalog: Catalog) -> Outcome:
             outcome.sensitive, outcome.secrets = True, list(run.secrets.values)
     if run.agent is not None:
         outcome.agent = _agent(run, run.agent)
-        if catalog.fleet.embedder is not None:
-            outcome.agent.intent = as_json(run.agent.intent)[:_INTENT_CHARS]
+        if catalog.fleet.embedder is not None or run.request.thread is not None:
+            intent = run.agent.intent
+            intent = run.secrets.scrubber.value(intent) if run.secrets.values else intent
+            outcome.agent.intent = as_json(intent)[:_INTENT_CHARS]
         outcome.depth = max(outcome.agent.turns - 1, outcome.depth)
     if run.request.parent is not None:
         outcome.parent, outcome.handover = run.request.parent, _handover(run) if done else None
+    elif run.request.thread is not None:
+        outcome.thread = run.request.thread
     return outcome
 
 
@@ -170,6 +175,9 @@ def _step(run: Run, step: Step, catalog: Catalog) -> StepOutcome:
     elif step.sources:
         shown.needs = _numbers(run, step.sources)
 
+    if step.status is Status.WAITING and plan.number in run.graph.awaiting_approval:
+        shown.waits_for = "approval"
+
     if plan.loop is not None:
         shown.children = items = [_call(run.calls.by_id[id], catalog) for id in step.calls]
         shown.output = run.output(step) if step.status in _HAS_OUTPUT else None
@@ -178,6 +186,8 @@ def _step(run: Run, step: Step, catalog: Catalog) -> StepOutcome:
         shown.applied = any(item.applied for item in items) or None
         shown.fallback = next((item.fallback for item in items if item.fallback), None)
         shown.cached = "stale" if any(item.cached == "stale" for item in items) else None
+        shown.decided_by = next((item.decided_by for item in items if item.decided_by), None)
+        shown.waits_for = shown.waits_for or next((i.waits_for for i in items if i.waits_for), None)
     elif step.calls:
         call = run.calls.by_id[step.calls[0]]
         shown.args, shown.attempts, shown.applied = call.args, call.tries, call.applied or None
@@ -185,7 +195,17 @@ def _step(run: Run, step: Step, catalog: Catalog) -> StepOutcome:
         shown.ended_at = step.ended_at and (call.ended_at or step.ended_at)
         shown.queued_at = call.dispatched_at or None
         kind_of(catalog, call.tool).describe(call, shown)
+        if call.decided is not None or call.waits_for is not None:
+            _describe_people(call, shown)
     return shown
+
+
+def _describe_people(call: CallState, shown: StepOutcome) -> None:
+    if call.decided is not None:
+        shown.decided_by, shown.original_args = call.decided.by, call.decided.original_args
+    if call.waits_for is not None:
+        shown.status, shown.waits_for, shown.call_id = Status.WAITING, call.waits_for, call.id
+        shown.error = call.error
 
 
 def _numbers(run: Run, ids: list[int]) -> list[int] | None:
@@ -209,4 +229,5 @@ def _call(call: CallState, catalog: Catalog) -> StepOutcome:
     shown.started_at, shown.ended_at = _started_at(call), call.ended_at
     shown.applied, shown.queued_at = call.applied or None, call.dispatched_at or None
     kind_of(catalog, call.tool).describe(call, shown)
+    _describe_people(call, shown)
     return shown

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from parl_core.machine import calls
-from parl_core.machine.state import CallIndex, CallState
+from parl_core.machine.call_state import CallState
+from parl_core.machine.state import CallIndex
 from parl_core.machine.transition import Transition
 from parl_schemas.outcomes import Status
 from parl_schemas.shapes import Shape, as_received
@@ -31,14 +32,15 @@ def reindex(tx: Transition) -> None:
     """Arguments match by their tool's schema and the run's rules, and one of those has changed."""
     reusable = tx.run.reusable
     reusable.unmatched_calls = _index(tx, ids_in(reusable.unmatched_calls))
-    reusable.earlier_calls = _index(tx, ids_in(reusable.earlier_calls))
+    earlier = dict.fromkeys(ids_in(reusable.earlier_calls))
+    reusable.earlier_calls = _index(tx, earlier, as_changed_too=True)
 
 
 def offer_earlier_calls(tx: Transition) -> None:
     run = tx.run
     own = (c for step in run.graph.steps.values() for c in run.calls_of(step) if c.copy_of is None)
     made = (call.id for call in own if call.status is Status.SUCCESS or call.applied)
-    run.reusable.earlier_calls = _index(tx, made)
+    run.reusable.earlier_calls = _index(tx, made, as_changed_too=True)
 
 
 def find(tx: Transition, id: str, tool: str, args: dict[str, Any]) -> CallState | None:
@@ -55,6 +57,8 @@ def find(tx: Transition, id: str, tool: str, args: dict[str, Any]) -> CallState 
             copy = CallState(id, tool, args, old.step_number, status=old.status, copy_of=old.id)
             copy.output, copy.error = old.output, old.error
             copy.fallbacks, copy.cached = old.fallbacks, old.cached
+            if old.original_args is not None:
+                copy.args, copy.decided = old.args, old.decided
             old.copies += (id,)
             return calls.add(run, copy)
     return None
@@ -70,16 +74,22 @@ def _digest(tx: Transition, tool: str, args: dict[str, Any]) -> str:
     return canonical_digest(args)
 
 
-def _index(tx: Transition, ids: Iterable[str]) -> CallIndex:
+def _index(tx: Transition, ids: Iterable[str], as_changed_too: bool = False) -> CallIndex:
+    """A model that has seen an approver's change may repeat the call in either form."""
     index: CallIndex = {}
-    for id in ids:
-        _put(tx, index, tx.run.calls.by_id[id])
+    for call in map(tx.run.calls.by_id.__getitem__, ids):
+        _put(tx, index, call)
+        if as_changed_too and call.original_args is not None:
+            _put(tx, index, call, call.args)
     return index
 
 
-def _put(tx: Transition, index: CallIndex, call: CallState) -> None:
-    by_arguments = index.setdefault(call.tool, {})
-    by_arguments.setdefault(_digest(tx, call.tool, call.args), []).append(call.id)
+def _put(
+    tx: Transition, index: CallIndex, call: CallState, args: dict[str, Any] | None = None
+) -> None:
+    """By default, under the arguments that its plan asked for."""
+    asked = next(one for one in (args, call.original_args, call.args) if one is not None)
+    index.setdefault(call.tool, {}).setdefault(_digest(tx, call.tool, asked), []).append(call.id)
 
 
 def _take(tx: Transition, index: CallIndex, tool: str, args: dict[str, Any]) -> CallState | None:

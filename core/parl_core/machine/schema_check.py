@@ -1,5 +1,6 @@
 """Checks a value against a JSON Schema, in bounded time and the same on every replay."""
 
+from copy import deepcopy
 from itertools import islice
 from typing import Any
 
@@ -32,6 +33,19 @@ def problems(value: Any, schema: dict[str, Any], misfit: str) -> list[str]:
     except Exception as error:  # A schema that is wrong can raise nearly anything.
         causes = [f"its schema can't be used: {error!r}"]
     return [printable(f"{misfit}: {cause}", 300) for cause in causes]
+
+
+def schema_problem(schema: dict[str, Any]) -> str | None:
+    """Why no value could be checked against this schema."""
+    if not schema:
+        return None
+    from jsonschema import Draft202012Validator, SchemaError
+
+    try:
+        Draft202012Validator.check_schema(schema)
+    except SchemaError as error:
+        return printable(f"it is not a JSON Schema: {error.message}", 300)
+    return next(iter(make_linear(deepcopy(schema))), None)
 
 
 def _parts(value: Any) -> int:

@@ -4,8 +4,9 @@ Its calls belong to no step until the condition holds, so nothing sees them if i
 """
 
 from parl_core.machine import calls, deadlines, masking, usage
+from parl_core.machine.call_state import CallState
 from parl_core.machine.kinds import tool
-from parl_core.machine.state import CallState, Step
+from parl_core.machine.state import Step
 from parl_core.machine.transition import Transition
 from parl_core.machine.values import BadExpression, Missing, Scope
 from parl_core.plan.items import references

@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+from parl_core.machine.call_state import CallState
 from parl_core.plan import ParserState, PlanEnd, PlanStep
 from parl_schemas.abi import Fault
 from parl_schemas.base import run_key
 from parl_schemas.masking import Scrubber
 from parl_schemas.messages import Rejected
-from parl_schemas.outcomes import Attempt, Cached, JournalEntry, Parent, Status
+from parl_schemas.outcomes import JournalEntry, Parent, Status
 from parl_schemas.records import RequestOptions
 from parl_schemas.tools import ToolSpec
 
@@ -29,63 +30,12 @@ def _cache() -> Any:
 
 class Phase(StrEnum):
     ADMITTING = "admitting"  # Waits to hear that the store knows no earlier run of this name.
+    QUEUED = "queued"  # Waits for the earlier turns of its thread.
     PLANNING = "planning"  # The plan still streams. Steps already run.
     RUNNING = "running"
     JOINING = "joining"  # The model has been asked for the answer.
     CLOSING = "closing"  # Has its verdict, and waits for writes in flight and for undos.
     DONE = "done"
-
-
-@dataclass(slots=True)
-class CallState:
-    """One use of a tool, through all its attempts. It may outlive the step that made it."""
-
-    id: str
-    tool: str
-    args: dict[str, Any]
-    step_number: int
-    step_id: int | None = None  # None for an undo, and once the call's plan has been replaced.
-    status: Status = Status.NOT_STARTED
-    output: Any = None
-    output_bytes: int = 0  # As JSON.
-    error: str | None = None
-    started_at: int | None = None
-    ended_at: int | None = None
-    writes_applied_at_start: int = 0
-    undoes: str | None = None  # The id of the call that this one is the undo of.
-    copy_of: str | None = None  # A replan repeated that call, so this one was never made.
-    copies: tuple[str, ...] = ()
-
-    attempt: int = 0
-    free_attempts: int = 0  # They don't count against the current tool's retries.
-    sent_back: int = 0  # Attempts that an executor of another version returned untried.
-    history: tuple[Attempt, ...] = ()  # Empty until an attempt fails.
-    dispatched_at: int = 0
-    ledgered: bool | None = None  # Of the current attempt. None in a snapshot of format 1.
-    dispatch_offset: int | None = None  # Of the record that led to a ledgered attempt.
-    backing_off: bool = False
-    in_doubt: bool = False  # An earlier attempt may have been applied.
-    applied: bool = False  # The call failed, but only after its tool had succeeded.
-    revoke_reason: str | None = None  # Set while the call is being taken back.
-    fallbacks: tuple[str, ...] = ()  # The tools that the call has gone on to, in order.
-    unbatched: bool = False  # The call may be what failed a batch.
-    needs_fresh_result: bool = False  # It replaces a speculative call from before a write.
-    cached: Cached | None = None
-    lacks_safeguard: bool = False  # A deploy has made its tool wait for approval or the plan's end.
-
-    child_id: str | None = None  # The request_id of the run that makes this call.
-    reminders: int = 0  # How often that run has been submitted.
-    child_writes_standing: int = 0
-    made_for: str | None = None  # For a write taken over from a child: the call that started it.
-
-    @property
-    def tries(self) -> int:
-        """Attempts, as a user counts them."""
-        return self.attempt - self.sent_back
-
-    @property
-    def current_tool(self) -> str:
-        return self.fallbacks[-1] if self.fallbacks else self.tool
 
 
 @dataclass(slots=True)
@@ -117,7 +67,7 @@ class Request:
     """What was asked for. Owner: `admission`."""
 
     submit_offset: int = 0
-    early_records: list[str] | None = None  # Those that came before admission, encoded.
+    early_records: list[str] | None = None  # Those that came before it could begin, encoded.
     catalog_to_pin: str | None = None
     fingerprint: str = ""
     question: str | None = None
@@ -130,6 +80,11 @@ class Request:
     answer_only: bool = False  # That plan was run before, and its work stands.
     traceparent: str | None = None
     caller_span: str | None = None
+    thread: str | None = None
+
+    @property
+    def max_tokens(self) -> int | None:
+        return self.options.max_tokens if self.options else None
 
     @property
     def output_schema(self) -> dict[str, Any] | None:
@@ -175,8 +130,8 @@ class Plan:
     replan_starts: tuple[int, ...] = ()  # Each replan's `first_step_id`.
     earlier_text: str = ""
     earlier_size: int = 0
-    # The tools that the request lists, with the catalog version that they were taken from.
-    tools: tuple[str, dict[str, ToolSpec]] | None = _cache()
+    # The tools that it may call, with the catalog version and whether a model writes the plan.
+    tools: tuple[tuple[str, bool], dict[str, ToolSpec]] | None = _cache()
 
 
 @dataclass(slots=True)
@@ -199,12 +154,13 @@ class Calls:
     running_writes: int = 0
     running_pauses: int = 0  # Such as sleeps, which stop the run's clock.
     running_children: int = 0
+    awaiting_person: int = 0
     writes_applied: int = 0
     undoable: list[str] = field(default_factory=list)  # Ids, in order of completion.
 
     @property
     def with_executors(self) -> int:
-        return self.running - self.running_pauses - self.running_children
+        return self.running - self.running_pauses - self.running_children - self.awaiting_person
 
 
 @dataclass(slots=True)
@@ -242,6 +198,7 @@ class Verdict:
     answer_missing: bool = False  # The run failed for want of the answer alone.
     needs_explanation: bool = False  # The model is to answer once the failed run is undone.
     draft_answer: Any = None  # What the model said before the undo.
+    is_cancelled: bool = False  # Even if it had failed before, so it waits for nobody.
 
 
 @dataclass(slots=True)
@@ -251,10 +208,16 @@ class Usage:
     model_calls: int = 0
     prompt_tokens: int = 0
     completion_tokens: int = 0
+    child_tokens: int = 0  # Of the children that are still running.
+    reported_tokens: int = 0  # To the parent.
     speculative_calls: int = 0
     total_bytes: int = 0  # Toward `max_run_bytes`.
     result_bytes: int = 0
     repeated_bytes: int = 0  # In large values that the run holds more than once.
+
+    @property
+    def tokens(self) -> int:
+        return self.prompt_tokens + self.completion_tokens + self.child_tokens
 
     @property
     def shares_values(self) -> bool:
@@ -301,7 +264,8 @@ class Turns:
 class Mailbox:
     """An agent's messages. Owner: `receive`."""
 
-    unread: dict[str, list[Any]] = field(default_factory=dict)  # Values by name, oldest first.
+    # By name, oldest first: each message's number among all of them, and its value.
+    unread: dict[str, list[tuple[int, Any]]] = field(default_factory=dict)
     receivers: dict[str, list[str]] = field(default_factory=dict)  # Ids of calls, the same way.
     message_ids: dict[str, None] = field(default_factory=dict)  # An ordered set.
 
@@ -353,6 +317,7 @@ class Run:
     events: Events = field(default_factory=Events)
     secrets: Secrets = field(default_factory=Secrets)
     agent: AgentState | None = None
+    has_next_turn: bool = False  # A later turn of its thread waits for it.
     path_lengths: Any = _cache()  # The host's, for its forecast.
 
     @property
@@ -360,11 +325,17 @@ class Run:
         return run_key(self.tenant, self.request_id)
 
     @property
+    def turn(self) -> str | None:
+        """In a thread: the request_id of the turn that this run is, or is part of."""
+        parent = self.request.parent
+        return self.request.thread and (parent.turn if parent else self.request_id)
+
+    @property
     def is_waiting(self) -> bool:
-        """For approval, for a message, or for code that can take the agent's turn."""
+        """For a person, for a message, or for code that can take the agent's turn."""
         if (agent := self.agent) is not None and (agent.turns.blocked or agent.mailbox.receivers):
             return True
-        return bool(self.graph.awaiting_approval)
+        return bool(self.graph.awaiting_approval or self.calls.awaiting_person)
 
     def output(self, step: Step) -> Any:
         if step.plan.loop is None:

@@ -11,7 +11,8 @@ _ENDS = {Status.SUCCESS, Status.FAILED, Status.SKIPPED, Status.CANCELLED, Status
 _AFTER_UNDO = {Status.UNDONE, Status.UNKNOWN}  # UNKNOWN if the undo is in doubt.
 
 PHASES: dict[Phase, set[Phase]] = {
-    Phase.ADMITTING: {Phase.PLANNING, Phase.RUNNING},  # An agent has no plan.
+    Phase.ADMITTING: {Phase.QUEUED, Phase.PLANNING, Phase.RUNNING, Phase.CLOSING},
+    Phase.QUEUED: {Phase.PLANNING, Phase.RUNNING, Phase.CLOSING},  # An agent has no plan.
     Phase.PLANNING: {Phase.RUNNING, Phase.JOINING, Phase.CLOSING},  # A model may just answer.
     Phase.RUNNING: {Phase.JOINING, Phase.CLOSING},
     Phase.JOINING: {Phase.PLANNING, Phase.CLOSING},  # PLANNING for a replan.
@@ -23,7 +24,7 @@ STEPS: dict[Status, set[Status]] = {
     Status.NOT_STARTED: {Status.WAITING, Status.RUNNING, *_ENDS},
     # It goes back to NOT_STARTED if a deploy has given its tool a safeguard that it lacked.
     Status.WAITING: {Status.RUNNING, Status.NOT_STARTED, *_ENDS},
-    Status.RUNNING: {Status.NOT_STARTED, Status.WAITING, *_ENDS},  # WAITING for a message.
+    Status.RUNNING: {Status.NOT_STARTED, Status.WAITING, *_ENDS},  # WAITING as its call does.
     Status.SUCCESS: _AFTER_UNDO,
     Status.FAILED: _AFTER_UNDO,  # Its tool succeeded, but the result could not be carried.
     Status.CANCELLED: {Status.UNKNOWN},  # The undo of one item of a `for` is in doubt.

@@ -3,7 +3,8 @@
 from typing import Any
 
 from parl_core.machine import calls, masking, reuse, speculation
-from parl_core.machine.state import CallState, Step
+from parl_core.machine.call_state import CallState
+from parl_core.machine.state import Step
 from parl_core.machine.transition import Transition
 from parl_schemas.outcomes import Status
 

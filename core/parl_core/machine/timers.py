@@ -1,6 +1,15 @@
 """What a `Timer` record sets off: the time-out, the run's timers, and checks for silence."""
 
-from parl_core.machine import agent_turns, deadlines, graph, planner, verdict
+from parl_core.machine import (
+    agent_turns,
+    deadlines,
+    doubt,
+    graph,
+    planner,
+    settling,
+    threads,
+    verdict,
+)
 from parl_core.machine.kinds import kind_of, tool
 from parl_core.machine.transition import Transition
 from parl_schemas.outcomes import ErrorCode, Status
@@ -19,6 +28,10 @@ def on_timer(tx: Transition, at: int) -> None:
             graph.on_approval_expired(tx, id)
         elif kind == agent_turns.RETRY_TIMER:
             agent_turns.on_retry_timer(tx)
+        elif kind == doubt.LOOK_UP_TIMER:
+            settling.look_up(tx, id)
+        elif kind == threads.PATIENCE_TIMER:
+            threads.on_patience_over(tx)
         elif (call := run.calls.by_id[id]).status is Status.RUNNING:
             kind_of(tx.catalog, call.tool).on_timer(tx, call)
     if deadlines.take_served_check(run, at):

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 from parl_core.machine import statuses
+from parl_core.machine.call_state import CallState
 from parl_core.machine.commands import Command
-from parl_core.machine.state import CallState, Phase, Run, Step
+from parl_core.machine.state import Phase, Run, Step
 from parl_schemas.catalog import Catalogs
 from parl_schemas.outcomes import Status
 

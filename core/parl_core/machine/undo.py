@@ -1,8 +1,8 @@
 """Undoing a failed run's writes: one at a time, and the last to complete first."""
 
 from parl_core.machine import calls, events
+from parl_core.machine.call_state import CallState
 from parl_core.machine.kinds.tool import TOOL
-from parl_core.machine.state import CallState
 from parl_core.machine.transition import Transition
 from parl_core.machine.values import BadExpression, pick
 from parl_schemas.outcomes import Status

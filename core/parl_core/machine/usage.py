@@ -1,10 +1,13 @@
 """Counting what a run uses, and failing it when it holds too much."""
 
 from parl_core.machine import verdict
+from parl_core.machine.call_state import CallState
+from parl_core.machine.commands import Forward
 from parl_core.machine.state import Run
 from parl_core.machine.transition import Transition
 from parl_schemas import outcomes
 from parl_schemas.outcomes import ErrorCode
+from parl_schemas.records import TokensUsed
 
 
 def spend(tx: Transition, size: int) -> bool:
@@ -32,6 +35,39 @@ def count_repeated(run: Run, size: int) -> None:
 
 def count_speculative(run: Run, calls: int) -> None:
     run.usage.speculative_calls += calls
+
+
+def tokens_left(run: Run) -> int | None:
+    return None if (most := run.request.max_tokens) is None else max(most - run.usage.tokens, 0)
+
+
+def fail_for_tokens(run: Run) -> None:
+    """A child names the budget that it was given, so its parent fails with its own words."""
+    most, used = run.request.max_tokens or 0, run.usage.tokens
+    error = f"the run needs more than its {most:,} tokens (max_tokens); it has used {used:,}"
+    verdict.fail(run, ErrorCode.OUT_OF_TOKENS, error)
+
+
+def count_child_tokens(run: Run, call: CallState, tokens: int) -> None:
+    run.usage.child_tokens += tokens - call.child_tokens
+    call.child_tokens = tokens
+
+
+def report_tokens(tx: Transition) -> None:
+    """Children share their parent's budget, so under one each tells the parent what it uses."""
+    run, usage = tx.run, tx.run.usage
+    if (parent := run.request.parent) is None or run.request.max_tokens is None:
+        return
+    if usage.tokens > usage.reported_tokens:
+        usage.reported_tokens = usage.tokens
+        used = TokensUsed(
+            request_id=parent.request_id,
+            tenant=run.tenant,
+            call=parent.call,
+            child=run.request_id,
+            tokens=usage.tokens,
+        )
+        tx.commands.append(Forward(used))
 
 
 def count_model(run: Run, calls: int = 0, tokens: outcomes.Usage | None = None) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from parl_core.machine.calls import running as running_calls
+from parl_core.machine.doubt import LOOK_UP_TIMER
 from parl_core.machine.kinds import BUILT_IN_KINDS
 from parl_core.machine.reuse import ids_in
 from parl_core.machine.state import Phase, Run, Step
@@ -45,9 +46,16 @@ def _graph(run: Run) -> _Rules:
     graph, steps = run.graph, run.graph.steps.values()
     yield "open_steps is right", graph.open_steps == sum(step.status in _OPEN for step in steps)
     yield "size counts every step", graph.size >= len(steps)
-    plans = [step.plan for step in steps if step.status is Status.WAITING]
+    plans = [
+        step.plan
+        for step in steps
+        if step.status is Status.WAITING and not any(c.waits_for for c in run.calls_of(step))
+    ]
     waiting = {plan.number: plan.id for plan in plans if plan.tool != RECEIVE}
-    yield "the WAITING steps await approval or a message", graph.awaiting_approval == waiting
+    yield (
+        "the WAITING steps await approval, or their calls wait",
+        graph.awaiting_approval == waiting,
+    )
     held = [graph.steps[id].status for id in graph.held]
     yield "held steps have not started", set(held) <= {Status.NOT_STARTED}
 
@@ -57,7 +65,8 @@ def _step(run: Run, step: Step) -> _Rules:
     yield "has ended_at once it has ended", (step.ended_at is None) == (step.status in _OPEN)
     yield "owns its calls", all(call.step_id == step.plan.id for call in own)
     # An item of a `for` that was put back counts again only once the other items have ended.
-    counted = (Status.RUNNING,) if step.status is Status.RUNNING else _OPEN
+    has_begun = step.status is Status.RUNNING or any(call.waits_for for call in own)
+    counted = (Status.RUNNING,) if has_begun else _OPEN
     yield "counts its open calls", step.open_calls == sum(call.status in counted for call in own)
     sources = [steps[id] for id in step.sources if steps[id].ended_at is None]
     yield "counts its open sources", step.open_sources == len(sources)
@@ -79,6 +88,12 @@ def _calls(run: Run) -> _Rules:
     yield "running_pauses is right", 0 <= calls.running_pauses <= sum(k.stops_clock for k in kinds)
     children = sum(call.child_id is not None for call in running)
     yield "running_children is right", calls.running_children == children
+    waiting = sum(call.waits_for is not None for call in calls.by_id.values())
+    yield "awaiting_person is right", calls.awaiting_person == waiting
+    timed = {id for _, kind, id in run.deadlines.timers if kind == LOOK_UP_TIMER}
+    watched = timed | {call.verifies for call in running}
+    doubted = [call for call in calls.by_id.values() if call.doubt and call.doubt.is_open]
+    yield "each open doubt is being settled", all(c.waits_for or c.id in watched for c in doubted)
     retries = {id for _, _, id in run.deadlines.timers}
     yield "each back-off has a timer", all(c.id in retries for c in running if c.backing_off)
     for call in calls.by_id.values():

@@ -120,11 +120,14 @@ class Scope:
         return self._is_true(self._side(condition))
 
     def _is_true(self, side: Side) -> bool:
-        return is_true(side) if self.run.rules > 1 else bool(side.value)
+        return is_true(side) if self._reads_types() else bool(side.value)
+
+    def _reads_types(self) -> bool:
+        return self.run.rules > 1
 
     def _compare(self, op: str, left: Side, right: Side) -> bool:
         try:
-            if self.run.rules > 1:
+            if self._reads_types():
                 return compare(op, left, right)
             return bool(OPERATORS[op](left.value, right.value))
         except TypeError:

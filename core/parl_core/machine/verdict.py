@@ -3,7 +3,8 @@
 from typing import Any
 
 from parl_core.machine import events
-from parl_core.machine.state import CallState, Phase, Run, Step
+from parl_core.machine.call_state import CallState
+from parl_core.machine.state import Phase, Run, Step
 from parl_core.machine.transition import describe, describe_call
 from parl_schemas.outcomes import ErrorCode, Status
 
@@ -28,8 +29,14 @@ def fail(run: Run, code: ErrorCode, error: str) -> None:
 
 
 def cancel(run: Run, code: str | None, error: str | None) -> None:
-    run.verdict.needs_explanation = False
+    run.verdict.needs_explanation, run.verdict.is_cancelled = False, True
     _decide(run, Status.FAILED if error else Status.CANCELLED, code, error)
+
+
+def interrupt(run: Run, cause: str) -> None:
+    """A cancel that says why."""
+    _decide(run, Status.CANCELLED, None, cause)
+    cancel(run, None, None)
 
 
 def fail_for_step(run: Run, step: Step) -> None:

@@ -5,7 +5,8 @@ Otherwise `scanner` and `blocks` cut the stream into one block for each step, us
 `prose` to skip other text, which `lost_calls` checks for calls. `syntax` or `json_calls` gives a
 block its tree, `expressions` converts the tree (with `literals` and `references`), and `binding`
 matches the result to the tool's parameters. `schema_checks` and `output_checks` refuse what can't
-fit the tools' schemas. `render` turns steps back into text.
+fit the tools' schemas. `render` turns steps back into text, and `approval_conditions` reads a
+profile's condition with the same syntax.
 """
 
 from .items import Expr, PlanDiscard, PlanEnd, PlanError, PlanItem, PlanNote, PlanStep

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from itertools import pairwise
 
+from parl_schemas.built_ins import ASK_USER, QUESTION
 from parl_schemas.errors import suggest
 from parl_schemas.plan_text import as_json
 from parl_schemas.tools import ToolSpec
@@ -174,8 +175,11 @@ class ExpressionReader:
     def _nested(self, spec: ToolSpec, call: ast.Call, level: int) -> Expr:
         """A call inside another is a step of its own, with the same `if`, `for` and `after`."""
         scope, profile = self.scope, spec.profile
-        if profile.approval or (self.conditional and profile.ledgered):
-            why = "needs approval" if profile.approval else "has effects"
+        asks = spec.name == ASK_USER and spec.parameters is QUESTION and not self.in_finish
+        if asks or profile.approval or (self.conditional and profile.ledgered):
+            why = (
+                "asks a person" if asks else "needs approval" if profile.approval else "has effects"
+            )
             raise Fault(f"{spec.name} {why}, so it can't be nested here; make it a step")
         outer = scope.effects, self.logic, self.in_finish
         scope.effects, self.logic, self.in_finish = profile.has_effects, False, False

@@ -8,14 +8,14 @@ working class keeps a field, if not under the same name.
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from parl_core.machine import state
+from parl_core.machine import call_state, state
 from parl_core.model_text import call_mentions
 from parl_core.plan import items
 from parl_core.plan import state as parsing
 from parl_core.snapshots.convert import at, stores
 from parl_schemas.abi import Fault
 from parl_schemas.messages import Rejected
-from parl_schemas.outcomes import Attempt, Cached, JournalEntry, Parent, Status
+from parl_schemas.outcomes import Attempt, Cached, JournalEntry, Parent, Status, WaitsFor
 from parl_schemas.records import RequestOptions
 
 _Producers = dict[str, list[tuple[int, int]]]
@@ -94,7 +94,24 @@ class StoredParser:
     kept_producers: _Producers = field(default_factory=dict)
 
 
-@stores(state.CallState)
+@stores(call_state.Doubt)
+class StoredDoubt:
+    lands_until: int = 0
+    look_ups: int = 0
+    is_open: bool = False
+    is_last_look_up: bool = False
+    cleared: int = 0
+    note: str | None = None
+
+
+@stores(call_state.Decided)
+class StoredDecided:
+    by: str | None = None
+    approved: bool = False
+    original_args: dict[str, Any] | None = None
+
+
+@stores(call_state.CallState)
 class StoredCall:
     id: str
     tool: str
@@ -131,6 +148,12 @@ class StoredCall:
     returns: int = at("sent_back", 0)
     ungated: bool = at("lacks_safeguard", False)
     size: int = at("output_bytes", 0)
+    needs_approval: bool = False
+    waits_for: WaitsFor | None = None
+    decided: StoredDecided | None = None
+    doubt: StoredDoubt | None = None
+    verifies: str | None = None
+    child_tokens: int = 0
 
 
 @stores(state.Step)
@@ -183,7 +206,7 @@ class StoredAgent:
     logged: int = at("logged_chars", 0)
     took_us: int = 0
     held_log: list[str] = field(default_factory=list)
-    unread: dict[str, list[Any]] = at("mailbox.unread", default_factory=dict)
+    unread: dict[str, list[tuple[int, Any]]] = at("mailbox.unread", default_factory=dict)
     receivers: dict[str, list[str]] = at("mailbox.receivers", default_factory=dict)
     message_ids: dict[str, None] = at("mailbox.message_ids", default_factory=dict)
     step_counts: list[int] = field(default_factory=list)
@@ -201,6 +224,7 @@ class StoredRun:
     catalog: str = ""
     rules: int = 1
     agent: StoredAgent | None = None
+    has_next_turn: bool = False
 
     submitted: int = at("request.submit_offset", 0)
     early: list[str] | None = at("request.early_records", None)
@@ -216,6 +240,7 @@ class StoredRun:
     answer_only: bool = at("request.answer_only", False)
     traceparent: str | None = at("request.traceparent", None)
     caller_span: str | None = at("request.caller_span", None)
+    thread: str | None = at("request.thread", None)
 
     stream: StoredStream = at("planner.stream", default_factory=StoredStream)
     answer_text: list[str] = at("planner.answer_pieces", default_factory=list)
@@ -244,6 +269,7 @@ class StoredRun:
     open_writes: int = at("calls.running_writes", 0)
     open_sleeps: int = at("calls.running_pauses", 0)
     open_children: int = at("calls.running_children", 0)
+    awaiting_person: int = at("calls.awaiting_person", 0)
     changes: int = at("calls.writes_applied", 0)
     undoable: list[str] = at("calls.undoable", default_factory=list)
     spare: _CallIndex = at("reusable.unmatched_calls", default_factory=dict)
@@ -267,10 +293,13 @@ class StoredRun:
     answer_missing: bool = at("verdict.answer_missing", False)
     explains: bool = at("verdict.needs_explanation", False)
     draft_answer: Any = at("verdict.draft_answer", None)
+    is_cancelled: bool = at("verdict.is_cancelled", False)
 
     model_calls: int = at("usage.model_calls", 0)
     prompt_tokens: int = at("usage.prompt_tokens", 0)
     completion_tokens: int = at("usage.completion_tokens", 0)
+    child_tokens: int = at("usage.child_tokens", 0)
+    reported_tokens: int = at("usage.reported_tokens", 0)
     guessed: int = at("usage.speculative_calls", 0)
     spent_bytes: int = at("usage.total_bytes", 0)
     result_bytes: int = at("usage.result_bytes", 0)

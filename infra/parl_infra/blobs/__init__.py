@@ -1,4 +1,7 @@
-"""The claim-check pattern: a large record goes to Redis or a `bucket`, and Kafka gets a `Blob`."""
+"""The claim-check pattern: a large record goes to Redis or a `bucket`, and Kafka gets a `Blob`.
+
+A blob's name begins with a folder of its run's own, so that all of a run's blobs can be erased.
+"""
 
 import asyncio
 from collections.abc import Coroutine
@@ -19,6 +22,7 @@ from parl_schemas.messages import Blob, Call
 from parl_schemas.outcomes import ErrorCode, Outcome
 from parl_schemas.records import Cancel
 from parl_schemas.settings import Settings
+from parl_schemas.values import digest
 
 if TYPE_CHECKING:
     from parl_infra.blobs.bucket import Bucket
@@ -27,6 +31,7 @@ INLINE_BYTES = 512_000
 _PIECE_BYTES = 4 << 20  # Redis serves nobody else while it handles one command.
 _PART_BYTES = 16_000
 _MAX_SHARED = 12
+_UPLOAD_MS = 600_000  # The list of a run's blobs is written first, and must expire last.
 _LOST = "a large value was lost from the store"
 
 
@@ -54,7 +59,7 @@ class Blobs:
         blob = Blob(
             request_id=record.request_id,
             tenant=record.tenant,
-            digest=sha256(data).hexdigest(),
+            digest=_name(record, data),
             size=len(data),
             bucket=self.bucket,
             instead=_substitute(record),
@@ -70,7 +75,7 @@ class Blobs:
                 if len(part) < _PART_BYTES:
                     blob.parts.append(part.decode())
                 else:
-                    blob.parts.append(name := (sha256(part).hexdigest(), len(part)))
+                    blob.parts.append(name := (_name(record, part), len(part)))
                     uploads.append(self._upload(_part(blob, *name), part, tasks))
 
         async def finish() -> bytes:  # Does not capture `data`, so waiting calls share one copy.
@@ -91,7 +96,16 @@ class Blobs:
             await self._open(blob.bucket).put(blob, data)
             return
         store, ttl_ms = self._store, self._settings.keep_ms
-        for key, start in self._pieces(blob):
+        pieces, listing = self._pieces(blob), self._list_key(blob)
+
+        async def enlist() -> None:
+            pipe = store.client.pipeline(transaction=False)
+            pipe.sadd(listing, *(key for key, _ in pieces))
+            pipe.pexpire(listing, ttl_ms + _UPLOAD_MS)
+            await pipe.execute()
+
+        await store.retry_forever(enlist, "write")
+        for key, start in pieces:
             piece = data[start : start + _PIECE_BYTES]
             await store.retry_forever(partial(store.client.set, key, piece, px=ttl_ms), "write")
 
@@ -113,6 +127,22 @@ class Blobs:
             pieces.append(piece)
         return b"".join(pieces)
 
+    async def has_any(self, run: Record) -> bool:
+        store, bucket = self._store, self.bucket
+        if await store.retry_forever(partial(store.client.exists, self._list_key(run))):
+            return True
+        return bucket is not None and bool(await self._open(bucket).paths(run.tenant, _folder(run)))
+
+    async def erase(self, run: Record) -> None:
+        store, listing = self._store, self._list_key(run)
+        for key in [*await store.retry_forever(partial(store.client.smembers, listing)), listing]:
+            await store.retry_forever(partial(store.client.delete, key), "write")
+        if self.bucket is not None:
+            await self._open(self.bucket).erase(run.tenant, _folder(run))
+
+    def _list_key(self, run: Record) -> str:
+        return self._store.key(f"tenant:{run.tenant}:blobs:{_folder(run)}")
+
     def _pieces(self, blob: Blob) -> list[tuple[str, int]]:
         name = self._store.key(f"tenant:{blob.tenant}:blob:{blob.digest}")
         return [(f"{name}:{start}", start) for start in range(0, blob.size, _PIECE_BYTES)]
@@ -128,8 +158,16 @@ class Blobs:
         return self._buckets[url]
 
 
-def _part(blob: Blob, digest: str, size: int) -> Blob:
-    return blob.model_copy(update={"digest": digest, "size": size, "parts": None})
+def _folder(run: Record) -> str:
+    return digest(run.request_id)
+
+
+def _name(run: Record, data: bytes) -> str:
+    return f"{_folder(run)}/{sha256(data).hexdigest()}"
+
+
+def _part(blob: Blob, name: str, size: int) -> Blob:
+    return blob.model_copy(update={"digest": name, "size": size, "parts": None})
 
 
 def _leaves(value: Any, depth: int) -> list[Any]:
@@ -167,5 +205,6 @@ def _substitute(record: Record) -> Outcome | Cancel:
         ended_at=record.ended_at,
         revision=record.revision,
         rerun=record.rerun,
+        thread=record.thread,
         fingerprint=record.fingerprint,
     )

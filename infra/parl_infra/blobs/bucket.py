@@ -59,6 +59,24 @@ class Bucket:
     async def get(self, blob: Blob) -> bytes | None:
         return await self._retry_forever(partial(self._read, _path(blob)))
 
+    async def paths(self, tenant: str, folder: str) -> list[str]:
+        async def listed() -> list[str]:
+            found = await self._store.list(f"{_VERSION}/tenant-{tenant}/{folder}").collect_async()
+            return [item["path"] for item in found]
+
+        return await self._or_unreachable(listed())
+
+    async def erase(self, tenant: str, folder: str) -> None:
+        for path in await self.paths(tenant, folder):
+            await self._or_unreachable(self._store.delete_async(path))
+
+    async def _or_unreachable(self, work: Awaitable[T]) -> T:
+        try:
+            return await work
+        except _FAILED as error:
+            cause = f"({_cause(error)}); it needs the rights to list and to delete"
+            raise Unreachable(f"can't erase from the bucket {self._name} {cause}") from error
+
     async def _read(self, path: str) -> bytes | None:
         try:
             return bytes(await (await self._store.get_async(path)).bytes_async())

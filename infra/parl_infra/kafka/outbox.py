@@ -42,7 +42,8 @@ class Outbox:
         self._next_at = 0.0
         self._refused: dict[str, tuple[float, str]] = {}  # Until when, and why.
         topics = cluster.topics
-        self._vital = {topics.runs, topics.changelog, topics.outcomes}  # Never given up on.
+        # These are never given up on.
+        self._vital = {topics.runs, topics.changelog, topics.outcomes, topics.threads}
         self.on_refused: Callable[[str, bytes, str], None] = lambda topic, value, cause: None
         """Called with each record that is dropped because the brokers refuse its topic."""
 

@@ -11,6 +11,7 @@ from parl_schemas.settings import Settings
 from parl_schemas.topics import Topics
 
 _MAX_CATALOG_BYTES = MAX_ENTRY_BYTES + (1 << 20)  # With room for the envelope.
+_DAY_MS = 86_400_000  # So that a quiet fleet, too, drops the snapshots of ended runs.
 _CODECS = {"snappy": codec.has_snappy, "lz4": codec.has_lz4, "zstd": codec.has_zstd}
 
 
@@ -39,7 +40,8 @@ def desired(settings: Settings, name: str, partitions: int, replicas: int) -> To
         config |= {"cleanup.policy": "compact", "min.compaction.lag.ms": lag}
         config["delete.retention.ms"] = lag
     else:
-        config |= {"cleanup.policy": "delete", "retention.ms": settings.keep_ms}
+        keep_ms = settings.turn_keep_ms if name == topics.threads else settings.keep_ms
+        config |= {"cleanup.policy": "delete", "retention.ms": keep_ms}
     config["message.timestamp.type"] = "LogAppendTime"
     return Topic(name, partitions, replicas, {key: str(value) for key, value in config.items()})
 
@@ -53,6 +55,7 @@ def tunings(settings: Settings, name: str) -> list[dict[str, str]]:
     if name == topics.changelog:
         # A restore reads all that is not compacted yet, and only closed segments ever are.
         often = {"segment.ms": str(settings.compaction_lag_ms), "min.cleanable.dirty.ratio": "0.1"}
+        often["max.compaction.lag.ms"] = str(max(settings.compaction_lag_ms, _DAY_MS))
         return [{"segment.bytes": str(8 << 20), **often}, {"segment.bytes": str(50 << 20)}]
     return []
 
@@ -109,7 +112,8 @@ def _wrong_settings(
     if config.get(key := "unclean.leader.election.enable") == "true":
         yield key, "false", "losing one broker can lose runs", False
     if "retention.ms" in ideal:
+        setting = "thread_retention_ms" if topic.name == topics.threads else "retention_ms"
         if is_below(key := "retention.ms", ideal[key]):
-            yield key, ideal[key], "records go before retention_ms is over", False
+            yield key, ideal[key], f"records go before {setting} is over", False
         if int(config.get(key := "retention.bytes", -1)) >= 0:
-            yield key, -1, "records may go before retention_ms is over", False
+            yield key, -1, f"records may go before {setting} is over", False

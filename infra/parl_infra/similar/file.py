@@ -7,12 +7,15 @@ import asyncio
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from parl_infra import permissions
 from parl_infra.extras import needs_extra
+from parl_infra.similar import FILE
 from parl_infra.similar.vectors import DIMENSIONS
+from parl_infra.sqlite.database import rewrite
 from parl_schemas.errors import ParlError
 
 with needs_extra("an embedded index of runs", "similar"):
@@ -22,7 +25,6 @@ with needs_extra("an embedded index of runs", "similar"):
 T = TypeVar("T")
 Connection = apsw.Connection
 
-FILE = "similar.sqlite"
 VERSION = 1
 _BUSY_S = 30
 
@@ -58,8 +60,16 @@ class IndexFile:
                 result = work(db)
             return result  # noqa: RET504 (mypy takes it that `with` may swallow an error)
 
+        return await self._in_thread(transact)
+
+    async def wipe_deleted(self) -> None:
+        """Rewrites the file, so that no byte of a deleted row is left."""
+        if self._db is not None:
+            await self._in_thread(partial(rewrite, self._db.execute))
+
+    async def _in_thread(self, work: Callable[[], T]) -> T:
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._thread, transact)
+            return await asyncio.get_running_loop().run_in_executor(self._thread, work)
         except (apsw.Error, OSError) as error:
             raise ParlError(f"can't use the index {self._path}: {error}") from error
 

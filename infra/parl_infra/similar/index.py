@@ -16,8 +16,9 @@ from parl_infra.similar.snapshots import MAX_CHARS, Example, Snapshot
 from parl_infra.similar.vectors import Vector, unit
 from parl_infra.tasks import now_ms
 from parl_schemas.codec import encode
+from parl_schemas.outcomes import Outcome
 from parl_schemas.settings import Settings
-from parl_schemas.values import digest, escape_surrogates
+from parl_schemas.values import escape_surrogates
 
 log = logging.getLogger("parl")
 
@@ -25,6 +26,13 @@ _HISTORY_WEIGHT = 0.5
 _MAX_MATCHES = 1000
 _CANDIDATES = 50  # Plans to fetch, before those that call other tools are filtered out.
 _NEAR_ENOUGH = 0.4  # Unrelated texts have a cosine of 0 +- 0.09 in 128 dimensions, at best.
+
+
+async def remove_run(vector_sets: VectorSets, bare: Outcome) -> None:
+    """`bare` is what is left of a forgotten run."""
+    await vector_sets.remove(bare.tenant, "runs", bare.request_id)
+    if bare.example is not None:
+        await vector_sets.remove(bare.tenant, "plans", bare.example)
 
 
 class Index:
@@ -59,8 +67,7 @@ class Index:
                 entries.append(VectorEntry(set_name, snapshot.request_id, vector, rank, expiry))
             if intent and (example := snapshot.example):
                 set_name, note = self.set_name(snapshot.tenant, "plans"), encode(example).decode()
-                name = digest([example.question, example.tools])
-                entries.append(VectorEntry(set_name, name, intent, rank, expiry, note))
+                entries.append(VectorEntry(set_name, example.name, intent, rank, expiry, note))
         if entries:
             await self.vector_sets.put(entries)
 

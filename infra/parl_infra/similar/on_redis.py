@@ -46,6 +46,7 @@ for _, name in ipairs(names) do
 end
 return #names
 """
+_REMOVE = "redis.call('VREM', KEYS[1], ARGV[1]) redis.call('ZREM', KEYS[2], ARGV[1])"
 _SET_NAMES = "parl:shelves"
 _AT_ONCE = 16  # Small, because Redis serves no ledger write meanwhile.
 _EFFORT = 500  # The candidates that a search keeps while it walks the graph.
@@ -91,6 +92,13 @@ class RedisVectorSets:
             Match(name.decode(), 2 * float(score) - 1, json.loads(attributes)["note"])
             for name, score, attributes in found
         ]
+
+    async def remove(self, tenant: str, kind: str, name: str) -> None:
+        store = self._store
+        for listed in await store.fail_fast(store.client.zrange(store.key(_SET_NAMES), 0, -1)):
+            set_name = listed.decode()
+            if set_name.startswith(f"tenant:{tenant}:") and set_name.endswith(f":{kind}"):
+                await store.fail_fast(store.client.eval(_REMOVE, 2, *self._keys(set_name), name))
 
     async def sweep(self) -> None:
         store, client, now = self._store, self._store.client, now_ms()

@@ -7,9 +7,10 @@ from pathlib import Path
 from parl_infra.ports import Match, VectorEntry
 from parl_infra.similar.embedders import open_embedder
 from parl_infra.similar.file import Connection, IndexFile
-from parl_infra.similar.index import Index
-from parl_infra.similar.vectors import Vector, packed
+from parl_infra.similar.index import Index, remove_run
+from parl_infra.similar.vectors import DIMENSIONS, Vector, packed
 from parl_infra.tasks import now_ms
+from parl_schemas.outcomes import Outcome
 from parl_schemas.settings import Settings
 
 _SWEEP_ROWS = 500
@@ -41,6 +42,23 @@ class SqliteVectorSets:
         values = (packed(vector), count, set_name, now_ms())
         rows = await self._file.run(lambda db: db.execute(query, values).fetchall())
         return list(map(Match._make, rows))
+
+    async def remove(self, tenant: str, kind: str, name: str) -> None:
+        def work(db: Connection) -> None:
+            query = "SELECT id FROM entries WHERE name = ? AND shelf GLOB ?"
+            ids = db.execute(query, (name, f"tenant:{tenant}:*:{kind}")).fetchall()
+            # sqlite-vec may only mark a vector as deleted, so it is overwritten first.
+            blanks = [(packed([1.0] * DIMENSIONS), id) for (id,) in ids]
+            db.executemany("UPDATE vectors SET vector = ? WHERE rowid = ?", blanks)
+            for table in ("vectors", "entries"):
+                db.executemany(f"DELETE FROM {table} WHERE rowid = ?", ids)
+
+        await self._file.run(work, write=True)
+
+    async def forget(self, erased: list[Outcome]) -> None:
+        for bare in erased:
+            await remove_run(self, bare)
+        await self._file.wipe_deleted()
 
     async def sweep(self) -> None:
         def work(db: Connection) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from parl_schemas.base import Versioned
 from parl_schemas.masking import masked, may_hold_secret
 from parl_schemas.outcomes import Outcome, Status, StepOutcome
+from parl_schemas.values import digest
 
 MAX_CHARS = 1000  # Of each text. In English that is within the 512 tokens of small models.
 _MAX_CALLS = 200
@@ -23,6 +24,11 @@ class Example(Versioned):
     question: str
     plan: str
     tools: list[str]
+
+    @property
+    def name(self) -> str:
+        """In the index."""
+        return digest([self.question, self.tools])
 
 
 class Snapshot(NamedTuple):

@@ -8,6 +8,7 @@ import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from enum import IntEnum
+from functools import partial
 from math import inf
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,7 +22,9 @@ log = logging.getLogger("parl")
 T = TypeVar("T")
 
 FILE = "journal.sqlite"
-VERSION = 2  # The tables are as in version 1, whose engine would misread the newer records.
+VERSION = 2  # It adds the table of turns, and records that version 1's engine would misread.
+# A list as one parameter, or each length would take an entry in SQLite's statement cache.
+LISTED = "(SELECT value FROM json_each(?))"
 _BUSY_S = 30
 RETRY_S = 0.25
 _TRANSIENT = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY)
@@ -37,6 +40,14 @@ _TABLES = (
     "CREATE TABLE catalog (name TEXT PRIMARY KEY, entry BLOB NOT NULL)",
     "CREATE TABLE store (key TEXT PRIMARY KEY, expires_at INTEGER NOT NULL, value BLOB NOT NULL)",
     "CREATE INDEX store_by_expiry ON store (expires_at)",
+)
+_TABLES_SINCE_1 = (
+    """CREATE TABLE IF NOT EXISTS turns (
+        id INTEGER PRIMARY KEY, tenant TEXT NOT NULL, thread TEXT NOT NULL,
+        request_id TEXT NOT NULL, revision INTEGER NOT NULL, expires_at INTEGER, turn BLOB,
+        UNIQUE (tenant, thread, request_id))""",
+    "CREATE INDEX IF NOT EXISTS open_turns ON turns (tenant, thread, id) WHERE revision < 0",
+    "CREATE INDEX IF NOT EXISTS turns_by_expiry ON turns (expires_at)",
 )
 
 
@@ -70,6 +81,7 @@ class Database:
         self._usual = self._synchronous = synchronous
         self._thread = ThreadPoolExecutor(1, "parl-sqlite")
         self._batches = Batcher(self._commit_in_thread)
+        self._wipes = Batcher(self._wipe_in_thread)
         self._db: sqlite3.Connection | None = None
         self._warned_at = -inf
 
@@ -77,7 +89,32 @@ class Database:
         """The future is done once the work is committed."""
         return self._batches((work, mode))
 
+    async def select(self, query: str, *values: Any) -> list[Any]:
+        def work(db: sqlite3.Connection) -> list[Any]:
+            return db.execute(query, values).fetchall()
+
+        return await retry_forever(partial(self.run, work, Mode.READ))
+
+    def wipe_deleted(self) -> asyncio.Future[None]:
+        """Rewrites the file, so that no byte of a deleted row is left in it or in its WAL.
+
+        `secure_delete` would not do: it misses the copies that a page keeps of rows that moved.
+        """
+        return self._wipes(None)
+
+    async def _wipe_in_thread(self, asked: list[None]) -> list[None]:
+        def wipe() -> None:
+            assert self._db is not None
+            try:
+                rewrite(self._db.execute)
+            except sqlite3.Error as error:
+                raise Unwritable(f"can't rewrite {self._path} ({error}); try again") from error
+
+        await asyncio.get_running_loop().run_in_executor(self._thread, wipe)
+        return asked
+
     async def close(self) -> None:
+        await self._wipes.finish()
         await self._batches.finish()
         if self._db is not None:
             await asyncio.get_running_loop().run_in_executor(self._thread, self._db.close)
@@ -126,7 +163,7 @@ class Database:
                 (version,) = db.execute("PRAGMA user_version").fetchone()
                 if version > VERSION:
                     raise ParlError(f"{self._path} was written by a newer PARL; upgrade this one")
-                for statement in _TABLES if version == 0 else ():
+                for statement in (*(_TABLES if version == 0 else ()), *_TABLES_SINCE_1):
                     db.execute(statement)
                 if version < VERSION:
                     db.execute(f"PRAGMA user_version = {VERSION}")
@@ -147,6 +184,16 @@ def _use_wal(db: sqlite3.Connection) -> None:
             if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > give_up:
                 raise
             time.sleep(0.01)
+
+
+def rewrite(execute: Callable[[str], Any]) -> None:
+    """VACUUM keeps the rowids of a table that has an index, as `runs` and `catalog` need."""
+    execute("VACUUM")
+    give_up = time.monotonic() + _BUSY_S
+    while execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]:
+        if time.monotonic() > give_up:
+            raise Unwritable("another process keeps reading the file; try again when it has done")
+        time.sleep(0.01)
 
 
 def insert(db: sqlite3.Connection, into: str, rows: list[tuple[Any, ...]], tail: str = "") -> None:

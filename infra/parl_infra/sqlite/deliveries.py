@@ -10,6 +10,7 @@ from typing import Any
 
 from parl_infra.sqlite.database import Database, Mode, Unwritable, retry_forever
 from parl_infra.tasks import now_ms
+from parl_schemas.base import Record
 from parl_schemas.codec import encode
 from parl_schemas.messages import Notice
 
@@ -73,3 +74,13 @@ class Deliveries:
 
         done = self._database.run(lambda db: db.execute(query, values).rowcount, Mode.WRITE)
         done.add_done_callback(keep)
+
+
+def forget_errors(db: sqlite3.Connection, run: Record) -> None:
+    """An error is the only text of a run that a notice holds."""
+    if db.execute("SELECT 1 FROM sqlite_schema WHERE name = 'deliveries'").fetchone():
+        notice = "CAST(notice AS TEXT)"
+        query = f"""UPDATE deliveries SET notice = CAST(json_remove({notice}, '$.error') AS BLOB)
+                    WHERE json_extract({notice}, '$.tenant') = ?
+                    AND json_extract({notice}, '$.request_id') = ?"""
+        db.execute(query, (run.tenant, run.request_id))

@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
-from parl_infra.sqlite.database import Database, Mode, insert, retry_forever
+from parl_infra.sqlite import deliveries
+from parl_infra.sqlite.database import LISTED, Database, Mode, insert, retry_forever
 from parl_infra.sqlite.owners import Owners
 from parl_infra.tasks import now_ms
 from parl_schemas.catalog import AppEntry, CatalogEntry, Catalogs
@@ -19,8 +20,6 @@ from parl_schemas.records import Logged, RunRecord, Submit, catalog_named_by
 
 _RUN_COLUMNS = "runs (run, tenant, app, fingerprint, created_at, owner, ended_at, outcome)"
 _SWEEP_ROWS = 500
-# A list as one parameter, or each length would take an entry in SQLite's statement cache.
-_LISTED = "(SELECT value FROM json_each(?))"
 
 
 class EncodedOutcome(NamedTuple):
@@ -45,6 +44,7 @@ class StoredRun(NamedTuple):
 class RunLog:
     def __init__(self, database: Database, app: str, retention_ms: int) -> None:
         self._database = database
+        self._select = database.select
         self._app = app
         self._retention_ms = retention_ms
         self._owners = Owners(database.directory)
@@ -176,6 +176,23 @@ class RunLog:
         values = (encode(outcome), outcome.key, outcome.revision - 1)
         await self._database.run(lambda db: db.execute(query, values).rowcount, Mode.SYNC)
 
+    async def outcome(self, key: str) -> Outcome | None:
+        """Even of a run that is past retention, and has yet to be swept."""
+        rows = await self._select("SELECT outcome FROM runs WHERE run = ? AND outcome NOTNULL", key)
+        return read_whole_outcome(rows[0][0]) if rows else None
+
+    async def erase(self, bare: Outcome) -> None:
+        """Leaves only this outcome of the run. The bytes go with `Database.wipe_deleted`."""
+
+        def work(db: sqlite3.Connection) -> None:
+            db.execute("UPDATE runs SET outcome = ? WHERE run = ?", (encode(bare), bare.key))
+            for table in ("log", "mail"):
+                db.execute(f"DELETE FROM {table} WHERE run = ?", (bare.key,))
+            _delete_expired(db, -1)  # Such as its cached results, which no read finds any more.
+            deliveries.forget_errors(db, bare)
+
+        await self._database.run(work, Mode.SYNC)
+
     async def recent(self, tenant: str, after: Position | None, count: int) -> list[Position]:
         """A page of the tenant's runs, the latest first."""
         query = """SELECT rowid, run FROM runs WHERE rowid < ? AND tenant = ?
@@ -187,7 +204,7 @@ class RunLog:
     async def revisions(self, keys: list[str]) -> dict[str, tuple[int, int]]:
         """The end time and the outcome's revision of each of these runs that has ended."""
         query = f"""SELECT run, ended_at, json_extract(CAST(outcome AS TEXT), '$.revision')
-                    FROM runs WHERE ended_at > ? AND run IN {_LISTED}"""
+                    FROM runs WHERE ended_at > ? AND run IN {LISTED}"""
         rows = await self._select(query, now_ms() - self._retention_ms, json.dumps(keys))
         return {key: (ended_at, revision) for key, ended_at, revision in rows}
 
@@ -241,23 +258,21 @@ class RunLog:
             query = "SELECT run FROM runs WHERE ended_at <= ? LIMIT ?"
             rows = db.execute(query, (now - self._retention_ms, _SWEEP_ROWS)).fetchall()
             _delete(db, [key for (key,) in rows])
-            query = """DELETE FROM store WHERE rowid IN
-                       (SELECT rowid FROM store WHERE expires_at <= ? LIMIT ?)"""
-            return _SWEEP_ROWS in (len(rows), db.execute(query, (now, _SWEEP_ROWS)).rowcount)
+            return _SWEEP_ROWS in (len(rows), *_delete_expired(db, _SWEEP_ROWS))
 
         while await self._write(work):
             pass
-
-    async def _select(self, query: str, *values: Any) -> list[Any]:
-        def work(db: sqlite3.Connection) -> list[Any]:
-            return db.execute(query, values).fetchall()
-
-        return await retry_forever(partial(self._database.run, work, Mode.READ))
 
     async def _write(self, work: Callable[[sqlite3.Connection], object]) -> object:
         return await retry_forever(partial(self._database.run, work, Mode.WRITE))
 
 
+def _delete_expired(db: sqlite3.Connection, most: int) -> list[int]:
+    """Gives how many rows went from each table."""
+    query = "DELETE FROM {0} WHERE rowid IN (SELECT rowid FROM {0} WHERE expires_at <= ? LIMIT ?)"
+    return [db.execute(query.format(t), (now_ms(), most)).rowcount for t in ("store", "turns")]
+
+
 def _delete(db: sqlite3.Connection, keys: list[str]) -> None:
     for table in ("log", "mail", "runs"):
-        db.execute(f"DELETE FROM {table} WHERE run IN {_LISTED}", (json.dumps(keys),))
+        db.execute(f"DELETE FROM {table} WHERE run IN {LISTED}", (json.dumps(keys),))

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,17 +15,19 @@ from parl_executor.tool import Tool, entry_of
 from parl_executor_wasm.deploying import Deployer
 from parl_executor_wasm.deploying.local import LocalRegistry
 from parl_executor_wasm.lazy_host import LazyAgentHost
+from parl_infra import similar
 from parl_infra.ledger import Ledger
 from parl_infra.sqlite.database import Database, retry_forever
 from parl_infra.sqlite.quotas import SqliteQuotas
 from parl_infra.sqlite.run_log import RunLog
 from parl_infra.sqlite.store import SqliteStore
+from parl_infra.sqlite.threads import SqliteThreads
 from parl_infra.tasks import Crash, Tasks, first_of
 from parl_planner.planner import Planner
 from parl_schemas.catalog import CatalogEntry, Catalogs
 from parl_schemas.errors import ConfigError
 from parl_schemas.messages import Reply
-from parl_schemas.outcomes import Event
+from parl_schemas.outcomes import Event, Outcome
 from parl_schemas.records import RunRecord
 from parl_schemas.settings import Settings
 
@@ -58,9 +60,10 @@ class Engine:
         self._database = Database(directory, settings.sqlite_synchronous)
         self.run_log = RunLog(self._database, app or "", settings.retention_ms)
         self.quotas = SqliteQuotas(self._database)
+        self.threads = SqliteThreads(self._database, settings.turn_keep_ms)
         store = SqliteStore(self._database)
         ledger = Ledger.open(store, settings, single_process=True)
-        self._planner = Planner(settings, self.catalogs, self._append_own)
+        self._planner = Planner(settings, self.catalogs, self._append_own, self.threads)
         self._executor = Executor(
             tools, (), settings, store, ledger, self.crash, app or "", self._append_own
         )
@@ -77,7 +80,14 @@ class Engine:
             self._executor, self._planner, self._agents, instances, self._append_own, self.crash
         )
         self.orchestrator = LocalOrchestrator(
-            settings, self.run_log, self.catalogs, ledger, self._dispatcher, reply, self.crash
+            settings,
+            self.run_log,
+            self.catalogs,
+            ledger,
+            self.threads,
+            self._dispatcher,
+            reply,
+            self.crash,
         )
 
     def _append_own(self, record: RunRecord) -> None:
@@ -159,6 +169,19 @@ class Engine:
             for key, stored in zip(some, found, strict=True):
                 if stored is not None and stored.adopted:
                     resumed(key)
+
+    async def wipe(self, erased: list[Outcome]) -> None:
+        """Takes these runs out of the index, and all deleted bytes out of the files."""
+        await self._database.wipe_deleted()
+        directory = self._database.directory
+        if self._indexer is not None:
+            await self._indexer.forget(erased)
+        elif directory is not None and (directory / similar.FILE).exists():
+            from parl_infra.similar.file import IndexFile
+            from parl_infra.similar.on_sqlite import SqliteVectorSets
+
+            async with aclosing(IndexFile(directory)) as file:
+                await SqliteVectorSets(file).forget(erased)
 
     async def similar(self, tenant: str, text: str, limit: int) -> list[str]:
         if self._indexer is None:

@@ -18,6 +18,7 @@ from parl_core.machine.commands import (
 )
 from parl_embedded.adapters import LocalDispatcher, LocalReplies, SqliteOutcomes
 from parl_infra.ledger import Ledger
+from parl_infra.ports import Threads
 from parl_infra.sqlite.database import RETRY_S, Unwritable, retry_forever
 from parl_infra.sqlite.run_log import EncodedOutcome, RunLog, StoredRun
 from parl_infra.tasks import Crash, Tasks, now_ms
@@ -30,7 +31,16 @@ from parl_schemas.catalog import RULES, Catalogs
 from parl_schemas.errors import ParlError
 from parl_schemas.messages import Reply
 from parl_schemas.outcomes import Outcome, Status
-from parl_schemas.records import Cancel, ChildEnded, Logged, Resume, RunRecord, Submit, Watch
+from parl_schemas.records import (
+    Cancel,
+    ChildEnded,
+    Logged,
+    NextTurn,
+    Resume,
+    RunRecord,
+    Submit,
+    Watch,
+)
 from parl_schemas.settings import Settings
 
 _POLL_PENDING_S = 0.1
@@ -50,13 +60,15 @@ class LocalOrchestrator:
         run_log: RunLog,
         catalogs: Catalogs,
         ledger: Ledger,
+        threads: Threads,
         dispatcher: LocalDispatcher,
         reply: Callable[[Reply], None],
         crash: Crash,
     ) -> None:
         self.machine = Machine(catalogs)
         self.outcomes = SqliteOutcomes(run_log, self._commit_outcome, reply)
-        ports = Ports(self, dispatcher, LocalReplies(reply), self.outcomes, self._has_catalog)
+        replies = LocalReplies(reply)
+        ports = Ports(self, dispatcher, replies, self.outcomes, threads, self._has_catalog)
         forecast = Forecast(dispatcher.executor.warm)
         self.host = Host(self.machine, ports, ledger, forecast, dispatcher.work)
         self._settings = settings
@@ -243,6 +255,18 @@ class LocalOrchestrator:
         else:
             self._forwarded.append(record)
             self._queued.set()
+
+    async def remind(self, record: NextTurn) -> None:
+        if record.key not in self.machine.runs:
+            with suppress(Unwritable):
+                await self.flush()  # Its outcome may be on its way to the file.
+                stored = await self.adopt(record.key)
+                if stored is None or stored.outcome is not None:
+                    self._apply(record, 0)
+                elif stored.has_live_owner:
+                    self.forward(record)
+        else:
+            self.append(record)
 
     async def _poll_pending(self) -> None:
         """Other processes can't call this one, so it polls for their records while it has runs."""

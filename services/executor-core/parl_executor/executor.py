@@ -145,8 +145,8 @@ class Executor:
             return None
         if not self._stats.has_new_calls:
             self._stats.on_call()
-        if state.care is not None and not call.has_safeguards_for(state.spec):
-            self._background.spawn(self._refuse_outdated(call, done))
+        if state.care is not None and (refusal := state.refusal(call, self.entry)) is not None:
+            self._background.spawn(self._send_back(call, refusal, done))
             return None
         simple = state.is_plain and not (call.ledgered or state.breakers.open_to(call.tenant))
         if simple and not suspect and self._scheduler.can_skip_queue(state.gate):
@@ -167,7 +167,7 @@ class Executor:
             pending.crash_marker = CrashMarker()
         if not state.spec.profile.coalesce or call.fresh or pending.crash_marker:
             self._precheck(state, pending)
-        elif (key := cache_key(state.spec, call)) in self._flights:
+        elif (key := cache_key(call)) in self._flights:
             self._flights[key].join(pending)
         else:
             flight = self._flights[key] = SingleFlight(pending, partial(self._flights.pop, key))
@@ -175,11 +175,8 @@ class Executor:
             self._precheck(state, flight.pending)
         return pending
 
-    async def _refuse_outdated(self, call: Call, done: _Done) -> None:
-        """The run pinned an older profile of the tool, with fewer safeguards than this one."""
-        error = f"{call.tool} has changed since the run began"
-        result = call.result(failure=Failure.UNAVAILABLE, error=error, entry=self.entry.name)
-        done(await self._decline(call, result))
+    async def _send_back(self, call: Call, refusal: Result, done: _Done) -> None:
+        done(await self._decline(call, refusal))
 
     async def _decline(self, call: Call, result: Result) -> Result:
         """Goes through the ledger, since another executor may have run a duplicate attempt."""

@@ -39,6 +39,14 @@ class Tool(ABC):
         given = {name: call.args[name]} if name in call.args else {}
         return as_received(given, Shape.of(self.spec.parameters)).get(name)
 
+    def received(self, call: Call) -> dict[str, Any]:
+        """The arguments as JSON, after any validators of the tool's own."""
+        return call.args
+
+    def bind_look_up(self, call: Call) -> Callable[[], Awaitable[object]]:
+        """As `bind`, for a read that verifies a write. Its work may raise `verifiers.NotFound`."""
+        return self.bind(call)
+
     async def warm(self) -> None:  # noqa: B027
         """Gets ready for a call that is expected soon. Called only if `spec.warms`."""
 

@@ -8,6 +8,7 @@ from typing import Any
 from parl_executor.declaring.schemas import Validator
 from parl_executor.declaring.tables import CommonKeys, make_spec
 from parl_executor.tool import Tool
+from parl_executor.verifiers import NotFound
 from parl_executor_http import replies, request_ids
 from parl_executor_http.endpoint import Endpoint, Request
 from parl_executor_http.options import REQUEST_ID
@@ -39,14 +40,20 @@ class HttpTool(Tool):
         self._omissible.difference_update(required)
 
     def bind(self, call: Call) -> Callable[[], Awaitable[object]]:
+        return partial(self._send, self._request(call), call)
+
+    def bind_look_up(self, call: Call) -> Callable[[], Awaitable[object]]:
+        return partial(self._send, self._request(call), call, is_look_up=True)
+
+    def _request(self, call: Call) -> Request:
         # A query or a header has no null, so None there means "left out", as for a last cursor.
         args = {k: v for k, v in call.args.items() if v is not None or k not in self._omissible}
-        return partial(self._send, self._endpoint.request(self._validator.check(args)), call)
+        return self._endpoint.request(self._validator.check(args))
 
     async def warm(self) -> None:
         await self._pool.warm(self._endpoint.address.origin)
 
-    async def _send(self, request: Request, call: Call) -> object:
+    async def _send(self, request: Request, call: Call, is_look_up: bool = False) -> object:
         options = self._endpoint.options
         request_id = request_ids.new_id(self._endpoint, request, call)
         ids = {name.lower(): call.idempotency_key for name in options.key_headers}
@@ -68,8 +75,13 @@ class HttpTool(Tool):
                     f"{what}: the reply has another request's {REQUEST_ID}, and was discarded; "
                     "if this server shares replies on purpose, set check_request_id = false"
                 )
+            if is_look_up and response.status == 404:
+                raise NotFound
             if 200 <= response.status < 300:
-                return await replies.read_result(response, call, options.credentials.secrets)
+                result = await replies.read_result(response, call, options.credentials.secrets)
+                if is_look_up and not response.content.total_bytes and request.method != "HEAD":
+                    raise ToolError(f"{what}: an empty reply does not say whether it is there")
+                return result
             words = await replies.read_error(response, call, options.credentials.secrets)
             raise replies.error_for_status(
                 response.status, response.headers, f"{what}: {words}", call, options.not_applied

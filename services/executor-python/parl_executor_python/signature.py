@@ -143,6 +143,11 @@ class TypedArguments:
             if default is not Parameter.empty and not isinstance(default, FieldInfo):
                 self._show_default(parameter.name, default)
 
+    @property
+    def has_default_factory(self) -> bool:
+        """At any depth. Pydantic's core schema is plain data, with that as a key."""
+        return "'default_factory'" in repr(self._adapter.core_schema)
+
     def _show_default(self, name: str, default: Any) -> None:
         try:
             shown = from_json(to_json(to_jsonable_python(default)), allow_inf_nan=False)

@@ -7,8 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from parl_executor.declaring.tables import located, make_spec
 from parl_executor.tool import BadArguments, Context, Tool
+from parl_executor.verifiers import NotFound, Verifier
 from parl_executor_python.invocation import ToolFunction
 from parl_executor_python.signature import (
     SchemaArguments,
@@ -16,7 +19,7 @@ from parl_executor_python.signature import (
     TypedArguments,
     refuse_unbound,
 )
-from parl_schemas.errors import ConfigError
+from parl_schemas.errors import ConfigError, NotApplied, PermanentError, suggest
 from parl_schemas.messages import Call
 from parl_schemas.shapes import Shape, as_received, canonical_value
 
@@ -31,6 +34,7 @@ class PythonTool(Tool):
         profile: dict[str, Any],
     ) -> None:
         self._warm: ToolFunction | None = None
+        self.verifier: Verifier | None = None
         self.where = f"{source_location(function)}tool {name}"
         with located(self.where):
             self.signature = signature = Signature(function)
@@ -62,12 +66,16 @@ class PythonTool(Tool):
                 return as_received(canonical_value(value), Shape.of(None))
         return super().argument(call, name)
 
+    def received(self, call: Call) -> dict[str, Any]:
+        checked = self._arguments.check(call.args)
+        values = to_jsonable_python(checked, by_alias=True, fallback=str, bytes_mode="base64")
+        # A SecretStr would come out as stars.
+        return {**values, **{n: call.args[n] for n in self.spec.secret if n in call.args}}
+
     def _keywords(self, call: Call) -> dict[str, Any]:
         signature, keywords = self.signature, self._arguments.check(call.args)
-        if signature.keyed:
-            keywords["idempotency_key"] = call.idempotency_key
-        for name in signature.contexts:
-            keywords[name] = Context.of(call)
+        if signature.keyed or signature.contexts:
+            keywords |= _supplied(signature, call)
         return keywords
 
     def set_bulk(self, function: Callable[..., Any]) -> None:
@@ -81,6 +89,37 @@ class PythonTool(Tool):
             return callee.run([items], {}, sum(call.max_result_bytes for call in calls))
 
         self.bulk = bulk
+
+    def set_verifier(self, function: Callable[..., Any]) -> None:
+        """The function takes any of the write's parameters, `idempotency_key` and a `Context`."""
+        with located(f"{self.where}: verify"):
+            if not self.spec.profile.acts_as_write:
+                raise ConfigError("it is for writes, and an idempotent tool is never in doubt")
+            own, known = Signature(function), self.spec.parameters.get("properties", {})
+            for name in (p.name for p in own.visible if p.default is p.empty):
+                if name not in known:
+                    raise ConfigError(f"the tool has no parameter {name}{suggest(name, known)}")
+        callee = ToolFunction(function)
+        defaults = {p.name: p.default for p in self.signature.visible if p.default is not p.empty}
+        names = {parameter.name for parameter in own.visible}
+
+        async def find(keywords: dict[str, Any], max_bytes: int) -> object:
+            positional = [keywords.pop(p.name, p.default) for p in own.positional]
+            try:
+                output = await callee.run(positional, keywords, max_bytes)
+            except NotApplied as error:
+                raise error if isinstance(error, PermanentError) else NotFound from None
+            # A function that forgot to raise must not pass for a write that happened.
+            if output is False or (output is None and not _may_return_none(self.signature)):
+                raise PermanentError(f"it gave {output}; return the output, or raise NotApplied")
+            return output
+
+        def bind(call: Call) -> Callable[[], Awaitable[object]]:
+            given = defaults | self._arguments.check(call.args)
+            keywords = {k: v for k, v in given.items() if k in names or own.takes_extra}
+            return partial(find, keywords | _supplied(own, call), call.max_result_bytes)
+
+        self.verifier = Verifier(self, bind)
 
     def set_warm(self, function: Callable[..., Any]) -> None:
         self._check_hook(function, "warm hook", "no arguments")
@@ -98,6 +137,16 @@ class PythonTool(Tool):
             inspect.signature(hook).bind(*given)
         except TypeError:
             raise ConfigError(f"{self.where}: its {what} must take {takes}") from None
+
+
+def _supplied(signature: Signature, call: Call) -> dict[str, Any]:
+    """The arguments that the engine gives, and a plan does not."""
+    supplied: dict[str, Any] = {name: Context.of(call) for name in signature.contexts}
+    return supplied | {"idempotency_key": call.idempotency_key} if signature.keyed else supplied
+
+
+def _may_return_none(signature: Signature) -> bool:
+    return signature.result_type(may_load=False) in (None, type(None))
 
 
 def source_location(function: Callable[..., Any]) -> str:

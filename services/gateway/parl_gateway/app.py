@@ -12,7 +12,7 @@ from parl_gateway.guard import Guard
 from parl_gateway.metrics import RequestMetrics
 from parl_gateway.openapi import GUARD_ERRORS, build_document
 from parl_gateway.query_check import QueryCheck
-from parl_gateway.routes import agents, events, health, overview, runs, steps, submit
+from parl_gateway.routes import agents, events, health, overview, runs, steps, submit, threads
 
 
 def create_app(context: Context) -> FastAPI:
@@ -24,7 +24,7 @@ def create_app(context: Context) -> FastAPI:
     )
     get_document = cache(lambda: build_document(app, context.settings.authenticates))
     checks = [Depends(QueryCheck(get_document))]
-    for routes in (submit, runs, events, steps, agents, overview):
+    for routes in (submit, runs, events, steps, threads, agents, overview):
         app.include_router(routes.router(context), responses=GUARD_ERRORS, dependencies=checks)
     app.include_router(health.router(context))
     app.include_router(dashboard.router())

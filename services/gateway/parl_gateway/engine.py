@@ -6,6 +6,7 @@ from typing import Any, Protocol, Required, TypedDict, Unpack
 from parl_schemas.catalog import AgentEntry
 from parl_schemas.outcomes import Event, Outcome, Page, Status, Summary
 from parl_schemas.stats import ToolStatus
+from parl_schemas.threads import Turn
 
 
 class RunQuery(TypedDict, total=False):
@@ -16,6 +17,7 @@ class RunQuery(TypedDict, total=False):
     agent: str | None
     since: int | None
     until: int | None
+    thread: str | None
 
 
 class Run(Protocol):
@@ -32,9 +34,13 @@ class Run(Protocol):
 
     async def send(self, name: str, value: Any, *, message_id: str | None) -> None: ...
 
-    async def approve(self, step: int, *, args_hash: str | None) -> None: ...
+    async def approve(
+        self, step: int, *, args_hash: str | None, args: Any, by: str | None
+    ) -> None: ...
 
-    async def deny(self, step: int, reason: str | None) -> None: ...
+    async def deny(self, step: int, reason: str | None, *, by: str | None) -> None: ...
+
+    async def respond(self, step: int, value: Any, *, item: int | None, by: str | None) -> None: ...
 
     async def settle(
         self,
@@ -45,6 +51,7 @@ class Run(Protocol):
         item: int | None,
         superseded: bool,
         note: str,
+        by: str | None,
     ) -> Outcome: ...
 
 
@@ -59,6 +66,10 @@ class Engine(Protocol):
         version: str | None = None,
         request_id: str | None,
         tenant: str,
+        thread: str | None = None,
+        interactive: bool = False,
+        model: str | None = None,
+        max_tokens: int | None = None,
         history: Iterable[Mapping[str, Any]] | None = None,
         instructions: str | None = None,
         tools: Iterable[str] | None = None,
@@ -71,6 +82,14 @@ class Engine(Protocol):
     async def page(self, *, cursor: str | None = None, **query: Unpack[RunQuery]) -> Page: ...
 
     async def runs(self, *, like: str, **query: Unpack[RunQuery]) -> list[Summary]: ...
+
+    async def thread(
+        self, thread: str, *, tenant: str, limit: int, before: str | None
+    ) -> list[Turn]: ...
+
+    async def forget(
+        self, *, thread: str | None = None, request_id: str | None, tenant: str
+    ) -> None: ...
 
     async def tools(self, *, tenant: str) -> list[ToolStatus]: ...
 

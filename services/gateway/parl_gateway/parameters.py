@@ -9,7 +9,7 @@ from fastapi.security import HTTPBearer, SecurityScopes
 from pydantic import TypeAdapter, ValidationError
 
 from parl_gateway.errors import Refusal
-from parl_gateway.tokens import APPROVE, DEPLOY, READ, SUBMIT, Caller
+from parl_gateway.tokens import APPROVE, DEPLOY, FORGET, READ, SUBMIT, Caller
 from parl_schemas.base import RequestId, Traceparent
 
 KEY_HEADER = "Idempotency-Key"
@@ -36,7 +36,9 @@ Reader = Annotated[Caller, Security(_allowed, scopes=[READ])]
 Submitter = Annotated[Caller, Security(_allowed, scopes=[SUBMIT])]
 Approver = Annotated[Caller, Security(_allowed, scopes=[APPROVE])]
 Canceller = Annotated[Caller, Security(_allowed, scopes=[SUBMIT, APPROVE])]
+Responder = Canceller
 Deployer = Annotated[Caller, Security(_allowed, scopes=[DEPLOY])]
+Forgetter = Annotated[Caller, Security(_allowed, scopes=[FORGET])]
 AgentReader = Annotated[Caller, Security(_allowed, scopes=[READ, DEPLOY])]
 
 
@@ -52,6 +54,13 @@ async def _run_id(request_id: Annotated[str, Path(description="Percent-encoded."
         return _REQUEST_ID.validate_python(unescaped(request_id))
     except ValidationError:
         raise Refusal(404, "no run can have that request_id") from None
+
+
+async def _thread_id(thread: Annotated[str, Path(description="Percent-encoded.")]) -> str:
+    try:
+        return _REQUEST_ID.validate_python(unescaped(thread))
+    except ValidationError:
+        raise Refusal(404, "no thread can have that name") from None
 
 
 def _text(name: str, value: str) -> str:
@@ -91,6 +100,7 @@ async def _traceparent(
 
 
 RunId = Annotated[str, Depends(_run_id)]
+ThreadName = Annotated[str, Depends(_thread_id)]
 Key = Annotated[str | None, Depends(_key)]
 Version = Annotated[str | None, Depends(_version)]
 CallerSpan = Annotated[str | None, Depends(_traceparent)]

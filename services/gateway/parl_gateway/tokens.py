@@ -20,7 +20,8 @@ from parl_schemas.errors import ConfigError, suggest
 from parl_schemas.sections.gateway import SECRET_BYTES
 from parl_schemas.settings import Settings
 
-READ, SUBMIT, APPROVE, DEPLOY = SCOPES = ("read", "submit", "approve", "deploy")
+SCOPES = ("read", "submit", "approve", "deploy", "forget")
+READ, SUBMIT, APPROVE, DEPLOY, FORGET = SCOPES
 LEEWAY_S = 10  # For clocks that differ.
 _YEAR_10000 = 253_402_300_800  # An `exp` given in ms is later than this.
 
@@ -33,6 +34,8 @@ class Caller:
     scopes: frozenset[str] = frozenset(SCOPES)
     expires_at: float | None = None
     """When the token expires, in seconds since 1970."""
+    subject: str | None = None
+    """The token's `sub`, which an outcome records as who decided."""
 
 
 def secret_of(settings: Settings) -> bytes | None:
@@ -55,7 +58,13 @@ def secret_of(settings: Settings) -> bytes | None:
     return secret
 
 
-def issue(settings: Settings, tenant: str, scopes: Iterable[str], seconds: float) -> str:
+def issue(
+    settings: Settings,
+    tenant: str,
+    scopes: Iterable[str],
+    seconds: float,
+    subject: str | None = None,
+) -> str:
     if (secret := secret_of(settings)) is None:
         raise ConfigError("a token is signed with the gateway's secret; set PARL_JWT_SECRET to it")
     for scope in set(scopes) - set(SCOPES):
@@ -66,7 +75,7 @@ def issue(settings: Settings, tenant: str, scopes: Iterable[str], seconds: float
         _caller(claims)
     except jwt.InvalidTokenError as error:
         raise ConfigError(f"the gateway would refuse that token: {error}") from None
-    named = {"iss": settings.jwt_issuer, "aud": settings.jwt_audience}
+    named = {"iss": settings.jwt_issuer, "aud": settings.jwt_audience, "sub": subject}
     return jwt.encode(claims | {key: name for key, name in named.items() if name}, secret, "HS256")
 
 
@@ -126,4 +135,4 @@ def _caller(claims: dict[str, Any]) -> Caller:
     scopes = {scope for scope in SCOPES if scope in names}
     if scopes & {SUBMIT, APPROVE}:  # Neither is of use without seeing the run.
         scopes.add(READ)
-    return Caller(tenant, frozenset(scopes), float(claims["exp"]) + LEEWAY_S)
+    return Caller(tenant, frozenset(scopes), float(claims["exp"]) + LEEWAY_S, claims.get("sub"))

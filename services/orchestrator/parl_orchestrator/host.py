@@ -11,8 +11,11 @@ from functools import partial
 from parl_core.machine import Machine, Run
 from parl_core.machine.commands import (
     AskAdmission,
+    AwaitThread,
     CheckServed,
+    CloseTurn,
     Command,
+    Forward,
     LookUpOutcome,
     PreWarm,
     PublishOutcome,
@@ -29,6 +32,7 @@ from parl_orchestrator import spans
 from parl_orchestrator.forecast import Forecast
 from parl_orchestrator.metrics import RUN_METRICS
 from parl_orchestrator.ports import Ports
+from parl_orchestrator.turn_order import TurnOrder
 from parl_schemas.agents import ReleaseInstance, Turn
 from parl_schemas.base import run_key
 from parl_schemas.catalog import RULES
@@ -49,7 +53,7 @@ from parl_schemas.values import printable
 log = logging.getLogger("parl")
 
 Only = tuple[type, ...]
-OWN_WORK: Only = (SetTimer, RevokeWrite, AskAdmission)
+OWN_WORK: Only = (SetTimer, RevokeWrite, AskAdmission, AwaitThread)
 """Commands that die with their host. On Kafka, a replay repeats these and no others."""
 REPORTS: Only = (PublishOutcome, Notice)
 """Commands that an embedded process may have died before carrying out, and that no `Resume` gives
@@ -69,6 +73,7 @@ class Host:
         self._ledger = ledger
         self._forecast = forecast
         self._tasks = tasks
+        self._turn_order = TurnOrder(machine, ports)
         self._rank = partial(forecast.rank, machine)
         self._taken_over: set[str] = set()  # The live runs that an earlier owner began.
         self._timers: dict[str, asyncio.TimerHandle] = {}
@@ -165,6 +170,12 @@ class Host:
                 self._tasks.spawn(self._admit(command))
             case LookUpOutcome():
                 self._tasks.spawn(self._look_up(command))
+            case Forward():
+                ports.log.forward(command.record)
+            case AwaitThread():
+                self._tasks.spawn(self._turn_order.wait(command))
+            case CloseTurn():
+                self._tasks.spawn(self._turn_order.close(command))
             case CheckServed():
                 name = (command.app, command.tool, command.patience_ms)
                 if name not in self._checking:
@@ -176,6 +187,8 @@ class Host:
         RUN_METRICS.ended(outcome, bool(self._taken_over) and outcome.key in self._taken_over)
         if outcome.traceparent is not None or logs.structured:
             spans.ended(outcome)
+        if outcome.thread is not None:
+            self._turn_order.end(outcome)
         self._ports.outcomes.publish(outcome, command.channels)
         if outcome.parent is not None:
             self._ports.log.forward(ChildEnded.of(outcome, outcome.parent))

@@ -121,7 +121,7 @@ class RunMetrics:
 
 
 def _state(run: Run) -> str:
-    if run.graph.awaiting_approval:
+    if run.graph.awaiting_approval or run.calls.awaiting_person:
         return "approval"
     return "parked" if run.calls.running and not run.calls.with_executors else "queued"
 

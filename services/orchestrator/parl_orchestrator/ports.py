@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from parl_core.machine.commands import StartChild
+from parl_infra.ports import Threads
 from parl_schemas.agents import AgentTurn, AppTurn, ReleaseInstance
 from parl_schemas.messages import Call, Notice, PlanRequest, Reply
 from parl_schemas.outcomes import Outcome
-from parl_schemas.records import RunRecord
+from parl_schemas.records import NextTurn, RunRecord
 
 
 class Log(Protocol):
@@ -17,6 +18,10 @@ class Log(Protocol):
 
     def forward(self, record: RunRecord) -> None:
         """For a run that any host may own."""
+
+    async def remind(self, record: NextTurn) -> None:
+        """As `forward`, but a machine gets the record even if its run is not live, or has lost its
+        owner."""
 
     def start_child(self, child: StartChild) -> None: ...
 
@@ -68,5 +73,6 @@ class Ports:
     dispatcher: Dispatcher
     replies: Replies
     outcomes: OutcomeStore
+    threads: Threads
     load_catalog: Callable[[str], Awaitable[bool]]
     """Fetches a catalog version that the machine may lack. False if there is no such version."""

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import openai
 
 from parl_planner import span_attributes
+from parl_planner.budget import OUT_OF_TOKENS, Budget
 from parl_planner.endpoint import Endpoint, is_openai, is_out_of_credit, skip_retry_without_credit
 from parl_planner.native import STOPPED, fragments_of, text_of
 from parl_planner.prompts import Message
@@ -31,6 +32,7 @@ _UNSUPPORTED = re.compile(
     r"|deprecated|not enabled",
     re.IGNORECASE,
 )
+_ABOUT_LENGTH = re.compile(r"max.{0,12}tokens|context.(?:length|window|size)", re.IGNORECASE)
 _CONSTRAINTS = ("grammar", "structured_outputs", "response_format")
 _NO_ACCOUNT: Any = dict.fromkeys(("OpenAI-Organization", "OpenAI-Project"), openai.Omit())
 
@@ -44,6 +46,7 @@ class _StreamState:
         self.usage: Usage | None = None
         self.refusal: list[str] = []
         self.content = self.reasoning = False
+        self.size = 0  # Of all that the model has written, in bytes.
 
     def take(self, chunk: Any, reply: Reply) -> bool:
         """Passes a chunk's content to `reply`. Returns whether the model made progress."""
@@ -66,7 +69,9 @@ class _StreamState:
             self.reasoning |= bool(delta.get("reasoning_content") or delta.get("reasoning"))
             self.reason = choice.get("finish_reason") or self.reason
             usage = usage or choice.get("usage")
-            further |= any(value for key, value in delta.items() if key != "role")
+            if written := [value for key, value in delta.items() if value and key != "role"]:
+                further = True
+                self.size += sum(len(str(value).encode(errors="replace")) for value in written)
         if usage:
             counts = (int(usage.get(key) or 0) for key in ("prompt_tokens", "completion_tokens"))
             self.usage = Usage(0, *counts)
@@ -146,14 +151,17 @@ class Model:
         extra: dict[str, Any],
         reply: Reply,
         attrs: Attributes,
+        budget: Budget | None = None,
     ) -> StreamEnd:
         """Streams one completion into `reply`, and fills in its span's `attrs` on the way."""
         attrs |= span_attributes.of_endpoint(self.endpoint)
         if not self._key_is_valid:
             what = "can't be sent its API key, which has odd characters"
             return self._failed("error", "bad_key", what)
+        own = self._options.get("max_completion_tokens") or self._options["max_tokens"]
+        cap = budget.for_reply if budget and (own is None or budget.for_reply < own) else None
         while True:
-            body, asked_at = self._body(messages, extra), asyncio.get_running_loop().time()
+            body, asked_at = self._body(messages, extra, cap), asyncio.get_running_loop().time()
             attrs |= span_attributes.of_request(body)
             try:
                 # Untyped, which reads a chunk several times faster, and takes any server's shape.
@@ -166,16 +174,26 @@ class Model:
                 )
             except openai.APIStatusError as error:
                 detail = error.body.get("message") if isinstance(error.body, dict) else None
-                if error.status_code not in (400, 422) or not self._adapt(str(error.body), body):
-                    what = f"answered {error.status_code}{_advice(error, body)}"
-                    return self._failed("error", str(error.status_code), what, detail or error.body)
+                is_refusal = error.status_code in (400, 422)
+                if is_refusal and self._adapt(str(error.body), body):
+                    continue
+                if is_refusal and cap is not None and _ABOUT_LENGTH.search(str(error.body)):
+                    cap = None  # It is over the model's own limit, so that limit will do.
+                    continue
+                what = f"answered {error.status_code}{_advice(error, body)}"
+                return self._failed("error", str(error.status_code), what, detail or error.body)
             except openai.APITimeoutError:
                 what = "did not answer in time; check PARL_MODEL_URL"
                 return self._failed("error", "timeout", what)
             except openai.APIConnectionError:
                 return self._failed("error", "connection", "can't be reached; check PARL_MODEL_URL")
             else:
-                return await self._read(stream, body, reply, _StreamState(attrs), asked_at)
+                seen = _StreamState(attrs)
+                ending = await self._read(stream, body, reply, seen, asked_at)
+                if budget is not None and ending.usage is None:
+                    ending = ending._replace(usage=budget.estimate(seen.size))
+                is_spent = cap is not None and ending.end == "length"
+                return ending._replace(error_type=OUT_OF_TOKENS) if is_spent else ending
 
     async def ping(self) -> str | None:
         """Why the model can't be used, or None if it can. This costs a few tokens."""
@@ -185,8 +203,12 @@ class Model:
         ignored = Reply(request, TokenStream(request, 0, lambda tokens: None))
         return (await self.stream(messages, {}, ignored, {})).error
 
-    def _body(self, messages: list[Message], extra: dict[str, Any]) -> dict[str, Any]:
+    def _body(
+        self, messages: list[Message], extra: dict[str, Any], cap: int | None
+    ) -> dict[str, Any]:
         body = {**self._options, **extra, "messages": messages, "stream": True}
+        if cap is not None:
+            body["max_completion_tokens" if "max_completion_tokens" in body else "max_tokens"] = cap
         if "max_tokens" in self._refused:
             body.setdefault("max_completion_tokens", body["max_tokens"])
         if "system" in self._refused:

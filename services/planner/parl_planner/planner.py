@@ -1,25 +1,33 @@
 """Turns a request into a stream of numbered tokens with an explicit end."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from parl_infra.ports import Threads
 from parl_infra.tasks import first_of
 from parl_infra.telemetry import logs, tracing
+from parl_infra.threads import watch_place
+from parl_planner import history
+from parl_planner.budget import OUT_OF_TOKENS, Budget
 from parl_planner.examples import Examples
 from parl_planner.metrics import MODEL_METRICS
+from parl_planner.models import ModelChoice, Models
 from parl_planner.prompts import Prompt
-from parl_planner.replies import NativeReply, Reply
+from parl_planner.replies import NativeReply, Reply, StreamEnd
 from parl_planner.toolset import Toolset
 from parl_schemas.catalog import Catalogs
+from parl_schemas.errors import ConfigError
 from parl_schemas.messages import PlanRequest
 from parl_schemas.records import RequestOptions, RunRecord
 from parl_schemas.settings import Settings
 from parl_schemas.streams import TokenStream
+from parl_schemas.threads import Turn
+from parl_schemas.values import printable
 
 if TYPE_CHECKING:
-    from parl_planner.model import Model
+    from parl_infra.similar.snapshots import Example
 
 
 _CUT_NOTE = "the model saw only part of the results, cut to {:,} characters (model_results_chars)"
@@ -30,34 +38,33 @@ class _Active(NamedTuple):
     dropped: asyncio.Event
 
 
+class _Inputs(NamedTuple):
+    """What a prompt needs besides the request, whichever model it is for."""
+
+    tools: Toolset
+    examples: "Sequence[Example]"
+    turns: Sequence[Turn] = ()
+    has_older_turns: bool = False
+
+
 class Planner:
     def __init__(
-        self, settings: Settings, catalogs: Catalogs, append: Callable[[RunRecord], None]
+        self,
+        settings: Settings,
+        catalogs: Catalogs,
+        append: Callable[[RunRecord], None],
+        threads: Threads,
     ) -> None:
         self.examples = Examples(settings)
-        self._settings = settings
+        self.models = Models(settings)
         self._append = append
-        self._model: Model | None = None
-        self._loading = asyncio.Lock()
+        self._threads = threads
         self._active: dict[str, _Active] = {}
-        self._toolset = lru_cache(64)(lambda version, only: Toolset(catalogs[version], only))
+        self._toolset = lru_cache(64)(lambda version, *which: Toolset(catalogs[version], *which))
         MODEL_METRICS.start()
 
-    async def model(self) -> "Model":
-        """The model's client, loaded at first use in a thread: the SDK takes a second to import."""
-
-        def load() -> "Model":
-            from parl_planner.model import Model
-
-            return Model(self._settings)
-
-        async with self._loading:
-            self._model = self._model or await asyncio.to_thread(load)
-        return self._model
-
     async def aclose(self) -> None:
-        if self._model is not None:
-            await self._model.close()
+        await self.models.aclose()
 
     async def answer(self, request: PlanRequest) -> None:
         """A run reads one stream at a time, so a newer request closes the one before it."""
@@ -78,41 +85,82 @@ class Planner:
                 del self._active[key]
 
     async def _ask(self, request: PlanRequest, stream: TokenStream) -> None:
-        settings, options = self._settings, request.brief or RequestOptions()
-        if settings.model is None:
-            stream.end("error", "a question needs a model: set PARL_MODEL where the planner runs")
+        options = request.brief or RequestOptions()
+        try:
+            choices = self.models.in_order(options.model)
+        except ConfigError as error:
+            stream.end("error", printable(str(error)))
             return
-        model = await self.model()
         only = None if options.tools is None else frozenset(options.tools)
-        tools = self._toolset(request.catalog, only)
-        examples = await self.examples.find(request, tools.specs)
-        must_answer = request.kind == "join" and not (request.may_replan and tools.specs)
-        extra: dict[str, Any] = {}
-        reply, schema = Reply(request, stream), options.output_schema
-        if settings.model_spelling == "native":
-            reply = NativeReply(request, stream, tools)
-            if tools.specs and not must_answer:
-                extra["tools"] = tools.definitions
-        elif request.kind != "join":
-            if tools.specs and await model.has_grammars():
-                grammar, trace = tools.grammar, settings.model_spelling == "trace"
-                rules = grammar.trace if trace else grammar.numbered(request.next_step)
-                extra = model.grammar(rules)
-        elif schema and (must_answer or request.rejected) and await model.has_grammars():
-            # Not on a first try that may replan: the schema leaves no way to ask for more calls.
-            named = {"name": "answer", "schema": schema}
-            extra["response_format"] = {"type": "json_schema", "json_schema": named}
-        prompt = Prompt(request, tools, settings, examples)
-        messages = prompt.messages()
-        if prompt.is_cut:
-            stream.note(_CUT_NOTE.format(settings.model_results_chars))
-        name, about = f"chat {settings.model}", {"parl.asked_for": request.kind}
-        with tracing.span(name, request.traceparent, about) as span, logs.about(request):
-            call = model.stream(messages, extra, reply, span.attributes)
-            ending = await MODEL_METRICS.count(call)
-            if ending.error_type is not None:
-                span.error, span.attributes["error.type"] = ending.error, ending.error_type
-        stream.end(ending.end, ending.error, ending.usage)
+        tools = self._toolset(request.catalog, only, bool(options.interactive))
+        inputs = _Inputs(tools, await self.examples.find(request, tools.specs))
+        if request.thread is not None:
+            inputs = await self._with_thread(request, inputs)
+        errors: list[str] = []
+        for choice in choices:
+            ending = await _ask_one(choice, request, inputs, stream)
+            # A stream that broke has sent text, so the run must discard that and ask again.
+            if not choice.is_down_by(ending) or ending.end == "broken":
+                break
+            errors.append(ending.error or "")
+        else:
+            ending = ending._replace(error="; ".join(errors))
+        if choice.name != (wanted := options.model or self.models.names[0]):
+            stream.note(f"the model {wanted} was down, so its fallback {choice.name} was asked")
+        if ending.error_type == OUT_OF_TOKENS:
+            stream.run_out_of_tokens(ending.usage)
+        else:
+            stream.end(ending.end, ending.error, ending.usage)
+
+    async def _with_thread(self, request: PlanRequest, inputs: _Inputs) -> _Inputs:
+        assert request.thread is not None and request.turn is not None
+        turn = Turn(request_id=request.turn, tenant=request.tenant, thread=request.thread)
+        async for place in watch_place(self._threads, turn):
+            if not place.ahead:  # Otherwise the store has gone back, and is being rebuilt.
+                break
+        ids = [id for _, id in await self._threads.order(turn.tenant, turn.thread)]
+        ids = ids[: ids.index(turn.request_id)] if turn.request_id in ids else ids
+        first = history.first_needed(len(ids))
+        found = await self._threads.ended_turns(turn.tenant, turn.thread, ids[first:])
+        turns = [earlier for earlier in found if earlier is not None and not earlier.forgotten]
+        return inputs._replace(turns=turns, has_older_turns=first > 0)
+
+
+async def _ask_one(
+    choice: ModelChoice, request: PlanRequest, inputs: _Inputs, stream: TokenStream
+) -> StreamEnd:
+    settings, model, tools = choice.settings, await choice.client(), inputs.tools
+    must_answer = request.kind == "join" and not (request.may_replan and tools.specs)
+    extra: dict[str, Any] = {}
+    reply, schema = Reply(request, stream), request.brief and request.brief.output_schema
+    if settings.model_spelling == "native":
+        reply = NativeReply(request, stream, tools)
+        if tools.specs and not must_answer:
+            extra["tools"] = tools.definitions
+    elif request.kind != "join":
+        if tools.specs and await model.has_grammars():
+            grammar, trace = tools.grammar, settings.model_spelling == "trace"
+            extra = model.grammar(grammar.trace if trace else grammar.numbered(request.next_step))
+    elif schema and (must_answer or request.rejected) and await model.has_grammars():
+        # Not on a first try that may replan: the schema leaves no way to ask for more calls.
+        named = {"name": "answer", "schema": schema}
+        extra["response_format"] = {"type": "json_schema", "json_schema": named}
+    thread = history.fit(inputs.turns, settings.model_thread_chars, inputs.has_older_turns)
+    prompt = Prompt(request, tools, settings, inputs.examples, thread)
+    messages, budget = prompt.messages(), None
+    if request.tokens_left is not None:
+        budget = Budget(request.tokens_left, messages, extra.get("tools"))
+        if budget.for_reply < 1:
+            return StreamEnd("error", error_type=OUT_OF_TOKENS)
+    if prompt.is_cut:
+        stream.note(_CUT_NOTE.format(settings.model_results_chars))
+    name, about = f"chat {settings.model}", {"parl.asked_for": request.kind}
+    with tracing.span(name, request.traceparent, about) as span, logs.about(request):
+        call = model.stream(messages, extra, reply, span.attributes, budget)
+        ending = await MODEL_METRICS.count(call)
+        if ending.error_type is not None:
+            span.error, span.attributes["error.type"] = ending.error, ending.error_type
+    return ending
 
 
 async def _send_heartbeats(stream: TokenStream, seconds: float) -> None:

@@ -1,13 +1,13 @@
 """A run's calls as lines of a prompt, each with its own arguments and outcome, within a size."""
 
 from bisect import bisect_right
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from parl_schemas.outcomes import Status, StepOutcome
-from parl_schemas.plan_text import as_json, keyword
+from parl_schemas.plan_text import NOTE_CHARS, as_json, keyword, shorten
+from parl_schemas.threads import TurnCall
 
 _MIN_VALUE_CHARS = 120  # The least shown of a value. If that is too much, whole lines are left out.
-_NOTE_CHARS = 60
 
 
 class Listing(NamedTuple):
@@ -15,7 +15,7 @@ class Listing(NamedTuple):
     is_cut: bool
 
 
-class _Line(NamedTuple):
+class Line(NamedTuple):
     head: str
     args: str
     verb: str
@@ -31,18 +31,20 @@ class _Line(NamedTuple):
 
 
 def listing(steps: dict[int, StepOutcome], chars: int) -> Listing:
-    """The calls as at most `chars` of text. Small values stay whole; large ones share the rest."""
-    lines = [_line(number, call) for number, step in steps.items() for call in step.calls]
-    if not lines:
-        return Listing("No tool was called.", False)
+    lines = [line(f"{number}. ", call) for number, step in steps.items() for call in step.calls]
+    return fit(lines, chars) if lines else Listing("No tool was called.", False)
+
+
+def fit(lines: list[Line], chars: int) -> Listing:
+    """The lines as at most `chars` of text. Small values stay whole; large ones share the rest."""
     caps = range(_MIN_VALUE_CHARS, chars + 1)
-    fitting = bisect_right(caps, chars, key=lambda cap: sum(line.size(cap) for line in lines))
+    fitting = bisect_right(caps, chars, key=lambda cap: sum(one.size(cap) for one in lines))
     if fitting:
         cap = caps[fitting - 1]
-        is_cut = any(max(len(line.args), len(line.outcome)) > cap for line in lines)
-        return Listing("\n".join(line.text(cap) for line in lines), is_cut)
+        is_cut = any(max(len(one.args), len(one.outcome)) > cap for one in lines)
+        return Listing("\n".join(one.text(cap) for one in lines), is_cut)
 
-    room, shown = chars - _NOTE_CHARS, []
+    room, shown = chars - NOTE_CHARS, []
     for index in sorted(range(len(lines)), key=lambda index: lines[index].succeeded):
         room -= lines[index].size(_MIN_VALUE_CHARS)
         if room < 0:
@@ -53,22 +55,25 @@ def listing(steps: dict[int, StepOutcome], chars: int) -> Listing:
     return Listing("\n".join(texts), True)
 
 
-def _line(number: int, call: StepOutcome) -> _Line:
-    args = ", ".join(f"{keyword(k)}={as_json(v)}" for k, v in (call.args or {}).items())
-    head = f"{number}. {call.tool}("
+def line(label: str, call: StepOutcome | TurnCall) -> Line:
+    head, args = f"{label}{call.tool}(", _arguments(call.args)
+    if call.original_args is not None:
+        asked = shorten(_arguments(call.original_args), _MIN_VALUE_CHARS)
+        head = f"{label}An approver changed {call.tool}({asked}) to {call.tool}("
     if call.status is Status.UNDONE:
-        return _Line(head, args, ") was undone. It had returned ", as_json(call.output), False)
+        return Line(head, args, ") was undone. It had returned ", as_json(call.output), False)
     if call.status is Status.SUCCESS and call.error:
-        return _Line(head, args, ") succeeded, and still stands: ", as_json(call.error), False)
+        return Line(head, args, ") succeeded, and still stands: ", as_json(call.error), False)
     if call.status is Status.SUCCESS:
-        return _Line(head, args, ") returned ", as_json(call.output), True)
-    return _Line(head, args, f") {call.status.lower()}: ", as_json(call.error), False)
+        return Line(head, args, ") returned ", as_json(call.output), True)
+    if call.status is Status.UNKNOWN:
+        return Line(head, args, ") may or may not have happened: ", as_json(call.error), False)
+    if call.applied:
+        return Line(head, args, ") happened, but its result is lost: ", as_json(call.error), False)
+    return Line(head, args, f") {call.status.lower()}: ", as_json(call.error), False)
 
 
-def shorten(text: str, chars: int) -> str:
-    """Cuts text to `chars`, keeping its start and its end, and saying how much is missing."""
-    if len(text) <= chars:
-        return text
-    kept = chars - _NOTE_CHARS
-    head, tail = text[: kept - kept // 4], text[len(text) - kept // 4 :]
-    return f"{head} [... {len(text) - kept:,} characters not shown ...] {tail}"
+def _arguments(args: dict[str, Any] | str | None) -> str:
+    if isinstance(args, str):  # A thread has cut them.
+        return args
+    return ", ".join(f"{keyword(name)}={as_json(value)}" for name, value in (args or {}).items())

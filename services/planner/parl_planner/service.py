@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.fetcher import Fetched
 from parl_infra.poison import PoisonDetector
+from parl_infra.redis.threads import FleetThreads
 from parl_infra.tasks import Tasks
 from parl_infra.workers.worker import Job, Worker
 from parl_planner.planner import Planner
@@ -18,15 +19,15 @@ _MAX_CONCURRENT = 1500
 
 
 async def serve(fleet: FleetConnection, ready: Callable[[], None], stop: asyncio.Event) -> None:
-    planner = Planner(fleet.settings, fleet.catalog.known, fleet.append)
+    planner = Planner(fleet.settings, fleet.catalog.known, fleet.append, FleetThreads(fleet))
     async with aclosing(planner), AsyncExitStack() as stack:
         if fleet.settings.plan_examples:
             from parl_infra.similar.on_redis import on_redis
 
             index = on_redis(fleet.settings, fleet.store)
             planner.examples.index = await stack.enter_async_context(index)
-        if fleet.settings.model is not None:
-            await planner.model()
+        for name in planner.models.names:
+            await planner.models.choice(name).client()
         topics, handler = fleet.topics, _RequestHandler(fleet, planner)
         try:
             await Worker(fleet, topics.planners, [topics.plan_requests], handler).run(ready, stop)

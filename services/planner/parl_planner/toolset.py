@@ -19,8 +19,10 @@ MAX_CHAT_TOOLS = 128  # In one request to OpenAI's chat API.
 
 
 class Toolset:
-    def __init__(self, catalog: Catalog, only: frozenset[str] | None) -> None:
-        names = catalog.offered().keys() if only is None else catalog.tools.keys() & only
+    def __init__(
+        self, catalog: Catalog, only: frozenset[str] | None, may_ask: bool = False
+    ) -> None:
+        names = catalog.chosen(only, may_ask)
         # Sorted, so that a prompt's prefix is the same whatever order they were given in.
         self.specs = {name: catalog.tools[name] for name in sorted(names)}
         self.undoable = {name for name, spec in catalog.tools.items() if spec.profile.undo}

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 import aiohttp
 import pytest
-from mcp import Client, StdioServerParameters
+from mcp import Client, StdioServerParameters, types
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared._httpx_utils import create_mcp_http_client
 
@@ -21,10 +21,10 @@ BUY = '1. price("tea")\n2. charge($1.cents, "4242-4242")\n3. finish([$1.cents, $
 
 
 @asynccontextmanager
-async def on_stdio(folder, settings):
+async def on_stdio(folder, settings, **options):
     arguments = [*PARL[1:], "mcp", "--folder", str(folder), "--app", APP]
     server = StdioServerParameters(command=PARL[0], args=arguments, env=environment(settings))
-    async with Client(server) as client:
+    async with Client(server, **options) as client:
         yield client
 
 
@@ -162,3 +162,41 @@ async def test_a_client_that_cuts_descriptions_can_list_every_tool_but_no_undo(t
         assert "offset: " in await listing(client, offset=-1)
         report = await call(client, plan="1. release({}, null)")
     assert "there is no tool named release" in report["error"]
+
+
+ASKING = """
+1. ask_user("Which item?", choices=["tea", 7])
+2. ask_user("Where?", schema={"properties": {"zip": {"type": "integer", "multipleOf": 2}}}) after $1
+3. ask_user("Any notes?", schema={"type": "array"}) after $2
+4. ask_user("Your age?") after $3
+"""
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_a_question_is_asked_by_elicitation_where_the_client_has_it(tmp_path, mode):
+    answers = iter([{"answer": "7"}, {"zip": 3}, {"zip": 4}, {"answer": '["x"]'}, None])
+    forms = []
+
+    async def elicit(context, form):
+        forms.append(form)
+        content = next(answers)
+        return types.ElicitResult(action="accept" if content else "decline", content=content)
+
+    async with on_stdio(tmp_path, {}, mode=mode, elicitation_callback=elicit) as client:
+        assert "- ask_user(" in (await client.list_tools()).tools[0].description
+        report = await call(client, plan=ASKING)
+    assert [step.get("output") for step in report["steps"]] == [7, {"zip": 4}, ["x"], None]
+    assert "declined" in report["steps"][3]["error"] and "multiple of 2" in forms[2].message
+    assert forms[0].requested_schema["properties"]["answer"]["enum"] == ["tea", "7"]
+
+
+async def test_a_closed_form_leaves_the_question_open_and_other_clients_cannot_ask(tmp_path):
+    async def close(context, form):
+        return types.ElicitResult(action="cancel")
+
+    async with on_stdio(tmp_path, {}, elicitation_callback=close) as client:
+        report = await call(client, plan='1. ask_user("Which?")')
+        assert report["status"] == "WAITING" and "must answer" in report["next"]
+    async with on_stdio(tmp_path, {}) as client:
+        assert "ask_user" not in (await client.list_tools()).tools[0].description
+        assert "no tool named ask_user" in (await call(client, plan='1. ask_user("A?")'))["error"]

@@ -14,7 +14,17 @@ from parl_schemas.catalog import RULES, AgentEntry, AppEntry, Catalogs, FleetEnt
 from parl_schemas.limits import Limits
 from parl_schemas.messages import Call, Events, PlanRequest
 from parl_schemas.outcomes import read_events
-from parl_schemas.records import ChildEnded, Decision, Failure, Result, Submit, Timer, Tokens
+from parl_schemas.records import (
+    ChildEnded,
+    Decision,
+    Failure,
+    Response,
+    Result,
+    Settlement,
+    Submit,
+    Timer,
+    Tokens,
+)
 from parl_schemas.tools import ToolProfile, ToolSpec
 
 START = 1_000_000  # The time of every run's first record.
@@ -165,6 +175,12 @@ class Driver:
 
     def decide(self, step, approve=True, **fields):
         return self.log(Decision, step=step, approve=approve, **fields)
+
+    def respond(self, call, value=None, **fields):
+        return self.log(Response, call=str(call), value=value, **fields)
+
+    def settle(self, call, applied, attempts=1, **fields):
+        return self.log(Settlement, call=str(call), attempts=attempts, applied=applied, **fields)
 
     def wait(self, ms):
         """Lets time pass, and logs each timer that falls due. Gives the commands."""

@@ -69,7 +69,7 @@ def test_a_message_has_a_time_out(probe):
     agent = probe.start({"do": "receive", "name": "m", "timeout": 2})
     assert agent.commands == [slept(1, 2000), {"op": "receive", "id": 2, "name": "m"}]
     agent.answer(ok(1))
-    assert agent.error.startswith("TimeoutError")
+    assert "TimeoutError" in str(agent.failure)
 
 
 def test_it_knows_its_run(probe):

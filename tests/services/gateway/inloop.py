@@ -20,7 +20,7 @@ from tests.harness.waiting import PATIENCE_S, until
 from tests.services.gateway.support import Answer
 
 SECRET = "not a real secret, but long enough for one"
-EVERY_SCOPE = "read submit approve deploy"
+EVERY_SCOPE = "read submit approve deploy forget"
 
 
 def claims(tenant="acme", scope=EVERY_SCOPE, **more):

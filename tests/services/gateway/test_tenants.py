@@ -20,10 +20,15 @@ ROUTES = {
     ("POST", "/runs/{request_id}/steps/{step}/approve"): ({"approve"}, None),
     ("POST", "/runs/{request_id}/steps/{step}/deny"): ({"approve"}, None),
     ("POST", "/runs/{request_id}/steps/{step}/settle"): ({"approve"}, {"applied": True}),
+    ("POST", "/runs/{request_id}/steps/{step}/respond"): ({"submit", "approve"}, {"value": 1}),
+    ("POST", "/runs/{request_id}/messages"): ({"approve"}, {"name": "manager"}),
+    ("DELETE", "/runs/{request_id}"): ({"forget"}, None),
+    ("GET", "/threads/{thread}"): (READERS, None),
+    ("DELETE", "/threads/{thread}"): ({"forget"}, None),
     ("GET", "/agents"): (READERS | {"deploy"}, None),
     ("PUT", "/agents/{name}/versions/{version}"): ({"deploy"}, None),
     ("POST", "/agents/{name}/rollback"): ({"deploy"}, None),
-    ("GET", "/me"): (READERS | {"deploy", "other"}, None),
+    ("GET", "/me"): (READERS | {"deploy", "forget", "other"}, None),
     ("GET", "/tools"): (READERS, None),
     ("GET", "/heatmap"): (READERS, None),
 }
@@ -32,7 +37,7 @@ OPEN = {("GET", "/healthz"), ("GET", "/readyz"), ("GET", "/metrics")}
 
 def call(caller, route, request_id="none"):
     method, path = route
-    path = path.format(request_id=request_id, step=1, name="none", version="1")
+    path = path.format(request_id=request_id, step=1, name="none", version="1", thread="none")
     return caller.send(method, path, ROUTES[route][1])
 
 
@@ -45,9 +50,12 @@ async def test_each_route_needs_a_token_with_its_scope(served, me):
     for route, (scopes, _) in ROUTES.items():
         refused = await call(served.gateway, route)
         assert "Bearer" in refused.refusal(401) and refused.headers["WWW-Authenticate"] == "Bearer"
-        for scope in ("read", "submit", "approve", "deploy", "other"):
+        for scope in ("read", "submit", "approve", "deploy", "forget", "other"):
             answer = await call(served.gateway.of(me.tenant, scope), route)
-            assert answer.status in ((200, 202, 404) if scope in scopes else (403,)), (route, scope)
+            assert answer.status in ((200, 202, 204, 404) if scope in scopes else (403,)), (
+                route,
+                scope,
+            )
     for _, path in OPEN:
         assert (await served.gateway.get(path)).status == 200
 

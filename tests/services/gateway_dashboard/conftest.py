@@ -59,6 +59,10 @@ def shop():
         if lost:
             raise OSError("the line dropped")
 
+    @app.tool(idempotent=False, on_unknown="wait")
+    async def wire():
+        raise OSError("the line dropped")
+
     @app.agent
     async def listen():
         await parl.receive("manager")

@@ -122,3 +122,19 @@ async def test_a_step_that_waits_for_a_message_says_so_and_cannot_be_approved(en
     await expect(screen.page.get_by_role("button", name="Approve")).to_have_count(0)
     await run.send("manager")
     await screen.says(re.compile(r"Took .* waiting for a message"))
+
+
+async def test_a_question_is_answered_and_a_waiting_write_is_settled(engine, screen):
+    run = await engine.client.submit(plan='1. ask_user("<b>Go?</b>", [1, 2])\n2. wire() after $1')
+    await screen.show(run)
+    await screen.says("Step 1 asks: <b>Go?</b>")
+    await expect(screen.page.get_by_role("button", name="Approve")).to_have_count(0)
+    await screen.click("Answer")
+    await screen.dialog.get_by_label("2", exact=True).check()
+    await screen.confirm("Answer")
+    await screen.says(re.compile(r"Step 2 \(wire\) is in doubt, and the run waits"))
+    await screen.click("Settle")
+    await screen.dialog.get_by_label("It happened").check()
+    await screen.confirm("Settle")
+    outcome = await run.result()
+    assert (outcome.status, outcome.steps[1].output) == ("SUCCESS", 2)

@@ -87,7 +87,7 @@ async def test_an_agent_is_run_and_its_canary_rolled_back(engine, screen):
 
     await screen.click("New run")
     await screen.dialog.get_by_label("Agent", exact=True).check()
-    await expect(screen.dialog.get_by_label("Which agent")).to_have_value("probe")
+    await screen.dialog.get_by_label("Which agent").select_option("probe")
     intent = script(call("echo", value=1), call("flaky"))
     await screen.dialog.get_by_label("The intent").fill(json.dumps(intent))
     await screen.confirm("Submit")

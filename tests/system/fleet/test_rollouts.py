@@ -122,7 +122,7 @@ def reverter(name, **profile):
 
 async def test_a_clash_is_refused_until_the_other_app_is_retired(shared_fleet, start, tmp_path):
     first = await start(shared_fleet, reverter("first"))
-    clash = "the apps second and first both have a tool named revert"
+    clash = "the apps second and first both have a tool or an agent named revert"
     with pytest.raises(parl.ConfigError, match=clash):
         await start(shared_fleet, reverter("second"))
     with Shell(tmp_path, **shared_fleet.settings) as shell:

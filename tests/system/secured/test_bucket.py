@@ -12,6 +12,7 @@ import parl
 from parl.stack.ports import HOST
 from parl.stack.server import Server
 from parl_infra.programs.child import Child
+from parl_schemas.values import digest
 from scripts.install_tools import MINIO
 from tests.harness.hosts import KafkaHost
 from tests.harness.waiting import reaches, until
@@ -73,7 +74,11 @@ async def test_large_values_go_to_the_bucket_and_wait_out_its_outage(
     with Redis.from_url(fleet.settings["redis"]) as redis:
         assert not redis.keys(f"{fleet.topics.prefix}:*:blob:*")
     async with fleet.connect() as client:
-        store.delete(paths)
+        await client.forget(request_id=run.request_id)
+        left = [found["path"] for found in store.list("fleet/v1/tenant-default").collect()]
+        assert {path.split("/")[3] for path in {*paths} - {*left}} == {digest(run.request_id)}
+        assert not any(digest(run.request_id) in path for path in left)
+        store.delete(left)
         lost = await (await client.get(outcome.request_id)).result()
         assert lost.status == "SUCCESS" and "was lost" in lost.notes[0]
     assert "ok blobs s3://blobs/fleet" in await doctor(**fleet.settings)

@@ -26,7 +26,7 @@ class Owner(Process):
         super().__init__(sim.world)
         self.sim, self.position = sim, 0
         self.machine, self.ledger = Machine(sim.catalogs, checked=True), sim.store.ledger()
-        ports = Ports(log=self, dispatcher=self, replies=self, outcomes=self, load_catalog=None)
+        ports = Ports(self, self, replies=self, outcomes=self, threads=None, load_catalog=None)
         self.host = Host(self.machine, ports, self.ledger, Forecast(None), Tasks(on_crash))
         self._notified = False
         sim.log.readers.append(self)

@@ -4,8 +4,8 @@ from abc import abstractmethod
 from typing import Any
 
 from parl_core.machine import schema_check
+from parl_core.machine.call_state import CallState
 from parl_core.machine.calls import CallKind
-from parl_core.machine.state import CallState
 from parl_core.machine.transition import Transition
 from parl_schemas.built_ins import is_hidden
 from parl_schemas.outcomes import Status

@@ -8,13 +8,14 @@ from typing import Any
 from pydantic_core import to_json
 
 from parl_core.machine import calls, deadlines, masking, usage
+from parl_core.machine.call_state import CallState
 from parl_core.machine.commands import StartChild
 from parl_core.machine.kinds.built_in import BuiltInKind
-from parl_core.machine.state import CallState, Run
+from parl_core.machine.state import Run
 from parl_core.machine.transition import Transition
 from parl_schemas.built_ins import AGENT, ASK, PLAN
-from parl_schemas.outcomes import Parent, Status, StepOutcome
-from parl_schemas.records import Cancel, ChildEnded, RequestOptions, Submit
+from parl_schemas.outcomes import ErrorCode, Parent, Status, StepOutcome
+from parl_schemas.records import Cancel, ChildEnded, RequestOptions, Submit, TokensUsed
 from parl_schemas.values import digest
 
 _FIRST_REMINDER_MS = 10_000
@@ -65,6 +66,8 @@ def on_child_ended(tx: Transition, ended: ChildEnded) -> None:
     if call is None or call.status is not Status.RUNNING or call.child_id != ended.child:
         return
     _take_over(tx, call, ended)
+    if ended.error_code == ErrorCode.OUT_OF_TOKENS:
+        usage.fail_for_tokens(tx.run)
     if handover.in_doubt:
         CHILD_RUN.end(tx, call, Status.UNKNOWN, f"see run {ended.child}: {ended.error}")
     elif ended.status is Status.SUCCESS:
@@ -78,10 +81,22 @@ def on_child_ended(tx: Transition, ended: ChildEnded) -> None:
             CHILD_RUN.end(tx, call, Status.FAILED, ended.error)
 
 
+def on_tokens_used(tx: Transition, used: TokensUsed) -> None:
+    run, call = tx.run, tx.run.calls.by_id.get(used.call)
+    if call is None or call.status is not Status.RUNNING or call.child_id != used.child:
+        return
+    usage.count_child_tokens(run, call, max(used.tokens, call.child_tokens))
+    usage.report_tokens(tx)
+    if run.usage.tokens > (run.request.max_tokens or 0):
+        usage.fail_for_tokens(run)
+
+
 def _take_over(tx: Transition, call: CallState, ended: ChildEnded) -> None:
     """The child's usage, secrets and pauses, and the writes that the parent may have to undo."""
     run, handover = tx.run, ended.handover
+    usage.count_child_tokens(run, call, 0)
     usage.count_model(run, ended.usage.model_calls, ended.usage)
+    usage.report_tokens(tx)
     masking.add_secrets(run, handover.secrets or ())
     usage.spend(tx, len(to_json([ended.answer, *(old.output for old in handover.undoable)])))
     deadlines.add_pause(run, handover.paused_ms)
@@ -104,29 +119,29 @@ def _submit(tx: Transition, call: CallState) -> None:
     submit = Submit(
         request_id=call.child_id,
         tenant=run.tenant,
-        parent=Parent(request_id=run.request_id, call=call.id, depth=_depth(run)),
+        parent=Parent(request_id=run.request_id, call=call.id, depth=_depth(run), turn=run.turn),
+        thread=run.request.thread,
         context=run.request.context,
         secrets=list(run.secrets.values) or None,
         traceparent=run.request.traceparent,
         pin=run.catalog,
         limits=_limits(tx, call),
-        **_request(call),
+        **_request(run, call),
     )
     cancel = Cancel(request_id=call.child_id, tenant=run.tenant) if call.revoke_reason else None
     tx.commands.append(StartChild(submit, cancel))
 
 
-def _request(call: CallState) -> dict[str, Any]:
-    args = call.args
-    if call.tool == AGENT:
-        return {"agent": args["name"], "intent": args["intent"]}
+def _request(run: Run, call: CallState) -> dict[str, Any]:
+    """The child has the parent's model, and what is left of its tokens."""
+    args, own = call.args, run.request.options or RequestOptions()
+    options = RequestOptions(model=own.model, max_tokens=usage.tokens_left(run))
     if call.tool not in (ASK, PLAN):
-        return {"agent": call.tool, "intent": args}
-    options = RequestOptions(
-        instructions=args.get("instructions"),
-        tools=args.get("tools", []),
-        output_schema=args.get("schema"),
-    )
+        name, intent = (args["name"], args["intent"]) if call.tool == AGENT else (call.tool, args)
+        brief = None if options == RequestOptions() else options
+        return {"agent": name, "intent": intent, "brief": brief}
+    options.instructions, options.output_schema = args.get("instructions"), args.get("schema")
+    options.tools = args.get("tools", [])
     plan = "" if call.tool == ASK else None  # With a plan already given, the model only answers.
     return {"question": args["question"], "plan": plan, "brief": options}
 

@@ -9,12 +9,13 @@ from typing import Any
 from pydantic_core import to_json
 
 from parl_core.machine import events, usage
+from parl_core.machine.call_state import CallState
 from parl_core.machine.commands import SendReply
 from parl_core.machine.kinds.built_in import BuiltInKind
-from parl_core.machine.state import CallState, Mailbox, Run
+from parl_core.machine.state import Mailbox, Run
 from parl_core.machine.transition import Transition
 from parl_schemas.messages import SendReceipt
-from parl_schemas.outcomes import Status
+from parl_schemas.outcomes import Status, StepOutcome
 from parl_schemas.records import Send
 
 
@@ -28,26 +29,30 @@ class Receive(BuiltInKind):
         if len(mailbox.receivers[name]) > len(mailbox.unread.get(name, ())):
             assert call.step_id is not None
             step = tx.run.graph.steps[call.step_id]
-            events.mark_step(tx, step, Status.WAITING, detail={"args": args})
+            events.mark_step(
+                tx, step, Status.WAITING, detail={"args": args, "waits_for": "message"}
+            )
 
     def stop(self, tx: Transition, call: CallState, reason: str) -> None:
         receivers, name = _mailbox(tx.run).receivers, call.args["name"]
         _take(receivers, name, receivers[name].index(call.id))
         super().stop(tx, call, reason)
 
+    def describe(self, call: CallState, shown: StepOutcome) -> None:
+        shown.waits_for = "message" if shown.status is Status.WAITING else None
+
 
 RECEIVE_MESSAGE = Receive()
 
 
 def hand_over(tx: Transition) -> None:
-    """Ends one call whose message has come, if there is any."""
+    """Ends the call, if any, whose message came first."""
     mailbox = _mailbox(tx.run)
-    for name in mailbox.receivers:
-        if name in mailbox.unread:
-            call = tx.run.calls.by_id[_take(mailbox.receivers, name)]
-            call.output = _take(mailbox.unread, name)
-            RECEIVE_MESSAGE.end(tx, call, Status.SUCCESS)
-            return
+    if names := mailbox.receivers.keys() & mailbox.unread.keys():
+        name = min(names, key=lambda name: mailbox.unread[name][0][0])
+        call = tx.run.calls.by_id[_take(mailbox.receivers, name)]
+        _, call.output = _take(mailbox.unread, name)
+        RECEIVE_MESSAGE.end(tx, call, Status.SUCCESS)
 
 
 def on_send(tx: Transition, send: Send) -> None:
@@ -78,7 +83,7 @@ def _keep(tx: Transition, mailbox: Mailbox, send: Send) -> str | None:
     usage.spend(tx, size)
     usage.count_result(run, size)
     mailbox.message_ids[send.message_id] = None
-    mailbox.unread.setdefault(send.name, []).append(send.value)
+    mailbox.unread.setdefault(send.name, []).append((len(mailbox.message_ids), send.value))
     return None
 
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from parl_core.machine.call_state import CallState
 from parl_core.machine.kinds.built_in import BuiltInKind
-from parl_core.machine.state import CallState
 from parl_core.machine.transition import Transition
 from parl_schemas.outcomes import Status
 

@@ -2,10 +2,10 @@
 
 from zlib import crc32
 
-from parl_core.machine import calls, deadlines, events, masking, reuse, usage
+from parl_core.machine import calls, deadlines, doubt, events, masking, reuse, usage
+from parl_core.machine.call_state import CallState
 from parl_core.machine.calls import is_ledgered
 from parl_core.machine.commands import CheckServed, RevokeWrite, WithdrawCall
-from parl_core.machine.state import CallState
 from parl_core.machine.transition import Transition
 from parl_schemas.base import unchecked
 from parl_schemas.limits import DEFAULT_RUN_BYTES
@@ -29,7 +29,11 @@ class ToolCall(calls.CallKind):
 
     def stop(self, tx: Transition, call: CallState, reason: str) -> None:
         """A read is abandoned. A write in flight ends only when the ledger says how."""
-        if call.backing_off or not is_ledgered(tx, call):
+        if call.doubt is not None and call.doubt.is_open:
+            call.revoke_reason = call.revoke_reason or reason
+            if call.waits_for is not None and not doubt.may_wait(tx, call):
+                end_unknown(tx, call)
+        elif call.backing_off or not is_ledgered(tx, call):
             _withdraw(tx, call)
             _give_up(tx, call, reason)
         elif call.revoke_reason is None:
@@ -38,7 +42,7 @@ class ToolCall(calls.CallKind):
             _withdraw(tx, call)
 
     def restore(self, tx: Transition, call: CallState) -> None:
-        if not call.backing_off:
+        if call.is_out:
             sent = message(tx, call)
             tx.commands.append(RevokeWrite(sent) if call.revoke_reason else sent)
 
@@ -48,6 +52,8 @@ class ToolCall(calls.CallKind):
             shown.fallback = call.current_tool
         if call.history:
             shown.history = list(call.history)
+        if call.doubt is not None:
+            shown.settled = call.doubt.note
 
     def on_timer(self, tx: Transition, call: CallState) -> None:
         if call.backing_off:
@@ -89,7 +95,10 @@ def message(tx: Transition, call: CallState) -> Call:
         "traceparent": run.request.traceparent,
     }
     # The other fields are rare, and cost nothing if they are left out.
+    if call.decided is not None and call.decided.approved and not call.lacks_safeguard:
+        fields["care"] = (spec.safeguards or Safeguards()).model_copy(update={"approval": True})
     if call.history or call.attempt > 1:
+        fields["cleared"] = (call.doubt and call.doubt.cleared) or None
         fields["in_doubt"], fields["alone"] = call.in_doubt or None, call.unbatched or None
         fields["returns"] = call.sent_back or None
     if call.needs_fresh_result or call.writes_applied_at_start:
@@ -108,7 +117,7 @@ def message(tx: Transition, call: CallState) -> Call:
 def in_flight(tx: Transition) -> list[CallState]:
     """The calls that an executor has."""
     others = tx.catalog.machine_tools
-    return [c for c in calls.running(tx.run) if not c.backing_off and c.tool not in others]
+    return [c for c in calls.running(tx.run) if c.is_out and c.tool not in others]
 
 
 def on_result(tx: Transition, result: Result) -> None:
@@ -118,11 +127,14 @@ def on_result(tx: Transition, result: Result) -> None:
         call is None
         or call.status is not Status.RUNNING
         or call.backing_off
+        or (call.doubt is not None and call.doubt.is_open)
         or call.attempt != result.attempt
     ):
         return  # A duplicate, or late, or for an attempt that another has superseded.
     spec, failure = tx.catalog.tools[call.current_tool], result.failure
     if result.entry is not None:
+        if result.needs_approval:
+            call.needs_approval = call.lacks_safeguard = True
         _on_sent_back(tx, call, result.error or "it was sent back")
         return
     usage.spend(tx, result.size + len(result.error or ""))
@@ -130,8 +142,8 @@ def on_result(tx: Transition, result: Result) -> None:
     call.ended_at = result.ended_at
     if failure is not None or call.history:
         _add_to_history(tx, call, result)
-    if spec.profile.has_effects and call.undoes is None and failure in (None, Failure.OUTPUT):
-        calls.count_writes(run, 1, [call.id] if spec.profile.undo else [])
+    if spec.profile.has_effects and failure in (None, Failure.OUTPUT):
+        count_write(tx, call)
     if failure is None:
         call.output, call.output_bytes, call.cached = result.output, result.size, result.cached
         usage.count_result(run, result.size)
@@ -143,12 +155,20 @@ def on_result(tx: Transition, result: Result) -> None:
         call.in_doubt = False  # The tool has given its last word on this key.
     elif failure in AMBIGUOUS or failure is Failure.FORGOTTEN:
         call.in_doubt = is_ledgered(tx, call) and calls.acts_as_write(tx, call)
+        if call.in_doubt:
+            doubt.note_attempt(tx, call, result)
     if failure is Failure.REVOKED:
         _give_up(tx, call, call.revoke_reason or error)
     elif not may_retry(failure, spec.repeatable):
         _fail(tx, call, error)
     else:
-        _retry(tx, call, result, error)
+        retry(tx, call, failure, error, result.retry_after_ms or 0)
+
+
+def count_write(tx: Transition, call: CallState) -> None:
+    profile = tx.catalog.tools[call.current_tool].profile
+    if profile.has_effects and call.undoes is None:
+        calls.count_writes(tx.run, 1, [call.id] if profile.undo else [])
 
 
 def _on_sent_back(tx: Transition, call: CallState, error: str) -> None:
@@ -175,11 +195,13 @@ def _add_to_history(tx: Transition, call: CallState, result: Result) -> None:
     call.history = (*call.history[: _MAX_HISTORY - 1], attempt)
 
 
-def _retry(tx: Transition, call: CallState, result: Result, error: str) -> None:
-    run, profile, failure = tx.run, tx.catalog.tools[call.current_tool].profile, result.failure
+def retry(
+    tx: Transition, call: CallState, failure: Failure | None, error: str, wait: int = 0
+) -> None:
+    """With no `failure`, the attempt was in doubt, and has been found not to be applied."""
+    run, profile = tx.run, tx.catalog.tools[call.current_tool].profile
     call.free_attempts += failure is Failure.BATCH
     call.unbatched |= failure is Failure.BATCH or failure in AMBIGUOUS
-    wait = result.retry_after_ms or 0
     exhausted = call.attempt - call.free_attempts > profile.retries
     if call.revoke_reason is not None:
         (_fail if exhausted else _give_up)(tx, call, error)
@@ -299,13 +321,20 @@ def _withdraw(tx: Transition, call: CallState) -> None:
 
 
 def _fail(tx: Transition, call: CallState, error: str) -> None:
-    TOOL.end(tx, call, Status.UNKNOWN if call.in_doubt else Status.FAILED, error)
+    if not (call.in_doubt and doubt.begin(tx, call, error)):
+        TOOL.end(tx, call, Status.UNKNOWN if call.in_doubt else Status.FAILED, error)
+
+
+def end_unknown(tx: Transition, call: CallState) -> None:
+    doubt.close(tx, call)
+    TOOL.end(tx, call, Status.UNKNOWN, call.error)
 
 
 def _give_up(tx: Transition, call: CallState, reason: str) -> None:
     run = tx.run
     if call.in_doubt:
-        TOOL.end(tx, call, Status.UNKNOWN, call.error or reason)
+        call.revoke_reason = call.revoke_reason or reason
+        _fail(tx, call, call.error or reason)
     else:
         unwanted = run.verdict.status is not None and call.undoes is None
         unwanted |= call.step_id is not None and run.graph.steps[call.step_id].cancelled_by_agent

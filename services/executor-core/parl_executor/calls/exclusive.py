@@ -7,7 +7,7 @@ from functools import partial
 from itertools import compress
 from typing import TypeVar
 
-from parl_executor.calls.overruns import Overruns
+from parl_executor.calls.overruns import Overruns, outwait_thread
 from parl_executor.calls.tool_state import ToolState
 from parl_executor.limits.leases import renewing
 from parl_executor.limits.locks import Locks, lock_key
@@ -75,6 +75,8 @@ class ExclusiveAttempts:
                 await _gather([claim(pending) for pending in batch if pending not in claims])
                 batch = [pending for pending in batch if pending in claims]
                 results, down = await state.attempt(batch, permit)
+                if spec.verifier is not None and batch:
+                    await outwait_thread(results, batch[0].call.timeout_ms)
             self._overruns.hold_locks(held, [pending.call for pending in batch])
             return batch, await _gather(list(map(record, batch, results))), down
 

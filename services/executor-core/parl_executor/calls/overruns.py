@@ -13,6 +13,7 @@ from typing import Any
 
 from parl_infra.tasks import Crash, Tasks
 from parl_schemas.messages import Call
+from parl_schemas.records import Result
 
 log = logging.getLogger("parl")
 
@@ -49,6 +50,15 @@ class Overruns:
 
     async def close(self) -> None:
         await self._tasks.cancel()
+
+
+async def outwait_thread(results: list[Result], timeout_ms: int) -> None:
+    """A look-up that finds nothing proves nothing while the write's thread is running. So the
+    thread gets one more time-out to end in, and the results say if it has not."""
+    if (thread := abandoned_thread.get()) is not None:
+        await asyncio.wait([asyncio.wrap_future(thread)], timeout=timeout_ms / 1000)
+        for result in results:
+            result.overran = None if thread.done() else True
 
 
 async def _hold(thread: Future[Any], held: AsyncExitStack) -> None:

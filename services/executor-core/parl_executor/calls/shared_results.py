@@ -15,10 +15,10 @@ from parl_schemas.tools import ToolSpec
 from parl_schemas.values import canonical_digest
 
 
-def cache_key(spec: ToolSpec, call: Call) -> str:
+def cache_key(call: Call) -> str:
     """The key covers the context too, since a tool may answer each user differently."""
     digest = canonical_digest([call.app, call.args, call.context, call.max_result_bytes])
-    return f"tenant:{call.tenant}:cache:{spec.name}:{digest}"
+    return f"tenant:{call.tenant}:cache:{call.tool}:{digest}"
 
 
 class CacheEntry(Versioned):
@@ -37,7 +37,7 @@ class ResultCache:
         self._unwritten: dict[str, bytes] = {}
 
     async def get(self, spec: ToolSpec, call: Call, *, stale: bool) -> Result | None:
-        key, ttl_ms = cache_key(spec, call), spec.profile.cache_ttl_ms or 0
+        key, ttl_ms = cache_key(call), spec.profile.cache_ttl_ms or 0
         value = self._unwritten.get(key) or await self._store.get(key)
         if value is None:
             return None
@@ -54,7 +54,7 @@ class ResultCache:
             if self._unwritten.get(key) is value:
                 del self._unwritten[key]
 
-        key = cache_key(spec, call)
+        key = cache_key(call)
         value = encode(CacheEntry(at=now_ms(), size=result.size, output=result.output))
         self._unwritten[key] = value
         self._tasks.spawn(write())

@@ -44,8 +44,14 @@ class Defaults:
         skipped = [*(_FOR_EFFECTS if harmless else ())]
         if not (harmless and merged["idempotent"]):
             skipped += _FOR_READS
+        if _condition_problem(defaults.get("approval"), parameters):
+            defaults["approval"] = True  # It can't be evaluated, so every call would wait.
         if merged.get("undo") == name:
             skipped += _FOR_UNDOING
+        if merged["idempotent"] and not (
+            own.get("undo") if "undo" in skipped else merged.get("undo")
+        ):
+            skipped.append("on_unknown")
         if defaults.get("fallback") == name:
             skipped.append("fallback")
         if name in defaults.get("implicit_deps", ()):  # Or two tools would wait for each other.
@@ -61,8 +67,20 @@ class Defaults:
 
     def check_names(self, specs: Iterable[ToolSpec]) -> None:
         """Refuses a default that names a parameter which no tool has, as probably misspelt."""
+        specs = list(specs)
+        problems = [_condition_problem(self._values.get("approval"), s.parameters) for s in specs]
+        if problems and all(problems):
+            raise ConfigError(f"approval fits no tool: {problems[0]}")
         names = {name for spec in specs for name in spec.parameters["properties"]}
         named = [("optional", name) for name in self._values.get("optional", ())]
         for key, name in [("lock", self._values.get("lock")), *named]:
             if name is not None and name not in names:
                 raise ConfigError(f"{key}: no tool has a parameter {name}{suggest(name, names)}")
+
+
+def _condition_problem(approval: object, parameters: Mapping[str, Any]) -> str | None:
+    if not isinstance(approval, str) or "$" not in approval:  # `make_spec` checks any other text.
+        return None
+    from parl_core.plan.approval_conditions import condition_problem
+
+    return condition_problem(approval, dict(parameters))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from parl_executor.declaring.tables import located
 from parl_executor.tool import AppAgent, Tool, is_callable
+from parl_executor.verifiers import Verifier
 from parl_schemas.catalog import MAX_ENTRY_BYTES
 from parl_schemas.codec import encode
 from parl_schemas.errors import ConfigError, suggest
@@ -57,7 +58,7 @@ def check_size(tools: Iterable[Tool]) -> None:
 
 def _check_names(tool: Tool, known: Mapping[str, Tool]) -> None:
     profile = tool.spec.profile
-    callable_ = [name for name, other in known.items() if is_callable(other)]
+    callable_ = [n for n, t in known.items() if is_callable(t) and not isinstance(t, Verifier)]
     for key, name in (("undo", profile.undo), ("fallback", profile.fallback)):
         if name is not None and name not in callable_:
             hint = suggest(name, callable_)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from parl_executor.declaring.verify_tables import Verify, verifier_of
 from parl_executor.tool import BadArguments, Tool
 from parl_schemas.errors import BadOutput, ConfigError, PermanentError, Refused, explain, suggest
 from parl_schemas.messages import Call
@@ -39,6 +40,7 @@ class CommonKeys(Table):
     name: str | None = None
     description: str | None = None
     batch: Batch | None = None
+    verify_with: Verify | None = None
     check: bool = False
 
 
@@ -78,7 +80,13 @@ def make_spec(name: str, profile: Mapping[str, Any], **fields: Any) -> ToolSpec:
     if "idempotent" not in profile:
         raise ConfigError("say whether it is safe to run twice: idempotent=True or False")
     check_booleans(profile)
-    return ToolSpec(name=name, profile=ToolProfile(**profile), **fields)
+    spec = ToolSpec(name=name, profile=ToolProfile(**profile), **fields)
+    if isinstance(spec.profile.approval, str):
+        from parl_core.plan.approval_conditions import condition_problem  # Few apps have one.
+
+        if problem := condition_problem(spec.profile.approval, spec.parameters):
+            raise ConfigError(f"approval: {problem}")
+    return spec
 
 
 def check_booleans(profile: Mapping[str, Any]) -> None:
@@ -89,7 +97,7 @@ def check_booleans(profile: Mapping[str, Any]) -> None:
 
 
 def assemble(declared: list[tuple[Tool, CommonKeys]]) -> list[Tool]:
-    """The tools of one kind, with `check` and `batch` applied."""
+    """The tools of one kind, with `check`, `verify_with` and `batch` applied."""
     tools: dict[str, Tool] = {}
     for tool, _ in declared:
         if (first := tools.setdefault(tool.spec.name, tool)) is not tool:
@@ -97,9 +105,12 @@ def assemble(declared: list[tuple[Tool, CommonKeys]]) -> list[Tool]:
                 f"{tool.where}: the name {tool.spec.name} is taken by {first.where}; "
                 "give one of them a name, or its API or server a prefix"
             )
+    verifiers: list[Tool] = []
     for tool, shared in declared:
         with located(tool.where):
             tool.is_check = shared.check
+            if shared.verify_with is not None:
+                verifiers.append(verifier_of(tool, shared.verify_with, tools))
             if (batch := shared.batch) is None:
                 continue
             if batch.tool not in tools:
@@ -108,7 +119,7 @@ def assemble(declared: list[tuple[Tool, CommonKeys]]) -> list[Tool]:
             if batch.argument not in tools[batch.tool].spec.parameters["properties"]:
                 raise ConfigError(f"batch.argument: {batch.tool} has no parameter {batch.argument}")
             tool.bulk = partial(_call_batch_tool, tools[batch.tool], batch, tool.spec.keyed)
-    return [tool for tool, _ in declared]
+    return [tool for tool, _ in declared] + verifiers
 
 
 async def _call_batch_tool(bulk: Tool, batch: Batch, keyed: bool, calls: list[Call]) -> object:

@@ -2,19 +2,23 @@
 
 import inspect
 from collections.abc import Callable, Coroutine, Iterable
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
+from parl_agent.calls import AGENT_NAME
 from parl_executor.declaring.tables import located, make_spec
-from parl_executor.tool import AppAgent, Context
+from parl_executor.tool import AppAgent, BadArguments, Context
 from parl_executor_python.agents import linting
 from parl_executor_python.agents.instance import Instance
 from parl_executor_python.agents.tool_functions import ToolFunctions
+from parl_executor_python.agents.values import as_arguments
 from parl_executor_python.signature import Signature, TypedArguments
 from parl_executor_python.tool import docstring, source_location
 from parl_infra.schedules import Schedule
 from parl_schemas.agents import AgentVersion
 from parl_schemas.errors import ConfigError
+from parl_schemas.limits import DEFAULT_RUN_BYTES
 
 AgentFunction = Callable[..., Coroutine[Any, Any, Any]]
 
@@ -37,6 +41,7 @@ class PythonAgent(AppAgent):
         with located(self.where):
             self._signature = signature = _checked_signature(function)
             self._arguments = TypedArguments(signature)
+            self._has_factory = self._arguments.has_default_factory
             described: dict[str, Any] = {
                 "description": description or docstring(function),
                 "parameters": self._arguments.schema,
@@ -53,6 +58,8 @@ class PythonAgent(AppAgent):
                 timezone=timezone,
                 **described,
             )
+        with suppress(AttributeError):  # A bound method takes no attributes.
+            setattr(function, AGENT_NAME, name)
         linting.warn_of_unstable_calls(function, name)
 
     def _names(self, tools: Iterable[str | Callable[..., Any]]) -> list[str]:
@@ -64,7 +71,15 @@ class PythonAgent(AppAgent):
             raise ConfigError(f"tools: {error}") from None
 
     def new_instance(self) -> Instance:
-        return Instance(self._call, self._functions)
+        return Instance(self._call, self._functions, self._fill_in if self._has_factory else None)
+
+    def _fill_in(self, intent: dict[str, Any]) -> dict[str, Any]:
+        checked = self._arguments.check(intent)
+        with suppress(BadArguments, TypeError):  # A type may not read back all that it writes.
+            filled: dict[str, Any] = _with_missing(intent, as_arguments(checked, DEFAULT_RUN_BYTES))
+            self._arguments.check(filled)
+            return filled
+        return intent
 
     def _call(self, event: dict[str, Any]) -> Coroutine[Any, Any, Any]:
         """`event` is a run's first. Raises `BadArguments` if its intent does not fit."""
@@ -75,6 +90,15 @@ class PythonAgent(AppAgent):
             keywords[name] = Context(*run, 0, 1, event["seed"], context, None, _refuse_to_emit)
         positional = [keywords.pop(p.name, p.default) for p in self._signature.positional]
         return self._function(*positional, **keywords)
+
+
+def _with_missing(given: Any, whole: Any) -> Any:
+    """Only what is missing is taken from `whole`, so that no validator is applied twice."""
+    if isinstance(given, dict) and isinstance(whole, dict):
+        return whole | {key: _with_missing(value, whole.get(key)) for key, value in given.items()}
+    if isinstance(given, list) and isinstance(whole, list) and len(given) == len(whole):
+        return list(map(_with_missing, given, whole))
+    return given
 
 
 def _checked_signature(function: AgentFunction) -> Signature:

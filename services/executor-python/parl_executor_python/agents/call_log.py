@@ -4,6 +4,12 @@ The n-th request for a call takes the n-th logged call that is like it, and is n
 Of the results that the agent awaits, the one that was logged first is given first. So unchanged
 code sees just what it saw before. Changed code sees the same on each replay, however the log has
 grown since, because what it adds to the log comes after all that it matched.
+
+Three rules keep changed code on the path that the run took:
+
+- A read that the code has added takes no time: the older results wait for it.
+- A timer with a new length, such as one with jitter, is the timer that was set at that point.
+- A call that the old code gave up on, and the new code still awaits, is asked for again.
 """
 
 from collections import OrderedDict, deque
@@ -18,7 +24,7 @@ from pydantic_core import from_json, to_json
 from parl_executor_python.agents.values import as_arguments
 from parl_schemas.abi import AgentCommand, AgentRequest, CancelCall, Receive, Sleep, as_step
 from parl_schemas.agents import LoggedCall
-from parl_schemas.built_ins import PLAN, RECEIVE
+from parl_schemas.built_ins import PLAN, RECEIVE, SLEEP
 from parl_schemas.catalog import Catalog
 from parl_schemas.errors import explain
 from parl_schemas.masking import masked_args
@@ -28,6 +34,9 @@ from parl_schemas.values import canonical_digest
 
 _SHOWN_CHARS = 80
 _commands: TypeAdapter[Any] = TypeAdapter(AgentCommand)
+
+
+_Key = tuple[str, str]
 
 
 class Mismatch(Exception):
@@ -57,6 +66,7 @@ class _Request:
     made: Moment
     logged: LoggedCall | None = None
     sent_in: int = 0  # The turn whose reply has it.
+    key: _Key | None = None  # If it was looked for in the log.
 
     @property
     def is_wait(self) -> bool:
@@ -69,7 +79,8 @@ class CallLog:
         self.turn = 0  # Of the latest result that the agent has been given.
         self.last_id = 0
         self.unmatched_writes: OrderedDict[int, LoggedCall] = OrderedDict()
-        self._unmatched: dict[tuple[str, str], deque[LoggedCall]] = {}
+        self._unmatched: dict[_Key, OrderedDict[int, LoggedCall]] = {}
+        self._timers: dict[int, deque[LoggedCall]] = {}  # Logged ones, by the turn that set them.
         self._results: dict[int, _Result] = {}
         self._position = 0
         self._latest_turn = 0
@@ -78,17 +89,25 @@ class CallLog:
         self._by_handle: dict[int, _Request] = {}
         self._unsent: dict[int, _Request] = {}
         self._cancelled: dict[int, None] = {}
+        # Of the awaited requests, by id:
+        self._added_reads: dict[int, _Request] = {}
+        self._new_timers: dict[int, _Request] = {}  # Unsent, as they may yet prove to be logged.
+        self._given_up: dict[int, _Request] = {}
+        self._given_up_checked = -1  # The turn for which they were last looked up again.
 
     def begin(self, catalog: Catalog, now_ns: int, logged: Iterable[LoggedCall]) -> None:
         self.catalog = self._catalog_of_keys = catalog
         self.moment = Moment(now_ns, 0)
         for call in sorted(logged, key=lambda call: call.id):
-            self._unmatched.setdefault(self._key(call.tool, call.args), deque()).append(call)
+            key = self._key(call.tool, call.args)
+            self._unmatched.setdefault(key, OrderedDict())[call.id] = call
+            if call.tool == SLEEP and not call.cancelled:
+                self._timers.setdefault(call.turn, deque()).append(call)
             self.last_id = call.id
             if call.write:
                 self.unmatched_writes[call.id] = call
 
-    def _key(self, tool: str, args: dict[str, Any]) -> tuple[str, str]:
+    def _key(self, tool: str, args: dict[str, Any]) -> _Key:
         if tool == PLAN:  # The machine fills its tools in.
             args = {name: value for name, value in args.items() if name != "tools"}
         spec = self._catalog_of_keys.tools.get(tool)
@@ -109,39 +128,73 @@ class CallLog:
 
     def cancel(self, id: int) -> None:
         request = self._by_handle.pop(id)
-        del self._awaited[request.command.id]
+        is_undecided = request.command.id in self._new_timers
+        self._stop_awaiting(request)
+        if is_undecided:
+            del self._unsent[request.command.id]
+            return
         has_ended = self._results.pop(request.command.id, None) is not None
         if not (has_ended or (request.logged and request.logged.cancelled)):
             self._cancelled[request.command.id] = None
 
     def _match(self, request: _Request) -> None:
         tool, args = as_step(request.command)
-        request.logged = logged = self._take_logged(tool, args) if self._unmatched else None
-        if logged is None:
-            id = self.last_id = self.last_id + 1
-            request.is_write, self._unsent[id] = self._is_write(tool), request
-        else:
-            id, request.is_write, request.sent_in = logged.id, bool(logged.write), logged.turn
-            self.unmatched_writes.pop(id, None)
-            if id in self._results:
-                heappush(self._ready, (self._results[id].position, id))
-        request.command.id, self._awaited[id] = id, request
+        request.key = self._key(tool, args) if self._unmatched else None
+        is_undecided = tool == SLEEP and self._may_be_another_timer(request)
+        if request.key and not is_undecided and (logged := self._take_logged(request.key)):
+            self._pair(request, logged)
+            return
+        id = request.command.id = self.last_id = self.last_id + 1
+        request.logged, request.is_write = None, self._is_write(tool)
+        request.sent_in, self._unsent[id], self._awaited[id] = self._latest_turn, request, request
+        if is_undecided:
+            self._new_timers[id] = request
+        elif request.made.turn < request.sent_in and _is_open_read(request):
+            self._added_reads[id] = request
 
-    def _take_logged(self, tool: str, args: dict[str, Any]) -> LoggedCall | None:
+    def _may_be_another_timer(self, request: _Request) -> bool:
+        """A timer that was set at this point comes before one of the same length set later."""
+        if request.key is None or not self._timers.get(request.made.turn):
+            return False
+        alike = self._unmatched.get(request.key)
+        return alike is None or next(iter(alike.values())).turn != request.made.turn
+
+    def _pair(self, request: _Request, logged: LoggedCall) -> None:
+        id = request.command.id = logged.id
+        request.logged, request.is_write, request.sent_in = logged, bool(logged.write), logged.turn
+        self._awaited[id] = request
+        self.unmatched_writes.pop(id, None)
+        if id in self._results:
+            heappush(self._ready, (self._results[id].position, id))
+        elif logged.cancelled:
+            self._given_up[id] = request
+        if request.made.turn < request.sent_in and _is_open_read(request):
+            self._added_reads[id] = request
+
+    def _stop_awaiting(self, request: _Request) -> None:
+        del self._awaited[id := request.command.id]
+        for some in (self._added_reads, self._new_timers, self._given_up):
+            if some:
+                some.pop(id, None)
+
+    def _take_logged(self, key: _Key) -> LoggedCall | None:
         """Skips the reads and sleeps that the code has dropped and gone past. Otherwise a later
         read like one of them would get its old result."""
-        key = self._key(tool, args)
         while (alike := self._unmatched.get(key)) is not None:
-            call = alike.popleft()
-            if not alike:
-                del self._unmatched[key]
+            call = self._take(key, next(iter(alike)))
             if call.write or call.tool == RECEIVE or call.turn >= self.moment.fresh_from:
                 return call
         return None
 
+    def _take(self, key: _Key, id: int) -> LoggedCall:
+        call = self._unmatched[key].pop(id)
+        if not self._unmatched[key]:
+            del self._unmatched[key]
+        return call
+
     def _is_write(self, tool: str) -> bool:
         try:
-            return self.catalog.tools[tool].profile.ledgered
+            return self.catalog.tools[tool].must_not_repeat
         except KeyError:
             return True
 
@@ -166,24 +219,69 @@ class CallLog:
 
     def next_result(self) -> dict[str, Any] | None:
         """The earliest result that the agent awaits, as the loop takes it. It moves `moment`."""
-        while self._ready:
-            id = heappop(self._ready)[1]
-            if (request := self._awaited.pop(id, None)) is None:
-                continue
-            del self._by_handle[request.handle]
-            result = self._results.pop(id)
-            self.turn = max(self.turn, result.turn)
-            if self.unmatched_writes and self._was_put_before_a_write(request):
-                self.moment = request.made  # The write must see its old time.
-            elif request.is_write or request.is_wait:
-                self.moment = Moment(result.now_ns, result.turn, result.turn)
-            else:
-                self.moment = Moment(result.now_ns, self.moment.fresh_from, result.turn)
-            output = result.fields.get("output")
-            if type(output) in (dict, list):  # Embedded, the run holds the very same object.
-                output = from_json(to_json(output))
-            return {"id": request.handle, "output": output, "error": result.fields.get("error")}
+        if self._new_timers and not self._added_reads:
+            self._pair_timers()
+        if (id := self._earliest()) is None:
+            return None
+        if self._given_up and self._results[id].turn != self._given_up_checked:
+            self._pair_again(self._results[id].turn)
+            return self.next_result()
+        turn, added = self._results[id].turn, self._added_reads
+        if goes_first := bool(added) and any(turn <= read.sent_in for read in added.values()):
+            ended = [
+                (self._results[read].position, read) for read in added if read in self._results
+            ]
+            if not ended:
+                return None
+            id = min(ended)[1]
+        request, result = self._awaited[id], self._results.pop(id)
+        self._stop_awaiting(request)
+        del self._by_handle[request.handle]
+        self.turn = max(self.turn, result.turn)
+        if self.unmatched_writes and self._was_put_before_a_write(request):
+            self.moment = request.made  # The write must see its old time.
+        elif request.is_write or request.is_wait:
+            self.moment = Moment(result.now_ns, result.turn, result.turn)
+        else:
+            turn = request.made.turn if goes_first else result.turn
+            self.moment = Moment(result.now_ns, self.moment.fresh_from, turn)
+        output = result.fields.get("output")
+        if type(output) in (dict, list):  # Embedded, the run holds the very same object.
+            output = from_json(to_json(output))
+        return {"id": request.handle, "output": output, "error": result.fields.get("error")}
+
+    def _earliest(self) -> int | None:
+        while self._ready and self._ready[0][1] not in self._awaited:
+            heappop(self._ready)
+        return self._ready[0][1] if self._ready else None
+
+    def _pair_timers(self) -> None:
+        """Only now, when the timers that kept their length have taken theirs."""
+        for request in list(self._new_timers.values()):
+            assert request.key is not None
+            if timer := self._take_timer(request.made.turn) or self._take_logged(request.key):
+                self._stop_awaiting(request)
+                del self._unsent[request.command.id]
+                self._pair(request, timer)
+        self._new_timers.clear()
+
+    def _take_timer(self, turn: int) -> LoggedCall | None:
+        while self._timers[turn]:
+            timer = self._timers[turn].popleft()
+            if timer.id in self._unmatched.get(key := self._key(SLEEP, timer.args), ()):
+                return self._take(key, timer.id)
         return None
+
+    def _pair_again(self, turn: int) -> None:
+        """Does on a later replay what `ask_again` did, at the same point."""
+        self._given_up_checked = turn
+        for request in list(self._given_up.values()):
+            while request.command.id in self._given_up and request.key in self._unmatched:
+                again = next(iter(self._unmatched[request.key].values()))
+                if request.is_write or again.turn >= turn:
+                    break
+                self._stop_awaiting(request)
+                self._pair(request, self._take(request.key, again.id))
 
     def _was_put_before_a_write(self, request: _Request) -> bool:
         """New code has added it, if it went out later than the code asks for it. Any other call
@@ -192,16 +290,19 @@ class CallLog:
         return is_added and next(iter(self.unmatched_writes)) < request.command.id
 
     def ask_again(self) -> bool:
-        """If the code awaits only calls that the old code gave up on, asks for them anew."""
-        requests = self._awaited.values()
-        if not requests or not all(each.logged and each.logged.cancelled for each in requests):
+        """If no read is out that could yet make the code give up as the old code did."""
+        if not self._given_up or any(map(_is_open_read, self._awaited.values())):
             return False
-        for request in list(requests):
+        for request in list(self._given_up.values()):
             if request.logged is not None and request.is_write:
                 raise Mismatch(f"it waits for {self.describe(request.logged)}, which was given up")
-            del self._awaited[request.command.id]
+            self._stop_awaiting(request)
             self._match(request)
         return True
+
+    def unsent_writes(self) -> list[str]:
+        requests = (r for id, r in self._unsent.items() if r.is_write and id in self._awaited)
+        return [self.text(*as_step(request.command)) for request in requests]
 
     def take_commands(self) -> list[AgentCommand]:
         """The new requests and cancellations. While a logged write is unmatched, no new write goes
@@ -211,6 +312,7 @@ class CallLog:
             held = {i: r for i, r in self._unsent.items() if r.is_write and i in self._awaited}
         if held and not any(map(_is_open_read, self._awaited.values())):
             raise Mismatch(self._difference(next(iter(held.values())).command))
+        held |= self._new_timers
         commands: list[AgentCommand] = [CancelCall(id=id) for id in self._cancelled]
         for id, request in self._unsent.items():
             if id not in held:

@@ -12,7 +12,7 @@ from parl_schemas.values import printable
 
 _FRAMES = 20
 _ENGINE = ("parl_agent", "parl_executor_python")
-_OTHER_LOOP = "attached to a different loop"
+_OTHER_LOOP = ("attached to a different loop", "bound to a different event loop")
 
 
 def summary(error: BaseException) -> str:
@@ -22,15 +22,15 @@ def summary(error: BaseException) -> str:
     if isinstance(first, asyncio.CancelledError):
         return "it was cancelled by its own code, or awaited a task that was"
     text = describe_error(first)
-    if isinstance(first, RuntimeError) and _OTHER_LOOP in text:
-        text = "it awaited something of the process's own, such as a client; make that a tool"
-    place = "".join(f" ({_place(frame)})" for frame in _own_frames(first)[-1:])
+    if isinstance(first, RuntimeError) and any(words in text for words in _OTHER_LOOP):
+        text = "it awaited a client or a lock that is not this run's own; make that a tool"
+    place = "".join(f" ({_place(frame)})" for frame in _own_frames(error)[-1:])
     return printable(text) + place
 
 
 def traceback(error: BaseException) -> str:
     """With the names of files and not their folders, since the run's callers can read it."""
-    frames = _own_frames(_first(error))[-_FRAMES:]
+    frames = _own_frames(error)[-_FRAMES:]
     lines = [f"  {_place(frame)}, in {frame.name}: {frame.line}\n" for frame in frames]
     return (
         printable("".join(["Traceback (most recent call last):\n", *lines]), 8000) if lines else ""
@@ -52,7 +52,8 @@ def _own_frames(error: BaseException) -> list[FrameSummary]:
     """If the app is itself installed as a package, other packages' frames can't be told apart."""
     frames = [
         frame
-        for frame in extract_tb(error.__traceback__)
+        for one in dict.fromkeys([error, _first(error)])
+        for frame in extract_tb(one.__traceback__)
         if not any(part in _ENGINE for part in Path(frame.filename).parts)
     ]
     return [frame for frame in frames if not frame.filename.startswith(_libraries())] or frames

@@ -4,9 +4,10 @@ These catch mistakes, and are no sandbox. They see what goes through Python's ow
 not a C library's socket, nor every use of a connection that was opened before.
 """
 
+import asyncio
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from traceback import walk_stack
 from types import CodeType, FrameType
@@ -38,6 +39,7 @@ class RanOutsideEngine(BaseException):
 def forbid_io() -> None:
     """An audit hook can't be removed, so a process gets it only with its first agent's turn."""
     sys.addaudithook(_audit)
+    vars(asyncio.tasks)["set"] = _set_for_asyncio
     if sys.version_info < (3, 12):  # It lacks this one event, so a tool could run in a new thread.
         start = vars(threading)["_start_new_thread"]
 
@@ -46,6 +48,23 @@ def forbid_io() -> None:
             return start(*args)
 
         vars(threading)["_start_new_thread"] = audited_start
+
+
+class _InGivenOrder(set[Any]):
+    def __init__(self, items: list[Any]) -> None:
+        super().__init__(items)
+        self._order = dict.fromkeys(items)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (item for item in self._order if item in self)
+
+
+def _set_for_asyncio(items: Iterable[Any] = ()) -> set[Any]:
+    """`as_completed` starts coroutines in the order of a set, and so of their addresses."""
+    if running.turn.agent is None:
+        return set(items)
+    listed = list(items)
+    return _InGivenOrder(listed) if any(map(asyncio.iscoroutine, listed)) else set(listed)
 
 
 def _audit(event: str, args: tuple[Any, ...]) -> None:

@@ -23,18 +23,23 @@ from parl_schemas.catalog import Catalog
 T = TypeVar("T")
 
 _reply = unchecked(AgentReply)
+_WHY_STUCK = "if it waits for I/O, or for a lock that runs share, make that a tool"
 
 
 class Instance(running.Agent):
     loop: AppLoop
 
     def __init__(
-        self, call: Callable[[dict[str, Any]], Coroutine[Any, Any, Any]], functions: ToolFunctions
+        self,
+        call: Callable[[dict[str, Any]], Coroutine[Any, Any, Any]],
+        functions: ToolFunctions,
+        fill_in: Callable[[dict[str, Any]], dict[str, Any]] | None = None,
     ) -> None:
-        """`call` calls the agent's function, given a run's first event."""
+        """`call` calls the agent's function, given a run's first event. `fill_in` gives an intent
+        the defaults that would differ on a replay."""
         self.log = CallLog()
         super().__init__(AppLoop(self.log))
-        self._call, self._functions = call, functions
+        self._call, self._functions, self._fill_in = call, functions, fill_in
         self._name = token_hex(4)
         self._main: asyncio.Task[Any] | None = None
         self._replays_until = 0  # The code has caught up once it has a result of this turn.
@@ -49,7 +54,12 @@ class Instance(running.Agent):
 
     async def call_function(self, tool: object, args: dict[str, Any]) -> Any:
         typed = self._functions[tool]
-        return typed.result(await self.loop.request("call", {"tool": typed.name, "args": args}))
+        output = await self.loop.request("call", {"tool": typed.name, "args": args})
+        try:
+            return typed.result(output)
+        except TypeError as misfit:  # Code that caught it might make the call again.
+            self.loop.fault = misfit
+            raise
 
     def take(self, turn: AppTurn, catalog: Catalog) -> AgentReply:
         fields: dict[str, Any] = {"request_id": turn.request_id, "tenant": turn.tenant}
@@ -57,6 +67,9 @@ class Instance(running.Agent):
         if self._main is None and turn.turn:
             fields["restored"], self._replays_until = "replay", turn.turn
         try:
+            if self._fill_in is not None and not turn.turn:
+                fields["intent"] = intent = self._fill_in(turn.event["intent"])
+                turn = turn.model_copy(update={"event": turn.event | {"intent": intent}})
             fields["commands"] = self._inside(partial(self._run_turn, turn, catalog))
         except Mismatch as mismatch:
             fields["mismatch"] = str(mismatch)
@@ -102,19 +115,38 @@ class Instance(running.Agent):
             log.add_results(event)
         main = self._main
         loop.run_ready(main)
-        while not main.done():
+        while not (main.done() and (main := self._after_finalizers(main)).done()):
             if (result := log.next_result()) is not None:
                 loop.now_ns = log.moment.now_ns
                 for _ in loop.deliver([result]):
                     loop.run_ready(main)
             elif not log.ask_again():
                 if not log.awaits_anything:
-                    raise Error(f"{STUCK}; if it waits for I/O, make that a tool")
+                    raise Error(f"{STUCK}; {_WHY_STUCK}")
                 return log.take_commands()
         answer = as_answer(main.result(), catalog.limits.max_result_bytes)
         for write in log.unmatched_writes.values():
             raise Mismatch(f"it returns, and has not asked for {log.describe(write)}")
+        if unmade := log.unsent_writes():
+            lines = (
+                f"It returned without awaiting {call}, which was not made.\n" for call in unmade
+            )
+            return [Log(text="".join(lines)), Finish(output=answer)]
         return [Finish(output=answer)]
+
+    def _after_finalizers(self, main: asyncio.Task[Any]) -> asyncio.Task[Any]:
+        """As `asyncio.run` does, this lets the generators that the function left run their
+        `finally` blocks."""
+
+        async def finish(finalizers: list[asyncio.Task[Any]]) -> Any:
+            await asyncio.wait(finalizers)
+            return main.result()
+
+        if self.loop.finalizers and (left := [t for t in self.loop.finalizers if not t.done()]):
+            self._main, self.loop.finalizers = self.loop.create_task(finish(left)), []
+            self.loop.run_ready(self._main)
+            return self._main
+        return main
 
     def _start(self, first: dict[str, Any], turn: AppTurn) -> asyncio.Task[Any]:
         self.begin(first)

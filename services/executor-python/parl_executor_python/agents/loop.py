@@ -1,6 +1,7 @@
 """The SDK's event loop, fitted to run in a process that has a real one."""
 
 import asyncio
+import inspect
 import logging
 from collections.abc import AsyncGenerator, Coroutine
 from contextlib import suppress
@@ -39,6 +40,7 @@ class AppLoop(Loop):
     def __init__(self, outbox: Outbox) -> None:
         super().__init__(outbox)
         self.last_task = 0  # Starts apart for each run, as asyncio keeps all tasks in one set.
+        self.finalizers: list[asyncio.Task[Any]] = []  # Of generators that the code has dropped.
         self._tasks: list[_Task] = []  # Held, or the collector could close one at any time.
         self._prune_at = 64
         self._generators: list[AsyncGenerator[Any, Any]] = []
@@ -60,7 +62,7 @@ class AppLoop(Loop):
         """The process's loop must not close it: a tool in its `finally` would really run there."""
         agent = running.turn.agent
         if agent is not None and agent.loop is self:
-            self.create_task(generator.aclose())
+            self.finalizers.append(self.create_task(generator.aclose()))
         else:
             self._generators.append(generator)
 
@@ -87,11 +89,10 @@ class AppLoop(Loop):
             with suppress(Exception, SystemExit):
                 self.run_ready(never)
         for task in stopped:
-            with suppress(Exception, SystemExit, asyncio.CancelledError):
-                if task.done():
-                    task.exception()  # Or asyncio would report that nobody looked at it.
-                else:  # It swallows every cancellation.
-                    task.get_coro().close()
+            if not task.done():
+                _close_for_good(task)
+            elif not task.cancelled():
+                task.exception()  # Or asyncio would report that nobody looked at it.
 
     def run_in_executor(self, *_: Any) -> Any:  # type: ignore[override]
         raise RuntimeError(NO_IO.format("use a thread"))
@@ -100,6 +101,23 @@ class AppLoop(Loop):
         if isinstance(error := context.get("exception"), Exception):
             # Only the class, since the message may hold a secret that the run would have masked.
             log.warning("an agent never looked at a task that raised %s", type(error).__name__)
+
+
+def _close_for_good(task: asyncio.Task[Any]) -> None:
+    """For a task that swallows every cancellation. If it outlives this too it must never be freed,
+    since the collector would run more of it, outside its run, and its calls with it."""
+    import ctypes
+
+    awaited: Any = task.get_coro()
+    chain = []
+    while inspect.iscoroutine(awaited):
+        chain.append(awaited)
+        awaited = awaited.cr_await
+    with suppress(Exception, SystemExit, asyncio.CancelledError):
+        chain[0].close()
+    for coroutine in chain:
+        if coroutine.cr_frame is not None:
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(coroutine))
 
 
 def _refuse_network(*_: Any, **__: Any) -> NoReturn:

@@ -12,6 +12,7 @@ from parl_schemas.values import BadValue, plain
 _ANY = SchemaSerializer({"type": "any"})
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _SECRETS = (Secret, SecretStr, SecretBytes)
+_STARS = "**********"  # How Pydantic writes a secret.
 _USES = "bool len iter getitem contains str format int float index lt le gt ge neg call"
 _OPERATORS = "add sub mul truediv floordiv mod or and"
 
@@ -47,6 +48,11 @@ def as_arguments(value: Any, max_bytes: int) -> Any:
     return _as_json(_stable(value), max_bytes, "an argument")
 
 
+def with_secrets(value: Any) -> Any:
+    """The value with the real values of its Pydantic secrets, or itself if it has none."""
+    return _stable(value) if _STARS.encode() in to_json(value, serialize_unknown=True) else value
+
+
 def as_answer(value: Any, max_bytes: int) -> Any:
     if isinstance(value, Unusable):
         value.refuse()
@@ -70,7 +76,12 @@ def _stable(value: Any) -> Any:
     if isinstance(value, set | frozenset):
         return sorted(map(_stable, value), key=lambda item: to_json(item, serialize_unknown=True))
     if isinstance(value, _SECRETS):
-        return _stable(value.get_secret_value())
+        if (real := value.get_secret_value()) in (_STARS, _STARS.encode()):
+            raise TypeError(
+                "an argument is a secret that a tool returned, and the log has only its stars; "
+                "have the tool that needs it fetch it, or read it from the run's context"
+            )
+        return _stable(real)
     if isinstance(value, Unusable):
         value.refuse()
     if isinstance(value, BaseModel) or is_dataclass(value):

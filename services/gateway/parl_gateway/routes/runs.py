@@ -1,4 +1,4 @@
-"""Listing runs, looking at one, sending it a message, and cancelling it."""
+"""Listing runs, looking at one, sending it a message, and cancelling or erasing it."""
 
 from typing import Annotated, Any
 
@@ -11,10 +11,10 @@ from parl_gateway.context import Context
 from parl_gateway.errors import Refusal
 from parl_gateway.openapi import BODY_ERRORS, error_responses, request_body
 from parl_gateway.outcome_responses import outcome_response
-from parl_gateway.parameters import Approver, Canceller, Reader, RunId
+from parl_gateway.parameters import Approver, Canceller, Forgetter, Reader, RunId
 from parl_gateway.routes.submit import Accepted, accepted
 from parl_schemas.abi import MessageName
-from parl_schemas.base import RequestId
+from parl_schemas.base import RequestId, ThreadId
 from parl_schemas.errors import ConfigError
 from parl_schemas.outcomes import CURSOR_PATTERN, Outcome, Page, Status
 
@@ -28,6 +28,7 @@ class RunsQuery(BaseModel):
     """UNKNOWN finds the runs that have a step to settle."""
     tool: str | _Absent = None
     agent: str | _Absent = None
+    thread: ThreadId | _Absent = None
     since: int | _Absent = None
     """The earliest start of a run, in ms since 1970."""
     until: int | _Absent = None
@@ -87,5 +88,10 @@ def router(context: Context) -> APIRouter:
         run = await engine.get(id, tenant=caller.tenant)
         await run.cancel()
         return accepted(run)
+
+    @routes.delete("/runs/{request_id}", status_code=204, responses=error_responses(409))
+    async def forget_run(caller: Forgetter, id: RunId) -> None:
+        """Erases an ended run's text and values. Its request_id stays taken."""
+        await engine.forget(request_id=id, tenant=caller.tenant)
 
     return routes

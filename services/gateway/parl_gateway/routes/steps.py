@@ -10,7 +10,7 @@ from parl_gateway.bodies import Body, parse_body, read_object
 from parl_gateway.context import Context
 from parl_gateway.openapi import BODY_ERRORS, request_body
 from parl_gateway.outcome_responses import outcome_response
-from parl_gateway.parameters import Approver, RunId
+from parl_gateway.parameters import Approver, Responder, RunId
 from parl_gateway.routes.submit import Accepted, accepted
 from parl_schemas.outcomes import Outcome
 
@@ -20,6 +20,14 @@ Number = Annotated[int, Path(ge=0, description="The step's number in the plan.")
 class Approval(Body):
     args_hash: Annotated[str, Field(min_length=1)] | None = None
     """The step's `hash`, as it was shown. Without it, the step's current arguments are approved."""
+    args: dict[str, Any] | list[dict[str, Any]] | None = None
+    """The arguments to change. For a `for`: in every item, or as a list with an object for each."""
+
+
+class Answer(Body):
+    value: Any
+    item: int | None = None
+    """The item to answer, in a `for`."""
 
 
 class Denial(Body):
@@ -47,22 +55,32 @@ def router(context: Context) -> APIRouter:
         """Lets a waiting step run."""
         asked = parse_body(Approval, await read_object(request, limit, required=False))
         run = await engine.get(id, tenant=caller.tenant)
-        await run.approve(step, args_hash=asked.args_hash)
+        await run.approve(step, args_hash=asked.args_hash, args=asked.args, by=caller.subject)
         return accepted(run)
 
     @decision("/deny", openapi_extra=request_body(Denial, required=False))
     async def deny_step(request: Request, caller: Approver, id: RunId, step: Number) -> Response:
-        """A waiting step fails without running."""
+        """A step that waits for approval or an answer fails."""
         asked = parse_body(Denial, await read_object(request, limit, required=False))
         run = await engine.get(id, tenant=caller.tenant)
-        await run.deny(step, asked.reason)
+        await run.deny(step, asked.reason, by=caller.subject)
+        return accepted(run)
+
+    @decision("/respond", openapi_extra=request_body(Answer))
+    async def respond_to_step(
+        request: Request, caller: Responder, id: RunId, step: Number
+    ) -> Response:
+        """Answers an `ask_user` step. A value that does not fit the question gives 422."""
+        asked = parse_body(Answer, await read_object(request, limit))
+        run = await engine.get(id, tenant=caller.tenant)
+        await run.respond(step, asked.value, item=asked.item, by=caller.subject)
         return accepted(run)
 
     @routes.post("/settle", response_model=Outcome, openapi_extra=request_body(Settlement))
     async def settle_step(request: Request, caller: Approver, id: RunId, step: Number) -> Response:
-        """Records what a person found out about an UNKNOWN step."""
+        """Records what a person found out about a write in doubt."""
         asked = parse_body(Settlement, await read_object(request, limit))
         run = await engine.get(id, tenant=caller.tenant)
-        return outcome_response(await run.settle(step, **asked.model_dump()))
+        return outcome_response(await run.settle(step, **asked.model_dump(), by=caller.subject))
 
     return routes

@@ -16,6 +16,7 @@ from parl_gateway.openapi import BODY_ERRORS, submit_operation
 from parl_gateway.outcome_responses import wait_for_outcome
 from parl_gateway.parameters import VERSION_HEADER, CallerSpan, Key, Submitter, Version
 from parl_infra.telemetry import tracing
+from parl_schemas.base import ThreadId
 from parl_schemas.outcomes import Outcome
 from parl_schemas.records import Message
 
@@ -28,6 +29,14 @@ class _Common(Body):
     """The only tools that the run may call."""
     context: dict[str, Any] | None = None
     """Values for the tools. The model never sees them."""
+    thread: ThreadId | None = None
+    """The conversation of which the run is the next turn."""
+    interactive: bool = False
+    """Somebody is there to answer, so the model may call `ask_user`."""
+    model: Annotated[str, Field(min_length=1, max_length=200)] | None = None
+    """The name of one of the planners' `[models.NAME]` tables."""
+    max_tokens: Annotated[int, Field(ge=1, lt=1 << 53)] | None = None
+    """The budget of the run and its children."""
 
 
 class _ForModel(_Common):

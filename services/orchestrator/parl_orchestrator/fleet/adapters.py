@@ -10,6 +10,7 @@ from aiokafka.errors import KafkaError
 from parl_core.machine.commands import AGENT_HOSTS, StartChild
 from parl_infra.fleet import FleetConnection
 from parl_infra.redis.reply_channels import ReplyPublisher
+from parl_infra.redis.threads import FleetThreads
 from parl_infra.tasks import Tasks
 from parl_orchestrator.fleet.recorder import Recorder
 from parl_orchestrator.ports import Ports
@@ -18,7 +19,7 @@ from parl_schemas.codec import encode, read_outcome
 from parl_schemas.errors import Unreachable
 from parl_schemas.messages import Blob, Call, Events, Notice, PlanRequest, Reply, Warm
 from parl_schemas.outcomes import Outcome
-from parl_schemas.records import RunRecord
+from parl_schemas.records import NextTurn, RunRecord
 from parl_schemas.tenants import policy_of
 from parl_schemas.values import canonical_digest
 
@@ -70,6 +71,9 @@ class KafkaLog:
         self.fleet.append(record)
 
     forward = append
+
+    async def remind(self, record: NextTurn) -> None:
+        self.fleet.append(record)
 
     def start_child(self, child: StartChild) -> None:
         def deliver(data: bytes) -> None:
@@ -200,5 +204,6 @@ def ports_of(
         KafkaDispatcher(fleet, partition, groups),
         RedisReplies(fleet, partition, publisher),
         FleetOutcomes(fleet, partition, publisher, recorder),
+        FleetThreads(fleet),
         fleet.catalog.has_version,
     )

@@ -19,7 +19,7 @@ from parl_orchestrator.fleet import changelog, extra_partitions
 from parl_orchestrator.fleet.adapters import ConsumerGroups, ports_of, send_warm
 from parl_orchestrator.fleet.lost_work import LostWork
 from parl_orchestrator.fleet.partition import Partition
-from parl_orchestrator.fleet.recorder import Recorder
+from parl_orchestrator.fleet.recorder import Recorder, TurnRecorder
 from parl_orchestrator.forecast import Forecast
 from parl_orchestrator.host import Host
 from parl_orchestrator.metrics import RUN_METRICS
@@ -90,6 +90,7 @@ class Assignment:
             self._tasks.spawn(retry_forever(work))
         if self._numbers:
             self._tasks.spawn(self._recorder.run())
+            self._tasks.spawn(TurnRecorder(self._fleet, self._numbers).run())
             self._reader = self._tasks.spawn(retry_forever(partial(self._read, restored)))
             self._checkpointer = self._tasks.spawn(self._checkpoint())
 
@@ -180,7 +181,7 @@ class Assignment:
     async def _write(self, partition: Partition, everything: bool) -> None:
         checkpoints = partition.checkpoints
         copies = checkpoints.has_inherited
-        await checkpoints.write(partition.position, self._recorder.recorded_at, everything)
+        await checkpoints.write(partition.position, self._recorder.copied_at, everything)
         if copies:
             garbage_collection.release_free_memory()
 
@@ -194,7 +195,7 @@ class Assignment:
         partitions = self._partitions.values()
         while True:
             await asyncio.sleep(_COMMIT_EVERY_S)
-            if any(p.checkpoints.has_expired(self._recorder.recorded_at) for p in partitions):
+            if any(p.checkpoints.has_expired(self._recorder.copied_at) for p in partitions):
                 self._changed.set()  # Marks expire on an idle partition too.
             await self._commit()
 

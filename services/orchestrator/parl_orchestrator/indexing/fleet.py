@@ -1,69 +1,65 @@
 """Indexing on Kafka, of the partitions that an orchestrator owns.
 
-How far it has read the outcomes is kept in Redis, for each embedder. So after Redis is lost, or
-the embedder is changed, the same loop makes the index again.
+Each embedder has its own cursors. So after Redis is lost, or the embedder is changed, the same loop
+makes the index again.
 """
 
-import asyncio
 from contextlib import suppress
 from functools import partial
 
-from aiokafka import TopicPartition
-
 from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.fetcher import Fetched
-from parl_infra.similar.index import Index
-from parl_infra.similar.snapshots import Snapshot, snapshot_of
+from parl_infra.similar.index import Index, remove_run
+from parl_infra.similar.snapshots import snapshot_of
 from parl_infra.tasks import first_of
-from parl_orchestrator.indexing.live import BATCH, GATHER_S, LiveIndexer, Views, retry_forever
+from parl_orchestrator.fleet.topic_copy import TopicCopy
+from parl_orchestrator.indexing.live import BATCH, LiveIndexer, Views, retry_forever
 from parl_schemas.codec import Unreadable, read_outcome
 from parl_schemas.messages import Blob
 from parl_schemas.outcomes import Outcome
 
-_IDLE_MS = 500  # Also how soon an emptied store is noticed.
-_FOREVER_MS = 1 << 45
-
 
 async def serve(fleet: FleetConnection, index: Index, partitions: list[int], views: Views) -> None:
     live = LiveIndexer(fleet.settings, index, views)
-    await first_of(live.run(), retry_forever(partial(_follow, fleet, index, live, partitions)))
+    await first_of(live.run(), retry_forever(_EndedRuns(fleet, index, partitions, live).follow))
 
 
-async def _follow(
-    fleet: FleetConnection, index: Index, live: LiveIndexer, partitions: list[int]
-) -> None:
-    topic, cursors = fleet.topics.outcomes, dict.fromkeys(partitions, b"")
+class _EndedRuns(TopicCopy):
+    batch, idle_ms = BATCH, 500
 
-    async def advance(partition: int, generation: str) -> None:
-        """Move the store's cursor up or, if it is not where it was left, go to where it is."""
-        key = f"parl:indexed:{index.space}:{partition}{generation}"
-        place = TopicPartition(topic, partition)
-        old, new = cursors[partition], b"%d" % await reader.position(place)
-        if not old or (await fleet.store.swap(key, old, new, _FOREVER_MS)).value != new:
-            new = (await fleet.store.swap(key, None, b"0", _FOREVER_MS)).value or b"0"
-            reader.seek(place, int(new))
-            live.forget()
-        cursors[partition] = new
+    def __init__(
+        self, fleet: FleetConnection, index: Index, partitions: list[int], live: LiveIndexer
+    ) -> None:
+        super().__init__(fleet, fleet.topics.outcomes, partitions, f"parl:indexed:{index.space}")
+        self._index = index
+        self._live = live
+        self._forgotten: set[tuple[str, int]] = set()  # Further on in the topic.
 
-    async with fleet.cluster.reader(topic, partitions) as reader:
-        while True:
-            generation = await fleet.store.store_generation()
-            await asyncio.gather(*(advance(partition, generation) for partition in partitions))
-            fetched = await reader.getmany(timeout_ms=_IDLE_MS, max_records=BATCH)
-            records = [record for batch in fetched.values() for record in batch]
-            snapshots = [found for record in records if (found := await _snapshot(fleet, record))]
-            await retry_forever(partial(index.add, snapshots))
-            if 0 < len(records) < BATCH:
-                await asyncio.sleep(GATHER_S)
+    async def erase(self, records: list[Fetched]) -> None:
+        self._forgotten |= {(o.key, o.created_at) for o in await self._read(records) if o.forgotten}
 
+    async def write(self, records: list[Fetched], has_rewound: bool) -> None:
+        if has_rewound:
+            self._live.forget()
+        outcomes = await self._read(records)
+        bare = [outcome for outcome in outcomes if outcome.forgotten]
+        self._forgotten |= (gone := {(outcome.key, outcome.created_at) for outcome in bare})
+        kept = [snapshot_of(o) for o in outcomes if (o.key, o.created_at) not in self._forgotten]
+        if kept:
+            await retry_forever(partial(self._index.add, kept))
+        for outcome in bare:
+            await retry_forever(partial(remove_run, self._index.vector_sets, outcome))
+        self._forgotten -= gone
 
-async def _snapshot(fleet: FleetConnection, fetched: Fetched) -> Snapshot | None:
-    with suppress(Unreadable):  # The recorder makes it a dead letter.
-        outcome = read_outcome(fetched.value)
-        if not isinstance(outcome, Blob):
-            return snapshot_of(outcome)
-        if whole := await fleet.unpack(outcome, read_outcome):
-            return snapshot_of(whole)
-        if isinstance(outcome.instead, Outcome):  # It does not say whether the run had secrets.
-            return snapshot_of(outcome.instead.model_copy(update={"sensitive": True}))
-    return None
+    async def _read(self, records: list[Fetched]) -> list[Outcome]:
+        outcomes = []
+        for fetched in records:
+            with suppress(Unreadable):  # The recorder makes it a dead letter.
+                outcome = read_outcome(fetched.value)
+                if not isinstance(outcome, Blob):
+                    outcomes.append(outcome)
+                elif whole := await self._fleet.unpack(outcome, read_outcome):
+                    outcomes.append(whole)
+                elif isinstance(outcome.instead, Outcome):  # It does not say if it had secrets.
+                    outcomes.append(outcome.instead.model_copy(update={"sensitive": True}))
+        return outcomes

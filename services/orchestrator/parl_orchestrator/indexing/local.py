@@ -16,8 +16,10 @@ from parl_infra.similar.snapshots import Snapshot, snapshot_of
 from parl_infra.sqlite.run_log import RunLog
 from parl_infra.tasks import Crash, Tasks, now_ms, wait_for_event
 from parl_orchestrator.indexing.live import BATCH, GATHER_S, LiveIndexer, Views, retry_forever
+from parl_schemas.base import run_key
 from parl_schemas.outcomes import Outcome
 from parl_schemas.settings import Settings
+from parl_schemas.threads import FORGOTTEN_REVISION
 
 _MAX_QUEUED = 10_000
 _LATE_MS = 60_000  # An outcome may be committed this long after a later one, by another process.
@@ -30,6 +32,7 @@ class Indexer:
         self._settings = settings
         self._index = index
         self._shelves = index.vector_sets
+        self.forget = index.vector_sets.forget
         self._run_log = journal
         self._live = LiveIndexer(settings, index, views)
         self._queue: deque[Snapshot] = deque()
@@ -79,10 +82,18 @@ class Indexer:
 
     async def _add_batch(self) -> None:
         batch = list(islice(self._queue, BATCH))
-        await self._index.add(batch)
+        await self._add(batch)
         for _ in batch:
             self._queue.popleft()
         await asyncio.sleep(0)
+
+    async def _add(self, snapshots: list[Snapshot]) -> None:
+        """A run may be forgotten, by any process, while it is being embedded."""
+        await self._index.add(snapshots)
+        revisions = await self._run_log.revisions([run_key(*one[:2]) for one in snapshots])
+        for key, (_, revision) in revisions.items():
+            if revision >= FORGOTTEN_REVISION and (bare := await self._run_log.outcome(key)):
+                await self.forget([bare])
 
     async def _keep_catching_up(self) -> None:
         while True:
@@ -98,7 +109,8 @@ class Indexer:
             ranks = await vector_sets.ranks([(index.set_name(tenant), id) for tenant, id in runs])
             missed = [key for (at, key), rank in zip(ended, ranks, strict=True) if rank < at]
             found = await asyncio.gather(*(self._run_log.find(key, adopt=False) for key in missed))
-            await index.add([snapshot_of(run.outcome) for run in found if run and run.outcome])
+            outcomes = [run.outcome for run in found if run and run.outcome]
+            await self._add([snapshot_of(one) for one in outcomes if not one.forgotten])
             after = ended[-1]
             await vector_sets.progress(index.space, after[0])
         await vector_sets.progress(index.space, began)

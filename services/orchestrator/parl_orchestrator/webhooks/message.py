@@ -15,7 +15,7 @@ EVENTS: dict[str, EventType] = {
     "approval": "step.waiting",
     "unknown": "step.unknown",
 }
-_DATA = {"request_id", "tenant", "step", "tool", "args_hash", "error"}
+_DATA = {"request_id", "tenant", "step", "tool", "args_hash", "waits_for", "error"}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 

@@ -1,6 +1,7 @@
 """New code for a run that is live: what lets it go on, and what makes it wait."""
 
 import asyncio
+import itertools
 
 import pytest
 
@@ -176,3 +177,132 @@ def test_a_check_sees_past_new_reads_unless_their_results_are_used():
     unsure = bench.check(using_a_new_read)
     assert unsure.fits is None and 'uses the result of read(name="vip")' in unsure.cause
     assert bench.check(differing_after_one).fits is False and bench.commands == before
+
+
+both_ways = pytest.mark.parametrize("cold", [False, True])
+
+
+@both_ways
+def test_an_added_read_does_not_let_another_chain_make_a_logged_result_stale(cold):
+    def version(new):
+        async def buy():
+            if new:
+                await read("audit")
+            price = await read("price")
+            await parl.receive("go")
+            return (await charge(price)).id
+
+        async def job():
+            return (await asyncio.gather(charge("notify"), buy()))[1]
+
+        return job
+
+    bench = Bench(version(False), cold=cold).go().deploy(version(True)).send()
+    assert bench.outcome.answer == "price1"
+
+
+@both_ways
+def test_reads_added_inside_a_time_out_that_has_fired_come_before_it(cold):
+    def version(new):
+        async def job():
+            with pytest.raises(TimeoutError):
+                async with asyncio.timeout(60):
+                    for name in ("audit", "tax") if new else ():
+                        await read(name)
+                    first = await parl.receive("ok")
+                    await charge("reserve")
+                    await parl.receive("never")
+            await parl.receive("go")
+            return first, await parl.receive("ok")
+
+        return job
+
+    bench = Bench(version(False), cold=cold).send("ok", 1).after(60).send("ok", 2)
+    assert bench.deploy(version(True)).send().outcome.answer == [1, 2]
+    assert bench.made == ["charge reserve", "read audit", "read tax"]
+
+
+@both_ways
+def test_a_timer_that_has_been_set_keeps_its_length(cold):
+    def version(seconds):
+        async def job():
+            for round in range(4):
+                try:
+                    return await parl.receive("go", timeout=seconds)
+                except TimeoutError:
+                    await charge(f"reminder {round}")
+            return None
+
+        return job
+
+    bench = Bench(version(10), cold=cold).after(10).deploy(version(3600)).after(10)
+    bench.evict()
+    assert bench.after(3600).made == [f"charge reminder {round}" for round in range(3)]
+    assert bench.deploy(version(5)).send(value="yes").outcome.answer == "yes"
+
+
+def test_a_sleep_with_jitter_is_the_same_timer_on_every_replay():
+    lengths = itertools.count(5)
+
+    async def job():
+        for _ in range(3):
+            await asyncio.sleep(next(lengths))
+
+    bench = Bench(job, cold=True).after(30).after(30).after(30)
+    assert (bench.outcome.status, len(bench.outcome.steps)) == ("SUCCESS", 3)
+
+
+@both_ways
+def test_a_receive_that_old_code_gave_up_on_is_asked_for_again(cold):
+    async def other():
+        await parl.receive("other")
+        await parl.receive("other")
+
+    async def impatient():
+        with pytest.raises(TimeoutError):
+            await parl.receive("manager", timeout=1)
+        await other()
+
+    async def patient():
+        order = []
+
+        async def noting(name, work):
+            await work
+            order.append(name)
+
+        await asyncio.gather(noting("manager", parl.receive("manager")), noting("other", other()))
+        await charge(order)
+        await parl.receive("go")
+
+    bench = Bench(impatient, cold=cold).after(1).deploy(patient)
+    bench.send("other").send("manager").send("other").evict()
+    assert bench.send().outcome.status == "SUCCESS", bench.outcome.error
+    assert bench.made == ["charge ['manager', 'other']"]
+
+
+def test_a_message_under_a_new_name_reaches_the_new_code():
+    def version(name):
+        async def job():
+            return await parl.receive(name)
+
+        return job
+
+    bench = Bench(version("manager")).deploy(version("approver"))
+    assert bench.send("approver", "yes").outcome.answer == "yes"
+
+
+def test_a_keyed_call_is_not_made_again_under_another_key():
+    app = parl.App("shop")
+
+    @app.tool(idempotent=True)
+    async def pay(name, idempotency_key: str = ""): ...
+
+    def version(amount):
+        async def job():
+            await pay(amount)
+            await parl.receive("go")
+
+        return job
+
+    bench = Bench(version(100), app=app).go().deploy(version(105)).send()
+    assert (bench.outcome.status, bench.made) == ("WAITING", ["pay 100"])

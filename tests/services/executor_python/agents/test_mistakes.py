@@ -12,6 +12,7 @@ import threading
 import time
 import urllib.request
 import uuid
+from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache, partial
 
@@ -170,7 +171,7 @@ async def spinning():
         (lambda: charge(object()), "an argument is not JSON"),
         (lambda: parl.call_tool(print), "print is not a tool of this app"),
         (lambda: parl.call_tool("chrage"), "did you mean charge?"),
-        (lambda: parl.receive(""), "name: String should match"),
+        (lambda: parl.receive(""), "name: it can't be empty"),
         (lambda: asyncio.sleep(0, float("nan")), "the answer is not JSON"),
         (lambda: read("bad"), "failed: out of order"),
         (sys.exit, "SystemExit"),
@@ -252,3 +253,29 @@ def test_a_wrong_declaration_is_refused(function, options, cause):
 def test_outside_an_agent_its_functions_say_so():
     with pytest.raises(RuntimeError, match="only while PARL runs the agent"):
         parl.now()
+
+
+def test_a_result_that_does_not_fit_its_type_cannot_be_caught_and_retried():
+    async def job():
+        for _ in range(3):
+            with suppress(Exception):
+                await charge("tea")
+
+    bench = Bench(job)
+    bench.succeed(1, {"no": "id"})
+    assert "does not fit its return type" in bench.take_turns().outcome.error
+    assert bench.made == ["charge tea", "refund"]
+
+
+def test_a_secret_that_a_tool_returned_is_not_passed_on_as_stars():
+    assert "only its stars" in error_of(lambda: charge("tea", card=SecretStr("*" * 10)))
+
+
+def test_a_write_that_is_left_behind_is_named_in_the_log():
+    async def job():
+        task = asyncio.create_task(charge("tea"))
+        await asyncio.sleep(0)
+        return task.done()
+
+    bench = Bench(job).go()
+    assert bench.made == [] and 'without awaiting charge(name="tea")' in bench.outcome.agent.log

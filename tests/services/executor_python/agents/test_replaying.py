@@ -1,8 +1,12 @@
 """Unchanged code sees on a replay just what it saw before."""
 
 import asyncio
+import gc
+from typing import Annotated
+from uuid import UUID, uuid4
 
 import pytest
+from pydantic import AfterValidator, BaseModel, Field
 
 import parl
 from tests.services.executor_python.agents.bench import Bench, Receipt, charge, lookup, read
@@ -144,3 +148,62 @@ def test_an_evicted_agent_is_unwound_and_makes_no_call():
     bench = Bench(job)
     bench.evict()
     assert bench.made == ["read again"] and {"stubborn", "job", "generator"} == set(unwound)
+    before = list(unwound)
+    del bench
+    gc.collect()
+    assert unwound == before
+
+
+def test_as_completed_starts_its_coroutines_in_the_order_given():
+    async def job():
+        async def one(name):
+            await charge([name, parl.uuid()])
+
+        works = {name: one(name) for name in reversed(range(20))}
+        for ended in asyncio.as_completed([works[name] for name in range(20)]):
+            await ended
+
+    bench = Bench(job, cold=True).go(seed=1)
+    assert bench.outcome.status == "SUCCESS", bench.outcome.error
+    assert [step.args["name"][0] for step in bench.outcome.steps.values()] == list(range(20))
+
+
+class Basket(BaseModel):
+    owner: Annotated[str, AfterValidator(lambda name: f"{name}!")]
+    id: UUID = Field(default_factory=uuid4)
+
+
+def test_a_default_factory_of_the_intent_is_called_for_the_run_and_not_for_each_replay():
+    async def job(baskets: list[Basket]):
+        await charge(baskets[0].id)
+        await parl.receive("go")
+        return baskets[0].owner
+
+    bench = Bench(job, {"baskets": [{"owner": "Ida"}]}, cold=True).go().send()
+    assert bench.outcome.answer == "Ida!", bench.outcome.error
+
+
+def test_early_messages_win_a_race_in_the_order_sent():
+    async def job():
+        await parl.receive("go")
+        waits = [asyncio.create_task(parl.receive(name)) for name in ("approve", "cancel")]
+        (first,), _ = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        return first.result()
+
+    assert Bench(job).send("cancel", "no").send("approve", "yes").send().outcome.answer == "no"
+
+
+def test_a_generator_that_is_left_by_a_return_finishes_first():
+    async def rooms():
+        try:
+            yield "loft"
+        finally:
+            await charge("closing")
+
+    async def job():
+        async for room in rooms():
+            return room
+        return None
+
+    bench = Bench(job, cold=True).go()
+    assert (bench.outcome.answer, bench.made) == ("loft", ["charge closing"])

@@ -1,10 +1,10 @@
-// Approving, denying, cancelling and settling. Each shows what it will act on, and asks first.
+// Approving, denying, answering, cancelling and settling. Each shows what it acts on first.
 
 import { post, runPath } from "../api.js";
 import { ask, radio, typedJson } from "../dialog.js";
 import { button, field, h } from "../dom.js";
-import { block, json } from "../format.js";
-import { awaitsApproval, callsOf, inDoubt, itemsOf } from "./phases.js";
+import { block, json, visible } from "../format.js";
+import { awaitsApproval, awaitsSettlement, callsOf, inDoubt, itemsOf } from "./phases.js";
 
 export class Actions {
   /** `changed` is called after each one. */
@@ -34,9 +34,12 @@ export class Actions {
         this.#button("Deny", "", () => this.#deny(number)),
       ];
     }
+    if (step.waits_for === "answer") {
+      const allowed = this.me.may("approve") || this.me.may("submit");
+      return this.#button("Answer", ".primary", () => this.#respond(number), allowed);
+    }
     return (
-      doubtful &&
-      this.run.ended_at &&
+      (callsOf(step).some(awaitsSettlement) || (doubtful && this.run.ended_at)) &&
       this.#button("Settle", ".primary", () => this.#settle(number, false))
     );
   }
@@ -83,6 +86,34 @@ export class Actions {
     });
   }
 
+  /** One question at a time: the first of the step's that waits. */
+  #respond(number) {
+    const calls = callsOf(this.run.steps[number]);
+    const item = calls.findIndex((call) => call.waits_for);
+    const { question, choices, schema } = calls[item].args;
+    const text = h("textarea", { name: "value", rows: 2, required: true });
+    const options = choices?.map((choice) =>
+      radio("value", JSON.stringify(choice), visible(JSON.stringify(choice)), { required: true }),
+    );
+    const isJson = choices || (schema && schema.type !== "string");
+    ask({
+      title: `Answer step ${number}`,
+      content: [
+        h("p", {}, visible(question)),
+        schema && block("The answer must fit", json(schema)),
+        options
+          ? h("div.choices", { role: "radiogroup", "aria-label": "The answer" }, options)
+          : field(isJson ? "The answer, as JSON" : "The answer", text),
+      ],
+      confirm: "Answer",
+      act: ({ value }) =>
+        this.#send(`steps/${number}/respond`, {
+          item,
+          value: isJson ? typedJson("the answer", value) : value,
+        }),
+    });
+  }
+
   #cancel() {
     ask({
       title: "Cancel this run?",
@@ -101,7 +132,7 @@ export class Actions {
   /** One call at a time: the first of the step's that is in doubt. */
   #settle(number, superseded) {
     const calls = callsOf((superseded ? this.run.superseded : this.run.steps)[number]);
-    const item = calls.findIndex(inDoubt);
+    const item = calls.findIndex(this.run.ended_at ? inDoubt : awaitsSettlement);
     const which = `${superseded ? "call" : "step"} ${number}${calls.length > 1 ? `, item ${item}` : ""}`;
     ask({
       title: `Settle ${which} (${calls[item].tool})`,
@@ -109,7 +140,10 @@ export class Actions {
         h(
           "p",
           {},
-          "Look in the system that the tool writes to, and record what you find. This calls no tool, and can't be changed.",
+          "Look in the system that the tool writes to, and record what you find. ",
+          this.run.ended_at
+            ? "This calls no tool, and can't be changed."
+            : "The run then goes on, and tries the call again if it did not happen.",
         ),
         block("It was called with", json(calls[item].args)),
         h(

@@ -77,6 +77,8 @@ export function callDetails(call, more = []) {
       ["From the cache", CACHED[call.cached]],
       ["Fell back to", call.fallback],
       ["Its run", runLink(call.run)],
+      ["Decided by", call.decided_by && visible(call.decided_by)],
+      ["Changed from", call.original_args && visible(JSON.stringify(call.original_args))],
       ["Settled", typeof call.settled === "string" && (visible(call.settled) || "with no note")],
     ]),
     call.children.length > 0 && children(call),

@@ -1,7 +1,7 @@
 // One line on why a run is stuck, failed or took as long as it did.
 
 import { clip, count, duration, visible } from "../format.js";
-import { awaitsApproval, callsOf, greatest, inDoubt } from "./phases.js";
+import { awaitsApproval, awaitsSettlement, callsOf, greatest, inDoubt } from "./phases.js";
 
 const named = (node, tool = node.step.tool) => `step ${node.number} (${tool})`;
 const sentence = (text) => text[0].toUpperCase() + text.slice(1);
@@ -68,6 +68,19 @@ export function diagnose(model) {
     );
   }
 
+  const asking = nodes.find(({ step }) => step.waits_for === "answer");
+  if (asking) {
+    const { question } = callsOf(asking.step).find((call) => call.waits_for).args;
+    return verdict("WAITING", `step ${asking.number} asks: ${brief(question)}`, asking);
+  }
+
+  const parked = nodes.find(({ step }) => callsOf(step).some(awaitsSettlement));
+  if (parked) {
+    const { tool, error } = callsOf(parked.step).find(awaitsSettlement);
+    const what = `${named(parked, tool)} is in doubt, and the run waits until it is settled`;
+    return verdict("WAITING", `${what}: ${brief(error)}`, parked);
+  }
+
   const [receiver] = having("WAITING");
   if (receiver) {
     const name = visible(receiver.step.args.name);
@@ -123,6 +136,8 @@ function whereTimeWent({ run, spent, began, ended }) {
     undo: "undoing steps",
     engine: "in the engine",
     approval: `with ${who} waiting for approval`,
+    question: `with ${who} waiting for an answer`,
+    settlement: `with ${who} waiting to be settled`,
     message: `with ${who} waiting for a message`,
     queue: `with ${who} queued`,
     run: `with ${who} running`,

@@ -12,11 +12,12 @@ export class Story {
   turns = [];
   text = "";
 
-  add({ seq, at, kind, step, status, text, withdrawn }) {
+  add({ seq, at, kind, step, status, text, withdrawn, waits_for }) {
     this.seen = seq + 1;
     if (kind === "step") {
       const approval = this.approvals.get(step);
-      if (status === "WAITING") this.approvals.set(step, { from: at });
+      const wait = waits_for === "answer" ? "question" : waits_for;
+      if (status === "WAITING") this.approvals.set(step, { from: at, kind: wait });
       else if (approval) approval.to ??= at;
       if (!isOpen({ status }) && !this.ends.has(step)) this.ends.set(step, at);
     } else if (kind === "text") this.text += text;

@@ -5,6 +5,8 @@ export const PHASES = {
   inputs: "waiting for inputs",
   held: "held until the plan ended",
   approval: "waiting for approval",
+  question: "waiting for an answer",
+  settlement: "waiting to be settled",
   message: "waiting for a message",
   queue: "queued",
   run: "running",
@@ -16,8 +18,16 @@ export const PHASES = {
   engine: "in the engine",
 };
 
-/** The other steps that are WAITING wait for a message. */
-export const awaitsApproval = (step) => step.status === "WAITING" && step.tool !== "parl.receive";
+export const awaitsApproval = (step) => step.waits_for === "approval";
+export const awaitsSettlement = (call) => call.waits_for === "settlement";
+
+/** By a step's or an event's `waits_for`. */
+export const WANTED = {
+  approval: "approval",
+  answer: "an answer",
+  settlement: "a settlement",
+  message: "a message",
+};
 
 export const isOpen = (step) => ["NOT_STARTED", "WAITING", "RUNNING"].includes(step.status);
 export const itemsOf = (step) => step.children.filter((child) => !child.nested);
@@ -89,8 +99,7 @@ export function phasesOf(step, { ready, end, approval, heldUntil }) {
   const known = nested.flatMap((call) =>
     callPhases(call, end).map((phase) => ({ ...phase, tool: call.tool })),
   );
-  const kind = step.tool === "parl.receive" ? "message" : "approval";
-  if (approval) known.push({ kind, from: approval.from, to: approval.to ?? end });
+  if (approval) known.push({ kind: approval.kind, from: approval.from, to: approval.to ?? end });
   known.push(...callPhases(own, end));
 
   const phases = [];

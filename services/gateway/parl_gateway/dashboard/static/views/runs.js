@@ -5,6 +5,7 @@ import { empty, field, h, refill, select, table } from "../dom.js";
 import { badge, clip, count, duration, moment, number, visible, word } from "../format.js";
 import { address, remember, runAddress } from "../links.js";
 import { keepCurrent } from "../live.js";
+import { WANTED } from "../run/phases.js";
 
 const PAGE = 50;
 const FILTERS = ["like", "status", "tool", "agent", "since", "until"];
@@ -100,7 +101,7 @@ function row(run) {
   const tally = Map.groupBy(steps, (step) => step.status);
   const tools = [...new Set(steps.map((step) => step.tool))].slice(0, 12).join(", ");
   const waiting = tally.get("WAITING")?.[0];
-  const wanted = waiting?.tool === "parl.receive" ? "a message" : "approval";
+  const wanted = WANTED[waiting?.waits_for ?? "approval"];
   const about =
     run.error ?? (waiting ? `step ${waiting.step} (${waiting.tool}) needs ${wanted}` : tools);
   const part = ([status, those]) =>

@@ -1,0 +1,41 @@
+"""Threads, questions, changed arguments and forgetting, over HTTP."""
+
+from urllib.parse import quote
+
+THREAD = "a/b ü"
+PATH = f"/threads/{quote(THREAD, safe='')}"
+
+
+async def test_a_conversation(served, me):
+    customer, manager = (served.gateway.of(me.tenant, s, sub=s) for s in ("submit", "approve"))
+    served.model.says(
+        '1. ask_user("How much?", choices=[5])\n2. pay($1, "4242-4242")\n3. finish(1)'
+    )
+    body = {
+        "question": "Pay by 4242-4242",
+        "thread": THREAD,
+        "interactive": True,
+        "max_tokens": 9999,
+    }
+    run = (await customer.post("/runs", body, "first")).headers["Location"]
+    assert (await me.once(run, "WAITING"))["steps"]["1"]["waits_for"] == "answer"
+    assert "is not one of" in (await customer.post(f"{run}/steps/1/respond", {"value": 6})).refusal(
+        422
+    )
+    assert (await customer.post(f"{run}/steps/1/respond", {"value": 5})).status == 202
+    assert "has not ended" in (await me.send("DELETE", PATH)).refusal(409)
+    assert (await manager.post(f"{run}/steps/2/approve", {"args": {"cents": 4}})).status == 202
+
+    steps = (await me.once(run, "SUCCESS"))["steps"]
+    assert [step["decided_by"] for step in steps.values()] == ["submit", "approve"]
+    assert steps["2"]["original_args"] == {"cents": 5, "card": "***"}
+    (turn,) = (await me.read(PATH))["turns"]
+    assert turn["request_id"] == "first" and "4242" not in str(turn)
+
+    stranger = served.gateway.of("stranger")
+    assert (await stranger.read(PATH))["turns"] == []
+    assert (await stranger.send("DELETE", PATH)).status == 204
+    assert (await stranger.send("DELETE", run)).status == 404
+    assert len((await me.read(f"/runs?thread={quote(THREAD)}"))["runs"]) == 1
+    assert (await me.send("DELETE", run)).status == 204
+    assert (await me.read(run))["forgotten"] and (await me.read(PATH))["turns"] == []
