@@ -15,7 +15,7 @@ class AgentMethods:
     async def agents(self, *, tenant: str | None = None) -> dict[str, AgentEntry]:
         """The agents, or the tenant's, each with its `versions` and their `weights`."""
         self.transport.replies.check()
-        agents = await self.transport.agents()
+        agents = (await self.transport.known_catalog()).agents
         return dict(agents if tenant is None else self.transport.catalog().agents_of(tenant))
 
     async def deploy(

@@ -114,7 +114,7 @@ async def turns(
         stored = await transport.threads.ended_turns(tenant, thread, some)
         for id, turn in reversed([*zip(some, stored, strict=True)]):
             if turn is None and (view := await status(id)) and view.thread == thread:
-                turn = Turn.of(view, transport.catalog())
+                turn = Turn.of(view, await transport.known_catalog())
             if turn is not None and not turn.forgotten:
                 found.append(turn)
     return found[::-1]

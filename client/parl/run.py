@@ -145,7 +145,8 @@ class Run(Generic[AnswerT]):
         name = f"step {step} of run {self.request_id}"
         if (args_hash or self._shown.get(step, current)) != current:
             raise Conflict(f"{name} now has other arguments than those shown; look at it again")
-        decision = decisions.approval(view, step, args, by, self._transport.catalog())
+        catalog = await self._transport.known_catalog() if args else self._transport.catalog()
+        decision = decisions.approval(view, step, args, by, catalog)
         if decision.args is None:
             await self._send(decision)
         elif (after := await self._apply(decision)) and not has_taken(after.steps[step], decision):
@@ -225,7 +226,8 @@ class Run(Generic[AnswerT]):
             stored = await self._transport.status(self._replies)
             if stored.revision >= revised.revision:
                 if stored.thread is not None:
-                    self._transport.threads.put(Turn.of(stored, self._transport.catalog()))
+                    catalog = await self._transport.known_catalog()
+                    self._transport.threads.put(Turn.of(stored, catalog))
                     await self._transport.threads.flush()
                 return stored
             await asyncio.sleep(0.05)

@@ -7,7 +7,7 @@ from parl.transports.replies import ReplyRouter, RunReplies
 from parl_executor_wasm.deploying import AgentRegistry
 from parl_infra.ports import Threads
 from parl_schemas.base import Record
-from parl_schemas.catalog import AgentEntry, Catalog, Catalogs
+from parl_schemas.catalog import Catalog, Catalogs
 from parl_schemas.outcomes import Outcome, Position, Summary
 from parl_schemas.records import Logged, RunRecord, Submit
 from parl_schemas.settings import Settings
@@ -28,8 +28,8 @@ class Transport(Protocol):
     @property
     def registry(self) -> AgentRegistry: ...
 
-    async def agents(self) -> dict[str, AgentEntry]:
-        """The agents that a new run could be for: those deployed, and the apps' own."""
+    async def known_catalog(self) -> Catalog:
+        """`catalog`, and for a client with no app also that of the app whose runs it sees."""
 
     def catalog(self) -> Catalog:
         """The catalog that a new run would get."""

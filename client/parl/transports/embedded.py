@@ -4,6 +4,7 @@ import asyncio
 from collections import OrderedDict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from parl_infra.sqlite.database import retry_forever
 from parl_infra.sqlite.run_log import StoredRun
 from parl_infra.tasks import Tasks
 from parl_schemas.base import Record, run_key
-from parl_schemas.catalog import AgentEntry, Catalog
+from parl_schemas.catalog import Catalog
 from parl_schemas.errors import ConfigError
 from parl_schemas.messages import Events, Receipt
 from parl_schemas.outcomes import Outcome, Position, Summary, summarize
@@ -53,12 +54,12 @@ class EmbeddedTransport:
     def _owns(self, key: str) -> bool:
         return key in self._orchestrator.machine.runs
 
-    async def agents(self) -> dict[str, AgentEntry]:
+    async def known_catalog(self) -> Catalog:
         await self.registry.agents()
-        agents = self.catalog().agents
         if self.engine.app is None and (entry := await self._run_log.app_entry()) is not None:
-            return agents | Catalog.of([entry]).agents
-        return agents
+            stored = Catalog.of([entry])
+            return replace(stored, agents=self.catalog().agents | stored.agents)
+        return self.catalog()
 
     def catalog(self) -> Catalog:
         return self.catalogs[self.registry.version]

@@ -26,7 +26,7 @@ from parl_infra.tasks import cancel, now_ms, wait_for_event
 from parl_orchestrator.fleet.erasing import erase_blobs
 from parl_orchestrator.fleet.reading import complete
 from parl_schemas.base import DEFAULT_TENANT, Record
-from parl_schemas.catalog import AgentEntry, Catalog, CatalogRecord
+from parl_schemas.catalog import Catalog, CatalogRecord
 from parl_schemas.codec import Unreadable, read_reply, read_run_record
 from parl_schemas.errors import UnknownRun, Unreachable
 from parl_schemas.fleet import Loss
@@ -87,8 +87,8 @@ class FleetTransport:
     def _quotas(self) -> Quotas:
         return RedisQuotas(self._fleet.store, self._views)
 
-    async def agents(self) -> dict[str, AgentEntry]:
-        return self.catalogs.current.agents
+    async def known_catalog(self) -> Catalog:
+        return self.catalog()
 
     def catalog(self) -> Catalog:
         return self.catalogs.current

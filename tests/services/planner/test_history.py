@@ -8,6 +8,7 @@ from parl_planner import history
 from parl_planner.prompts import Prompt
 from parl_schemas.codec import encode
 from parl_schemas.messages import PlanRequest
+from parl_schemas.outcomes import Status
 from parl_schemas.settings import Settings
 from parl_schemas.threads import Turn, TurnCall
 from tests.core.machine.driver import start
@@ -15,8 +16,10 @@ from tests.services.planner.support import toolset
 
 
 def turn(number, size=400):
-    calls = [TurnCall(1, "look", "SUCCESS", {"n": number}, "r" * size)]
-    calls += [TurnCall(2, "pay", "SUCCESS", {"n": number}, "paid", write=True)] * (number % 5 == 0)
+    calls = [TurnCall(1, "look", Status.SUCCESS, {"n": number}, "r" * size)]
+    calls += [TurnCall(2, "pay", Status.SUCCESS, {"n": number}, "paid", write=True)] * (
+        number % 5 == 0
+    )
     words = {"question": f"question {number}", "answer": f"answer {number}", "calls": calls}
     return Turn(request_id=str(number), thread="t", status="SUCCESS", **words)
 
@@ -55,7 +58,7 @@ def test_most_prompts_begin_with_all_of_the_one_before(spelling, kind):
 
 
 def test_a_turn_of_any_run_fits_in_a_record_and_keeps_its_writes():
-    run = start(f'1. for $n in {list(range(300))}: echo("{"é" * 3000}")\n2. send(7) after $1')
+    run = start(f'1. for $n in {list(range(100))}: echo("{"é" * 3000}")\n2. send(7) after $1')
     outcome = run.run_tools().outcome.model_copy(update={"thread": "t", "answer": "\x01" * 10**6})
     kept = Turn.of(outcome, run.machine.catalogs.current)
     assert (

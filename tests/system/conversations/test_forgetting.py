@@ -25,7 +25,7 @@ PRIVATE, KEPT = "zanzibar", "timbuktu"
 
 async def converse(client, shop, model, thread):
     """Leaves `PRIVATE` in each place that a run's values reach, and `KEPT` in another run."""
-    model.says(f'1. echo("{PRIVATE} cached")\n2. refund("{PRIVATE}", 5)\n3. finish($2)')
+    model.says(f'1. echo("{PRIVATE} cached")\n2. note("{PRIVATE}")\n3. finish($2)')
     model.says(f"It is {PRIVATE}.")
     await client.run(
         f"I live in {PRIVATE}", thread=thread, request_id="one", context={"a": PRIVATE}
@@ -48,7 +48,7 @@ async def converse(client, shop, model, thread):
 async def check_forgotten(client, shop, thread):
     again = await client.run(f"I live in {PRIVATE}", thread=thread, request_id="one")
     assert (again.status, again.forgotten, again.answer, again.steps) == ("SUCCESS", True, None, {})
-    assert shop.made == [f"refund {PRIVATE} 5"] and await client.thread(thread) == []
+    assert shop.made == [PRIVATE] and await client.thread(thread) == []
     assert (await (await client.get("other")).result()).answer == KEPT
     run = await client.get("two")
     for attempt in (run.replay(), client.rerun(run)):
@@ -58,6 +58,11 @@ async def check_forgotten(client, shop, thread):
 
 @pytest.fixture
 def shop(shop):
+    @shop.app.tool(idempotent=False)
+    def note(text: str):
+        shop.made.append(text)
+        return text
+
     @shop.app.agent
     async def asking(text: str):
         return await parl.ask(text)
@@ -80,11 +85,12 @@ async def test_no_byte_is_left_in_the_files(shop, model, thread, tmp_path):
         pass  # Opening it again leaves a gap among the catalog's rowids.
     async with parl.connect(shop.app, **settings, **model.settings) as client:
         await converse(client, shop, model, thread)
-        before = rowids()
         assert {name.partition(".")[0] for name in holds(PRIVATE)} == {"journal", "similar"}
         async with parl.connect(data_dir=tmp_path) as operator:
+            before = rowids()
             await operator.forget(thread=thread)
-        assert not holds(PRIVATE) and holds(KEPT) and rowids() == before
+            assert rowids() == before
+        assert not holds(PRIVATE) and holds(KEPT)
         assert [run.request_id for run in await client.runs(like=f"{PRIVATE} echo")] == ["other"]
         await check_forgotten(client, shop, thread)
     assert not holds(PRIVATE)

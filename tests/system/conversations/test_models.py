@@ -73,7 +73,7 @@ async def test_a_budget_covers_an_agents_children(host, shop, model):
         while True:
             await parl.ask("More?")
 
-    model.responder = lambda request: "Yes."
+    model.scripts += ["Yes."] * 5
     async with host.serve(shop.app, **model.settings) as client:
         outcome = await client.run(agent="chatter", max_tokens=303)
     assert [request["max_tokens"] for request in model.requests] == [302, 201, 100]
@@ -97,7 +97,7 @@ async def test_a_prompt_that_does_not_fit_is_not_sent_and_a_cut_reply_ends_the_r
 
 
 async def test_a_stream_that_reports_no_usage_counts_by_its_size(shop, model):
-    model.responder = lambda request: ["# " + "x" * 4000, CUT]
+    model.scripts += [["# " + "x" * 4000, CUT]] * 3
     async with parl.connect(shop.app, data_dir=":memory:", **model.settings) as client:
         outcome = await client.run("Hi", max_tokens=1500)
     assert (outcome.error_code, len(model.requests)) == ("out_of_tokens", 1)

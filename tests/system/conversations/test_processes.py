@@ -38,7 +38,7 @@ async def test_the_command_line(tmp_path, model, monkeypatch):
         assert "decided by Ida" in approved.out and "waits for a settlement" in approved.out
         assert ": SUCCESS" in (await run("settle", "r", 3, "--applied")).out
 
-        assert (await run("thread", "t")).out.count("SUCCESS") == 6
+        assert (await run("thread", "t")).out.count("SUCCESS") == 7
         assert len((await run("runs", "--thread", "t", "--json")).json()) == 3
         await run("forget", "--thread", "t")
         assert (await run("thread", "t", "--json")).json() == []

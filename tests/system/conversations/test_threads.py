@@ -22,7 +22,11 @@ async def test_the_model_sees_the_earlier_turns_of_its_own_thread(host, shop, mo
         await client.run("Hello?", thread=f"{thread}:order")
         async with host.operate() as other:
             turns = await other.thread(thread)
-            listed = await other.runs(thread=thread)
+
+            async def are_listed():
+                return len(found := await other.runs(thread=thread)) == 2 and found
+
+            listed = await until(are_listed)
             page = await other.page(thread=thread, limit=1)
             rest = await other.page(thread=thread, cursor=page.next)
             assert await other.thread(thread, limit=1) == turns[1:]
