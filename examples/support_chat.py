@@ -79,8 +79,8 @@ async def say(
     async def events() -> AsyncIterator[str]:
         async for event in run.events(last_event_id):
             if event.waits_for or event.kind in ("text", "restart", "end"):
-                data = event.model_dump_json(exclude_none=True)
-                yield f"id: {event.seq + 1}\nevent: {event.waits_for or event.kind}\ndata: {data}\n\n"
+                name, data = event.waits_for or event.kind, event.model_dump_json(exclude_none=True)
+                yield f"id: {event.seq + 1}\nevent: {name}\ndata: {data}\n\n"
 
     return StreamingResponse(events(), media_type="text/event-stream")
 
