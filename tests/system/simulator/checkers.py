@@ -6,10 +6,11 @@ approval, undo, waits, deadline or answer, and for an agent also blocks, goes-on
 
 from parl_orchestrator.fleet.changelog import load_run
 from parl_schemas.codec import encode
-from parl_schemas.records import Decision, Failure, Result
+from parl_schemas.messages import LOOK_UP
+from parl_schemas.records import Decision, Failure, Result, Settlement
 from tests.system.simulator.agents import checkers as agent_checkers
 from tests.system.simulator.sequential import EXPLAINED, evaluate, joined
-from tests.system.simulator.tools import READS, SOFT, TOOLS, UNDOS, fate, name_of
+from tests.system.simulator.tools import READS, SOFT, TOOLS, UNDOS, fate, name_of, succeeds
 from tests.system.simulator.world import Violation, require
 
 _STREAM_FAULTS = ("stream broke", "stream lost a piece", "stream went silent")
@@ -67,7 +68,7 @@ def _undo_name(call):
     if undo is None:
         return None
     destiny = fate(name_of(call.tool, call.args))
-    output = destiny.output if destiny.end == "ok" else None
+    output = destiny.output if destiny.end == "ok" or call.output else None  # Or it was looked up.
     return name_of(undo, {"args": call.args, "output": output})
 
 
@@ -101,12 +102,23 @@ def _check_approvals(sim):
         asked.add(place)
 
 
-def _check_undos(sim, reported):
-    applied, completed = sim.outside.applied, {}
+def _completions(sim):
+    """By call, the offset that showed it applied. Only an attempt's first result counts."""
+    completed, seen = {}, set()
     for offset, _, record in sim.log.records:
-        if isinstance(record, Result) and record.failure in (None, Failure.OUTPUT):
-            completed.setdefault((record.call, record.attempt), offset)
+        if isinstance(record, Settlement) and record.applied:
+            completed.setdefault(record.call, offset)
+        elif isinstance(record, Result) and (record.call, record.attempt) not in seen:
+            seen.add((record.call, record.attempt))
+            call, is_look_up, _ = record.call.partition(LOOK_UP)
+            has_worked = record.failure in (None, Failure.OUTPUT)
+            if has_worked and (not is_look_up or record.output["applied"]):
+                completed.setdefault(call, offset)
+    return completed
 
+
+def _check_undos(sim, reported):
+    applied, completed = sim.outside.applied, _completions(sim)
     due, is_undone = {}, sim.outcome.status != "SUCCESS" and not sim.outcome.answer_missing
     for name, call in reported.items():
         if not (undo := _undo_name(call)):
@@ -116,7 +128,7 @@ def _check_undos(sim, reported):
             require((call.status == "UNDONE") == (undo in applied), "undo", detail)
         in_doubt = call.status == "UNKNOWN" and undo not in sim.writes
         if is_undone and name in applied and not in_doubt:
-            done_at = completed.get((sim.writes[name][0].call, call.attempts))
+            done_at = completed.get(sim.writes[name][0].call)
             require(done_at is not None, "undo", f"{name} was undone before it completed")
             due[undo] = done_at, call.status
 
@@ -175,6 +187,7 @@ def _count(sim, reported):
         {
             "(a call fell back)": sum(call.fallback is not None for call in reported.values()),
             "(a call was speculative)": sum(id.endswith("guess") and n == 1 for id, n in sim.sent),
+            "(a write was looked up)": sum(LOOK_UP in id for id, _ in sim.sent),
             "(a step was shed)": sum(map(_is_shed, sim.outcome.steps.values())),
         }
     )
@@ -215,10 +228,20 @@ def _cause(sim, reported):
         cause, injected = "unserved", faults["tool reported unserved"]
     elif any(reported[name].status == "FAILED" for name in reported.keys() & outside.turned_away):
         cause, injected = "breaker", True
+    elif changed := [name for name, call in reported.items() if _doubt_decided(sim, name, call)]:
+        cause, injected = "doubt", doubted.issuperset(changed) or faults["store emptied"]
     else:
         return None
     require(injected, "answer", f"{outcome.status} ({error}), for a cause that was not injected")
     return cause
+
+
+def _doubt_decided(sim, name, call):
+    """A doubt may use up a retry. And a look-up can carry the result that its write could not."""
+    id = name in sim.writes and sim.writes[name][0].call
+    was_settled = any(type(r) is Settlement and r.call == id for *_, r in sim.log.records)
+    was_open = was_settled or (f"{id}{LOOK_UP}1", 1) in sim.sent
+    return was_open and (not _happened(call) or not succeeds(call.tool, fate(name)))
 
 
 def _deaths(sim):

@@ -5,12 +5,13 @@ from functools import partial
 
 from parl_executor.executor import Executor
 from parl_executor.tool import Tool
+from parl_executor.verifiers import Verifier
 from parl_schemas.agents import AppTurn
 from parl_schemas.codec import encode, read_call
 from parl_schemas.records import Failure
 from parl_schemas.settings import Settings
 from tests.system.simulator.agents.turns import TurnTaker
-from tests.system.simulator.tools import BATCHED, LEASE_MS, TOOLS, name_of
+from tests.system.simulator.tools import BATCHED, LEASE_MS, TOOLS, VERIFIED, name_of
 from tests.system.simulator.world import Process, Violation, pause
 
 _SETTINGS = Settings(lease_ms=LEASE_MS, breaker_open_ms=200)
@@ -48,9 +49,18 @@ class Worker:
         self._sim, self._world, self._ledger = sim, sim.world, ledger
         self._unfinished = []  # Deliveries, which Kafka would give to another executor.
         self._taker = None
-        served = [_Tool(TOOLS[name], self) for name in tools]
+        served = list(map(self._tool, tools))
         self.executor = Executor(served, (), _SETTINGS, sim.store, ledger, on_crash)
         sim.world.call_in(process, self.executor.start)
+
+    def _tool(self, name):
+        if name not in VERIFIED:
+            return _Tool(TOOLS[name], self)
+        return Verifier(self._tool(VERIFIED[name]), lambda call: partial(self._look_up, call))
+
+    async def _look_up(self, call):
+        await pause(self._world.between(0, 40))
+        return self._sim.outside.look_up(call)
 
     def take(self, call, suspect=False, breaker_open=False):
         has_fallback = TOOLS[call.tool].profile.fallback is not None

@@ -2,9 +2,19 @@
 
 from collections import Counter
 
+from parl_executor.verifiers import NotFound
 from parl_schemas.errors import NotApplied, PermanentError, Refused, ToolError
 from parl_schemas.records import Failure, Result
-from tests.system.simulator.tools import HOPELESS, PRIMARIES, RETRIES, TOOLS, fate, name_of
+from tests.system.simulator.tools import (
+    HOPELESS,
+    LANDS_MS,
+    PRIMARIES,
+    RETRIES,
+    TOOLS,
+    VERIFIED,
+    fate,
+    name_of,
+)
 
 
 class Outside:
@@ -24,6 +34,14 @@ class Outside:
             raise Refused("one of the items is bad")
         return list(map(self._invoke, calls, names))
 
+    def look_up(self, call):
+        name = name_of(VERIFIED[call.tool], call.args)
+        if self._world.fault("look-up failed"):
+            raise PermanentError("can't tell")
+        if name not in self.applied:
+            raise NotFound
+        return fate(name).output
+
     def _invoke(self, call, name):
         world, destiny = self._world, fate(name)
         is_write = not TOOLS[call.tool].profile.idempotent
@@ -35,6 +53,10 @@ class Outside:
         if is_write:
             if world.fault("ambiguous error before the effect"):
                 self.doubted.add(name)
+                return ConnectionError("no reply")
+            if TOOLS[call.tool].verifier and world.fault("request landed late"):
+                self.doubted.add(name)
+                world.outside.after(world.between(1, LANDS_MS - 1), self._apply, call, name)
                 return ConnectionError("no reply")
             self._apply(call, name)
             if TOOLS[call.tool].profile.fallback and world.fault("tool went down after the effect"):

@@ -1,7 +1,7 @@
-"""The person who approves, denies or ignores each step that waits."""
+"""The person who approves, denies or ignores each step that waits, and settles writes."""
 
-from parl_schemas.records import Decision
-from tests.system.simulator.tools import decision_on, name_of
+from parl_schemas.records import Decision, Settlement
+from tests.system.simulator.tools import SETTLED_MS, decision_on, fate, name_of
 
 
 class Person:
@@ -18,6 +18,20 @@ class Person:
             steps = machine.view(run).steps
             for number in fresh:
                 self._decide(number, steps[number])
+        for call in run.calls.by_id.values():
+            if call.waits_for == "settlement" and (call.id, call.tries) not in self._seen:
+                self._seen.add((call.id, call.tries))
+                name = name_of(call.tool, call.args)
+                self._sim.world.outside.after(SETTLED_MS, self._settle, call.id, call.tries, name)
+
+    def _settle(self, call, attempts, name):
+        sim, world = self._sim, self._sim.world
+        found = {"applied": name in sim.outside.applied, "output": fate(name).output}
+        record = Settlement(request_id=sim.request_id, call=call, attempts=attempts, **found)
+        world.faults["(a write was settled)"] += 1
+        sim.log.send(record)
+        if world.fault("settlement sent twice"):
+            world.outside.after(world.between(0, 900), sim.log.send, record)
 
     def _decide(self, number, step):
         sim, world = self._sim, self._sim.world

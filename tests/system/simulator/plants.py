@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from parl_core.machine import Machine, deadlines, graph, machine, undo
+from parl_core.machine import Machine, deadlines, doubt, graph, machine, undo
 from parl_core.machine.commands import SetTimer
 from parl_core.machine.kinds import receive, tool
 from parl_executor.agent_instances import AgentInstances
@@ -101,6 +101,16 @@ def _undos_oldest_first(patch):
     patch.setattr(undo, "advance", reversing)
 
 
+def _early_no_believed(patch):
+    note_attempt = doubt.note_attempt
+
+    def landed(tx, call, result):
+        note_attempt(tx, call, result)
+        call.doubt.lands_until = 0
+
+    patch.setattr(doubt, "note_attempt", landed)
+
+
 def _calls_matched_by_position(patch):
     patch.setattr(CallLog, "_key", lambda log, tool, args: ("", ""))
 
@@ -165,6 +175,7 @@ PLANTS = {
         _decision_for_any_arguments, "approval", ("decision for other arguments",)
     ),
     "undos-oldest-first": Plant(_undos_oldest_first, "undo"),
+    "early-no-believed": Plant(_early_no_believed, "once", ("request landed late",)),
     "calls-matched-by-position": Plant(
         _calls_matched_by_position, "once", (_READS_DEPLOYED,), needs_an_agent=True
     ),

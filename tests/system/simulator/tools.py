@@ -14,13 +14,18 @@ RETRIES = 2
 LEASE_MS = 600
 SILENCE_MS = 1000
 UNSERVED_MS = 1000
+LANDS_MS = 500  # The longest that a request is on its way.
+SETTLED_MS = 12_000  # No executor is frozen for this long.
 
 
-def _tool(name, keyed=False, idempotent=False, **profile):
+def _tool(name, keyed=False, idempotent=False, verified=False, **profile):
+    if verified:
+        profile |= {"timeout_ms": SETTLED_MS, "verify_after_ms": LANDS_MS}
     names = ("args", "output") if name.startswith("un") else ("tag", "x", "y", "item")
     return ToolSpec(
         name=name,
         keyed=keyed,
+        verifier=f"{name}.verify" if verified else None,
         parameters={"type": "object", "properties": {name: {} for name in names}},
         profile=ToolProfile(idempotent=idempotent, retries=RETRIES, backoff_ms=40, **profile),
     )
@@ -51,6 +56,11 @@ TOOLS = {
         _tool("pay_by_post", keyed=True),
         _tool("rent", eager=True, undo="unbook", fallback="lease"),
         _tool("lease", keyed=True, eager=True, undo="unlease"),
+        _tool("wire", verified=True),
+        _tool("reserve", keyed=True, verified=True, eager=True, undo="unhold"),
+        _tool("post", on_unknown="wait", undo="unbook"),
+        _tool("deposit", verified=True, on_unknown="wait", fallback="deposit_by_post"),
+        _tool("deposit_by_post"),
         _tool("unlease", keyed=True, fallback="unlease_by_post"),
         _tool("unlease_by_post"),
         _tool("unbook"),
@@ -62,8 +72,11 @@ PRIMARIES = {tool.profile.fallback: name for name, tool in TOOLS.items() if tool
 UNDOS = tuple(name for name in TOOLS if name.startswith("un"))
 READS = tuple(name for name in TOOLS if TOOLS[name].profile.idempotent and name not in PRIMARIES)
 WRITES = tuple(name for name in TOOLS if name not in (*READS, *UNDOS, *PRIMARIES))
+# By verifier, the write that it looks up.
+VERIFIED = {tool.verifier: name for name, tool in TOOLS.items() if tool.verifier}
+TOOLS |= {name: _tool(name, idempotent=True) for name in VERIFIED}
 
-BATCHED = ("read", "extra", "send", "charge", "hold", "book")
+BATCHED = ("read", "extra", "send", "charge", "hold", "book", "wire")
 
 CATALOGS = Catalogs()  # It has every version.
 

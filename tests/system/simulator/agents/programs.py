@@ -13,11 +13,13 @@ class Program:
         self.salt = world.between(0, 99_999)
         # Its writes show how its chains interleaved, so one more read rightly changes them.
         self.shows_order = world.chance(0.4)
+        # With a read less it would raise where the run went on, which rightly blocks the run.
+        self._raises = world.chance(0.15)
         self.messages = {}  # By name: how many the program may take.
         self.sure_writes = set()  # The tags of those that it never gives up on.
         self._writes = [world.random.choice(WRITES) for _ in range(world.between(1, 3))]
         self.chain = [*self._chain(0, 1), self._together(depth=1), *self._chain(0, 2)]
-        if world.chance(0.15):
+        if self._raises:
             self.chain.append(self._node("raise"))
 
     def _node(self, kind, **fields):
@@ -36,7 +38,7 @@ class Program:
     def _chain(self, least, most, depth=2):
         world, nodes, name = self._world, [], f"inbox{next(self._numbers)}"
         for _ in range(world.between(least, most)):
-            if not self.shows_order and world.chance(0.35):
+            if not (self.shows_order or self._raises) and world.chance(0.35):
                 versions = world.random.sample(VERSIONS, world.between(1, 2))
                 nodes.append(self._node("glance", versions=versions))
             nodes.append(self._any(name, depth, nodes[-1] if nodes else None))
