@@ -13,7 +13,7 @@ from typing_extensions import TypeForm
 from parl import listing
 from parl.agent_methods import AgentMethods
 from parl.offered_tools import OfferedTools
-from parl.recovery import may_write, rerun_id, rerun_request
+from parl.recovery import may_write, rerun_id, rerun_request, with_read_rerun
 from parl.request_options import (
     UNTYPED,
     Plan,
@@ -355,12 +355,15 @@ class Client(AgentMethods):
         catalog, first = replay.catalog(), replay.submit
         assert first is not None
         request = rerun_request(outcome, first, from_step, catalog)
-        if may_write(outcome, catalog):
+        if has_one_rerun := may_write(outcome, catalog):
             request_id = await self._name_rerun(run, outcome, request_id)
         plan = outcome.plan if first.agent is None else None
         if first.thread is not None and not outcome.plan:  # It may never have left the queue.
             plan = first.plan
-        return await self._submit(plan, request_id, run.tenant, run.output_type, request)
+        rerun = await self._submit(plan, request_id, run.tenant, run.output_type, request)
+        while not has_one_rerun and (revised := with_read_rerun(outcome, rerun.request_id)):
+            outcome = await run._amend(revised)
+        return rerun
 
     async def _name_rerun(self, run: Run, outcome: Outcome, wanted: str | None) -> str:
         """Reserves the rerun's request_id in the first run's outcome before anything starts, so

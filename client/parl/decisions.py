@@ -7,12 +7,13 @@ from parl.request_options import value_of
 from parl_schemas.catalog import Catalog
 from parl_schemas.errors import ConfigError, Conflict
 from parl_schemas.masking import MASK
-from parl_schemas.outcomes import Outcome, StepOutcome, WaitsFor
+from parl_schemas.outcomes import Outcome, Status, StepOutcome, WaitsFor
 from parl_schemas.records import Decision, Response
 from parl_schemas.values import printable
 
 Changes = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
+_UNMADE = (Status.NOT_STARTED, Status.WAITING)
 WANTED: dict[WaitsFor, str] = {
     "approval": "approval",
     "answer": "an answer",
@@ -56,7 +57,8 @@ def approval(
             raise ConfigError(f"args: {masked[0]} is only its mask; leave it out to keep its value")
         if step.tool in catalog.tools and (problems := misfits(catalog.tools[step.tool], one)):
             raise ConfigError("args do not fit the tool" if step.secret else problems[0])
-    decision.args = each
+    pairs = zip(step.items or [step], each, strict=True)
+    decision.args = [one if call.status in _UNMADE else {} for call, one in pairs]
     return decision
 
 

@@ -48,8 +48,8 @@ class Eraser:
         threads, tenant = self._transport.threads, self._tenant
         await threads.catch_up(tenant, thread)
         ids = [id for _, id in await threads.order(tenant, thread) if request_id in (None, id)]
-        if request_id is not None and not ids:
-            raise UnknownRun(f"the thread {thread} has no turn {request_id}")
+        if not ids:
+            raise UnknownRun(f"the thread {thread} has no turn {request_id or 'at all'}")
         families = await asyncio.gather(*(self._family_of_turn(thread, id) for id in ids))
         erased = await asyncio.gather(*map(self._erase, families))
         turns = await threads.ended_turns(tenant, thread, ids)
@@ -88,7 +88,7 @@ class Eraser:
                 raise Conflict(f"run {outcome.request_id} has not ended; {advice}")
             steps = [*outcome.steps.values(), *outcome.superseded]
             children = {call.run for step in steps for call in step.calls}
-            for id in filter(None, [*children, outcome.rerun]):
+            for id in filter(None, [*children, outcome.rerun, *(outcome.read_reruns or ())]):
                 family += filter(None, [await self._load(id)])
         return family[::-1]
 

@@ -117,6 +117,14 @@ def rerun_id(outcome: Outcome) -> str:
     return f"{outcome.request_id[:200]}.rerun-{digest([outcome.key, outcome.created_at])[:8]}"
 
 
+def with_read_rerun(outcome: Outcome, request_id: str) -> Outcome | None:
+    """The next revision, by which `forget` finds that rerun. None if there is no need of one."""
+    if outcome.forgotten or request_id in (known := outcome.read_reruns or []):
+        return None
+    update = {"read_reruns": [*known, request_id], "revision": outcome.revision + 1}
+    return outcome.model_copy(update=update)
+
+
 def rerun_request(
     outcome: Outcome, first: Submit, from_step: int | None, catalog: Catalog
 ) -> dict[str, Any]:

@@ -85,10 +85,10 @@ def _is_cut_short(form: str, text: str, at: int) -> bool:
 
 def masked(outcome: Outcome) -> Outcome:
     """A copy of the outcome with its secrets masked, or the outcome itself if it has none."""
-    if not outcome.sensitive:
+    if not outcome.sensitive and not hides_intent(outcome):
         return outcome
     shown = outcome.model_copy(deep=True)
-    steps = list(_all([*shown.steps.values(), *shown.superseded]))
+    steps = list(_all([*shown.steps.values(), *shown.superseded, *(shown.child_writes or ())]))
     in_steps = (s for step in steps for s in secrets_in(step.args or {}, step.secret or ()))
     scrub, shown.secrets = Scrubber([*in_steps, *(shown.secrets or ())]), None
     for step in steps:  # Hashed before masking, since a `for`'s hash covers its items' arguments.
@@ -109,6 +109,11 @@ def masked(outcome: Outcome) -> Outcome:
         shown.agent.log = scrub.text(shown.agent.log)
         shown.agent.intent = shown.agent.intent and MASK
     return shown
+
+
+def hides_intent(outcome: Outcome) -> bool:
+    """If any tool has a secret argument, an intent may hold one that its agent has not used."""
+    return outcome.sensitive is not None and bool(outcome.thread and outcome.agent)
 
 
 def may_hold_secret(outcome: Outcome) -> bool:

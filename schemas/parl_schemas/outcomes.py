@@ -206,6 +206,8 @@ class Handover(Model):
     """The number of the child's calls whose effects were applied and not undone."""
     undoable: list[RecordedCall] = Field(default_factory=list)
     """The child's calls that the parent undoes if it fails, in order of completion."""
+    other_writes: list[RecordedCall] | None = None
+    """In a thread: the rest of its writes that stand, for later turns to see."""
     secrets: list[str] | None = None
     """The values that turned out to be secret arguments."""
 
@@ -232,6 +234,10 @@ class Outcome(PackableRecord, Generic[AnswerT]):
     """The run failed only because the model gave no answer, so nothing was undone."""
     rerun: str | None = Field(default=None, repr=False)
     """The request_id of the rerun of this run, if there is one."""
+    read_reruns: list[str] | None = Field(default=None, repr=False)
+    """Those of a run that can't write, and so may have any number."""
+    child_writes: list[StepOutcome] | None = Field(default=None, repr=False)
+    """In a thread: the writes that its child runs made."""
     thread: str | None = Field(default=None, repr=False)
     """The thread of which this run is a turn."""
     forgotten: bool | None = Field(default=None, repr=False)

@@ -285,6 +285,8 @@ class Cancel(Record):
     error: str | None = None
     """If set, the run ends FAILED with this error instead of CANCELLED."""
     error_code: str | None = None
+    parent_failed: bool | None = None
+    """Nobody asked for this, so a write that waits to be settled goes on waiting."""
 
     @classmethod
     def failing(cls, about: Record, code: ErrorCode, error: str) -> "Cancel":

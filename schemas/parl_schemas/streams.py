@@ -11,12 +11,19 @@ from parl_schemas.values import escape_surrogates, printable
 
 # Small enough never to be stored as a blob, which later records could overtake.
 _PIECE_CHARS = 64_000
+_BYTES_A_TOKEN = 4
+
+
+def tokens_in(size: int) -> int:
+    """An estimate, for a text of so many bytes."""
+    return -(-size // _BYTES_A_TOKEN)
 
 
 class TokenStream:
     def __init__(self, run: Record, round: int, append: Callable[[Tokens], None]) -> None:
         self.seq = 0
         self._append = append
+        self._prepaid = 0
         self._names: dict[str, Any] = {"request_id": run.request_id, "tenant": run.tenant}
         self._names |= {"round": round, "stream": token_hex(6)}
 
@@ -34,6 +41,11 @@ class TokenStream:
     def note(self, text: str) -> None:
         self._send(note=text)
 
+    def prepay(self, prompt_tokens: int) -> None:
+        """Counts a prompt as it is sent, in case the stream never ends. Its end corrects this."""
+        self._send(usage=Usage(0, prompt_tokens - self._prepaid, 0))
+        self._prepaid = prompt_tokens
+
     def heartbeat(self) -> None:
         self._send()
 
@@ -43,10 +55,16 @@ class TokenStream:
         error: str | None = None,
         usage: Usage | None = None,
     ) -> None:
-        self._send(end=end, error=error, usage=usage)
+        self._send(end=end, error=error, usage=self._less_prepaid(usage))
 
     def run_out_of_tokens(self, usage: Usage | None = None) -> None:
-        self._send(end="error", out_of_tokens=True, usage=usage)
+        self._send(end="error", out_of_tokens=True, usage=self._less_prepaid(usage))
+
+    def _less_prepaid(self, usage: Usage | None) -> Usage | None:
+        if not self._prepaid:
+            return usage
+        usage = usage or Usage()
+        return Usage(0, usage.prompt_tokens - self._prepaid, usage.completion_tokens)
 
     def _send(self, **fields: Any) -> None:
         self._append(Tokens(seq=self.seq, **self._names, **fields))

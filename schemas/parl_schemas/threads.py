@@ -8,14 +8,14 @@ from pydantic import Field
 from parl_schemas.base import DEFAULT_TENANT, RequestId, Tenant, ThreadId, Versioned
 from parl_schemas.catalog import Catalog
 from parl_schemas.field_docs import FieldDocs
-from parl_schemas.masking import MASK, Scrubber, masked
+from parl_schemas.masking import MASK, Scrubber, hides_intent, masked
 from parl_schemas.outcomes import Outcome, Status, StepOutcome
 from parl_schemas.plan_text import as_json, shorten
 
 FORGOTTEN_REVISION = 1 << 30  # No settling can outrank it.
 
 # With these, a turn always fits in one record of Kafka.
-_TEXT_CHARS = 32_000
+TEXT_CHARS = 32_000
 _VALUE_CHARS, _SMALL_VALUE_CHARS = 8000, 200
 _CALLS_CHARS = 64_000
 _CALL_OVERHEAD_CHARS = 80
@@ -60,7 +60,7 @@ class Turn(Versioned):
     created_at: int | None = Field(default=None, repr=False)
     ended_at: int | None = Field(default=None, repr=False)
     sensitive: bool | None = Field(default=None, repr=False)
-    """The run names a tool with secret arguments, so its question may hold one."""
+    """Its question may hold a secret argument."""
     forgotten: bool | None = Field(default=None, repr=False)
     """Nothing is left but its request_id, and the thread does not list it."""
 
@@ -79,15 +79,15 @@ class Turn(Versioned):
             tenant=outcome.tenant,
             thread=outcome.thread,
             status=outcome.status,
-            question=_cut(question, _TEXT_CHARS),
+            question=_cut(question, TEXT_CHARS),
             agent=agent.name if agent else None,
-            answer=_cut(shown.answer, _TEXT_CHARS),
+            answer=_cut(shown.answer, TEXT_CHARS),
             error=_cut(shown.error, _VALUE_CHARS),
             calls=calls,
             calls_left_out=left_out,
             created_at=outcome.created_at,
             ended_at=outcome.ended_at,
-            sensitive=outcome.sensitive or None,
+            sensitive=outcome.sensitive or hides_intent(outcome) or None,
         )
 
     @classmethod
@@ -113,12 +113,19 @@ class Turn(Versioned):
 
 def _calls(outcome: Outcome, catalog: Catalog) -> tuple[list[TurnCall], int]:
     """Writes get their room first, and a call that would not fit whole is cut shorter."""
-    steps = [*outcome.steps.items(), *((0, call) for call in outcome.superseded)]
-    made = [(n, call) for n, step in steps for call in step.calls if call.args is not None]
 
     def is_write(call: StepOutcome) -> bool:
         return call.tool not in catalog.tools or catalog.tools[call.tool].profile.ledgered
 
+    def is_reused(call: StepOutcome) -> bool:
+        """A replan or a rerun took an earlier write's result. It must not read as a second."""
+        is_untried = call.status is Status.SUCCESS and not call.attempts and call.run is None
+        return is_untried and is_write(call)
+
+    steps = [*outcome.steps.items(), *((0, call) for call in outcome.superseded)]
+    made = [(n, call) for n, step in steps for call in step.calls if call.args is not None]
+    made = [(n, call) for n, call in made if not is_reused(call)]
+    made += [(0, call) for call in outcome.child_writes or ()]
     kept: dict[int, TurnCall] = {}
     room = _CALLS_CHARS
     for index in sorted(range(len(made)), key=lambda index: not is_write(made[index][1])):

@@ -170,7 +170,8 @@ class ToolSpec(FieldDocs, BaseModel):
 
     @cached_property
     def repeatable(self) -> bool:
-        return self.profile.idempotent or self.keyed
+        """A write with a verifier is looked up first, as its key may be only a reference."""
+        return self.profile.idempotent or (self.keyed and self.verifier is None)
 
     @cached_property
     def must_not_repeat(self) -> bool:
@@ -224,7 +225,8 @@ class ToolSpec(FieldDocs, BaseModel):
             changes["fallback"] = own.fallback or theirs.fallback
         fields = {name: getattr(self, name) for name in ToolSpec.model_fields}
         fields["profile"] = ToolProfile(**own.model_dump() | changes)
-        fields["keyed"] = self.repeatable and other.repeatable and (self.keyed or other.keyed)
+        are_safe = all(spec.profile.idempotent or spec.keyed for spec in (self, other))
+        fields["keyed"] = are_safe and (self.keyed or other.keyed)
         fields["verifier"] = self.verifier or other.verifier
         # Not validated: each profile fits its own parameters, but the mix may not fit these.
         return ToolSpec.model_construct(**fields)

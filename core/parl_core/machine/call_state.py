@@ -74,6 +74,7 @@ class CallState:
     reminders: int = 0  # How often that run has been submitted.
     child_writes_standing: int = 0
     child_tokens: int = 0  # What that run has reported so far.
+    is_child_counted: bool = False  # Its final usage is part of this run's.
     made_for: str | None = None  # For a write taken over from a child: the call that started it.
 
     @property

@@ -6,6 +6,7 @@ that, with `on_unknown="wait"`, it waits for a person. `settling` acts on what t
 
 from parl_core.machine import calls, deadlines, events, notifications
 from parl_core.machine.call_state import CallState, Doubt
+from parl_core.machine.state import Run
 from parl_core.machine.transition import Transition
 from parl_schemas.limits import FOREVER_MS
 from parl_schemas.masking import masked_args
@@ -40,12 +41,15 @@ def begin(tx: Transition, call: CallState, error: str) -> bool:
     return True
 
 
+def is_unwanted(run: Run, call: CallState) -> bool:
+    """Whether a person or the run's agent has called it off."""
+    step = None if call.step_id is None else run.graph.steps[call.step_id]
+    return run.verdict.is_cancelled or (step is not None and step.cancelled_by_agent)
+
+
 def may_wait(tx: Transition, call: CallState) -> bool:
     """Even in a run that has failed, so that nothing is undone before the write is settled."""
-    run = tx.run
-    if run.verdict.is_cancelled or call.undoes is not None:
-        return False
-    if call.step_id is not None and run.graph.steps[call.step_id].cancelled_by_agent:
+    if call.undoes is not None or is_unwanted(tx.run, call):
         return False
     profiles = (tx.catalog.tools[tool].profile for tool in (call.tool, call.current_tool))
     return any(profile.on_unknown == "wait" for profile in profiles)

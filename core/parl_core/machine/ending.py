@@ -106,8 +106,8 @@ def _close(tx: Transition) -> None:
     run = tx.run
     if run.verdict.status is Status.FAILED and _waited_only_for_model(run):
         _judge_by_steps(tx)
-    tx.set_phase(Phase.CLOSING)
     planner.stop(tx)
+    tx.set_phase(Phase.CLOSING)
     if run.agent is not None:
         agent_turns.stop(tx, run.agent)
     reason = "the run was cancelled" if run.verdict.status is Status.CANCELLED else "the run ended"

@@ -204,6 +204,13 @@ def _on_submit(tx: Transition, submit: Submit) -> None:
         tx.commands.append(SendReply((submit.reply_to,), receipt))
 
 
+def _on_cancel(tx: Transition, cancel: Cancel) -> None:
+    was_cancelled = tx.run.verdict.is_cancelled
+    verdict.cancel(tx.run, cancel.error_code, cancel.error, not cancel.parent_failed)
+    if tx.run.verdict.is_cancelled and not was_cancelled:
+        child_run.cancel_again(tx)
+
+
 def _on_watch(tx: Transition, watch: Watch) -> None:
     events.subscribe(tx.run, watch.reply_to, to_events=watch.want == "events")
     if watch.want == "status":
@@ -253,7 +260,7 @@ _HANDLERS: dict[type[RunRecord], Callable[[Transition, Any], None]] = {
     NextTurn: threads.on_next_turn,
     Timer: _on_timer,
     Unserved: _on_unserved,
-    Cancel: lambda tx, cancel: verdict.cancel(tx.run, cancel.error_code, cancel.error),
+    Cancel: _on_cancel,
     Decision: graph.on_decision,
     Response: question.on_response,
     Settlement: settling.on_settlement,

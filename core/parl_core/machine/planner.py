@@ -13,8 +13,9 @@ from parl_core.machine.report import report_steps
 from parl_core.machine.state import Phase, Run, Stream
 from parl_core.machine.transition import Transition
 from parl_schemas.messages import PlanRequest, Rejected
-from parl_schemas.outcomes import ErrorCode
+from parl_schemas.outcomes import ErrorCode, Usage
 from parl_schemas.records import Submit, Tokens
+from parl_schemas.streams import tokens_in
 
 _GAP = "a piece of the stream is missing"
 _CUT = "the plan was cut off at the model's token limit; shorten it, or raise model_max_tokens"
@@ -82,6 +83,9 @@ def stop(tx: Transition) -> None:
     run, stream = tx.run, tx.run.planner.stream
     if stream.silent_at is not None:
         stream.silent_at = None
+        if run.request.max_tokens is not None:  # The planner has counted only the prompt so far.
+            pieces = run.planner.answer_pieces if run.phase is Phase.JOINING else run.plan.pieces
+            usage.count_model(run, tokens=Usage(0, 0, tokens_in(len("".join(pieces).encode()))))
         tx.commands.append(
             PlanRequest(
                 request_id=run.request_id,

@@ -17,8 +17,9 @@ from parl_schemas.outcomes import (
     Usage,
 )
 from parl_schemas.plan_text import as_json
+from parl_schemas.threads import TEXT_CHARS
 
-_INTENT_CHARS = 1000
+_INTENT_CHARS = 1000  # For the index of similar runs.
 _HAS_OUTPUT = (Status.SUCCESS, Status.UNDONE)
 _BAD = (Status.FAILED, Status.UNKNOWN)
 _outcome = unchecked(Outcome)
@@ -62,6 +63,10 @@ def report(run: Run, catalog: Catalog) -> Outcome:
         "caller_span": run.request.caller_span,
     }
     outcome = _outcome(fields)
+    if run.request.thread is not None and run.request.parent is None:
+        made = (call for call in run.calls.by_id.values() if call.made_for is not None)
+        writes = [StepOutcome(call.tool, call.status, call.args, call.output) for call in made]
+        outcome.child_writes = writes or None
     if catalog.tools_with_secrets:
         _mark_secrets(outcome, catalog)
         if run.secrets.values:
@@ -71,10 +76,12 @@ def report(run: Run, catalog: Catalog) -> Outcome:
         if catalog.fleet.embedder is not None or run.request.thread is not None:
             intent = run.agent.intent
             intent = run.secrets.scrubber.value(intent) if run.secrets.values else intent
-            outcome.agent.intent = as_json(intent)[:_INTENT_CHARS]
+            chars = _INTENT_CHARS if run.request.thread is None else TEXT_CHARS
+            outcome.agent.intent = as_json(intent)[:chars]
         outcome.depth = max(outcome.agent.turns - 1, outcome.depth)
     if run.request.parent is not None:
-        outcome.parent, outcome.handover = run.request.parent, _handover(run) if done else None
+        outcome.parent = run.request.parent
+        outcome.handover = _handover(run, catalog) if done else None
     elif run.request.thread is not None:
         outcome.thread = run.request.thread
     return outcome
@@ -83,7 +90,7 @@ def report(run: Run, catalog: Catalog) -> Outcome:
 def _mark_secrets(outcome: Outcome, catalog: Catalog) -> None:
     """The plan's text counts too: a line that is unfinished, or wrong, has no step."""
     outcome.sensitive = False
-    steps = [*outcome.steps.values(), *outcome.superseded]
+    steps = [*outcome.steps.values(), *outcome.superseded, *(outcome.child_writes or ())]
     for step in steps:
         steps += step.children
         if step.tool in catalog.tools_with_secrets:
@@ -107,7 +114,7 @@ def _agent(run: Run, agent: AgentState) -> AgentOutcome:
     return shown
 
 
-def _handover(run: Run) -> Handover:
+def _handover(run: Run, catalog: Catalog) -> Handover:
     # A copy, or the call that started a child, only mirrors the undo of other calls.
     made = [
         call for call in run.calls.by_id.values() if call.copy_of is None and call.child_id is None
@@ -117,11 +124,23 @@ def _handover(run: Run) -> Handover:
         secrets=list(run.secrets.values) or None,
         in_doubt=any(call.status is Status.UNKNOWN for call in run.calls.by_id.values()),
         changes=run.calls.writes_applied - sum(call.status is Status.UNDONE for call in made),
-        undoable=[
-            RecordedCall(tool=call.current_tool, args=call.args, output=call.output)
-            for call in map(run.calls.by_id.__getitem__, run.calls.undoable)
-        ],
+        undoable=[_recorded(run.calls.by_id[id]) for id in run.calls.undoable],
+        other_writes=None if run.request.thread is None else _other_writes(run, made, catalog),
     )
+
+
+def _other_writes(run: Run, made: list[CallState], catalog: Catalog) -> list[RecordedCall]:
+    undoable = set(run.calls.undoable)
+    return [
+        _recorded(call)
+        for call in made
+        if call.status is Status.SUCCESS and call.undoes is None and call.id not in undoable
+        if call.made_for is not None or catalog.tools[call.tool].profile.has_effects
+    ]
+
+
+def _recorded(call: CallState) -> RecordedCall:
+    return RecordedCall(tool=call.current_tool, args=call.args, output=call.output)
 
 
 def _error(run: Run) -> str | None:

@@ -57,7 +57,7 @@ def find(tx: Transition, id: str, tool: str, args: dict[str, Any]) -> CallState 
             copy = CallState(id, tool, args, old.step_number, status=old.status, copy_of=old.id)
             copy.output, copy.error = old.output, old.error
             copy.fallbacks, copy.cached = old.fallbacks, old.cached
-            if old.original_args is not None:
+            if old.decided and _digest(tx, tool, args) != _digest(tx, tool, old.args):
                 copy.args, copy.decided = old.args, old.decided
             old.copies += (id,)
             return calls.add(run, copy)

@@ -61,6 +61,7 @@ def on_settlement(tx: Transition, settlement: Settlement) -> None:
         usage.spend(tx, size := len(to_json(settlement.output)))
         _on_applied(tx, write, settlement.output, size)
     else:
+        write.free_attempts += 1  # A person who says so gets a retry, however many are left.
         _on_not_applied(tx, write, "settled: it did not happen")
 
 

@@ -11,6 +11,7 @@ from parl_core.machine.transition import Transition
 from parl_schemas.records import NextTurn
 
 PATIENCE_TIMER = "next turn"
+_MOVED_ON = "a new message came in its thread while it waited for a person"
 
 
 def on_next_turn(tx: Transition, record: NextTurn) -> None:
@@ -32,7 +33,13 @@ def make_way(run: Run) -> None:
     if run.phase is not Phase.RUNNING or not run.is_waiting or run.calls.with_executors:
         return
     if not (run.agent is not None and run.agent.is_taking_turn) and not _needs_operator(run):
-        verdict.interrupt(run, "a new message came in its thread while it waited for a person")
+        verdict.interrupt(run, _MOVED_ON)
+
+
+def on_child_cancelled(run: Run) -> None:
+    """The child has made way. Its parent must not take that for a failure, and go on."""
+    if run.has_next_turn:
+        verdict.interrupt(run, _MOVED_ON)
 
 
 def on_patience_over(tx: Transition) -> None:

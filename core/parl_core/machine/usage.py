@@ -53,6 +53,14 @@ def count_child_tokens(run: Run, call: CallState, tokens: int) -> None:
     call.child_tokens = tokens
 
 
+def count_child(tx: Transition, call: CallState, used: outcomes.Usage) -> None:
+    """The child's final usage replaces what it had reported."""
+    call.is_child_counted = True
+    count_child_tokens(tx.run, call, 0)
+    count_model(tx.run, used.model_calls, used)
+    report_tokens(tx)
+
+
 def report_tokens(tx: Transition) -> None:
     """Children share their parent's budget, so under one each tells the parent what it uses."""
     run, usage = tx.run, tx.run.usage

@@ -28,8 +28,9 @@ def fail(run: Run, code: ErrorCode, error: str) -> None:
     _decide(run, Status.FAILED, code, error)
 
 
-def cancel(run: Run, code: str | None, error: str | None) -> None:
-    run.verdict.needs_explanation, run.verdict.is_cancelled = False, True
+def cancel(run: Run, code: str | None, error: str | None, ends_waits: bool = True) -> None:
+    run.verdict.needs_explanation = False
+    run.verdict.is_cancelled |= ends_waits
     _decide(run, Status.FAILED if error else Status.CANCELLED, code, error)
 
 

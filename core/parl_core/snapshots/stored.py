@@ -154,6 +154,7 @@ class StoredCall:
     doubt: StoredDoubt | None = None
     verifies: str | None = None
     child_tokens: int = 0
+    is_child_counted: bool = False
 
 
 @stores(state.Step)

@@ -17,6 +17,11 @@ class NotFound(Exception):
     """The look-up worked, and the write is not there. Any other error leaves it in doubt."""
 
 
+def is_empty(value: object) -> bool:
+    """Such a value may be the look-up's way to say that it found nothing."""
+    return isinstance(value, int | float | str | list | tuple | set | dict | None) and not value
+
+
 class Verifier(Tool):
     def __init__(self, write: Tool, find: Find) -> None:
         """Gives `write` this verifier. `find` is as `bind`, and its work may raise `NotFound`."""
@@ -26,7 +31,9 @@ class Verifier(Tool):
             name=name, parameters=spec.parameters, profile=ToolProfile(idempotent=True, **kept)
         )
         self.where, self._find = f"{write.where}: verify", find
-        write.spec = spec.model_copy(update={"verifier": name})
+        # A copy would keep the cached properties.
+        fields = {field: getattr(spec, field) for field in type(spec).model_fields}
+        write.spec = spec.model_construct(spec.model_fields_set, **fields | {"verifier": name})
 
     def bind(self, call: Call) -> Callable[[], Awaitable[object]]:
         async def look_up() -> object:

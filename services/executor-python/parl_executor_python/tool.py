@@ -11,7 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from parl_executor.declaring.tables import located, make_spec
 from parl_executor.tool import BadArguments, Context, Tool
-from parl_executor.verifiers import NotFound, Verifier
+from parl_executor.verifiers import NotFound, Verifier, is_empty
 from parl_executor_python.invocation import ToolFunction
 from parl_executor_python.signature import (
     SchemaArguments,
@@ -67,10 +67,11 @@ class PythonTool(Tool):
         return super().argument(call, name)
 
     def received(self, call: Call) -> dict[str, Any]:
-        checked = self._arguments.check(call.args)
-        values = to_jsonable_python(checked, by_alias=True, fallback=str, bytes_mode="base64")
-        # A SecretStr would come out as stars.
-        return {**values, **{n: call.args[n] for n in self.spec.secret if n in call.args}}
+        checked = {
+            name: value.get_secret_value() if hasattr(value, "get_secret_value") else value
+            for name, value in self._arguments.check(call.args).items()
+        }
+        return dict(to_jsonable_python(checked, by_alias=True, fallback=str, bytes_mode="base64"))
 
     def _keywords(self, call: Call) -> dict[str, Any]:
         signature, keywords = self.signature, self._arguments.check(call.args)
@@ -110,8 +111,9 @@ class PythonTool(Tool):
             except NotApplied as error:
                 raise error if isinstance(error, PermanentError) else NotFound from None
             # A function that forgot to raise must not pass for a write that happened.
-            if output is False or (output is None and not _may_return_none(self.signature)):
-                raise PermanentError(f"it gave {output}; return the output, or raise NotApplied")
+            if is_empty(output):
+                advice = "return the write's output or True, or raise NotApplied"
+                raise PermanentError(f"it gave {output!r}; {advice}")
             return output
 
         def bind(call: Call) -> Callable[[], Awaitable[object]]:
@@ -143,10 +145,6 @@ def _supplied(signature: Signature, call: Call) -> dict[str, Any]:
     """The arguments that the engine gives, and a plan does not."""
     supplied: dict[str, Any] = {name: Context.of(call) for name in signature.contexts}
     return supplied | {"idempotency_key": call.idempotency_key} if signature.keyed else supplied
-
-
-def _may_return_none(signature: Signature) -> bool:
-    return signature.result_type(may_load=False) in (None, type(None))
 
 
 def source_location(function: Callable[..., Any]) -> str:

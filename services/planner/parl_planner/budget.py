@@ -9,17 +9,16 @@ from pydantic_core import to_json
 
 from parl_planner.prompts import Message
 from parl_schemas.outcomes import Usage
+from parl_schemas.streams import tokens_in
 
 OUT_OF_TOKENS = "out_of_tokens"
-
-_BYTES_A_TOKEN = 4
 
 
 class Budget:
     def __init__(self, tokens_left: int, messages: list[Message], tools: Any) -> None:
         size = sum(len(message["content"].encode()) for message in messages)
-        self._prompt_tokens = (size + len(to_json(tools) if tools else b"")) // _BYTES_A_TOKEN
-        self.for_reply = tokens_left - self._prompt_tokens
+        self.prompt_tokens = tokens_in(size + len(to_json(tools) if tools else b""))
+        self.for_reply = tokens_left - self.prompt_tokens
 
     def estimate(self, reply_bytes: int) -> Usage:
-        return Usage(0, self._prompt_tokens, -(-reply_bytes // _BYTES_A_TOKEN))
+        return Usage(0, self.prompt_tokens, tokens_in(reply_bytes))

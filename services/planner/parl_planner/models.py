@@ -1,6 +1,7 @@
 """The models that a planner may ask: the default one, and those of the `[models.NAME]` tables."""
 
 import asyncio
+import logging
 import time
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ from parl_schemas.settings import Settings
 if TYPE_CHECKING:
     from parl_planner.model import Model
 
+_log = logging.getLogger("parl")
 _DOWN_S = 30  # For so long after an endpoint has failed, its fallback is asked first.
 _OUTAGES = {"connection", "timeout", "broken_stream", "no_credit", "408", "429"}
 
@@ -77,8 +79,13 @@ class Models:
         chain, tables = [name], self._settings.models
         while (table := tables.get(chain[-1])) and table.fallback not in (None, *chain):
             chain.append(str(table.fallback))
-        now = time.monotonic()
-        return sorted(map(self.choice, chain), key=lambda choice: choice.down_until > now)
+        choices, now = [self.choice(name)], time.monotonic()
+        for fallback in chain[1:]:
+            try:
+                choices.append(self.choice(fallback))
+            except ConfigError as error:
+                _log.warning("the fallback %s is left out: %s", fallback, error)
+        return sorted(choices, key=lambda choice: choice.down_until > now)
 
     async def aclose(self) -> None:
         for choice in self._choices.values():

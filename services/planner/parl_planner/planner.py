@@ -152,6 +152,7 @@ async def _ask_one(
         budget = Budget(request.tokens_left, messages, extra.get("tools"))
         if budget.for_reply < 1:
             return StreamEnd("error", error_type=OUT_OF_TOKENS)
+        stream.prepay(budget.prompt_tokens)
     if prompt.is_cut:
         stream.note(_CUT_NOTE.format(settings.model_results_chars))
     name, about = f"chat {settings.model}", {"parl.asked_for": request.kind}

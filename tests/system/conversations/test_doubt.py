@@ -36,12 +36,12 @@ async def test_a_write_is_looked_up_and_made_once(host, app, lands):
     assert attempts == ([1] if lands else [1, 2])
 
 
-@pytest.mark.parametrize("finding", [OSError("down"), parl.Refused("401"), None, False])
+@pytest.mark.parametrize("finding", [OSError("down"), parl.Refused("401"), None, False, [], {}, ""])
 async def test_a_look_up_that_proves_nothing_leaves_it_in_doubt(app, finding):
     attempts = []
 
     @app.tool(idempotent=False, verify_after_ms=0, backoff_ms=1)
-    async def charge() -> str:
+    async def charge() -> None:
         attempts.append(1)
         raise ConnectionResetError
 
@@ -53,6 +53,34 @@ async def test_a_look_up_that_proves_nothing_leaves_it_in_doubt(app, finding):
 
     outcome = app.run(plan="1. charge()", data_dir=":memory:")
     assert (outcome.steps[1].status, attempts) == ("UNKNOWN", [1])
+
+
+async def test_a_write_whose_key_is_only_a_reference_is_looked_up_before_any_retry(host, app):
+    payments = []
+
+    @app.tool(idempotent=False, backoff_ms=1)
+    async def pay(idempotency_key: str):
+        payments.append(idempotency_key)
+        raise ConnectionResetError
+
+    @pay.verify
+    async def find(idempotency_key):
+        return payments.count(idempotency_key)
+
+    async with host.serve(app) as client:
+        assert (await client.run(plan="1. pay()")).answer == len(payments) == 1
+
+
+async def test_a_write_that_is_settled_as_not_made_is_tried_though_it_has_no_retries(app):
+    @app.tool(idempotent=False, on_unknown="wait", retries=0)
+    async def pay(context: parl.Context):
+        return 1 / (context.attempt - 1)
+
+    async with parl.connect(app, data_dir=":memory:") as client:
+        run = await client.submit(plan="1. pay()")
+        await reaches(run, 1, "WAITING")
+        await run.settle(1, applied=False)
+        assert (await run.result()).answer == 1
 
 
 async def test_no_is_not_believed_while_the_writes_thread_runs(host, app):
@@ -124,6 +152,11 @@ def provider(url, **verify):
         (reply(200, b'{"data": []}'), {"result": "data"}, "new"),
         (reply(200, b'{"object": "list", "data": []}'), {}, None),
         (reply(200, b'{"found": false}'), {}, None),
+        (reply(200, b'{"ok": true, "refund": null}'), {}, None),
+        (reply(200, b'{"error": "not found"}'), {}, None),
+        (reply(200, b'"no such charge"'), {}, None),
+        (reply(200, b'{"data": {}}'), {"result": "data"}, None),
+        (reply(200, b'{"id": 1, "note": null}'), {"result": ""}, {"id": 1, "note": None}),
         (reply(200, b"[1, 2]"), {}, None),
         (reply(204, b""), {}, None),
         (reply(401), {}, None),

@@ -187,3 +187,16 @@ async def test_one_run_goes_from_its_thread_and_a_live_or_child_run_is_refused(
         await client.run("Well?", thread=thread)
     shown = str(model.requests[-1])
     assert KEPT in shown and PRIVATE not in shown
+
+
+async def test_the_reruns_of_a_read_go_with_it_and_a_mistyped_thread_is_refused(host, shop):
+    async with host.serve(shop.app) as client:
+        run = await client.submit(plan=f'1. echo("{PRIVATE}")')
+        await run.result()
+        reruns = [await client.rerun(run, from_step=1) for _ in range(2)]
+        await asyncio.gather(*(rerun.result() for rerun in reruns))
+        await client.forget(request_id=run.request_id)
+        for rerun in reruns:
+            assert (await (await client.get(rerun.request_id)).status()).forgotten
+        with pytest.raises(parl.UnknownRun, match="has no turn"):
+            await client.forget(thread="nosuch")

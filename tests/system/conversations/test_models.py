@@ -76,7 +76,7 @@ async def test_a_budget_covers_an_agents_children(host, shop, model):
     model.scripts += ["Yes."] * 5
     async with host.serve(shop.app, **model.settings) as client:
         outcome = await client.run(agent="chatter", max_tokens=303)
-    assert [request["max_tokens"] for request in model.requests] == [302, 201, 100]
+    assert [request["max_tokens"] for request in model.requests] == [301, 200, 99]
     assert (outcome.error_code, outcome.usage.model_calls) == ("out_of_tokens", 3)
     assert "its 303 tokens (max_tokens)" in outcome.error
 
@@ -101,3 +101,12 @@ async def test_a_stream_that_reports_no_usage_counts_by_its_size(shop, model):
     async with parl.connect(shop.app, data_dir=":memory:", **model.settings) as client:
         outcome = await client.run("Hi", max_tokens=1500)
     assert (outcome.error_code, len(model.requests)) == ("out_of_tokens", 1)
+
+
+async def test_a_fallback_with_no_key_does_not_stop_a_healthy_model(shop, model, caplog):
+    model.says("1. finish(1)")
+    spare = {"url": NOWHERE, "api_key": "$UNSET_KEY"}
+    tables = {"main": {"url": model.url, "fallback": "spare"}, "spare": spare}
+    async with parl.connect(shop.app, data_dir=":memory:", model="main", models=tables) as client:
+        assert (await client.run("Hi")).answer == 1
+    assert "the fallback spare is left out" in caplog.text

@@ -6,6 +6,7 @@ import pytest
 from pydantic import AfterValidator
 
 import parl
+from parl.testing import HttpError
 from tests.harness.waiting import reaches, until
 
 
@@ -111,3 +112,36 @@ def test_a_wrong_condition_is_refused_at_the_decorator(app, condition, cause):
 
     with pytest.raises(parl.ConfigError, match=cause):
         app.tool(idempotent=False, approval=condition)(pay)
+
+
+async def test_the_condition_sees_a_secret_argument_after_its_validator(app):
+    @app.tool(idempotent=False, approval="$to == 'CEO'", secret=["to"])
+    async def mail(to: Annotated[str, AfterValidator(str.upper)]): ...
+
+    async with parl.connect(app, data_dir=":memory:") as client:
+        await reaches(await client.submit(plan='1. mail("ceo")'), 1, "WAITING")
+
+
+async def test_a_change_leaves_out_the_items_that_have_run(app):
+    @app.tool(idempotent=False, approval="$cents > 100")
+    async def pay(cents: Annotated[int, AfterValidator(abs)]):
+        return cents
+
+    async with parl.connect(app, data_dir=":memory:") as client:
+        run = await client.submit(plan="1. for $n in [5, -500]: pay($n)")
+        await reaches(run, 1, "WAITING")
+        await run.approve(1, args={"cents": 1})
+        assert (await run.result()).answer == [5, 1]
+
+
+async def test_a_rerun_repeats_no_changed_write_that_a_replan_repeated(shop, model):
+    model.says('1. refund("A-1", 89000)\n2. join()')
+    model.says('Replan: again\n3. refund("A-1", 900)\n4. join()')
+    model.scripts += [[HttpError(400)], "Done."]
+    async with parl.connect(shop.app, data_dir=":memory:", **model.settings) as client:
+        run = await client.submit("Refund it")
+        await reaches(run, 1, "WAITING")
+        await run.approve(1, args={"cents": 900})
+        assert (await run.result()).answer_missing
+        assert (await (await client.rerun(run)).result()).answer == "Done."
+    assert shop.made == ["refund A-1 900"]

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from parl_core.machine import calls, deadlines, masking, usage
+from parl_core.machine import calls, deadlines, doubt, masking, threads, usage
 from parl_core.machine.call_state import CallState
 from parl_core.machine.commands import StartChild
 from parl_core.machine.kinds.built_in import BuiltInKind
@@ -61,11 +61,24 @@ class ChildRun(BuiltInKind):
 CHILD_RUN = ChildRun()
 
 
+def cancel_again(tx: Transition) -> None:
+    """The run had failed, and is now cancelled too, which ends its children's waits."""
+    for call in calls.running(tx.run) if tx.run.calls.running_children else ():
+        if call.child_id is not None and call.revoke_reason is not None:
+            _submit(tx, call)
+
+
 def on_child_ended(tx: Transition, ended: ChildEnded) -> None:
     call, handover = tx.run.calls.by_id.get(ended.call), ended.handover
-    if call is None or call.status is not Status.RUNNING or call.child_id != ended.child:
+    if call is None or call.child_id != ended.child:
+        return
+    if not call.is_child_counted:  # Even if the run has given up on it.
+        usage.count_child(tx, call, ended.usage)
+    if call.status is not Status.RUNNING:
         return
     _take_over(tx, call, ended)
+    if ended.status is Status.CANCELLED and call.revoke_reason is None:
+        threads.on_child_cancelled(tx.run)
     if ended.error_code == ErrorCode.OUT_OF_TOKENS:
         usage.fail_for_tokens(tx.run)
     if handover.in_doubt:
@@ -83,7 +96,7 @@ def on_child_ended(tx: Transition, ended: ChildEnded) -> None:
 
 def on_tokens_used(tx: Transition, used: TokensUsed) -> None:
     run, call = tx.run, tx.run.calls.by_id.get(used.call)
-    if call is None or call.status is not Status.RUNNING or call.child_id != used.child:
+    if call is None or call.is_child_counted or call.child_id != used.child:
         return
     usage.count_child_tokens(run, call, max(used.tokens, call.child_tokens))
     usage.report_tokens(tx)
@@ -92,20 +105,18 @@ def on_tokens_used(tx: Transition, used: TokensUsed) -> None:
 
 
 def _take_over(tx: Transition, call: CallState, ended: ChildEnded) -> None:
-    """The child's usage, secrets and pauses, and the writes that the parent may have to undo."""
+    """The child's secrets, pauses and writes. The parent may have to undo some of those."""
     run, handover = tx.run, ended.handover
-    usage.count_child_tokens(run, call, 0)
-    usage.count_model(run, ended.usage.model_calls, ended.usage)
-    usage.report_tokens(tx)
     masking.add_secrets(run, handover.secrets or ())
-    usage.spend(tx, len(to_json([ended.answer, *(old.output for old in handover.undoable)])))
+    writes = [*handover.undoable, *(handover.other_writes or ())]
+    usage.spend(tx, len(to_json([ended.answer, *(old.output for old in writes)])))
     deadlines.add_pause(run, handover.paused_ms)
-    ids = [f"{call.id}.made.{index}" for index in range(len(handover.undoable))]
-    for id, old in zip(ids, handover.undoable, strict=True):
+    ids = [f"{call.id}.made.{index}" for index in range(len(writes))]
+    for id, old in zip(ids, writes, strict=True):
         made = CallState(id, old.tool, old.args, call.step_number, status=Status.SUCCESS)
         made.output, made.made_for = old.output, call.id
         masking.learn_from_call(tx, calls.add(run, made))
-    calls.count_writes(run, handover.changes, ids)
+    calls.count_writes(run, handover.changes, ids[: len(handover.undoable)])
     call.child_writes_standing = handover.changes
 
 
@@ -129,6 +140,8 @@ def _submit(tx: Transition, call: CallState) -> None:
         **_request(run, call),
     )
     cancel = Cancel(request_id=call.child_id, tenant=run.tenant) if call.revoke_reason else None
+    if cancel is not None and not doubt.is_unwanted(run, call):
+        cancel.parent_failed = True
     tx.commands.append(StartChild(submit, cancel))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from parl_executor.tool import BadArguments, Tool
-from parl_executor.verifiers import NotFound, Verifier
+from parl_executor.verifiers import NotFound, Verifier, is_empty
 from parl_schemas.errors import ConfigError, PermanentError, suggest
 from parl_schemas.messages import Call
 
@@ -83,10 +83,18 @@ def _found(reply: Any, verify: Verify) -> Any:
         if len(reply) > 1:
             raise PermanentError(f"{verify.tool} found {len(reply):,} matches, and not one")
         return reply[0]
-    parts = list(reply.values()) if isinstance(reply, dict) else None
-    if verify.result is None and (not parts or [] in parts or not any(parts)):
+    if is_empty(reply):
+        raise PermanentError(f"{verify.tool} gave {reply!r}, which may mean that nothing is there")
+    if verify.result is None and _may_mean_none(reply):
         advice = 'name the field that holds the match in `result`, or give "" for the whole'
         raise PermanentError(
             f"the result of {verify.tool} may mean that nothing is there; {advice}"
         )
     return reply
+
+
+def _may_mean_none(reply: Any) -> bool:
+    """As "no such refund" and {"ok": true, "refund": null} do."""
+    if isinstance(reply, dict):
+        return any(key in ("error", "errors") or is_empty(part) for key, part in reply.items())
+    return isinstance(reply, str)
