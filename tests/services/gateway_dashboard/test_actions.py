@@ -134,7 +134,7 @@ async def test_a_question_is_answered_and_a_waiting_write_is_settled(engine, scr
     await screen.confirm("Answer")
     await screen.says(re.compile(r"Step 2 \(wire\) is in doubt, and the run waits"))
     await screen.click("Settle")
-    await screen.dialog.get_by_label("It happened").check()
+    await screen.dialog.get_by_role("radio", name="It happened").check()
     await screen.confirm("Settle")
     outcome = await run.result()
     assert (outcome.status, outcome.steps[1].output) == ("SUCCESS", 2)
