@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from parl import CodeCheck
 from parl.display import CONTROL_CHARACTERS, json_text, print_line, safe, show
 from parl_schemas.masking import masked
-from parl_schemas.outcomes import Outcome, Status, Summary, as_text
+from parl_schemas.outcomes import Outcome, Status, as_text
+from parl_schemas.summaries import Summary
 from parl_schemas.threads import Turn
 
 if TYPE_CHECKING:

@@ -50,9 +50,9 @@ from parl_schemas.outcomes import (
     Outcome,
     Status,
     StepOutcome,
-    Summary,
     Usage,
 )
+from parl_schemas.summaries import Summary
 from parl_schemas.threads import Turn, TurnCall
 
 __all__ = [

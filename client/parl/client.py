@@ -43,10 +43,11 @@ from parl_schemas.errors import (
     describe_error,
     explain,
 )
-from parl_schemas.outcomes import AnswerT, Outcome, Page, Status, Summary
+from parl_schemas.outcomes import AnswerT, Outcome, Status
 from parl_schemas.records import RequestOptions, Submit
 from parl_schemas.stats import ToolStatus
 from parl_schemas.streams import TokenStream
+from parl_schemas.summaries import Page, Summary
 from parl_schemas.threads import Turn
 from parl_schemas.values import escape_surrogates, printable
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from parl.request_options import checked_thread
 from parl.transports.base import Transport
 from parl_schemas.errors import ConfigError
-from parl_schemas.outcomes import CURSOR_PATTERN, Outcome, Page, Position, Status, Summary
+from parl_schemas.outcomes import Outcome, Status
 from parl_schemas.stats import ToolStatus
+from parl_schemas.summaries import CURSOR_PATTERN, Page, Position, Summary
 from parl_schemas.threads import Turn
 
 _BATCH = 200

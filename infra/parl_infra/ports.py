@@ -7,7 +7,7 @@ in the orchestrator's host and in the client's `Transport`.
 from collections.abc import AsyncIterator
 from typing import NamedTuple, Protocol
 
-from parl_schemas.outcomes import Position
+from parl_schemas.summaries import Position
 from parl_schemas.tenants import Policy
 from parl_schemas.threads import Turn
 

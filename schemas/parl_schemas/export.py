@@ -11,8 +11,8 @@ from typing import Any
 
 from parl_schemas import codec
 from parl_schemas.messages import DeadLetter, Events
-from parl_schemas.outcomes import Summary
 from parl_schemas.settings import Settings
+from parl_schemas.summaries import Summary
 from parl_schemas.tools import ToolProfile
 
 

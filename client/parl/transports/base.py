@@ -8,9 +8,10 @@ from parl_executor_wasm.deploying import AgentRegistry
 from parl_infra.ports import Threads
 from parl_schemas.base import Record
 from parl_schemas.catalog import Catalog, Catalogs
-from parl_schemas.outcomes import Outcome, Position, Summary
+from parl_schemas.outcomes import Outcome
 from parl_schemas.records import Logged, RunRecord, Submit
 from parl_schemas.settings import Settings
+from parl_schemas.summaries import Position, Summary
 
 if TYPE_CHECKING:
     from parl_core.machine import Run as RunState

@@ -21,9 +21,10 @@ from parl_schemas.base import Record, run_key
 from parl_schemas.catalog import Catalog
 from parl_schemas.errors import ConfigError
 from parl_schemas.messages import Events, Receipt
-from parl_schemas.outcomes import Outcome, Position, Summary, summarize
+from parl_schemas.outcomes import Outcome
 from parl_schemas.records import Logged, RunRecord, Send, Submit
 from parl_schemas.settings import Settings
+from parl_schemas.summaries import Position, Summary, summarize
 from parl_schemas.tenants import policy_of
 
 _KEPT_SUMMARIES = 2000

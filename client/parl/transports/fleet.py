@@ -15,12 +15,12 @@ from parl.transports.pacing import Pacer
 from parl.transports.replies import ReplyRouter, RunReplies
 from parl_executor_wasm.deploying.fleet import FleetRegistry
 from parl_infra.fleet import FleetConnection
+from parl_infra.fleet_threads import FleetThreads
 from parl_infra.kafka.cluster import partition_of
 from parl_infra.ports import Quotas
 from parl_infra.redis.quotas import RedisQuotas
 from parl_infra.redis.reply_channels import listen
 from parl_infra.redis.store import DOWN
-from parl_infra.redis.threads import FleetThreads
 from parl_infra.redis.views import Views
 from parl_infra.tasks import cancel, now_ms, wait_for_event
 from parl_orchestrator.fleet.erasing import erase_blobs
@@ -31,9 +31,10 @@ from parl_schemas.codec import Unreadable, read_reply, read_run_record
 from parl_schemas.errors import UnknownRun, Unreachable
 from parl_schemas.fleet import Loss
 from parl_schemas.messages import Blob
-from parl_schemas.outcomes import Outcome, Position, Summary
+from parl_schemas.outcomes import Outcome
 from parl_schemas.records import Logged, RunRecord, Send, Submit, Watch
 from parl_schemas.settings import Settings
+from parl_schemas.summaries import Position, Summary
 from parl_schemas.tenants import policy_of
 
 if TYPE_CHECKING:

@@ -1,7 +1,7 @@
 """A fleet's shared state, on Redis.
 
 `store` is the connection and the `Store` port, and `cluster` adapts it to a Redis Cluster.
-`generations` detects lost data. `views`, `threads`, `quotas` and `reply_channels` use the store.
+`generations` detects lost data. `views`, `quotas` and `reply_channels` use the store.
 """
 
 # With these settings, Redis loses no entry of the ledger.

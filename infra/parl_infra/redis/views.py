@@ -10,7 +10,7 @@ from parl_infra.redis.store import RedisStore
 from parl_infra.tasks import now_ms
 from parl_schemas.codec import encode
 from parl_schemas.limits import FOREVER_MS
-from parl_schemas.outcomes import Position, Summary
+from parl_schemas.summaries import Position, Summary
 
 # Writes arrive twice and out of order, so only a higher revision replaces a value. If two
 # amendments have the same revision, the first wins, and the second's writer sees that it lost.

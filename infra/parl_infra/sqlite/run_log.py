@@ -15,8 +15,9 @@ from parl_infra.sqlite.owners import Owners
 from parl_infra.tasks import now_ms
 from parl_schemas.catalog import AppEntry, CatalogEntry, Catalogs
 from parl_schemas.codec import encode, read_catalog_entry, read_logged, read_whole_outcome
-from parl_schemas.outcomes import Outcome, Position
+from parl_schemas.outcomes import Outcome
 from parl_schemas.records import Logged, RunRecord, Submit, catalog_named_by
+from parl_schemas.summaries import Position
 
 _RUN_COLUMNS = "runs (run, tenant, app, fingerprint, created_at, owner, ended_at, outcome)"
 _SWEEP_ROWS = 500

@@ -9,7 +9,7 @@ from parl_infra.ports import Place
 from parl_infra.sqlite.database import LISTED, Database, Mode
 from parl_infra.tasks import now_ms
 from parl_schemas.codec import encode
-from parl_schemas.outcomes import Position
+from parl_schemas.summaries import Position
 from parl_schemas.threads import Turn
 
 _PUT = """INSERT INTO turns VALUES (NULL, ?, ?, ?, ?, ?, ?) ON CONFLICT (tenant, thread, request_id)

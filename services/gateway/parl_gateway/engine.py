@@ -4,8 +4,9 @@ from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import Any, Protocol, Required, TypedDict, Unpack
 
 from parl_schemas.catalog import AgentEntry
-from parl_schemas.outcomes import Event, Outcome, Page, Status, Summary
+from parl_schemas.outcomes import Event, Outcome, Status
 from parl_schemas.stats import ToolStatus
+from parl_schemas.summaries import Page, Summary
 from parl_schemas.threads import Turn
 
 

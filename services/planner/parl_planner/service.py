@@ -6,9 +6,9 @@ from contextlib import AsyncExitStack, aclosing
 from weakref import WeakValueDictionary
 
 from parl_infra.fleet import FleetConnection
+from parl_infra.fleet_threads import FleetThreads
 from parl_infra.kafka.fetcher import Fetched
 from parl_infra.poison import PoisonDetector
-from parl_infra.redis.threads import FleetThreads
 from parl_infra.tasks import Tasks
 from parl_infra.workers.worker import Job, Worker
 from parl_planner.planner import Planner

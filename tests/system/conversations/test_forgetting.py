@@ -10,8 +10,8 @@ from redis.asyncio import Redis
 import parl
 from parl.stack import RedisServer
 from parl_infra.fleet import FleetConnection
+from parl_infra.fleet_threads import FleetThreads
 from parl_infra.programs.install import REDIS_8
-from parl_infra.redis.threads import FleetThreads
 from parl_infra.redis.views import Views
 from parl_infra.tasks import first_of
 from parl_orchestrator.fleet.recorder import Recorder, TurnRecorder

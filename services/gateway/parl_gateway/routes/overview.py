@@ -11,8 +11,8 @@ from parl_gateway.context import Context
 from parl_gateway.parameters import Anyone, Reader
 from parl_gateway.tokens import SCOPES
 from parl_infra.tasks import now_ms
-from parl_schemas.outcomes import Summary
 from parl_schemas.stats import ToolStatus
+from parl_schemas.summaries import Summary
 
 _HEATMAP_RUNS = 2000
 

@@ -16,7 +16,8 @@ from parl_gateway.routes.submit import Accepted, accepted
 from parl_schemas.abi import MessageName
 from parl_schemas.base import RequestId, ThreadId
 from parl_schemas.errors import ConfigError
-from parl_schemas.outcomes import CURSOR_PATTERN, Outcome, Page, Status
+from parl_schemas.outcomes import Outcome, Status
+from parl_schemas.summaries import CURSOR_PATTERN, Page
 
 _Absent = SkipJsonSchema[None]  # A query has no null.
 

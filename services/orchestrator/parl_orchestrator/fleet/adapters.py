@@ -9,8 +9,8 @@ from aiokafka.errors import KafkaError
 
 from parl_core.machine.commands import AGENT_HOSTS, StartChild
 from parl_infra.fleet import FleetConnection
+from parl_infra.fleet_threads import FleetThreads
 from parl_infra.redis.reply_channels import ReplyPublisher
-from parl_infra.redis.threads import FleetThreads
 from parl_infra.tasks import Tasks
 from parl_orchestrator.fleet.recorder import Recorder
 from parl_orchestrator.ports import Ports

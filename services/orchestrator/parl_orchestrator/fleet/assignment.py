@@ -25,7 +25,8 @@ from parl_orchestrator.host import Host
 from parl_orchestrator.metrics import RUN_METRICS
 from parl_schemas.errors import ParlError
 from parl_schemas.fleet import Loss
-from parl_schemas.outcomes import Outcome, Summary, summarize
+from parl_schemas.outcomes import Outcome
+from parl_schemas.summaries import Summary, summarize
 
 if TYPE_CHECKING:
     from parl_infra.similar.index import Index

@@ -7,15 +7,16 @@ from functools import partial
 from aiokafka.structs import TopicPartition
 
 from parl_infra.fleet import FleetConnection
+from parl_infra.fleet_threads import CURSOR, FleetThreads
 from parl_infra.kafka.cluster import retry_forever
 from parl_infra.kafka.fetcher import Fetched
-from parl_infra.redis.threads import CURSOR, FleetThreads
 from parl_infra.redis.views import View, Views
 from parl_infra.tasks import Batcher
-from parl_orchestrator.fleet.topic_copy import TopicCopy
+from parl_infra.topic_copy import TopicCopy
 from parl_schemas.codec import Unreadable, read_outcome, read_thread_turn
 from parl_schemas.messages import Blob
-from parl_schemas.outcomes import Outcome, Summary, summarize
+from parl_schemas.outcomes import Outcome
+from parl_schemas.summaries import Summary, summarize
 
 _MAX_EXPECTED = 10_000
 

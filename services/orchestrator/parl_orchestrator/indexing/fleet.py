@@ -12,7 +12,7 @@ from parl_infra.kafka.fetcher import Fetched
 from parl_infra.similar.index import Index, remove_run
 from parl_infra.similar.snapshots import snapshot_of
 from parl_infra.tasks import first_of
-from parl_orchestrator.fleet.topic_copy import TopicCopy
+from parl_infra.topic_copy import TopicCopy
 from parl_orchestrator.indexing.live import BATCH, LiveIndexer, Views, retry_forever
 from parl_schemas.codec import Unreadable, read_outcome
 from parl_schemas.messages import Blob

@@ -16,7 +16,7 @@ from parl_infra.tasks import now_ms
 from parl_schemas.base import run_key
 from parl_schemas.codec import encode
 from parl_schemas.errors import Unreachable
-from parl_schemas.outcomes import Position
+from parl_schemas.summaries import Position
 from parl_schemas.threads import Turn
 
 CURSOR = "parl:threads"
