@@ -170,6 +170,8 @@ class AgentOutcome(FieldDocs):
     fault: Fault | None = None
     intent: str | None = None
     """In a thread, or if runs are indexed: the start of its intent, as JSON."""
+    is_busy: bool | None = None
+    """It is taking a turn."""
     message_ids: list[str] | None = None
     """The messages that the run has taken, in order."""
 

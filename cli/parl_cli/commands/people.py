@@ -68,7 +68,9 @@ async def _until_ended_or_waiting(run: Run) -> Outcome:
     """Polls until the run has ended, or has nothing to do but wait."""
     while True:
         view = await run.status()
-        if view.ended_at is not None or only_waits(view) or _sleeps_for_long(view):
+        is_busy = view.agent is not None and view.agent.is_busy
+        is_idle = not is_busy and (only_waits(view) or _sleeps_for_long(view))
+        if view.ended_at is not None or is_idle:
             return view
         await asyncio.sleep(0.05)
 

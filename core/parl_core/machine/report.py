@@ -108,8 +108,9 @@ def _agent(run: Run, agent: AgentState) -> AgentOutcome:
         if agent.logged_chars
         else ""
     )
-    turns = len(agent.reply_digests)
+    turns, is_live = len(agent.reply_digests), run.verdict.status is None
     shown = AgentOutcome(agent.name, agent.version, turns, agent.memory_bytes, log, agent.fault)
+    shown.is_busy = (agent.is_taking_turn and not agent.turns.blocked and is_live) or None
     shown.message_ids = list(agent.mailbox.message_ids) or None
     return shown
 

@@ -31,7 +31,6 @@ INLINE_BYTES = 512_000
 _PIECE_BYTES = 4 << 20  # Redis serves nobody else while it handles one command.
 _PART_BYTES = 16_000
 _MAX_SHARED = 12
-_UPLOAD_MS = 600_000  # The list of a run's blobs is written first, and must expire last.
 _LOST = "a large value was lost from the store"
 
 
@@ -101,13 +100,14 @@ class Blobs:
         async def enlist() -> None:
             pipe = store.client.pipeline(transaction=False)
             pipe.sadd(listing, *(key for key, _ in pieces))
-            pipe.pexpire(listing, ttl_ms + _UPLOAD_MS)
+            pipe.pexpire(listing, ttl_ms)
             await pipe.execute()
 
         await store.retry_forever(enlist, "write")
         for key, start in pieces:
             piece = data[start : start + _PIECE_BYTES]
             await store.retry_forever(partial(store.client.set, key, piece, px=ttl_ms), "write")
+        await store.retry_forever(enlist, "write")  # The list must expire last.
 
     async def get(self, blob: Blob) -> bytes | None:
         if blob.parts is not None:

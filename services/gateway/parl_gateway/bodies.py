@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any, NoReturn, TypeVar
 
 from fastapi import Request
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from parl_gateway.errors import Refusal
 from parl_schemas.errors import explain
@@ -20,6 +20,11 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True)
 
 
+def _whole(value: object) -> object:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+WHOLE = BeforeValidator(_whole)  # To JSON Schema, 1.0 is an integer.
 B = TypeVar("B", bound=Body)
 
 

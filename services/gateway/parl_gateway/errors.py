@@ -62,7 +62,7 @@ def add_handlers(app: FastAPI) -> None:
         message = f"there is no {route}; /openapi.json lists the routes"
         allowed = [  # Starlette's own Allow header covers only the first route with this path.
             method
-            for method in ("GET", "HEAD", "POST", "PUT")
+            for method in ("GET", "HEAD", "POST", "PUT", "DELETE")
             if any(
                 r.matches({**request.scope, "method": method})[0] is Match.FULL for r in app.routes
             )

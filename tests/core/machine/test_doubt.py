@@ -87,12 +87,10 @@ def test_it_stays_in_doubt_if_the_look_up_fails_or_its_thread_still_runs():
     assert run.statuses[0] == "UNKNOWN" and "still running" in run.outcome.error
 
 
-def test_a_keyed_write_is_looked_up_only_once_its_retries_are_used():
+def test_a_keyed_write_is_looked_up_before_it_is_retried():
     run = in_doubt(keyed=True, retries=1)
     run.wait(1000)
-    run.fail(1, Failure.TIMEOUT)
-    run.wait(0)
-    assert run.called == ["charge 5", "charge 5", "charge.verify 5"]
+    assert run.called == ["charge 5", "charge.verify 5"]
 
 
 @pytest.mark.parametrize(("found", "status"), [(FOUND, "UNDONE"), (NOTHING, "CANCELLED")])

@@ -34,7 +34,7 @@ async def test_a_conversation(served, me):
 
     stranger = served.gateway.of("stranger")
     assert (await stranger.read(PATH))["turns"] == []
-    assert (await stranger.send("DELETE", PATH)).status == 204
+    assert (await stranger.send("DELETE", PATH)).status == 404
     assert (await stranger.send("DELETE", run)).status == 404
     assert len((await me.read(f"/runs?thread={quote(THREAD)}"))["runs"]) == 1
     assert (await me.send("DELETE", run)).status == 204

@@ -45,7 +45,7 @@ async def test_a_fleets_faults_are_all_found_at_once(fleet, app, tmp_path):
     for text in [
         "warn Kafka a power cut can lose acknowledged runs",
         "FAIL Kafka no service can join its group; raise session_timeout_ms to 300",
-        "warn topics 9 topics missing",
+        "warn topics 10 topics missing",
         "FAIL services no orchestrator is running",
         "FAIL services the fleet lacks one",
         "warn Redis appendfsync is everysec, not always",

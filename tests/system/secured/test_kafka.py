@@ -31,7 +31,7 @@ async def test_a_user_who_may_not_make_topics_runs_on_those_that_doctor_asks_for
         await make_topics(secured.address, *advised)
 
         async def all_there():
-            return "ok topics 9 topics" in await doctor(app, **fleet.settings)
+            return "ok topics 10 topics" in await doctor(app, **fleet.settings)
 
         await until(all_there)
         await fleet.serve("orchestrator")

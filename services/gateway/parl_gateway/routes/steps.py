@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Path, Request, Response
 from pydantic import Field
 
-from parl_gateway.bodies import Body, parse_body, read_object
+from parl_gateway.bodies import WHOLE, Body, parse_body, read_object
 from parl_gateway.context import Context
 from parl_gateway.openapi import BODY_ERRORS, request_body
 from parl_gateway.outcome_responses import outcome_response
@@ -26,7 +26,7 @@ class Approval(Body):
 
 class Answer(Body):
     value: Any
-    item: int | None = None
+    item: Annotated[int, WHOLE] | None = None
     """The item to answer, in a `for`."""
 
 
@@ -38,7 +38,7 @@ class Settlement(Body):
     applied: bool
     """Whether the write took place."""
     output: Any = None
-    item: int | None = None
+    item: Annotated[int, WHOLE] | None = None
     """The item to settle, in a `for`."""
     superseded: bool = False
     """The step's number is an index into the outcome's `superseded`."""

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
-from parl_gateway.bodies import Body, parse_body, read_object
+from parl_gateway.bodies import WHOLE, Body, parse_body, read_object
 from parl_gateway.context import Context
 from parl_gateway.engine import Run
 from parl_gateway.errors import Refusal
@@ -35,7 +35,7 @@ class _Common(Body):
     """Somebody is there to answer, so the model may call `ask_user`."""
     model: Annotated[str, Field(min_length=1, max_length=200)] | None = None
     """The name of one of the planners' `[models.NAME]` tables."""
-    max_tokens: Annotated[int, Field(ge=1, lt=1 << 53)] | None = None
+    max_tokens: Annotated[int, Field(ge=1, lt=1 << 53), WHOLE] | None = None
     """The budget of the run and its children."""
 
 

@@ -64,7 +64,7 @@ async def test_no_secret_argument_is_sent(connect, receiver):
         await until(lambda: len(receiver.posts) >= 4)
     for post in receiver.posts:
         assert b"hunter2" not in post.body
-        assert post.event["data"].keys() <= {"request_id", "tenant", "step", "tool"}
+        assert post.event["data"].keys() <= {"request_id", "tenant", "step", "tool", "waits_for"}
 
 
 async def test_a_child_tells_only_of_its_unknown_step_and_passes_up_no_secret(connect, receiver):
