@@ -81,6 +81,8 @@ class CallLog:
         self.unmatched_writes: OrderedDict[int, LoggedCall] = OrderedDict()
         self._unmatched: dict[_Key, OrderedDict[int, LoggedCall]] = {}
         self._timers: dict[int, deque[LoggedCall]] = {}  # Logged ones, by the turn that set them.
+        self._unmatched_timers: set[int] = set()
+        self._timer_ends: deque[tuple[int, int]] = deque()  # Their results: position, id.
         self._results: dict[int, _Result] = {}
         self._position = 0
         self._latest_turn = 0
@@ -103,6 +105,7 @@ class CallLog:
             self._unmatched.setdefault(key, OrderedDict())[call.id] = call
             if call.tool == SLEEP and not call.cancelled:
                 self._timers.setdefault(call.turn, deque()).append(call)
+                self._unmatched_timers.add(call.id)
             self.last_id = call.id
             if call.write:
                 self.unmatched_writes[call.id] = call
@@ -141,7 +144,7 @@ class CallLog:
         tool, args = as_step(request.command)
         request.key = self._key(tool, args) if self._unmatched else None
         is_undecided = tool == SLEEP and self._may_be_another_timer(request)
-        if request.key and not is_undecided and (logged := self._take_logged(request.key)):
+        if request.key and not is_undecided and (logged := self._take_logged(request)):
             self._pair(request, logged)
             return
         id = request.command.id = self.last_id = self.last_id + 1
@@ -177,17 +180,21 @@ class CallLog:
             if some:
                 some.pop(id, None)
 
-    def _take_logged(self, key: _Key) -> LoggedCall | None:
+    def _take_logged(self, request: _Request) -> LoggedCall | None:
         """Skips the reads and sleeps that the code has dropped and gone past. Otherwise a later
         read like one of them would get its old result."""
+        key = request.key
+        assert key is not None
+        since = (request.made if type(request.command) is Sleep else self.moment).fresh_from
         while (alike := self._unmatched.get(key)) is not None:
             call = self._take(key, next(iter(alike)))
-            if call.write or call.tool == RECEIVE or call.turn >= self.moment.fresh_from:
+            if call.write or call.tool == RECEIVE or call.turn >= since:
                 return call
         return None
 
     def _take(self, key: _Key, id: int) -> LoggedCall:
         call = self._unmatched[key].pop(id)
+        self._unmatched_timers.discard(id)
         if not self._unmatched[key]:
             del self._unmatched[key]
         return call
@@ -216,10 +223,12 @@ class CallLog:
             self._results[id] = _Result(self._position, event["turn"], event["now_ns"], fields)
             if id in self._awaited:
                 heappush(self._ready, (self._position, id))
+            elif id in self._unmatched_timers:
+                self._timer_ends.append((self._position, id))
 
     def next_result(self) -> dict[str, Any] | None:
         """The earliest result that the agent awaits, as the loop takes it. It moves `moment`."""
-        if self._new_timers and not self._added_reads:
+        if self._new_timers and not self._added_reads and self._must_pair_timers():
             self._pair_timers()
         if (id := self._earliest()) is None:
             return None
@@ -255,11 +264,16 @@ class CallLog:
             heappop(self._ready)
         return self._ready[0][1] if self._ready else None
 
+    def _must_pair_timers(self) -> bool:
+        """As late as it can be, so that the timers that kept their length have taken theirs."""
+        ends = self._timer_ends
+        while ends and ends[0][1] not in self._unmatched_timers:
+            ends.popleft()
+        return self._earliest() is None or (bool(ends) and ends[0] < self._ready[0])
+
     def _pair_timers(self) -> None:
-        """Only now, when the timers that kept their length have taken theirs."""
         for request in list(self._new_timers.values()):
-            assert request.key is not None
-            if timer := self._take_timer(request.made.turn) or self._take_logged(request.key):
+            if timer := self._take_timer(request.made.turn) or self._take_logged(request):
                 self._stop_awaiting(request)
                 del self._unsent[request.command.id]
                 self._pair(request, timer)
@@ -268,8 +282,8 @@ class CallLog:
     def _take_timer(self, turn: int) -> LoggedCall | None:
         while self._timers[turn]:
             timer = self._timers[turn].popleft()
-            if timer.id in self._unmatched.get(key := self._key(SLEEP, timer.args), ()):
-                return self._take(key, timer.id)
+            if timer.id in self._unmatched_timers:
+                return self._take(self._key(SLEEP, timer.args), timer.id)
         return None
 
     def _pair_again(self, turn: int) -> None:

@@ -241,6 +241,33 @@ def test_a_timer_that_has_been_set_keeps_its_length(cold):
     assert bench.deploy(version(5)).send(value="yes").outcome.answer == "yes"
 
 
+@both_ways
+def test_a_new_timer_does_not_take_one_that_the_code_asks_for_a_little_later(cold):
+    async def old():
+        a, b = (asyncio.create_task(read(name)) for name in "ab")
+        await a
+        await asyncio.gather(b, asyncio.sleep(20))
+        await parl.receive("go")
+
+    async def slow():
+        await read("a")
+        await asyncio.sleep(3600)
+        await charge("late")
+
+    async def quick():
+        await read("b")
+        await asyncio.sleep(20)
+        await parl.receive("go")
+        await charge("soon")
+
+    async def new():
+        await asyncio.gather(slow(), quick())
+
+    bench = Bench(old, cold=cold).go().after(20).deploy(new).send()
+    assert bench.made == ["read a", "read b", "charge soon"]
+    assert bench.after(3600).outcome.status == "SUCCESS"
+
+
 def test_a_sleep_with_jitter_is_the_same_timer_on_every_replay():
     lengths = itertools.count(5)
 
