@@ -115,9 +115,8 @@ class FleetThreads:
         fleet, partition = self._fleet, self._partition(tenant, thread)
         end = (await fleet.cluster.end_offsets(fleet.topics.threads, [partition]))[partition]
         await fleet.store.fail_fast(fleet.store.read([self._keys(tenant, thread, "")[2]]))
-        seconds = (fleet.settings.session_timeout_ms + fleet.settings.connect_timeout_ms) / 1000
         try:
-            async with asyncio.timeout(seconds):
+            async with asyncio.timeout(fleet.settings.takeover_s):
                 while await self._copied_to(tenant, thread) < end:
                     await asyncio.sleep(0.01)
         except TimeoutError:

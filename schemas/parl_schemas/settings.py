@@ -231,6 +231,11 @@ class Settings(
         return self.retention_ms + self.business_timeout_ms
 
     @property
+    def takeover_s(self) -> float:
+        """How long to wait for an orchestrator: another may first have to take its place."""
+        return (self.session_timeout_ms + self.connect_timeout_ms) / 1000
+
+    @property
     def turn_keep_ms(self) -> int:
         """A turn outlasts its run, or forgetting a thread could not find the run."""
         return max(self.thread_retention_ms, self.retention_ms)

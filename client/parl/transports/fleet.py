@@ -164,7 +164,7 @@ class FleetTransport:
         self, run: RunReplies, record: Watch | Send, answer: Callable[[], object]
     ) -> None:
         """Logs the record each second, until it has its answer or the run has ended."""
-        seconds = (self.settings.session_timeout_ms + self.settings.connect_timeout_ms) / 1000
+        seconds = self.settings.takeover_s
         for _ in range(int(seconds) + 1):
             if run.outcome is None:
                 self.append(record)

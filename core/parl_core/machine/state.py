@@ -208,7 +208,7 @@ class Usage:
     model_calls: int = 0
     prompt_tokens: int = 0
     completion_tokens: int = 0
-    child_tokens: int = 0  # Of the children that are still running.
+    child_tokens: int = 0  # Of the children whose final usage has not come.
     reported_tokens: int = 0  # To the parent.
     speculative_calls: int = 0
     total_bytes: int = 0  # Toward `max_run_bytes`.

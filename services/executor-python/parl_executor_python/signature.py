@@ -73,6 +73,7 @@ class Signature:
         self.contexts = [p.name for p in named if self._is_context(p.name, p.name in bound)]
         hidden = {*self.contexts, "idempotency_key", *bound}
         self.visible = [p for p in named if p.name not in hidden]
+        self.defaults = {p.name: p.default for p in self.visible if p.default is not p.empty}
 
     def _is_context(self, name: str, is_bound: bool) -> bool:
         try:

@@ -83,10 +83,9 @@ class PythonTool(Tool):
         """The function takes a list of dicts, each with all the arguments of one call."""
         self._check_hook(function, "bulk form", "one list of dicts", [])
         callee = ToolFunction(function, self.spec.profile.ledgered)
-        defaults = {p.name: p.default for p in self.signature.visible if p.default is not p.empty}
 
         def bulk(calls: list[Call]) -> Awaitable[object]:
-            items = [defaults | self._keywords(call) for call in calls]
+            items = [self.signature.defaults | self._keywords(call) for call in calls]
             return callee.run([items], {}, sum(call.max_result_bytes for call in calls))
 
         self.bulk = bulk
@@ -101,7 +100,6 @@ class PythonTool(Tool):
                 if name not in known:
                     raise ConfigError(f"the tool has no parameter {name}{suggest(name, known)}")
         callee = ToolFunction(function)
-        defaults = {p.name: p.default for p in self.signature.visible if p.default is not p.empty}
         names = {parameter.name for parameter in own.visible}
 
         async def find(keywords: dict[str, Any], max_bytes: int) -> object:
@@ -117,7 +115,7 @@ class PythonTool(Tool):
             return output
 
         def bind(call: Call) -> Callable[[], Awaitable[object]]:
-            given = defaults | self._arguments.check(call.args)
+            given = self.signature.defaults | self._arguments.check(call.args)
             keywords = {k: v for k, v in given.items() if k in names or own.takes_extra}
             return partial(find, keywords | _supplied(own, call), call.max_result_bytes)
 

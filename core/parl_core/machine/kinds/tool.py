@@ -126,8 +126,7 @@ def on_result(tx: Transition, result: Result) -> None:
     if (
         call is None
         or call.status is not Status.RUNNING
-        or call.backing_off
-        or (call.doubt is not None and call.doubt.is_open)
+        or not call.is_out
         or call.attempt != result.attempt
     ):
         return  # A duplicate, or late, or for an attempt that another has superseded.
