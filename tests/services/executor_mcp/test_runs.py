@@ -8,9 +8,10 @@ import sys
 
 import pytest
 
+import parl
 from tests.harness.fleet import PARL, environment
 from tests.harness.waiting import PATIENCE_S, statuses, until
-from tests.services.executor_mcp.support import Peer, is_alive
+from tests.services.executor_mcp.support import READ, Peer, is_alive, listed
 
 UNDO = {"undo": "unbook", "undo_args": {"id": "output.id"}}
 
@@ -95,3 +96,14 @@ async def test_the_terminals_ctrl_c_leaves_the_server_there_for_undos(shop, tmp_
     assert command.returncode == 130 and "Traceback" not in errors, errors
     assert shop.did == ["book 12", "hold", "unbook b-12"]
     assert len(shop.pids) == 1 and not is_alive(shop.pids[0])
+
+
+@pytest.mark.parametrize(("found", "status"), [({"id": 7}, "SUCCESS"), ({"id": None}, "UNKNOWN")])
+async def test_a_write_whose_server_died_is_looked_up_by_another_tool(app, puppet, found, status):
+    puppet.script(listed("pay", "die", "reply"), listed("find", "reply", **READ))
+    table = puppet.table | {"tools": {"pay": {"verify_with": "find"}}}
+    reply = json.dumps({"result": {"content": [], "structuredContent": found}})
+    async with parl.connect(app, data_dir=":memory:", mcp={"s": table}) as client:
+        step = (await client.run(plan=f"1. pay(die=true, reply={reply})")).steps[1]
+    assert (step.status, puppet.did) == (status, ["call pay", "call find"])
+    assert step.output == (found if status == "SUCCESS" else None)

@@ -39,3 +39,9 @@ async def test_a_conversation(served, me):
     assert len((await me.read(f"/runs?thread={quote(THREAD)}"))["runs"]) == 1
     assert (await me.send("DELETE", run)).status == 204
     assert (await me.read(run))["forgotten"] and (await me.read(PATH))["turns"] == []
+
+
+async def test_a_request_names_a_model_and_a_budget(me):
+    for field, cause in (({"model": "nosuch"}, "[models.nosuch]"), ({"max_tokens": 1.0}, "its 1 ")):
+        run = (await me.post("/runs", {"question": "Hi"} | field)).headers["Location"]
+        assert cause in (await me.once(run, "FAILED"))["error"]

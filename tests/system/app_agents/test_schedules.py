@@ -56,6 +56,16 @@ async def test_racing_missed_and_overlapping_ticks(host, app, shop, hourly):
 
 
 @embedded_only
+async def test_a_changed_schedule_catches_up_though_it_has_not_yet_run(host, app, shop, hourly):
+    shop.gates["report"].set()
+    async with host.serve(app) as client:
+        await hourly(client).catch_up(START)
+        await hourly(client, "0 5 * * *").catch_up(START + 2 * HOUR)
+        await hourly(client, "0 5 * * *").catch_up(START + 6 * HOUR)  # After a downtime.
+        await until(lambda: shop.calls == ["2100-01-01T05:00:00Z"])
+
+
+@embedded_only
 async def test_a_tick_whose_process_died_before_submitting_it_is_run_by_another(
     host, app, shop, hourly
 ):

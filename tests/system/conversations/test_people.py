@@ -3,7 +3,7 @@
 from typing import Annotated
 
 import pytest
-from pydantic import AfterValidator
+from pydantic import AfterValidator, SecretStr
 
 import parl
 from parl.testing import HttpError
@@ -145,3 +145,17 @@ async def test_a_rerun_repeats_no_changed_write_that_a_replan_repeated(shop, mod
         assert (await run.result()).answer_missing
         assert (await (await client.rerun(run)).result()).answer == "Done."
     assert shop.made == ["refund A-1 900"]
+
+
+async def test_a_secret_reaches_an_agent_in_its_intent_and_is_refused_in_a_message(app):
+    @app.agent
+    async def login(password: SecretStr):
+        await parl.receive("go")
+        return password.get_secret_value() == "hunter2"
+
+    async with parl.connect(app, data_dir=":memory:") as client:
+        run = await client.submit(agent="login", intent={"password": SecretStr("hunter2")})
+        with pytest.raises(parl.ConfigError, match="holds a secret"):
+            await run.send("go", SecretStr("hunter2"))
+        await run.send("go", None)
+        assert (await run.result()).answer is True

@@ -28,6 +28,7 @@ async def test_the_command_line(tmp_path, model, monkeypatch):
         assert asked.err.count("How much?") == 2 and asked.out.endswith("\n7\n")
         spent = await run("ask", "More", "--thread", "t", "--max-tokens", 5, code=1)
         assert "(max_tokens)" in spent.err
+        assert "[models.nosuch]" in (await run("ask", "Hi", "--model", "nosuch", code=1)).err
 
         plan = '1. ask_user("How much?", choices=[2000])\n2. charge($1)\n3. ship() after $2'
         waiting = shell.exec(plan, "--request-id", "r", "--thread", "t", app=APP)
