@@ -80,6 +80,13 @@ async def test_on_kafka_it_is_the_orchestrator_that_must_catch_up(fleet):
             asyncio.create_task(client.submit(plan="1. finish(1)")) for _ in range(MAX_AHEAD + 1)
         ]
         await until(lambda: all(submit.done() for submit in submits[:-1]))
+
+        async def has_last_confirmation():  # No submit waits for those to be logged.
+            records = await fleet.read(fleet.topics.runs)
+            watches = sum(value["type"] == "watch" for _, value in records)
+            return watches >= MAX_AHEAD // CONFIRM_EVERY
+
+        await until(has_last_confirmation)
         assert len(await fleet.read(fleet.topics.runs)) == MAX_AHEAD + MAX_AHEAD // CONFIRM_EVERY
         assert not submits[-1].done()
         await fleet.serve("orchestrator")
