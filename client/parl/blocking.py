@@ -69,6 +69,7 @@ class BlockingRun(Generic[AnswerT]):
             yield event
 
     status = _blocking(Run.status)
+    diagnose = _blocking(Run.diagnose)
     cancel = _blocking(Run.cancel)
     send = _blocking(Run.send)
     approve = _blocking(Run.approve)

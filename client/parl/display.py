@@ -20,6 +20,7 @@ from parl.decisions import WANTED
 from parl.run import Run
 from parl_infra.tasks import now_ms
 from parl_schemas.base import DEFAULT_TENANT
+from parl_schemas.diagnosis import Diagnosis
 from parl_schemas.masking import masked
 from parl_schemas.outcomes import Event, Outcome, Status, StepOutcome
 
@@ -36,6 +37,7 @@ _COLOURS = {
 }
 _BAR_WIDTH = 28
 _LIVE_ROWS = 30
+_FINDINGS = 10
 CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -188,8 +190,12 @@ def show_final(outcome: Outcome) -> None:
         print_error(outcome.error)
 
 
-def show(outcome: Outcome) -> None:
+def show(outcome: Outcome, diagnosis: Diagnosis | None = None) -> None:
     outcome = masked(outcome)
+    if diagnosis is not None:
+        for index, finding in enumerate(diagnosis.findings[:_FINDINGS]):
+            print_line(safe(finding.text), "" if index else "bold")
+        print()
     rows = {
         number: _Row(s.tool, s.status, s.planned_at or outcome.created_at, s.started_at, s.ended_at)
         for number, s in outcome.steps.items()
@@ -243,6 +249,8 @@ def show(outcome: Outcome) -> None:
     print_line(f"Run {safe(outcome.request_id)}: {outcome.status} {state} {took:.2f} s", "bold")
     if outcome.error:
         print_line(f"error: {safe(outcome.error)}", "red")
+    if outcome.rerun_of:
+        print_line(f"It goes on from run {safe(outcome.rerun_of)}")
     if outcome.rerun:
         print_line(f"It goes on in run {safe(outcome.rerun)}")
     if outcome.status is Status.SUCCESS or outcome.answer is not None:

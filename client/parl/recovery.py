@@ -11,6 +11,9 @@ from parl_schemas.outcomes import Outcome, RecordedCall, Status, StepOutcome
 from parl_schemas.records import Settlement, Submit
 from parl_schemas.values import BadValue, digest, plain
 
+NOT_GIVEN: Any = object()
+"""An output that was left out, as opposed to one that is None."""
+
 
 class Finding(NamedTuple):
     """What a person has found out about a write in doubt, and which one that is."""
@@ -22,12 +25,13 @@ class Finding(NamedTuple):
     output: Any
     note: str
     by: str | None
+    attempts: int | None
 
 
 def settlement_for(view: Outcome, finding: Finding) -> Settlement:
     """For a live run that waits."""
     step, index = _locate(view, finding, _awaits_settlement)
-    call, output = step.calls[index], _checked(finding.output)
+    call, output = step.calls[index], _output(view, step, index, finding)
     fields = names(view, finding.by)
     fields |= {"call": call.call_id, "attempts": call.attempts}
     return Settlement(**fields, applied=finding.applied, output=output, note=finding.note)
@@ -46,15 +50,23 @@ def is_settled_as(view: Outcome, before: Outcome, finding: Finding) -> bool:
 def settled(outcome: Outcome, finding: Finding) -> Outcome:
     """An ended run's next revision, with one call that was in doubt marked as settled."""
     amended = outcome.model_copy(update={"revision": outcome.revision + 1}, deep=True)
-    step, index = _locate(amended, finding, _in_doubt)
-    call, output = step.calls[index], _checked(finding.output)
+    step, index = _locate(amended, finding, lambda call: call.in_doubt)
+    call = step.calls[index]
+    is_about_undo = call.undo_in_doubt
+    output = None if is_about_undo else _output(outcome, step, index, finding)
     call.settled, call.applied = finding.note, None
     call.decided_by = names(outcome, finding.by)["by"] or call.decided_by
-    if finding.applied:
+    if is_about_undo and call.undo is not None:
+        call.error = call.undo.error = "settled: it was not undone" if finding.applied else None
+        call.status = Status.SUCCESS if finding.applied else Status.UNDONE
+        call.undo.status = Status.FAILED if finding.applied else Status.SUCCESS
+        call.undo.settled = True
+    elif finding.applied:
         call.status, call.error = Status.SUCCESS, None
         call.output = call.output if output is None else output
     else:
         call.status, call.error, call.output = Status.FAILED, "settled: it did not happen", None
+        call.undo = None
     for part in (*step.children, step):
         _recount(part)
     return amended
@@ -73,6 +85,8 @@ def _locate(
         raise Conflict(f"items {doubtful} of step {number} are UNKNOWN; name one")
     index = next(iter(doubtful), 0) if finding.item is None else finding.item
     if index in doubtful:
+        if finding.attempts not in (None, step.calls[index].attempts):
+            raise Conflict(f"step {number} of {name} has been tried again since; look at it again")
         return step, index
     if outcome.ended_at is None:
         raise Conflict(f"{name} has not ended, and its step {number} does not wait to be settled")
@@ -83,9 +97,17 @@ def _awaits_settlement(call: StepOutcome) -> bool:
     return call.waits_for == "settlement"
 
 
-def _checked(output: Any) -> Any:
+def _output(outcome: Outcome, step: StepOutcome, index: int, finding: Finding) -> Any:
+    if finding.output is NOT_GIVEN:
+        users = [n for n, other in outcome.steps.items() if finding.number in (other.needs or ())]
+        users += [finding.number] * (index >= len(step.items or [step]))  # A nested call's.
+        is_missing = finding.applied and step.calls[index].output is None
+        if users and is_missing and not finding.superseded:
+            what = f"step {users[0]} takes the result of that call"
+            raise ConfigError(f"{what}, so give its output: null, if the tool returns nothing")
+        return None
     try:
-        return plain(output, Limits().max_result_bytes)[0]
+        return plain(finding.output, Limits().max_result_bytes)[0]
     except BadValue as error:
         raise ConfigError(f"the output {error}") from None
 
@@ -93,11 +115,12 @@ def _checked(output: Any) -> Any:
 def _recount(step: StepOutcome) -> None:
     """A `for` that was in doubt takes its status from its items."""
     items = step.items
-    if not items or not (_in_doubt(step) or step.applied) or any(map(_in_doubt, items)):
+    if not items or not (step.in_doubt or step.applied) or any(item.in_doubt for item in items):
         return
     step.applied = None
-    if all(item.status is Status.SUCCESS for item in items):
-        step.status, step.error = Status.SUCCESS, None
+    if (statuses := {item.status for item in items}) <= {Status.SUCCESS, Status.UNDONE}:
+        step.status = Status.SUCCESS if Status.SUCCESS in statuses else Status.UNDONE
+        step.error = next((item.error for item in items if item.error), None)
         step.output = [item.output for item in items]
     else:
         step.status = Status.FAILED
@@ -141,6 +164,7 @@ def rerun_request(
     kept = ("question", "brief", "context", "agent", "intent", "version", "by_model", "thread")
     return {name: getattr(first, name) for name in kept} | {
         "reuse": _reusable(outcome, set(numbers[: numbers.index(from_step)]), catalog, answer_only),
+        "rerun_of": outcome.request_id,
         "answer_only": answer_only or None,
         "shares_values": outcome.shares_values,
     }
@@ -160,7 +184,7 @@ def _reusable(
     for name, step, is_earlier in steps:
         for call in step.calls:
             is_write = catalog.tools[call.tool].profile.acts_as_write
-            if is_write and _in_doubt(call):
+            if is_write and call.in_doubt:
                 raise Conflict(f"{name} ({call.tool}) may have happened; `parl settle` it first")
             if call.args is None:
                 continue
@@ -172,12 +196,6 @@ def _reusable(
                     RecordedCall(tool=call.tool, args=call.args, error=call.error or "failed")
                 )
     return reused
-
-
-def _in_doubt(call: StepOutcome) -> bool:
-    return call.status is Status.UNKNOWN or (
-        call.status is not Status.UNDONE and bool(call.applied)
-    )
 
 
 def _check_ended(outcome: Outcome) -> None:

@@ -2,19 +2,22 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Generic
 
 from parl import decisions
 from parl.decisions import Changes, has_taken
-from parl.recovery import Finding, is_settled_as, settled, settlement_for
+from parl.recovery import NOT_GIVEN, Finding, is_settled_as, settled, settlement_for
 from parl.request_options import message_of, with_typed_answer
 from parl.transports.base import Transport
 from parl.transports.replies import RunReplies
 from parl_executor.tool import AppTools, entry_of
 from parl_executor_python.agents.agent import PythonAgent
 from parl_executor_python.agents.checking import CodeCheck, check
+from parl_infra.tasks import now_ms
 from parl_schemas.built_ins import SLEEP
 from parl_schemas.catalog import Catalog
+from parl_schemas.diagnosis import Diagnosis
 from parl_schemas.errors import Conflict, ParlError, UnknownRun
 from parl_schemas.outcomes import AnswerT, ErrorCode, Event, Outcome, Status, read_events
 from parl_schemas.records import Cancel, Decision, Response, RunRecord
@@ -62,6 +65,18 @@ class Run(Generic[AnswerT]):
         view = await self._transport.status(self._replies)
         self._shown |= {n: s.args_hash for n, s in view.steps.items() if s.awaits_approval}
         return view
+
+    async def diagnose(self, status: Outcome | None = None) -> Diagnosis:
+        """Why the run failed, waits or took so long: now, or as it was in this `status`."""
+        from parl_core.diagnosis import diagnose, run_with_tools_error
+
+        view, other = status or await self.status(), None
+        if (name := run_with_tools_error(view)) is not None:
+            with suppress(ParlError):  # It may have expired.
+                other = await self._transport.status(
+                    self._transport.replies.open(self.tenant, name)
+                )
+        return diagnose(view, now_ms(), other)
 
     async def events(self, start: int = 0) -> AsyncIterator[Event]:
         """Every step change and piece of the answer, from the `seq` of `start` to the run's end."""
@@ -143,8 +158,7 @@ class Run(Generic[AnswerT]):
         view = await self._transport.status(self._replies)
         current = decisions.waiting_step(view, step, "approval").args_hash
         name = f"step {step} of run {self.request_id}"
-        if (args_hash or self._shown.get(step, current)) != current:
-            raise Conflict(f"{name} now has other arguments than those shown; look at it again")
+        self._check_shown(step, args_hash or self._shown.get(step, current), current)
         catalog = await self._transport.known_catalog() if args else self._transport.catalog()
         decision = decisions.approval(view, step, args, by, catalog)
         if decision.args is None:
@@ -152,19 +166,35 @@ class Run(Generic[AnswerT]):
         elif (after := await self._apply(decision)) and not has_taken(after.steps[step], decision):
             raise Conflict(f"{name} did not take the changes; another may have decided it first")
 
-    async def deny(self, step: int, reason: str | None = None, *, by: str | None = None) -> None:
-        """The step, or its question, fails, and the rest of the plan goes on."""
+    async def deny(
+        self,
+        step: int,
+        reason: str | None = None,
+        *,
+        args_hash: str | None = None,
+        by: str | None = None,
+    ) -> None:
+        """The step, or its question, fails. So does the run, unless something makes that good.
+
+        With `args_hash`, only if the step still awaits approval of those arguments.
+        """
         view, why = await self._transport.status(self._replies), reason and printable(reason, 500)
         names = decisions.names(view, by)
-        if step in view.steps and view.steps[step].waits_for == "answer":
+        if step in view.steps and view.steps[step].waits_for == "answer" and not args_hash:
             refusal = "the user declined to answer" + (f": {why}" if why else "")
             for id in filter(None, (call.call_id for call in view.steps[step].calls)):
                 self._transport.append(Response(**names, call=id, refusal=refusal))
         else:
             seen = decisions.waiting_step(view, step, "approval").args_hash
+            self._check_shown(step, args_hash or seen, seen)
             decision = Decision(**names, step=step, approve=False, args_hash=seen, reason=why)
             self._transport.append(decision)
         await self._transport.flush()
+
+    def _check_shown(self, step: int, shown: str, current: str) -> None:
+        if shown != current:
+            name = f"step {step} of run {self.request_id}"
+            raise Conflict(f"{name} now has other arguments than those shown; look at it again")
 
     async def respond(
         self, step: int, value: Any, *, item: int | None = None, by: str | None = None
@@ -195,19 +225,22 @@ class Run(Generic[AnswerT]):
         step: int,
         *,
         applied: bool,
-        output: Any = None,
+        output: Any = NOT_GIVEN,
         item: int | None = None,
         superseded: bool = False,
+        attempts: int | None = None,
         note: str = "",
         by: str | None = None,
     ) -> Outcome:
         """Records what a person found out about a write in doubt. A run that waits for that goes
         on, and retries the write if it was not applied. One that has ended keeps its status.
 
-        `item` picks one of a `for`. With `superseded`, `step` indexes `Outcome.superseded`.
+        `item` picks one of a `for`. With `superseded`, `step` indexes `Outcome.superseded`. With
+        `attempts`, it counts only if the call has had so many. If it is the write's undo that is
+        in doubt, `applied` says whether the write still stands.
         """
         before = await self._transport.status(self._replies)
-        finding = Finding(step, item, superseded, applied, output, printable(note), by)
+        finding = Finding(step, item, superseded, applied, output, printable(note), by, attempts)
         if before.ended_at is None:
             settlement = settlement_for(before, finding)
             now = await self._apply(settlement)

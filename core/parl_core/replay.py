@@ -94,7 +94,7 @@ class Replay:
     def status(self) -> Outcome | None:
         """None until the log has shown an admitted run."""
         for run in self._machine.runs.values():
-            return self._machine.view(run) if run.catalog else None
+            return self._machine.status(run) if run.catalog else None
         return self._outcome
 
     def catalog(self) -> Catalog:
@@ -179,6 +179,8 @@ def _cause(record: RunRecord, hidden: bool) -> str:
             return record.error or "cancelled"
         case records.Unserved():
             return f"no executor serves {record.tool}"
+        case records.Outage():
+            return f"no {f'executor of {record.tool}' if record.tool else 'orchestrator'} was up"
         case records.Timer():
             return "a timer fired"
         case records.Resume():

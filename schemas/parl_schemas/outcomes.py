@@ -70,6 +70,35 @@ class Attempt(FieldDocs):
     """None if the attempt never reached its tool, or its executor was lost."""
     ended_at: int | None = None
     error: str | None = None
+    failure: str | None = None
+    """How it failed. `unavailable` means that the tool was not tried, as with an open breaker."""
+    tool: str | None = None
+    """The fallback that took this attempt, if it did not go to the call's own tool."""
+    last_failed_in: str | None = None
+    """If a breaker turned it away: the request_id of the tenant's run that the tool last failed."""
+
+
+@dataclass(slots=True)
+class Undo(FieldDocs):
+    """What becomes of a write if its run does not succeed."""
+
+    tools: list[str]
+    """The undo tool, or for a child run those of its writes. Empty if the write has no undo."""
+    status: Status
+    """NOT_STARTED until the run is undone, and SKIPPED if the write has no undo."""
+    error: str | None = None
+    settled: bool | None = None
+    """It was in doubt, and `status` is what a person found."""
+
+
+@dataclass(slots=True)
+class Downtime(FieldDocs):
+    """A time in which a run could not go on, because the engine was down."""
+
+    since: int
+    until: int
+    tool: str | None = None
+    """Only this tool's executors were down, and they still were at `until`."""
 
 
 @dataclass(slots=True)
@@ -128,6 +157,8 @@ class StepOutcome(FieldDocs):
     """Who approved, denied, answered or settled it, if they gave a name."""
     original_args: dict[str, Any] | None = None
     """The arguments that were asked for, if an approver changed them to `args`."""
+    undo: Undo | None = None
+    """For a write that is in flight or was applied, unless the run has succeeded."""
 
     @property
     def duration_ms(self) -> int | None:
@@ -138,6 +169,19 @@ class StepOutcome(FieldDocs):
     @property
     def awaits_approval(self) -> bool:
         return self.waits_for == "approval"
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether a person must find out what it did, or what it gave."""
+        return self.status is Status.UNKNOWN or (
+            self.status is not Status.UNDONE and bool(self.applied)
+        )
+
+    @property
+    def undo_in_doubt(self) -> bool:
+        """The write itself happened, and the doubt is whether it was undone."""
+        is_unknown = self.undo is not None and self.undo.status is Status.UNKNOWN
+        return is_unknown and self.status is Status.UNKNOWN
 
     @property
     def items(self) -> list["StepOutcome"]:
@@ -232,16 +276,26 @@ class Outcome(PackableRecord, Generic[AnswerT]):
     error: str | None = None
     error_code: str | None = Field(default=None, repr=False)
     """For a run that FAILED, an `ErrorCode`: what a program should test, instead of `error`."""
+    failed_step: int | None = Field(default=None, repr=False)
+    """With the code `step_failed`: the step that failed the run."""
+    ending: Status | None = Field(default=None, repr=False)
+    """For a live run that is being stopped and undone: FAILED or CANCELLED."""
     answer_missing: bool | None = Field(default=None, repr=False)
     """The run failed only because the model gave no answer, so nothing was undone."""
     rerun: str | None = Field(default=None, repr=False)
     """The request_id of the rerun of this run, if there is one."""
+    rerun_of: str | None = Field(default=None, repr=False)
+    """The request_id of the run that this one is a rerun of."""
     read_reruns: list[str] | None = Field(default=None, repr=False)
-    """Those of a run that can't write, and so may have any number."""
+    """The reruns of a run that can't write, and so may have any number."""
     child_writes: list[StepOutcome] | None = Field(default=None, repr=False)
     """In a thread: the writes that its child runs made."""
     thread: str | None = Field(default=None, repr=False)
     """The thread of which this run is a turn."""
+    turn_came_at: int | None = Field(default=None, repr=False)
+    """In a thread: when the earlier turns had ended."""
+    downtime: list[Downtime] | None = Field(default=None, repr=False)
+    """The latest 20 outages that held the run up."""
     forgotten: bool | None = Field(default=None, repr=False)
     """`client.forget` has erased the run's text and values."""
     example: str | None = Field(default=None, repr=False)
@@ -274,6 +328,12 @@ class Outcome(PackableRecord, Generic[AnswerT]):
     fingerprint: str = Field(default="", repr=False)
     """A hash of the request, to tell a resubmission from a different request."""
     journal: list[JournalEntry] = Field(default_factory=list, repr=False)
+    """Its events. While the run is live, only those that its diagnosis needs."""
+
+    @property
+    def is_blocked(self) -> bool:
+        """Its agent waits for code that fits the run. `error` says what is wrong."""
+        return self.status is Status.WAITING and self.error is not None and self.ending is None
 
 
 class Event(Model):

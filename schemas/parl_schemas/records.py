@@ -78,6 +78,8 @@ class Submit(PackableRecord):
     """Limits that differ from the orchestrator's."""
     reuse: list[RecordedCall] | None = None
     """A step with the same tool and arguments as one of these takes its output."""
+    rerun_of: RequestId | None = None
+    """The run that `reuse` is from."""
     answer_only: bool | None = None
     """`plan` has already run, and its results stand. Only the model's answer is wanted."""
     secrets: list[str] | None = None
@@ -207,6 +209,8 @@ class Result(Record):
     """With UNAVAILABLE: the catalog entry of an executor whose version differs from the call's."""
     needs_approval: bool | None = None
     """With `entry`: the tool's condition holds for the values that the tool would get."""
+    last_failed_in: str | None = None
+    """With UNAVAILABLE from a breaker: the tenant's run that the tool last failed."""
     overran: bool | None = None
     """With TIMEOUT: the tool's thread is still running."""
 
@@ -278,6 +282,16 @@ class Unserved(Record):
 
     type: Literal["unserved"] = "unserved"
     tool: str
+
+
+class Outage(Record):
+    """The run has been held up until now. This decides nothing, and only explains the delay."""
+
+    type: Literal["outage"] = "outage"
+    since: int | None = None
+    """It had work for an orchestrator from this time on, and there was none."""
+    tool: str | None = None
+    """Or this tool has no executor."""
 
 
 class Cancel(Record):
@@ -383,6 +397,7 @@ RunRecord = Annotated[
     | NextTurn
     | Timer
     | Unserved
+    | Outage
     | Cancel
     | Decision
     | Response

@@ -134,7 +134,7 @@ def deny(
     data_dir: DataDirOption = None,
     tenant: TenantOption = None,
 ) -> None:
-    """Deny a step that waits. It fails, and the rest of the plan goes on."""
+    """Deny a step that waits. It fails, and that may fail the run and undo its writes."""
 
     async def action(run: Run) -> str:
         await run.deny(step, reason, by=by or _login())
@@ -207,7 +207,9 @@ def settle(
     id: Id,
     step: Number,
     applied: Annotated[bool, typer.Option("--applied/--not-applied", help="What you found.")],
-    output: Annotated[str, typer.Option(help="Its result, as JSON, if it was applied.")] = "null",
+    output: Annotated[
+        str | None, typer.Option(help="Its result, as JSON, if it was applied.")
+    ] = None,
     item: Annotated[int | None, typer.Option(help="Which item of a `for`, from 0.")] = None,
     superseded: Annotated[
         bool, typer.Option("--superseded", help="STEP counts the superseded calls, from 0.")
@@ -219,8 +221,13 @@ def settle(
     data_dir: DataDirOption = None,
     tenant: TenantOption = None,
 ) -> None:
-    """Record whether a write in doubt happened. Check the system that it calls first."""
-    found = {"output": _json("--output", output), "item": item, "note": note, "by": by or _login()}
+    """Record whether a write in doubt happened. Check the system that it calls first.
+
+    If it is the write's undo that is in doubt, --applied says that the write still stands.
+    """
+    found: dict[str, Any] = {"item": item, "note": note, "by": by or _login()}
+    if output is not None:
+        found["output"] = _json("--output", output)
 
     async def action(run: Run) -> str:
         is_live = (await run.status()).ended_at is None

@@ -78,17 +78,18 @@ def show(
     tenant: TenantOption = None,
     json: JsonOption = False,
 ) -> None:
-    """Show a run: its outcome, or how it stands."""
+    """Show a run: its outcome, or how it stands, and why."""
     emit = reserve_stdout() if json else None
 
     async def work() -> None:
         async with Location(app, kafka, data_dir).client() as client:
             run = await client.get(id, tenant=tenant)
             view, has_process = await run.status(), await is_served(client, run)
+            diagnosis = None if emit else await run.diagnose(view)
         if emit:
             emit(reports.outcome_as_json(masked(view)))
             return
-        display.show(view)
+        display.show(view, diagnosis)
         if not has_process:
             print(NO_PROCESS)
 

@@ -167,7 +167,7 @@ class EmbeddedTransport:
     async def status(self, run: RunReplies) -> Outcome:
         self.replies.check()
         if self._owns(run.key):
-            view = self._orchestrator.machine.view(self._orchestrator.machine.runs[run.key])
+            view = self._orchestrator.machine.status(self._orchestrator.machine.runs[run.key])
             return view.model_copy(deep=True)
         await self._orchestrator.flush()
         stored = await self._status(run.key)

@@ -79,7 +79,7 @@ def begin(tx: Transition, submit: Submit, fingerprint: str) -> None:
         request.context_bytes = len(to_json(submit.context))
     if submit.secrets:
         masking.add_secrets(run, submit.secrets)
-    request.thread = submit.thread
+    request.thread, request.rerun_of = submit.thread, submit.rerun_of
     if tx.catalog.fleet.traced:
         _begin_trace(run, submit.traceparent)
     if submit.reuse:
@@ -112,6 +112,7 @@ def on_tokens(tx: Transition, tokens: Tokens) -> None:
 
 def on_thread_ready(tx: Transition, ready: ThreadReady) -> None:
     if tx.run.phase is Phase.QUEUED:
+        tx.run.request.turn_came_at = tx.run.now
         submit, *streamed = release(tx.run)
         assert type(submit) is Submit
         _start(tx, submit)

@@ -6,8 +6,13 @@ from parl_core.machine.commands import SetTimer
 from parl_core.machine.state import Phase, Run
 from parl_core.machine.transition import Transition
 from parl_schemas.limits import FOREVER_MS
+from parl_schemas.outcomes import Downtime
+
+OUTAGE_MS = 1000
+"""On Kafka, a shorter gap is an ordinary change of owner."""
 
 _NEAR_MS = 500
+_MAX_DOWNTIMES = 20
 
 
 def start_clock(tx: Transition) -> None:
@@ -56,6 +61,13 @@ def resume(run: Run, unowned_ms: int) -> None:
     if run.deadlines.paused_at is None:
         run.deadlines.timeout_at += unowned_ms
     forget_host_timer(run)
+    if unowned_ms:
+        add_downtime(run, run.now - unowned_ms)
+
+
+def add_downtime(run: Run, since: int, tool: str | None = None) -> None:
+    kept = [old for old in run.deadlines.downtime if old.since < since or old.tool != tool]
+    run.deadlines.downtime = (*kept, Downtime(since, run.now, tool))[-_MAX_DOWNTIMES:]
 
 
 def near_at(tx: Transition) -> int | None:

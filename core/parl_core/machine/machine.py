@@ -30,7 +30,7 @@ from parl_core.machine.commands import (
     SendReply,
 )
 from parl_core.machine.kinds import child_run, kind_of, question, tool
-from parl_core.machine.report import report
+from parl_core.machine.report import report, report_live
 from parl_core.machine.state import Phase, Run
 from parl_core.machine.transition import Transition
 from parl_core.machine.validate import validate
@@ -44,6 +44,7 @@ from parl_schemas.records import (
     ChildEnded,
     Decision,
     NextTurn,
+    Outage,
     Progress,
     Response,
     Result,
@@ -94,6 +95,10 @@ class Machine:
 
     def view(self, run: Run) -> Outcome:
         return report(run, self.catalogs[run.catalog])
+
+    def status(self, run: Run) -> Outcome:
+        """`view`, with what a diagnosis needs of the run's events."""
+        return report_live(run, self.catalogs[run.catalog])
 
     def views(self) -> Iterator[Outcome]:
         """Of the runs that are live now. A run that ends before it is reached is left out."""
@@ -214,7 +219,7 @@ def _on_cancel(tx: Transition, cancel: Cancel) -> None:
 def _on_watch(tx: Transition, watch: Watch) -> None:
     events.subscribe(tx.run, watch.reply_to, to_events=watch.want == "events")
     if watch.want == "status":
-        tx.commands.append(SendReply((watch.reply_to,), report(tx.run, tx.catalog)))
+        tx.commands.append(SendReply((watch.reply_to,), report_live(tx.run, tx.catalog)))
     else:
         tx.commands.append(events.reply(tx.run, (watch.reply_to,)))
 
@@ -235,6 +240,13 @@ def _on_unserved(tx: Transition, unserved: Unserved) -> None:
         agent_turns.on_unserved(tx)
     else:
         tool.on_unserved(tx, unserved.tool)
+
+
+def _on_outage(tx: Transition, outage: Outage) -> None:
+    sent = (call.dispatched_at for call in tool.in_flight(tx) if call.current_tool == outage.tool)
+    since = min(sent, default=outage.since)
+    if since is not None and tx.run.now - since >= deadlines.OUTAGE_MS:
+        deadlines.add_downtime(tx.run, since, outage.tool)
 
 
 def _on_result(tx: Transition, result: Result) -> None:
@@ -260,6 +272,7 @@ _HANDLERS: dict[type[RunRecord], Callable[[Transition, Any], None]] = {
     NextTurn: threads.on_next_turn,
     Timer: _on_timer,
     Unserved: _on_unserved,
+    Outage: _on_outage,
     Cancel: _on_cancel,
     Decision: graph.on_decision,
     Response: question.on_response,

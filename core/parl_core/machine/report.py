@@ -4,6 +4,7 @@ from parl_core.machine.call_state import CallState
 from parl_core.machine.kinds import kind_of
 from parl_core.machine.state import AgentState, Phase, Run, Step
 from parl_core.machine.transition import describe_call
+from parl_core.machine.undo_report import add_undos
 from parl_core.plan.items import references
 from parl_schemas.base import unchecked
 from parl_schemas.catalog import Catalog
@@ -22,6 +23,7 @@ from parl_schemas.threads import TEXT_CHARS
 _INTENT_CHARS = 1000  # For the index of similar runs.
 _HAS_OUTPUT = (Status.SUCCESS, Status.UNDONE)
 _BAD = (Status.FAILED, Status.UNKNOWN)
+_BULKY_EVENTS = ("progress", "text", "log")
 _outcome = unchecked(Outcome)
 
 
@@ -29,6 +31,13 @@ def report(run: Run, catalog: Catalog) -> Outcome:
     """The outcome of a finished run, or how an unfinished one stands."""
     done = run.phase is Phase.DONE
     unfinished = Status.WAITING if run.is_waiting else Status.RUNNING
+    superseded = [
+        id
+        for tool, by_arguments in run.reusable.unmatched_calls.items()
+        if catalog.tools[tool].profile.ledgered
+        for ids in by_arguments.values()
+        for id in ids
+    ]
     fields = {
         "request_id": run.request_id,
         "tenant": run.tenant,
@@ -44,13 +53,7 @@ def report(run: Run, catalog: Catalog) -> Outcome:
             completion_tokens=run.usage.completion_tokens,
         ),
         "steps": report_steps(run, catalog),
-        "superseded": [
-            _call(run.calls.by_id[id], catalog)
-            for tool, by_arguments in run.reusable.unmatched_calls.items()
-            if catalog.tools[tool].profile.ledgered
-            for ids in by_arguments.values()
-            for id in ids
-        ],
+        "superseded": [_call(run.calls.by_id[id], catalog) for id in superseded],
         "notes": list(run.events.notes),
         "question": run.request.question,
         "plan": run.plan.earlier_text + "".join(run.plan.pieces),
@@ -61,8 +64,15 @@ def report(run: Run, catalog: Catalog) -> Outcome:
         "depth": max([step.depth for step in run.graph.steps.values()], default=0),
         "traceparent": run.request.traceparent,
         "caller_span": run.request.caller_span,
+        "rerun_of": run.request.rerun_of,
+        "downtime": list(run.deadlines.downtime) if run.deadlines.downtime else None,
     }
     outcome = _outcome(fields)
+    if run.verdict.status is not Status.SUCCESS:
+        outcome.failed_step = _failed_step(run)
+        outcome.ending = None if done else run.verdict.status
+        if run.calls.writes_applied or run.calls.running_writes or run.request.rerun_of:
+            add_undos(run, catalog, outcome, superseded)
     if run.request.thread is not None and run.request.parent is None:
         made = (call for call in run.calls.by_id.values() if call.made_for is not None)
         writes = [StepOutcome(call.tool, call.status, call.args, call.output) for call in made]
@@ -83,8 +93,21 @@ def report(run: Run, catalog: Catalog) -> Outcome:
         outcome.parent = run.request.parent
         outcome.handover = _handover(run, catalog) if done else None
     elif run.request.thread is not None:
-        outcome.thread = run.request.thread
+        outcome.thread, outcome.turn_came_at = run.request.thread, run.request.turn_came_at
     return outcome
+
+
+def report_live(run: Run, catalog: Catalog) -> Outcome:
+    """`report`, with the events that say when the run waited for what."""
+    outcome = report(run, catalog)
+    outcome.journal = [entry for entry in run.events.entries if entry[1] not in _BULKY_EVENTS]
+    return outcome
+
+
+def _failed_step(run: Run) -> int | None:
+    """A nested call has the number of the step that it is in."""
+    step = run.graph.steps.get(run.verdict.blamed_step) if run.verdict.blamed_step else None
+    return step.plan.number if step else None
 
 
 def _mark_secrets(outcome: Outcome, catalog: Catalog) -> None:

@@ -15,7 +15,7 @@ from parl_schemas.abi import Fault
 from parl_schemas.base import run_key
 from parl_schemas.masking import Scrubber
 from parl_schemas.messages import Rejected
-from parl_schemas.outcomes import JournalEntry, Parent, Status
+from parl_schemas.outcomes import Downtime, JournalEntry, Parent, Status
 from parl_schemas.records import RequestOptions
 from parl_schemas.tools import ToolSpec
 
@@ -81,6 +81,8 @@ class Request:
     traceparent: str | None = None
     caller_span: str | None = None
     thread: str | None = None
+    turn_came_at: int | None = None
+    rerun_of: str | None = None
 
     @property
     def max_tokens(self) -> int | None:
@@ -183,6 +185,7 @@ class Deadlines:
     check_served_at: int | None = None
     timers: list[tuple[int, str, str]] = field(default_factory=list)  # A heap of time, kind, id.
     host_timer_at: int | None = None  # The time that the host was last asked to log.
+    downtime: tuple[Downtime, ...] = ()
 
 
 @dataclass(slots=True)

@@ -15,7 +15,7 @@ from parl_core.plan import state as parsing
 from parl_core.snapshots.convert import at, stores
 from parl_schemas.abi import Fault
 from parl_schemas.messages import Rejected
-from parl_schemas.outcomes import Attempt, Cached, JournalEntry, Parent, Status, WaitsFor
+from parl_schemas.outcomes import Attempt, Cached, Downtime, JournalEntry, Parent, Status, WaitsFor
 from parl_schemas.records import RequestOptions
 
 _Producers = dict[str, list[tuple[int, int]]]
@@ -242,6 +242,8 @@ class StoredRun:
     traceparent: str | None = at("request.traceparent", None)
     caller_span: str | None = at("request.caller_span", None)
     thread: str | None = at("request.thread", None)
+    turn_came_at: int | None = at("request.turn_came_at", None)
+    rerun_of: str | None = at("request.rerun_of", None)
 
     stream: StoredStream = at("planner.stream", default_factory=StoredStream)
     answer_text: list[str] = at("planner.answer_pieces", default_factory=list)
@@ -284,6 +286,7 @@ class StoredRun:
     check_at: int | None = at("deadlines.check_served_at", None)
     timers: list[tuple[int, str, str]] = at("deadlines.timers", default_factory=list)
     wake_at: int | None = at("deadlines.host_timer_at", None)
+    downtime: tuple[Downtime, ...] = at("deadlines.downtime", ())
 
     verdict: Status | None = at("verdict.status", None)
     answer: Any = at("verdict.answer", None)

@@ -288,6 +288,8 @@ class Executor:
                 return
             state.meter.turned_away += 1
             result = call.result(failure=Failure.UNAVAILABLE, error=cause, retry_after_ms=wait_ms)
+            if state.breakers.open_to(call.tenant):
+                result.last_failed_in = state.breakers.last_failed_in(call.tenant)
             result = await self._decline(call, result)
         pending.finish(result)
 

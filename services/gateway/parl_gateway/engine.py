@@ -48,7 +48,7 @@ class Run(Protocol):
         step: int,
         *,
         applied: bool,
-        output: Any,
+        output: Any = ...,
         item: int | None,
         superseded: bool,
         note: str,

@@ -42,6 +42,7 @@ from parl_schemas.records import (
     Admit,
     Cancel,
     ChildEnded,
+    Outage,
     Result,
     Resume,
     RunRecord,
@@ -253,8 +254,12 @@ class Host:
     async def _check_served(self, app: str, tool: str, patience_ms: int) -> None:
         """One check answers for every run that asks meanwhile."""
         is_served, clock = self._ports.dispatcher.is_served, asyncio.get_running_loop().time
-        give_up = clock() + patience_ms / 1000
+        give_up, told = clock() + patience_ms / 1000, 0
         while not (served := await is_served(app, tool)) and clock() < give_up:
+            for check in self._checking[app, tool, patience_ms][told:]:
+                outage = Outage(request_id=check.request_id, tenant=check.tenant, tool=tool)
+                self._ports.log.append(outage)
+                told += 1
             await asyncio.sleep(min(_CHECK_SERVED_EVERY_S, patience_ms / 1000))
         if served:
             await asyncio.sleep(_CHECK_SERVED_EVERY_S)

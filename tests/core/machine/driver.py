@@ -230,7 +230,7 @@ class Driver:
             (published,) = self.sent(PublishOutcome)
             return published.outcome
         (state,) = self.machine.runs.values()
-        return self.machine.view(state)
+        return self.machine.status(state)
 
     @property
     def statuses(self):

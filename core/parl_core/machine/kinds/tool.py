@@ -191,6 +191,9 @@ def _add_to_history(tx: Transition, call: CallState, result: Result) -> None:
     error = result.failure and (result.error or result.failure.value)
     ended_at = result.ended_at or tx.run.now
     attempt = Attempt(call.tries, call.dispatched_at, result.started_at, ended_at, error)
+    attempt.failure = result.failure and result.failure.value
+    attempt.tool = call.current_tool if call.fallbacks else None
+    attempt.last_failed_in = result.last_failed_in
     call.history = (*call.history[: _MAX_HISTORY - 1], attempt)
 
 

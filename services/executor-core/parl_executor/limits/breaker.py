@@ -31,7 +31,7 @@ class Breaker:
         self._open_s = open_ms / 1000
         self.score = 0.0
         self._probe_at = 0.0
-        self._last_failed = ""
+        self.last_failed = ""  # A run's key.
 
     @property
     def wait_ms(self) -> int:
@@ -44,9 +44,9 @@ class Breaker:
             return False
         if failed:
             usual_rate = min(max(self.usual_rate, _MIN_RATE), _MAX_RATE)
-            weight *= _SAME_RUN_WEIGHT if run and run == self._last_failed else 1
+            weight *= _SAME_RUN_WEIGHT if run and run == self.last_failed else 1
             self.score += weight * log((1 + usual_rate) / 2 / usual_rate)
-            self._last_failed = run
+            self.last_failed = run
         elif self.score:
             self.score = max(self.score - log(2), 0)
         self.usual_rate += (failed - self.usual_rate) / _LEARNING_REQUESTS
@@ -76,6 +76,12 @@ class Breakers:
         if (own := self._by_tenant.get(tenant)) is not None and own.is_open:
             return own
         return self.shared if self.shared.is_open else None
+
+    def last_failed_in(self, tenant: str) -> str | None:
+        """The request_id of a run that has the tool's error. The error itself is not passed on,
+        since it may hold another user's data."""
+        own = self._by_tenant.get(tenant)
+        return (own.last_failed.partition("/")[2] or None) if own else None
 
     def observe(self, tenant: str, failed: bool, run: str) -> list[Breaker]:
         """Counts a request that was not a probe. Returns the breakers that this opens."""

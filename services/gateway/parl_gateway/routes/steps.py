@@ -81,6 +81,7 @@ def router(context: Context) -> APIRouter:
         """Records what a person found out about a write in doubt."""
         asked = parse_body(Settlement, await read_object(request, limit))
         run = await engine.get(id, tenant=caller.tenant)
-        return outcome_response(await run.settle(step, **asked.model_dump(), by=caller.subject))
+        found = asked.model_dump(exclude={"output"} - asked.model_fields_set)
+        return outcome_response(await run.settle(step, **found, by=caller.subject))
 
     return routes

@@ -2,6 +2,7 @@
 
 from typing import cast
 
+from parl_core.machine.deadlines import OUTAGE_MS
 from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.cluster import partition_of
 from parl_infra.kafka.fetcher import Fetched
@@ -14,7 +15,7 @@ from parl_orchestrator.metrics import RUN_METRICS
 from parl_schemas.base import Record
 from parl_schemas.codec import Unreadable, read_run_record
 from parl_schemas.messages import Blob
-from parl_schemas.records import RunRecord
+from parl_schemas.records import Outage, RunRecord, Timer
 
 
 class Partition:
@@ -26,6 +27,8 @@ class Partition:
         # Live runs whose summary in Redis is out of date, the oldest change first.
         self.stale_summaries = dict.fromkeys(self.machine.runs)
         self._sent = self.checkpoints.marker.sent
+        self._overdue_before = now_ms() - OUTAGE_MS  # Earlier work had to wait for this owner.
+        self._told_of_outage: set[str] = set()
         self._fleet = fleet
         self._count = fleet.cluster.partitions(fleet.topics.runs)
 
@@ -48,6 +51,7 @@ class Partition:
                 if offset >= self._sent:
                     fleet.outbox.dead_letter(fetched, str(error))
             self.position = offset + 1
+        self._told_of_outage.clear()
 
     def skip_to(self, offset: int) -> None:
         """Kafka has lost the records between here and there."""
@@ -67,6 +71,8 @@ class Partition:
 
     def _apply_one(self, record: RunRecord, key: str, offset: int, at: int) -> None:
         if offset >= self._sent:
+            if at < self._overdue_before or type(record) is Timer:
+                self._log_outage(record, key, at)
             self.host.apply(record, offset, at)
         else:
             self.host.replay(record, offset, at, OWN_WORK)
@@ -75,3 +81,16 @@ class Partition:
             self.stale_summaries[key] = None
         else:
             self.stale_summaries.pop(key, None)
+
+    def _log_outage(self, record: RunRecord, key: str, since: int) -> None:
+        """Before the record's commands go out, so that the run can't end without knowing."""
+        if type(record) is Timer:
+            run = self.machine.runs.get(key)
+            if run is not None and run.deadlines.host_timer_at == record.at:
+                since = record.at
+        is_new = type(record) is not Outage and key not in self._told_of_outage
+        if since < self._overdue_before and is_new:
+            self._told_of_outage.add(key)
+            self._fleet.append(
+                Outage(request_id=record.request_id, tenant=record.tenant, since=since)
+            )
