@@ -5,8 +5,13 @@ from pathlib import Path
 
 from parl.transports.base import Transport
 from parl_executor_wasm.deploying import Deployer
+from parl_infra.schedules import Schedule, ScheduleState, state_key
+from parl_infra.tasks import now_ms
+from parl_schemas.base import DEFAULT_TENANT
 from parl_schemas.catalog import AgentEntry, find_agent
 from parl_schemas.errors import Conflict, UnknownAgent
+from parl_schemas.stats import ScheduleStatus
+from parl_schemas.summaries import Summary
 
 
 class AgentMethods:
@@ -17,6 +22,24 @@ class AgentMethods:
         self.transport.replies.check()
         agents = (await self.transport.known_catalog()).agents
         return dict(agents if tenant is None else self.transport.catalog().agents_of(tenant))
+
+    async def schedules(self, *, tenant: str | None = None) -> dict[str, ScheduleStatus]:
+        """Each scheduled agent's next tick and, for the default tenant, its latest run."""
+        found = {}
+        for name, entry in (await self.agents(tenant=tenant)).items():
+            if (version := entry.versions[entry.main]).schedule:
+                found[name] = ScheduleStatus(
+                    schedule=version.schedule,
+                    timezone=version.timezone or "UTC",
+                    next_at=Schedule(version.schedule, version.timezone).next_tick(now_ms()),
+                    last=await self._last_run(name) if tenant in (None, DEFAULT_TENANT) else None,
+                )
+        return found
+
+    async def _last_run(self, agent: str) -> Summary | None:
+        value = await self.transport.registry.store.get(state_key(agent))
+        run = value and ScheduleState.model_validate_json(value).run
+        return (await self.transport.summaries(DEFAULT_TENANT, [run]))[0] if run else None
 
     async def deploy(
         self,
@@ -40,11 +63,16 @@ class AgentMethods:
         deployer = self._deployer(agent, tenant)
         return await deployer.deploy(agent, module, version, weight, tools, limits or {})
 
-    async def rollback(self, agent: str, *, tenant: str | None = None) -> AgentEntry:
-        """Ends the canary or, if there is none, goes back to the version before."""
+    async def rollback(
+        self, agent: str, *, revision: int | None = None, tenant: str | None = None
+    ) -> AgentEntry:
+        """Ends the canary or, if there is none, goes back to the version before.
+
+        With `revision`, only if that is still the agent's, so that a repeat goes no further back.
+        """
         if tenant is not None:  # So that a hint names only the tenant's agents.
             await self._require(agent, None, tenant)
-        return await self._deployer(agent, tenant).rollback(agent)
+        return await self._deployer(agent, tenant).rollback(agent, revision)
 
     async def undeploy(self, agent: str) -> None:
         """Removes every version of the agent for new runs. Runs in flight go on."""

@@ -45,7 +45,7 @@ from parl_schemas.errors import (
 )
 from parl_schemas.outcomes import AnswerT, Outcome, Status
 from parl_schemas.records import RequestOptions, Submit
-from parl_schemas.stats import ToolStatus
+from parl_schemas.stats import Heatmap, ToolStatus
 from parl_schemas.streams import TokenStream
 from parl_schemas.summaries import Page, Summary
 from parl_schemas.threads import Turn
@@ -228,14 +228,20 @@ class Client(AgentMethods):
         since: int | None = None,
         until: int | None = None,
         thread: str | None = None,
+        depth: int | None = None,
+        ended: bool | None = None,
+        needs_person: bool = False,
         like: str | None = None,
     ) -> list[Summary]:
         """The latest runs or, with `like`, those nearest to that text.
 
-        `status` UNKNOWN finds those with a step to settle. `since` and `until` are of a run's
-        start, in ms since 1970.
+        `status` UNKNOWN finds those with a step to settle. With FAILED, `tool` must be one that
+        failed. `since` and `until` are of a run's start, in ms since 1970. `needs_person` finds
+        approvals, questions, writes to settle, and agents whose code does not fit their run.
         """
-        wanted = listing.Filter(status, tool, agent, since, until, thread)
+        wanted = listing.Filter(
+            status, tool, agent, since, until, thread, depth, ended, needs_person
+        )
         if like is not None:
             return await listing.nearest(
                 self.transport, checked_tenant(tenant), wanted, limit, like
@@ -254,11 +260,16 @@ class Client(AgentMethods):
         since: int | None = None,
         until: int | None = None,
         thread: str | None = None,
+        depth: int | None = None,
+        ended: bool | None = None,
+        needs_person: bool = False,
     ) -> Page:
         """As `runs`, with a cursor that new runs don't shift. It reads at most 2,000 runs."""
         if limit < 1:
             raise ConfigError(f"limit is 1 or more, not {limit}")
-        wanted = listing.Filter(status, tool, agent, since, until, thread)
+        wanted = listing.Filter(
+            status, tool, agent, since, until, thread, depth, ended, needs_person
+        )
         return await listing.page(self.transport, checked_tenant(tenant), wanted, limit, cursor)
 
     async def thread(
@@ -299,6 +310,12 @@ class Client(AgentMethods):
     async def tools(self, *, tenant: str | None = None) -> list[ToolStatus]:
         """The tools that the tenant may use, and how each has done in the last minute."""
         return await listing.tools(self.transport, checked_tenant(tenant))
+
+    async def heatmap(
+        self, *, minutes: int = 60, columns: int = 30, tenant: str | None = None
+    ) -> Heatmap:
+        """How long ended runs took, by their start and by the depth of their graph."""
+        return await listing.heatmap(self.transport, checked_tenant(tenant), minutes, columns)
 
     async def tool_definitions(
         self, api: Api = "openai", *, tools: Iterable[str] | None = None, tenant: str | None = None

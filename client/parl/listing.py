@@ -1,15 +1,18 @@
-"""Lists a tenant's runs, turns and tools. No index has statuses, so a page filters its runs."""
+"""A tenant's runs, turns, tools and latencies. A page filters the runs that the store selects."""
 
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from math import ceil
 
 from parl.request_options import checked_thread
 from parl.transports.base import Transport
+from parl_infra import latency
+from parl_infra.tasks import now_ms
 from parl_schemas.errors import ConfigError
 from parl_schemas.outcomes import Outcome, Status
-from parl_schemas.stats import ToolStatus
-from parl_schemas.summaries import CURSOR_PATTERN, Page, Position, Summary
+from parl_schemas.stats import Heatmap, ToolStatus
+from parl_schemas.summaries import CURSOR_PATTERN, Page, Position, Selection, Summary
 from parl_schemas.threads import Turn
 
 _BATCH = 200
@@ -25,20 +28,25 @@ class Filter:
     since: int | None = None
     until: int | None = None
     thread: str | None = None
+    depth: int | None = None
+    ended: bool | None = None
+    needs_person: bool = False
 
     def passes(self, run: Summary) -> bool:
         if self.status == Status.UNKNOWN:
-            has_status = any(
-                step.status is Status.UNKNOWN or step.waits_for == "settlement"
-                for step in run.steps
-            )
+            in_doubt = any(step.status is Status.UNKNOWN for step in run.steps)
+            has_status = in_doubt or "settlement" in (run.needs or ())
         else:
             has_status = self.status in (None, run.status)
+        has_tool = run.has_failed if self.status == Status.FAILED else run.has_called
         return (
             has_status
+            and (bool(run.needs) or not self.needs_person)
+            and self.ended in (None, run.ended_at is not None)
+            and self.depth in (None, run.depth)
             and self.thread in (None, run.thread)
             and self.agent in (None, run.agent)
-            and (self.tool is None or any(step.tool == self.tool for step in run.steps))
+            and (self.tool is None or has_tool(self.tool))
             and (self.since is None or run.created_at >= self.since)
             and (self.until is None or run.created_at < self.until)
         )
@@ -71,9 +79,11 @@ async def page(
     after = None if cursor is None else _position(cursor)
     count = min(limit + 1, _BATCH) if wanted == Filter() else _BATCH
     turns = None if wanted.thread is None else await _order(transport, tenant, wanted.thread)
+    may_wait = wanted.needs_person or wanted.status == Status.WAITING
+    selection = Selection(tenant, wanted.until, may_wait)
     for _ in range(_MAX_READ // _BATCH):
         if turns is None:
-            positions = await transport.recent(tenant, after, count)
+            positions = await transport.recent(selection, after, count)
         else:
             positions = [one for one in reversed(turns) if after is None or one < after][:count]
         runs = await transport.summaries(tenant, [id for _, id in positions])
@@ -139,6 +149,20 @@ async def tools(transport: Transport, tenant: str) -> list[ToolStatus]:
         )
         for name, spec in sorted(specs.items())
     ]
+
+
+async def heatmap(transport: Transport, tenant: str, minutes: int, columns: int) -> Heatmap:
+    if minutes < 1 or columns < 1:
+        raise ConfigError("minutes and columns are 1 or more")
+    span_ms, now = minutes * 60_000, now_ms()
+    width_ms = latency.LONG_MS if span_ms // columns >= latency.LONG_MS else latency.SHORT_MS
+    column_ms = ceil(span_ms / columns / width_ms) * width_ms
+    until = (now // column_ms + 1) * column_ms  # So that columns keep their edges.
+    since = until - ceil(span_ms / column_ms) * column_ms
+    kept_since = now - transport.settings.retention_ms - width_ms
+    counts = await transport.latencies(tenant, width_ms, max(since, kept_since), until)
+    cells = latency.cells(counts, column_ms)
+    return Heatmap(since=since, until=until, column_ms=column_ms, cells=cells)
 
 
 def _cursor(position: Position) -> str:

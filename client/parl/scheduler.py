@@ -11,10 +11,9 @@ from datetime import UTC, datetime
 
 from parl.client import Client
 from parl_executor.tool import AppAgent, AppTools
-from parl_infra.schedules import Schedule
+from parl_infra.schedules import Schedule, ScheduleState, state_key
 from parl_infra.tasks import now_ms
 from parl_schemas.agents import AgentVersion
-from parl_schemas.base import Versioned
 from parl_schemas.codec import encode
 from parl_schemas.errors import Conflict, ParlError, UnknownRun
 from parl_schemas.limits import FOREVER_MS
@@ -23,15 +22,6 @@ log = logging.getLogger("parl")
 
 _RETRY_S = 2
 _LONGEST_SLEEP_S = 30  # The machine may be suspended, or its clock set.
-
-
-class ScheduleState(Versioned):
-    schedule: str
-    tick: int
-    """The latest tick that was run or skipped."""
-    run: str | None = None
-    """The request_id of the latest run."""
-    submitted: bool = True
 
 
 def scheduled(app: AppTools) -> dict[str, AgentVersion]:
@@ -51,7 +41,7 @@ class Scheduler:
         self._client, self._agent = client, agent
         self._schedule = Schedule(version.schedule, version.timezone)
         self._text = f"{version.schedule} {version.timezone or 'UTC'}"
-        self._key = f"parl:schedule:{agent}"
+        self._key = state_key(agent)
         self._started_at: int | None = None
 
     async def run(self) -> None:

@@ -5,5 +5,5 @@ write `ledger`, the `poison` detector and `quotas` are built on those. `kafka/` 
 records, `blobs/` holds the ones too large for it, and `fleet` joins these into one process's
 connection, on which `workers/` consume their topics, and `topic_copy` keeps a view of one in Redis.
 `threads` waits for a turn's place, which `fleet_threads` keeps on a fleet. `similar/` indexes runs,
-`telemetry/` reports, and `programs/` runs other programs.
+`latency` counts how long they took, `telemetry/` reports, and `programs/` runs other programs.
 """

@@ -1,4 +1,4 @@
-"""When a schedule ticks. Times are milliseconds since 1970."""
+"""When a schedule ticks, and what is stored of it. Times are milliseconds since 1970."""
 
 import re
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from datetime import UTC, datetime, tzinfo
 from itertools import count, takewhile
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
+from parl_schemas.base import Versioned
 from parl_schemas.errors import ConfigError
 
 _UNIT_MS = {"s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
@@ -17,6 +18,19 @@ _NICKNAMES = {
     "@monthly": "0 0 1 * *",
     "@yearly": "0 0 1 1 *",
 }
+
+
+class ScheduleState(Versioned):
+    schedule: str
+    tick: int
+    """The latest tick that was run or skipped."""
+    run: str | None = None
+    """The request_id of the latest run."""
+    submitted: bool = True
+
+
+def state_key(agent: str) -> str:
+    return f"parl:schedule:{agent}"
 
 
 class Schedule:

@@ -178,6 +178,11 @@ class StepOutcome(FieldDocs):
         )
 
     @property
+    def needs_settling(self) -> bool:
+        """Once its run has ended. A read whose result was lost needs only another try."""
+        return self.status is Status.UNKNOWN or (self.in_doubt and self.undo is not None)
+
+    @property
     def undo_in_doubt(self) -> bool:
         """The write itself happened, and the doubt is whether it was undone."""
         is_unknown = self.undo is not None and self.undo.status is Status.UNKNOWN

@@ -1,8 +1,10 @@
-"""How a tool is doing, across its executors."""
+"""Figures for an operator: how tools are doing, how long runs take, and when schedules tick."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 from parl_schemas.base import Model
+from parl_schemas.summaries import Summary
 
 
 class ToolStats(Model):
@@ -24,3 +26,29 @@ class ToolStatus(ToolStats):
     description: str = ""
     write: bool = False
     approval: bool = False
+
+
+@dataclass(slots=True)
+class Cell:
+    """The ended runs of one depth that began in one column. The times are within a sixteenth."""
+
+    at: int
+    depth: int
+    runs: int
+    p50_ms: int
+    p95_ms: int
+
+
+class Heatmap(Model):
+    since: int
+    until: int
+    column_ms: int
+    cells: list[Cell]
+
+
+class ScheduleStatus(Model):
+    schedule: str
+    timezone: str
+    next_at: int
+    last: Summary | None = None
+    """Its latest run, unless that has expired or is another tenant's."""

@@ -1,6 +1,8 @@
 """A run in brief, with no values, as lists of runs show it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from parl_schemas.base import Model, Versioned
 from parl_schemas.outcomes import Outcome, Status, StepOutcome, WaitsFor
@@ -17,8 +19,19 @@ class StepSummary:
     waits_for: WaitsFor | None = None
 
 
+Need = Literal["approval", "answer", "settlement", "code"]
+_BAD = (Status.FAILED, Status.UNKNOWN)
+
 Position = tuple[int, str]  # A run's sort key and request_id, in a tenant's list of runs.
 CURSOR_PATTERN = r"^[0-9]{1,15}\.([0-9a-f]{2})+$"  # A position as text, its request_id in hex.
+
+
+class Selection(NamedTuple):
+    """The part of a list of runs that the store can go straight to."""
+
+    tenant: str
+    until: int | None = None
+    may_wait: bool = False  # It may leave out any run that neither waits nor needs a person.
 
 
 class Summary(Versioned):
@@ -39,6 +52,22 @@ class Summary(Versioned):
     parent: str | None = None
     """The request_id of the parent run."""
     thread: str | None = None
+    ending: Status | None = None
+    """For a live run that is being stopped and undone: FAILED or CANCELLED."""
+    needs: list[Need] | None = None
+    """What it needs from a person. `code` is for an agent whose code does not fit the run."""
+    undo_failed: bool | None = None
+    inner_tools: list[str] | None = None
+    """The tools that it called in other ways than as a step: nested, as a fallback, and so on."""
+    failed_tools: list[str] | None = None
+
+    def has_called(self, tool: str) -> bool:
+        return tool in (self.inner_tools or ()) or any(step.tool == tool for step in self.steps)
+
+    def has_failed(self, tool: str) -> bool:
+        if self.failed_tools is None:  # As in a summary of format 1.
+            return any(step.tool == tool and step.status in _BAD for step in self.steps)
+        return tool in self.failed_tools
 
 
 class Page(Model):
@@ -48,7 +77,7 @@ class Page(Model):
 
 
 def summarize(outcome: Outcome) -> Summary:
-    return Summary(
+    summary = Summary(
         revision=-1 if outcome.ended_at is None else outcome.revision,
         request_id=outcome.request_id,
         tenant=outcome.tenant,
@@ -73,6 +102,44 @@ def summarize(outcome: Outcome) -> Summary:
             for number, step in outcome.steps.items()
         ],
     )
+    # Most runs succeed with nothing but plain steps, and have no more to tell.
+    odd = [
+        step
+        for step in outcome.steps.values()
+        if step.status is not Status.SUCCESS or step.children or step.fallback or step.undo
+    ]
+    if odd or outcome.superseded or outcome.error:
+        _add_details(summary, outcome, [*odd, *outcome.superseded])
+    return summary
+
+
+def _add_details(summary: Summary, outcome: Outcome, steps: list[StepOutcome]) -> None:
+    calls = [call for step in steps for call in step.calls]
+    tools = {pair for call in calls for pair in _tools_of(call)}
+    needs: set[Need] = {"code"} if outcome.is_blocked else set()
+    for call in (*steps, *calls):
+        if call.waits_for is not None and call.waits_for != "message":
+            needs.add(call.waits_for)
+        elif outcome.ended_at is not None and call.needs_settling:
+            needs.add("settlement")
+    summary.ending, summary.needs = outcome.ending, sorted(needs) or None
+    summary.undo_failed = any(c.undo and c.undo.status is Status.FAILED for c in calls) or None
+    inner = {tool for tool, _ in tools} - {step.tool for step in summary.steps}
+    summary.inner_tools = sorted(inner) or None
+    if outcome.status is Status.FAILED:
+        summary.failed_tools = sorted(tool for tool, has_failed in tools if has_failed)
+
+
+def _tools_of(call: StepOutcome) -> Iterator[tuple[str, bool]]:
+    """Each tool that had a part in the call, and whether it failed."""
+    last = call.fallback or call.tool
+    yield last, call.status in _BAD and not call.undo_in_doubt
+    for tool in {call.tool, *(attempt.tool or call.tool for attempt in call.history or ())} - {
+        last
+    }:
+        yield tool, True
+    if call.undo is not None and call.undo.status is not Status.NOT_STARTED:
+        yield from ((tool, call.undo.status in _BAD) for tool in call.undo.tools)
 
 
 def _status_in_brief(step: StepOutcome) -> Status:

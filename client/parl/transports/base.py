@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Protocol
 from parl.transports.pacing import Pacer
 from parl.transports.replies import ReplyRouter, RunReplies
 from parl_executor_wasm.deploying import AgentRegistry
+from parl_infra.latency import Count
 from parl_infra.ports import Threads
 from parl_schemas.base import Record
 from parl_schemas.catalog import Catalog, Catalogs
 from parl_schemas.outcomes import Outcome
 from parl_schemas.records import Logged, RunRecord, Submit
 from parl_schemas.settings import Settings
-from parl_schemas.summaries import Position, Summary
+from parl_schemas.summaries import Position, Selection, Summary
 
 if TYPE_CHECKING:
     from parl_core.machine import Run as RunState
@@ -58,11 +59,14 @@ class Transport(Protocol):
     def follow(self, run: RunReplies) -> None:
         """Subscribes to the run's events, from the first."""
 
-    async def recent(self, tenant: str, after: Position | None, count: int) -> list[Position]:
+    async def recent(self, runs: Selection, after: Position | None, count: int) -> list[Position]:
         """A page of runs, the latest first."""
 
     async def summaries(self, tenant: str, ids: list[str]) -> list[Summary | None]:
         """Each run's summary, or None for a run that has expired."""
+
+    async def latencies(self, tenant: str, width_ms: int, since: int, until: int) -> list[Count]:
+        """The counts of ended runs in the slots of this width that begin in this time."""
 
     async def similar(self, tenant: str, text: str, limit: int) -> list[str]:
         """The request_ids of the runs most like the text, the nearest first."""

@@ -14,6 +14,7 @@ from parl_core.machine import Run as RunState
 from parl_core.replay import Replay
 from parl_embedded.engine import Engine
 from parl_executor.tool import Tool
+from parl_infra.latency import Count
 from parl_infra.sqlite.database import retry_forever
 from parl_infra.sqlite.run_log import StoredRun
 from parl_infra.tasks import Tasks
@@ -24,7 +25,7 @@ from parl_schemas.messages import Events, Receipt
 from parl_schemas.outcomes import Outcome
 from parl_schemas.records import Logged, RunRecord, Send, Submit
 from parl_schemas.settings import Settings
-from parl_schemas.summaries import Position, Summary, summarize
+from parl_schemas.summaries import Position, Selection, Summary, summarize
 from parl_schemas.tenants import policy_of
 
 _KEPT_SUMMARIES = 2000
@@ -186,9 +187,9 @@ class EmbeddedTransport:
         if self._owns(run.key):
             self._orchestrator.watch(run.watch_request(_REPLY_CHANNEL, "events"))
 
-    async def recent(self, tenant: str, after: Position | None, count: int) -> list[Position]:
+    async def recent(self, runs: Selection, after: Position | None, count: int) -> list[Position]:
         await self._orchestrator.flush()
-        return await self._run_log.recent(tenant, after, count)
+        return await self._run_log.recent(runs, after, count)
 
     async def summaries(self, tenant: str, ids: list[str]) -> list[Summary | None]:
         keys = [run_key(tenant, id) for id in ids]
@@ -209,6 +210,10 @@ class EmbeddedTransport:
             if len(self._summaries) > _KEPT_SUMMARIES:
                 self._summaries.popitem(last=False)
         return summary
+
+    async def latencies(self, tenant: str, width_ms: int, since: int, until: int) -> list[Count]:
+        await self._orchestrator.flush()
+        return await self._run_log.latencies(tenant, width_ms, since, until)
 
     async def similar(self, tenant: str, text: str, limit: int) -> list[str]:
         return await self.engine.similar(tenant, text, limit)

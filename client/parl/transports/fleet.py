@@ -17,6 +17,7 @@ from parl_executor_wasm.deploying.fleet import FleetRegistry
 from parl_infra.fleet import FleetConnection
 from parl_infra.fleet_threads import FleetThreads
 from parl_infra.kafka.cluster import partition_of
+from parl_infra.latency import Count
 from parl_infra.ports import Quotas
 from parl_infra.redis.quotas import RedisQuotas
 from parl_infra.redis.reply_channels import listen
@@ -34,7 +35,7 @@ from parl_schemas.messages import Blob
 from parl_schemas.outcomes import Outcome
 from parl_schemas.records import Logged, RunRecord, Send, Submit, Watch
 from parl_schemas.settings import Settings
-from parl_schemas.summaries import Position, Summary
+from parl_schemas.summaries import Position, Selection, Summary
 from parl_schemas.tenants import policy_of
 
 if TYPE_CHECKING:
@@ -177,11 +178,15 @@ class FleetTransport:
         run.missed_events = False
         self.append(run.watch_request(self._reply_channel, "events"))
 
-    async def recent(self, tenant: str, after: Position | None, count: int) -> list[Position]:
-        return await self._fleet.store.fail_fast(self._views.recent(tenant, after, count))
+    async def recent(self, runs: Selection, after: Position | None, count: int) -> list[Position]:
+        return await self._fleet.store.fail_fast(self._views.recent(runs, after, count))
 
     async def summaries(self, tenant: str, ids: list[str]) -> list[Summary | None]:
         return await self._fleet.store.fail_fast(self._views.summaries(tenant, ids))
+
+    async def latencies(self, tenant: str, width_ms: int, since: int, until: int) -> list[Count]:
+        reading = self._views.latencies(tenant, width_ms, since, until)
+        return await self._fleet.store.fail_fast(reading)
 
     async def similar(self, tenant: str, text: str, limit: int) -> list[str]:
         from parl_infra.similar.on_redis import search_fleet

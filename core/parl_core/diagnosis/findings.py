@@ -65,10 +65,13 @@ def find(run: Outcome, timing: Diagnosis, other: Outcome | None) -> list[Finding
             if items := [item for item, call in enumerate(calls) if holds(call)]:
                 yield _Call(calls[items[0]], number, items[0], superseded, len(items) - 1)
 
+    def is_doubtful(call: StepOutcome) -> bool:
+        return call.needs_settling if run.ended_at else call.status is Status.UNKNOWN
+
     stands = list(each(_has_no_undo)) if run.ended_at and not run.answer_missing else []
     return [
         *map(_undo_failed, each(_undo_has_failed)),
-        *map(_doubt, each(lambda call: call.in_doubt)),
+        *map(_doubt, each(is_doubtful)),
         *map(_settlement, each(lambda call: call.waits_for == "settlement")),
         *_waits(run, timing),
         *_ending(run, each(lambda call: call.undo and call.undo.status is Status.RUNNING)),

@@ -71,7 +71,7 @@ def report(run: Run, catalog: Catalog) -> Outcome:
     if run.verdict.status is not Status.SUCCESS:
         outcome.failed_step = _failed_step(run)
         outcome.ending = None if done else run.verdict.status
-        if run.calls.writes_applied or run.calls.running_writes or run.request.rerun_of:
+        if done or run.calls.writes_applied or run.calls.running_writes or run.request.rerun_of:
             add_undos(run, catalog, outcome, superseded)
     if run.request.thread is not None and run.request.parent is None:
         made = (call for call in run.calls.by_id.values() if call.made_for is not None)

@@ -28,13 +28,15 @@ def add_undos(run: Run, catalog: Catalog, outcome: Outcome, superseded: list[str
         is_in_flight = write.status is Status.RUNNING and profile.has_effects
         if profile.undo is not None and (write.id in undoable or is_in_flight):
             return Undo([profile.undo], Status.NOT_STARTED)
-        stands = profile.has_effects and (write.status is Status.SUCCESS or write.applied)
+        stands = profile.has_effects and write.status is Status.SUCCESS
+        stands |= profile.ledgered and write.applied
         return Undo([], Status.SKIPPED) if stands or is_in_flight else None
 
     for id, shown in [*_calls(run, outcome), *zip(superseded, outcome.superseded, strict=True)]:
         call = by_id[id]
         if call.child_id is not None:
-            shown.undo = _merged([undo for one in made_by_child[id] if (undo := undo_of(one))])
+            undos = [undo for write in made_by_child[id] if (undo := undo_of(write))]
+            shown.undo = _merged(undos, call.child_writes_standing > 0)
         elif call.copy_of is None:
             shown.undo = undo_of(call)
 
@@ -55,8 +57,8 @@ def _calls(run: Run, outcome: Outcome) -> list[tuple[str, StepOutcome]]:
     return found
 
 
-def _merged(undos: list[Undo]) -> Undo | None:
+def _merged(undos: list[Undo], has_writes: bool) -> Undo | None:
     if not (real := [undo for undo in undos if undo.tools]):
-        return undos[0] if undos else None
+        return Undo([], Status.SKIPPED) if has_writes else None
     worst = min(real, key=lambda undo: _WORST_FIRST.index(undo.status))
     return Undo(sorted({tool for undo in real for tool in undo.tools}), worst.status, worst.error)

@@ -90,6 +90,10 @@ class RedisStore:
         `store_generation` changes whenever a key that has a group may have been lost."""
         return self._prefix + name
 
+    def keys_of_all_groups(self, name: str) -> list[str]:
+        """Every full key that `key` can give for this name and some group."""
+        return [shard + name for shard in self._shards()]
+
     async def close(self) -> None:
         for batcher in (self._swaps, self._gets, self._puts, self._fences):
             await batcher.cancel()

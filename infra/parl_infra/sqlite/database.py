@@ -22,7 +22,7 @@ log = logging.getLogger("parl")
 T = TypeVar("T")
 
 FILE = "journal.sqlite"
-VERSION = 2  # It adds the table of turns, and records that version 1's engine would misread.
+VERSION = 2  # It adds tables, and records that version 1's engine would misread.
 # A list as one parameter, or each length would take an entry in SQLite's statement cache.
 LISTED = "(SELECT value FROM json_each(?))"
 _BUSY_S = 30
@@ -48,7 +48,13 @@ _TABLES_SINCE_1 = (
         UNIQUE (tenant, thread, request_id))""",
     "CREATE INDEX IF NOT EXISTS open_turns ON turns (tenant, thread, id) WHERE revision < 0",
     "CREATE INDEX IF NOT EXISTS turns_by_expiry ON turns (expires_at)",
+    "CREATE TABLE IF NOT EXISTS doubts (run TEXT PRIMARY KEY) WITHOUT ROWID",
+    """CREATE TABLE IF NOT EXISTS latency (
+        width INTEGER, at INTEGER, tenant TEXT, depth INTEGER, took INTEGER, runs INTEGER NOT NULL,
+        PRIMARY KEY (width, at, tenant, depth, took)) WITHOUT ROWID""",
 )
+_FIND_DOUBTS = """INSERT INTO doubts SELECT run FROM runs
+    WHERE instr(outcome, CAST('"UNKNOWN"' AS BLOB))"""
 
 
 class Mode(IntEnum):
@@ -166,6 +172,7 @@ class Database:
                 for statement in (*(_TABLES if version == 0 else ()), *_TABLES_SINCE_1):
                     db.execute(statement)
                 if version < VERSION:
+                    db.execute(_FIND_DOUBTS)
                     db.execute(f"PRAGMA user_version = {VERSION}")
         except BaseException:
             db.close()

@@ -5,22 +5,28 @@ A *pending* record is one that another process has left for a run's owner, in th
 
 import json
 import sqlite3
+from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
+from parl_infra.latency import LONG_MS, SHORT_MS, Count, rounded
 from parl_infra.sqlite import deliveries
 from parl_infra.sqlite.database import LISTED, Database, Mode, insert, retry_forever
 from parl_infra.sqlite.owners import Owners
 from parl_infra.tasks import now_ms
 from parl_schemas.catalog import AppEntry, CatalogEntry, Catalogs
 from parl_schemas.codec import encode, read_catalog_entry, read_logged, read_whole_outcome
-from parl_schemas.outcomes import Outcome
+from parl_schemas.outcomes import Outcome, Status
 from parl_schemas.records import Logged, RunRecord, Submit, catalog_named_by
-from parl_schemas.summaries import Position
+from parl_schemas.summaries import Position, Selection, summarize
 
 _RUN_COLUMNS = "runs (run, tenant, app, fingerprint, created_at, owner, ended_at, outcome)"
+_ADD_RUNS = "ON CONFLICT (width, at, tenant, depth, took) DO UPDATE SET runs = runs + excluded.runs"
+_MAY_WAIT = """AND rowid IN (SELECT rowid FROM runs WHERE ended_at ISNULL
+               UNION ALL SELECT runs.rowid FROM doubts CROSS JOIN runs USING (run))"""
 _SWEEP_ROWS = 500
+_TOP = 1 << 62
 
 
 class EncodedOutcome(NamedTuple):
@@ -29,10 +35,17 @@ class EncodedOutcome(NamedTuple):
     key: str
     ended_at: int | None
     outcome: bytes
+    tenant: str
+    created_at: int
+    depth: int
+    has_doubt: bool
 
     @classmethod
     def of(cls, outcome: Outcome) -> "EncodedOutcome":
-        return cls(outcome.key, outcome.ended_at, encode(outcome))
+        data, brief = encode(outcome), (outcome.tenant, outcome.created_at, outcome.depth)
+        may_have_doubt = outcome.status is not Status.SUCCESS or b'"UNKNOWN"' in data
+        has_doubt = may_have_doubt and bool(summarize(outcome).needs)
+        return cls(outcome.key, outcome.ended_at, data, *brief, has_doubt)
 
 
 class StoredRun(NamedTuple):
@@ -109,13 +122,16 @@ class RunLog:
         log = [(record.key, at, encode(record)) for record in records]
         runs = [self._new_row(record, at) for record in records if type(record) is Submit]
         # An upsert is the one way to update many rows with one statement.
-        runs += [(key, "", "", "", 0, None, ended_at, data) for key, ended_at, data in outcomes]
+        runs += [(key, "", "", "", 0, None, ended_at, data) for key, ended_at, data, *_ in outcomes]
+        doubts, latencies = [(one.key,) for one in outcomes if one.has_doubt], _latencies(outcomes)
         ending = "(owner, ended_at, outcome) = (NULL, excluded.ended_at, excluded.outcome)"
 
         def work(db: sqlite3.Connection) -> None:
             insert(db, "log (run, at, record)", log)
             insert(db, _RUN_COLUMNS, runs, f"ON CONFLICT (run) DO UPDATE SET {ending}")
             insert(db, "mail (run, record)", posted)
+            insert(db, "doubts", doubts, "ON CONFLICT DO NOTHING")
+            insert(db, "latency", latencies, _ADD_RUNS)
 
         await self._database.run(work, Mode.WRITE)
 
@@ -194,13 +210,20 @@ class RunLog:
 
         await self._database.run(work, Mode.SYNC)
 
-    async def recent(self, tenant: str, after: Position | None, count: int) -> list[Position]:
-        """A page of the tenant's runs, the latest first."""
-        query = """SELECT rowid, run FROM runs WHERE rowid < ? AND tenant = ?
-                   AND (ended_at ISNULL OR ended_at > ?) ORDER BY rowid DESC LIMIT ?"""
-        below = after[0] if after else 1 << 62
-        rows = await self._select(query, below, tenant, now_ms() - self._retention_ms, count)
+    async def recent(self, runs: Selection, after: Position | None, count: int) -> list[Position]:
+        """A page of the runs, the latest first."""
+        query = f"""SELECT rowid, run FROM runs WHERE rowid < ? AND tenant = ? AND created_at < ?
+                    AND (ended_at ISNULL OR ended_at > ?) {_MAY_WAIT if runs.may_wait else ""}
+                    ORDER BY rowid DESC LIMIT ?"""
+        below, until = after[0] if after else _TOP, _TOP if runs.until is None else runs.until
+        until, expired = min(max(until, 0), _TOP), now_ms() - self._retention_ms
+        rows = await self._select(query, below, runs.tenant, until, expired, count)
         return [(row, key.partition("/")[2]) for row, key in rows]
+
+    async def latencies(self, tenant: str, width_ms: int, since: int, until: int) -> list[Count]:
+        query = """SELECT at, depth, took, runs FROM latency
+                   WHERE width = ? AND at >= ? AND at < ? AND tenant = ?"""
+        return [Count(*row) for row in await self._select(query, width_ms, since, until, tenant)]
 
     async def revisions(self, keys: list[str]) -> dict[str, tuple[int, int]]:
         """The end time and the outcome's revision of each of these runs that has ended."""
@@ -259,6 +282,9 @@ class RunLog:
             query = "SELECT run FROM runs WHERE ended_at <= ? LIMIT ?"
             rows = db.execute(query, (now - self._retention_ms, _SWEEP_ROWS)).fetchall()
             _delete(db, [key for (key,) in rows])
+            for width in (SHORT_MS, LONG_MS):
+                oldest = now - self._retention_ms - width
+                db.execute("DELETE FROM latency WHERE width = ? AND at <= ?", (width, oldest))
             return _SWEEP_ROWS in (len(rows), *_delete_expired(db, _SWEEP_ROWS))
 
         while await self._write(work):
@@ -268,6 +294,15 @@ class RunLog:
         return await retry_forever(partial(self._database.run, work, Mode.WRITE))
 
 
+def _latencies(outcomes: list[EncodedOutcome]) -> list[tuple[Any, ...]]:
+    counts = Counter[tuple[int, int, str, int, int]]()
+    for _, ended_at, _, tenant, created_at, depth, _ in outcomes:
+        took_ms = rounded((ended_at or 0) - created_at)
+        for width in (SHORT_MS, LONG_MS):
+            counts[width, created_at - created_at % width, tenant, depth, took_ms] += 1
+    return [(*cell, runs) for cell, runs in counts.items()]
+
+
 def _delete_expired(db: sqlite3.Connection, most: int) -> list[int]:
     """Gives how many rows went from each table."""
     query = "DELETE FROM {0} WHERE rowid IN (SELECT rowid FROM {0} WHERE expires_at <= ? LIMIT ?)"
@@ -275,5 +310,5 @@ def _delete_expired(db: sqlite3.Connection, most: int) -> list[int]:
 
 
 def _delete(db: sqlite3.Connection, keys: list[str]) -> None:
-    for table in ("log", "mail", "runs"):
+    for table in ("log", "mail", "doubts", "runs"):
         db.execute(f"DELETE FROM {table} WHERE run IN {LISTED}", (json.dumps(keys),))

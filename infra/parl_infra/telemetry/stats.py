@@ -8,9 +8,9 @@ import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from math import ceil
 from secrets import token_hex
 
+from parl_infra.latency import percentile
 from parl_infra.ports import Store
 from parl_infra.tasks import now_ms
 from parl_schemas.base import Versioned
@@ -61,20 +61,12 @@ def merge(readings: list[Reading], now: int) -> ToolStats:
     return ToolStats(
         calls=sum(part.calls for part in slices),
         errors=sum(part.errors for part in slices),
-        p50_ms=_percentile(took, 50),
-        p95_ms=_percentile(took, 95),
+        p50_ms=percentile(took, 50),
+        p95_ms=percentile(took, 95),
         queued=sum(reading.queued for reading in readings),
         running=sum(reading.running for reading in readings),
         breaker="open" if any(reading.breaker_open for reading in readings) else "closed",
     )
-
-
-def _percentile(took: Counter[int], percent: int) -> int | None:
-    rank = ceil(took.total() * percent / 100)
-    for ms in sorted(took):
-        if (rank := rank - took[ms]) <= 0:
-            return ms
-    return None
 
 
 async def read_stats(store: Store, apps: Iterable[str]) -> dict[str, ToolStats]:

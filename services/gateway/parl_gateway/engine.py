@@ -4,8 +4,9 @@ from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import Any, Protocol, Required, TypedDict, Unpack
 
 from parl_schemas.catalog import AgentEntry
+from parl_schemas.diagnosis import Diagnosis
 from parl_schemas.outcomes import Event, Outcome, Status
-from parl_schemas.stats import ToolStatus
+from parl_schemas.stats import Heatmap, ScheduleStatus, ToolStatus
 from parl_schemas.summaries import Page, Summary
 from parl_schemas.threads import Turn
 
@@ -19,6 +20,9 @@ class RunQuery(TypedDict, total=False):
     since: int | None
     until: int | None
     thread: str | None
+    depth: int | None
+    ended: bool | None
+    needs_person: bool
 
 
 class Run(Protocol):
@@ -28,6 +32,8 @@ class Run(Protocol):
     async def result(self) -> Outcome: ...
 
     async def status(self) -> Outcome: ...
+
+    async def diagnose(self, status: Outcome) -> Diagnosis: ...
 
     def events(self, start: int = 0) -> AsyncIterator[Event]: ...
 
@@ -39,7 +45,9 @@ class Run(Protocol):
         self, step: int, *, args_hash: str | None, args: Any, by: str | None
     ) -> None: ...
 
-    async def deny(self, step: int, reason: str | None, *, by: str | None) -> None: ...
+    async def deny(
+        self, step: int, reason: str | None, *, args_hash: str | None = None, by: str | None
+    ) -> None: ...
 
     async def respond(self, step: int, value: Any, *, item: int | None, by: str | None) -> None: ...
 
@@ -51,6 +59,7 @@ class Run(Protocol):
         output: Any = ...,
         item: int | None,
         superseded: bool,
+        attempts: int | None,
         note: str,
         by: str | None,
     ) -> Outcome: ...
@@ -80,6 +89,9 @@ class Engine(Protocol):
 
     async def get(self, request_id: str, *, tenant: str) -> Run: ...
 
+    async def rerun(self, run: Any, *, request_id: str | None) -> Run:
+        """`run` is what `get` gave."""
+
     async def page(self, *, cursor: str | None = None, **query: Unpack[RunQuery]) -> Page: ...
 
     async def runs(self, *, like: str, **query: Unpack[RunQuery]) -> list[Summary]: ...
@@ -94,10 +106,14 @@ class Engine(Protocol):
 
     async def tools(self, *, tenant: str) -> list[ToolStatus]: ...
 
+    async def heatmap(self, *, minutes: int, columns: int, tenant: str) -> Heatmap: ...
+
+    async def schedules(self, *, tenant: str) -> dict[str, ScheduleStatus]: ...
+
     async def agents(self, *, tenant: str) -> dict[str, AgentEntry]: ...
 
     async def deploy(
         self, agent: str, wasm: bytes | None, *, version: str, weight: int, tenant: str
     ) -> AgentEntry: ...
 
-    async def rollback(self, agent: str, *, tenant: str) -> AgentEntry: ...
+    async def rollback(self, agent: str, *, revision: int | None, tenant: str) -> AgentEntry: ...

@@ -41,20 +41,22 @@ def request_body(shape: Any, *, required: bool = True) -> dict[str, Any]:
     return {"requestBody": {"required": required, "content": content}}
 
 
+def _header(name: str, meaning: str, **limits: Any) -> dict[str, Any]:
+    schema = {"type": "string", "pattern": "^[!-~]([ -~]{0,254}[!-~])?$", **limits}
+    return {"name": name, "in": "header", "description": meaning, "schema": schema}
+
+
+KEY_PARAMETER = _header(
+    KEY_HEADER,
+    "The run's request_id. The same request again attaches to that run.",
+    **{"not": {"enum": DOT_SEGMENTS}},
+)
+
+
 def submit_operation(shape: Any) -> dict[str, Any]:
     """The request body and the headers of a route that starts a run."""
-    headers = {
-        KEY_HEADER: "The run's request_id. The same request again attaches to that run.",
-        VERSION_HEADER: "Pins an agent's version.",
-    }
-    text: dict[str, Any] = {"type": "string", "pattern": "^[!-~]([ -~]{0,254}[!-~])?$"}
-    schemas = {KEY_HEADER: text | {"not": {"enum": DOT_SEGMENTS}}, VERSION_HEADER: text}
-    return request_body(shape) | {
-        "parameters": [
-            {"name": name, "in": "header", "description": meaning, "schema": schemas[name]}
-            for name, meaning in headers.items()
-        ]
-    }
+    headers = [KEY_PARAMETER, _header(VERSION_HEADER, "Pins an agent's version.")]
+    return request_body(shape) | {"parameters": headers}
 
 
 def build_document(app: FastAPI, authenticates: bool) -> dict[str, Any]:

@@ -1,13 +1,27 @@
 """A run's outcome as a response."""
 
 from fastapi import Request, Response
+from pydantic import BaseModel
 
 from parl_gateway.context import Context
 from parl_gateway.drain import while_connected
 from parl_gateway.engine import Run
 from parl_gateway.parameters import KEY_HEADER, VERSION_HEADER
+from parl_schemas.diagnosis import Diagnosis
 from parl_schemas.masking import masked
 from parl_schemas.outcomes import Outcome
+
+_INTERNAL = {"journal", "fingerprint", "type"}
+
+
+class Diagnosed(BaseModel):
+    run: Outcome
+    diagnosis: Diagnosis
+
+
+def diagnosis_response(outcome: Outcome, diagnosis: Diagnosis) -> Response:
+    both = Diagnosed.model_construct(run=_with_hashes(masked(outcome)), diagnosis=diagnosis)
+    return Response(both.model_dump_json(exclude={"run": _INTERNAL}), media_type="application/json")
 
 
 def outcome_response(outcome: Outcome) -> Response:
@@ -23,12 +37,16 @@ async def wait_for_outcome(context: Context, request: Request, run: Run) -> Resp
     return _response(masked(outcome).model_copy(update={"answer": outcome.answer}))
 
 
-def _response(outcome: Outcome) -> Response:
-    """The HTTP status is 200 even for a run that failed."""
+def _with_hashes(outcome: Outcome) -> Outcome:
     for step in outcome.steps.values():
         if step.awaits_approval:
             step.hash = step.args_hash
-    body = outcome.model_dump_json(exclude={"journal", "fingerprint", "type"})
+    return outcome
+
+
+def _response(outcome: Outcome) -> Response:
+    """The HTTP status is 200 even for a run that failed."""
+    body = _with_hashes(outcome).model_dump_json(exclude=_INTERNAL)
     version = outcome.agent and outcome.agent.version
     headers = {VERSION_HEADER: version} if version else None
     return Response(body, headers=headers, media_type="application/json")

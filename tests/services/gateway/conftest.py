@@ -42,6 +42,18 @@ def shop():
     async def ship():
         raise OSError("the line dropped")
 
+    @app.tool(idempotent=True)
+    async def refuse():
+        raise parl.PermanentError("no")
+
+    @app.tool(idempotent=True, retries=0, fallback="peek")
+    async def mirror():
+        raise OSError("it is gone")
+
+    @app.tool(idempotent=True, retries=0)
+    async def down():
+        raise OSError("refused")
+
     return app, calls, gates
 
 
@@ -55,7 +67,9 @@ async def served(request, tmp_path_factory):
     app, calls, gates = shop()
     async with (
         ScriptedModel() as model,
-        host.serve(app, tenants=json.dumps(TENANTS), **model.settings) as client,
+        host.serve(
+            app, tenants=json.dumps(TENANTS), breaker_open_ms=600_000, **model.settings
+        ) as client,
         gateway_on(client, jwt_secret=SECRET) as gateway,
     ):
         yield SimpleNamespace(

@@ -93,6 +93,11 @@ async def test_all_that_uses_redis_works_on_a_cluster(clustered, nodes, app, cha
         assert (await client.run(plan="1. big(2)", tenant="few")).answer == "xx"
         assert await until(lambda: client.runs(tenant="few", like="refund"))
 
+        async def is_counted():
+            return sum(cell.runs for cell in (await client.heatmap(tenant="few")).cells) == 2
+
+        await until(is_counted)
+
         await client.deploy("hello", wat.agent([wat.finish("hi")]), version="1")
         assert (await client.run(agent="hello", intent={})).answer == "hi"
         assert {tool.name for tool in await client.tools()} == {"big", "charge", "refund"}

@@ -69,8 +69,10 @@ class Deployer:
         await self._prepare(version.module, data)
         return await self._publish(agent, change)
 
-    async def rollback(self, agent: str) -> AgentEntry:
+    async def rollback(self, agent: str, revision: int | None = None) -> AgentEntry:
         old = find_agent(await self._registry.agents(fresh=True), agent)
+        if revision not in (None, old.revision):
+            raise Conflict(f"{agent} has changed since, and was left as it is. {old.traffic}")
         entry = traffic.rolled_back(old)
         await self._prepare(entry.versions[entry.main].module, None)
 

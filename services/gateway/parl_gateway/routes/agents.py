@@ -4,18 +4,24 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel
+from pydantic.json_schema import SkipJsonSchema
 
 from parl_gateway.bodies import read_bytes
 from parl_gateway.context import Context
 from parl_gateway.openapi import BODY_ERRORS, error_responses
 from parl_gateway.parameters import AgentReader, Deployer, unescaped
+from parl_gateway.tokens import READ
 from parl_schemas.abi import MAX_MODULE_BYTES
 from parl_schemas.catalog import AgentEntry, find_agent
+from parl_schemas.stats import ScheduleStatus
 
 _WASM = ["application/wasm", "application/octet-stream"]
 _MODULE = {"content": {kind: {"schema": {"type": "string", "format": "binary"}} for kind in _WASM}}
 
 Weight = Annotated[int, Query(ge=0, le=100, description="Its percentage of new runs.")]
+Revision = Annotated[
+    int | SkipJsonSchema[None], Query(description="Only if the agent still has this revision.")
+]
 
 
 class Version(BaseModel):
@@ -30,7 +36,12 @@ class Version(BaseModel):
 
 class Agent(BaseModel):
     name: str
+    revision: int
+    """Goes up with each deployment and rollback."""
     versions: list[Version]
+    rollback_to: str | None
+    """The version that a rollback would give all new runs, if it can be rolled back."""
+    schedule: ScheduleStatus | None = None
 
 
 class Agents(BaseModel):
@@ -44,7 +55,10 @@ def router(context: Context) -> APIRouter:
     async def list_agents(caller: AgentReader) -> Agents:
         """The agents that the tenant may call, each with its versions, the oldest first."""
         entries = await engine.agents(tenant=caller.tenant)
-        return Agents(agents=[_agent_of(entries[name]) for name in sorted(entries)])
+        schedules = await engine.schedules(tenant=caller.tenant)
+        for schedule in schedules.values() if READ not in caller.scopes else ():
+            schedule.last = None
+        return Agents(agents=[_agent_of(entries[n], schedules.get(n)) for n in sorted(entries)])
 
     @routes.put(
         "/agents/{name}/versions/{version}",
@@ -64,16 +78,25 @@ def router(context: Context) -> APIRouter:
         return _agent_of(await deploying)
 
     @routes.post("/agents/{name}/rollback", responses=error_responses(409))
-    async def roll_back_agent(caller: Deployer, name: str) -> Agent:
+    async def roll_back_agent(caller: Deployer, name: str, revision: Revision = None) -> Agent:
         """Ends the canary or, if there is none, goes back to the version before."""
-        return _agent_of(await engine.rollback(unescaped(name), tenant=caller.tenant))
+        return _agent_of(
+            await engine.rollback(unescaped(name), revision=revision, tenant=caller.tenant)
+        )
 
     return routes
 
 
-def _agent_of(entry: AgentEntry) -> Agent:
+def _agent_of(entry: AgentEntry, schedule: ScheduleStatus | None = None) -> Agent:
     versions = [
         Version(version=name, weight=entry.weights.get(name, 0), **dict(version))
         for name, version in entry.versions.items()
     ]
-    return Agent(name=entry.agent, versions=versions)
+    back = entry.main if len(entry.weights) > 1 else next(reversed(entry.before), None)
+    return Agent(
+        name=entry.agent,
+        revision=entry.revision,
+        versions=versions,
+        rollback_to=back,
+        schedule=schedule,
+    )

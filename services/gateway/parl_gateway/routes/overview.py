@@ -1,7 +1,5 @@
 """What the dashboard shows besides runs: the caller, the tools, and the heatmap."""
 
-import math
-from collections import defaultdict
 from typing import Annotated
 
 from fastapi import APIRouter, Query
@@ -10,11 +8,7 @@ from pydantic import BaseModel
 from parl_gateway.context import Context
 from parl_gateway.parameters import Anyone, Reader
 from parl_gateway.tokens import SCOPES
-from parl_infra.tasks import now_ms
-from parl_schemas.stats import ToolStatus
-from parl_schemas.summaries import Summary
-
-_HEATMAP_RUNS = 2000
+from parl_schemas.stats import Heatmap, ToolStatus
 
 
 class Me(BaseModel):
@@ -29,23 +23,6 @@ class Me(BaseModel):
 
 class Tools(BaseModel):
     tools: list[ToolStatus]
-
-
-class Cell(BaseModel):
-    at: int
-    depth: int
-    runs: int
-    p50_ms: int
-    p95_ms: int
-
-
-class Heatmap(BaseModel):
-    since: int
-    until: int
-    column_ms: int
-    truncated: bool
-    """Whether there were over 2,000 runs. Only the latest 2,000 are counted."""
-    cells: list[Cell]
 
 
 def router(context: Context) -> APIRouter:
@@ -65,8 +42,9 @@ def router(context: Context) -> APIRouter:
 
     @routes.get("/tools")
     async def list_tools(caller: Reader) -> Tools:
-        """The tools that the tenant may use, and how each has done in the last minute."""
-        return Tools(tools=await engine.tools(tenant=caller.tenant))
+        """The tenant's tools, and how each has done in the last minute. The worst come first."""
+        found = await engine.tools(tenant=caller.tenant)
+        return Tools(tools=sorted(found, key=_trouble, reverse=True))
 
     @routes.get("/heatmap")
     async def heatmap(
@@ -75,32 +53,11 @@ def router(context: Context) -> APIRouter:
         columns: Annotated[int, Query(ge=1, le=120)] = 30,
     ) -> Heatmap:
         """The latency of ended runs, by their start and the depth of their graph."""
-        column_ms = minutes * 60_000 // columns
-        until = (now_ms() // column_ms + 1) * column_ms  # So that columns keep their edges.
-        since = until - columns * column_ms
-        page = await engine.page(tenant=caller.tenant, since=since, limit=_HEATMAP_RUNS)
-        return Heatmap(
-            since=since,
-            until=until,
-            column_ms=column_ms,
-            truncated=page.next is not None,
-            cells=_cells([run for run in page.runs if run.created_at < until], column_ms),
-        )
+        return await engine.heatmap(minutes=minutes, columns=columns, tenant=caller.tenant)
 
     return routes
 
 
-def _cells(runs: list[Summary], column_ms: int) -> list[Cell]:
-    times: dict[tuple[int, int], list[int]] = defaultdict(list)
-    for run in runs:
-        if run.ended_at is not None:
-            column = run.created_at // column_ms * column_ms
-            times[column, run.depth].append(run.ended_at - run.created_at)
-    return [
-        Cell(at=at, depth=depth, runs=len(ms), p50_ms=_rank(ms, 0.5), p95_ms=_rank(ms, 0.95))
-        for (at, depth), ms in sorted(times.items())
-    ]
-
-
-def _rank(values: list[int], share: float) -> int:
-    return sorted(values)[math.ceil(share * len(values)) - 1]
+def _trouble(tool: ToolStatus) -> tuple[bool, float, int, float]:
+    """Two successes are assumed, so that one failed attempt does not outrank hundreds."""
+    return tool.breaker == "open", tool.errors / (tool.calls + 2), tool.queued, tool.p95_ms or 0

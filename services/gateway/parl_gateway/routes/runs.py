@@ -1,17 +1,18 @@
-"""Listing runs, looking at one, sending it a message, and cancelling or erasing it."""
+"""Listing runs, looking at one, sending it a message, and cancelling, rerunning or erasing it."""
 
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.json_schema import SkipJsonSchema
 
-from parl_gateway.bodies import Body, parse_body, read_object
+from parl_gateway.bodies import WHOLE, Body, parse_body, read_object
 from parl_gateway.context import Context
 from parl_gateway.errors import Refusal
-from parl_gateway.openapi import BODY_ERRORS, error_responses, request_body
-from parl_gateway.outcome_responses import outcome_response
-from parl_gateway.parameters import Approver, Canceller, Forgetter, Reader, RunId
+from parl_gateway.openapi import BODY_ERRORS, KEY_PARAMETER, error_responses, request_body
+from parl_gateway.outcome_responses import Diagnosed, diagnosis_response, outcome_response
+from parl_gateway.parameters import Approver, Canceller, Forgetter, Key, Reader, RunId
 from parl_gateway.routes.submit import Accepted, accepted
 from parl_schemas.abi import MessageName
 from parl_schemas.base import RequestId, ThreadId
@@ -28,11 +29,16 @@ class RunsQuery(BaseModel):
     status: Status | _Absent = None
     """UNKNOWN finds the runs that have a step to settle."""
     tool: str | _Absent = None
+    """Nested calls and fallbacks count. With the status FAILED, the tool must have failed."""
     agent: str | _Absent = None
     thread: ThreadId | _Absent = None
     since: int | _Absent = None
     """The earliest start of a run, in ms since 1970."""
     until: int | _Absent = None
+    depth: int | _Absent = None
+    ended: bool | _Absent = None
+    needs_person: bool = False
+    """Approvals, questions, writes to settle, and agents whose code does not fit their run."""
     like: Annotated[str, Field(max_length=4000)] = ""
     """The runs most like this text, on one page, in place of the latest."""
     limit: int = Field(default=50, ge=1, le=200)
@@ -46,6 +52,8 @@ class RunMessage(Body):
     value: Any = None
     message_id: RequestId | None = None
     """A later message with the same id is ignored."""
+    step: Annotated[int, WHOLE] | None = None
+    """Only if this step still waits for the message."""
 
 
 def router(context: Context) -> APIRouter:
@@ -69,6 +77,26 @@ def router(context: Context) -> APIRouter:
         """The run's outcome, or its current state."""
         return outcome_response(await (await engine.get(id, tenant=caller.tenant)).status())
 
+    @routes.get("/runs/{request_id}/diagnosis", response_model=Diagnosed)
+    async def diagnose_run(caller: Reader, id: RunId) -> Response:
+        """The run as it stands, with why it failed, waits or took so long."""
+        run = await engine.get(id, tenant=caller.tenant)
+        status = await run.status()
+        return diagnosis_response(status, await run.diagnose(status))
+
+    @routes.post(
+        "/runs/{request_id}/rerun",
+        status_code=202,
+        response_model=Accepted,
+        responses=error_responses(409),
+        openapi_extra={"parameters": [KEY_PARAMETER]},
+    )
+    async def rerun(caller: Approver, id: RunId, key: Key) -> Response:
+        """Runs an ended run again from its first step that did not succeed."""
+        run = await engine.get(id, tenant=caller.tenant)
+        start = partial(engine.rerun, run, request_id=key)
+        return accepted(await context.starter.start(caller.tenant, key, start))
+
     @routes.post(
         "/runs/{request_id}/messages",
         status_code=202,
@@ -80,6 +108,8 @@ def router(context: Context) -> APIRouter:
         """The run keeps the message until its agent receives it. An ended run gives 409."""
         asked = parse_body(RunMessage, await read_object(request, context.settings.max_body_bytes))
         run = await engine.get(id, tenant=caller.tenant)
+        if asked.step is not None and not _takes(await run.status(), asked, asked.step):
+            raise Refusal(409, f"step {asked.step} of run {id} does not wait for that message")
         await run.send(asked.name, asked.value, message_id=asked.message_id)
         return accepted(run)
 
@@ -96,3 +126,11 @@ def router(context: Context) -> APIRouter:
         await engine.forget(request_id=id, tenant=caller.tenant)
 
     return routes
+
+
+def _takes(run: Outcome, message: RunMessage, number: int) -> bool:
+    """A message that the run has had may be sent again, as after a lost reply."""
+    if run.agent is not None and message.message_id in (run.agent.message_ids or ()):
+        return True
+    step = run.steps.get(number)
+    return step is not None and step.waits_for == "message" and step.args == {"name": message.name}

@@ -32,12 +32,17 @@ class Answer(Body):
 
 class Denial(Body):
     reason: str | None = None
+    args_hash: Annotated[str, Field(min_length=1)] | None = None
+    """As for an approval."""
 
 
 class Settlement(Body):
     applied: bool
-    """Whether the write took place."""
+    """Whether the write took place or, if its undo is in doubt, whether the write still stands."""
     output: Any = None
+    """Required if it took place and another step takes its result."""
+    attempts: Annotated[int, WHOLE] | None = None
+    """The call's `attempts`, as it was shown. A later attempt is then not settled by this."""
     item: Annotated[int, WHOLE] | None = None
     """The item to settle, in a `for`."""
     superseded: bool = False
@@ -63,7 +68,7 @@ def router(context: Context) -> APIRouter:
         """A step that waits for approval or an answer fails."""
         asked = parse_body(Denial, await read_object(request, limit, required=False))
         run = await engine.get(id, tenant=caller.tenant)
-        await run.deny(step, asked.reason, by=caller.subject)
+        await run.deny(step, asked.reason, args_hash=asked.args_hash, by=caller.subject)
         return accepted(run)
 
     @decision("/respond", openapi_extra=request_body(Answer))
