@@ -7,11 +7,10 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum
+from secrets import token_hex
 from typing import Any, Self
 
 __all__ = ["CUT", "Chunk", "Finish", "HttpError", "Pause", "ScriptedModel", "ToolCall"]
-
-_ABOUT = {"id": "1", "created": 0, "model": "scripted"}
 
 
 class _Cut(Enum):
@@ -24,7 +23,7 @@ CUT = _Cut.CUT
 
 @dataclass(frozen=True)
 class ToolCall:
-    """A native tool call."""
+    """A native tool call. Each time that it is sent, it has a new id."""
 
     name: str
     args: dict[str, Any] = field(default_factory=dict)
@@ -163,6 +162,7 @@ class ScriptedModel:
 class _Response:
     def __init__(self, writer: asyncio.StreamWriter) -> None:
         self._writer = writer
+        self._about = {"id": f"reply_{token_hex(8)}", "created": 0, "model": "scripted"}
 
     def whole(self, status: int, body: object, headers: Mapping[str, str]) -> None:
         data = json.dumps(body).encode()
@@ -179,7 +179,7 @@ class _Response:
             if not isinstance(item, str | ToolCall | Finish):
                 await _wait(item)
         texts = [item for item in script if isinstance(item, str)]
-        calls = [_call(n, c) for n, c in enumerate(i for i in script if isinstance(i, ToolCall))]
+        calls = [_call(item) for item in script if isinstance(item, ToolCall)]
         reasons = [item.reason for item in script if isinstance(item, Finish)]
         message = {"role": "assistant", "content": "".join(texts) or None}
         choice = {
@@ -187,10 +187,9 @@ class _Response:
             "message": message | {"tool_calls": calls or None},
             "finish_reason": reasons[-1] if reasons else "tool_calls" if calls else "stop",
         }
-        made = len(texts) + len(calls)
-        usage = {"prompt_tokens": 100, "completion_tokens": made, "total_tokens": 100 + made}
+        usage = _usage(len(texts) + len(calls))
         body = {"object": "chat.completion", "choices": [choice], "usage": usage}
-        return self.whole(200, _ABOUT | body, {})
+        return self.whole(200, self._about | body, {})
 
     async def play(self, script: Script) -> None:
         """Streams the script. The usage counts 100 prompt tokens, and 1 for each text or call."""
@@ -209,7 +208,7 @@ class _Response:
                 self._delta({"content": item})
                 texts += 1
             elif isinstance(item, ToolCall):
-                self._delta({"tool_calls": [{"index": calls, **_call(calls, item)}]})
+                self._delta({"tool_calls": [{"index": calls, **_call(item)}]})
                 calls += 1
             elif isinstance(item, Chunk):
                 self._event(json.dumps(item.data))
@@ -220,7 +219,7 @@ class _Response:
                 await _wait(item)
         if not finished:
             self._delta({}, reason or ("tool_calls" if calls else "stop"))
-            self._chunk([], usage={"prompt_tokens": 100, "completion_tokens": texts + calls})
+            self._chunk([], usage=_usage(texts + calls))
         self._event("[DONE]")
         self._writer.write(b"0\r\n\r\n")
         await self._writer.drain()
@@ -234,7 +233,7 @@ class _Response:
         self._chunk([{"index": 0, "delta": delta, "finish_reason": reason}])
 
     def _chunk(self, choices: list[Any], **more: Any) -> None:
-        base = _ABOUT | {"object": "chat.completion.chunk"}
+        base = self._about | {"object": "chat.completion.chunk"}
         self._event(json.dumps({**base, "choices": choices, **more}))
 
     def _event(self, data: str) -> None:
@@ -244,9 +243,13 @@ class _Response:
         self._writer.write(b"%x\r\n%s\r\n" % (len(body), body))
 
 
-def _call(number: int, call: ToolCall) -> dict[str, Any]:
+def _call(call: ToolCall) -> dict[str, Any]:
     function = {"name": call.name, "arguments": json.dumps(call.args)}
-    return {"id": f"call_{number}", "type": "function", "function": function}
+    return {"id": f"call_{token_hex(8)}", "type": "function", "function": function}
+
+
+def _usage(made: int) -> dict[str, int]:
+    return {"prompt_tokens": 100, "completion_tokens": made, "total_tokens": 100 + made}
 
 
 async def _wait(item: object) -> None:

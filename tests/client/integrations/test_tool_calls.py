@@ -50,14 +50,18 @@ async def test_each_form_of_a_chat_response_gives_the_same_messages(host, app, c
         forms.append(await asyncio.to_thread(blocking.create, **ASKED, stream=True))
         async with chat.stream(**ASKED) as helper:
             results = [await client.run_tool_calls(form) for form in [*forms, helper]]
+    sent, ids = whole.model_dump()["choices"][0]["message"]["tool_calls"], set()
     for result in results:
-        assert result == [
-            {"role": "tool", "tool_call_id": "call_0", "content": PRICE},
-            {"role": "tool", "tool_call_id": "call_1", "content": "charged 450"},
-        ]
-        assert (result.text, result.outcomes["call_1"].status) == ("One moment.", "SUCCESS")
         (said,) = result.assistant
-        assert said["tool_calls"] == whole.model_dump()["choices"][0]["message"]["tool_calls"]
+        tea, pay = (call["id"] for call in said["tool_calls"])
+        assert result == [
+            {"role": "tool", "tool_call_id": tea, "content": PRICE},
+            {"role": "tool", "tool_call_id": pay, "content": "charged 450"},
+        ]
+        assert (result.text, result.outcomes[pay].status) == ("One moment.", "SUCCESS")
+        assert said["tool_calls"] == [sent[0] | {"id": tea}, sent[1] | {"id": pay}]
+        ids |= {tea, pay}
+    assert len(ids) == 8 and {call["id"] for call in sent} < ids  # Four replies, of two calls each.
     assert calls.count(450) == len(results)
 
 
