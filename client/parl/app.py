@@ -5,20 +5,21 @@ import inspect
 import linecache
 import re
 import sys
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
+from importlib import import_module
 from types import FrameType
 from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
 
-from parl import lifespans
+from parl import integrations, lifespans
 from parl.blocking import BlockingClient
 from parl.connecting import is_embedded, open_client
 from parl.interrupts import next_ctrl_c_ends_process
 from parl.keywords import AgentKeywords, ProfileKeywords, SettingsKeywords
 from parl.lifespans import Lifespan
 from parl.request_options import Plan, SubmitKeywords
-from parl_executor.tool import Tool
+from parl_executor.tool import Context, Tool
 from parl_executor_python.agents.agent import AgentFunction, PythonAgent
 from parl_executor_python.agents.tool_functions import ToolFunctions, TypedTool, unwrapped
 from parl_executor_python.invocation import is_generator
@@ -33,6 +34,13 @@ A = TypeVar("A", bound=AgentFunction)
 L = TypeVar("L", bound=Lifespan)
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
+
+# An attribute that only one framework's tools have, and the module that makes functions of those.
+_ADAPTERS = {
+    "tool_call_schema": "langchain",
+    "function_schema": "pydantic_ai",
+    "on_invoke_tool": "openai_agents",
+}
 
 
 class ToolFunction(Protocol[P, R]):
@@ -98,19 +106,18 @@ class App:
         description: str | None = None,
         **profile: Unpack[ProfileKeywords],
     ) -> None:
-        """Registers LangChain tools or plain functions, or lists of them, all with this profile."""
+        """Registers plain functions, or the tools of LangChain, pydantic-ai or the OpenAI Agents
+        SDK, or lists of them, all with this profile."""
         each = [t for item in tools for t in (item if isinstance(item, list | tuple) else [item])]
         if len(each) > 1 and (name or description):
             raise ConfigError("name and description are for one tool; add it by itself")
         for tool in each:
-            if hasattr(tool, "tool_call_schema"):
-                from parl_executor_python.langchain import adapt
-
-                function, own = adapt(tool)
-                details = (description or own["description"], own["parameters"], profile)
+            if adapter := next((a for key, a in _ADAPTERS.items() if hasattr(tool, key)), None):
+                function, own = import_module(f"parl_executor_python.{adapter}").adapt(tool)
+                whole = {**own.get("profile", {}), **profile}
+                details = (description or own["description"], own["parameters"], whole)
                 added = self._add(function, name or own["name"], *details)
-                inner = [getattr(tool, key, None) for key in ("func", "coroutine")]
-                for body in filter(None, inner) if any(inner) else [tool._run]:
+                for body in own["bodies"]:
                     self._functions.watch(body, added.name)
             elif callable(tool):
                 added = self._add(tool, name, description, None, profile)
@@ -119,7 +126,7 @@ class App:
             else:
                 kind = type(tool).__name__
                 hint = "; pass its get_tools()" if hasattr(tool, "get_tools") else ""
-                raise ConfigError(f"add takes LangChain tools and functions, not {kind}{hint}")
+                raise ConfigError(f"add takes functions and frameworks' tools, not {kind}{hint}")
 
     def batch(self, tool: str) -> Callable[[F], F]:
         """Registers a tool's bulk form: `list[dict] -> list`, where an item may be an exception."""
@@ -165,6 +172,33 @@ class App:
         name = self._free_name(details.pop("name", None), function)
         self._agents[name] = PythonAgent(function, name, self.name, self._functions, **details)
         return function
+
+    def add_agent(
+        self,
+        agent: Any,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        profiles: Mapping[str, Mapping[str, Any]] | None = None,
+        context: Callable[[Context], Any] | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Registers an agent of pydantic-ai, the OpenAI Agents SDK or LangChain's `create_agent`.
+        Its intent is `{"prompt": "..."}`, and each model request and tool call is a durable step.
+
+        `profiles` has its tools' profiles by name, and a tool with none is a write. `context` makes
+        a run's dependencies or context. `options` are keywords for the framework's own run.
+        """
+        kind = integrations.kind_of(agent)
+        if not (name := name or kind.name_of(agent)):
+            raise ConfigError("the agent has no name; give add_agent a name=")
+        added = kind(agent, name, self._functions, profiles or {}, context, options or {})
+        whole, tools = added.as_agent(self.name, description), added.step_tools()
+        for each in (name, *tools):
+            self._free_name(each, added.run)
+        self._agents[name] = whole
+        self._tools |= tools
+        self._lifespans += added.lifespans
 
     def lifespan(self, function: L) -> L:
         """Registers an async generator that opens what tools share, yields, and then closes it.

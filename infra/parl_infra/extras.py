@@ -20,8 +20,11 @@ _SERVER = (*_KAFKA, *_HTTP, "fastapi", "faust", "jwt", "prometheus_client", "uvi
 EXTRAS = {
     "http": _HTTP,
     "kafka": _KAFKA,
+    "langchain": ("langchain", "langgraph"),
     "mcp": ("mcp",),
+    "openai-agents": ("agents",),
     "operator": (*_SERVER, *_WASM, "kopf", "kubernetes"),
+    "pydantic-ai": ("pydantic_ai",),
     "s3": ("obstore",),
     "server": _SERVER,
     "similar": ("apsw", "sqlite_vec"),

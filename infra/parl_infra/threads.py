@@ -1,4 +1,4 @@
-"""Waiting for a turn's place in its thread, on either `Threads` adapter."""
+"""A turn's place in its thread, and the turns before it, on either `Threads` adapter."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -24,3 +24,12 @@ async def watch_place(threads: Threads, turn: Turn) -> AsyncIterator[Place]:
             put_at = clock() + _PUT_AGAIN_S
         longest = min(_A_TURN_S * max(place.ahead if place else 1, 1), _LATEST_S)
         await asyncio.sleep(max(min((clock() - began) / 10, longest), _SOONEST_S))
+
+
+async def earlier_ids(threads: Threads, turn: Turn) -> list[str]:
+    """The request_ids of the turns before one that is running, the oldest first."""
+    async for place in watch_place(threads, turn):
+        if not place.ahead:  # Otherwise the store has gone back, and is being rebuilt.
+            break
+    ids = [id for _, id in await threads.order(turn.tenant, turn.thread)]
+    return ids[: ids.index(turn.request_id)] if turn.request_id in ids else ids

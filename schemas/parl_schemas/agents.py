@@ -36,6 +36,19 @@ class AgentVersion(Model):
     """A JSON Schema of the answer, where the agent declares one."""
     schedule: str | None = None
     timezone: str | None = None
+    framework: str | None = None
+    """For an agent from `App.add_agent`: the framework that it was written for."""
+
+
+def model_tool(agent: str) -> str:
+    """The tool whose steps are a framework agent's model requests."""
+    return f"{agent}.model"
+
+
+def own_tools(agent: str) -> tuple[str, str, str]:
+    """A framework agent's tools that are PARL's own, and that no list of allowed tools must name:
+    for its model, for the framework's other work, and for the approvals that it asks for."""
+    return model_tool(agent), f"{agent}.step", f"{agent}.approve"
 
 
 class Bounds(Model):
@@ -93,6 +106,17 @@ class AppTurn(Turn):
     """The `digest` of the last reply in the log. Any other instance has another history."""
     calls: list[LoggedCall] | None = None
     """With `earlier`: all that the agent has asked for."""
+    thread: str | None = None
+    """For a framework agent: the thread whose earlier turns its executor reads for it."""
+
+
+class ThreadMessages(Model):
+    """What a framework agent's run adds to its thread, in that framework's own format."""
+
+    framework: str
+    items: list[Any]
+    is_whole: bool | None = None
+    """The run rewrote the conversation, so these stand for the earlier turns too."""
 
 
 class ReleaseInstance(Record):
@@ -128,6 +152,8 @@ class AgentReply(Record):
     """The catalog version of an app agent's executor, which may have tools that the run's lacks."""
     intent: dict[str, Any] | None = None
     """From an app agent's first turn: the intent with the values of its default factories."""
+    messages: ThreadMessages | None = None
+    """From a framework agent's last turn, if the run is in a thread."""
     fault: Fault | None = None
     error: str | None = None
     replay_from: int | None = None

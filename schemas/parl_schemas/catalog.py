@@ -166,10 +166,13 @@ class Catalog:
     _allowed: dict[Policy | None, dict[str, ToolSpec]] = field(default_factory=dict, compare=False)
 
     def offered(self) -> dict[str, ToolSpec]:
-        """The tools shown to a model by default. Only the engine calls an undo."""
+        """The tools shown to a model by default. Only the engine calls an undo, and only a
+        framework agent its own tools."""
         if None not in self._allowed:
             left_out = {spec.profile.undo for spec in self.tools.values()} | self.asking_tool.keys()
-            self._allowed[None] = {n: spec for n, spec in self.tools.items() if n not in left_out}
+            self._allowed[None] = {
+                n: spec for n, spec in self.tools.items() if n not in left_out and not spec.agent
+            }
         return self._allowed[None]
 
     @property
@@ -184,6 +187,7 @@ class Catalog:
         if names is None:
             return self.offered() | asking if may_ask else self.offered()
         named = {n: self.tools[n] for n in names if n in self.tools and n not in asking}
+        named = {n: spec for n, spec in named.items() if not spec.agent}
         return named | asking if may_ask else named
 
     def may_run_agent(self, tool: str) -> bool:
@@ -197,7 +201,9 @@ class Catalog:
         if (policy := self.policy(tenant)).tools is None:
             return self.tools
         if policy not in self._allowed:
-            self._allowed[policy] = _only(self.tools, policy)
+            named = _only(self.tools, policy)
+            own = {n: spec for n, spec in self.tools.items() if spec.agent in named}
+            self._allowed[policy] = named | own
         return self._allowed[policy]
 
     def agents_of(self, tenant: str) -> dict[str, AgentEntry]:

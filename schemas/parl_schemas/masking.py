@@ -108,6 +108,7 @@ def masked(outcome: Outcome) -> Outcome:
     if shown.agent is not None:
         shown.agent.log = scrub.text(shown.agent.log)
         shown.agent.intent = shown.agent.intent and MASK
+        shown.agent.messages = None  # They quote the intent.
     return shown
 
 

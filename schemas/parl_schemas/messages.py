@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from parl_schemas.agents import AppTurn
 from parl_schemas.base import Model, PackableRecord, Record, Versioned, unchecked
 from parl_schemas.outcomes import Event, Outcome, StepOutcome, WaitsFor
 from parl_schemas.records import Cancel, Failure, RequestOptions, Result
@@ -68,6 +69,10 @@ class Call(PackableRecord):
     """The app versions that passed this call on, because they reject its arguments."""
     path_ms: int = 0
     """The expected time from this call's start to its run's end, by the longest path."""
+    agent: str | None = None
+    """The framework agent whose instance has this call's work. The call goes where its turns go."""
+    turn: AppTurn | None = None
+    """Only after `needs_turns`: the agent's latest turn and all before it."""
 
     @property
     def ledger_key(self) -> str:

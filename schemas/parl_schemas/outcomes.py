@@ -8,6 +8,7 @@ from pydantic import Field
 from typing_extensions import TypeVar
 
 from parl_schemas.abi import Fault
+from parl_schemas.agents import ThreadMessages
 from parl_schemas.base import Model, PackableRecord
 from parl_schemas.field_docs import FieldDocs
 from parl_schemas.plan_text import as_json
@@ -223,6 +224,8 @@ class AgentOutcome(FieldDocs):
     """It is taking a turn."""
     message_ids: list[str] | None = None
     """The messages that the run has taken, in order."""
+    messages: ThreadMessages | None = field(default=None, repr=False)
+    """What a framework agent has added to its thread."""
 
 
 class RecordedCall(Model):
@@ -385,6 +388,8 @@ def read_events(
             fields = {"kind": what, "step": step, "tool": tool, "attempt": attempt, "value": detail}
         elif what == "blocked":
             fields = {"kind": what, "status": Status.WAITING, "text": detail}
+        elif step is not None and what == "text":
+            fields = {"kind": what, "step": step, "tool": tool, "attempt": attempt, "text": detail}
         elif step is not None:
             fields = {"kind": "step", "step": step, "tool": tool, "status": what}
             more = {"waits_for": "approval"} | detail if what == Status.WAITING else None

@@ -213,6 +213,12 @@ class Result(Record):
     """With UNAVAILABLE from a breaker: the tenant's run that the tool last failed."""
     overran: bool | None = None
     """With TIMEOUT: the tool's thread is still running."""
+    needs_turns: bool | None = None
+    """With UNAVAILABLE: the executor lacks the agent's instance, which has this call's work."""
+    usage: Usage | None = None
+    """The model requests that a framework agent's step made."""
+    details: dict[str, Any] | None = None
+    """What a framework agent needs besides the output or the error. It counts in `size`."""
 
 
 class ChildEnded(PackableRecord):
@@ -366,6 +372,8 @@ class Progress(Record):
     value: Any = None
     size: int = 0
     """The value's size as JSON, in bytes."""
+    piece: int | None = None
+    """Set if the value is a model's text: which piece of the reply it is, from 0."""
 
 
 class Watch(Record):

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from parl_schemas.agents import ThreadMessages, model_tool
 from parl_schemas.base import DEFAULT_TENANT, RequestId, Tenant, ThreadId, Versioned
 from parl_schemas.catalog import Catalog
 from parl_schemas.field_docs import FieldDocs
@@ -16,6 +17,7 @@ FORGOTTEN_REVISION = 1 << 30  # No settling can outrank it.
 
 # With these, a turn always fits in one record of Kafka.
 TEXT_CHARS = 32_000
+MESSAGES_BYTES = 400_000
 _VALUE_CHARS, _SMALL_VALUE_CHARS = 8000, 200
 _CALLS_CHARS = 64_000
 _CALL_OVERHEAD_CHARS = 80
@@ -57,6 +59,8 @@ class Turn(Versioned):
     calls: list[TurnCall] = Field(default_factory=list)
     calls_left_out: int = Field(default=0, repr=False)
     """For want of room. Reads go first."""
+    messages: ThreadMessages | None = Field(default=None, repr=False)
+    """Those of a framework agent's run that succeeded."""
     created_at: int | None = Field(default=None, repr=False)
     ended_at: int | None = Field(default=None, repr=False)
     sensitive: bool | None = Field(default=None, repr=False)
@@ -85,6 +89,7 @@ class Turn(Versioned):
             error=_cut(shown.error, _VALUE_CHARS),
             calls=calls,
             calls_left_out=left_out,
+            messages=_messages(outcome),
             created_at=outcome.created_at,
             ended_at=outcome.ended_at,
             sensitive=outcome.sensitive or hides_intent(outcome) or None,
@@ -108,7 +113,17 @@ class Turn(Versioned):
     def masked(self) -> "Turn":
         """For a reader other than the one who asked."""
         hides = self.sensitive and self.question
-        return self.model_copy(update={"question": MASK}) if hides else self
+        return self.model_copy(update={"question": MASK, "messages": None}) if hides else self
+
+
+def _messages(outcome: Outcome) -> ThreadMessages | None:
+    """Those of a run that was undone would tell the next turn of writes that no longer stand."""
+    messages = outcome.agent.messages if outcome.agent else None
+    if messages is None or outcome.status is not Status.SUCCESS:
+        return None
+    return messages.model_copy(
+        update={"items": Scrubber(outcome.secrets or ()).value(messages.items)}
+    )
 
 
 def _calls(outcome: Outcome, catalog: Catalog) -> tuple[list[TurnCall], int]:
@@ -124,7 +139,8 @@ def _calls(outcome: Outcome, catalog: Catalog) -> tuple[list[TurnCall], int]:
 
     steps = [*outcome.steps.items(), *((0, call) for call in outcome.superseded)]
     made = [(n, call) for n, step in steps for call in step.calls if call.args is not None]
-    made = [(n, call) for n, call in made if not is_reused(call)]
+    model = model_tool(outcome.agent.name) if outcome.agent else None
+    made = [(n, call) for n, call in made if not is_reused(call) and call.tool != model]
     made += [(0, call) for call in outcome.child_writes or ()]
     kept: dict[int, TurnCall] = {}
     room = _CALLS_CHARS

@@ -167,6 +167,8 @@ class ToolSpec(FieldDocs, BaseModel):
     """The tool can be pre-warmed before a call: it has a hook, or a connection to open."""
     verifier: str | None = None
     """For a write: the hidden tool that looks up whether a call in doubt was applied."""
+    agent: str | None = None
+    """The framework agent whose code gives this tool its work. Nothing else can call it."""
 
     @cached_property
     def repeatable(self) -> bool:
@@ -234,7 +236,8 @@ class ToolSpec(FieldDocs, BaseModel):
     @model_validator(mode="after")
     def _profile_fits_parameters(self) -> Self:
         names = self.parameters.get("properties", {})
-        if "order_id" in names and not self.repeatable:
+        # A framework's tool has no place for a key, and its definition is not ours to change.
+        if "order_id" in names and not self.repeatable and self.agent is None:
             raise ValueError(
                 "it takes order_id but is not idempotent; give it an idempotency_key, "
                 "and pass that to the system that it calls"

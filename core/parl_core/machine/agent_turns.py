@@ -74,6 +74,8 @@ def message(
         return AgentTurn(**fields, module=version.module, bounds=_bounds(tx, version))
     if replay_from is not None:
         fields["calls"] = _logged_calls(tx, agent)
+    if version.framework is not None and run.request.parent is None:
+        fields["thread"] = run.request.thread
     after = agent.reply_digests[number - 1] if number else None
     return _app_turn(fields | {"app": version.app, "agent": agent.name, "after": after})
 
@@ -104,8 +106,12 @@ def _event(run: Run, agent: AgentState, version: AgentVersion, number: int) -> d
 def _result(run: Run, id: int) -> dict[str, Any]:
     step = run.graph.steps[id]
     if step.status is Status.SUCCESS or (step.status is Status.UNDONE and not step.error):
-        return {"id": id, "output": run.output(step)}
-    return {"id": id, "error": step.error or step.status.value}
+        result = {"id": id, "output": run.output(step)}
+    else:
+        result = {"id": id, "error": step.error or step.status.value}
+    if step.calls and (details := run.calls.by_id[step.calls[0]].details):
+        result["details"] = details
+    return result
 
 
 def _logged_calls(tx: Transition, agent: AgentState) -> list[LoggedCall]:

@@ -36,12 +36,13 @@ from parl_schemas.abi import (
     Sleep,
     as_step,
 )
-from parl_schemas.agents import AgentReply
+from parl_schemas.agents import AgentReply, ThreadMessages, model_tool, own_tools
 from parl_schemas.catalog import find_agent
 from parl_schemas.errors import UnknownAgent, suggest
 from parl_schemas.masking import secrets_in
 from parl_schemas.outcomes import ErrorCode, Status
 from parl_schemas.records import Send, Submit
+from parl_schemas.threads import MESSAGES_BYTES
 from parl_schemas.values import printable
 
 _MAX_LOG_CHARS = 64_000
@@ -107,6 +108,8 @@ def on_reply(tx: Transition, reply: AgentReply) -> None:
         _fail(tx, agent, reply.fault, f"failed: {printable(reply.error or reply.fault)}")
     elif finish := next((command for command in reply.commands if type(command) is Finish), None):
         agent.has_ended, agent.output = True, finish.output
+        if reply.messages is not None:
+            _keep_messages(tx.run, agent, reply.messages)
         for step in tx.run.graph.steps.values() if tx.run.graph.open_steps else ():
             _cancel(tx, step, "the agent finished without it")
     elif quota_ms is not None and agent.took_us > quota_ms * 1000:
@@ -116,6 +119,14 @@ def on_reply(tx: Transition, reply: AgentReply) -> None:
             _add_steps(tx, agent, reply)
         except _Refused as refusal:
             _fail(tx, agent, Fault.REFUSED, str(refusal))
+
+
+def _keep_messages(run: Run, agent: AgentState, messages: ThreadMessages) -> None:
+    if len(to_json(messages.items)) <= MESSAGES_BYTES:
+        agent.messages = messages
+    else:
+        kept = "so its thread keeps only its prompt, calls and answer"
+        events.add_note(run, f"the run's messages are over {MESSAGES_BYTES:,} bytes, {kept}")
 
 
 def _log(tx: Transition, agent: AgentState, reply: AgentReply) -> None:
@@ -169,6 +180,9 @@ def _add_steps(tx: Transition, agent: AgentState, reply: AgentReply) -> None:
             versions.add_newer_entries(tx, reply.catalog or run.catalog)
             allowed = _allowed_tools(tx, agent)
             tool, args = _call(tx, agent, command, allowed)
+        if usage.tokens_left(run) == 0 and tool == model_tool(agent.name):
+            usage.fail_for_tokens(run)
+            break
         literals = {name: ["lit", value] for name, value in args.items()}
         plan = PlanStep(command.id, len(run.graph.steps) + 1, 0, tool, literals)
         if command.id in cancelled:
@@ -193,6 +207,10 @@ def _call(
     run, catalog = tx.run, tx.catalog
     tool, args = as_step(command)
     match command:
+        case CallTool() if agent_turns.version_of(tx, agent).framework and tool in own_tools(
+            agent.name
+        ):
+            _check(tool, "tool", catalog.tools_of(run.tenant), None)
         case CallTool() if tool not in catalog.asking_tool:
             _check(tool, "tool", catalog.tools_of(run.tenant), allowed)
         case CallAgent():
@@ -286,3 +304,5 @@ def conclude(tx: Transition) -> None:
         usage.spend(tx, len(to_json(agent.output)))
         verdict.answer(run, agent.output)
         agent.output = None
+        if agent_turns.version_of(tx, agent).framework and run.verdict.status is Status.SUCCESS:
+            events.complete_text(run)

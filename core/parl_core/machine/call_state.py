@@ -40,6 +40,7 @@ class CallState:
     output: Any = None
     output_bytes: int = 0  # As JSON.
     error: str | None = None
+    details: dict[str, Any] | None = None  # Of the latest result, for a framework agent.
     started_at: int | None = None
     ended_at: int | None = None
     writes_applied_at_start: int = 0

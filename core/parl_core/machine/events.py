@@ -1,5 +1,6 @@
 """What a run tells its clients: events, notes for the outcome, and where to send them."""
 
+from itertools import takewhile
 from typing import Any
 
 from parl_core.machine import statuses
@@ -14,6 +15,7 @@ _MAX_NOTES = 20
 _MAX_PROGRESS_BYTES = 16_000_000
 _EVENT_BYTES = 40  # What an event takes besides its value.
 _MAX_CHANNELS = 64  # A client that is dropped still finds the outcome in the store.
+_NEW_REPLY = "the model begins another reply"
 _WITHHELD = "(not shown, since it may hold a secret argument)"
 
 
@@ -47,12 +49,38 @@ def on_progress(tx: Transition, progress: Progress) -> None:
         add_note_once(run, f"progress events stop at {_MAX_PROGRESS_BYTES:,} bytes", keep=True)
         return
     ms, tool = run.now - run.created_at, call.current_tool
-    events.entries.append((ms, "progress", call.step_number, tool, call.tries, progress.value))
+    if progress.piece is None:
+        events.entries.append((ms, "progress", call.step_number, tool, call.tries, progress.value))
+    elif not _may_show_secret(tx, tool):
+        if not progress.piece and _streamed_text(run):
+            add(run, "restart", [_NEW_REPLY, []])
+        events.entries.append((ms, "text", call.step_number, tool, call.tries, progress.value))
+
+
+def _may_show_secret(tx: Transition, model_tool: str) -> bool:
+    """A model may quote a secret before a call shows it to be one, or across two pieces."""
+    tools = tx.catalog.tools
+    owners = (tools[name].agent for name in tx.catalog.tools_with_secrets)
+    return bool(tx.run.secrets.values) or tools[model_tool].agent in owners
+
+
+def _streamed_text(run: Run) -> str:
+    """What a framework agent's model has streamed of its latest reply."""
+    entries = takewhile(lambda entry: entry[1] != "restart", reversed(run.events.entries))
+    return "".join([entry[5] for entry in entries if entry[1] == "text"][::-1])
 
 
 def add_answer(run: Run) -> None:
     """The whole answer as one event. Unless it has to be masked, the event only points to it."""
     add(run, "text", as_text(run.verdict.answer) if run.secrets.values else None)
+
+
+def complete_text(run: Run) -> None:
+    """For a framework agent: the text since the last restart must be the answer."""
+    if (streamed := _streamed_text(run)) != run.verdict.answer:
+        if streamed:
+            add(run, "restart", ["the answer is not the model's text", []])
+        add_answer(run)
 
 
 def add_note(run: Run, text: str, keep: bool = False, always: bool = False) -> None:
@@ -115,6 +143,6 @@ def scrub(run: Run, start: int, withhold: bool = False) -> None:
         elif what == "restart":
             detail = [_WITHHELD if withhold else scrubber.text(detail[0]), detail[1]]
         elif what != "end" and isinstance(detail, str):
-            is_cause = step is not None or what == "replan"
+            is_cause = (step is not None and what != "text") or what == "replan"
             detail = _WITHHELD if withhold and is_cause else scrubber.text(detail)
         events.entries[index] = (ms, what, step, tool, attempt, detail)

@@ -134,6 +134,7 @@ def _agent(run: Run, agent: AgentState) -> AgentOutcome:
     turns, is_live = len(agent.reply_digests), run.verdict.status is None
     shown = AgentOutcome(agent.name, agent.version, turns, agent.memory_bytes, log, agent.fault)
     shown.is_busy = (agent.is_taking_turn and not agent.turns.blocked and is_live) or None
+    shown.messages = agent.messages
     shown.message_ids = list(agent.mailbox.message_ids) or None
     return shown
 

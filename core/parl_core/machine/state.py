@@ -12,6 +12,7 @@ from typing import Any
 from parl_core.machine.call_state import CallState
 from parl_core.plan import ParserState, PlanEnd, PlanStep
 from parl_schemas.abi import Fault
+from parl_schemas.agents import ThreadMessages
 from parl_schemas.base import run_key
 from parl_schemas.masking import Scrubber
 from parl_schemas.messages import Rejected
@@ -292,6 +293,7 @@ class AgentState:
     held_log: list[str] = field(default_factory=list)  # It may show what is later a secret.
     mailbox: Mailbox = field(default_factory=Mailbox)
     step_counts: list[int] = field(default_factory=list)  # Added by each turn of an app agent.
+    messages: ThreadMessages | None = None
 
     @property
     def is_taking_turn(self) -> bool:

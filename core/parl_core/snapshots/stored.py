@@ -14,6 +14,7 @@ from parl_core.plan import items
 from parl_core.plan import state as parsing
 from parl_core.snapshots.convert import at, stores
 from parl_schemas.abi import Fault
+from parl_schemas.agents import ThreadMessages
 from parl_schemas.messages import Rejected
 from parl_schemas.outcomes import Attempt, Cached, Downtime, JournalEntry, Parent, Status, WaitsFor
 from parl_schemas.records import RequestOptions
@@ -138,6 +139,7 @@ class StoredCall:
     alone: bool = at("unbatched", False)
     fresh: bool = at("needs_fresh_result", False)
     cached: Cached | None = None
+    details: dict[str, Any] | None = None
     child: str | None = at("child_id", None)
     reminders: int = 0
     standing: int = at("child_writes_standing", 0)
@@ -212,6 +214,7 @@ class StoredAgent:
     message_ids: dict[str, None] = at("mailbox.message_ids", default_factory=dict)
     step_counts: list[int] = field(default_factory=list)
     blocked: str | None = at("turns.blocked", None)
+    messages: ThreadMessages | None = None
 
 
 @stores(state.Run)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from parl_embedded.adapters import LocalDispatcher
 from parl_embedded.orchestrator import LocalOrchestrator
-from parl_executor.agent_instances import AgentInstances
+from parl_executor.agent_instances import AgentInstances, serving
 from parl_executor.executor import Executor
 from parl_executor.tool import Tool, entry_of
 from parl_executor_wasm.deploying import Deployer
@@ -75,7 +75,9 @@ class Engine:
             lambda: self.registry.version,
             self._executor.poison_detector,
             self.crash,
+            self.threads,
         )
+        self._executor.calls_context.run(serving.set, instances)
         self._dispatcher = LocalDispatcher(
             self._executor, self._planner, self._agents, instances, self._append_own, self.crash
         )

@@ -1,27 +1,32 @@
 """Takes the turns of an app's agents, and keeps each run's instance for as long as it is busy.
 
 An instance is only a cache. Without it, or with one that the run's log has not followed, the
-executor asks for the earlier turns and replays them.
+executor asks for the earlier turns and replays them. A framework agent's calls need an instance
+too, since it holds their work, and they get one in the same two ways.
 """
 
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
-from contextvars import Context
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import ExitStack, asynccontextmanager
+from contextvars import Context, ContextVar
 from dataclasses import dataclass
 from typing import Any
 
 from parl_executor.calls.timeouts import warn_if_blocking
 from parl_executor.tool import AgentInstance, AppAgent, Tool
 from parl_infra.poison import PoisonDetector
+from parl_infra.ports import Threads
 from parl_infra.tasks import Crash, Tasks
 from parl_infra.telemetry import logs, tracing
+from parl_infra.threads import earlier_ids
 from parl_schemas.abi import Finish
 from parl_schemas.agents import AgentReply, AppTurn, ReleaseInstance
 from parl_schemas.catalog import Catalogs
+from parl_schemas.messages import Call
 from parl_schemas.records import RunRecord, Unserved
+from parl_schemas.threads import Turn
 
 log = logging.getLogger("parl")
 
@@ -33,12 +38,16 @@ _MAX_IDLE_S = 86_400
 _RunId = tuple[str, int]
 _Done = Callable[[RunRecord | None], None]
 
+serving: ContextVar["AgentInstances"] = ContextVar("parl_agent_instances")
+"""In an executor's calls: the instances beside it. Several engines may share one app's tools."""
+
 
 @dataclass(slots=True)
 class _Slot:
     instance: AgentInstance | None  # None if the code does not fit the run.
     reply: AgentReply  # The last, for a duplicate of its turn.
     expires_at: float
+    running_calls: int = 0  # That use the instance.
 
 
 class AgentInstances:
@@ -49,6 +58,7 @@ class AgentInstances:
         catalog_version: Callable[[], str],
         poison_detector: PoisonDetector,
         crash: Crash,
+        threads: Threads | None = None,
     ) -> None:
         """`catalog_version` gives the latest version that has this executor's own tools."""
         self.agents = {tool.spec.name: tool for tool in tools if isinstance(tool, AppAgent)}
@@ -56,7 +66,8 @@ class AgentInstances:
         self._catalog_version = catalog_version
         self._poison_detector = poison_detector
         self._crash = crash
-        self._suspects = Tasks(crash)
+        self._threads = threads
+        self._waiting = Tasks(crash)
         self._slots: dict[_RunId, _Slot] = {}
         self._sweeper: asyncio.TimerHandle | None = None
         self._closed = False
@@ -66,10 +77,53 @@ class AgentInstances:
 
     def submit(self, turn: AppTurn, done: _Done, suspect: bool = False) -> None:
         """`done` gets the record to log, if any. A `suspect` turn may have killed a process."""
+        if turn.thread is not None and (not turn.turn or turn.earlier is not None):
+            self._waiting.spawn(self._submit_with_thread(turn, done, suspect))
+        else:
+            self._submit(turn, done, suspect)
+
+    def _submit(self, turn: AppTurn, done: _Done, suspect: bool) -> None:
         if suspect or self._poison_detector.is_isolating:
-            self._suspects.spawn(self._take_watched(turn, done, suspect))
+            self._waiting.spawn(self._take_watched(turn, done, suspect))
         else:
             self._soon(self._answer, turn, done)
+
+    async def _submit_with_thread(self, turn: AppTurn, done: _Done, suspect: bool) -> None:
+        self._submit(await self._with_thread(turn), done, suspect)
+
+    async def _with_thread(self, turn: AppTurn) -> AppTurn:
+        """Each new instance reads the thread afresh, so no run's log holds the earlier turns."""
+        if turn.thread is None or self._threads is None:
+            return turn
+        own = Turn(request_id=turn.request_id, tenant=turn.tenant, thread=turn.thread)
+        ids = await earlier_ids(self._threads, own)
+        found = await self._threads.ended_turns(turn.tenant, turn.thread, ids)
+        turns = [earlier for earlier in found if earlier is not None and not earlier.forgotten]
+        return turn.model_copy(update={"event": turn.event | {"thread": turns}})
+
+    @asynccontextmanager
+    async def instance_for(self, call: Call) -> AsyncIterator[AgentInstance | None]:
+        """The run's instance if that awaits the call, or else one that is replayed for this call
+        alone. None if the call has no turns to replay."""
+        slot = self._slots.get((call.key, call.created_at))
+        if slot is not None and slot.instance is not None and slot.instance.awaits(call):
+            slot.running_calls += 1
+            try:
+                yield slot.instance
+            finally:
+                slot.running_calls -= 1
+                slot.expires_at = max(slot.expires_at, time.monotonic() + _IDLE_IN_A_CALL_S)
+        elif call.turn is None:
+            yield None
+        else:
+            turn, catalog = await self._with_thread(call.turn), self._catalog_version()
+            instance = self.agents[turn.agent].new_instance()
+            self._soon(instance.take, turn, self._catalogs[catalog])
+            try:
+                await asyncio.sleep(0)  # Callbacks run in order, so this is after the replay.
+                yield instance
+            finally:
+                self._soon(instance.close)
 
     def release(self, record: ReleaseInstance) -> None:
         self._soon(self._drop, (record.key, record.created_at))
@@ -77,14 +131,14 @@ class AgentInstances:
     async def close(self) -> None:
         """Turns that have not been taken get no answer, and so come again."""
         self._closed = True
-        await self._suspects.cancel()
+        await self._waiting.cancel()
         if self._sweeper is not None:
             self._sweeper.cancel()
         for run in self._slots:
             self._soon(self._drop, run)
         await asyncio.sleep(0)
 
-    def _soon(self, action: Callable[..., None], *args: object) -> None:
+    def _soon(self, action: Callable[..., object], *args: object) -> None:
         asyncio.get_running_loop().call_soon(action, *args, context=Context())
 
     async def _take_watched(self, turn: AppTurn, done: _Done, suspect: bool) -> None:
@@ -144,7 +198,7 @@ class AgentInstances:
         return reply
 
     def _keep(self, run: _RunId, instance: AgentInstance, reply: AgentReply) -> None:
-        self._slots.pop(run, None)
+        before = self._slots.pop(run, None)
         if reply.mismatch is not None:
             log.warning("run %s waits: this code does not fit it; see `parl show`", reply.key)
             instance.close()
@@ -153,7 +207,9 @@ class AgentInstances:
             instance.close()
             return
         else:
-            slot = _Slot(instance, reply, time.monotonic() + _idle_s(instance))
+            slot = before or _Slot(instance, reply, 0)  # Its running calls still count.
+            slot.instance, slot.reply = instance, reply
+            slot.expires_at = time.monotonic() + _idle_s(instance)
         self._slots[run] = slot
         if self._sweeper is None:
             self._sweep_later()
@@ -169,7 +225,8 @@ class AgentInstances:
     def _sweep(self) -> None:
         now, self._sweeper = time.monotonic(), None
         for run in [run for run, slot in self._slots.items() if slot.expires_at <= now]:
-            self._drop(run)
+            if not self._slots[run].running_calls:
+                self._drop(run)
         if self._slots:
             self._sweep_later()
 

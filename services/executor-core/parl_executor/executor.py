@@ -65,7 +65,7 @@ class Executor:
         self.entry = entry_of(app, tools)
         self._settings = settings
         self._ledger = ledger
-        context = progress.logging_to(log_progress)
+        self.calls_context = context = progress.logging_to(log_progress)
         self._reads, self._writes = Tasks(crash, context), Tasks(crash, context)
         self._background, self._cache_writes = Tasks(crash), Tasks(crash)
         self._scheduler = Scheduler(settings, store, crash, self._start)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context, ContextVar
+from itertools import count
 from typing import Any
 
 from parl_schemas.messages import Call
@@ -23,7 +24,9 @@ def logging_to(log: Log | None) -> Context:
     return context
 
 
-def emitter(call: Call) -> Callable[[Any], None]:
+def emitter(call: Call, is_text: bool = False) -> Callable[[Any], None]:
+    """With `is_text`, the values are the pieces of one reply of a model."""
+    pieces = count() if is_text else None
     log, loop = _log.get(), asyncio._get_running_loop()
 
     def emit(value: Any) -> None:
@@ -36,6 +39,8 @@ def emitter(call: Call) -> Callable[[Any], None]:
             return
         run: dict[str, Any] = {"request_id": call.request_id, "tenant": call.tenant}
         record = Progress(**run, call=call.call, attempt=call.attempt, value=value, size=size)
+        if pieces is not None:
+            record.piece = next(pieces)
         if asyncio._get_running_loop() is loop:
             log(record)
         else:

@@ -6,12 +6,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from parl_executor.agent_instances import AgentInstances
+from parl_executor.agent_instances import AgentInstances, serving
 from parl_executor.calls.sole_delivery import SoleDelivery
 from parl_executor.executor import Executor
 from parl_executor.rollout import Rollout
 from parl_executor.tool import Tool, entry_of
 from parl_infra.fleet import FleetConnection
+from parl_infra.fleet_threads import FleetThreads
 from parl_infra.kafka.fetcher import Fetched
 from parl_infra.ledger import Ledger
 from parl_infra.tasks import Tasks
@@ -79,8 +80,14 @@ class _RecordHandler:
         self._loaded: dict[str, _LoadedBlobs] = defaultdict(_LoadedBlobs)
         self.rollout = Rollout(fleet, executor.entry)
         self._instances = AgentInstances(
-            tools, fleet.catalog.known, self._catalog_version, executor.poison_detector, fleet.crash
+            tools,
+            fleet.catalog.known,
+            self._catalog_version,
+            executor.poison_detector,
+            fleet.crash,
+            FleetThreads(fleet),
         )
+        executor.calls_context.run(serving.set, self._instances)
         group = fleet.topics.executors(app)
         self._worker = Worker(fleet, group, topics, self, self.rollout.client_id)
         self._worker.on_assigned = self._rebalanced

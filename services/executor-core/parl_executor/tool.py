@@ -65,6 +65,9 @@ class AgentInstance(Protocol):
     def take(self, turn: AppTurn, catalog: Catalog) -> AgentReply:
         """Runs the agent's code, and so blocks. Call it from a callback, not from a task."""
 
+    def awaits(self, call: Call) -> bool:
+        """Whether it has the work of this call, which is a framework agent's step."""
+
     def close(self) -> None: ...
 
 

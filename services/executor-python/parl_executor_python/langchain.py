@@ -26,7 +26,8 @@ _KEY = "idempotency_key"
 
 
 def adapt(tool: BaseTool) -> tuple[Callable[..., Any], dict[str, Any]]:
-    """Returns the function, and its `name`, `description` and `parameters`."""
+    """Returns the function, and its `name`, `description`, `parameters` and `bodies`, which are
+    the user's own functions."""
     described = {"description": "", **convert_to_openai_function(tool)}
     schema = {"type": "object", "additionalProperties": False, **described.get("parameters", {})}
     shown = schema.get("properties", {})
@@ -64,7 +65,8 @@ def adapt(tool: BaseTool) -> tuple[Callable[..., Any], dict[str, Any]]:
         return call(_call, **args, idempotency_key=idempotency_key)
 
     function: Callable[..., Any] = keyed if _KEY in (*shown, *injected) else call
-    return function, described | {"parameters": schema}
+    bodies = [body for key in ("func", "coroutine") if (body := getattr(tool, key, None))]
+    return function, described | {"parameters": schema, "bodies": bodies or [tool._run]}
 
 
 def _hints(tool: BaseTool, model: type[BaseModel] | None) -> dict[str, tuple[Any, list[Any]]]:

@@ -2,11 +2,12 @@
 
 from zlib import crc32
 
-from parl_core.machine import calls, deadlines, doubt, events, masking, reuse, usage
+from parl_core.machine import agent_turns, calls, deadlines, doubt, events, masking, reuse, usage
 from parl_core.machine.call_state import CallState
 from parl_core.machine.calls import is_ledgered
 from parl_core.machine.commands import CheckServed, RevokeWrite, WithdrawCall
 from parl_core.machine.transition import Transition
+from parl_schemas.agents import AppTurn
 from parl_schemas.base import unchecked
 from parl_schemas.limits import DEFAULT_RUN_BYTES
 from parl_schemas.messages import Call
@@ -103,6 +104,8 @@ def message(tx: Transition, call: CallState) -> Call:
         fields["returns"] = call.sent_back or None
     if call.needs_fresh_result or call.writes_applied_at_start:
         fields["fresh"] = True
+    if spec.agent is not None:
+        fields["agent"] = spec.agent
     if spec.profile.coalesce:
         fields["shared"] = True
     if catalog.tools_with_secrets:
@@ -136,6 +139,14 @@ def on_result(tx: Transition, result: Result) -> None:
             call.needs_approval = call.lacks_safeguard = True
         _on_sent_back(tx, call, result.error or "it was sent back")
         return
+    if spec.agent is not None:
+        if result.needs_turns:
+            _send_with_turns(tx, call, spec.agent)
+            return
+        call.details = result.details
+        if result.usage is not None:
+            usage.count_model(run, result.usage.model_calls, result.usage)
+            usage.report_tokens(tx)
     usage.spend(tx, result.size + len(result.error or ""))
     call.started_at = call.started_at or result.started_at
     call.ended_at = result.ended_at
@@ -185,6 +196,18 @@ def _on_sent_back(tx: Transition, call: CallState, error: str) -> None:
         _fail(tx, call, error)
     else:
         _dispatch_again(tx, call)
+
+
+def _send_with_turns(tx: Transition, call: CallState, owner: str) -> None:
+    """The executor replays the turns, to come to the point where the agent asked for this call."""
+    agent, sent = tx.run.agent, len(tx.commands)
+    if agent is None or agent.name != owner or call.undoes is not None:
+        _fail(tx, call, f"only the agent {owner} can call {call.current_tool}")
+        return
+    _on_sent_back(tx, call, f"no executor can replay the agent {owner}")
+    for command in tx.commands[sent:]:
+        if type(command) is Call and type(turn := agent_turns.message(tx, agent, 0)) is AppTurn:
+            command.turn = turn
 
 
 def _add_to_history(tx: Transition, call: CallState, result: Result) -> None:

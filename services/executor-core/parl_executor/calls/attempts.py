@@ -39,7 +39,7 @@ async def attempt_one(tool: Tool, call: Call) -> Result:
     except BadArguments as error:
         return _bad_arguments(call, error)
     started_at = now_ms()
-    return _result(call, await run_with_timeout(invoke, call.timeout_ms, call.tool), started_at)
+    return result_of(call, await run_with_timeout(invoke, call.timeout_ms, call.tool), started_at)
 
 
 async def attempt(
@@ -73,7 +73,7 @@ async def _attempt(
         ((index, invoke),) = bound.items()
         call = calls[index]
         returned = await run_with_timeout(invoke, call.timeout_ms, call.tool)
-        result = results[index] = _result(call, returned, started_at)
+        result = results[index] = result_of(call, returned, started_at)
         down = result.failure in DOWN
     else:
         ran, down = await _batch(tool, [calls[index] for index in bound], started_at)
@@ -98,8 +98,10 @@ def failure_of(returned: Raised, timeout_ms: int) -> tuple[Failure, str]:
     return Failure.OUTPUT if isinstance(error, BadOutput) else Failure.ERROR, cause
 
 
-def _result(call: Call, returned: object, started_at: int, batch: Sequence[Call] = ()) -> Result:
+def result_of(call: Call, returned: object, started_at: int, batch: Sequence[Call] = ()) -> Result:
     """`batch` is every call in the request, since an error may quote any of their contexts."""
+    if type(returned) is Result:  # From a framework agent's step, which has more to say.
+        return returned
     if type(returned) is not Raised:
         try:
             output, size = plain(returned, call.max_result_bytes)
@@ -146,14 +148,14 @@ async def _batch(tool: Tool, calls: list[Call], started_at: int) -> tuple[list[R
     returned = await run_with_timeout(partial(tool.bulk, calls), timeout_ms, tool.spec.name)
     if isinstance(returned, list | tuple) and len(returned) == len(calls):
         items = [Raised(item) if isinstance(item, BaseException) else item for item in returned]
-        results = [_result(*pair, started_at, calls) for pair in zip(calls, items, strict=True)]
+        results = [result_of(*pair, started_at, calls) for pair in zip(calls, items, strict=True)]
         return results, all(result.failure in DOWN for result in results)
     if not isinstance(returned, Raised):
         cause = f"the bulk form of {tool.spec.name} must give a list of {len(calls)} results"
         log.warning("%s", cause)
         returned = Raised(BadOutput(cause))
 
-    whole = _result(calls[0], returned, started_at, calls)
+    whole = result_of(calls[0], returned, started_at, calls)
     failure = whole.failure
     if failure is not Failure.NOT_APPLIED:
         # Any one item may be at fault, and those before it may have been applied.

@@ -35,6 +35,7 @@ class PythonAgent(AppAgent):
         tools: Iterable[str | Callable[..., Any]] | None = None,
         schedule: str | None = None,
         timezone: str | None = None,
+        framework: str | None = None,
     ) -> None:
         self._function, self._functions = function, functions
         self.where = f"{source_location(function)}agent {name}"
@@ -56,6 +57,7 @@ class PythonAgent(AppAgent):
                 tools=None if tools is None else self._names(tools),
                 schedule=schedule,
                 timezone=timezone,
+                framework=framework,
                 **described,
             )
         with suppress(AttributeError):  # A bound method takes no attributes.

@@ -79,6 +79,7 @@ class CallLog:
         self.turn = 0  # Of the latest result that the agent has been given.
         self.last_id = 0
         self.unmatched_writes: OrderedDict[int, LoggedCall] = OrderedDict()
+        self.details: dict[int, Any] = {}  # Of the results just given, by the loop's number.
         self._unmatched: dict[_Key, OrderedDict[int, LoggedCall]] = {}
         self._timers: dict[int, deque[LoggedCall]] = {}  # Logged ones, by the turn that set them.
         self._unmatched_timers: set[int] = set()
@@ -215,6 +216,10 @@ class CallLog:
     def only_waits(self) -> bool:
         return all(request.is_wait for request in self._awaited.values())
 
+    def handle_of(self, id: int) -> int | None:
+        """The loop's number for the awaited request that has this number in the log."""
+        return self._awaited[id].handle if id in self._awaited else None
+
     def add_results(self, event: dict[str, Any]) -> None:
         self._latest_turn = event["turn"]
         for fields in event.get("results", ()):
@@ -254,6 +259,8 @@ class CallLog:
         else:
             turn = request.made.turn if goes_first else result.turn
             self.moment = Moment(result.now_ns, self.moment.fresh_from, turn)
+        if "details" in result.fields:
+            self.details[request.handle] = result.fields["details"]
         output = result.fields.get("output")
         if type(output) in (dict, list):  # Embedded, the run holds the very same object.
             output = from_json(to_json(output))

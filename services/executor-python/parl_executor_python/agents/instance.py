@@ -19,6 +19,7 @@ from parl_schemas.abi import AgentCommand, Fault, Finish, Log
 from parl_schemas.agents import AgentReply, AppTurn
 from parl_schemas.base import unchecked
 from parl_schemas.catalog import Catalog
+from parl_schemas.messages import Call
 
 T = TypeVar("T")
 
@@ -51,6 +52,9 @@ class Instance(running.Agent):
     @property
     def only_waits(self) -> bool:
         return self.log.only_waits
+
+    def awaits(self, call: Call) -> bool:
+        return False
 
     async def call_function(self, tool: object, args: dict[str, Any]) -> Any:
         typed = self._functions[tool]

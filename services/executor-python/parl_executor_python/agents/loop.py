@@ -40,6 +40,7 @@ class AppLoop(Loop):
     def __init__(self, outbox: Outbox) -> None:
         super().__init__(outbox)
         self.last_task = 0  # Starts apart for each run, as asyncio keeps all tasks in one set.
+        self.runs_threads_inline = False  # Frameworks give each sync callback to a thread.
         self.finalizers: list[asyncio.Task[Any]] = []  # Of generators that the code has dropped.
         self._tasks: list[_Task] = []  # Held, or the collector could close one at any time.
         self._prune_at = 64
@@ -94,8 +95,14 @@ class AppLoop(Loop):
             elif not task.cancelled():
                 task.exception()  # Or asyncio would report that nobody looked at it.
 
-    def run_in_executor(self, *_: Any) -> Any:  # type: ignore[override]
-        raise RuntimeError(NO_IO.format("use a thread"))
+    def run_in_executor(self, executor: Any, function: Any, *args: Any) -> Any:  # type: ignore[override]
+        if not self.runs_threads_inline:
+            raise RuntimeError(NO_IO.format("use a thread"))
+
+        async def call() -> Any:
+            return function(*args)
+
+        return self.create_task(call())
 
     def default_exception_handler(self, context: dict[str, Any]) -> None:
         if isinstance(error := context.get("exception"), Exception):

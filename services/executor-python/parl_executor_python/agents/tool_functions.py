@@ -20,7 +20,7 @@ class TypedTool:
     """Converts between a call in Python and a step's JSON."""
 
     def __init__(self, tool: PythonTool, function: Callable[..., Any]) -> None:
-        self.name, self.function = tool.spec.name, function
+        self.name, self.spec, self.function = tool.spec.name, tool.spec, function
         self._signature = tool.signature
         self._positional = [p.name for p in tool.signature.visible if p.kind is not p.KEYWORD_ONLY]
         self._names = {parameter.name for parameter in tool.signature.visible}

@@ -26,8 +26,11 @@ from parl_schemas.values import canonical_digest
 _TRUST_GROUP_S = 0.25
 
 
-def partition_key(call: Call) -> int:
-    """A run's calls spread over the executors, but calls that may coalesce meet at one."""
+def partition_key(call: Call) -> int | None:
+    """A run's calls spread over the executors, but calls that may coalesce meet at one. A framework
+    agent's calls take the partition of its turns, so that they come to its instance."""
+    if call.agent is not None:
+        return None
     if call.shared:
         return crc32(canonical_digest([call.tenant, call.args]).encode())
     return crc32(f"{call.request_id}{call.call}".encode())
@@ -100,11 +103,12 @@ class KafkaDispatcher:
             call.partition = self.partition
         if fleet.catalog.known.current.moved_from:
             call.app = self._current_app(call.app, call.tool)
-        fleet.send(fleet.topics.tool(call.tool), call, partition_key(call))
+        fleet.send(fleet.topics.tool(call.agent or call.tool), call, partition_key(call))
 
     def withdraw_call(self, call: Call) -> None:
         call.app = self._current_app(call.app, call.tool)
-        self.fleet.send(self.fleet.topics.tool(call.tool), call.withdrawal(), partition_key(call))
+        topic = self.fleet.topics.tool(call.agent or call.tool)
+        self.fleet.send(topic, call.withdrawal(), partition_key(call))
 
     async def before_revoke(self, call: Call) -> None:
         call.partition = self.partition

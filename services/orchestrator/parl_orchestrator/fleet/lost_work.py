@@ -99,7 +99,9 @@ class LostWork:
                     continue
                 if loss.topic != topics.turns:
                     for call in machine.calls_in_flight(run):
-                        place = topics.tool(call.tool), partition_key(call) % count
+                        if (key := partition_key(call)) is None:
+                            key = partition_of(run.request_id.encode(), count)
+                        place = topics.tool(call.agent or call.tool), key % count
                         if place == (loss.topic, loss.partition):
                             yield (run.key, call.call, call.attempt), run
                 if (

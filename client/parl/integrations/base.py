@@ -1,0 +1,283 @@
+"""What every framework's integration does: it declares the agent's tools, and makes its steps."""
+
+import inspect
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any, ClassVar, NoReturn
+
+from parl.integrations import delegation
+from parl.lifespans import Lifespan
+from parl_agent import Error
+from parl_executor.tool import Context
+from parl_executor_python.agents import steps
+from parl_executor_python.agents.step_tool import StepTool
+from parl_executor_python.agents.steps import Attempt, Ended, FrameworkAgent, StepInstance, Work
+from parl_executor_python.agents.tool_functions import ToolFunctions
+from parl_executor_python.contexts import ContextType
+from parl_executor_python.tool import PythonTool
+from parl_schemas.agents import ThreadMessages, own_tools
+from parl_schemas.built_ins import ANY_OBJECT
+from parl_schemas.errors import ConfigError, Refused, suggest
+from parl_schemas.masking import masked_args
+from parl_schemas.outcomes import Status, as_text
+from parl_schemas.plan_text import as_json
+from parl_schemas.threads import Turn
+
+_WRITE = {"idempotent": False}
+# One step serves all of an agent's models, so a breaker would also cut off a fallback model.
+_MODEL: dict[str, Any] = {
+    "idempotent": True,
+    "timeout_ms": 600_000,
+    "backoff_ms": 500,
+    "error_rate": 1,
+}
+_RESERVED = ("model", "step", "approve", "tool")
+_PASSING_STATUSES = (408, 409, 429)
+
+_delegated_by: ContextVar[str | None] = ContextVar("parl_delegated_by", default=None)
+
+
+class Integration(ABC):
+    framework: ClassVar[str]
+    run_function: ClassVar[Callable[..., Any]]
+    """The framework's own, which gets `options`."""
+    own_options: ClassVar[tuple[str, ...]]
+    """Its keywords that PARL gives, or that would go around the log."""
+
+    def __init__(
+        self,
+        agent: Any,
+        name: str,
+        functions: ToolFunctions,
+        profiles: Mapping[str, Mapping[str, Any]],
+        context: Callable[[Context], Any] | None,
+        options: Mapping[str, Any],
+    ) -> None:
+        self.agent, self.name, self.options = agent, name, dict(options)
+        self.lifespans: list[Lifespan] = []
+        self.context_type: Any = None
+        self.finds_tools_later = False
+        """Some of its tools, such as an MCP server's, are known only to a run."""
+        self._functions, self._profiles = functions, profiles
+        self._model, self._step, self._approve = own_tools(name)
+        self._tools: dict[str, StepTool] = {}  # By the framework's name.
+        self._check_arguments(context)
+        self.inspect()
+        self._make_context = context or ContextType(self.context_type).of
+        for tool in sorted(profiles.keys() - self._tools.keys() - {"model"}):
+            if not self.finds_tools_later:
+                hint = suggest(tool, self._tools)
+                raise ConfigError(f"profiles: the agent {name} has no tool named {tool}{hint}")
+            self.declare(tool, "", _assumed_parameters(profiles[tool]))
+
+    def _check_arguments(self, context: object) -> None:
+        if not isinstance(self._profiles, Mapping) or not all(
+            isinstance(profile, Mapping) for profile in self._profiles.values()
+        ):
+            raise ConfigError('profiles is a dict of dicts, as {"track": {"idempotent": True}}')
+        if context is not None and not callable(context):
+            raise ConfigError("context is a function of the run's parl.Context, as lambda run: ...")
+        parameters = inspect.signature(type(self).run_function).parameters.values()
+        known = {p.name for p in parameters if p.default is not p.empty} - {*self.own_options}
+        for key in self.options.keys() - known:
+            raise ConfigError(
+                f"options: {key} is not one that PARL can pass on{suggest(key, known)}"
+            )
+
+    @staticmethod
+    def name_of(agent: Any) -> str | None:
+        name: str | None = agent.name
+        return name and re.sub(r"[^\w.\-]+", "_", name, flags=re.ASCII)
+
+    @abstractmethod
+    def inspect(self) -> None:
+        """Declares the agent's tools, and refuses what can't be made durable."""
+
+    @abstractmethod
+    async def run(self, prompt: str, instance: StepInstance) -> Any:
+        """Runs the framework's loop, as the agent's own code. Returns its answer."""
+
+    @abstractmethod
+    def as_messages(self, prompt: str, reply: str) -> list[Any]:
+        """One exchange, as the JSON of the framework's messages."""
+
+    def is_final(self, error: Exception) -> bool:
+        """Whether another attempt at a model request would fail in the same way."""
+        status = getattr(error, "status_code", None)
+        return isinstance(status, int) and 400 <= status < 500 and status not in _PASSING_STATUSES
+
+    # Declaring
+
+    def refuse(self, what: str, advice: str) -> NoReturn:
+        raise ConfigError(f"the agent {self.name} can't be made durable with {what}; {advice}")
+
+    def declare(
+        self,
+        tool: str,
+        description: str,
+        parameters: dict[str, Any],
+        function: Any = None,
+        implied: Mapping[str, Any] | None = None,
+    ) -> None:
+        """`implied` is what the tool's own settings say of its profile."""
+        if tool in self._tools:
+            return
+        profile = {**_WRITE, **(implied or {})}
+        with suppress(TypeError):  # A function that is also a tool of the app keeps its profile.
+            spec = self._functions[function].spec
+            profile |= spec.profile.model_dump(exclude_defaults=True) | {"secret": spec.secret}
+        profile |= self._profiles.get(tool, {}) if tool != "model" else {}
+        for key in ("cache_ttl_ms", "coalesce", "batch_size"):
+            if profile.get(key):
+                why = "a framework's tool can read more than its arguments"
+                raise ConfigError(f"profiles: {tool} can't have {key}, since {why}")
+        own = re.sub(r"[^\w.\-]", "_", tool, flags=re.ASCII) + "_" * (tool in _RESERVED)
+        while any(each.spec.name == f"{self.name}.{own}" for each in self._tools.values()):
+            own += "_"
+        described = (description, {"type": "object", "properties": {}, **parameters})
+        self._tools[tool] = StepTool(self.name, f"{self.name}.{own}", profile, *described)
+
+    def has_profile(self, tool: str) -> bool:
+        return tool in self._profiles
+
+    def sub_agents(self, tool: str, function: Any, kind: type) -> list[Any]:
+        """The agents whose steps take the place of this tool's. With a profile it is one step."""
+        agents = [] if self.has_profile(tool) else delegation.agents_in(function, kind)
+        if agents and not delegation.only_delegates(function, kind):
+            self.refuse(
+                f"the tool {tool}, which runs another agent and does more besides",
+                "move the rest to a tool of its own, or give it a profile to make it all one step",
+            )
+        return agents
+
+    def as_agent(self, app: str, description: str | None) -> FrameworkAgent:
+        async def agent(prompt: str, context: Context) -> Any:
+            instance = steps.current()
+            assert instance is not None
+            try:
+                instance.context = self._make_context(context)
+            except Refused as misfit:
+                raise Error(f"{misfit}; give it context=, at submit or at add_agent") from None
+            return await self.run(prompt, instance)
+
+        details: dict[str, Any] = {"description": description, "framework": self.framework}
+        return FrameworkAgent(agent, self.name, app, self._functions, **details)
+
+    def step_tools(self) -> dict[str, PythonTool]:
+        model = _MODEL | dict(self._profiles.get("model", {}))
+        own: dict[str, tuple[Mapping[str, Any], str]] = {
+            self._model: (model, "A request to the agent's model."),
+            self._step: (_MODEL, f"Other work of {self.framework}, such as listing tools."),
+            self._approve: ({"idempotent": True, "approval": True}, "Lets a call go ahead."),
+            f"{self.name}.tool": (_WRITE, "A tool that the agent found while it ran."),
+        }
+        if model.get("cache_ttl_ms") or model.get("coalesce"):
+            raise ConfigError("profiles: model can't share results, as its prompt is no argument")
+        tools = list(self._tools.values())
+        for name, (profile, text) in own.items():
+            is_final = self.is_final if name in (self._model, self._step) else None
+            tools.append(StepTool(self.name, name, dict(profile), text, ANY_OBJECT, is_final))
+        return {tool.spec.name: tool for tool in tools}
+
+    # In the agent's own code
+
+    @contextmanager
+    def delegating(self, call_id: str | None) -> Iterator[None]:
+        """Around a sub-agent. Its steps name the call, so that two at once can't be mixed up."""
+        token = _delegated_by.set(call_id or "")
+        try:
+            yield
+        finally:
+            _delegated_by.reset(token)
+
+    async def model_step(self, work: Work) -> Ended:
+        """A sub-agent's text is a tool's result, and not the answer, so it is not streamed."""
+        if (call := _delegated_by.get()) is None:
+            return await _make(self._model, {}, work)
+        return await _make(self._model, {"for": call}, _silent(work))
+
+    async def other_step(self, what: str, work: Work) -> Ended:
+        call = {} if _delegated_by.get() is None else {"for": _delegated_by.get()}
+        return await _make(self._step, {"what": what, **call}, _silent(work))
+
+    async def tool_step(self, tool: str, args: dict[str, Any], work: Work) -> Ended:
+        if tool in self._tools:
+            return await _make(self._tools[tool].spec.name, args, _silent(work))
+
+        async def unwrap(attempt: Attempt) -> Any:
+            attempt.args = attempt.args["arguments"]
+            return await work(attempt)
+
+        return await _make(f"{self.name}.tool", {"name": tool, "arguments": args}, _silent(unwrap))
+
+    async def refusal(self, tool: str, args: dict[str, Any]) -> str | None:
+        """For a call that the framework holds for approval. None if a person lets it go ahead."""
+        spec = self._tools[tool].spec if tool in self._tools else None
+        if spec is not None and spec.profile.approval is True:
+            return None  # The call's own step asks.
+        asked = {"tool": tool, "arguments": masked_args(args, spec.secret if spec else ())}
+
+        async def work(attempt: Attempt) -> bool:
+            if attempt.args != asked:
+                raise steps.Declined(f"approved only with changes: {as_json(attempt.args)}")
+            return True
+
+        return (await _make(self._approve, asked, work)).error
+
+    def history(self, instance: StepInstance) -> list[Any]:
+        """The JSON of the messages of the thread's earlier turns."""
+        items: list[Any] = []
+        for turn in instance.thread or ():
+            if turn.messages is None or turn.messages.framework != self.framework:
+                items += self.as_messages(_prompt_of(turn), _recap(turn))
+            else:
+                items = ([] if turn.messages.is_whole else items) + turn.messages.items
+        return items
+
+    def remember(
+        self, instance: StepInstance, dump: Callable[[], list[Any]], is_whole: bool = False
+    ) -> None:
+        if instance.thread is not None:
+            instance.messages = ThreadMessages(
+                framework=self.framework, items=dump(), is_whole=is_whole or None
+            )
+
+
+async def _make(tool: str, args: dict[str, Any], work: Work) -> Ended:
+    instance = steps.current()
+    if instance is None:
+        raise RuntimeError("a durable agent's step can't be made from inside another step")
+    return await instance.step(tool, args, work)
+
+
+def _silent(work: Work) -> Work:
+    return lambda attempt: work(replace(attempt, say=lambda text: None))
+
+
+def _assumed_parameters(profile: Mapping[str, Any]) -> dict[str, Any]:
+    """For a tool whose schema is not known yet: any arguments, among them those in its profile."""
+    condition = profile.get("approval")
+    names = re.findall(r"\$(\w+)", condition) if isinstance(condition, str) else []
+    names += filter(None, [profile.get("lock")])
+    return {"properties": {name: {} for name in names}, "additionalProperties": True}
+
+
+def _prompt_of(turn: Turn) -> str:
+    with suppress(ValueError, TypeError, KeyError):
+        return str(json.loads(turn.question or "")["prompt"] if turn.agent else turn.question or "")
+    return turn.question or ""
+
+
+def _recap(turn: Turn) -> str:
+    """For a turn with no messages of this framework. The model must still learn of its writes."""
+    lines = [
+        f"[{call.tool}({as_text(call.args)}) is {call.status}]" for call in turn.calls if call.write
+    ]
+    if turn.status is Status.SUCCESS:
+        return "\n".join([*lines, as_text(turn.answer)])
+    return "\n".join([*lines, f"[This turn ended as {turn.status}: {turn.error}]"])

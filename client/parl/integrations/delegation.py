@@ -1,0 +1,92 @@
+"""Tools that run a sub-agent.
+
+Such a tool becomes part of the agent's own code, so that each request and call of the sub-agent is
+a step. But that code is run again on a replay. So it must do nothing else, which its source shows.
+"""
+
+import ast
+import builtins
+import dis
+import inspect
+import textwrap
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import is_dataclass
+from functools import partial
+from types import CellType, CodeType, FunctionType
+from typing import Any
+
+from pydantic import BaseModel
+
+_RUNS = {"run", "invoke", "ainvoke"}
+_READS = {"get", "model_dump", "model_dump_json", "final_output_as", "dumps"}
+_READS |= set(dir(str)) - {"replace"}  # Files have that one too.
+_BUILT_INS = (str, int, float, bool, list, dict, tuple, len, min, max, sorted, repr, isinstance)
+
+
+def agents_in(function: Any, kind: type) -> list[Any]:
+    """The agents that the function names, as globals or from an enclosing function."""
+    if isinstance(function, partial):
+        parts = (function.func, *function.args)
+        return [agent for part in parts for agent in agents_in(part, kind)]
+    return [value for value in _named_by(function).values() if isinstance(value, kind)]
+
+
+def only_delegates(function: Any, kind: type) -> bool:
+    """Whether all that the function does is to run agents, and to build and read values."""
+    try:
+        definition = ast.parse(textwrap.dedent(inspect.getsource(function.__code__))).body[0]
+    except (AttributeError, OSError, SyntaxError):
+        return False
+    if not isinstance(definition, ast.FunctionDef | ast.AsyncFunctionDef):
+        return False
+    named = vars(builtins) | _named_by(function)
+
+    def is_harmless(node: ast.AST) -> bool:
+        match node:
+            case ast.Call(ast.Attribute(ast.Name(name), method)) if method in _RUNS:
+                runs = named.get(name)
+                return isinstance(runs, kind) or getattr(runs, "__name__", None) == "Runner"
+            case ast.Call(ast.Attribute(_, method)):
+                return method in _READS
+            case ast.Call(ast.Name(name)):
+                return _builds_a_value(named.get(name))
+            case ast.Attribute(ctx=use) | ast.Subscript(ctx=use):
+                return isinstance(use, ast.Load)
+        return not isinstance(node, ast.Call | ast.Global | ast.Nonlocal | ast.With | ast.AsyncWith)
+
+    return all(is_harmless(node) for line in definition.body for node in ast.walk(line))
+
+
+def _builds_a_value(called: Any) -> bool:
+    is_data = isinstance(called, type) and issubclass(called, BaseModel | Exception)
+    return is_data or is_dataclass(called) or any(called is each for each in _BUILT_INS)
+
+
+def rebound(function: Any, swap: Callable[[Any], Any]) -> Any:
+    """A copy of the function, in which each value that it names is `swap(value)`."""
+    code, named = function.__code__, _named_by(function)
+    new = {name: other for name, value in named.items() if (other := swap(value)) is not value}
+    cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+    closure = tuple(CellType(new.pop(name)) if name in new else cell for name, cell in cells)
+    copy = FunctionType(code, function.__globals__ | new, None, function.__defaults__, closure)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+def _named_by(function: Any) -> dict[str, Any]:
+    if not isinstance(function, FunctionType):
+        return {}
+    code, scope = function.__code__, function.__globals__
+    named = {name: scope[name] for name in _global_names(code) if name in scope}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # It has no value yet.
+            named[name] = cell.cell_contents
+    return named
+
+
+def _global_names(code: CodeType) -> Iterator[str]:
+    yield from (op.argval for op in dis.get_instructions(code) if op.opname == "LOAD_GLOBAL")
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _global_names(inner)

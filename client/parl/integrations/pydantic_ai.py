@@ -1,0 +1,365 @@
+"""A pydantic-ai `Agent`, made durable by a `BaseDurabilityCapability` that each run adds to it."""
+
+import time
+from collections.abc import AsyncIterable, Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_ai import (
+    AbstractToolset,
+    Agent,
+    AgentStreamEvent,
+    DeferredToolRequests,
+    DeferredToolResults,
+    ExternalToolset,
+    FunctionToolset,
+    MCPServerTool,
+    ModelMessagesTypeAdapter,
+    ModelRequest,
+    ModelResponse,
+    ModelRetry,
+    PartDeltaEvent,
+    PartStartEvent,
+    RunContext,
+    TextPart,
+    TextPartDelta,
+    ToolDenied,
+    ToolFailed,
+    UserError,
+    WrapperToolset,
+)
+from pydantic_ai import durable_exec as durable
+from pydantic_ai.models import Model
+from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.toolsets import DynamicToolset
+from pydantic_core import to_jsonable_python
+
+import parl_agent
+from parl.integrations.base import Integration
+from parl_executor_python.agents import steps
+from parl_executor_python.agents.steps import Attempt, Declined, StepInstance
+from parl_executor_python.agents.values import with_secrets
+from parl_schemas.errors import explain
+
+_DECLINED = ("model_retry", "tool_failed", "approval_required", "call_deferred")
+_NOT_CALLED = (-32601, -32602)  # JSON-RPC's codes for an unknown method and for bad arguments.
+_WRAPPED = "parl-toolset-"
+
+# Sync functions use it in a step. In the agent's own code, the loop calls them itself.
+_threads = ThreadPoolExecutor(256, "parl-tool")
+_running: ContextVar["PydanticAI"] = ContextVar("parl_pydantic_ai")
+_attempt: ContextVar[Attempt] = ContextVar("parl_pydantic_ai_attempt")
+
+
+class PydanticAI(Integration):
+    framework = "pydantic-ai"
+    run_function = Agent.run
+    own_options = ("user_prompt", "deps", "message_history", "model", "toolsets", "capabilities")
+
+    def inspect(self) -> None:
+        self.context_type = self.agent.deps_type
+        self.delegating_tools: list[Callable[..., Any]] = []
+        self._agents = [self.agent]
+        for agent in self._agents:
+            self._inspect(agent)
+            try:
+                with _made_durable(agent):
+                    pass
+            except UserError as error:
+                self.refuse("its configuration", str(error))
+
+    def _inspect(self, agent: Agent[Any, Any]) -> None:
+        for native in agent.root_capability.get_native_tools():
+            if isinstance(native, MCPServerTool):
+                self.refuse("MCPServerTool, whose calls the provider makes", "use an MCPToolset")
+        for capability in agent.root_capability.capabilities:
+            empty = FunctionToolset[Any]()
+            is_own = isinstance(capability, Durability)
+            wrapper = None if is_own else capability.get_wrapper_toolset(empty)
+            if wrapper is not None and any(leaf is not empty for leaf in _leaves(wrapper)):
+                what = f"{type(capability).__name__}, which adds tools in get_wrapper_toolset"
+                self.refuse(what, "add them in get_toolset")
+        for toolset in agent.toolsets:
+            for leaf in _leaves(toolset):
+                if isinstance(leaf, ExternalToolset):
+                    self.refuse("an ExternalToolset", "give the agent those tools themselves")
+                if not isinstance(leaf, FunctionToolset):
+                    self.finds_tools_later = True
+                    continue
+                for name, tool in leaf.tools.items():
+                    self._declare(name, tool)
+
+    def _declare(self, name: str, tool: Any) -> None:
+        if tool.durable is False:
+            self.refuse(f"the tool {name}, which has durable=False", "remove that")
+        if agents := self.sub_agents(name, tool.function, Agent):
+            self.delegating_tools.append(tool.function)
+            self._agents += [new for new in agents if all(new is not a for a in self._agents)]
+        else:
+            implied = {"approval": True} if tool.requires_approval else {}
+            schema = tool.function_schema.json_schema
+            self.declare(name, tool.description or "", schema, tool.function, implied)
+
+    async def run(self, prompt: str, instance: StepInstance) -> Any:
+        _running.set(self)
+        history = ModelMessagesTypeAdapter.validate_python(self.history(instance))
+        with ExitStack() as stack:
+            stack.enter_context(Agent.using_thread_executor(_threads))
+            stack.enter_context(durable.replay_scope(is_replaying=lambda: instance.is_replaying))
+            for agent in self._agents:
+                stack.enter_context(_made_durable(agent))
+            given = {"deps": instance.context, "message_history": history, "infer_name": False}
+            result = await self.agent.run(prompt, **given | self.options)
+        self.remember(instance, lambda: _dump(result.new_messages()))
+        return result.output
+
+    def as_messages(self, prompt: str, reply: str) -> list[Any]:
+        return _dump([ModelRequest.user_text_prompt(prompt), ModelResponse([TextPart(reply)])])
+
+    def is_final(self, error: Exception) -> bool:
+        return super().is_final(error) or durable.is_non_retryable(error)
+
+
+def _dump(messages: Sequence[ModelRequest | ModelResponse]) -> list[Any]:
+    """Every request has a copy of the instructions, and a later run brings its own."""
+    bare = [replace(m, instructions=None) if isinstance(m, ModelRequest) else m for m in messages]
+    return list(ModelMessagesTypeAdapter.dump_python(bare, mode="json"))
+
+
+def _leaves(toolset: AbstractToolset[Any]) -> list[AbstractToolset[Any]]:
+    leaves: list[AbstractToolset[Any]] = []
+    toolset.apply(leaves.append)
+    return leaves
+
+
+@contextmanager
+def _made_durable(agent: Agent[Any, Any]) -> Iterator[None]:
+    """The capability takes only some kinds of toolset, and only with an id. A dynamic one is among
+    them, and can hold any other."""
+    wrapped: list[AbstractToolset[Any]] = []
+
+    def with_id(leaf: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        if isinstance(leaf, FunctionToolset) and leaf.id:
+            return leaf
+        wrapped.append(leaf)
+        id = f"{_WRAPPED}{'pure-' * isinstance(leaf, FunctionToolset)}{len(wrapped)}"
+        return DynamicToolset(lambda ctx: _Watched(leaf), per_run_step=False, id=id)
+
+    with ExitStack() as stack:
+        if Durability.from_agent(agent) is None:
+            toolsets = [toolset.visit_and_replace(with_id) for toolset in agent.toolsets[1:]]
+            if wrapped:
+                stack.enter_context(agent.override(toolsets=toolsets))
+            own = agent.effective_root_capability.capabilities
+            stack.enter_context(agent.override(capabilities=[*own, Durability()]))
+        yield
+
+
+@dataclass
+class _Watched(WrapperToolset[Any]):
+    """An MCP toolset asks for a retry when its connection breaks, though a write may be done."""
+
+    async def call_tool(self, name: str, tool_args: dict[str, Any], ctx: Any, tool: Any) -> Any:
+        try:
+            return await super().call_tool(name, tool_args, ctx, tool)
+        except ModelRetry as retry:
+            cause = retry.__cause__
+            while isinstance(cause, ExceptionGroup):
+                cause = cause.exceptions[0]
+            is_protocol = type(cause).__name__.lower() == "mcperror"
+            if (
+                is_protocol
+                and getattr(cause, "code", None) not in _NOT_CALLED
+                and _attempt.get().is_write
+            ):
+                raise ConnectionError(retry.message) from cause
+            raise
+
+
+async def _say(ctx: RunContext[Any], events: AsyncIterable[AgentStreamEvent]) -> None:
+    async for event in events:
+        match event:
+            case (
+                PartStartEvent(part=TextPart(content=text))
+                | PartDeltaEvent(delta=TextPartDelta(content_delta=text))
+            ):
+                _attempt.get().say(text)
+
+
+class Durability(durable.BaseDurabilityCapability[Any]):
+    engine_spec = durable.DurabilityEngineSpec(
+        engine_name="PARL",
+        durable_unit_noun="step",
+        durable_container_noun="run",
+        codec=durable.JSON_CODEC,
+        toolset_lifecycles={
+            "function": "enter-always",
+            "mcp": "enter-outside-durable",
+            "dynamic": "enter-never",
+        },
+        thread_wakeable_loop=False,
+    )
+
+    def __init__(self) -> None:
+        super().__init__(name="parl", event_stream_handler=_say)
+
+    @property
+    def in_durable_context(self) -> bool:
+        return steps.current() is not None
+
+    @property
+    def has_wrap_run_event_stream(self) -> bool:
+        """This is what makes the run stream its requests, which not every model can."""
+        return self.in_durable_context and _can_stream(self.agent and self.agent.model)
+
+    def get_durable_operation_backend(self) -> "_Backend":
+        return _Backend()
+
+    def get_default_run_id(self) -> str | None:
+        return str(parl_agent.uuid()) if self.in_durable_context else None
+
+    def get_default_conversation_id(self, run_id: str) -> str | None:
+        return durable.conversation_id_from_run_id(run_id) if self.in_durable_context else None
+
+    async def wrap_tool_execute(self, ctx: RunContext[Any], **call: Any) -> Any:
+        if not self.in_durable_context:
+            return await super().wrap_tool_execute(ctx, **call)
+        with _running.get().delegating(ctx.tool_call_id):
+            return await super().wrap_tool_execute(ctx, **call)
+
+    async def handle_deferred_tool_calls(
+        self, ctx: RunContext[Any], *, requests: DeferredToolRequests
+    ) -> DeferredToolResults | None:
+        if not (self.in_durable_context and requests.approvals):
+            return None
+        results = DeferredToolResults()
+        for call in requests.approvals:
+            refusal = await _running.get().refusal(call.tool_name, call.args_as_dict())
+            results.approvals[call.tool_call_id] = True if refusal is None else ToolDenied(refusal)
+        return results
+
+
+def _can_stream(model: Any) -> bool:
+    if inner := getattr(model, "models", None) or list(
+        filter(None, [getattr(model, "wrapped", None)])
+    ):
+        return all(map(_can_stream, inner))
+    if isinstance(model, FunctionModel):
+        return model.stream_function is not None
+    return not isinstance(model, Model) or type(model).request_stream is not Model.request_stream
+
+
+class _NoSharedSession:
+    """With any transport but the default, each step opens its dynamic toolset for itself. One that
+    the run held would be closed by the agent's own code, which has no I/O."""
+
+    def dump(self, params: Any) -> Any:
+        return params
+
+    def load(self, payload: Any, *, runtime: object) -> Any:
+        return payload
+
+
+class _Transports(durable.ParameterTransports):
+    def dynamic_get_tools(self, toolset: Any) -> Any:
+        return _NoSharedSession()
+
+
+class _Backend(durable.DurableOperationBackend[bool]):
+    parameter_transports = _Transports()
+
+    def bind(self, operation: Any) -> Any:
+        return _Operation(operation)
+
+    def config_for_tool(self, operation: Any, *, tool: Any, tool_name: str) -> Any:
+        """False runs the tool as the agent's own code."""
+        function = getattr(getattr(tool, "toolset", None), "tools", {}).get(tool_name)
+        return False if function and function.function in _running.get().delegating_tools else {}
+
+    def registrations(self) -> Sequence[Callable[..., object]]:
+        return ()
+
+
+@dataclass
+class _Operation:
+    operation: durable.DurableOperation[Any, Any, Any]
+
+    async def __call__(self, params: Any, *, config: object = None) -> Any:
+        agent, id = _running.get(), self.operation.operation_id
+        match id:
+            case durable.EventStreamHandlerId():
+                return None  # `_say` wants only the model's events, which it gets in their step.
+            case durable.ToolsetGetToolsId() if id.toolset_id.startswith(f"{_WRAPPED}pure"):
+                return await self.operation.handler(params)
+            case durable.ToolsetCallToolId():
+                return await self._call_tool(agent, params)
+            case durable.ModelRequestId() | durable.ModelCompactMessagesId():
+                ended = await agent.model_step(lambda attempt: self._request(attempt, params))
+            case _:
+                what = durable.JournalOperationNamer("").operation_name(id).lstrip("_")
+                ended = await agent.other_step(what, lambda attempt: self._work(attempt, params))
+        return self.operation.result_codec.load(ended.value())
+
+    async def _work(self, attempt: Attempt, params: Any) -> Any:
+        _attempt.set(attempt)
+        with durable.durable_unit_scope():
+            return self.operation.result_codec.dump(await self.operation.handler(params))
+
+    async def _request(self, attempt: Attempt, params: Any) -> Any:
+        reply = await self._work(attempt, params)
+        usage = reply.get("response", reply)["usage"]
+        attempt.count(usage["input_tokens"], usage["output_tokens"])
+        return reply
+
+    async def _call_tool(self, agent: PydanticAI, params: Any) -> Any:
+        """The step's output is the tool's own result, for an undo and for people to read."""
+        args = to_jsonable_python(with_secrets(params.tool_args), by_alias=True, fallback=str)
+
+        async def work(attempt: Attempt) -> Any:
+            given, began = params, time.monotonic()
+            if attempt.args != args:
+                given = replace(params, tool_args=_validated(params, attempt.args))
+            reply = await self._work(attempt, given)
+            kind, limit = reply["kind"], _definition(params).timeout
+            if (
+                "result" not in reply
+                and attempt.is_write
+                and time.monotonic() - began > (limit or 1e9)
+            ):
+                raise TimeoutError(reply.get("message"))  # pydantic-ai would have it tried again.
+            output = reply.pop("result", None)
+            if kind != "tool_return" or any(reply[key] for key in reply.keys() - {"kind"}):
+                attempt.details["reply"] = reply
+            if kind in _DECLINED:
+                raise Declined(reply.get("message") or kind.replace("_", " "))
+            if kind in ("validation_error", "run_cancelled"):  # From inside the tool.
+                raise RuntimeError(reply.get("message") or f"{reply['title']} is not valid")
+            return output
+
+        ended = await agent.tool_step(params.name, args, work)
+        reply = ended.details.get("reply", {"kind": "tool_return"})
+        if ended.error is not None and "reply" not in ended.details:
+            error = ended.exception()
+            raise ToolFailed(ended.error) if isinstance(error, parl_agent.CallError) else error
+        return self.operation.result_codec.load(reply | {"result": ended.output})
+
+
+def _definition(params: Any) -> Any:
+    return params.tool.tool_def if hasattr(params, "tool") else params.tool_def
+
+
+def _validated(params: Any, args: dict[str, Any]) -> Any:
+    """A dynamic toolset's step validates them itself."""
+    if not hasattr(params, "tool"):
+        return args
+    try:
+        return params.tool.args_validator.validate_python(args)
+    except ValidationError as error:
+        raise Declined(f"the approved arguments do not fit: {explain(error)}") from None
+
+
+INTEGRATION = PydanticAI
