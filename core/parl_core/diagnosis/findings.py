@@ -69,16 +69,18 @@ def find(run: Outcome, timing: Diagnosis, other: Outcome | None) -> list[Finding
         return call.needs_settling if run.ended_at else call.status is Status.UNKNOWN
 
     stands = list(each(_has_no_undo)) if run.ended_at and not run.answer_missing else []
-    return [
+    urgent = [
         *map(_undo_failed, each(_undo_has_failed)),
         *map(_doubt, each(is_doubtful)),
         *map(_settlement, each(lambda call: call.waits_for == "settlement")),
         *_waits(run, timing),
         *_ending(run, each(lambda call: call.undo and call.undo.status is Status.RUNNING)),
         *map(_settled, each(_is_settled) if run.revision else ()),
-        *_result(run, timing, other),
-        *_stands(stands),
     ]
+    result = list(_result(run, timing, other))
+    if urgent and run.ended_at is None:  # They say where the time is going.
+        result = [finding for finding in result if finding.code != "time"]
+    return [*urgent, *result, *_stands(stands)]
 
 
 def _is_notable(call: StepOutcome) -> bool:
@@ -211,7 +213,7 @@ def _stands(writes: list[_Call]) -> Iterator[Finding]:
     if writes:
         names = ", ".join(at.name for at in writes[:_LISTED])
         more = f", and {len(writes) - _LISTED:,} more" if len(writes) > _LISTED else ""
-        yield Finding("stands", Status.SUCCESS, f"Not undone, for want of an undo: {names}{more}.")
+        yield Finding("stands", Status.SKIPPED, f"Not undone, for want of an undo: {names}{more}.")
 
 
 def _where_time_went(run: Outcome, timing: Diagnosis) -> tuple[str, int | None]:
@@ -242,7 +244,7 @@ def _total(phases: list[Phase]) -> int:
 
 def _duration(ms: int) -> str:
     """As the dashboard writes it."""
-    for size, unit in ((3_600_000, "h"), (60_000, "min"), (1000, "s")):
+    for size, unit in ((86_400_000, "d"), (3_600_000, "h"), (60_000, "min"), (1000, "s")):
         if ms >= size:
             return f"{round(ms / size, 2 if ms < 10_000 else 1):g} {unit}"
     return f"{max(ms, 0)} ms"

@@ -1,7 +1,5 @@
 """One embedded engine, one gateway and one Chromium, all in the tests' loop."""
 
-import asyncio
-from collections import defaultdict
 from types import SimpleNamespace
 
 import pytest
@@ -13,61 +11,7 @@ from scripts.install_tools import CHROMIUM
 from tests.harness.waiting import PATIENCE_S
 from tests.services.gateway.inloop import gateway_on
 from tests.services.gateway_dashboard.screen import Screen
-
-
-def shop():
-    app, paid, gates = parl.App("shop"), [], defaultdict(asyncio.Event)
-
-    @app.tool(idempotent=True)
-    async def echo(value=None):
-        return value
-
-    @app.tool(idempotent=True, timeout_ms=120_000)
-    async def gate(name: str):
-        await gates[name].wait()
-
-    @app.tool(idempotent=True, timeout_ms=120_000, max_concurrency=1)
-    async def door(name: str):
-        await gates[name].wait()
-
-    @app.tool(idempotent=True, retries=0)
-    async def refuse(why: str):
-        raise parl.PermanentError(why)
-
-    @app.tool(idempotent=True, backoff_ms=20, secret=["key"])
-    async def flaky(context: parl.Context, key: str = ""):
-        if context.attempt < 3:
-            raise OSError(f"busy {context.attempt} {key}")
-        return "at last"
-
-    @app.tool(idempotent=True, retries=22, backoff_ms=0)
-    async def stubborn(context: parl.Context):
-        if context.attempt < 23:
-            raise parl.NotApplied("not yet")
-
-    @app.tool(idempotent=True, retries=0)
-    async def broken():
-        raise OSError("it is down")
-
-    @app.tool(idempotent=False, approval=True, secret=["card"])
-    async def pay(cents: int, card: str = ""):
-        paid.append((cents, card))
-        return f"paid with {card}"
-
-    @app.tool(idempotent=False, lock="box")
-    async def ship(box: int, lost: bool = False):
-        if lost:
-            raise OSError("the line dropped")
-
-    @app.tool(idempotent=False, on_unknown="wait")
-    async def wire():
-        raise OSError("the line dropped")
-
-    @app.agent
-    async def listen():
-        await parl.receive("manager")
-
-    return app, paid, gates
+from tests.services.gateway_dashboard.shop import shop
 
 
 @pytest.fixture(scope="package")

@@ -49,7 +49,7 @@ class Screen:
         await expect(self.page.get_by_role("heading", level=1)).to_have_text(run.request_id)
 
     async def says(self, text):
-        await expect(self.diagnosis.get_by_role("paragraph")).to_contain_text(text)
+        await expect(self.diagnosis.get_by_role("paragraph").first).to_contain_text(text)
 
     async def selects(self, number):
         await expect(self.details.get_by_role("heading", level=2)).to_contain_text(
@@ -66,9 +66,17 @@ class Screen:
     def phase(self, number, kind):
         return self.page.locator(f"#row-{number} [data-phase={kind}]")
 
+    def listed(self, label):
+        return self.dialog.get_by_role("group", name=label)
+
+    async def sign_in(self, token):
+        await self.dialog.get_by_label("Token").fill(token)
+        await self.press("Enter")
+
     async def click(self, name, within=None):
         await (within or self.page).get_by_role("button", name=name, exact=True).first.click()
 
     async def confirm(self, name):
+        await expect(self.dialog.locator("[data-loading]")).to_have_count(0)
         await self.click(name, self.dialog)
         await expect(self.dialog).to_have_count(0)

@@ -76,23 +76,91 @@ async def test_an_approval_that_comes_too_late_says_so(engine, screen):
     assert (103, "") not in engine.paid
 
 
-async def test_a_run_is_cancelled(engine, screen):
-    run = await engine.client.submit(plan='1. gate("cancelled")')
-    await reaches(run, 1, "RUNNING")
+async def test_a_run_whose_reply_was_lost_is_not_made_twice(engine, screen):
+    async def lose_reply(route):
+        await route.fetch()
+        await route.abort()
+
+    async def made():
+        return len(await engine.client.runs(tool="ship", limit=999))
+
+    before = await made()
+    await screen.open("agents")
+    await screen.page.route("**/runs", lose_reply, times=1)
+    await screen.click("New run")
+    await screen.dialog.get_by_label("Plan", exact=True).check()
+    await screen.dialog.get_by_label("The plan").fill("1. ship(404)")
+    await screen.click("Submit", screen.dialog)
+    await expect(screen.dialog.get_by_role("alert")).to_contain_text("can't be reached")
+    await screen.confirm("Close")
+    for count in (1, 2):  # Once it has had its reply, the same text is a new request.
+        await screen.click("New run")
+        await screen.confirm("Submit")
+        assert await made() == before + count
+
+
+async def test_only_the_user_picks_the_agent(screen):
+    await screen.open("tools")
+    await screen.click("New run")
+    await screen.dialog.get_by_label("Agent", exact=True).check()
+    which = screen.dialog.get_by_label("Which agent")
+    await which.select_option("reserve")
+    await screen.confirm("Close")
+    await screen.click("New run")
+    await expect(which.get_by_role("option", name="listen")).to_be_attached()
+    await expect(which).to_have_value("reserve")
+    await screen.confirm("Close")
+
+
+async def test_a_cancel_lists_what_it_undoes_and_the_run_shows_it_happening(engine, screen):
+    run = await engine.client.submit(plan='1. book("slow")\n2. ship(3)\n3. pay(1) after $1, $2')
+    await reaches(run, 3, "WAITING")
     await screen.show(run)
     await screen.click("Cancel run")
+    await expect(screen.listed("are undone")).to_have_text(
+        'step 1: book {"room":"slow"}, by unbook'
+    )
+    await expect(screen.listed("stay")).to_have_text('step 2: ship {"box":3}')
     await screen.confirm("Cancel run")
+    await screen.says("The run is being cancelled: it is undoing step 1 (book).")
+    await screen.open("runs", tool="book")
+    await expect(screen.rows.first).to_contain_text(f"cancelling{run.request_id}")
+    engine.gates["unbook"].set()
+    await screen.show(run)
     await screen.says("Cancelled after")
-    assert (await run.result()).status == "CANCELLED"
-    engine.gates["cancelled"].set()
 
 
-async def test_a_step_in_doubt_is_settled(engine, screen):
-    run = await engine.client.submit(plan="1. ship(5, lost=true)")
+async def test_a_denial_lists_what_it_may_undo_even_in_the_run_above(engine, screen):
+    run = await engine.client.submit(plan='1. book("above")\n2. reserve() after $1')
+    await reaches(run, 2, "RUNNING")
+    await screen.show(run)
+    await screen.details.get_by_role("link").click()
+    await screen.click("Deny")
+    listed = screen.listed("If the run fails, these are undone")
+    await expect(listed).to_contain_text('step 1: book {"room":"by the child"}, by unbook')
+    await expect(listed).to_contain_text(f'step 1 of run {run.request_id}: book {{"room":"above"}}')
+    await screen.confirm("Deny")
+    assert (await run.result()).steps[1].status == "UNDONE"
+
+
+async def test_an_undo_in_doubt_is_settled_as_an_undo(engine, screen):
+    await screen.show(await engine.client.run(plan='1. book("lost")\n2. refuse($1)'))
+    await screen.click("Settle")
+    await expect(screen.dialog.get_by_role("heading").first).to_contain_text("the undo of step 1")
+    await screen.dialog.get_by_label("The undo happened").check()
+    await screen.confirm("Settle")
+    await screen.says("The undo of step 1 (book) was in doubt, and is settled: it happened.")
+    await expect(screen.graph.get_by_role("option", name="Step 1, book, undone")).to_be_visible()
+
+
+async def test_a_step_in_doubt_is_settled_and_the_rest_is_run(engine, screen):
+    run = await engine.client.submit(plan="1. ship(5, lost=true)\n2. echo($1.id)")
     await screen.show(await run.result())
     await screen.says("Step 1 (ship) may or may not have happened: OSError: the line dropped")
     await screen.click("Settle")
     await screen.dialog.get_by_label("It happened", exact=True).check()
+    await screen.click("Settle", screen.dialog)
+    await expect(screen.dialog.locator("textarea:invalid")).to_be_focused()
     await screen.dialog.get_by_label("Its result").fill("{oops")
     await screen.click("Settle", screen.dialog)
     await expect(screen.dialog.get_by_role("alert")).to_contain_text("the result is not JSON")
@@ -102,6 +170,15 @@ async def test_a_step_in_doubt_is_settled(engine, screen):
     await screen.says("Step 1 (ship) was in doubt, and is settled: it happened")
     step = (await run.status()).steps[1]
     assert (step.output, step.settled) == ({"id": 12345678901234567891}, "the depot has it")
+    await screen.click("Run the rest")
+    await expect(screen.listed("Steps to run")).to_have_text("2. echo")
+    await screen.confirm("Run the rest")
+    answer = screen.page.get_by_role("group", name="Answer", exact=True)
+    await expect(answer).to_have_text("12345678901234567891")
+    second = await screen.page.get_by_role("heading", level=1).inner_text()
+    await screen.diagnosis.get_by_role("link", name=run.request_id, exact=True).click()
+    await expect(screen.diagnosis.get_by_role("link", name=second)).to_be_visible()
+    await expect(screen.page.get_by_role("button", name="Run the rest")).to_have_count(0)
 
 
 async def test_the_item_of_a_loop_that_is_in_doubt_is_settled(engine, screen):
@@ -115,12 +192,15 @@ async def test_the_item_of_a_loop_that_is_in_doubt_is_settled(engine, screen):
     assert (await run.status()).steps[1].items[1].status == "FAILED"
 
 
-async def test_a_step_that_waits_for_a_message_says_so_and_cannot_be_approved(engine, screen):
+async def test_a_step_that_waits_for_a_message_says_so_and_is_sent_it(engine, screen):
     run = await engine.client.submit(agent="listen")
     await screen.show(run)
     await screen.says("Step 1 waits for the message manager.")
     await expect(screen.page.get_by_role("button", name="Approve")).to_have_count(0)
-    await run.send("manager")
+    await screen.click("Send", screen.diagnosis)
+    await screen.dialog.get_by_label("Its value").fill('{"ok": true}')
+    await screen.confirm("Send")
+    assert (await run.result()).answer == {"ok": True}
     await screen.says(re.compile(r"Took .* waiting for a message"))
 
 
@@ -135,6 +215,7 @@ async def test_a_question_is_answered_and_a_waiting_write_is_settled(engine, scr
     await screen.says(re.compile(r"Step 2 \(wire\) is in doubt, and the run waits"))
     await screen.click("Settle")
     await screen.dialog.get_by_role("radio", name="It happened").check()
+    await screen.dialog.get_by_label("Its result").fill("null")
     await screen.confirm("Settle")
     outcome = await run.result()
     assert (outcome.status, outcome.steps[1].output) == ("SUCCESS", 2)

@@ -6,6 +6,9 @@ import re
 
 from playwright.async_api import expect
 
+from parl import listing
+from parl.scheduler import Scheduler
+from parl_infra.tasks import now_ms
 from tests.guest.rust import rust_probe
 from tests.harness.waiting import reaches, until
 from tests.system.agents.intents import call, script
@@ -76,14 +79,25 @@ async def test_a_tool_in_trouble_comes_first(engine, screen):
     await expect(cells).to_contain_text(["broken", "open", re.compile(r"\(100%\)"), "ms"])
 
 
-async def test_an_agent_is_run_and_its_canary_rolled_back(engine, screen):
-    await engine.client.deploy("probe", rust_probe(), version="1")
+async def test_an_agent_is_run_and_its_canary_rolled_back_once(engine, screen):
+    for version in "01":
+        await engine.client.deploy("probe", rust_probe(), version=version)
     await engine.client.deploy("probe", rust_probe(), version="2", weight=10)
     await screen.open("agents")
-    await expect(screen.rows).to_contain_text(["210%", "190%"])
+    await expect(screen.rows).to_contain_text(["210%", "190%", "0only if pinned"])
     await screen.click("Roll back")
     await screen.confirm("Roll back")
-    await expect(screen.rows.last).to_contain_text("1100%")
+    await expect(screen.rows.nth(1)).to_contain_text("1100%")
+
+    await engine.client.deploy("probe", version="2", weight=20)
+    await expect(screen.rows.first).to_contain_text("220%")
+    await screen.click("Roll back")
+    await expect(screen.dialog).to_contain_text("Roll back probe to version 1?")
+    await engine.client.rollback("probe")  # From another tab.
+    await screen.click("Roll back", screen.dialog)
+    await expect(screen.dialog.get_by_role("alert")).to_contain_text("has changed since")
+    await screen.confirm("Close")
+    assert (await engine.client.agents())["probe"].weights == {"1": 100}
 
     await screen.click("New run")
     await screen.dialog.get_by_label("Agent", exact=True).check()
@@ -104,4 +118,41 @@ async def test_the_heatmap_has_a_row_for_each_depth_and_leads_to_its_runs(engine
     await cell.press("ArrowDown")
     await expect(screen.page.locator(":focus")).to_have_accessible_name(re.compile("Depth [1-8],"))
     await cell.press("Enter")
-    await expect(screen.rows.first).to_contain_text(deep.request_id)
+    await expect(screen.rows).to_contain_text([deep.request_id])
+    await expect(screen.rows).to_have_count(1)
+
+
+async def test_a_link_with_filters_finds_a_run_behind_many_others(engine, screen, monkeypatch):
+    old = await engine.client.run(plan="1. echo(flaky())")
+    await asyncio.gather(*(engine.client.run(plan="1. echo(1)") for _ in range(12)))
+    monkeypatch.setattr(listing, "_BATCH", 4)
+    monkeypatch.setattr(listing, "_MAX_READ", 4)
+    await screen.open("runs", tool="flaky")
+    await expect(screen.rows.first).to_contain_text(old.request_id)
+
+
+async def test_a_thread_reads_as_a_conversation(engine, screen):
+    for question, plan in (
+        ("Hello?", '1. finish("Hi")'),
+        ("Ship <it>", '1. ship(2)\n2. finish("Sent")'),
+    ):
+        engine.model.says(plan)
+        last = await engine.client.run(question, thread="ida/1")
+    await screen.show(last)
+    await screen.page.get_by_role("link", name="Thread ida/1").click()
+    said = screen.page.get_by_role("article").get_by_role("paragraph")
+    await expect(said).to_have_text(["Hello?", "Hi", "Ship <it>", "Sent"])
+    await screen.page.get_by_role("link", name="Open its run").last.click()
+    await expect(screen.page.get_by_role("heading", level=1)).to_have_text(last.request_id)
+
+
+async def test_a_schedule_shows_its_next_run_and_its_last(engine, screen):
+    [version] = (await engine.client.agents())["new_year"].versions.values()
+    await Scheduler(engine.client, "new_year", version).catch_up(now_ms() + 367 * 86_400_000)
+    await screen.open("agents")
+    card = screen.page.get_by_role("region", name="new_year")
+    wanted = ["0 9 1 1 * (Europe/Oslo)", re.compile(r"0:00, in \d"), "success"]
+    await expect(card.get_by_role("definition")).to_contain_text(wanted)
+    await card.get_by_role("definition").get_by_role("link").click()
+    await expect(screen.page.get_by_role("heading", level=1)).to_contain_text("new_year@")
+    assert (await engine.client.schedules(tenant="acme"))["new_year"].last is None

@@ -9,18 +9,29 @@ from playwright.async_api import expect
 from tests.harness.waiting import reaches, until
 
 
-async def test_it_leads_with_the_step_that_failed_first(engine, screen):
+async def test_it_leads_with_the_step_that_failed_the_run(engine, screen):
     plan = '1. gate("first")\n2. refuse("late") after $1\n3. refuse("sold out")\n4. echo($3)'
     run = await engine.client.submit(plan=plan)
     await reaches(run, 3, "FAILED")
     await screen.show(run)
     engine.gates["first"].set()
-    await screen.says(re.compile(r"Step 3 \(refuse\) failed first, .* in: .*sold out"))
+    await screen.says(re.compile(r"Step 3 \(refuse\) failed the run: .*sold out"))
     await screen.selects(3)
     await expect(screen.block("Error")).to_contain_text("sold out")
     await expect(screen.block("Arguments")).to_contain_text('"why": "sold out"')
     await screen.click("4 echo", screen.details)
     await expect(screen.block("Why")).to_contain_text("step 3 (refuse) failed")
+
+
+async def test_a_write_whose_undo_failed_leads_the_page_and_is_marked_in_the_list(engine, screen):
+    outcome = await engine.client.run(plan='1. book("stuck")\n2. refuse($1)')
+    await screen.open("runs", tool="unbook", status="FAILED")
+    await expect(screen.rows.first).to_contain_text(f"not undone{outcome.request_id}")
+    await screen.show(outcome)
+    await screen.says(re.compile(r"Step 1 \(book\) still stands: .*the guest has arrived"))
+    await expect(
+        screen.graph.get_by_role("option", name="Step 1, book, not undone")
+    ).to_be_visible()
 
 
 async def test_a_plan_error_is_shown_though_there_is_no_step(engine, screen):
@@ -132,10 +143,15 @@ async def test_a_run_that_does_not_exist_says_so(screen):
     await expect(screen.page.get_by_role("alert")).to_contain_text("nothing")
 
 
-async def test_a_further_plan_follows_the_result_that_led_to_it(engine, screen):
+async def test_a_plan_that_was_repaired_and_then_replanned_shows_the_steps_that_count(
+    engine, screen
+):
+    engine.model.says("1. echo(1)\n7. ecko(1)\n")
     engine.model.says("1. echo(1)\n")
     engine.model.says("Replan: more is needed\n2. echo(2)\n3. finish($2)")
     await screen.show(await engine.client.run("Count to two"))
+    await expect(screen.graph.get_by_role("option")).to_have_text([re.compile(" echo")] * 2)
+    await expect(screen.page.get_by_role("definition").last).to_contain_text("3 calls")
     await expect(screen.graph.locator(".edge.control")).to_have_count(1)
     await expect(screen.timeline.get_by_role("option", name="critical path")).to_have_count(2)
 

@@ -51,29 +51,27 @@ async def test_secret_arguments_stay_masked_and_are_approved_all_the_same(engine
     await screen.show(run)
     await screen.click("Approve")
     await expect(screen.dialog).to_contain_text('"card": "***"')
+    await screen.dialog.get_by_text("Change the arguments").click()
+    await screen.dialog.get_by_label("The arguments").fill('{"cents": 8, "card": "***"}')
     await screen.confirm("Approve")
     await expect(screen.block("Result")).to_have_text("paid with ***")
     assert "4242-4242" not in await screen.page.content()
     await screen.timeline.press("Home")
     await expect(screen.details).to_contain_text("busy 1 ***")
     assert "k-998877" not in await screen.page.content()
-    assert (9, "4242-4242") in engine.paid
+    assert (8, "4242-4242") in engine.paid
 
 
 async def test_a_token_is_asked_for_and_decides_what_is_seen_and_offered(engine, screen):
     run = await engine.client.submit(plan="1. pay(8)", tenant="acme")
     page, reader = screen.page, token("acme", "read")
 
-    async def sign_in(typed):
-        await screen.dialog.get_by_label("Token").fill(typed)
-        await screen.press("Enter")
-
     async with gateway_on(engine.client, jwt_secret=SECRET) as gateway:
         screen.url = gateway.url
         await screen.open("run", id=run.request_id)
-        await sign_in(token(exp=1))
+        await screen.sign_in(token(exp=1))
         await expect(screen.dialog.get_by_role("alert")).to_contain_text("expired")
-        await sign_in(reader)
+        await screen.sign_in(reader)
         await screen.says("for approval")
         await page.reload()
         await expect(screen.diagnosis.get_by_role("button", name="Approve")).to_be_disabled()
@@ -85,10 +83,29 @@ async def test_a_token_is_asked_for_and_decides_what_is_seen_and_offered(engine,
         await screen.click("Sign out")
         await expect(screen.diagnosis).to_have_count(0)
         assert await page.evaluate("sessionStorage.length") == 0
-        await sign_in(token("other"))
+        await screen.sign_in(token("other"))
         await expect(page.get_by_role("alert")).to_contain_text(run.request_id)
     await expect(page.get_by_role("alert")).to_contain_text("the gateway can't be reached")
     await run.cancel()
+
+
+@pytest.mark.parametrize("leaving", ["signs out", "is refused"])
+async def test_a_draft_does_not_pass_to_the_next_tenant(engine, screen, leaving):
+    async with gateway_on(engine.client, jwt_secret=SECRET) as gateway:
+        screen.url, draft = gateway.url, screen.dialog.get_by_label("The plan")
+        await screen.open("agents")
+        await screen.sign_in(token("acme"))
+        await screen.click("New run")
+        await draft.fill("1. pay(1, 'acme')")
+        await screen.confirm("Close")
+        if leaving == "signs out":
+            await screen.click("Sign out")
+        else:
+            await screen.page.evaluate("t => sessionStorage.setItem('parl.token', t)", token(exp=1))
+            await screen.open("tools")
+        await screen.sign_in(token("other"))
+        await screen.click("New run")
+        await expect(draft).to_have_value("")
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])

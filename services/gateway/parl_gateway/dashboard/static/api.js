@@ -31,11 +31,20 @@ export function parse(text) {
   return JSON.parse(text, exact);
 }
 
-export function runPath(id) {
-  if (id === "." || id === "..")
-    throw new Refusal(404, `a browser can't ask for a run named "${id}"`);
-  return `runs/${encodeURIComponent(id)}`;
+function pathOf(kind, id) {
+  if (!id || id === "." || id === "..")
+    throw new Refusal(404, `a browser can't ask for a ${kind} named "${id}"`);
+  return `${kind}s/${encodeURIComponent(id)}`;
 }
+
+export const runPath = (id) => pathOf("run", id);
+export const threadPath = (id) => pathOf("thread", id);
+
+/** Names a request, so that sending it again is safe. `randomUUID` would need HTTPS. */
+export const newKey = () =>
+  Array.from(crypto.getRandomValues(new Uint8Array(13)), (byte) =>
+    byte.toString(16).padStart(2, "0"),
+  ).join("");
 
 async function request(path, options) {
   const bearer = token.get();
@@ -63,8 +72,8 @@ export async function get(path, signal, query = {}) {
   return parse(await (await request(given.size ? `${path}?${given}` : path, { signal })).text());
 }
 
-export async function post(path, body = {}) {
-  const headers = { "Content-Type": "application/json" };
+export async function post(path, body = {}, more = {}) {
+  const headers = { "Content-Type": "application/json", ...more };
   const response = await request(path, { method: "POST", headers, body: JSON.stringify(body) });
   return parse((await response.text()) || "null");
 }

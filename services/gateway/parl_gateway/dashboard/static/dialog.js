@@ -1,7 +1,7 @@
 // Asking for something. A native modal dialog holds the focus, and gives it back afterwards.
 
 import { parse } from "./api.js";
-import { button, h } from "./dom.js";
+import { button, field, h } from "./dom.js";
 
 /**
  * Shows `content` as a form, and calls `act` with its fields when it is confirmed. If that
@@ -13,7 +13,7 @@ export function ask({ title, content, confirm, kind = ".primary", dismiss = "Clo
 
   async function onsubmit(event) {
     event.preventDefault();
-    if (busy) return;
+    if (busy || form.querySelector("[data-loading]")) return;
     busy = problem.hidden = true;
     form.ariaBusy = "true";
     try {
@@ -53,6 +53,9 @@ export function typedJson(what, text) {
     throw new Error(`${what} is not JSON: ${error.message}`);
   }
 }
+
+export const jsonField = (label, name, more = {}, text = "") =>
+  field(label, h("textarea", { name, rows: 2, spellcheck: "false", ...more }, text));
 
 export const radio = (name, value, label, more = {}) =>
   h("label.choice", {}, h("input", { type: "radio", name, value, ...more }), label);

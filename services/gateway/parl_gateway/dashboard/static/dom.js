@@ -81,10 +81,12 @@ export function select(choices, chosen, properties) {
   return h("select", properties, choices.map(option));
 }
 
-/** A heading that ends in "#" is of a column of numbers. */
+/** A heading that ends in "#" is of a column of numbers. Each cell gets its heading as a label. */
 export function table(label, headings, rows) {
-  const heading = (text) =>
-    h(text.endsWith("#") ? "th.number" : "th", { scope: "col" }, text.replace(/#$/, ""));
+  const labels = headings.map((text) => text.replace(/#$/, ""));
+  const heading = (text, index) =>
+    h(text.endsWith("#") ? "th.number" : "th", { scope: "col" }, labels[index]);
+  for (const row of rows) for (const cell of row.cells) cell.dataset.label = labels[cell.cellIndex];
   const head = h("thead", {}, h("tr", {}, headings.map(heading)));
   return h("div.scrolls", {}, h("table", { "aria-label": label }, head, h("tbody", {}, rows)));
 }

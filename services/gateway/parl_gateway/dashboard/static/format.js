@@ -23,6 +23,12 @@ export const glyph = (status) =>
 export const badge = (status, text = word(status)) =>
   h("span.badge", { "data-status": status }, glyph(status), text);
 
+const ENDING = { CANCELLED: "cancelling", FAILED: "undoing" };
+
+/** For an outcome or a summary. */
+export const runBadge = ({ status, ending }) =>
+  ending ? badge("UNDONE", ENDING[ending]) : badge(status);
+
 const NUMBER = new Intl.NumberFormat("en");
 export const number = (value) => NUMBER.format(value);
 export const count = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
@@ -32,7 +38,8 @@ export function duration(ms) {
   if (ms < 999.5) return `${ms < 10 ? +Math.max(ms, 0).toFixed(1) : Math.round(ms)} ms`;
   if (ms < 60_000) return `${+(ms / 1000).toFixed(ms < 10_000 ? 2 : 1)} s`;
   if (ms < 3_600_000) return `${+(ms / 60_000).toFixed(1)} min`;
-  return `${+(ms / 3_600_000).toFixed(1)} h`;
+  if (ms < 86_400_000) return `${+(ms / 3_600_000).toFixed(1)} h`;
+  return `${+(ms / 86_400_000).toFixed(1)} d`;
 }
 
 const clock = (more) =>
@@ -59,6 +66,12 @@ const escaped = (character) => `\\u{${character.codePointAt(0).toString(16)}}`;
 export const visible = (text) => text.replace(INVISIBLE, escaped);
 
 export const json = (value) => visible(JSON.stringify(value ?? null, null, 2));
+
+/** The same with JSON's own escapes, so that it reads back as it was. */
+export const editable = (value) =>
+  JSON.stringify(value, null, 2).replace(INVISIBLE, (found) =>
+    found.replace(/[^]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`),
+  );
 
 const PAGE = 20_000; // Characters. A result may have 64 MB, which would take a minute to lay out.
 

@@ -8,6 +8,7 @@ export function address(view, query = {}) {
 }
 
 export const runAddress = (id, step) => address("run", { id, step });
+export const threadAddress = (id) => address("thread", { id });
 
 let opened;
 

@@ -9,16 +9,21 @@ import { runView } from "./run/page.js";
 import { agentsView } from "./views/agents.js";
 import { heatmapView } from "./views/heatmap.js";
 import { runsView } from "./views/runs.js";
-import { openSubmit } from "./views/submit.js";
+import { forgetDraft, openSubmit } from "./views/submit.js";
+import { threadView } from "./views/thread.js";
 import { toolsView } from "./views/tools.js";
+import { waitingView } from "./views/waiting.js";
 
 const VIEWS = new Map([
   ["runs", ["Runs", runsView]],
+  ["waiting", ["Waiting", waitingView]],
   ["tools", ["Tools", toolsView]],
   ["agents", ["Agents", agentsView]],
   ["latency", ["Latency", heatmapView]],
   ["run", ["Run", runView]],
+  ["thread", ["Thread", threadView]],
 ]);
+const UNDER_RUNS = ["run", "thread"]; // These show one thing, and are not in the menu.
 const KEYS = [
   ["n", "Submit a new run"],
   ["/", "Go to the filter"],
@@ -51,14 +56,11 @@ function show() {
   const { view: asked, query } = here();
   const name = VIEWS.has(asked) ? asked : "runs";
   const [title, view] = VIEWS.get(name);
+  const isOne = UNDER_RUNS.includes(name);
   const link = ([to, [text]]) =>
-    h(
-      "a",
-      { href: address(to), "aria-current": (to === name || to === `${name}s`) && "page" },
-      text,
-    );
-  fill(menu, [...VIEWS].filter(([to]) => to !== "run").map(link));
-  document.title = `${name === "run" ? query.id : title} · PARL`;
+    h("a", { href: address(to), "aria-current": to === (isOne ? "runs" : name) && "page" }, text);
+  fill(menu, [...VIEWS].filter(([to]) => !UNDER_RUNS.includes(to)).map(link));
+  document.title = `${isOne ? query.id : title} · PARL`;
   fill(main, view({ me, query, signal: begin() }));
   main.focus({ preventScroll: true });
   scrollTo(0, 0);
@@ -69,12 +71,17 @@ function enter(identity) {
   fill(
     account,
     me.authenticated && h("span.muted", {}, "Tenant ", h("strong", {}, me.tenant)),
-    me.authenticated && button("Sign out", () => signIn(), ".quiet"),
-    button("Keys", showKeys, ".quiet"),
+    me.authenticated && button("Sign out", signOut, ".quiet"),
+    button("Keys", showKeys, ".quiet.wide-only"),
     button("Theme", switchTheme, ".quiet"),
     me.may("submit") && button("New run", () => openSubmit(me), ".primary"),
   );
   show();
+}
+
+function signOut() {
+  forgetDraft();
+  signIn();
 }
 
 let signingIn = false;

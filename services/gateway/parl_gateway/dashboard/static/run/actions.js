@@ -1,172 +1,69 @@
-// Approving, denying, answering, cancelling and settling. Each shows what it acts on first.
+// The buttons that act on a run. Each opens a dialog, which shows what it acts on.
 
 import { post, runPath } from "../api.js";
-import { ask, radio, typedJson } from "../dialog.js";
-import { button, field, h } from "../dom.js";
-import { block, json, visible } from "../format.js";
-import { awaitsApproval, awaitsSettlement, callsOf, inDoubt, itemsOf } from "./phases.js";
+import { button } from "../dom.js";
+import { answer, approve, deny, sendMessage } from "./decisions.js";
+import { cancel, rerun, settle } from "./recovery.js";
+
+const [APPROVER, ANYONE] = [["approve"], ["approve", "submit"]];
+const SETTLE = ["Settle", ".primary", settle, APPROVER];
+const CANCEL = ["Cancel run", ".danger", cancel, ANYONE];
+const SEND = ["Send message", "", sendMessage, APPROVER];
+const RERUN = ["Run the rest", ".primary", rerun, APPROVER];
+
+// By a finding's code. These are offered while the run is live.
+const WHILE_LIVE = {
+  approval: [
+    ["Approve", ".primary", approve, APPROVER],
+    ["Deny", "", deny, APPROVER],
+  ],
+  answer: [
+    ["Answer", ".primary", answer, ANYONE],
+    ["Decline", "", deny, APPROVER],
+  ],
+  message: [["Send", ".primary", sendMessage, APPROVER]],
+  settlement: [SETTLE],
+  blocked: [CANCEL],
+};
+const DOUBTS = ["write_in_doubt", "undo_in_doubt", "result_lost"];
+
+export const isDoubt = ({ code }) => DOUBTS.includes(code);
 
 export class Actions {
-  /** `changed` is called after each one. */
+  run; // As it was last loaded.
+
+  /** `changed` is called after each action. */
   constructor(me, id, changed) {
-    Object.assign(this, { me, id, changed });
-  }
-
-  #send(path, body) {
+    this.me = me;
     // A refusal means that the run has moved on, so it is loaded anew then too.
-    return post(`${runPath(this.id)}/${path}`, body).finally(this.changed);
+    this.send = (path, body) => post(`${runPath(id)}/${path}`, body).finally(changed);
   }
 
-  /** Looked up when pressed: an unchanged button outlives the outcome that it was made from. */
-  #button(text, kind, act, allowed = this.me.may("approve")) {
-    return button(
-      text,
-      act,
-      kind,
-      allowed ? {} : { disabled: true, title: "Your token lacks the scope for this" },
-    );
+  /** The run is looked up at the press: an unchanged button outlives the run's state. */
+  #button([text, kind, open, scopes], finding = {}) {
+    const key = [text, finding.code, finding.step, finding.item, finding.superseded].join(" ");
+    const barred = !scopes.some(this.me.may);
+    return button(text, () => open(this.run, this.send, finding), kind, {
+      "data-key": key,
+      disabled: barred,
+      title: barred && "Your token lacks the scope for this",
+    });
   }
 
-  forStep({ number, step, doubtful }) {
-    if (awaitsApproval(step)) {
-      return [
-        this.#button("Approve", ".primary", () => this.#approve(number)),
-        this.#button("Deny", "", () => this.#deny(number)),
-      ];
+  forFinding(finding) {
+    const offers = this.run.ended_at ? isDoubt(finding) && [SETTLE] : WHILE_LIVE[finding.code];
+    return (offers || []).map((offer) => this.#button(offer, finding));
+  }
+
+  forRun(findings) {
+    const { run } = this;
+    if (!run.ended_at) {
+      const offers = [run.agent && !run.ending && SEND, run.ending !== "CANCELLED" && CANCEL];
+      return offers.filter(Boolean).map((offer) => this.#button(offer));
     }
-    if (step.waits_for === "answer") {
-      const allowed = this.me.may("approve") || this.me.may("submit");
-      return this.#button("Answer", ".primary", () => this.#respond(number), allowed);
-    }
-    return (
-      (callsOf(step).some(awaitsSettlement) || (doubtful && this.run.ended_at)) &&
-      this.#button("Settle", ".primary", () => this.#settle(number, false))
-    );
-  }
-
-  forSuperseded(index) {
-    return (
-      this.run.ended_at &&
-      this.#button(`Settle call ${index}`, ".primary", () => this.#settle(index, true))
-    );
-  }
-
-  forRun() {
-    const allowed = this.me.may("approve") || this.me.may("submit");
-    return (
-      !this.run.ended_at && this.#button("Cancel run", ".danger", () => this.#cancel(), allowed)
-    );
-  }
-
-  /** The hash is of the arguments in this dialog, whatever the step has by the time it is sent. */
-  #approve(number) {
-    const step = this.run.steps[number];
-    const items = itemsOf(step);
-    ask({
-      title: `Approve step ${number} (${step.tool})?`,
-      content: block(
-        "It will be called with",
-        json(items.length ? items.map((item) => item.args) : step.args),
-      ),
-      confirm: "Approve",
-      act: () => this.#send(`steps/${number}/approve`, { args_hash: step.hash }),
-    });
-  }
-
-  #deny(number) {
-    ask({
-      title: `Deny step ${number} (${this.run.steps[number].tool})?`,
-      content: [
-        h("p", {}, "It fails without running, and the rest of the plan goes on."),
-        field("Reason", h("input", { name: "reason", maxlength: 500, autocomplete: "off" })),
-      ],
-      confirm: "Deny",
-      kind: ".danger",
-      act: ({ reason }) => this.#send(`steps/${number}/deny`, reason ? { reason } : {}),
-    });
-  }
-
-  /** One question at a time: the first of the step's that waits. */
-  #respond(number) {
-    const calls = callsOf(this.run.steps[number]);
-    const item = calls.findIndex((call) => call.waits_for);
-    const { question, choices, schema } = calls[item].args;
-    const text = h("textarea", { name: "value", rows: 2, required: true });
-    const options = choices?.map((choice) =>
-      radio("value", JSON.stringify(choice), visible(JSON.stringify(choice)), { required: true }),
-    );
-    const isJson = choices || (schema && schema.type !== "string");
-    ask({
-      title: `Answer step ${number}`,
-      content: [
-        h("p", {}, visible(question)),
-        schema && block("The answer must fit", json(schema)),
-        options
-          ? h("div.choices", { role: "radiogroup", "aria-label": "The answer" }, options)
-          : field(isJson ? "The answer, as JSON" : "The answer", text),
-      ],
-      confirm: "Answer",
-      act: ({ value }) =>
-        this.#send(`steps/${number}/respond`, {
-          item,
-          value: isJson ? typedJson("the answer", value) : value,
-        }),
-    });
-  }
-
-  #cancel() {
-    ask({
-      title: "Cancel this run?",
-      content: h(
-        "p",
-        {},
-        "Writes that have begun will finish, and then the steps that have an undo are undone.",
-      ),
-      confirm: "Cancel run",
-      dismiss: "Let it run",
-      kind: ".danger",
-      act: () => this.#send("cancel"),
-    });
-  }
-
-  /** One call at a time: the first of the step's that is in doubt. */
-  #settle(number, superseded) {
-    const calls = callsOf((superseded ? this.run.superseded : this.run.steps)[number]);
-    const item = calls.findIndex(this.run.ended_at ? inDoubt : awaitsSettlement);
-    const which = `${superseded ? "call" : "step"} ${number}${calls.length > 1 ? `, item ${item}` : ""}`;
-    ask({
-      title: `Settle ${which} (${calls[item].tool})`,
-      content: [
-        h(
-          "p",
-          {},
-          "Look in the system that the tool writes to, and record what you find. ",
-          this.run.ended_at
-            ? "This calls no tool, and can't be changed."
-            : "The run then goes on, and tries the call again if it did not happen.",
-        ),
-        block("It was called with", json(calls[item].args)),
-        h(
-          "div.choices",
-          { role: "radiogroup", "aria-label": "What happened" },
-          radio("applied", "yes", "It happened", { required: true }),
-          radio("applied", "no", "It did not happen"),
-        ),
-        field(
-          "Its result as JSON, if it happened (optional)",
-          h("textarea", { name: "output", rows: 2, spellcheck: "false" }),
-        ),
-        field("Note", h("input", { name: "note", autocomplete: "off" })),
-      ],
-      confirm: "Settle",
-      act: ({ applied, output, note }) =>
-        this.#send(`steps/${number}/settle`, {
-          applied: applied === "yes",
-          item,
-          superseded,
-          note,
-          output: applied === "yes" && output.trim() ? typedJson("the result", output) : undefined,
-        }),
-    });
+    const isOver =
+      run.status === "SUCCESS" || run.rerun || run.parent || run.error_code === "bad_plan";
+    const hasSteps = Object.keys(run.steps).length > 0;
+    return hasSteps && !isOver && !findings.some(isDoubt) && this.#button(RERUN);
   }
 }

@@ -14,7 +14,7 @@ import {
   word,
 } from "../format.js";
 import { runAddress } from "../links.js";
-import { attemptsOf, inDoubt } from "./phases.js";
+import { attemptsOf, lookOf } from "./calls.js";
 
 const PAGE = 50;
 const CACHED = { fresh: "yes", stale: "yes, and stale: the tool was down" };
@@ -35,19 +35,26 @@ export const runLink = (id) => id && h("a", { href: runAddress(id), "data-key": 
 
 export function stepDetails(node, model, choose, buttons) {
   const { step, number } = node;
+  const outages = node.phases.filter(({ kind }) => kind === "outage");
   const links = (numbers) =>
     numbers?.length &&
     paged(numbers, 12, (one) =>
       button(`${one} ${model.byNumber.get(one)?.step.tool ?? ""}`, () => choose(one), ".link"),
     );
   return [
-    h("header", {}, h("h2", {}, `Step ${number} `, h("code", {}, step.tool)), badge(step.status)),
+    h(
+      "header",
+      {},
+      h("h2", {}, `Step ${number} `, h("code", {}, step.tool)),
+      badge(node.status, node.state),
+    ),
     h(
       "div.body",
       {},
-      buttons && h("div.buttons", {}, buttons),
-      callDetails(step, [
+      buttons.length > 0 && h("div.buttons", {}, buttons),
+      callDetails(step, outages, [
         ["Planned", step.planned_at && `${duration(step.planned_at - model.began)} in`],
+        ["Line", step.line],
         ["Data from", links(step.needs)],
         ["Waits for", links(step.follows)],
         ["Needed by", links(node.dependents.map((one) => one.number))],
@@ -56,18 +63,19 @@ export function stepDetails(node, model, choose, buttons) {
   ];
 }
 
-export function callDetails(call, more = []) {
+/** `outages` are those of the step's phases. */
+export function callDetails(call, outages = [], more = []) {
   const hasOutput = (call.output ?? null) !== null || call.status === "SUCCESS";
   return [
     call.error &&
       h(
         "div.error",
-        { "data-status": call.status },
+        { "data-status": lookOf(call)[0] },
         block(call.status === "SKIPPED" ? "Why" : "Error", visible(call.error)),
       ),
     call.args && block("Arguments", json(call.args)),
     hasOutput && valueBlock("Result", call.output),
-    !call.children.some((child) => !child.nested) && attempts(call),
+    !call.children.some((child) => !child.nested) && attempts(call, outages),
     facts([
       ...more,
       ["Lock on", call.lock],
@@ -76,17 +84,28 @@ export function callDetails(call, more = []) {
       ["Masked", call.secret?.join(", ")],
       ["From the cache", CACHED[call.cached]],
       ["Fell back to", call.fallback],
+      ["Its undo", call.undo && undoText(call.undo)],
       ["Its run", runLink(call.run)],
       ["Decided by", call.decided_by && visible(call.decided_by)],
       ["Changed from", call.original_args && visible(JSON.stringify(call.original_args))],
       ["Settled", typeof call.settled === "string" && (visible(call.settled) || "with no note")],
     ]),
-    call.children.length > 0 && children(call),
+    call.children.length > 0 && children(call, outages),
   ];
 }
 
-function attempts(call) {
-  const between = (from, to) => duration(from && to ? to - from : null);
+function undoText({ tools, status }) {
+  const state = status === "NOT_STARTED" ? "not called" : word(status);
+  return tools.length ? `${tools.join(", ")}: ${state}` : "it has none";
+}
+
+function attempts(call, outages) {
+  const up = (from, to) =>
+    outages.reduce(
+      (ms, { start, end }) => ms - Math.max(Math.min(end, to) - Math.max(start, from), 0),
+      to - from,
+    );
+  const between = (from, to) => duration(from && to ? up(from, to) : null);
   const row = ({ number, queued_at: queued, started_at: started, ended_at: ended, error, open }) =>
     h(
       "tr",
@@ -97,7 +116,13 @@ function attempts(call) {
       h(
         error ? "td.wraps.bad" : "td.wraps.muted",
         {},
-        error ? clip(visible(error), 300) : open ? "in flight" : word(call.status),
+        error
+          ? clip(visible(error), 300)
+          : open
+            ? "in flight"
+            : call.undo
+              ? "success"
+              : word(call.status),
       ),
     );
   const rows = attemptsOf(call).map(row);
@@ -113,16 +138,17 @@ function attempts(call) {
 }
 
 /** Those that need a look come first. Each is drawn only when it is opened. */
-function children(step) {
-  const rank = ([, child]) => (inDoubt(child) ? 0 : child.status === "FAILED" ? 1 : 2);
+function children(step, outages) {
+  const rank = ([, child]) => ({ UNKNOWN: 0, FAILED: 1 })[lookOf(child)[0]] ?? 2;
   const sorted = [...step.children.entries()].sort((a, b) => rank(a) - rank(b));
   const line = ([index, child]) => {
     const took = child.started_at && child.ended_at && duration(child.ended_at - child.started_at);
     const name = child.nested ? `nested ${child.tool}` : `item ${index}`;
+    const [status, state] = lookOf(child);
     return foldout(
       name,
-      [glyph(child.status), name, h("span.muted", {}, ` ${word(child.status)} ${took || ""}`)],
-      () => callDetails(child),
+      [glyph(status), name, h("span.muted", {}, ` ${state} ${took || ""}`)],
+      () => callDetails(child, outages),
     );
   };
   return h(

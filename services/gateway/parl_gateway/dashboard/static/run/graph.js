@@ -1,9 +1,9 @@
 // A run as a graph. Only what is in view is drawn, so its cost does not grow with the run.
 
 import { button, fill, h, svg } from "../dom.js";
-import { GLYPHS, clip, count, duration, visible, word } from "../format.js";
+import { GLYPHS, clip, count, duration, visible } from "../format.js";
+import { itemsOf } from "./calls.js";
 import { HEIGHT, WIDTH, layOut } from "./layout.js";
-import { greatest, itemsOf } from "./phases.js";
 
 const KINDS = { data: "data", control: "control", resource: "resource" };
 const [MIN_HEIGHT, MAX_HEIGHT, SCROLL_BAR] = [80, 320, 10];
@@ -175,7 +175,7 @@ export class Graph {
     const [{ boxes }, box] = [this.#layout, this.#box];
     const zoom = { "+": 1.4, "=": 1.4, "-": 1 / 1.4, 0: 0 }[event.key];
     const distance = (other) => Math.abs(other.x - box.x) * 1000 + Math.abs(other.y - box.y);
-    const nearest = (those) => greatest(those, (other) => -distance(other));
+    const nearest = (those) => those.toSorted((a, b) => distance(a) - distance(b))[0];
     const along = (nodes, side) =>
       nearest(
         nodes.length
@@ -233,25 +233,24 @@ function drawBox({ x, y, node, resource }, chosen, size) {
       svg("text", { x: WIDTH / 2, y: 31 }, clip(name, 18)),
     );
   }
-  const { step, number } = node;
+  const { step, number, status } = node;
   const items = itemsOf(step).length;
   const extra = items ? count(items, "item") : step.attempts > 1 ? `${step.attempts} tries` : "";
-  const state =
-    step.status === "SUCCESS" && node.took !== null ? duration(node.took) : word(step.status);
+  const state = status === "SUCCESS" && node.took !== null ? duration(node.took) : node.state;
   return svg(
     node.critical ? "g.box.critical" : "g.box",
     {
       transform,
       id: `box-${number}`,
       role: "option",
-      "data-status": step.status,
+      "data-status": status,
       "aria-selected": String(chosen),
       "aria-setsize": size,
       "aria-posinset": node.index + 1,
     },
-    svg("title", {}, `Step ${number}, ${step.tool}, ${word(step.status)}`),
+    svg("title", {}, `Step ${number}, ${step.tool}, ${node.state}`),
     svg("rect", { width: WIDTH, height: HEIGHT, rx: 7 }),
-    svg("text.mark", { x: 14, y: 18 }, GLYPHS[step.status]),
+    svg("text.mark", { x: 14, y: 18 }, GLYPHS[status]),
     svg("text", { x: 26, y: 18 }, clip(`${number} ${step.tool}`, 15)),
     svg("text.minor", { x: 26, y: 33 }, clip(extra ? `${state} · ${extra}` : state, 20)),
   );
@@ -260,9 +259,8 @@ function drawBox({ x, y, node, resource }, chosen, size) {
 function drawOverview(shown, chosen, size) {
   const outline = ({ x, y }) => `M${x} ${y}h${WIDTH}v${HEIGHT}h${-WIDTH}z`;
   return [
-    [...Map.groupBy(shown, (box) => box.node?.step.status ?? "NOT_STARTED")].map(
-      ([status, those]) =>
-        svg("path.blocks", { "data-status": status, d: those.map(outline).join("") }),
+    [...Map.groupBy(shown, (box) => box.node?.status ?? "NOT_STARTED")].map(([status, those]) =>
+      svg("path.blocks", { "data-status": status, d: those.map(outline).join("") }),
     ),
     chosen && [drawBox(chosen, true, size), svg("path.spot", { d: outline(chosen) })],
   ];

@@ -1,7 +1,7 @@
 // Where the graph's boxes and edges go. Boxes sit on a grid, so long edges can run between its rows.
 
 import { clip } from "../format.js";
-import { itemsOf } from "./phases.js";
+import { itemsOf } from "./calls.js";
 
 export const [WIDTH, HEIGHT] = [142, 42];
 const [ACROSS, DOWN, MARGIN] = [WIDTH + 44, HEIGHT + 16, 18];

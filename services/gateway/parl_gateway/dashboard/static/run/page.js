@@ -1,33 +1,24 @@
 // One run: the diagnosis, the graph, the timeline and the selected step, kept current.
 
-import { events, get, now, runPath } from "../api.js";
+import { events, get, runPath } from "../api.js";
 import { button, fill, focusOn, h, refill } from "../dom.js";
-import {
-  badge,
-  block,
-  count,
-  duration,
-  glyph,
-  moment,
-  number,
-  valueBlock,
-  visible,
-} from "../format.js";
-import { remember, runAddress } from "../links.js";
+import { block, count, glyph, moment, number, runBadge, valueBlock, visible } from "../format.js";
+import { remember, runAddress, threadAddress } from "../links.js";
 import { keepCurrent, pause, seen } from "../live.js";
 import { Actions } from "./actions.js";
 import { callDetails, facts, foldout, runLink, stepDetails } from "./details.js";
-import { diagnose, total } from "./diagnosis.js";
 import { Graph } from "./graph.js";
-import { Story, modelOf } from "./model.js";
-import { PHASES, inDoubt } from "./phases.js";
-import { Timeline, swatch } from "./timeline.js";
+import { modelOf } from "./model.js";
+import { Source } from "./source.js";
+import { findingList, timeBar } from "./summary.js";
+import { Timeline } from "./timeline.js";
 
 export function runView({ me, query: { id = "", step }, signal }) {
-  const story = new Story();
+  const story = { seen: 0, ended: false, text: "" }; // From its events. `text` is the answer so far.
   const actions = new Actions(me, id, () => live.soon());
   const choose = (node) => select(node.number, true);
-  const [graph, timeline] = [new Graph(choose, signal), new Timeline(choose)];
+  const views = [new Source(choose), new Graph(choose, signal), new Timeline(choose)];
+  const [source, graph, timeline] = views;
   const [title, verdict, about] = [
     h("div.title"),
     h("section.card.diagnosis", { "aria-label": "Diagnosis" }),
@@ -37,7 +28,7 @@ export function runView({ me, query: { id = "", step }, signal }) {
   const columns = h(
     "div.columns",
     { onkeydown },
-    h("div.stack", {}, graph.element, timeline.element),
+    h("div.stack", {}, h("div.beside", {}, source.element, graph.element), timeline.element),
     details,
     about,
   );
@@ -47,39 +38,43 @@ export function runView({ me, query: { id = "", step }, signal }) {
   let model, current, cameFrom, remembering;
 
   const live = keepCurrent(signal, 1000, async () => {
-    const first = !actions.run;
-    actions.run = await get(runPath(id), signal);
-    if (first)
-      follow(id, story, signal, () => (actions.run.ended_at ? story.ended && draw() : live.soon()));
+    const first = !model;
+    model = modelOf(await get(`${runPath(id)}/diagnosis`, signal));
+    const { run } = model;
+    actions.run = run;
+    if (first && !run.ended_at) follow(id, story, signal, live.soon);
     draw();
-    // Only settling changes a run that has ended.
-    return actions.run.ended_at
-      ? model.nodes.some((node) => node.doubtful)
-        ? 5000
-        : 600_000
-      : undefined;
+    // Only settling and a rerun change a run that has ended.
+    if (run.ended_at) return run.status === "SUCCESS" ? 600_000 : 5000;
   });
 
+  const nodeOf = ({ step, superseded }) => (superseded ? undefined : model.byNumber.get(step));
+
+  function buttonsFor(finding) {
+    const [buttons, node] = [actions.forFinding(finding), nodeOf(finding)];
+    return buttons.length
+      ? buttons
+      : node && button(`Step ${node.number}`, () => jump(node.number), ".small");
+  }
+
   function draw() {
-    model = modelOf(actions.run, story, now());
-    const diagnosis = diagnose(model);
+    const { findings, run } = model;
     const wanted =
-      model.byNumber.get(picked) ?? diagnosis.node ?? model.path.at(-1) ?? model.nodes[0];
+      model.byNumber.get(picked) ?? nodeOf(findings[0]) ?? model.path.at(-1) ?? model.nodes[0];
     page.hidden = false;
     columns.classList.toggle("stepless", !wanted);
     refill(title, heading(model, actions));
-    verdict.dataset.status = diagnosis.status;
-    refill(verdict, summary(model, diagnosis, actions, jump));
-    const { steps, ...rest } = model.run;
-    redraw(about, [rest, story.text], () => aboutRun(model, actions));
-    graph.show(model, wanted);
-    timeline.show(model, wanted);
+    verdict.dataset.status = findings[0].status;
+    refill(verdict, findingList(findings, buttonsFor), relatives(run), timeBar(model));
+    const { steps, ...rest } = run;
+    redraw(about, [rest, story.text], () => aboutRun(run, story.text));
+    for (const view of views) view.show(model, wanted);
     if (wanted?.number !== current) select(wanted?.number);
     else drawDetails();
   }
 
-  function redraw(panel, source, content) {
-    const text = JSON.stringify(source);
+  function redraw(panel, shown, content) {
+    const text = JSON.stringify(shown);
     if (drawn.get(panel) === text) return;
     drawn.set(panel, text);
     const focused = panel.contains(document.activeElement) && document.activeElement.dataset.key;
@@ -95,8 +90,10 @@ export function runView({ me, query: { id = "", step }, signal }) {
   function drawDetails() {
     const node = model.byNumber.get(current);
     if (!node) return;
-    const source = [current, node.step, node.dependents.length, model.run.ended_at];
-    redraw(details, source, () => stepDetails(node, model, jump, actions.forStep(node)));
+    const own = model.findings.filter((finding) => nodeOf(finding) === node);
+    const buttons = () => own.flatMap((finding) => actions.forFinding(finding));
+    const shown = [current, node.step, node.dependents.length, model.run.ended_at];
+    redraw(details, shown, () => stepDetails(node, model, jump, buttons()));
   }
 
   function select(number, byUser) {
@@ -107,7 +104,7 @@ export function runView({ me, query: { id = "", step }, signal }) {
       clearTimeout(remembering);
       remembering = setTimeout(() => remember(runAddress(id, number), signal), 300);
     }
-    for (const view of [graph, timeline]) view.select(model.byNumber.get(number));
+    for (const view of views) view.select(model.byNumber.get(number));
     drawDetails();
   }
 
@@ -135,7 +132,11 @@ async function follow(id, story, signal, told) {
     document.addEventListener("visibilitychange", () => hidden.abort(), { signal: until });
     try {
       for await (const batch of events(id, story.seen, until)) {
-        for (const event of batch) story.add(event);
+        for (const { seq, kind, text } of batch) {
+          Object.assign(story, { seen: seq + 1, ended: kind === "end" });
+          if (kind === "text" || kind === "restart")
+            story.text = kind === "text" ? story.text + text : "";
+        }
         told();
       }
     } catch {
@@ -146,7 +147,7 @@ async function follow(id, story, signal, told) {
   }
 }
 
-function heading({ run, nodes }, actions) {
+function heading({ run, nodes, findings }, actions) {
   const figures = [
     `started ${moment(run.created_at)}`,
     count(nodes.length, "step"),
@@ -155,49 +156,26 @@ function heading({ run, nodes }, actions) {
   ];
   return [
     h("h1", { title: run.request_id }, visible(run.request_id)),
-    badge(run.status),
+    runBadge(run),
     h("span.muted", {}, figures.filter(Boolean).join(" · ")),
-    actions.forRun(),
+    run.thread && h("a", { href: threadAddress(run.thread) }, `Thread ${visible(run.thread)}`),
+    h("div.buttons", {}, actions.forRun(findings)),
   ];
 }
 
-function summary({ spent, began, ended }, { status, text, node }, actions, jump) {
-  const byKind = Map.groupBy(spent, ({ kind }) => kind);
-  const shares = Object.keys(PHASES)
-    .filter((kind) => byKind.has(kind))
-    .map((kind) => [kind, total(byKind.get(kind))]);
-  const notable = shares.filter(([, ms]) => ms >= (ended - began) / 200);
-  const buttons =
-    node &&
-    h(
-      "div.buttons",
-      { "data-key": `for ${node.number}` },
-      actions.forStep(node) || button(`Step ${node.number}`, () => jump(node.number)),
-    );
-  return [
-    h("div.line", {}, glyph(status), h("p", {}, text), buttons),
-    h(
-      "div.shares",
-      { "aria-hidden": "true" },
-      notable.map(([kind, ms]) => h("i", { "data-phase": kind, style: { flexGrow: ms } })),
-    ),
-    h(
-      "div.legend",
-      {},
-      h("span", {}, "Critical path:"),
-      notable.map(([kind, ms]) => swatch(kind, `${PHASES[kind]} ${duration(ms)}`)),
-    ),
-  ];
-}
+const relatives = ({ rerun, read_reruns, rerun_of }) =>
+  facts([
+    ["Goes on from", runLink(rerun_of)],
+    ["Goes on in", runLink(rerun ?? read_reruns?.at(-1))],
+  ]);
 
-function aboutRun({ run, story }, actions) {
+function aboutRun(run, answerSoFar) {
   const { usage, agent } = run;
-  const superseded = run.superseded.map((call, index) => [
+  const superseded = run.superseded.map((call, index) =>
     foldout(`call ${index}`, [glyph(call.status), `call ${index}, ${call.tool}`], () =>
       callDetails(call),
     ),
-    inDoubt(call) && actions.forSuperseded(index),
-  ]);
+  );
   return [
     h("header", {}, h("h2", {}, "Request and answer")),
     h(
@@ -208,9 +186,9 @@ function aboutRun({ run, story }, actions) {
       run.question && valueBlock("Question", run.question),
       run.status === "SUCCESS" || run.answer != null
         ? valueBlock("Answer", run.answer)
-        : !run.ended_at && story.text && valueBlock("Answer so far", story.text),
+        : !run.ended_at && answerSoFar && valueBlock("Answer so far", answerSoFar),
       run.notes.length > 0 && valueBlock("Notes", run.notes.join("\n")),
-      run.plan && valueBlock("Plan", run.plan),
+      run.plan && !run.code && valueBlock("Plan", run.plan),
       agent?.log && valueBlock("What the agent printed", agent.log),
       superseded.length > 0 &&
         h("section.block", {}, h("h3", {}, "Writes of a plan that was replaced"), superseded),

@@ -1,8 +1,8 @@
 // A run over time: the plan, then a row for each step. Only the rows in view are drawn.
 
 import { fill, h, refill, select } from "../dom.js";
-import { count, duration, glyph, word } from "../format.js";
-import { PHASES } from "./phases.js";
+import { count, duration, glyph } from "../format.js";
+import { PHASES, swatch } from "./phases.js";
 
 const [ROW, MAX_ROWS] = [26, 14];
 const FILTERS = {
@@ -10,16 +10,13 @@ const FILTERS = {
   critical: ["Critical path", (node) => node.critical],
   trouble: [
     "Failed or retried",
-    ({ step, doubtful }) => doubtful || step.status === "FAILED" || step.attempts > 1,
+    ({ step, status }) => status === "UNKNOWN" || status === "FAILED" || step.attempts > 1,
   ],
   open: [
     "Waiting or running",
     ({ step }) => step.status === "WAITING" || step.status === "RUNNING",
   ],
 };
-
-export const swatch = (kind, text = PHASES[kind]) =>
-  h("span", {}, h("i", { "data-phase": kind }), text);
 
 export class Timeline {
   #model;
@@ -75,7 +72,7 @@ export class Timeline {
 
   show(model, selected) {
     [this.#model, this.#selected] = [model, selected];
-    const kinds = new Set(model.spent.filter(({ node }) => !node).map(({ kind }) => kind));
+    const kinds = new Set(model.spent.filter(({ step }) => step === null).map(({ kind }) => kind));
     for (const node of model.nodes) for (const { kind } of node.phases) kinds.add(kind);
     kinds.delete("engine");
     refill(
@@ -117,14 +114,14 @@ export class Timeline {
     return `${(100 * ms) / Math.max(this.#model.ended - this.#model.began, 1)}%`;
   }
 
-  #bar({ kind, from, to }) {
+  #bar({ kind, start, end }) {
     const style = {
-      left: this.#percent(from - this.#model.began),
-      width: this.#percent(to - from),
+      left: this.#percent(start - this.#model.began),
+      width: this.#percent(end - start),
     };
     return h("i", {
       "data-phase": kind,
-      title: kind in PHASES && `${PHASES[kind]}: ${duration(to - from)}`,
+      title: kind in PHASES && `${PHASES[kind]}: ${duration(end - start)}`,
       style,
     });
   }
@@ -147,19 +144,19 @@ export class Timeline {
 
   /** The plan's lines as they arrived, or an agent's turns, and then the answer. */
   #planRow() {
-    const { run, story, nodes, spent, began, ended } = this.#model;
-    const lines = run.agent ? story.turns : nodes.map(({ step }) => step.planned_at);
+    const { run, turns, replans, nodes, spent, began, ended } = this.#model;
+    const lines = run.agent ? turns : nodes.map(({ step }) => step.planned_at);
     const streams = run.agent
       ? []
-      : [began, ...story.replans].map((from, index) => {
-          const next = story.replans[index] ?? Infinity;
+      : [run.turn_came_at ?? began, ...replans].map((start, index) => {
+          const next = replans[index] ?? Infinity;
           return {
             kind: "plan",
-            from,
-            to: lines.reduce((last, at) => (at < next ? Math.max(last, at) : last), from),
+            start,
+            end: lines.reduce((last, at) => (at < next ? Math.max(last, at) : last), start),
           };
         });
-    const own = spent.filter(({ node, kind }) => !node && kind !== "engine");
+    const own = spent.filter(({ step, kind }) => step === null && kind !== "engine");
     const marks = new Map(
       lines.map((at) => [Math.round((300 * (at - began)) / (ended - began)), at]),
     );
@@ -175,7 +172,7 @@ export class Timeline {
         {},
         [...streams, ...own].map((phase) => this.#bar(phase)),
         own.map((phase) => this.#bar({ ...phase, kind: "critical" })),
-        [...marks.values()].map((at) => this.#bar({ kind: "line", from: at, to: at })),
+        [...marks.values()].map((at) => this.#bar({ kind: "line", start: at, end: at })),
       ),
     );
   }
@@ -200,7 +197,9 @@ export class Timeline {
   #row(node, index) {
     const { number, step } = node;
     const took = node.took === null ? "" : duration(node.took);
-    const critical = node.critical ? this.#model.spent.filter((phase) => phase.node === node) : [];
+    const critical = node.critical
+      ? this.#model.spent.filter((phase) => phase.step === number)
+      : [];
     return h(
       "div.row",
       {
@@ -213,20 +212,20 @@ export class Timeline {
         "aria-label": [
           `Step ${number}`,
           step.tool,
-          word(step.status),
+          node.state,
           took,
           node.critical && "on the critical path",
         ]
           .filter(Boolean)
           .join(", "),
       },
-      h("span", {}, glyph(step.status), h("span.muted", {}, `${number} `), step.tool),
+      h("span", {}, glyph(node.status), h("span.muted", {}, `${number} `), step.tool),
       h(
         "div.track",
         {},
         node.phases.filter(({ kind }) => kind !== "engine").map((phase) => this.#bar(phase)),
         critical.length > 0 &&
-          this.#bar({ kind: "critical", from: critical[0].from, to: critical.at(-1).to }),
+          this.#bar({ kind: "critical", start: critical[0].start, end: critical.at(-1).end }),
       ),
       h("span.number.muted", {}, took),
     );

@@ -1,10 +1,14 @@
-// The agents that are deployed, and each version's share of the requests.
+// The agents that are deployed, with their schedules and each version's share of the requests.
 
-import { get, post } from "../api.js";
+import { get, now, post } from "../api.js";
 import { ask } from "../dialog.js";
 import { button, empty, h, refill, table } from "../dom.js";
-import { address } from "../links.js";
+import { duration, moment, runBadge } from "../format.js";
+import { address, runAddress } from "../links.js";
 import { keepCurrent } from "../live.js";
+import { facts } from "../run/details.js";
+
+const HEADINGS = ["Version", "Requests", "SDK", "Module", "Description"];
 
 export function agentsView({ me, signal }) {
   const list = h("div.stack");
@@ -12,49 +16,83 @@ export function agentsView({ me, signal }) {
     const { agents } = await get("agents", signal);
     refill(
       list,
-      agents.length ? agents.map(card) : empty("No agent is deployed. See @app.agent, or parl deploy"),
+      agents.length
+        ? agents.map(card)
+        : empty("No agent is deployed. See @app.agent, or parl deploy"),
     );
   });
 
-  const rollBack = (name) =>
+  const rollBack = ({ name, revision, rollback_to: to }) =>
     ask({
-      title: `Roll back ${name}?`,
+      title: `Roll back ${name} to version ${to}?`,
       content: h(
         "p",
         {},
-        "This ends its canary or, with none, goes back to the version before. Runs in flight finish on their own version.",
+        `Version ${to} then gets all new runs. Runs in flight finish on their own version.`,
       ),
       confirm: "Roll back",
       kind: ".danger",
-      act: () => post(`agents/${encodeURIComponent(name)}/rollback`).then(live.soon),
+      act: () =>
+        post(`agents/${encodeURIComponent(name)}/rollback?revision=${revision}`).finally(live.soon),
     });
 
-  const card = ({ name, versions }) =>
-    h(
+  function card(agent) {
+    const { name, revision, versions, schedule } = agent;
+    const link = (text, view) =>
+      h(
+        "a.button.small",
+        { href: address(view, { agent: name }), "data-key": `${view} ${name}` },
+        text,
+      );
+    const isInApp = !versions[0].module;
+    return h(
       "section.card",
       { "aria-label": name },
       h(
         "header",
         {},
         h("h2", {}, name),
-        h(
-          "a.button.small",
-          { href: address("runs", { agent: name }), "data-key": `runs ${name}` },
-          "Its runs",
-        ),
+        link("Its runs", "runs"),
+        link("What it waits for", "waiting"),
         me.may("deploy") &&
-          versions.length > 1 &&
-          button("Roll back", () => rollBack(name), ".small", { "data-key": `back ${name}` }),
+          agent.rollback_to &&
+          button("Roll back", () => rollBack(agent), ".small", {
+            "data-key": `back ${name} ${revision}`,
+          }),
       ),
-      table(
-        `Versions of ${name}`,
-        ["Version", "Requests", "SDK", "Module", "Description"],
-        versions.toReversed().map(row),
-      ),
+      isInApp
+        ? h(
+            "div.body",
+            {},
+            h("p.muted", {}, versions[0].description || "It is part of the app's code."),
+            schedule && ticks(schedule),
+          )
+        : h(
+            "div.versions",
+            {},
+            table(`Versions of ${name}`, HEADINGS, versions.toReversed().map(row)),
+          ),
     );
+  }
 
   return [h("h1", {}, "Agents"), live.problem, list];
 }
+
+const ticks = ({ schedule, timezone, next_at, last }) =>
+  facts([
+    ["Schedule", [h("code", {}, schedule), ` (${timezone})`]],
+    ["Next run", `${moment(next_at)}, in ${duration(next_at - now())}`],
+    [
+      "Last run",
+      last
+        ? [
+            h("a", { href: runAddress(last.request_id) }, moment(last.created_at)),
+            " ",
+            runBadge(last),
+          ]
+        : "none to show",
+    ],
+  ]);
 
 function row({ version, weight, sdk, module, description }) {
   const share = h(

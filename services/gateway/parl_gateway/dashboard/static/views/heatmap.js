@@ -28,7 +28,7 @@ export function heatmapView({ query, signal }) {
   const readout = h(
     "p.muted",
     {},
-    "Point at a cell for its figures; open it for the runs of that time.",
+    "Point at a cell for its figures; open it for the runs that it counts.",
   );
   const read = ({ target }) =>
     target.ariaLabel && target.matches("a") && (readout.textContent = target.ariaLabel);
@@ -54,7 +54,7 @@ export function heatmapView({ query, signal }) {
   return [h("h1", {}, "Latency by graph depth"), controls, live.problem, chart, readout];
 }
 
-function grid({ since, until, column_ms: step, cells, truncated }, measure) {
+function grid({ since, until, column_ms: step, cells }, measure) {
   // On a log scale, or one run that waited for approval would wash out the rest.
   const logs = cells.map((cell) => Math.log(Math.max(cell[measure], 1)));
   const low = logs.reduce((a, b) => Math.min(a, b));
@@ -70,7 +70,7 @@ function grid({ since, until, column_ms: step, cells, truncated }, measure) {
     const label = `Depth ${depth}, ${moment(at)}: ${count(runs, "run")}, median ${duration(cell.p50_ms)}, p95 ${duration(cell.p95_ms)}`;
     const tabindex = first ? 0 : -1;
     first = false;
-    const href = address("runs", { since: at, until: at + step });
+    const href = address("runs", { status: "ENDED", depth, since: at, until: at + step });
     return h(
       "td",
       {},
@@ -126,8 +126,6 @@ function grid({ since, until, column_ms: step, cells, truncated }, measure) {
       ),
     ),
     h("div.legend", {}, key),
-    truncated &&
-      h("p.muted", {}, "There were too many runs to count them all, so the oldest are left out."),
   );
 }
 

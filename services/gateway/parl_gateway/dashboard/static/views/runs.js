@@ -1,19 +1,26 @@
 // The list of runs, the newest first.
 
-import { get, now } from "../api.js";
+import { now } from "../api.js";
 import { empty, field, h, refill, select, table } from "../dom.js";
-import { badge, clip, count, duration, moment, number, visible, word } from "../format.js";
+import { badge, count, duration, moment, number, runBadge, visible, word } from "../format.js";
 import { address, remember, runAddress } from "../links.js";
+import { findRuns, pageLinks, tags } from "../listing.js";
 import { keepCurrent } from "../live.js";
-import { WANTED } from "../run/phases.js";
 
 const PAGE = 50;
-const FILTERS = ["like", "status", "tool", "agent", "since", "until"];
+const FILTERS = ["like", "status", "tool", "agent", "thread", "depth", "since", "until"];
+const WANTED = {
+  approval: "approval",
+  answer: "an answer",
+  settlement: "a settlement",
+  message: "a message",
+};
 const STATUSES = [
   ["", "Any"],
   ["RUNNING", "Running"],
   ["WAITING", "Waiting"],
   ["UNKNOWN", "To settle"],
+  ["ENDED", "Ended"],
   ["FAILED", "Failed"],
   ["SUCCESS", "Succeeded"],
   ["CANCELLED", "Cancelled"],
@@ -24,13 +31,21 @@ export function runsView({ me, query, signal }) {
   const live = keepCurrent(signal, 1500, async () => {
     const asked = query;
     const filters = Object.fromEntries(FILTERS.map((name) => [name, asked[name]]));
-    const page = await get("runs", signal, { ...filters, cursor: asked.cursor, limit: PAGE });
+    const status = asked.status === "ENDED" ? { status: "", ended: true } : {};
+    function searching() {
+      if (asked === query && !list.querySelector("table"))
+        refill(list, empty("Looking through older runs…"));
+      return asked === query;
+    }
+    const wanted = { ...filters, ...status, cursor: asked.cursor, limit: PAGE };
+    const page = await findRuns(wanted, signal, searching);
     if (asked === query) refill(list, listing(page, filters, asked.cursor));
-    return asked.like ? 30_000 : undefined; // Each search embeds its text, which may cost money.
+    return asked.like ? 30_000 : page.restMs; // Each search embeds its text, which may cost money.
   });
   function onchange(changed) {
     query = { ...query, ...changed, cursor: undefined };
     remember(address("runs", query), signal);
+    refill(list);
     live.soon();
   }
   const byId = h("input", {
@@ -56,10 +71,15 @@ function filterForm(me, query, report) {
   return h(
     "div.filters",
     { role: "search", onchange },
-    me.search && field("Similar to", text("like", "what the run was about")),
+    (me.search || query.like) && field("Similar to", text("like", "what the run was about")),
     field("Status", select(STATUSES, query.status, { name: "status" })),
     field("Tool", text("tool", "any")),
     field("Agent", text("agent", "any")),
+    field("Thread", text("thread", "any")),
+    field(
+      "Depth",
+      h("input", { name: "depth", type: "number", min: 0, value: query.depth, placeholder: "any" }),
+    ),
     field("From", time("since")),
     field("Until", time("until")),
   );
@@ -76,24 +96,20 @@ function localTime(at) {
 
 function listing({ runs, next }, filters, cursor) {
   const filtered = Object.values(filters).some(Boolean);
-  const link = (text, query) =>
-    h("a.button", { href: address("runs", query), "data-key": text }, text);
-  const nothing = next
-    ? "None on this page matches, but an older one may."
-    : filtered || cursor
-      ? "No run matches."
-      : "No runs yet. Those that are submitted show up here.";
+  const clear =
+    filtered && h("a.button", { href: address("runs"), "data-key": "clear" }, "Clear filters");
+  const nothing =
+    filtered || cursor ? "No run matches." : "No runs yet. Those that are submitted show up here.";
   const headings = ["Status", "Run", "Steps", "Tools, or what went wrong", "Started#", "Took#"];
   return [
     runs.length ? h("div.card.runs", {}, table("Runs", headings, runs.map(row))) : empty(nothing),
-    h(
-      "div.buttons",
-      {},
-      filtered && link("Clear filters", {}),
-      cursor && link("Newest", filters),
-      next && link(filters.like ? "More" : "Older", { ...filters, cursor: next }),
-    ),
+    pageLinks("runs", filters, cursor, next, clear),
   ];
+}
+
+function statusOf(run) {
+  if (run.ended_at && run.needs) return badge("UNKNOWN", "to settle");
+  return run.undo_failed && run.ended_at ? badge("FAILED", "not undone") : runBadge(run);
 }
 
 function row(run) {
@@ -113,7 +129,7 @@ function row(run) {
   return h(
     "tr",
     {},
-    h("td", {}, tally.has("UNKNOWN") ? badge("UNKNOWN", "to settle") : badge(run.status)),
+    h("td", {}, statusOf(run)),
     h(
       "td.id",
       {},
@@ -132,8 +148,7 @@ function row(run) {
     h(
       "td.about",
       { title: about },
-      run.agent && h("span.tag", {}, `${run.agent} ${run.version}`),
-      run.parent && h("span.tag", {}, `inside ${clip(run.parent, 14)}`),
+      tags(run),
       h(run.error ? "span" : "span.muted", {}, visible(about)),
     ),
     h("td.number.muted", {}, moment(run.created_at)),

@@ -1,6 +1,6 @@
 // The box for a new run: a plan, a question or an agent's intent.
 
-import { get, post } from "../api.js";
+import { get, newKey, post } from "../api.js";
 import { ask, radio, typedJson } from "../dialog.js";
 import { field, fill, h } from "../dom.js";
 import { runAddress } from "../links.js";
@@ -11,12 +11,22 @@ const EXAMPLES = {
   agent: '{"city": "Oslo"}',
 };
 const LABELS = { plan: "The plan", question: "The question", agent: "The intent, as JSON" };
-const drafts = { plan: "", question: "", agent: "" }; // So that a plan that failed can be mended.
-let kind;
+
+let draft; // Kept, so that a plan that failed can be mended.
+
+export const forgetDraft = () => (draft = undefined);
 
 export function openSubmit(me) {
-  kind ??= me.model ? "question" : "plan";
-  const oninput = () => (drafts[kind] = text.value);
+  if (draft?.tenant !== me.tenant)
+    draft = {
+      tenant: me.tenant,
+      kind: me.model ? "question" : "plan",
+      texts: {},
+      agent: "",
+      keys: new Map(),
+    };
+  const own = draft;
+  const oninput = () => (own.texts[own.kind] = text.value);
   const text = h("textarea", {
     name: "text",
     rows: 9,
@@ -27,38 +37,42 @@ export function openSubmit(me) {
   });
   const [box, agents, tools] = [
     field("", text),
-    h("select", { name: "agent" }),
+    h("select", { name: "agent", onchange: () => (own.agent = agents.value) }),
     h("p.muted.clamped"),
   ];
   const agentField = field("Which agent", agents);
 
-  function choose(chosen) {
-    kind = chosen;
+  function choose(kind) {
+    own.kind = kind;
     box.firstChild.textContent = LABELS[kind];
-    Object.assign(text, { value: drafts[kind], placeholder: EXAMPLES[kind] });
+    Object.assign(text, { value: own.texts[kind] ?? "", placeholder: EXAMPLES[kind] });
     agentField.hidden = kind !== "agent";
     agents.required = tools.hidden = kind === "agent";
   }
 
+  /** Only the user picks an agent. If that one has gone, none is picked in its place. */
+  function offerAgents(names) {
+    const option = (name) =>
+      h("option", { value: name, selected: name === own.agent }, name || "Choose one");
+    fill(agents, ["", ...names].map(option));
+  }
+
   const choice = (value, label, disabled) =>
     radio("kind", value, label, {
-      checked: value === kind,
+      checked: value === own.kind,
       disabled,
       onchange: () => choose(value),
     });
-  choose(kind);
+  choose(own.kind);
+  offerAgents(own.agent ? [own.agent] : []);
   // These are only hints, and a token may submit without being allowed to read.
-  const names = (list) => list.map(({ name }) => name);
+  const names = (list) => list.map(({ name }) => name).sort();
   get("tools").then(
     (found) => fill(tools, `Tools: ${names(found.tools).join(", ") || "none"}`),
     () => {},
   );
   get("agents").then(
-    (found) =>
-      fill(
-        agents,
-        names(found.agents).map((name) => h("option", {}, name)),
-      ),
+    (found) => offerAgents(names(found.agents)),
     () => {},
   );
 
@@ -79,10 +93,15 @@ export function openSubmit(me) {
     confirm: "Submit",
     async act(form) {
       const body =
-        kind === "agent"
+        own.kind === "agent"
           ? { agent: form.agent, intent: typedJson("the intent", text.value) }
-          : { [kind]: text.value };
-      location.hash = runAddress((await post("runs", body)).request_id);
+          : { [own.kind]: text.value };
+      // Until a request has had its reply, it keeps its key: it may have started a run.
+      const request = JSON.stringify(body);
+      if (!own.keys.has(request)) own.keys.set(request, newKey());
+      const { request_id } = await post("runs", body, { "Idempotency-Key": own.keys.get(request) });
+      own.keys.delete(request);
+      location.hash = runAddress(request_id);
     },
   });
 }

@@ -1,4 +1,4 @@
-// How each tool is doing. Those in trouble come first.
+// How each tool is doing. The gateway lists the worst first.
 
 import { get } from "../api.js";
 import { empty, h, refill, table } from "../dom.js";
@@ -18,19 +18,16 @@ const HEADINGS = [
   "Running#",
 ];
 
-const trouble = (tool) => (tool.breaker === "open") * 4 + (tool.errors > 0) * 2 + (tool.queued > 0);
-
 export function toolsView({ signal }) {
   const list = h("div");
   const live = keepCurrent(signal, 2000, async () => {
     const { tools } = await get("tools", signal);
-    tools.sort((a, b) => trouble(b) - trouble(a) || a.name.localeCompare(b.name));
     const slowest = Math.max(1, ...tools.map((tool) => tool.p95_ms ?? 0));
     const rows = tools.map((tool) => row(tool, slowest));
     refill(
       list,
       rows.length
-        ? h("div.card", {}, table("Tools", HEADINGS, rows))
+        ? h("div.card.tools", {}, table("Tools", HEADINGS, rows))
         : empty("No executor has announced a tool."),
     );
   });
