@@ -6,9 +6,10 @@ from dataclasses import replace
 from parl_core.diagnosis.history import OPEN
 from parl_schemas.built_ins import SLEEP
 from parl_schemas.diagnosis import Activity, Phase
-from parl_schemas.outcomes import Attempt, Downtime, StepOutcome
+from parl_schemas.outcomes import Attempt, Downtime, Status, StepOutcome
 from parl_schemas.records import Failure
 
+_GIVEN_UP = (Status.FAILED, Status.CANCELLED, Status.SKIPPED)  # If no attempt has ended.
 # A tool that ran, or a person who had yet to decide, would have taken as long with no outage.
 _NEED_THE_ENGINE = {"plan", "held", "queue", "open", "lost", "backoff", "answer", "undo", "engine"}
 
@@ -58,7 +59,8 @@ def _of_call(call: StepOutcome, end: int) -> Iterator[Phase]:
         return
     if call.attempts > (attempts[-1].number if attempts else 0):
         # An executor reports an attempt's start only together with its result.
-        start, stop = (None, None) if attempts or is_open else (call.started_at, call.ended_at)
+        has_result = not (attempts or is_open or call.status in _GIVEN_UP)
+        start, stop = (call.started_at, call.ended_at) if has_result else (None, None)
         attempts.append(Attempt(call.attempts, sent, start, stop, tool=call.fallback))
     for attempt, following in zip(attempts, [*attempts[1:], None], strict=False):
         tool, ended = attempt.tool or call.tool, attempt.ended_at or end

@@ -56,7 +56,7 @@ def test_a_time_out_is_not_blamed_on_a_step_that_had_failed():
     run = start("1. broken()\n2. echo(1)", business_timeout_ms=5000)
     run.fail(1)
     run.wait(5000)
-    assert texts(run)[0].startswith("Failed after 5 s, 100% of it with step 2 (echo)")
+    assert texts(run)[0].startswith("Failed after 5 s, 100% of it with step 2 (echo) queued or")
 
 
 @pytest.mark.parametrize("line", ["book(1)", "echo(book(1))", "for $v in [1, 2]: book($v)"])

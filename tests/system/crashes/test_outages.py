@@ -7,7 +7,7 @@ import pytest
 import parl
 from parl_core.machine.deadlines import OUTAGE_MS
 from parl_infra.tasks import now_ms
-from tests.harness.hosts import KafkaHost
+from tests.harness.hosts import KafkaHost, workers
 from tests.harness.waiting import reaches, until
 
 PLAN = "1. hold()\n2. echo($1)"
@@ -51,7 +51,7 @@ async def test_with_no_process(app, gate, tmp_path):
         await check(await client.get("r"), moment)
 
 
-async def test_with_no_orchestrator(app, gate, fleet):
+async def test_with_no_orchestrator_and_with_no_executor(app, gate, fleet):
     (orchestrator,) = await fleet.serve("orchestrator")
     async with KafkaHost(fleet).serve(app) as client:
         run = await client.submit(plan=PLAN)
@@ -68,3 +68,10 @@ async def test_with_no_orchestrator(app, gate, fleet):
         moment = await stay_down()
         await fleet.serve("orchestrator")
         await check(run, moment)
+
+    async with workers(app, KafkaHost(fleet).settings, retire=False):
+        pass
+    async with fleet.connect(unserved_timeout_ms=2 * OUTAGE_MS + 200) as client:
+        run = await client.submit(plan=PLAN)
+        assert "no executor serves hold" in (await run.result()).error
+        assert {p.kind for p in (await run.diagnose()).spent if p.step == 1} == {"outage"}
