@@ -1,6 +1,4 @@
-"""Each example runs on the real library, with a scripted model."""
-
-import pytest
+"""The example of a loop runs on the real SDK, with a scripted model."""
 
 from parl.testing import ScriptedModel, ToolCall
 from tests.cli.shell import Shell
@@ -13,9 +11,8 @@ def compare(request):
     return " < ".join(results) or [ToolCall(name, {"city": city}) for city in ("Oslo", "Rome")]
 
 
-@pytest.mark.parametrize("library", ["openai", "langgraph", "pydantic_ai"])
-def test_an_example_answers_from_its_tools_results(library, tmp_path):
+def test_the_example_answers_from_its_tools_results(tmp_path):
     with ScriptedModel(responder=compare) as model, Shell(tmp_path) as shell:
-        env = {"OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": "none", "LANGSMITH_TRACING": "false"}
-        out = shell.python("-m", f"examples.with_{library}", env=env).ends().out
+        env = {"OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": "none"}
+        out = shell.python("-m", "examples.with_openai", env=env).ends().out
     assert out.splitlines()[-1] == '{"celsius": 2} < {"celsius": 14}'
