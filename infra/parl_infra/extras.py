@@ -32,6 +32,9 @@ EXTRAS = {
     "wasm": _WASM,
 }
 
+# An app uses one of these at most, and brings its own version. So `all` leaves them out.
+FRAMEWORKS = ("langchain", "openai-agents", "pydantic-ai")
+
 
 @contextmanager
 def needs_extra(feature: str, *extras: str) -> Iterator[None]:

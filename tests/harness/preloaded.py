@@ -20,7 +20,9 @@ LAZY = """
 
 for package in map(import_module, PACKAGES):
     for module in walk_packages(package.__path__, f"{package.__name__}."):
-        if not module.name.endswith("__main__"):
+        if not module.name.endswith(
+            ("__main__", "openai_agents", "pydantic_ai")
+        ):  # Those are slow.
             with suppress(ImportError):  # Such as LangChain, in the test of the oldest versions.
                 import_module(module.name)
 for name in LAZY.split():

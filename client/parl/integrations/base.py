@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
+from difflib import get_close_matches
 from typing import Any, ClassVar, NoReturn
 
 from parl.integrations import delegation
@@ -18,7 +19,7 @@ from parl_executor_python.agents import steps
 from parl_executor_python.agents.step_tool import StepTool
 from parl_executor_python.agents.steps import Attempt, Ended, FrameworkAgent, StepInstance, Work
 from parl_executor_python.agents.tool_functions import ToolFunctions
-from parl_executor_python.contexts import ContextType
+from parl_executor_python.contexts import ContextType, has_fields
 from parl_executor_python.tool import PythonTool
 from parl_schemas.agents import ThreadMessages, own_tools
 from parl_schemas.built_ins import ANY_OBJECT
@@ -68,9 +69,14 @@ class Integration(ABC):
         self._tools: dict[str, StepTool] = {}  # By the framework's name.
         self._check_arguments(context)
         self.inspect()
+        kind = self.context_type
+        if context is None and isinstance(kind, type) and not _is_made_from_json(kind):
+            advice = "give add_agent a context= function that makes one"
+            raise ConfigError(f"a run's JSON context can't become a {kind.__name__}; {advice}")
         self._make_context = context or ContextType(self.context_type).of
         for tool in sorted(profiles.keys() - self._tools.keys() - {"model"}):
-            if not self.finds_tools_later:
+            is_typo = get_close_matches(tool, self._tools.keys() - profiles.keys(), cutoff=0.85)
+            if is_typo or not self.finds_tools_later:
                 hint = suggest(tool, self._tools)
                 raise ConfigError(f"profiles: the agent {name} has no tool named {tool}{hint}")
             self.declare(tool, "", _assumed_parameters(profiles[tool]))
@@ -165,6 +171,10 @@ class Integration(ABC):
                 raise Error(f"{misfit}; give it context=, at submit or at add_agent") from None
             return await self.run(prompt, instance)
 
+        for own in (
+            getattr(self.agent, key, None) for key in ("description", "handoff_description")
+        ):
+            description = description or (own if isinstance(own, str) else None)
         details: dict[str, Any] = {"description": description, "framework": self.framework}
         return FrameworkAgent(agent, self.name, app, self._functions, **details)
 
@@ -257,6 +267,10 @@ async def _make(tool: str, args: dict[str, Any], work: Work) -> Ended:
 
 def _silent(work: Work) -> Work:
     return lambda attempt: work(replace(attempt, say=lambda text: None))
+
+
+def _is_made_from_json(kind: type) -> bool:
+    return has_fields(kind) or kind in (type(None), object, Any) or issubclass(kind, Mapping)
 
 
 def _assumed_parameters(profile: Mapping[str, Any]) -> dict[str, Any]:

@@ -42,18 +42,23 @@ def only_delegates(function: Any, kind: type) -> bool:
         return False
     named = vars(builtins) | _named_by(function)
 
+    def find(node: ast.expr) -> Any:
+        if isinstance(node, ast.Attribute) and inspect.ismodule(module := find(node.value)):
+            return getattr(module, node.attr, None)
+        return named.get(node.id) if isinstance(node, ast.Name) else None
+
     def is_harmless(node: ast.AST) -> bool:
         match node:
-            case ast.Call(ast.Attribute(ast.Name(name), method)) if method in _RUNS:
-                runs = named.get(name)
+            case ast.Call(ast.Attribute(owner, method)) if method in _RUNS:
+                runs = find(owner)
                 return isinstance(runs, kind) or getattr(runs, "__name__", None) == "Runner"
-            case ast.Call(ast.Attribute(_, method)):
-                return method in _READS
-            case ast.Call(ast.Name(name)):
-                return _builds_a_value(named.get(name))
+            case ast.Call(ast.Attribute(_, method)) if method in _READS:
+                return True
+            case ast.Call(called):
+                return _builds_a_value(find(called))
             case ast.Attribute(ctx=use) | ast.Subscript(ctx=use):
                 return isinstance(use, ast.Load)
-        return not isinstance(node, ast.Call | ast.Global | ast.Nonlocal | ast.With | ast.AsyncWith)
+        return not isinstance(node, ast.Global | ast.Nonlocal | ast.With | ast.AsyncWith)
 
     return all(is_harmless(node) for line in definition.body for node in ast.walk(line))
 

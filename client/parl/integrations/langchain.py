@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
+from enum import Enum
 from functools import partial, wraps
 from types import MethodType, SimpleNamespace
 from typing import Any
@@ -20,13 +21,14 @@ from langchain_core.messages import (
     messages_from_dict,
 )
 from langchain_core.runnables import RunnableConfig, RunnableLambda
-from langchain_core.tools import BaseTool
+from langchain_core.tools import BaseTool, ToolException
 from langchain_core.utils.function_calling import convert_to_openai_function
 from langgraph.errors import GraphBubbleUp
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, Send
 from langsmith import tracing_context
+from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
 import parl_agent
@@ -36,6 +38,7 @@ from parl_executor_python.agents import recording
 from parl_executor_python.agents.steps import Attempt, Declined, StepInstance
 
 _Graph = CompiledStateGraph[Any, Any, Any, Any]
+_NO_DOUBT = (ToolException, ValidationError, type(None))
 _USE_APPROVAL = 'give the tool the profile {"approval": True}'
 
 
@@ -141,26 +144,32 @@ class LangChain(Integration):
         """The step's output is what the tool gave, for an undo and for people to read."""
 
         async def work(attempt: Attempt) -> Any:
-            update = await _invoke(node, [call | {"args": attempt.args}], config, attempt)
+            raised: list[Exception] = []
+            update = await _invoke(node, [call | {"args": attempt.args}], config, attempt, raised)
             match update:
                 case {"messages": [ToolMessage() as message]}:
+                    if message.status == "error" and raised and attempt.is_write:
+                        raise raised[0]  # A middleware has caught it, but the write is in doubt.
                     attempt.details["message"] = fields = _dump_message(message)
                     if message.status == "error":
                         raise Declined(str(message.text))
-                    content = fields.pop("content")
-                    output, attempt.details["is_json"] = _parsed(content)
-                    return output
-            return _dump(update)
+                    attempt.details["is_blocks"] = isinstance(message.content, list)
+                    return _parsed(fields.pop("content"))
+            return {"$update": _dump(update)}
 
         ended = await self.tool_step(call["name"], call["args"], work)
-        if fields := ended.details.get("message"):
-            is_json = ended.details.get("is_json")
-            content = json.dumps(ended.output, ensure_ascii=False) if is_json else ended.output
-            return {"messages": [_load_message({"content": content} | fields)]}
-        if ended.error is None or not isinstance(ended.exception(), parl_agent.CallError):
-            return _load(ended.value())
-        about = {"tool_call_id": call["id"], "name": call["name"], "id": str(parl_agent.uuid())}
-        return {"messages": [ToolMessage(f"Error: {ended.error}", status="error", **about)]}
+        output, fields = ended.output, ended.details.get("message", {})
+        if isinstance(output, dict) and "$update" in output:
+            return _load(output["$update"])
+        if ended.error is not None and not fields:
+            if not isinstance(error := ended.exception(), parl_agent.CallError):
+                raise error
+            fields = {"content": f"Error: {ended.error}", "status": "error"}
+        if not (isinstance(output, str) or ended.details.get("is_blocks")):
+            output = json.dumps(output, ensure_ascii=False)
+        own = {"type": "tool", "tool_call_id": call["id"], "name": call["name"]}
+        own |= {"id": str(parl_agent.uuid()), "content": output}
+        return {"messages": [_load_message(own | fields)]}
 
     def _delegate(self, function: Any) -> Callable[..., Awaitable[Any]]:
         """A sync function can't wait for a step. But it does nothing else, so it is stopped at
@@ -209,21 +218,30 @@ def _with_tools(node: ToolNode, tools: dict[str, BaseTool]) -> ToolNode:
     return own
 
 
-async def _invoke(node: Any, state: Any, config: RunnableConfig, attempt: Attempt) -> Any:
+async def _invoke(
+    node: Any,
+    state: Any,
+    config: RunnableConfig,
+    attempt: Attempt,
+    raised: list[Exception] | None = None,
+) -> Any:
+    """Runs a node. `raised` gets what its tools raise, other than their refusals."""
     results = []
 
     async def call(state: Any, config: RunnableConfig) -> None:
         results.append(await node.ainvoke(state, config))
 
+    kinds = ["chat_model", "tool"]
     try:
-        async for event in RunnableLambda(call).astream_events(
-            state, config, include_types=["chat_model"]
-        ):
+        async for event in RunnableLambda(call).astream_events(state, config, include_types=kinds):
+            data: Any = event["data"]
             if event["event"] == "on_chat_model_stream":
-                attempt.say(str(event["data"]["chunk"].text))
+                attempt.say(str(data["chunk"].text))
             elif event["event"] == "on_chat_model_end":
-                usage = getattr(event["data"]["output"], "usage_metadata", None) or {}
+                usage = getattr(data["output"], "usage_metadata", None) or {}
                 attempt.count(usage.get("input_tokens", 0), usage.get("output_tokens", 0))
+            elif raised is not None and not isinstance(data.get("error"), _NO_DOUBT):
+                raised.append(data["error"])
     except GraphBubbleUp:
         raise NotImplementedError(
             f"a durable agent can't use interrupt(); {_USE_APPROVAL}"
@@ -231,14 +249,14 @@ async def _invoke(node: Any, state: Any, config: RunnableConfig, attempt: Attemp
     return results[0]
 
 
-def _parsed(content: Any) -> tuple[Any, bool]:
+def _parsed(content: Any) -> Any:
     """LangChain has written a dict or a list as JSON. It is read only if that loses nothing."""
     with suppress(ValueError):
-        if isinstance(content, str) and content.startswith(("{", "[")):
+        if isinstance(content, str) and content.startswith(("{", "[")) and "$update" not in content:
             value = json.loads(content, parse_constant=int)
             if json.dumps(value, ensure_ascii=False) == content:
-                return value, True
-    return content, False
+                return value
+    return content
 
 
 def _dump_message(message: BaseMessage) -> dict[str, Any]:
@@ -268,11 +286,9 @@ def _dump(value: Any) -> Any:
             return [_dump(item) for item in value]
         case dict() if all(isinstance(key, str) and key[:1] != "$" for key in value):
             return {key: _dump(item) for key, item in value.items()}
-    return (
-        recording.dump(value)
-        if value is None or isinstance(value, str | int | float)
-        else {"$value": recording.dump(value)}
-    )
+        case None | str() | int() | float() if not isinstance(value, Enum):
+            return value
+    return {"$value": recording.dump(value)}
 
 
 def _load(value: Any) -> Any:

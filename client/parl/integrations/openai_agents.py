@@ -4,7 +4,7 @@ reaches, whose models, tools, guardrails and MCP servers make steps."""
 import inspect
 import json
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from copy import copy
 from dataclasses import fields, replace
 from functools import partial
@@ -16,6 +16,7 @@ from agents.tool import maybe_invoke_function_tool_failure_error_function as des
 from agents.usage import deserialize_usage, serialize_usage
 from mcp import types as mcp
 from openai.types.responses import Response
+from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
 from parl.integrations import delegation
@@ -25,6 +26,7 @@ from parl_executor_python.agents import recording
 from parl_executor_python.agents.steps import Attempt, Declined, StepInstance
 from parl_executor_python.contexts import wanted_by
 from parl_executor_python.openai_agents import is_bad_input, own_profile, raising
+from parl_schemas.outcomes import as_text
 
 # The provider runs these inside a model request, and they change nothing of yours.
 _HOSTED = (
@@ -34,6 +36,7 @@ _HOSTED = (
     sdk.ImageGenerationTool,
     sdk.ToolSearchTool,
 )
+_TOKENS = {field.name for field in fields(Usage)} - {"requests"}
 _Clones = dict[int, Agent[Any]]  # By the id of the user's agent.
 
 
@@ -87,7 +90,8 @@ class OpenAIAgents(Integration):
                     else:
                         state.reject(call, rejection_message=refusal)
                 result = await Runner.run(agent, state, **options)
-        self.remember(instance, lambda: new + [item.to_input_item() for item in result.new_items])
+        items = [item for item in result.new_items if not isinstance(item, sdk.ToolApprovalItem)]
+        self.remember(instance, lambda: new + [item.to_input_item() for item in items])
         return result.final_output
 
     def as_messages(self, prompt: str, reply: str) -> list[Any]:
@@ -165,10 +169,8 @@ class OpenAIAgents(Integration):
             own.on_invoke_tool = partial(self._run_delegate, tool, delegate)
             return own
         if self._is_inspecting:
-            implied = own_profile(tool) | (
-                {"approval": True} if tool.needs_approval is True else {}
-            )
-            self.declare(tool.name, tool.description, tool.params_json_schema, function, implied)
+            schema = tool.params_json_schema
+            self.declare(tool.name, tool.description, schema, function, own_profile(tool))
         # The SDK's clock would count the wait for an approval, and take a write for undone.
         invoke, own.timeout_seconds = raising(tool).on_invoke_tool, None
         own.on_invoke_tool = partial(self._call, tool, invoke)
@@ -242,7 +244,9 @@ class OpenAIAgents(Integration):
                 return mcp.CallToolResult(
                     content=[mcp.TextContent(text=ended.error)], is_error=True
                 )
-            return mcp.CallToolResult.model_validate(ended.value())
+            with suppress(ValidationError):
+                return mcp.CallToolResult.model_validate(ended.value())
+            return mcp.CallToolResult(content=[mcp.TextContent(text=as_text(ended.output))])
 
         self.finds_tools_later, self._servers[id(server)] = True, server
         own, listed = copy(server), list[Any]()
@@ -303,9 +307,6 @@ async def _stream(
         raise sdk.ModelBehaviorError("the model's reply ended before it was complete")
     usage = Usage(requests=1, **{k: v for k, v in last.usage or () if k in _TOKENS and v})
     return ModelResponse(last.output or items, usage, last.id)
-
-
-_TOKENS = {field.name for field in fields(Usage)} - {"requests"}
 
 
 def _dump(item: Any) -> Any:

@@ -1,5 +1,6 @@
 """A pydantic-ai `Agent`, made durable by a `BaseDurabilityCapability` that each run adds to it."""
 
+import math
 import time
 from collections.abc import AsyncIterable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -33,6 +34,7 @@ from pydantic_ai import (
     WrapperToolset,
 )
 from pydantic_ai import durable_exec as durable
+from pydantic_ai.capabilities import ModelFallback
 from pydantic_ai.models import Model
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.toolsets import DynamicToolset
@@ -52,6 +54,7 @@ _WRAPPED = "parl-toolset-"
 # Sync functions use it in a step. In the agent's own code, the loop calls them itself.
 _threads = ThreadPoolExecutor(256, "parl-tool")
 _running: ContextVar["PydanticAI"] = ContextVar("parl_pydantic_ai")
+_shown_name: ContextVar[str] = ContextVar("parl_pydantic_ai_tool")  # With any prefix.
 _attempt: ContextVar[Attempt] = ContextVar("parl_pydantic_ai_attempt")
 
 
@@ -100,9 +103,8 @@ class PydanticAI(Integration):
             self.delegating_tools.append(tool.function)
             self._agents += [new for new in agents if all(new is not a for a in self._agents)]
         else:
-            implied = {"approval": True} if tool.requires_approval else {}
             schema = tool.function_schema.json_schema
-            self.declare(name, tool.description or "", schema, tool.function, implied)
+            self.declare(name, tool.description or "", schema, tool.function)
 
     async def run(self, prompt: str, instance: StepInstance) -> Any:
         _running.set(self)
@@ -155,28 +157,28 @@ def _made_durable(agent: Agent[Any, Any]) -> Iterator[None]:
             if wrapped:
                 stack.enter_context(agent.override(toolsets=toolsets))
             own = agent.effective_root_capability.capabilities
-            stack.enter_context(agent.override(capabilities=[*own, Durability()]))
+            fallbacks = (m for each in own if isinstance(each, ModelFallback) for m in each.models)
+            models = {f"fallback-{n}": m for n, m in enumerate(fallbacks) if isinstance(m, Model)}
+            stack.enter_context(agent.override(capabilities=[*own, Durability(models)]))
         yield
 
 
 @dataclass
 class _Watched(WrapperToolset[Any]):
-    """An MCP toolset asks for a retry when its connection breaks, though a write may be done."""
+    """A toolset asks for a retry after a time-out or a broken connection, though a write may have
+    been made."""
 
     async def call_tool(self, name: str, tool_args: dict[str, Any], ctx: Any, tool: Any) -> Any:
         try:
             return await super().call_tool(name, tool_args, ctx, tool)
         except ModelRetry as retry:
-            cause = retry.__cause__
+            cause = retry.__cause__ or retry.__context__
             while isinstance(cause, ExceptionGroup):
                 cause = cause.exceptions[0]
-            is_protocol = type(cause).__name__.lower() == "mcperror"
-            if (
-                is_protocol
-                and getattr(cause, "code", None) not in _NOT_CALLED
-                and _attempt.get().is_write
-            ):
-                raise ConnectionError(retry.message) from cause
+            is_protocol = any(kind.__name__.lower() == "mcperror" for kind in type(cause).__mro__)
+            is_lost = is_protocol and getattr(cause, "code", None) not in _NOT_CALLED
+            if cause and (is_lost or isinstance(cause, TimeoutError)) and _attempt.get().is_write:
+                raise cause from None
             raise
 
 
@@ -204,8 +206,8 @@ class Durability(durable.BaseDurabilityCapability[Any]):
         thread_wakeable_loop=False,
     )
 
-    def __init__(self) -> None:
-        super().__init__(name="parl", event_stream_handler=_say)
+    def __init__(self, models: dict[str, Model] | None = None) -> None:
+        super().__init__(name="parl", models=models, event_stream_handler=_say)
 
     @property
     def in_durable_context(self) -> bool:
@@ -228,12 +230,14 @@ class Durability(durable.BaseDurabilityCapability[Any]):
     async def wrap_tool_execute(self, ctx: RunContext[Any], **call: Any) -> Any:
         if not self.in_durable_context:
             return await super().wrap_tool_execute(ctx, **call)
+        _shown_name.set(call["call"].tool_name)
         with _running.get().delegating(ctx.tool_call_id):
             return await super().wrap_tool_execute(ctx, **call)
 
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests
     ) -> DeferredToolResults | None:
+        """A person is asked about the calls that the agent's own handlers have left."""
         if not (self.in_durable_context and requests.approvals):
             return None
         results = DeferredToolResults()
@@ -324,12 +328,8 @@ class _Operation:
             if attempt.args != args:
                 given = replace(params, tool_args=_validated(params, attempt.args))
             reply = await self._work(attempt, given)
-            kind, limit = reply["kind"], _definition(params).timeout
-            if (
-                "result" not in reply
-                and attempt.is_write
-                and time.monotonic() - began > (limit or 1e9)
-            ):
+            kind, has_timed_out = reply["kind"], time.monotonic() - began >= _time_limit(params)
+            if kind == "model_retry" and has_timed_out and attempt.is_write:
                 raise TimeoutError(reply.get("message"))  # pydantic-ai would have it tried again.
             output = reply.pop("result", None)
             if kind != "tool_return" or any(reply[key] for key in reply.keys() - {"kind"}):
@@ -340,7 +340,10 @@ class _Operation:
                 raise RuntimeError(reply.get("message") or f"{reply['title']} is not valid")
             return output
 
-        ended = await agent.tool_step(params.name, args, work)
+        shown = _shown_name.get(params.name)
+        ended = await agent.tool_step(
+            shown if agent.has_profile(shown) else params.name, args, work
+        )
         reply = ended.details.get("reply", {"kind": "tool_return"})
         if ended.error is not None and "reply" not in ended.details:
             error = ended.exception()
@@ -348,8 +351,10 @@ class _Operation:
         return self.operation.result_codec.load(reply | {"result": ended.output})
 
 
-def _definition(params: Any) -> Any:
-    return params.tool.tool_def if hasattr(params, "tool") else params.tool_def
+def _time_limit(params: Any) -> float:
+    """For a dynamic toolset, `_Watched` sees a time-out."""
+    tool = getattr(params, "tool", None)
+    return (tool and (tool.tool_def.timeout or getattr(tool.toolset, "timeout", None))) or math.inf
 
 
 def _validated(params: Any, args: dict[str, Any]) -> Any:

@@ -104,7 +104,7 @@ class AgentInstances:
     @asynccontextmanager
     async def instance_for(self, call: Call) -> AsyncIterator[AgentInstance | None]:
         """The run's instance if that awaits the call, or else one that is replayed for this call
-        alone. None if the call has no turns to replay."""
+        alone. None if the call has no turns to replay, or has old ones and so may have ended."""
         slot = self._slots.get((call.key, call.created_at))
         if slot is not None and slot.instance is not None and slot.instance.awaits(call):
             slot.running_calls += 1
@@ -113,7 +113,7 @@ class AgentInstances:
             finally:
                 slot.running_calls -= 1
                 slot.expires_at = max(slot.expires_at, time.monotonic() + _IDLE_IN_A_CALL_S)
-        elif call.turn is None:
+        elif call.turn is None or (slot is not None and slot.reply.turn > call.turn.turn):
             yield None
         else:
             turn, catalog = await self._with_thread(call.turn), self._catalog_version()

@@ -148,6 +148,13 @@ class Executor:
         if state.care is not None and (refusal := state.refusal(call, self.entry)) is not None:
             self._background.spawn(self._send_back(call, refusal, done))
             return None
+        if call.agent is not None and not call.ledgered:
+            # It may have ended, and a model request must not be paid for twice. The run sends it
+            # again only if it is still open, and that copy is the one to watch.
+            if suspect:
+                done(call.result(failure=Failure.UNAVAILABLE, needs_turns=True))
+                return None
+            suspect = call.turn is not None
         simple = state.is_plain and not (call.ledgered or state.breakers.open_to(call.tenant))
         if simple and not suspect and self._scheduler.can_skip_queue(state.gate):
             self._scheduler.watermark.take()

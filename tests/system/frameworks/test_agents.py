@@ -158,6 +158,24 @@ class TestEachFramework:
             outcome = await run(client, name, refund(13), refund(13))
         assert (outcome.error_code, shop.effects) == ("write_in_doubt", ["refund o1 13"])
 
+    async def test_a_write_in_doubt_is_looked_up(self, host, app, add, shop, framework):
+        name = add(framework, refund={"verify_after_ms": 0})
+        app.verify(f"{name}.refund")(lambda cents: f"found {cents}")
+        async with host.serve(app) as client:
+            outcome = await run(client, name, refund(13))
+        assert (outcome.answer, shop.effects) == ("Done: found 13", ["refund o1 13"]), outcome.error
+
+    async def test_a_rerun_goes_on_from_the_failure(self, host, app, add, model, shop, framework):
+        name = add(framework)
+        model.scripts += [[ToolCall(*refund(5))], [HttpError(400)]]
+        async with host.serve(app) as client:
+            failed = await submit(client, name, refund(5))
+            assert (await failed.result()).status == "FAILED"
+            again = await client.rerun(failed)
+            assert (await again.result()).answer == "Done: refunded 5"
+            assert (await again.check(app)).fits
+        assert shop.effects == ["refund o1 5"] and len(model.requests) == 3
+
     async def test_arguments_that_do_not_fit_go_back_to_the_model(self, host, app, add, framework):
         name = add(framework)
         async with host.serve(app) as client:

@@ -8,7 +8,7 @@ from importlib.metadata import distributions, packages_distributions
 import pytest
 
 from parl.testing import ScriptedModel
-from parl_infra.extras import EXTRAS
+from parl_infra.extras import EXTRAS, FRAMEWORKS
 from tests.harness.fleet import ROOT
 from tests.services.executor_wasm import wat
 from tests.system.install.user import User
@@ -121,4 +121,4 @@ def test_the_modules_that_are_checked_for_are_those_that_each_extra_installs():
         names = set(installs(extra))
         providers = [{name.lower().replace("_", "-") for name in owners[m]} for m in modules]
         assert all(names & each for each in providers) and names <= set().union(*providers), extra
-        assert names <= set(installs("all"))
+        assert (names <= set(installs("all"))) != (extra in FRAMEWORKS)

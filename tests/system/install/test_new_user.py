@@ -14,7 +14,7 @@ from urllib.request import urlopen
 
 import pytest
 
-from parl_infra.extras import EXTRAS
+from parl_infra.extras import EXTRAS, FRAMEWORKS
 from tests.guest.rust import BUILD_ENVIRONMENT
 from tests.harness.fleet import ROOT
 from tests.harness.waiting import PATIENCE_S
@@ -120,7 +120,8 @@ def test_the_commands_in_the_errors_take_a_base_install_to_a_fleet(built, tmp_pa
 
 def test_everything_works_with_the_oldest_versions_that_are_allowed(built, tmp_path):
     with User(tmp_path, "3.11") as user:
-        extras = (f"--extra={extra}" for extra in EXTRAS)
+        # A framework would raise the oldest versions of the other libraries.
+        extras = (f"--extra={extra}" for extra in EXTRAS if extra not in FRAMEWORKS)
         wanted = ["--requirement", ROOT / "pyproject.toml", *extras, built["wheel"]]
         user.install("--resolution=lowest-direct", *wanted)
         assert user.says_hello()

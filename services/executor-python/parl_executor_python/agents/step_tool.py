@@ -20,6 +20,7 @@ from parl_executor_python.agents.api_keys import scrubber_for
 from parl_executor_python.agents.steps import Attempt, Declined, Step, StepInstance
 from parl_executor_python.tool import PythonTool
 from parl_infra.tasks import now_ms
+from parl_schemas.agents import model_tool
 from parl_schemas.errors import NotApplied, PermanentError, ToolError
 from parl_schemas.masking import context_scrubber
 from parl_schemas.messages import Call
@@ -48,6 +49,7 @@ class StepTool(PythonTool):
         """`is_final` tells the errors that another attempt would only repeat."""
         super().__init__(_any_arguments, name, None, None, {"idempotent": True})
         self.where, self._is_final = f"agent {agent}: tool {name}", is_final
+        self._model = model_tool(agent)
         with located(self.where):
             described = {"description": description, "parameters": parameters}
             self.spec = make_spec(name, profile, agent=agent, **described)
@@ -67,7 +69,10 @@ class StepTool(PythonTool):
                 return call.result(failure=Failure.UNAVAILABLE, needs_turns=True)
             if (step := instance.step_of(call)) is None:
                 raise NotApplied(f"the code of {call.agent} has changed, and makes no such call")
-            return await self._work(call, step, instance.context)
+            work = self._work(call, step, instance.context)
+            # A model's client blocks as it imports its parts. In a task of its own, that brings no
+            # warning that the user should change the tool.
+            return await (asyncio.create_task(work) if call.tool == self._model else work)
 
     async def _work(self, call: Call, step: Step, context: Any) -> Result:
         text, started_at = _Text(progress.emitter(call, is_text=True)), now_ms()
@@ -86,6 +91,7 @@ class StepTool(PythonTool):
         if changed := {k: v for k, v in after.items() if k not in before or before[k] != v}:
             attempt.details["context"] = changed
         if attempt.details:
+            attempt.details["is_of_failure"] = result.failure is not None
             result.details = attempt.details
             result.size += len(to_json(attempt.details))
         result.usage = attempt.usage if attempt.usage.model_calls else None

@@ -52,6 +52,8 @@ Work = Callable[[Attempt], Awaitable[Any]]
 
 
 class Ended(NamedTuple):
+    """A tool's output may have no details, and any shape, since it need not be the work's own."""
+
     output: Any
     error: str | None
     details: dict[str, Any]
@@ -108,6 +110,8 @@ class StepInstance(Instance):
         details = from_json(to_json(self.log.details.pop(request.id, {})))
         if "context" in details and not step.has_run_here:
             recording.set_fields(self.context, details["context"])
+        if error is None and details.get("is_of_failure"):
+            details = {}  # The output is from elsewhere: a person, a verifier or a fallback.
         return Ended(output, error, details)
 
     def step_of(self, call: Call) -> Step | None:
