@@ -105,6 +105,8 @@ def test_a_settled_run_goes_on_from_a_step_and_a_replay_calls_no_tool(shell):
     plan = '1. price("tea")\n2. ship($1)\n3. hold($2)\n4. finish($3)'
     shell.exec(plan, "--request-id", shell.id).ends(1)
     story = shell.parl("replay", shell.id)
+    lead = "Step 2 (ship) may or may not have happened: OSError: the line dropped.\n"
+    assert shell.parl("show", shell.id).ends().out.startswith(lead)
     shell.parl("settle", shell.id, 2, "--applied", "--output", '"parcel 7"').ends()
     assert "step 2 (ship) UNKNOWN: OSError: the line dropped" in story.ends().out
     new = f"{shell.id}-again"

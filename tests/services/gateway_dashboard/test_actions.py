@@ -139,6 +139,7 @@ async def test_a_denial_lists_what_it_may_undo_even_in_the_run_above(engine, scr
     listed = screen.listed("If the run fails, these are undone")
     await expect(listed).to_contain_text('step 1: book {"room":"by the child"}, by unbook')
     await expect(listed).to_contain_text(f'step 1 of run {run.request_id}: book {{"room":"above"}}')
+    await expect(listed).to_contain_text(re.compile("if that run fails too$"))
     await screen.confirm("Deny")
     assert (await run.result()).steps[1].status == "UNDONE"
 

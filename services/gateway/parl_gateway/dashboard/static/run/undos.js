@@ -34,28 +34,29 @@ export function undoList(run, when) {
   return list;
 }
 
-function line({ where, call }) {
+function line({ where, call, isAbove }) {
   const by = call.undo.tools.length ? `, by ${call.undo.tools.join(", ")}` : "";
-  return visible(`${where}: ${call.tool} ${clip(JSON.stringify(call.args), 120)}${by}`);
+  const unless = by && isAbove ? ", if that run fails too" : "";
+  return visible(`${where}: ${call.tool} ${clip(JSON.stringify(call.args), 120)}${by}${unless}`);
 }
 
 /** A run's failure undoes its live children, and may fail the runs that it is inside. */
-async function writesAround(run) {
-  const [runs, writes] = [new Map([[run.request_id, run]]), []];
-  for (const one of runs.values()) {
-    const steps = Object.entries(one.steps).map(([number, step]) => [`step ${number}`, step]);
-    steps.push(...one.superseded.map((call) => ["a replaced plan", call]));
-    const related = [one.parent?.request_id];
+async function writesAround(first) {
+  const [related, writes] = [new Map([[first.request_id, false]]), []];
+  const relate = (id, isAbove) => !id || related.has(id) || related.set(id, isAbove);
+  for (const [id, isAbove] of related) {
+    const run = id === first.request_id ? first : await get(runPath(id));
+    const steps = Object.entries(run.steps).map(([number, step]) => [`step ${number}`, step]);
+    steps.push(...run.superseded.map((call) => ["a replaced plan", call]));
+    relate(run.parent?.request_id, true);
     for (const [name, step] of steps) {
-      const where = one === run ? name : `${name} of run ${one.request_id}`;
+      const where = run === first ? name : `${name} of run ${id}`;
       for (const call of callsOf(step)) {
         if (["NOT_STARTED", "RUNNING", "SKIPPED"].includes(call.undo?.status))
-          writes.push({ where, call });
-        if (call.status === "RUNNING") related.push(call.run);
+          writes.push({ where, call, isAbove });
+        if (call.status === "RUNNING") relate(call.run, isAbove);
       }
     }
-    for (const id of related.filter((id) => id && !runs.has(id)))
-      runs.set(id, await get(runPath(id)));
   }
   return writes;
 }
