@@ -151,6 +151,9 @@ class Integration(ABC):
     def has_profile(self, tool: str) -> bool:
         return tool in self._profiles
 
+    def is_write(self, tool: str) -> bool:
+        return self._tools[tool].spec.profile.ledgered
+
     def sub_agents(self, tool: str, function: Any, kind: type) -> list[Any]:
         """The agents whose steps take the place of this tool's. With a profile it is one step."""
         agents = [] if self.has_profile(tool) else delegation.agents_in(function, kind)

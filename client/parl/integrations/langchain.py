@@ -34,6 +34,7 @@ from pydantic_core import to_jsonable_python
 import parl_agent
 from parl.integrations import delegation
 from parl.integrations.base import Integration
+from parl.integrations.lost_calls import raise_if_lost
 from parl_executor_python.agents import recording
 from parl_executor_python.agents.steps import Attempt, Declined, StepInstance
 
@@ -120,6 +121,7 @@ class LangChain(Integration):
 
     def _tool_node(self, node: ToolNode) -> Callable[[Any, RunnableConfig], Awaitable[Any]]:
         delegates: dict[str, BaseTool] = {}
+        writes: dict[str, BaseTool] = {}
         for name, tool in node.tools_by_name.items():
             function = getattr(tool, "coroutine", None) or getattr(tool, "func", None)
             if graphs := self.sub_agents(name, function, CompiledStateGraph):
@@ -129,13 +131,16 @@ class LangChain(Integration):
             else:
                 schema = convert_to_openai_function(tool).get("parameters", {})
                 self.declare(name, tool.description, schema, function)
-        inline = _with_tools(node, delegates)
+                if tool.handle_tool_error and self.is_write(name):
+                    handler = partial(_handle_unless_lost, tool.handle_tool_error)
+                    writes[name] = tool.model_copy(update={"handle_tool_error": handler})
+        node = _with_tools(node, delegates | writes)
 
         async def run(calls: Any, config: RunnableConfig) -> Any:
             (call,) = calls  # The graph sends each call to the node by itself.
             if call["name"] in delegates:
                 with self.delegating(call["id"]):
-                    return await inline.ainvoke(calls, config)
+                    return await node.ainvoke(calls, config)
             return await self._call(node, call, config)
 
         return run
@@ -205,6 +210,13 @@ class LangChain(Integration):
 
 class _Invoked(BaseException):
     """Not an `Exception`, which the tool might catch."""
+
+
+def _handle_unless_lost(handler: Any, error: ToolException) -> Any:
+    raise_if_lost(error)
+    if callable(handler):
+        return handler(error)
+    return handler if isinstance(handler, str) else next(iter(error.args), "The tool failed.")
 
 
 def _with_tools(node: ToolNode, tools: dict[str, BaseTool]) -> ToolNode:

@@ -182,8 +182,17 @@ class OpenAIAgents(Integration):
         inner = next((each for each in held if inspect.iscoroutinefunction(each)), None)
         swap = self._swap(clones)
         if function is None:  # As from `Agent.as_tool`.
-            is_steps = not self.has_profile(tool.name) and delegation.agents_in(inner, Agent)
-            return delegation.rebound(inner, swap) if is_steps else None
+            if (
+                inner is None
+                or self.has_profile(tool.name)
+                or not delegation.agents_in(inner, Agent)
+            ):
+                return None
+            for key in ("on_stream", "session", "conversation_id"):
+                if inspect.getclosurevars(inner).nonlocals.get(key) is not None:
+                    advice = "remove it, or give the tool a profile to make it all one step"
+                    self.refuse(f"{key} in the agent tool {tool.name}", advice)
+            return delegation.rebound(inner, swap)
         if inner is None or not self.sub_agents(tool.name, function, Agent):
             return None
         durable = delegation.rebound(function, swap)
@@ -275,7 +284,7 @@ class _DurableModel(Model):
         return ModelResponse(output, deserialize_usage(reply["usage"]), reply["id"])
 
     def stream_response(self, *args: Any, **keywords: Any) -> AsyncIterator[Any]:
-        raise sdk.UserError("a durable sub-agent can't be streamed; remove its on_stream")
+        raise sdk.UserError("a durable agent's text comes through run.events()")
 
     async def _request(self, request: dict[str, Any], attempt: Attempt) -> Any:
         given, provider = self._model, self._agent.provider

@@ -42,13 +42,13 @@ from pydantic_core import to_jsonable_python
 
 import parl_agent
 from parl.integrations.base import Integration
+from parl.integrations.lost_calls import raise_if_lost
 from parl_executor_python.agents import steps
 from parl_executor_python.agents.steps import Attempt, Declined, StepInstance
 from parl_executor_python.agents.values import with_secrets
 from parl_schemas.errors import explain
 
 _DECLINED = ("model_retry", "tool_failed", "approval_required", "call_deferred")
-_NOT_CALLED = (-32601, -32602)  # JSON-RPC's codes for an unknown method and for bad arguments.
 _WRAPPED = "parl-toolset-"
 
 # Sync functions use it in a step. In the agent's own code, the loop calls them itself.
@@ -165,20 +165,12 @@ def _made_durable(agent: Agent[Any, Any]) -> Iterator[None]:
 
 @dataclass
 class _Watched(WrapperToolset[Any]):
-    """A toolset asks for a retry after a time-out or a broken connection, though a write may have
-    been made."""
-
     async def call_tool(self, name: str, tool_args: dict[str, Any], ctx: Any, tool: Any) -> Any:
         try:
             return await super().call_tool(name, tool_args, ctx, tool)
-        except ModelRetry as retry:
-            cause = retry.__cause__ or retry.__context__
-            while isinstance(cause, ExceptionGroup):
-                cause = cause.exceptions[0]
-            is_protocol = any(kind.__name__.lower() == "mcperror" for kind in type(cause).__mro__)
-            is_lost = is_protocol and getattr(cause, "code", None) not in _NOT_CALLED
-            if cause and (is_lost or isinstance(cause, TimeoutError)) and _attempt.get().is_write:
-                raise cause from None
+        except (ModelRetry, ToolFailed) as refusal:
+            if _attempt.get().is_write:
+                raise_if_lost(refusal)
             raise
 
 
@@ -227,9 +219,23 @@ class Durability(durable.BaseDurabilityCapability[Any]):
     def get_default_conversation_id(self, run_id: str) -> str | None:
         return durable.conversation_id_from_run_id(run_id) if self.in_durable_context else None
 
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any] | None:
+        """A capability may bring a toolset that it did not have when the agent was added."""
+        if self.in_durable_context and self.agent is not None:
+            known = {leaf.id for own in self.agent.toolsets for leaf in _leaves(own)}
+            for leaf in _leaves(toolset):
+                if leaf.id not in known | {"<output>"}:
+                    advice = "give it to the agent with @agent.toolset"
+                    raise UserError(
+                        f"{leaf.label} is new in this run, so would run unlogged; {advice}"
+                    )
+        return super().get_wrapper_toolset(toolset)
+
     async def wrap_tool_execute(self, ctx: RunContext[Any], **call: Any) -> Any:
         if not self.in_durable_context:
             return await super().wrap_tool_execute(ctx, **call)
+        if call["tool_def"].durable is False:
+            raise UserError(f"{call['tool_def'].name} has durable=False, so it would run unlogged")
         _shown_name.set(call["call"].tool_name)
         with _running.get().delegating(ctx.tool_call_id):
             return await super().wrap_tool_execute(ctx, **call)

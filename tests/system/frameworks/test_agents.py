@@ -75,6 +75,9 @@ async def test_requests_and_calls_are_steps_and_a_thread_carries_the_messages(
             assert [message["role"] for message in seen] == roles.split()
             assert seen[3]["tool_calls"][0]["id"] == seen[4]["tool_call_id"]
     assert not any(getattr(call, "turn", None) for call in arrived), "a call missed its instance"
+    if host.name == "kafka":  # With its turns, so that it would find it among many executors too.
+        records = await host.fleet.read(host.fleet.topics.tool(name))
+        assert [value["type"] for _, value in records].count("call") == 6
 
 
 async def test_a_call_that_finds_no_instance_replays_one(host, app, add, model, shop, forgetful):
@@ -229,12 +232,15 @@ class TestEachFramework:
         )
         model.scripts += [[ToolCall("track", {"parcel": f"p{n}-"})] for n in range(50)] + ["Late."]
         async with host.serve(app) as client:
-            assert (await run(client, name, thread="t")).answer == "Late."
-            await run(client, name, thread="t")
-        assert len(model.requests[-1]["messages"]) >= 103
-        # As its step's result, and in what the run adds to its thread. The next turn has no copy.
+            assert (await run(client, name)).answer == "Late."
+            assert len(model.requests[-1]["messages"]) >= 101
+            model.scripts += [[ToolCall(*TRACK)], "Late."]
+            for _ in range(3):
+                await run(client, name, thread="t")
         log = stored(host)
-        assert {log.count(f"p{n}- is late") for n in range(50)} == {2}
+        assert {log.count(f"p{n}- is late") for n in range(50)} == {1}
+        # As its step's result, and in what its run adds to the thread. Later turns have no copy.
+        assert log.count("p1 is late") == 2
 
 
 @embedded_only

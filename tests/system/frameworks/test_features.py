@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import agents
@@ -17,7 +18,7 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
-from pydantic_ai.capabilities import ModelFallback, NativeTool
+from pydantic_ai.capabilities import AbstractCapability, ModelFallback, NativeTool, Toolset
 from pydantic_ai.mcp import MCPToolset
 
 import parl
@@ -57,13 +58,19 @@ def tools_of(outcome):
     return " ".join(step.tool.removeprefix("a.") for step in outcome.steps.values())
 
 
-@pytest.mark.parametrize("framework", ["pydantic_ai", "openai_agents"])
+@pytest.mark.filterwarnings("ignore:`langchain.mcp` is in beta")
+@pytest.mark.parametrize("framework", support.FRAMEWORKS)
 async def test_an_mcp_servers_tools_are_steps(framework, serve, model, tmp_path):
     charged = tmp_path / "charged"
     words = [str(Path(__file__).with_name("till_server.py")), str(charged)]
     if framework == "pydantic_ai":
         toolset = MCPToolset(StdioTransport(sys.executable, words))
         agent = pydantic_ai.Agent(support.pydantic_ai_model(model.url), toolsets=[toolset])
+    elif framework == "langchain":
+        from langchain.mcp import MCPAdapter
+
+        tools = await MCPAdapter(StdioTransport(sys.executable, words)).list_tools()
+        agent = create_agent(support.langchain_model(model.url), tools)
     else:
         params = {"command": sys.executable, "args": words}
         servers = [MCPServerStdio(params, client_session_timeout_seconds=60)]
@@ -72,7 +79,8 @@ async def test_an_mcp_servers_tools_are_steps(framework, serve, model, tmp_path)
     prices = [("price", {"item": item}) for item in ("tea", "gold")]
     outcome = await run(prices, ("charge", {"cents": 450}), decide=[True])
     assert all(text in outcome.answer for text in ("450 cents", "not for sale", "charged 450"))
-    assert tools_of(outcome).replace("step ", "") == "model tool tool model charge model"
+    made = tools_of(outcome).replace("step ", "").replace("price", "tool")
+    assert made == "model tool tool model charge model"
     died = await run(("charge", {"cents": 13}), ("charge", {"cents": 14}))
     assert died.error_code == "write_in_doubt", died.answer
     assert charged.read_text() == "450\n13\n"
@@ -127,6 +135,26 @@ class TestPydanticAI:
         assert tools_of(outcome).replace("step ", "") == "model post_track model refund model"
         assert shop.effects == ["track p1", "refund o1 5"]
         assert (await agent.run(script(REFUND))).output == "DONE: REFUNDED 5"  # It is unchanged.
+
+    async def test_a_tool_that_appears_only_in_a_run_never_runs_unlogged(self, serve, model):
+        ran, late = [], pydantic_ai.FunctionToolset()
+
+        async def pay() -> None:
+            ran.append(1)
+
+        async def opt_out(ctx, tool):
+            return replace(tool, durable=False)
+
+        class Late(AbstractCapability):
+            async def for_run(self, ctx):
+                return Toolset(late) if ctx.deps.get("late") else self
+
+        late.add_function(pay, name="pay_late")
+        tools, chat = [pydantic_ai.Tool(pay, prepare=opt_out)], support.pydantic_ai_model(model.url)
+        run = await serve(pydantic_ai.Agent(chat, tools=tools, capabilities=[Late()]))
+        for name, context in (("pay", {}), ("pay_late", {"late": True})):
+            assert "would run unlogged" in (await run((name, {}), context=context)).error
+        assert not ran
 
     async def test_a_fallback_model(self, serve, model):
         first, second = (support.pydantic_ai_model(model.url) for _ in range(2))
@@ -340,6 +368,9 @@ REFUSED = {
     "HostedMCPTool": lambda: agents.Agent("A", tools=[agents.HostedMCPTool(HOSTED_MCP)]),
     "LocalShellTool": lambda: agents.Agent(
         "A", handoffs=[agents.Agent("B", tools=[agents.LocalShellTool(print)])]
+    ),
+    "on_stream in the agent tool b": lambda: agents.Agent(
+        "A", tools=[agents.Agent("B").as_tool("b", "", on_stream=print)]
     ),
     "HumanInTheLoopMiddleware": lambda: with_langchain(
         middleware=[middleware.HumanInTheLoopMiddleware({"refund": True})]
