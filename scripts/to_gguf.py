@@ -1,4 +1,4 @@
-"""Convert a SmolLM2 model from Hugging Face to 8-bit GGUF: to_gguf.py REPOSITORY OUTPUT
+"""Convert a SmolLM2 or SmolLM3 model from Hugging Face to 8-bit GGUF: to_gguf.py REPOSITORY OUTPUT
 
 It needs gguf, numpy and huggingface_hub, where llama.cpp's own converter needs PyTorch.
 """
@@ -6,16 +6,19 @@ It needs gguf, numpy and huggingface_hub, where llama.cpp's own converter needs 
 import json
 import sys
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import gguf
 import numpy as np
-from huggingface_hub import hf_hub_download
+from huggingface_hub import snapshot_download
 from numpy.typing import NDArray
 
 Json = dict[str, Any]
 Weights = NDArray[np.float32]
+
+SPLITTERS = {"llama": "smollm", "smollm3": "smaug-bpe"}  # llama.cpp's pre-tokenizers.
 
 
 def read_tensors(path: Path) -> Iterator[tuple[str, Weights]]:
@@ -65,15 +68,15 @@ def describe_network(writer: gguf.GGUFWriter, config: Json, head_size: int) -> N
     writer.add_rope_dimension_count(head_size)
 
 
-def describe_tokenizer(writer: gguf.GGUFWriter, folder: Path) -> None:
+def describe_tokenizer(writer: gguf.GGUFWriter, folder: Path, splitter: str) -> None:
     writer.add_tokenizer_model("gpt2")  # llama.cpp's name for byte-level BPE.
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre(splitter)
     tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
     by_id = {number: text for text, number in tokenizer["model"]["vocab"].items()}
+    by_id |= {token["id"]: token["content"] for token in tokenizer["added_tokens"]}
     kinds = [gguf.TokenType.NORMAL] * len(by_id)
     for token in tokenizer["added_tokens"]:
-        if token["special"]:
-            kinds[token["id"]] = gguf.TokenType.CONTROL
+        kinds[token["id"]] = gguf.TokenType["CONTROL" if token["special"] else "USER_DEFINED"]
     writer.add_token_list([by_id[number] for number in range(len(by_id))])
     writer.add_token_types(kinds)
     gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer)  # And the chat template.
@@ -82,19 +85,20 @@ def describe_tokenizer(writer: gguf.GGUFWriter, folder: Path) -> None:
 
 
 def convert(repository: str, output: Path) -> None:
-    for name in ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"):
-        folder = Path(hf_hub_download(repository, name)).parent
+    wanted = ["config.json", "tokenizer*.json", "chat_template.jinja", "model*.safetensors"]
+    folder = Path(snapshot_download(repository, allow_patterns=wanted))
     config = json.loads((folder / "config.json").read_bytes())
     head_size = config["hidden_size"] // config["num_attention_heads"]
 
-    writer = gguf.GGUFWriter(output, arch="llama")
+    writer = gguf.GGUFWriter(output, arch=config["model_type"])
     writer.add_name(repository)
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     describe_network(writer, config, head_size)
-    describe_tokenizer(writer, folder)
+    describe_tokenizer(writer, folder, SPLITTERS[config["model_type"]])
 
     names = gguf.TensorNameMap(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    for name, weights in read_tensors(folder / "model.safetensors"):
+    files = sorted(folder.glob("model*.safetensors"))
+    for name, weights in chain.from_iterable(map(read_tensors, files)):
         layer = names[name.removesuffix(".weight")]
         if layer.endswith((".attn_q", ".attn_k")):
             weights = pair_rotary_rows(weights, head_size)
