@@ -119,28 +119,28 @@ def shop(writes: list[Write]) -> parl.App:
         """The couriers that deliver to a city."""
         return look_up(COURIERS, city)
 
-    @app.tool
-    async def refund(order_id: int) -> str:
+    @app.tool(idempotent=False)
+    async def refund(order_id: int, idempotency_key: str) -> str:
         """Refunds an order."""
         return wrote("refund", order_id)
 
-    @app.tool
+    @app.tool(idempotent=False)
     async def add_credit(customer_id: int, amount: int) -> str:
         """Adds credit to a customer's account."""
         return wrote("add_credit", customer_id, amount)
 
-    @app.tool
+    @app.tool(idempotent=False)
     async def send_catalog(email: str) -> str:
         """Emails the catalog."""
         return wrote("send_catalog", email)
 
-    @app.tool
+    @app.tool(idempotent=False)
     async def restock(sku: str, supplier: str, quantity: int) -> str:
         """Buys more of a product from its supplier."""
         return wrote("restock", sku, supplier, quantity)
 
-    @app.tool
-    async def book_courier(order_id: int, courier: str) -> str:
+    @app.tool(idempotent=False)
+    async def book_courier(order_id: int, courier: str, idempotency_key: str) -> str:
         """Books a courier, by name, for an order."""
         return wrote("book_courier", order_id, courier)
 
