@@ -12,13 +12,12 @@ from typing import Any
 
 import parl
 from parl_infra.programs.cache import cache_dir
-from scripts.local_model import LARGER_MODEL, ModelServer
+from scripts.local_model import LARGER_MODEL, SLOTS, ModelServer
 from scripts.shop_tasks import TASKS, Write, shop
 from scripts.with_stack import run
 
 SPELLINGS = ("numbered", "python", "native")
 HALVES = {"tuning": range(1, len(TASKS) + 1, 2), "held-out": range(2, len(TASKS) + 1, 2)}
-_AT_ONCE = 4  # The server decodes them as one batch.
 _COLUMNS = ("right", "wrong writes", "model turns", "prompt tokens", "tokens written")
 _SETTINGS: dict[str, Any] = {
     "data_dir": ":memory:",
@@ -46,7 +45,7 @@ async def attempt(url: str, spelling: Any, number: int, slots: asyncio.Semaphore
 
 async def compare(url: str, spellings: list[str], halves: list[str]) -> None:
     print("| spelling | tasks |", " | ".join(_COLUMNS), "|\n" + "|---" * 7 + "|")
-    slots = asyncio.Semaphore(_AT_ONCE)
+    slots = asyncio.Semaphore(SLOTS)
     for spelling in spellings:
         for half in halves:
             scores = await asyncio.gather(*(attempt(url, spelling, n, slots) for n in HALVES[half]))

@@ -7,7 +7,7 @@
 
 It imports anywhere, for editors and type checkers, but its calls work only in a running agent.
 An app's agents use the same `calls`, `running` and `loop`, under the names that `parl` exports.
-The other files serve only inside WASM.
+The other files serve only inside WASM, where `programs` runs plans that are written in Python.
 """
 
 from parl_agent.calls import (

@@ -98,8 +98,8 @@ def _install_sdk(event: str) -> str:
     """The first event of a build is the SDK's source, by module. The SDK takes the later ones."""
     for name, (path, text) in json.loads(event).items():
         IMPORTER.add(name, path, text)
-    baking = importlib.import_module("parl_agent.baking")
-    WitWorld.handle = baking.Bakery(sys.modules[__name__]).handle
+    building = importlib.import_module("parl_agent.building")
+    WitWorld.handle = building.Builder(sys.modules[__name__]).handle
     return "{}"
 
 

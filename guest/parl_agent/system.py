@@ -1,5 +1,8 @@
 """The interpreter's view of the world: its input, its clock and its randomness."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 import hashlib
 import io
 import random
@@ -27,3 +30,24 @@ def begin_turn(registers: "array[int]", now_ns: int, seed: str, *, first: bool) 
     memoryview(registers).cast("B")[8:] = state[:32]
     if first:  # Seeding in later turns would undo the agent's own `random.seed`.
         random.seed(int.from_bytes(state[32:]))
+
+
+class Start:
+    """The time and the randomness with which a program begins, each time that it is run."""
+
+    def __init__(self, registers: "array[int]", now_ns: int, seed: str) -> None:
+        self._registers = registers
+        self.rewind = partial(begin_turn, registers, now_ns, seed, first=True)
+
+    def set_clock(self, now_ns: int) -> None:
+        self._registers[0] = now_ns
+
+    @contextmanager
+    def set_aside(self) -> Iterator[None]:
+        """Leaves the time and the randomness as they were before the block."""
+        registers, state = self._registers[:], random.getstate()
+        try:
+            yield
+        finally:
+            memoryview(self._registers)[:] = registers
+            random.setstate(state)

@@ -35,7 +35,11 @@ _ENCODER = json.JSONEncoder(
 
 
 def command(op: str, fields: Mapping[str, Any]) -> str:
-    text = _ENCODER.encode({"op": op, **fields})
+    return dump({"op": op, **fields})
+
+
+def dump(value: object) -> str:
+    text = _ENCODER.encode(value)
     if not text.isascii():
         text.encode()  # A lone surrogate raises here, rather than trapping later.
     return text
@@ -55,7 +59,10 @@ class Outbox:
         self._cancelled: list[int] = []
 
     def request(self, id: int, op: str, fields: Mapping[str, Any]) -> None:
-        self._requests[id] = command(op, {"id": id, **fields})
+        self.add(id, command(op, {"id": id, **fields}))
+
+    def add(self, id: int, request: str) -> None:
+        self._requests[id] = request
 
     def cancel(self, id: int) -> None:
         if self._requests.pop(id, None) is None:  # An unsent request is simply dropped.

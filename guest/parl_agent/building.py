@@ -1,7 +1,8 @@
 """The sandbox's side of a build: it compiles and imports the agent, ready to be saved.
 
 The builder sends `add` for each source file, and learns what the file imports. Then it sends
-`load`, and saves the memory. Every event after that is a turn.
+`load`, and saves the memory. Every event after that is a turn. For the module that runs plans in
+Python, it sends `load_programs` instead.
 """
 
 import asyncio
@@ -23,7 +24,7 @@ _MIN_GAP_BYTES = 16 << 10
 _fillers: list[object] = []
 
 
-class Bakery:
+class Builder:
     def __init__(self, boot: ModuleType) -> None:
         self._boot = boot
         self._outbox = Outbox()
@@ -39,7 +40,14 @@ class Bakery:
             if "add" in request:
                 reply["imports"] = self._add(**request["add"])
             else:
-                self._load(request["load"])
+                if "load" in request:
+                    self._load(request["load"])
+                else:
+                    self._load_programs(request["load_programs"])
+                # A collection writes to each object that it examines, which would unshare pages.
+                gc.collect()
+                gc.freeze()
+                _fill_heap_gaps()
         except Error as error:
             reply["error"] = readable(str(error))
         except BaseException as error:
@@ -71,10 +79,10 @@ class Bakery:
         found = entry.find(module)
         _warm_up(self._boot)
         self._boot.WitWorld.handle = Run(found, self._outbox, self._boot.REGISTERS).step
-        # A collection writes to every object that it examines, which would unshare their pages.
-        gc.collect()
-        gc.freeze()
-        _fill_heap_gaps()
+
+    def _load_programs(self, markers: dict[str, Any]) -> None:
+        turns = importlib.import_module("parl_agent.programs.turns")
+        self._boot.WitWorld.handle = turns.prepare(markers, self._outbox, self._boot.REGISTERS)
 
     def _provide(self, wanted: Import) -> None:
         """Imports a library module now, so that no turn pays for it."""
