@@ -6,7 +6,7 @@ import threading
 from collections.abc import AsyncIterable, Callable, Coroutine, Iterable, Iterator
 from contextlib import suppress
 from functools import partial, wraps
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, cast
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack
 
 from typing_extensions import TypeForm
 
@@ -125,12 +125,9 @@ class BlockingClient:
         plan: BlockingPlan | None = None,
         **options: Unpack[SubmitKeywords[AnswerT]],
     ) -> BlockingRun[AnswerT]:
-        """As `Client.submit`. A `plan` may also be a plain iterable of chunks."""
-        if isinstance(plan, Iterable) and not isinstance(plan, str | bytes | AsyncIterable):
-            plan = in_thread(plan)
-        return self._handle(
-            lambda client: client.submit(question, plan=cast(Plan, plan), **options)
-        )
+        """As `Client.submit`. A `plan` or `code` may also be a plain iterable of chunks."""
+        chunks, options["code"] = _asynchronous(plan), _asynchronous(options.get("code"))
+        return self._handle(lambda client: client.submit(question, plan=chunks, **options))
 
     def run(
         self,
@@ -204,3 +201,9 @@ def connect_blocking(
     process, at import if you like. In a `with` block it connects at once, and Ctrl-C cancels
     its runs."""
     return BlockingClient(app, **settings)
+
+
+def _asynchronous(plan: BlockingPlan | None) -> Plan | None:
+    if isinstance(plan, Iterable) and not isinstance(plan, str | bytes | AsyncIterable):
+        return in_thread(plan)
+    return plan

@@ -13,10 +13,11 @@ from typing_extensions import TypeForm
 from parl import listing
 from parl.agent_methods import AgentMethods
 from parl.offered_tools import OfferedTools
-from parl.recovery import may_write, rerun_id, rerun_request, with_read_rerun
+from parl.recovery import may_write, rerun_id, rerun_plan, rerun_request, with_read_rerun
 from parl.request_options import (
     UNTYPED,
     Plan,
+    PlanKind,
     SubmitKeywords,
     checked_name,
     checked_tenant,
@@ -24,6 +25,7 @@ from parl.request_options import (
     context_of,
     intent_of,
     new_request_id,
+    one_plan,
     request_options_of,
 )
 from parl.run import Run
@@ -65,6 +67,7 @@ class Client(AgentMethods):
         question: str | None = None,
         *,
         plan: Plan | None = None,
+        code: Plan | None = None,
         agent: str | None = None,
         intent: Mapping[str, Any] | BaseModel | None = None,
         version: str | None = None,
@@ -85,6 +88,7 @@ class Client(AgentMethods):
 
         With a question the model plans and answers; with both it only answers. A `request_id`
         that was submitted before attaches to that run, or raises `Conflict` if the request differs.
+        `code` is a plan in Python. Either kind of plan is a string, or an async iterable of chunks.
 
         The model is shown `history` (dicts of role and content) and `instructions`, and may call
         only the named `tools`. The answer is an `output_type`. Tools find `context` in their
@@ -110,7 +114,7 @@ class Client(AgentMethods):
             ),
             "context": context_of(context),
         }
-        return await self._submit(plan, request_id, tenant, output_type, request)
+        return await self._submit(*one_plan(plan, code), request_id, tenant, output_type, request)
 
     async def run(
         self,
@@ -124,6 +128,7 @@ class Client(AgentMethods):
 
     async def _submit(
         self,
+        kind: PlanKind,
         plan: Plan | None,
         request_id: str | None,
         tenant: str | None,
@@ -134,14 +139,14 @@ class Client(AgentMethods):
         await self.transport.pacer.acquire()
         streamed = not isinstance(plan, str | None)
         if streamed and not isinstance(plan, AsyncIterable):
-            raise ConfigError(f"plan is a string or an async iterable, not {type(plan).__name__}")
+            raise ConfigError(f"{kind} is a string or an async iterable, not {type(plan).__name__}")
         if isinstance(question := request.get("question"), str):
             request["question"] = escape_surrogates(question)
+        request[kind] = escape_surrogates(plan) if isinstance(plan, str) else None
         try:
             submit = Submit(
                 request_id=new_request_id() if request_id is None else request_id,
                 tenant=DEFAULT_TENANT if tenant is None else tenant,
-                plan=escape_surrogates(plan) if isinstance(plan, str) else None,
                 streamed=streamed,
                 **request,
             )
@@ -172,7 +177,7 @@ class Client(AgentMethods):
             await self._take_place(submit, submit.thread)
         if not isinstance(plan, str | None) and replies.outcome is None:
             # The iterable is the caller's own code, so it keeps the caller's context variables.
-            self._streams.spawn(self._stream(plan, submit, replies), copy_context())
+            self._streams.spawn(self._stream(kind, plan, submit, replies), copy_context())
         return run
 
     async def _take_place(self, submit: Submit, thread: str) -> None:
@@ -184,9 +189,10 @@ class Client(AgentMethods):
         await self.transport.threads.flush()
 
     async def _stream(
-        self, chunks: AsyncIterable[str], submit: Submit, replies: RunReplies
+        self, kind: PlanKind, chunks: AsyncIterable[str], submit: Submit, replies: RunReplies
     ) -> None:
         stream = TokenStream(submit, 0, self.transport.append)
+        stream.set_language("python" if kind == "code" else None)
         try:
             async for chunk in chunks:
                 if replies.outcome is not None:
@@ -375,10 +381,8 @@ class Client(AgentMethods):
         request = rerun_request(outcome, first, from_step, catalog)
         if has_one_rerun := may_write(outcome, catalog):
             request_id = await self._name_rerun(run, outcome, request_id)
-        plan = outcome.plan if first.agent is None else None
-        if first.thread is not None and not outcome.plan:  # It may never have left the queue.
-            plan = first.plan
-        rerun = await self._submit(plan, request_id, run.tenant, run.output_type, request)
+        kind, plan = rerun_plan(outcome, first)
+        rerun = await self._submit(kind, plan, request_id, run.tenant, run.output_type, request)
         while not has_one_rerun and (revised := with_read_rerun(outcome, rerun.request_id)):
             outcome = await run._amend(revised)
         return rerun
@@ -401,13 +405,13 @@ class Client(AgentMethods):
         return outcome.rerun
 
     async def _submit_for_model(
-        self, plan: str, request_id: str | None, tenant: str, may_ask: bool = False
+        self, kind: PlanKind, plan: str, request_id: str | None, tenant: str, may_ask: bool = False
     ) -> Run:
         """A plan that a model outside PARL wrote. It may call only the `offered_tools`."""
         # Only a plan that asks says so, so that any other attaches from any client.
         options = RequestOptions(interactive=True) if may_ask and ASK_USER in plan else None
         request = {"by_model": True, "brief": options}
-        return await self._submit(plan, request_id, tenant, None, request)
+        return await self._submit(kind, plan, request_id, tenant, None, request)
 
     async def _close(self, cancel: bool) -> None:
         await self._streams.cancel()

@@ -125,6 +125,7 @@ class SettingsKeywords(TypedDict, total=False):
     model_spelling: Literal["numbered", "trace", "native"] | None
     model_temperature: float | None
     model_thread_chars: int | None
+    model_tools_chars: int | None
     model_timeout_ms: int | None
     model_url: str | None
     models: Mapping[str, Any] | None

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from parl.decisions import names
+from parl.request_options import PlanKind, one_plan
 from parl_schemas.catalog import Catalog
 from parl_schemas.errors import ConfigError, Conflict
 from parl_schemas.limits import Limits
@@ -127,9 +128,9 @@ def _recount(step: StepOutcome) -> None:
 
 
 def may_write(outcome: Outcome, catalog: Catalog) -> bool:
-    """Whether a rerun could make a write. A model or an agent may go on to call any tool."""
+    """Whether a rerun could make a write. A model, agent or program may go on to call any tool."""
     calls = [call for step in outcome.steps.values() for call in step.calls]
-    if outcome.question or outcome.agent:
+    if outcome.question or outcome.agent or outcome.language:
         return True
     # A plan's text counts too: a run that failed early has no step for its later lines.
     named = [call.tool for call in calls] + [name for name in catalog.tools if name in outcome.plan]
@@ -146,6 +147,19 @@ def with_read_rerun(outcome: Outcome, request_id: str) -> Outcome | None:
         return None
     update = {"read_reruns": [*known, request_id], "revision": outcome.revision + 1}
     return outcome.model_copy(update=update)
+
+
+def rerun_plan(outcome: Outcome, first: Submit) -> tuple[PlanKind, str | None]:
+    if first.agent is not None:
+        return "plan", None
+    if first.thread is not None and not outcome.plan:  # It may never have left the queue.
+        return one_plan(first.plan, first.code)
+    if outcome.language is None:
+        return "plan", outcome.plan
+    # A later program may repeat an earlier one's write, so the two can't be run as one. With no
+    # code, the model is asked again.
+    has_replans = any(entry[1] == "replan" for entry in outcome.journal)
+    return "code", first.code if has_replans else outcome.plan
 
 
 def rerun_request(

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterable, Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from secrets import token_hex
-from typing import Any, Generic, TypedDict
+from typing import Any, Generic, Literal, TypedDict, TypeVar
 
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_json
@@ -26,6 +26,8 @@ _NOTHING = (None,) * 6
 
 Plan = str | AsyncIterable[str]
 BlockingPlan = Plan | Iterable[str]
+PlanKind = Literal["plan", "code"]
+PlanT = TypeVar("PlanT")
 # The default `output_type`. As `Any`, it makes type checkers see `answer` as `Any`, not as None.
 UNTYPED: Any = None
 
@@ -33,6 +35,7 @@ UNTYPED: Any = None
 class SubmitKeywords(TypedDict, Generic[AnswerT], total=False):
     """The keywords of `Client.submit`, except `plan`, whose type differs between the clients."""
 
+    code: Plan | None
     agent: str | None
     intent: Mapping[str, Any] | BaseModel | None
     version: str | None
@@ -48,6 +51,12 @@ class SubmitKeywords(TypedDict, Generic[AnswerT], total=False):
     output_type: TypeForm[AnswerT]
     context: Mapping[str, Any] | None
     traceparent: str | None
+
+
+def one_plan(plan: PlanT | None, code: PlanT | None) -> tuple[PlanKind, PlanT | None]:
+    if plan is not None and code is not None:
+        raise ConfigError("give plan or code, not both")
+    return ("plan", plan) if code is None else ("code", code)
 
 
 def new_request_id() -> str:

@@ -1,14 +1,14 @@
 """The interpreter's view of the world: its input, its clock and its randomness."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
 import hashlib
 import io
 import random
 import sys
 import time
 from array import array
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import NoReturn
 
 

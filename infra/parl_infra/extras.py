@@ -13,7 +13,7 @@ from parl_schemas.errors import ConfigError
 
 _KAFKA = ("aiokafka", "redis")
 _HTTP = ("aiohttp", "yaml")
-_WASM = ("prometheus_client", "wasmtime", "zstandard")
+_WASM = ("componentize_py", "prometheus_client", "wasmtime", "zstandard")
 _SERVER = (*_KAFKA, *_HTTP, "fastapi", "faust", "jwt", "prometheus_client", "uvicorn", "uvloop")
 
 # The top-level modules that each extra installs.

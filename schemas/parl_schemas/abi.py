@@ -41,14 +41,27 @@ class Manifest(_Strict):
     sdk: str = Field(default="", max_length=100)
 
 
-class CallTool(_Strict):
+class _Placed(_Strict):
+    line: CommandId | None = None
+    """From a plan in Python: the line that gave the command."""
+
+
+class CallTool(_Placed):
     op: Literal["call"] = "call"
     id: CommandId
     tool: str
     args: dict[str, Any]
 
 
-class Ask(_Strict):
+class CheckCall(_Placed):
+    """From a plan in Python: some arguments of a call that it is going to make."""
+
+    op: Literal["check"] = "check"
+    tool: str
+    args: dict[str, Any]
+
+
+class Ask(_Placed):
     """`ask` has the model answer. `plan` lets it call tools first."""
 
     op: Literal["ask", "plan"]
@@ -68,7 +81,7 @@ class CallAgent(_Strict):
     intent: dict[str, Any]
 
 
-class Sleep(_Strict):
+class Sleep(_Placed):
     op: Literal["sleep"] = "sleep"
     id: CommandId
     ms: int = Field(ge=0, lt=1 << 64)
@@ -85,7 +98,7 @@ class CancelCall(_Strict):
     id: CommandId
 
 
-class Log(_Strict):
+class Log(_Placed):
     op: Literal["log"] = "log"
     text: str
 
@@ -102,7 +115,23 @@ class Fail(_Strict):
 
 
 AgentRequest = CallTool | Ask | CallAgent | Sleep | Receive  # The commands that ask for a result.
-AgentCommand = Annotated[AgentRequest | CancelCall | Log | Finish | Fail, Field(discriminator="op")]
+AgentCommand = Annotated[
+    AgentRequest | CheckCall | CancelCall | Log | Finish | Fail, Field(discriminator="op")
+]
+
+
+class ProgramEnd(_Strict):
+    """The output with which a plan in Python finishes."""
+
+    value: Any = None
+    is_answer: bool = False
+    """The value was given to `finish`. Otherwise it is the last expression's."""
+    error: str | None = None
+    line: int | None = None
+    call: int | None = None
+    """The id of the call whose failure the program did not catch."""
+    name: str | None = None
+    """The unknown name that the error is about."""
 
 
 def as_step(request: AgentRequest) -> tuple[str, dict[str, Any]]:
@@ -116,7 +145,7 @@ def as_step(request: AgentRequest) -> tuple[str, dict[str, Any]]:
             return RECEIVE, {"name": request.name}
         case CallAgent():
             return AGENT, {"name": request.name, "intent": request.intent}
-    args = request.model_dump(exclude={"op", "id"}, exclude_none=True)
+    args = request.model_dump(exclude={"op", "id", "line"}, exclude_none=True)
     return ASK if request.op == "ask" else PLAN, args
 
 

@@ -3,7 +3,7 @@
 An agent is a WASM module that was deployed, or an *app agent*: a function of a `parl.App`.
 """
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Final, Literal
 
 from pydantic import Field, PositiveInt
 
@@ -15,12 +15,13 @@ VersionName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.+\-]*$", ma
 
 
 APP_VERSION = "python"  # An app agent's only version. Its runs follow the code that is running.
+PROGRAM_MODULE: Final = "python"  # Stands for the executor's own module for plans in Python.
 
 
 class AgentVersion(Model):
     """One deployed version of an agent. A version never changes."""
 
-    module: ModuleName | Literal[""] = ""
+    module: ModuleName | Literal["", "python"] = ""
     """Empty for an app agent."""
     sdk: str = ""
     description: str = ""
@@ -74,11 +75,17 @@ class Turn(Record):
 
 
 class AgentTurn(Turn):
-    """A turn of a WASM agent."""
+    """A turn of a WASM agent, or of a plan in Python."""
 
     type: Literal["turn"] = "turn"
-    module: ModuleName
+    module: ModuleName | Literal["python"]
+    program: int | None = None
+    """Counts the run's plans in Python. Each has its own instance, and begins at turn 0."""
     bounds: Bounds
+
+    def reply(self, **fields: Any) -> "AgentReply":
+        fields |= {"request_id": self.request_id, "tenant": self.tenant}
+        return AgentReply(turn=self.turn, program=self.program, **fields)
 
 
 class LoggedCall(Model):
@@ -126,6 +133,7 @@ class ReleaseInstance(Record):
     created_at: int
     agent: str | None = None
     """Set for an app agent."""
+    program: int | None = None
 
 
 class Prepare(Versioned):
@@ -141,6 +149,7 @@ class AgentReply(Record):
 
     type: Literal["moves"] = "moves"
     turn: int
+    program: int | None = None
     commands: list[AgentCommand] = Field(default_factory=list)
     """A `fail` command is sent as `fault` and `error` instead, and then only `log`s are here."""
     digest: str = ""

@@ -2,7 +2,8 @@
 
 A name that begins with `parl.` is hidden: it stands for one of an agent's commands, and no plan can
 call it. Any other is offered to plans and models, unless a user's tool or agent has its name. A
-model is offered `ask_user` only if somebody is there to answer.
+model is offered `ask_user` only if somebody is there to answer, and the hidden `parl.search_tools`
+only if it is not shown all the tools.
 `parl_core.machine.kinds` has the code for each.
 """
 
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 from parl_schemas.tools import ToolProfile, ToolSpec
 
 ASK, PLAN, AGENT, SLEEP = "parl.ask", "parl.plan", "parl.agent", "parl.sleep"
-RECEIVE, ASK_USER = "parl.receive", "ask_user"
+RECEIVE, ASK_USER, SEARCH = "parl.receive", "ask_user", "parl.search_tools"
 ANY_OBJECT = {"type": "object", "additionalProperties": True}
 
 
@@ -51,6 +52,11 @@ _ASKS_USER = (
     "Asks the user for what only they know, and returns their answer. To limit the answer, give a "
     "list of choices or a JSON Schema."
 )
+_QUERY = {"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]}
+_SEARCHES = (
+    "Only some of the tools are listed. If none of them fits, call just this one, with words for "
+    "what you need. You are then shown the tools that match."
+)
 
 BUILT_INS = [
     BuiltIn(ASK, idempotent=True),
@@ -59,6 +65,7 @@ BUILT_INS = [
     BuiltIn(SLEEP, idempotent=True),
     BuiltIn(RECEIVE, idempotent=True),
     BuiltIn(ASK_USER, idempotent=True, parameters=QUESTION, description=_ASKS_USER, since_rules=2),
+    BuiltIn(SEARCH, idempotent=True, parameters=_QUERY, description=_SEARCHES, since_rules=2),
 ]
 
 

@@ -13,10 +13,18 @@ from pydantic import Field
 
 from parl_schemas.agents import APP_VERSION, AgentVersion, VersionName
 from parl_schemas.base import Versioned
-from parl_schemas.built_ins import ANY_OBJECT, ASK_USER, BUILT_INS, WithHiddenTools, is_hidden
+from parl_schemas.built_ins import (
+    ANY_OBJECT,
+    ASK_USER,
+    BUILT_INS,
+    SEARCH,
+    WithHiddenTools,
+    is_hidden,
+)
 from parl_schemas.errors import UnknownAgent, suggest
 from parl_schemas.fleet import Loss, Routing, Serving
 from parl_schemas.limits import Limits
+from parl_schemas.plan_text import python_names
 from parl_schemas.tenants import Policy, policy_of
 from parl_schemas.tools import ToolProfile, ToolSpec
 from parl_schemas.values import digest
@@ -164,6 +172,8 @@ class Catalog:
     fleet: FleetEntry = field(default_factory=FleetEntry)
     moved_from: dict[str, str] = field(default_factory=dict)  # By tool, its previous app.
     _allowed: dict[Policy | None, dict[str, ToolSpec]] = field(default_factory=dict, compare=False)
+    _searchable: dict[str, ToolSpec] = field(default_factory=dict, compare=False)
+    _python_names: dict[str, str] = field(default_factory=dict, compare=False)
 
     def offered(self) -> dict[str, ToolSpec]:
         """The tools shown to a model by default. Only the engine calls an undo, and only a
@@ -174,6 +184,23 @@ class Catalog:
                 n: spec for n, spec in self.tools.items() if n not in left_out and not spec.agent
             }
         return self._allowed[None]
+
+    def with_search(self, tools: dict[str, ToolSpec]) -> dict[str, ToolSpec]:
+        """For a model that the planner asks, which may be shown only some of these tools."""
+        if SEARCH not in self.machine_tools:
+            return tools
+        if tools is not self.offered():
+            return tools | {SEARCH: self.tools[SEARCH]}
+        if not self._searchable:
+            self._searchable.update(tools | {SEARCH: self.tools[SEARCH]})
+        return self._searchable
+
+    @property
+    def python_names(self) -> dict[str, str]:
+        """Each tool's name, by the one that a plan in Python calls it."""
+        if not self._python_names:
+            self._python_names.update(python_names([*sorted(self.tools), SEARCH], dotted=True))
+        return self._python_names
 
     @property
     def asking_tool(self) -> dict[str, ToolSpec]:
@@ -239,10 +266,9 @@ class Catalog:
         with_secrets = frozenset(name for name, tool in tools.items() if tool.secret)
         moved_from = {name: old for name, tool in tools.items() if (old := tool.profile.moved_from)}
         verifiers = {tool.verifier for tool in tools.values() if tool.verifier} & tools.keys()
-        if agents or verifiers:
-            tools = WithHiddenTools(tools)
-            tools.hidden = {name: spec for name, spec in machine_tools.items() if is_hidden(name)}
-            tools.hidden |= {name: tools.pop(name) for name in verifiers}
+        tools = WithHiddenTools(tools)
+        tools.hidden = {name: spec for name, spec in machine_tools.items() if is_hidden(name)}
+        tools.hidden |= {name: tools.pop(name) for name in verifiers}
         return cls(
             tools,
             apps,

@@ -150,6 +150,13 @@ class Rejected(Model):
     problems: list[str]
 
 
+class ProgramResult(Model):
+    """What a plan in Python left for the model to answer from."""
+
+    printed: str
+    value: Any
+
+
 class PlanRequest(PackableRecord):
     """Asks a planner for a plan or for the answer. Every request cancels the run's earlier
     requests, and the kind `stop` does nothing else."""
@@ -168,6 +175,9 @@ class PlanRequest(PackableRecord):
     reason: str | None = None
     """Why the joiner wanted a further plan."""
     rejected: Rejected | None = None
+    made: list[StepOutcome] | None = None
+    """With `rejected`: the calls that were made before the error."""
+    program: ProgramResult | None = None
     traceparent: str | None = None
     """The run's span, if it is traced."""
     thread: str | None = None

@@ -51,6 +51,7 @@ class ErrorCode(StrEnum):
 
 
 Cached = Literal["fresh", "stale"]
+Language = Literal["python"]
 WaitsFor = Literal["approval", "answer", "settlement", "message"]
 
 
@@ -158,6 +159,8 @@ class StepOutcome(FieldDocs):
     """Who approved, denied, answered or settled it, if they gave a name."""
     original_args: dict[str, Any] | None = None
     """The arguments that were asked for, if an approver changed them to `args`."""
+    line: int | None = None
+    """In a plan in Python: the line of the outcome's `plan` that made the call, from 1."""
     undo: Undo | None = None
     """For a write that is in flight or was applied, unless the run has succeeded."""
 
@@ -329,6 +332,8 @@ class Outcome(PackableRecord, Generic[AnswerT]):
     notes: list[str] = Field(default_factory=list, repr=False)
     question: str | None = Field(default=None, repr=False)
     plan: str = Field(default="", repr=False)
+    language: Language | None = Field(default=None, repr=False)
+    """Set if `plan` is in Python."""
     created_at: int = Field(repr=False)
     ended_at: int | None = Field(default=None, repr=False)
     revision: int = Field(default=0, repr=False)
@@ -336,6 +341,16 @@ class Outcome(PackableRecord, Generic[AnswerT]):
     fingerprint: str = Field(default="", repr=False)
     """A hash of the request, to tell a resubmission from a different request."""
     journal: list[JournalEntry] = Field(default_factory=list, repr=False)
+
+    @property
+    def code(self) -> str | None:
+        return self.plan if self.language else None
+
+    @property
+    def printed(self) -> str:
+        """What an ended run's plan in Python, or its agent, printed."""
+        return "".join(entry[5] for entry in self.journal if entry[1] == "log")
+
     """Its events. While the run is live, only those that its diagnosis needs."""
 
     @property

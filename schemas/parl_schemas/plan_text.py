@@ -1,7 +1,11 @@
 """Writes values and calls as plan text."""
 
 import json
+import re
+from collections.abc import Collection
+from keyword import iskeyword
 from typing import Any
+from unicodedata import normalize
 
 NOTE_CHARS = 60  # The most that it takes to say how much of a text is left out.
 
@@ -31,3 +35,21 @@ def keyword(name: str) -> str:
 
 def call(tool: str, args: dict[str, Any]) -> str:
     return f"{tool}({', '.join(f'{keyword(k)}={literal(v)}' for k, v in args.items())})"
+
+
+def python_names(names: Collection[str], dotted: bool = False) -> dict[str, str]:
+    """Each name by the one that a plan in Python uses for it: `from_` for `from`, say."""
+    found, taken = dict[str, str](), set(names)
+    for name in names:
+        parts = (_identifier(part) for part in (name.split(".") if dotted else [name]))
+        alias = ".".join(parts)
+        while alias in found or (alias != name and alias in taken):
+            alias += "_"
+        found[alias] = name
+    return found
+
+
+def _identifier(name: str) -> str:
+    if not name.isidentifier():
+        name = re.sub(r"\W|^(?=\d|$)", "_", name, flags=re.ASCII)
+    return normalize("NFKC", name) + "_" * iskeyword(name)  # As Python reads a name.

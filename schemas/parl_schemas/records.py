@@ -13,6 +13,7 @@ from parl_schemas.outcomes import (
     Cached,
     ErrorCode,
     Handover,
+    Language,
     Outcome,
     Parent,
     RecordedCall,
@@ -52,6 +53,8 @@ class Submit(PackableRecord):
     type: Literal["submit"] = "submit"
     question: str | None = None
     plan: str | None = None
+    code: str | None = None
+    """In place of `plan`, a plan in Python."""
     streamed: bool = False
     """The plan follows as `tokens` records of round 0."""
     by_model: bool | None = None
@@ -102,6 +105,8 @@ class Submit(PackableRecord):
 
     def _fingerprint(self, context: dict[str, Any] | None) -> str:
         request: list[Any] = [self.question, self.plan, self.streamed]
+        if self.code is not None:
+            request.append([self.code])
         if self.thread is not None:
             request.append(self.thread)
         if self.agent is not None:
@@ -113,14 +118,17 @@ class Submit(PackableRecord):
 
     @model_validator(mode="after")
     def _has_one_request(self) -> Self:
+        if self.code is not None and (self.plan is not None or self.streamed):
+            raise ValueError("give plan or code, not both")
+        has_plan = self.plan is not None or self.code is not None or self.streamed
         if self.agent is not None:
-            if self.plan is not None or self.streamed or self.question is not None:
+            if has_plan or self.question is not None:
                 raise ValueError("an agent takes an intent, and no question or plan")
             if self.brief and (self.brief.history or self.brief.instructions):
                 raise ValueError("history and instructions are for a model; use the intent")
         elif self.intent is not None or self.version is not None:
             raise ValueError("intent and version need an agent")
-        elif self.plan is None and not self.streamed and not (self.question or "").strip():
+        elif not has_plan and not (self.question or "").strip():
             raise ValueError("give a question or a plan")
         if self.plan is not None and self.streamed:
             raise ValueError("a streamed plan comes in tokens records, not in plan")
@@ -153,6 +161,8 @@ class Tokens(Record):
     reason: str | None = None
     """Why the joiner wants a further plan."""
     text: str = ""
+    language: Language | None = None
+    """Set if a plan in this stream is in Python."""
     fault: str | None = None
     """An error that the planner found in a tool call, which sends the reply back for repair."""
     end: Literal["stop", "length", "broken", "error"] | None = None

@@ -5,7 +5,7 @@ from secrets import token_hex
 from typing import Any, Literal
 
 from parl_schemas.base import Record
-from parl_schemas.outcomes import Usage
+from parl_schemas.outcomes import Language, Usage
 from parl_schemas.records import Tokens
 from parl_schemas.values import escape_surrogates, printable
 
@@ -26,6 +26,9 @@ class TokenStream:
         self._prepaid = 0
         self._names: dict[str, Any] = {"request_id": run.request_id, "tenant": run.tenant}
         self._names |= {"round": round, "stream": token_hex(6)}
+
+    def set_language(self, language: Language | None) -> None:
+        self._names["language"] = language
 
     def write(self, text: str) -> None:
         text = escape_surrogates(text)

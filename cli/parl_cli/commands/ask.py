@@ -41,7 +41,7 @@ _INTERRUPTED = 130  # What a shell gives for SIGINT.
 
 
 def execute(
-    plan_file: Annotated[Path, typer.Argument(help="A plan, or - for standard input.")],
+    plan_file: Annotated[Path, typer.Argument(help="A plan, a FILE.py, or - for standard input.")],
     app: AppOption = None,
     kafka: KafkaOption = None,
     data_dir: DataDirOption = None,
@@ -60,7 +60,8 @@ def execute(
         raise ConfigError(f"can't read {plan_file}: {error.strerror}") from None
     except UnicodeError:
         raise ConfigError(f"{plan_file} is not UTF-8 text; save it as UTF-8") from None
-    request = {"plan": plan, "request_id": request_id, "tenant": tenant, "thread": thread}
+    kind = "code" if plan_file.suffix.lower() == ".py" else "plan"
+    request = {kind: plan, "request_id": request_id, "tenant": tenant, "thread": thread}
     _run(request, {"app": app, "kafka": kafka, "data_dir": data_dir}, json, interactive)
 
 

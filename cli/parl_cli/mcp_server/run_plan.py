@@ -11,6 +11,7 @@ from mcp import types
 from pydantic import BaseModel, ConfigDict, Field
 
 from parl.client import Client
+from parl.request_options import one_plan
 from parl.run import only_waits
 from parl_cli.mcp_server import list_tools
 from parl_cli.mcp_server.elicitation import open_questions
@@ -54,6 +55,8 @@ class Arguments(BaseModel):
 
     plan: str | None = None
     """The numbered calls. Leave it out to fetch the run that request_id names."""
+    code: str | None = None
+    """In place of plan: a Python program that calls the tools as plain functions."""
     request_id: str | None = None
     """With a plan, it names the run, so that sending it again repeats no call."""
     wait_s: float | None = Field(default=None, ge=0, le=3600)
@@ -67,6 +70,8 @@ def describe(tools: Toolset) -> str:
         '1. tool(name="text")\n2. other(id=$1.id)\n3. finish({"found": $2})\n'
         f"{LANGUAGE}\n"
         "The value of finish() comes back as the answer; without it, the last call's result does.\n"
+        "To filter, sum or pick, send code instead of plan: plain Python that calls the tools as "
+        "functions, and ends with finish(value). Independent reads still run in parallel.\n"
         "If the status is WAITING or RUNNING, do not send the plan again: call with its "
         "request_id alone.\n\n"
         # Ahead of the list, since some clients keep only the first 2,048 characters.
@@ -111,15 +116,16 @@ class RunPlan:
             if arguments.request_id is None:  # With no id, the caller can never fetch this run.
                 self._cancelling.spawn(run.cancel())
             raise
-        return _report(masked(await run.status()))
+        return _report(masked(view := await run.status()), view.printed)
 
     async def _submit_or_get(self, arguments: Arguments, caller: Caller, user: User) -> Run:
-        if (scope := READ if arguments.plan is None else SUBMIT) not in caller.scopes:
+        kind, plan = one_plan(arguments.plan, arguments.code)
+        if (scope := READ if plan is None else SUBMIT) not in caller.scopes:
             raise ParlError(f"the token lacks the scope {scope}")
         id, tenant = user.request_id or arguments.request_id, caller.tenant
-        if arguments.plan is not None and user.request_id is None:
+        if plan is not None and user.request_id is None:
             submit = self._client._submit_for_model
-            start = partial(submit, arguments.plan, id, tenant, user.can_answer)
+            start = partial(submit, kind, plan, id, tenant, user.can_answer)
             return await self._starter.start(tenant, id, start)
         if id is None:
             raise ConfigError("give a plan to run, or the request_id of a run to fetch")
@@ -164,15 +170,19 @@ async def _follow(run: Run, progress: Progress, to_the_end: bool, asks: bool) ->
     await first_of(until_waiting(), report_progress())
 
 
-def _report(view: Outcome) -> dict[str, Any]:
+def _report(view: Outcome, printed: str) -> dict[str, Any]:
     report: dict[str, Any] = {"request_id": view.request_id, "status": view.status}
     if view.status is Status.SUCCESS:
         report["answer"] = view.answer
     elif view.error:
         report["error"] = view.error
+    if printed:
+        report["printed"] = printed
     report["steps"] = []
     for number, step in view.steps.items():
         shown: dict[str, Any] = {"step": number, "tool": step.tool, "status": step.status}
+        if step.line is not None:
+            shown["line"] = step.line
         if step.status is Status.WAITING:
             shown["waits_for"] = step.waits_for
             shown["args"] = [item.args for item in step.items] or step.args

@@ -5,7 +5,8 @@ So the same log always gives the same commands. `machine` takes each record thro
 
 1. A handler changes what the record is about: the request (`admission`), streamed text (`planner`,
    `planning`), a call (`kinds/`), an approval (`approvals`), a write in doubt (`doubt`,
-   `settling`), an agent (`agents`), its place in a thread (`threads`) or a timer (`timers`).
+   `settling`), an agent (`agents`), a plan in Python (`programs`), its place in a thread
+   (`threads`) or a timer (`timers`).
 2. `graph.advance` follows the edges of the steps that ended, and starts those that became ready.
 3. `ending.advance` answers, asks the model, or closes a failed run: revoke, wait, `undo`, publish.
 

@@ -145,11 +145,13 @@ def _begin_trace(run: Run, caller: str | None) -> None:
 
 def _add_recorded_calls(tx: Transition, submit: Submit) -> None:
     """For a rerun: the calls of the run before, which this run's steps may claim."""
+    writes = 0
     for index, old in enumerate(submit.reuse or ()):
         if old.tool in tx.catalog.tools or old.tool in tx.catalog.machine_tools:
             status = Status.SUCCESS if old.error is None else Status.FAILED
             call = CallState(f"reused.{index}", old.tool, old.args, 0, status=status)
-            call.output, call.error = old.output, old.error
+            call.output, call.error, call.writes_before = old.output, old.error, writes
+            writes += tx.catalog.tools[old.tool].profile.ledgered
             if old.original_args is not None:
                 call.decided = Decided(original_args=old.original_args)
             masking.learn_from_call(tx, calls.add(tx.run, call))

@@ -13,6 +13,7 @@ from parl_core.machine.commands import AGENT_HOSTS, CheckServed
 from parl_core.machine.state import AgentState, Run
 from parl_core.machine.transition import Transition
 from parl_schemas.agents import (
+    PROGRAM_MODULE,
     AgentTurn,
     AgentVersion,
     AppTurn,
@@ -26,10 +27,13 @@ from parl_schemas.outcomes import ErrorCode, Status
 RETRY_TIMER = "turn"
 
 _SOONEST_RETRY_MS, _LATEST_RETRY_MS = 500, 30_000
+_PROGRAM = AgentVersion(module=PROGRAM_MODULE)
 _app_turn = unchecked(AppTurn)
 
 
 def version_of(tx: Transition, agent: AgentState) -> AgentVersion:
+    if agent.program is not None:
+        return _PROGRAM
     return tx.catalog.agents[agent.name].versions[agent.version]
 
 
@@ -71,6 +75,7 @@ def message(
             for n in range(replay_from, number)
         ]
     if version.app is None:
+        fields["program"] = agent.program and agent.program.number
         return AgentTurn(**fields, module=version.module, bounds=_bounds(tx, version))
     if replay_from is not None:
         fields["calls"] = _logged_calls(tx, agent)
@@ -97,18 +102,21 @@ def _event(run: Run, agent: AgentState, version: AgentVersion, number: int) -> d
     if version.app is None or not number:
         name = f"{run.key}/{run.created_at}/{number}"
         event["seed"] = blake2b(name.encode(), digest_size=16).hexdigest()
+    if (program := agent.program) is not None:
+        results = [_result(run, id, program.base_id) for id in agent.turns.results[number]]
+        return event | program.inputs[number] | {"results": results}
     if number:
         return event | {"results": [_result(run, id) for id in agent.turns.results[number]]}
     event |= {"request_id": run.request_id, "tenant": run.tenant, "intent": agent.intent}
     return event if version.app is None else event | {"context": run.request.context}
 
 
-def _result(run: Run, id: int) -> dict[str, Any]:
+def _result(run: Run, id: int, base_id: int = 0) -> dict[str, Any]:
     step = run.graph.steps[id]
     if step.status is Status.SUCCESS or (step.status is Status.UNDONE and not step.error):
-        result = {"id": id, "output": run.output(step)}
+        result = {"id": id - base_id, "output": run.output(step)}
     else:
-        result = {"id": id, "error": step.error or step.status.value}
+        result = {"id": id - base_id, "error": step.error or step.status.value}
     if step.calls and (details := run.calls.by_id[step.calls[0]].details):
         result["details"] = details
     return result
@@ -176,7 +184,8 @@ def on_unserved(tx: Transition) -> None:
     if (agent := taking_turn(tx)) is None:
         return
     if (app := version_of(tx, agent).app) is None:
-        cause = "no executor runs agents; start one with `parl serve executor-wasm`"
+        what = "agents" if agent.program is None else "plans in Python"
+        cause = f"no executor runs {what}; start one with `parl serve executor-wasm`"
     else:
         cause = f"no executor of the app {app} has the agent {agent.name}; start one that has"
     if app is not None and agent.reply_digests:
@@ -186,7 +195,7 @@ def on_unserved(tx: Transition) -> None:
 
 
 def stop(tx: Transition, agent: AgentState) -> None:
-    """The run is closing."""
+    """The run is closing, or has no more use for this plan in Python."""
     run = tx.run
     if agent.turns.blocked is not None:
         unblock(run, agent)
@@ -195,4 +204,5 @@ def stop(tx: Transition, agent: AgentState) -> None:
             request_id=run.request_id, tenant=run.tenant, created_at=run.created_at
         )
         release.agent = agent.name if version_of(tx, agent).app else None
+        release.program = agent.program.number if agent.program else None
         tx.commands.append(release)

@@ -29,6 +29,7 @@ from parl_schemas.abi import (
     CallAgent,
     CallTool,
     CancelCall,
+    CheckCall,
     Fail,
     Fault,
     Finish,
@@ -78,17 +79,20 @@ def _fail(tx: Transition, agent: AgentState, fault: Fault, what: str) -> None:
     verdict.fail(tx.run, ErrorCode.AGENT_FAILED, f"the agent {agent.name} {what}")
 
 
-def on_reply(tx: Transition, reply: AgentReply) -> None:
+def take_reply(tx: Transition, reply: AgentReply) -> AgentState | None:
+    """Records a turn that was taken, and gives its agent. None if there is nothing to act on."""
     agent = agent_turns.taking_turn(tx)
     if agent is None or reply.turn != len(agent.reply_digests):
-        return  # A duplicate, or late.
+        return None  # A duplicate, or late.
+    if reply.program != (agent.program and agent.program.number):
+        return None
     if reply.replay_from is not None:
         agent_turns.send_again(tx, max(reply.replay_from, 0))
-        return
+        return None
     if reply.mismatch is not None:
         cause = f"the code of {agent.name} does not fit this run: {printable(reply.mismatch)}"
         agent_turns.block(tx, agent, f"{cause}. Deploy code that does, or cancel the run")
-        return
+        return None
     if agent.turns.blocked is not None:
         agent_turns.unblock(tx.run, agent)
     agent.reply_digests.append(reply.digest)
@@ -96,9 +100,20 @@ def on_reply(tx: Transition, reply: AgentReply) -> None:
         agent.intent = reply.intent
     agent.memory_bytes = reply.memory_bytes
     agent.took_us += reply.took_us
-    quota_ms = tx.catalog.policy(tx.run.tenant).max_agent_time_ms
     events.add(tx.run, "turn", [reply.turn, reply.memory_bytes, reply.took_us, reply.restored])
     _log(tx, agent, reply)
+    return agent
+
+
+def over_quota(tx: Transition, agent: AgentState) -> str | None:
+    quota_ms = tx.catalog.policy(tx.run.tenant).max_agent_time_ms
+    is_over = quota_ms is not None and agent.took_us > quota_ms * 1000
+    return f"has run for over {quota_ms:,} ms (max_agent_time_ms)" if is_over else None
+
+
+def on_reply(tx: Transition, reply: AgentReply) -> None:
+    if (agent := take_reply(tx, reply)) is None:
+        return
     if reply.fault is Fault.INTENT:
         agent.has_ended = True
         misfit = f"the intent does not fit {agent.name}: {printable(reply.error or '')}"
@@ -111,9 +126,9 @@ def on_reply(tx: Transition, reply: AgentReply) -> None:
         if reply.messages is not None:
             _keep_messages(tx.run, agent, reply.messages)
         for step in tx.run.graph.steps.values() if tx.run.graph.open_steps else ():
-            _cancel(tx, step, "the agent finished without it")
-    elif quota_ms is not None and agent.took_us > quota_ms * 1000:
-        _fail(tx, agent, Fault.TIME, f"has run for over {quota_ms:,} ms (max_agent_time_ms)")
+            cancel(tx, step, "the agent finished without it")
+    elif cause := over_quota(tx, agent):
+        _fail(tx, agent, Fault.TIME, cause)
     else:
         try:
             _add_steps(tx, agent, reply)
@@ -163,10 +178,10 @@ def _add_steps(tx: Transition, agent: AgentState, reply: AgentReply) -> None:
     )
     for id in cancelled:
         if id in run.graph.steps:
-            _cancel(tx, run.graph.steps[id], _CANCELLED)
+            cancel(tx, run.graph.steps[id], _CANCELLED)
     allowed = _allowed_tools(tx, agent)
     for command in reply.commands:
-        if isinstance(command, CancelCall | Log | Finish | Fail):
+        if isinstance(command, CancelCall | CheckCall | Log | Finish | Fail):
             continue
         if command.id in run.graph.steps:
             raise _Refused(f"used the id {command.id} twice")
@@ -215,8 +230,8 @@ def _call(
             _check(tool, "tool", catalog.tools_of(run.tenant), allowed)
         case CallAgent():
             _check(command.name, "agent", catalog.agents_of(run.tenant), allowed)
-        case Sleep() if run.now + command.ms - run.created_at > (limit := tx.limits.max_sleep_ms):
-            raise _Refused(f"would sleep until over {limit:,} ms into its run (max_sleep_ms)")
+        case Sleep() if cause := sleeps_too_long(tx, command):
+            raise _Refused(cause)
         case Ask() if not command.question.strip():
             raise _Refused("asked an empty question")
         case Ask(op="ask"):
@@ -228,6 +243,12 @@ def _call(
                 if name not in catalog.asking_tool:
                     _check(name, "tool", catalog.tools_of(run.tenant), allowed)
     return tool, args
+
+
+def sleeps_too_long(tx: Transition, sleep: Sleep) -> str | None:
+    if tx.run.now + sleep.ms - tx.run.created_at <= (limit := tx.limits.max_sleep_ms):
+        return None
+    return f"would sleep until over {limit:,} ms into its run (max_sleep_ms)"
 
 
 def _check(name: str, kind: str, known: dict[str, Any], allowed: set[str] | None) -> None:
@@ -247,7 +268,7 @@ def _tools_for_question(tx: Transition, agent: AgentState, allowed: set[str] | N
     return sorted((allowed & tools.keys()) - left_out)
 
 
-def _cancel(tx: Transition, step: Step, reason: str) -> None:
+def cancel(tx: Transition, step: Step, reason: str) -> None:
     step.cancelled_by_agent = True
     if step.plan.number in tx.run.graph.awaiting_approval:
         graph.refuse(tx, step, reason, Status.CANCELLED)

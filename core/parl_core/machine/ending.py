@@ -8,6 +8,8 @@ from parl_core.machine import (
     events,
     graph,
     planner,
+    programs,
+    reuse,
     undo,
     usage,
     verdict,
@@ -26,7 +28,12 @@ def advance(tx: Transition) -> None:
     if decided.status is None:
         if run.phase is not Phase.RUNNING or run.graph.open_steps or run.calls.running_writes:
             return
-        (_conclude if run.agent is None else agents.conclude)(tx)
+        if run.agent is None:
+            _conclude(tx)
+        elif run.agent.program is None:
+            agents.conclude(tx)
+        else:
+            programs.conclude(tx, run.agent, run.agent.program)
         if decided.status is None:
             return
     is_answering = run.phase is Phase.JOINING and run.planner.stream.silent_at is not None
@@ -131,7 +138,14 @@ def _waited_only_for_model(run: Run) -> bool:
         return False
     if any(call.undoes for call in run.calls.by_id.values()):
         return False
+    if run.plan.programs and (run.phase is Phase.RUNNING or _has_unmatched_write(run)):
+        return False  # A program was stopped part way.
     return run.plan.earlier_size > 0 if run.phase is Phase.PLANNING else not run.graph.open_steps
+
+
+def _has_unmatched_write(run: Run) -> bool:
+    unmatched = map(run.calls.by_id.__getitem__, reuse.ids_in(run.reusable.unmatched_calls))
+    return run.phase is Phase.PLANNING and any(call.ledgered for call in unmatched)
 
 
 def _judge_by_steps(tx: Transition) -> None:

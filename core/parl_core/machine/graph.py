@@ -275,6 +275,11 @@ def refuse(tx: Transition, step: Step, reason: str, status: Status = Status.FAIL
             tx.ended_calls.append(call)
 
 
+def tolerate(step: Step) -> None:
+    """If the step fails or has failed, the plan has dealt with that."""
+    step.tolerated = step.defaulted = step.status is not Status.SUCCESS
+
+
 def cancel_unstarted(tx: Transition, reason: str) -> None:
     graph = tx.run.graph
     for id in (*graph.awaiting_approval.values(), *graph.held):

@@ -15,6 +15,7 @@ from parl_core.machine import (
     masking,
     notifications,
     planner,
+    programs,
     settling,
     threads,
     timers,
@@ -168,7 +169,7 @@ class Machine:
             graph.skip_noncritical(tx)
         graph.advance(tx)
         if run.agent is not None:
-            agents.advance(tx, run.agent)
+            (agents if run.agent.program is None else programs).advance(tx, run.agent)
         if run.has_next_turn:
             threads.make_way(run)
         ending.advance(tx)
@@ -252,6 +253,7 @@ def _on_outage(tx: Transition, outage: Outage) -> None:
 def _on_result(tx: Transition, result: Result) -> None:
     if result.entry is not None:
         versions.add_entry(tx, result.entry)
+        programs.on_catalog_change(tx)
     tool.on_result(tx, result)
 
 
@@ -265,7 +267,7 @@ _HANDLERS: dict[type[RunRecord], Callable[[Transition, Any], None]] = {
     Admit: lambda tx, admit: None,  # A second one, from another owner or another try.
     Tokens: admission.on_tokens,
     Result: _on_result,
-    AgentReply: agents.on_reply,
+    AgentReply: lambda tx, reply: (programs if tx.run.program else agents).on_reply(tx, reply),
     ChildEnded: child_run.on_child_ended,
     TokensUsed: child_run.on_tokens_used,
     ThreadReady: admission.on_thread_ready,

@@ -87,7 +87,7 @@ def may_learn_more(tx: Transition) -> bool:
     if run.agent is None and run.phase is not Phase.PLANNING:
         return False
     lists: list[Iterable[str] | None] = [run.request.options.tools if run.request.options else None]
-    if run.agent is not None:
+    if run.agent is not None and run.program is None:
         lists.append(catalog.agents[run.agent.name].versions[run.agent.version].tools)
     return bool(
         (catalog.tools_with_secrets | catalog.machine_tools).intersection(

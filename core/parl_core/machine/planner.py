@@ -4,15 +4,15 @@ A stream is a plan, which goes to `planning`, or the answer. A plan that a clien
 the same way, but nobody can ask a client to repair it or to begin again.
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Literal
 
-from parl_core.machine import answers, events, planning, usage, verdict
+from parl_core.machine import answers, events, planning, reuse, usage, verdict
 from parl_core.machine.failed_writes import failed_writes
-from parl_core.machine.report import report_steps
+from parl_core.machine.report import report_steps, report_unmatched
 from parl_core.machine.state import Phase, Run, Stream
 from parl_core.machine.transition import Transition
-from parl_schemas.messages import PlanRequest, Rejected
+from parl_schemas.messages import PlanRequest, ProgramResult, Rejected
 from parl_schemas.outcomes import ErrorCode, Usage
 from parl_schemas.records import Submit, Tokens
 from parl_schemas.streams import tokens_in
@@ -22,8 +22,10 @@ _CUT = "the plan was cut off at the model's token limit; shorten it, or raise mo
 
 
 def begin(tx: Transition, submit: Submit) -> None:
-    if submit.plan is not None:
-        if _read_plan(tx, submit.plan):
+    if submit.code is not None:
+        planning.begin_program(tx)
+    if (text := submit.plan if submit.code is None else submit.code) is not None:
+        if _read_plan(tx, text):
             _end_plan(tx)
     elif not submit.streamed:
         _ask(tx)
@@ -63,6 +65,10 @@ def _ask(tx: Transition, attempt: int = 1) -> None:
             shares_values=run.usage.shares_values,
             reason=planner.replan_reason,
             rejected=planner.rejected,
+            made=report_unmatched(run, tx.catalog)
+            if run.plan.programs and kind != "join"
+            else None,
+            program=_program_result(run),
             traceparent=run.request.traceparent,
             thread=run.request.thread,
             turn=run.turn,
@@ -70,6 +76,13 @@ def _ask(tx: Transition, attempt: int = 1) -> None:
             heartbeat_ms=max(silence_ms // 4, 1),
         )
     )
+
+
+def _program_result(run: Run) -> ProgramResult | None:
+    if run.agent is None or run.agent.program is None:
+        return None
+    printed, value = run.agent.program.printed, run.agent.output
+    return ProgramResult(printed=printed, value=value) if printed or value is not None else None
 
 
 def may_replan(tx: Transition) -> bool:
@@ -125,6 +138,9 @@ def on_tokens(tx: Transition, tokens: Tokens) -> None:
         events.add_note_once(run, tokens.note, keep=True)
     if not _is_reading(run):
         return
+    is_program = tokens.language and run.phase is Phase.PLANNING and not run.plan.pieces
+    if is_program and run.agent is None and (tokens.text or tokens.end):
+        planning.begin_program(tx)
     if run.phase is Phase.JOINING:
         if not _read_answer(tx, tokens):
             return
@@ -203,7 +219,7 @@ def _end_stream(tx: Transition, tokens: Tokens) -> None:
     elif tokens.end == "length" and (run.plan.end is None or run.rules > 1):
         # The last line is left unread: it may look whole, and lack its `after`. Even a plan with
         # an ending may be a draft, in reasoning whose end was still to come.
-        _reject(tx, "".join(run.plan.pieces), [*run.plan.errors, _CUT])
+        reject(tx, "".join(run.plan.pieces), [*run.plan.errors, _CUT])
     else:
         _end_plan(tx)
 
@@ -234,17 +250,26 @@ def _give_up(run: Run, cause: str) -> None:
     verdict.fail(run, ErrorCode.MODEL_FAILED, cause)
 
 
-def _reject(tx: Transition, text: str, problems: Sequence[str]) -> None:
-    """Gives the model its plan or its answer back to correct, or else fails the run."""
+def may_repair(tx: Transition) -> bool:
+    return bool(tx.run.request.question) and tx.run.planner.repairs < tx.limits.max_repairs
+
+
+def reject(tx: Transition, text: str, problems: Sequence[str], redo: Container[str] = ()) -> None:
+    """Gives the model its plan or its answer back to correct, or else fails the run. The calls with
+    the ids in `redo` are not kept for the next plan."""
     run, planner = tx.run, tx.run.planner
-    if not run.request.question or planner.repairs >= tx.limits.max_repairs:
+    if not may_repair(tx):
         code = ErrorCode.BAD_ANSWER if run.phase is Phase.JOINING else ErrorCode.BAD_PLAN
         tries = f" (after {planner.repairs} repairs)" if planner.repairs else ""
         verdict.fail(run, code, problems[0] + tries)
         return
     planner.repairs += 1
     planner.rejected = Rejected(text=text, problems=list(problems))
+    if run.phase is Phase.RUNNING:
+        tx.set_phase(Phase.PLANNING)
     discard_stream(tx, problems[0])
+    if redo:
+        reuse.remove_unmatched(tx, redo)
     events.add_note(run, f"sent back to the model: {problems[0]}", keep=True)
     _ask(tx)
 
@@ -265,7 +290,7 @@ def _read_plan(tx: Transition, text: str) -> bool:
     run = tx.run
     planning.feed(tx, text)
     if run.verdict.status is None and planning.is_past_reading(run):
-        _reject(tx, "".join(run.plan.pieces), run.plan.errors)
+        reject(tx, "".join(run.plan.pieces), run.plan.errors)
         return False
     return run.verdict.status is None
 
@@ -277,8 +302,9 @@ def _end_plan(tx: Transition) -> None:
     if run.verdict.status is not None:
         return
     is_empty = run.graph.size == plan.earlier_size and not (plan.end and plan.end.value)
+    is_empty &= run.agent is None or not plan.pieces[0].strip()
     if plan.errors:
-        _reject(tx, plan.pieces[0], plan.errors)
+        reject(tx, plan.pieces[0], plan.errors)
     elif is_empty and run.planner.stream.asked_for_answer:
         discard_stream(tx, "the joiner asked for a further plan, and wrote none")
         _ask(tx)
@@ -309,7 +335,7 @@ def _end_answer(tx: Transition, cut: bool) -> None:
     run, planner = tx.run, tx.run.planner
     text, is_undecided = "".join(planner.answer_pieces).strip(), run.verdict.status is None
     if run.plan.errors and run.rules > 1 and is_undecided:
-        _reject(tx, text, run.plan.errors)
+        reject(tx, text, run.plan.errors)
         return
     if not text:
         limit = ", within its token limit; raise model_max_tokens" if cut else ""
@@ -321,7 +347,7 @@ def _end_answer(tx: Transition, cut: bool) -> None:
     if run.rules > 1 and is_undecided and not problems and isinstance(answer, str):
         problems = answers.unmade_calls(tx, answer, may_replan(tx))
     if problems:
-        _reject(tx, text, problems)
+        reject(tx, text, problems)
         return
     if cut:
         events.add_note(run, "the answer was cut off at the model's token limit", always=True)

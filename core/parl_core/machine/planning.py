@@ -1,12 +1,15 @@
-"""A plan's text, piece by piece: through the parser, and into the graph as steps."""
+"""A plan's text, piece by piece: through the parser, and into the graph as steps. A plan in
+Python goes to `program_turns` instead, and its steps come from `programs`."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from parl_core import plan as parser
-from parl_core.machine import events, graph, reuse, usage
-from parl_core.machine.state import Phase, Run
+from parl_core.machine import events, graph, program_turns, reuse, usage
+from parl_core.machine.state import Phase, Program, Run, Step
 from parl_core.machine.transition import Transition
 from parl_core.plan import ParserState, PlanDiscard, PlanEnd, PlanError, PlanItem, PlanStep
+from parl_schemas.outcomes import Status
 from parl_schemas.tools import ToolSpec
 
 _MAX_ERRORS = 5
@@ -22,7 +25,11 @@ def begin_replan(tx: Transition) -> None:
     run, plan = tx.run, tx.run.plan
     tx.set_phase(Phase.PLANNING)
     plan.parser = _parser(run).continued(run.rules)
-    plan.earlier_text = parser.render(step.plan for step in run.graph.steps.values())
+    if run.program is None:
+        plan.earlier_text = parser.render(step.plan for step in run.graph.steps.values())
+    else:
+        plan.earlier_text += "".join(plan.pieces).rstrip("\n") + "\n"
+        program_turns.retire(tx)
     plan.pieces, plan.end = [], None
     plan.first_step_id, plan.earlier_size = plan.parser.next_id, run.graph.size
     plan.replan_starts += (plan.first_step_id,)
@@ -39,18 +46,55 @@ def recover_replan_starts(run: Run) -> None:
 def callable_tools(tx: Transition) -> Mapping[str, ToolSpec]:
     run, options = tx.run, tx.run.request.options
     by_model = bool(run.request.plan_by_model or (run.planner.stream.round and run.rules > 1))
+    catalog = tx.catalog
     if options is None or (options.tools is None and not (by_model and options.interactive)):
-        return tx.catalog.offered() if by_model else tx.catalog.tools
+        return catalog.with_search(catalog.offered()) if by_model else catalog.tools
     if run.plan.tools is None or run.plan.tools[0] != (run.catalog, by_model):
-        tools = tx.catalog.chosen(options.tools, may_ask=bool(options.interactive) or not by_model)
-        run.plan.tools = (run.catalog, by_model), tools
+        tools = catalog.chosen(options.tools, may_ask=bool(options.interactive) or not by_model)
+        run.plan.tools = (run.catalog, by_model), catalog.with_search(tools) if by_model else tools
     return run.plan.tools[1]
 
 
+def begin_program(tx: Transition) -> Program:
+    """The text that follows is Python."""
+    tx.run.plan.programs += 1
+    return program_turns.begin(tx, tx.run.plan.programs, _parser(tx.run).next_id - 1)
+
+
 def feed(tx: Transition, text: str) -> None:
-    if usage.spend(tx, len(text)):
-        tx.run.plan.pieces.append(text)
-        _take(tx, parser.feed(_parser(tx.run), text, callable_tools(tx), tx.limits))
+    run = tx.run
+    if not usage.spend(tx, len(text)):
+        return
+    run.plan.pieces.append(text)
+    if run.agent is None or (program := run.agent.program) is None:
+        _take(tx, parser.feed(_parser(run), text, callable_tools(tx), tx.limits))
+        return
+    program.size += len(text.encode())
+    if program.size <= (limit := tx.limits.max_step_bytes):
+        program.unsent = (program.unsent or "") + text
+    else:
+        add_error(run, f"the program is over the limit of {limit:,} bytes (max_step_bytes)")
+        _parser(run).halted = True
+
+
+def add_program_step(
+    tx: Transition, id: int, line: int, tool: str, args: dict[str, Any]
+) -> Step | None:
+    """The parser gives the step its number, so that any later plan goes on from there."""
+    state = _parser(tx.run)
+    number = state.last = (state.last or 0) + 1
+    state.ids[number], state.next_id = id, id + 1
+    graph.add(tx, PlanStep(id, number, line, tool, {k: ["lit", v] for k, v in args.items()}))
+    graph.advance(tx)
+    return tx.run.graph.steps.get(id)
+
+
+def is_new_id(run: Run, id: int) -> bool:
+    return id >= _parser(run).next_id
+
+
+def set_failed_write(run: Run, error: str | None) -> None:
+    run.plan.failed_write = error
 
 
 def is_past_reading(run: Run) -> bool:
@@ -60,15 +104,18 @@ def is_past_reading(run: Run) -> bool:
 
 def close(tx: Transition) -> None:
     run = tx.run
-    steps = (step.plan for step in run.graph.steps.values())
-    _take(tx, parser.close(_parser(run), callable_tools(tx), tx.limits, steps))
+    if (program := run.program) is not None:
+        program.is_whole = True
+    else:
+        steps = (step.plan for step in run.graph.steps.values())
+        _take(tx, parser.close(_parser(run), callable_tools(tx), tx.limits, steps))
     run.plan.pieces = ["".join(run.plan.pieces)]
 
 
 def accept(tx: Transition) -> None:
     """The plan is whole and has no error, so its steps with effects may start."""
     tx.set_phase(Phase.RUNNING)
-    if not tx.run.request.question:  # Only a replan needs the parser again.
+    if not tx.run.request.question and tx.run.agent is None:  # Nothing needs the parser again.
         tx.run.plan.parser = None
 
 
@@ -102,7 +149,23 @@ def restart(tx: Transition, cause: str) -> None:
     """Another stream takes the place of the one that was being read."""
     plan = tx.run.plan
     plan.parser, plan.pieces = _parser(tx.run).restarted(tx.run.rules), []
+    had_program = tx.run.program is not None
     _withdraw_steps(tx, cause)
+    if had_program:
+        program_turns.retire(tx)
+        unused = (c for c in tx.run.calls.by_id.values() if c.status is Status.CANCELLED)
+        reuse.remove_unmatched(tx, {call.id for call in unused})
+
+
+def run_program_again(tx: Transition, cause: str) -> None:
+    """In a new instance, whose calls claim those that have been made."""
+    run, old = tx.run, tx.run.program
+    assert old is not None
+    pieces, errors = run.plan.pieces, run.plan.errors
+    restart(tx, cause)
+    new = begin_program(tx)
+    run.plan.pieces, run.plan.errors = pieces, errors
+    new.unsent, new.size, new.is_whole = "".join(pieces), old.size, old.is_whole
 
 
 def _withdraw_steps(tx: Transition, cause: str) -> None:

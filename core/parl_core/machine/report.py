@@ -2,6 +2,7 @@
 
 from parl_core.machine.call_state import CallState
 from parl_core.machine.kinds import kind_of
+from parl_core.machine.reuse import ids_in
 from parl_core.machine.state import AgentState, Phase, Run, Step
 from parl_core.machine.transition import describe_call
 from parl_core.machine.undo_report import add_undos
@@ -77,11 +78,16 @@ def report(run: Run, catalog: Catalog) -> Outcome:
         made = (call for call in run.calls.by_id.values() if call.made_for is not None)
         writes = [StepOutcome(call.tool, call.status, call.args, call.output) for call in made]
         outcome.child_writes = writes or None
+    if run.plan.programs:
+        outcome.language = "python"
+        for step in run.graph.steps.values():
+            if step.plan.number in outcome.steps:
+                outcome.steps[step.plan.number].line = step.plan.line or None
     if catalog.tools_with_secrets:
         _mark_secrets(outcome, catalog)
         if run.secrets.values:
             outcome.sensitive, outcome.secrets = True, list(run.secrets.values)
-    if run.agent is not None:
+    if run.agent is not None and run.agent.program is None:
         outcome.agent = _agent(run, run.agent)
         if catalog.fleet.embedder is not None or run.request.thread is not None:
             intent = run.agent.intent
@@ -121,7 +127,9 @@ def _mark_secrets(outcome: Outcome, catalog: Catalog) -> None:
         elif catalog.may_run_agent(step.tool) and not step.ended_at:
             # Only at its end does a child say which of these were secret.
             step.secret, outcome.sensitive = sorted((step.args or {}).keys() - {"name"}), True
-    if any(name in (outcome.plan or "") for name in catalog.tools_with_secrets):
+    names = catalog.python_names if outcome.language else {}
+    named = [python for python, own in names.items() if own in catalog.tools_with_secrets]
+    if any(name in (outcome.plan or "") for name in (*catalog.tools_with_secrets, *named)):
         outcome.sensitive = True
 
 
@@ -188,6 +196,12 @@ def _error(run: Run) -> str | None:
     more = [f"and {len(problems) - 5} more"] if len(problems) > 5 else []
     error = "; ".join(problems[:5] + more)
     return run.secrets.scrubber.text(error) if run.secrets.values else error
+
+
+def report_unmatched(run: Run, catalog: Catalog) -> list[StepOutcome]:
+    """The calls of the plans that were replaced, in the order that they were made."""
+    ids = set(ids_in(run.reusable.unmatched_calls))
+    return [_call(call, catalog) for id, call in run.calls.by_id.items() if id in ids]
 
 
 def report_steps(run: Run, catalog: Catalog) -> dict[int, StepOutcome]:

@@ -4,7 +4,7 @@ An *unmatched* call belonged to a plan that was replaced, and moves to the step 
 *earlier* call belongs to a step from before a replan, so the step that repeats it gets a copy.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
 from parl_core.machine import calls
@@ -21,11 +21,19 @@ def add_unmatched(tx: Transition, call: CallState) -> None:
     _put(tx, tx.run.reusable.unmatched_calls, call)
 
 
-def remove_unmatched(tx: Transition, call: CallState) -> None:
-    """For a call that turned out not to have been made."""
+def remove_unmatched(tx: Transition, ids: Container[str]) -> None:
+    """For calls that turned out not to have been made, or that are to be made again."""
     reusable = tx.run.reusable
-    others = (id for id in ids_in(reusable.unmatched_calls) if id != call.id)
+    others = (id for id in ids_in(reusable.unmatched_calls) if id not in ids)
     reusable.unmatched_calls = _index(tx, others)
+
+
+def forget_unmatched_reads(tx: Transition) -> None:
+    """They came before a write that the plans so far did not have."""
+    unmatched = tx.run.reusable.unmatched_calls
+    for tool in unmatched.keys() - tx.catalog.machine_tools:
+        if not tx.catalog.tools[tool].profile.ledgered:
+            del unmatched[tool]
 
 
 def reindex(tx: Transition) -> None:
@@ -46,7 +54,10 @@ def offer_earlier_calls(tx: Transition) -> None:
 def find(tx: Transition, id: str, tool: str, args: dict[str, Any]) -> CallState | None:
     """`id` names the copy, if one is made."""
     run, profile = tx.run, tx.catalog.tools[tool].profile
-    if (found := _take(tx, run.reusable.unmatched_calls, tool, args)) is not None:
+    # A program's read must see the writes that come before it, and no others.
+    is_read = not profile.ledgered and tool not in tx.catalog.machine_tools
+    writes = program.writes if is_read and (program := run.program) else None
+    if (found := _take(tx, run.reusable.unmatched_calls, tool, args, writes)) is not None:
         return found
     if tool in tx.catalog.machine_tools and not profile.acts_as_write:
         return None  # Such as a wait: having waited once does not count as waiting again.
@@ -92,13 +103,19 @@ def _put(
     index.setdefault(call.tool, {}).setdefault(_digest(tx, call.tool, asked), []).append(call.id)
 
 
-def _take(tx: Transition, index: CallIndex, tool: str, args: dict[str, Any]) -> CallState | None:
+def _take(
+    tx: Transition, index: CallIndex, tool: str, args: dict[str, Any], writes: int | None = None
+) -> CallState | None:
+    """With `writes`, only a call that came after so many."""
     if tool not in index or (digest := _digest(tx, tool, args)) not in index[tool]:
         return None
-    by_arguments = index[tool]
-    id = by_arguments[digest].pop(0)
+    by_arguments, by_id = index[tool], tx.run.calls.by_id
+    fitting = (id for id in by_arguments[digest] if writes in (None, by_id[id].writes_before))
+    if (id := next(fitting, None)) is None:
+        return None
+    by_arguments[digest].remove(id)
     if not by_arguments[digest]:
         del by_arguments[digest]
     if not by_arguments:
         del index[tool]
-    return tx.run.calls.by_id[id]
+    return by_id[id]

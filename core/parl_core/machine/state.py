@@ -133,6 +133,8 @@ class Plan:
     replan_starts: tuple[int, ...] = ()  # Each replan's `first_step_id`.
     earlier_text: str = ""
     earlier_size: int = 0
+    programs: int = 0  # How many plans in Python the run has begun.
+    failed_write: str | None = None  # The error of one that a program neither caught nor made good.
     # The tools that it may call, with the catalog version and whether a model writes the plan.
     tools: tuple[tuple[str, bool], dict[str, ToolSpec]] | None = _cache()
 
@@ -275,6 +277,23 @@ class Mailbox:
 
 
 @dataclass(slots=True)
+class Program:
+    """A plan in Python, which takes turns as an agent does. Owners: `program_turns`, `programs`."""
+
+    number: int
+    base_id: int  # A step's id is its command's, plus this.
+    base_line: int  # The lines of the plans before it.
+    unsent: str | None = ""  # Text that no turn has had. None once one has had the end.
+    size: int = 0
+    is_whole: bool = False
+    inputs: list[dict[str, Any]] = field(default_factory=list)  # Each turn's text, tools and end.
+    reads: dict[str, bool] = field(default_factory=dict)  # By each tool named: whether it is one.
+    writes: int = 0  # That it has asked for.
+    printed: str = ""
+    has_answer: bool = False  # It has called `finish`.
+
+
+@dataclass(slots=True)
 class AgentState:
     """All that it takes to send each of the agent's turns again. Owner: `agents`."""
 
@@ -293,6 +312,7 @@ class AgentState:
     held_log: list[str] = field(default_factory=list)  # It may show what is later a secret.
     mailbox: Mailbox = field(default_factory=Mailbox)
     step_counts: list[int] = field(default_factory=list)  # Added by each turn of an app agent.
+    program: Program | None = None
     messages: ThreadMessages | None = None
 
     @property
@@ -328,6 +348,10 @@ class Run:
     @property
     def key(self) -> str:
         return run_key(self.tenant, self.request_id)
+
+    @property
+    def program(self) -> Program | None:
+        return self.agent.program if self.agent else None
 
     @property
     def turn(self) -> str | None:

@@ -14,7 +14,7 @@ PHASES: dict[Phase, set[Phase]] = {
     Phase.ADMITTING: {Phase.QUEUED, Phase.PLANNING, Phase.RUNNING, Phase.CLOSING},
     Phase.QUEUED: {Phase.PLANNING, Phase.RUNNING, Phase.CLOSING},  # An agent has no plan.
     Phase.PLANNING: {Phase.RUNNING, Phase.JOINING, Phase.CLOSING},  # A model may just answer.
-    Phase.RUNNING: {Phase.JOINING, Phase.CLOSING},
+    Phase.RUNNING: {Phase.PLANNING, Phase.JOINING, Phase.CLOSING},  # PLANNING to repair Python.
     Phase.JOINING: {Phase.PLANNING, Phase.CLOSING},  # PLANNING for a replan.
     Phase.CLOSING: {Phase.JOINING, Phase.DONE},  # JOINING to explain what was undone.
 }

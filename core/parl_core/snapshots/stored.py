@@ -157,6 +157,7 @@ class StoredCall:
     verifies: str | None = None
     child_tokens: int = 0
     is_child_counted: bool = False
+    writes_before: int = 0
 
 
 @stores(state.Step)
@@ -193,6 +194,21 @@ class StoredStream:
     retired: tuple[str, ...] = at("earlier_ids", ())
 
 
+@stores(state.Program)
+class StoredProgram:
+    number: int
+    base_id: int
+    base_line: int
+    unsent: str | None = ""
+    size: int = 0
+    is_whole: bool = False
+    inputs: list[dict[str, Any]] = field(default_factory=list)
+    reads: dict[str, bool] = field(default_factory=dict)
+    writes: int = 0
+    printed: str = ""
+    has_answer: bool = False
+
+
 @stores(state.AgentState)
 class StoredAgent:
     name: str
@@ -214,6 +230,7 @@ class StoredAgent:
     message_ids: dict[str, None] = at("mailbox.message_ids", default_factory=dict)
     step_counts: list[int] = field(default_factory=list)
     blocked: str | None = at("turns.blocked", None)
+    program: StoredProgram | None = None
     messages: ThreadMessages | None = None
 
 
@@ -263,6 +280,8 @@ class StoredRun:
     plan_starts: tuple[int, ...] = at("plan.replan_starts", ())
     earlier_plan: str = at("plan.earlier_text", "")
     earlier_size: int = at("plan.earlier_size", 0)
+    programs: int = at("plan.programs", 0)
+    failed_write: str | None = at("plan.failed_write", None)
 
     steps: dict[int, StoredStep] = at("graph.steps", default_factory=dict)
     size: int = at("graph.size", 0)

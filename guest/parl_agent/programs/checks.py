@@ -44,7 +44,9 @@ class Checker:
         if (spec := self._tools.get(node.id)) is None and node.id != "finish":
             return
         is_repeat = self._blocks.setdefault(node.id, block) < block
-        if self._blocks.get("finish", block) < block or (is_repeat and spec and spec.kind == "ordered"):
+        if self._blocks.get("finish", block) < block or (
+            is_repeat and spec and spec.kind == "ordered"
+        ):
             cause = "an earlier code block may be a draft of this one; write one block"
             raise Mistake(node.lineno, cause)
 

@@ -108,9 +108,9 @@ class Guarder(Rewriter):
     def visit_AnnAssign(self, node: ast.AnnAssign) -> object:
         return changed(node, value=node.value and self.visit(node.value))
 
-    def visit_Try(self, node: ast.Try) -> ast.AST:
+    def visit_Try(self, node: ast.Try | ast.TryStar) -> ast.AST:
         new: ast.Try = self.generic_visit(changed(node, finalbody=[]))
-        body = [new] if node.handlers else new.body
+        body: list[ast.stmt] = [new] if node.handlers else new.body
         if node.handlers:
             new.body = _attempted(new.body)
         if not node.finalbody:

@@ -24,15 +24,15 @@ class Unknown(Signal):
 
 
 class Pending:
-    __slots__ = ("<method>", "<owned>")  # Named so, they hide no field of a result.
+    __slots__ = ("method", "owned")
 
     count = 0  # Of all that have been made. While it stands still, nothing unknown has happened.
 
     def __init__(self, owned: float = 0, method: str | None = None) -> None:
         """So many levels of the value, from its top, are sure to be in no known object."""
         Pending.count += 1
-        object.__setattr__(self, "<owned>", owned)
-        object.__setattr__(self, "<method>", method)
+        object.__setattr__(self, "owned", owned)
+        object.__setattr__(self, "method", method)
 
     def __getattribute__(self, name: str) -> "Pending":
         if name.startswith("__"):  # Such as `__class__`, for `isinstance`.
@@ -43,7 +43,7 @@ class Pending:
         return Pending(owned(self) - 1)
 
     def __call__(self, *args: Any, **keywords: Any) -> "Pending":
-        method = object.__getattribute__(self, "<method>")
+        method = object.__getattribute__(self, "method")
         if method is None:  # It could be any function.
             Execution.current.abandon()
         if method in MUTATING or method not in _PLAIN_METHODS:
@@ -52,7 +52,7 @@ class Pending:
 
 
 def owned(value: Pending) -> float:
-    levels: float = object.__getattribute__(value, "<owned>")
+    levels: float = object.__getattribute__(value, "owned")
     return levels
 
 

@@ -21,9 +21,8 @@ _PROSE = re.compile(
     r"\s*(?:[-*>•]\s|\*\*|---|\d+[.)]\s|`|<END_OF|[^\x00-\x7f])"
     r"|[A-Z][\w'\u2019]*(?:[,.:!?]?\s+[\w`*\"']|[.:!?]+\s*$)"
 )
-_STRING = r"""(?<!\w)[A-Za-z]{0,2}(?P<open>'{3}|"{3})|(?<!\w)[rbfutRBFUT]{0,2}%s""" % (
-    r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')"""
-)
+_LONG_STRING_START = r"""(?<!\w)[A-Za-z]{0,2}(?P<open>'{3}|"{3})"""
+_STRING = r"""(?<!\w)[rbfutRBFUT]{0,2}(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')"""
 _STRING_ENDS = {quote: re.compile(rf"(?:[^\\]|\\.)*?{quote}") for quote in ("'''", '"""')}
 
 
@@ -34,7 +33,9 @@ class Markers:
         self.ends = {start: re.compile(_any_of(ends)) for start, ends in given["reasoning"].items()}
         self.lone_ends = frozenset(given["lone_ends"])
         markers = _any_of([*self.ends, *self.lone_ends, *given["frames"]])
-        self.tokens = re.compile(rf"(?P<marker>{markers})|{_STRING}|[][(){{}}#]")
+        self.tokens = re.compile(
+            rf"(?P<marker>{markers})|{_LONG_STRING_START}|{_STRING}|[][(){{}}#]"
+        )
 
 
 def _any_of(markers: Iterable[str]) -> str:

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from functools import wraps
 from types import CodeType, FunctionType, coroutine
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from parl_agent import system
 from parl_agent.programs.call_table import Call, CallTable
@@ -121,7 +121,7 @@ class RealRun(Execution):
                 self._plain_calls -= 1
             return _unwrap(value)
 
-        self._plain_code = plain.__code__
+        self._plain_code = cast(FunctionType, plain).__code__
         return plain
 
 

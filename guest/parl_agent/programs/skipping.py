@@ -8,7 +8,7 @@ import ast
 import math
 import re
 import sys
-from collections import ChainMap, Counter, OrderedDict, defaultdict, deque
+from collections import ChainMap, Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Mapping, MutableMapping
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
@@ -33,7 +33,6 @@ _PURE_MODULES = """
 """
 _PURE = frozenset(_PURE_MODULES.split())
 _IMPURE_NAMES = {"exec", "eval", "globals", "locals", "vars", "getattr", "setattr", "delattr"}
-_UNBOUND = object()
 
 
 class Scope:
@@ -57,14 +56,18 @@ def values_seen_by(function: Any, names: Mapping[str, None]) -> dict[str, Any]:
     values = {}
     for name in names:
         try:
-            values[name] = cells[name].cell_contents if name in cells else function.__globals__[name]
+            values[name] = (
+                cells[name].cell_contents if name in cells else function.__globals__[name]
+            )
         except (KeyError, ValueError):
             continue
     return values
 
 
 class Skipper:
-    def __init__(self, execution: Execution, guarder: Guarder, on_write: Callable[[], None]) -> None:
+    def __init__(
+        self, execution: Execution, guarder: Guarder, on_write: Callable[[], None]
+    ) -> None:
         self._execution = execution
         self._guarder = guarder
         self._on_write = on_write
@@ -131,7 +134,7 @@ class Skipper:
 
 def _levels_owned(holder: MutableMapping[str, Any], name: str) -> float:
     """How many levels of the variable's value nothing else refers to."""
-    value = holder.get(name)
+    value: Any = holder.get(name)
     if type(value) is Pending:
         return owned(value)
     if type(value) in _IMMUTABLE:

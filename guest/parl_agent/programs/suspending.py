@@ -31,7 +31,9 @@ class Suspender(Rewriter):
         return call(node, "<result>", at(node, ast.Await(new)))
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        if node.decorator_list or any(isinstance(n, ast.Yield | ast.YieldFrom) for n in ast.walk(node)):
+        if node.decorator_list or any(
+            isinstance(n, ast.Yield | ast.YieldFrom) for n in ast.walk(node)
+        ):
             return node
         outer, self._waits = self._waits, False
         self._never_wait.add(node.name)  # To call itself is no reason to become a coroutine.
@@ -45,7 +47,9 @@ class Suspender(Rewriter):
         docstring = node.body[:1] if ast.get_docstring(node) is not None else []
         body = [*docstring, caught(body, "StopIteration", passed_on)]
         decorators = [name(node, "<plain>")]
-        coroutine: ast.AST = changed(node, ast.AsyncFunctionDef, body=body, decorator_list=decorators)
+        coroutine: ast.AST = changed(
+            node, ast.AsyncFunctionDef, body=body, decorator_list=decorators
+        )
         return coroutine
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> object:

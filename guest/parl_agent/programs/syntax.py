@@ -84,4 +84,5 @@ def dotted_name(node: ast.expr) -> str | None:
 
 def compiled(statement: ast.stmt) -> CodeType:
     flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-    return compile(ast.Module([statement], []), FILE, "exec", flags, dont_inherit=True)
+    code: CodeType = compile(ast.Module([statement], []), FILE, "exec", flags, dont_inherit=True)
+    return code

@@ -206,6 +206,8 @@ def _warm_up(program: Program) -> None:
         for name, kind in (("read", "read"), ("write", "ordered"))
     }
     event = {"turn": 0, "now_ns": 0, "seed": "", "text": _WARM_UP, "tools": tools, "end": True}
-    while (commands := json.loads(program.step(json.dumps(event)))["commands"])[-1]["op"] != "finish":
+    while (commands := json.loads(program.step(json.dumps(event)))["commands"])[-1][
+        "op"
+    ] != "finish":
         results = [{"id": command["id"], "output": {"a": 1}} for command in commands]
         event = {"turn": 1, "now_ns": 0, "results": results}

@@ -18,7 +18,7 @@ from parl_schemas.errors import suggest
 from parl_schemas.field_docs import FieldDocs
 from parl_schemas.sections.urls import HttpUrl
 
-Spelling = Literal["numbered", "trace", "native"]
+Spelling = Literal["numbered", "trace", "native", "python"]
 GrammarServer = Literal["auto", "llama.cpp", "vllm", "none"]
 
 
@@ -44,6 +44,7 @@ class ModelTable(FieldDocs, BaseModel):
     grammar: GrammarServer | None = None
     results_chars: int | None = Field(default=None, ge=1000)
     thread_chars: int | None = Field(default=None, ge=2000)
+    tools_chars: int | None = Field(default=None, ge=2000)
 
     @model_validator(mode="before")
     @classmethod
@@ -85,6 +86,8 @@ class ModelSettings(BaseModel):
     """The most that a run's calls and results take up in one prompt."""
     model_thread_chars: int = Field(default=24_000, ge=2000)
     """The most that a thread's earlier turns take up in one prompt."""
+    model_tools_chars: int = Field(default=28_000, ge=2000)
+    """If the tools would take up more, a prompt has only the best matches, in half as much."""
     models: dict[str, ModelTable] = Field(default_factory=dict, repr=False)
     """The models that a request can name, by name."""
 

@@ -11,10 +11,11 @@ from typing import Any
 from pydantic_core import to_json
 
 from parl_executor_wasm import metrics, replies, snapshot_format, steps
-from parl_executor_wasm.compiler import Compiler
+from parl_executor_wasm.compiler import CompiledModule, Compiler
 from parl_executor_wasm.instance import Instance
 from parl_executor_wasm.instance_cache import InstanceCache, Slot
 from parl_executor_wasm.modules import BadModule, ModuleStore
+from parl_executor_wasm.program_module import ProgramModule
 from parl_executor_wasm.runner import Runner
 from parl_executor_wasm.snapshot_folder import SnapshotFolder
 from parl_executor_wasm.snapshot_format import LastTurn, RunId
@@ -23,7 +24,7 @@ from parl_infra.ports import Store
 from parl_infra.tasks import Tasks
 from parl_infra.telemetry import tracing
 from parl_schemas.abi import Fault, Finish
-from parl_schemas.agents import AgentReply, AgentTurn, Bounds, ReleaseInstance
+from parl_schemas.agents import PROGRAM_MODULE, AgentReply, AgentTurn, Bounds, ReleaseInstance
 from parl_schemas.errors import ParlError
 from parl_schemas.limits import MIB
 from parl_schemas.settings import Settings
@@ -67,6 +68,7 @@ class AgentHost:
             stack.callback(self._runner.close)
             self._compiler = Compiler()
             stack.push_async_callback(self._compiler.aclose)
+            self._program_module = ProgramModule(self._compiler)
             self._snapshots = SnapshotFolder(self._settings)
             stack.push_async_callback(self._snapshots.aclose)
             self._cache = cache = InstanceCache(self._settings, self._runner, self._snapshots)
@@ -105,7 +107,7 @@ class AgentHost:
         return reply
 
     async def _take_in_order(self, turn: AgentTurn) -> AgentReply | None:
-        run = RunId(turn.key, turn.created_at)
+        run = _instance_id(turn)
         async with self._cache.hold(run) as slot:
             if run in self._ended.runs:
                 reply = self._ended.runs[run][0]
@@ -123,7 +125,7 @@ class AgentHost:
                 raise
 
     async def release(self, record: ReleaseInstance) -> None:
-        async with self._cache.hold(RunId(record.key, record.created_at)) as slot:
+        async with self._cache.hold(_instance_id(record)) as slot:
             self._end(slot, None)
 
     def destroy(self, share: float, seed: int = 0) -> int:
@@ -136,6 +138,8 @@ class AgentHost:
         await self._snapshots.settled()
 
     async def _take(self, slot: Slot, turn: AgentTurn) -> AgentReply | None:
+        if turn.module == PROGRAM_MODULE:
+            turn = turn.model_copy(update={"module": (await self._load(turn)).name})
         if slot.instance is not None and slot.instance.compiled.name != turn.module:
             self._cache.drop(slot)
         if slot.instance is None or slot.next_turn < turn.turn:
@@ -157,7 +161,7 @@ class AgentHost:
         earlier = turn.earlier or []
         missed = turn.turn - slot.next_turn
         if missed > len(earlier):
-            return _reply_to(turn, replay_from=slot.next_turn)
+            return turn.reply(replay_from=slot.next_turn)
         instance = slot.instance or await self._start(slot, turn)
         if missed:
             slot.restored = slot.restored or "replay"
@@ -171,11 +175,16 @@ class AgentHost:
             self._end(slot, reply, len(step.data))
         return reply
 
-    async def _start(self, slot: Slot, turn: AgentTurn) -> Instance:
+    async def _load(self, turn: AgentTurn) -> CompiledModule:
         try:
-            compiled = await self._compiler.load(turn.module, self._modules.get)
+            if turn.program is not None:
+                return await self._program_module.load()
+            return await self._compiler.load(turn.module, self._modules.get)
         except ParlError as error:
             raise GuestFault(Fault.MODULE, str(error)) from None
+
+    async def _start(self, slot: Slot, turn: AgentTurn) -> Instance:
+        compiled = await self._load(turn)
         with slot.stopwatch:
             return await self._cache.start(slot, compiled, turn.bounds)
 
@@ -232,7 +241,7 @@ class AgentHost:
             if slot.restored is not None:
                 metrics.RESTORES.labels(slot.restored).inc()
             slot.restored, slot.stopwatch.ns = None, 0
-        return _reply_to(turn, **fields | slot.stats)
+        return turn.reply(**fields | slot.stats)
 
     def _end(self, slot: Slot, reply: AgentReply | None, size: int = 0) -> None:
         self._cache.drop(slot)
@@ -250,8 +259,9 @@ class AgentHost:
                 await self.save()
 
 
-def _reply_to(turn: AgentTurn, **fields: Any) -> AgentReply:
-    return AgentReply(request_id=turn.request_id, tenant=turn.tenant, turn=turn.turn, **fields)
+def _instance_id(record: AgentTurn | ReleaseInstance) -> RunId:
+    key = record.key if record.program is None else f"{record.key} {record.program}"
+    return RunId(key, record.created_at)
 
 
 def _with_longer_time(bounds: Bounds) -> Bounds:

@@ -1,12 +1,15 @@
 """An `AgentHost` that starts on first use, so a program with no agents never imports wasmtime."""
 
 import asyncio
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from parl_infra.extras import needs_extra
 from parl_infra.ports import Store
 from parl_infra.tasks import Crash, Tasks
+from parl_schemas.abi import Fault
 from parl_schemas.agents import AgentReply, AgentTurn, ReleaseInstance
+from parl_schemas.errors import ConfigError
 from parl_schemas.settings import Settings
 
 if TYPE_CHECKING:
@@ -23,7 +26,7 @@ class LazyAgentHost:
 
     async def started(self) -> "AgentHost":
         if self._host is None:
-            with needs_extra("running an agent", "wasm"):
+            with needs_extra("running a WASM agent or a plan in Python", "wasm"):
                 from parl_executor_wasm.host import AgentHost
 
             self._host = AgentHost(self.settings, self.store)
@@ -40,10 +43,15 @@ class LazyAgentHost:
             self._started.set()
 
     async def take(self, turn: AgentTurn) -> AgentReply | None:
-        return await (await self.started()).take(turn)
+        try:
+            host = await self.started()
+        except ConfigError as error:
+            return turn.reply(fault=Fault.MODULE, error=str(error))
+        return await host.take(turn)
 
     async def release(self, record: ReleaseInstance) -> None:
-        await (await self.started()).release(record)
+        with suppress(ConfigError):
+            await (await self.started()).release(record)
 
     async def prepare(self, module: str) -> None:
         await (await self.started()).prepare(module)

@@ -6,12 +6,13 @@ from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
 from parl_executor_wasm.instance import BadReply
-from parl_schemas.abi import AgentCommand, Ask, CallAgent, CallTool, Finish, StepReply
+from parl_schemas.abi import AgentCommand, Ask, CallAgent, CallTool, CheckCall, Finish, StepReply
 from parl_schemas.errors import explain
 from parl_schemas.limits import MAX_NESTING
 from parl_schemas.values import BadValue, plain, printable
 
-_VALUES = {CallTool: "args", Ask: "answer_schema", CallAgent: "intent", Finish: "output"}
+_VALUES = {CallTool: "args", CheckCall: "args", CallAgent: "intent", Finish: "output"}
+_VALUES |= {Ask: "answer_schema"}
 
 
 def digest(data: bytes) -> str:

@@ -71,6 +71,7 @@ class Engine(Protocol):
         question: str | None = None,
         *,
         plan: str | None = None,
+        code: str | None = None,
         agent: str | None = None,
         intent: Mapping[str, Any] | None = None,
         version: str | None = None,

@@ -16,6 +16,7 @@ from parl_planner.metrics import MODEL_METRICS
 from parl_planner.models import ModelChoice, Models
 from parl_planner.prompts import Prompt
 from parl_planner.replies import NativeReply, Reply, StreamEnd
+from parl_planner.shortlist import shown_tools
 from parl_planner.toolset import Toolset
 from parl_schemas.catalog import Catalogs
 from parl_schemas.errors import ConfigError
@@ -129,7 +130,10 @@ class Planner:
 async def _ask_one(
     choice: ModelChoice, request: PlanRequest, inputs: _Inputs, stream: TokenStream
 ) -> StreamEnd:
-    settings, model, tools = choice.settings, await choice.client(), inputs.tools
+    settings, model = choice.settings, await choice.client()
+    tools = shown_tools(inputs.tools, request, inputs.turns, settings)
+    is_python = settings.model_spelling == "python"
+    stream.set_language("python" if is_python else None)
     must_answer = request.kind == "join" and not (request.may_replan and tools.specs)
     extra: dict[str, Any] = {}
     reply, schema = Reply(request, stream), request.brief and request.brief.output_schema
@@ -138,7 +142,7 @@ async def _ask_one(
         if tools.specs and not must_answer:
             extra["tools"] = tools.definitions
     elif request.kind != "join":
-        if tools.specs and await model.has_grammars():
+        if tools.specs and not is_python and await model.has_grammars():
             grammar, trace = tools.grammar, settings.model_spelling == "trace"
             extra = model.grammar(grammar.trace if trace else grammar.numbered(request.next_step))
     elif schema and (must_answer or request.rejected) and await model.has_grammars():

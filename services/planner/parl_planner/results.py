@@ -1,8 +1,10 @@
 """A run's calls as lines of a prompt, each with its own arguments and outcome, within a size."""
 
 from bisect import bisect_right
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from parl_schemas.messages import ProgramResult
 from parl_schemas.outcomes import Status, StepOutcome
 from parl_schemas.plan_text import NOTE_CHARS, as_json, keyword, shorten
 from parl_schemas.threads import TurnCall
@@ -33,6 +35,23 @@ class Line(NamedTuple):
 def listing(steps: dict[int, StepOutcome], chars: int) -> Listing:
     lines = [line(f"{number}. ", call) for number, step in steps.items() for call in step.calls]
     return fit(lines, chars) if lines else Listing("No tool was called.", False)
+
+
+def of_program(
+    program: ProgramResult,
+    steps: dict[int, StepOutcome],
+    has_effects: Callable[[str], bool],
+    chars: int,
+) -> Listing:
+    """What it printed and gave, with its writes and failures. Its reads may be large."""
+    shown = (call for step in steps.values() for call in step.calls)
+    calls = [c for c in shown if has_effects(c.tool) or c.status is Status.FAILED]
+    lines = [line("- ", call) for call in calls]
+    if program.printed:
+        lines.append(Line("", "", "The program printed ", as_json(program.printed), False))
+    if program.value is not None:
+        lines.append(Line("", "", "The program gave ", as_json(program.value), False))
+    return fit(lines, chars)
 
 
 def fit(lines: list[Line], chars: int) -> Listing:

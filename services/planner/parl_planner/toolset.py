@@ -1,20 +1,23 @@
 """The tools that one request may use, as a model is shown them."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import Any
 from zlib import crc32
 
 from parl_planner.grammar import Grammar
 from parl_planner.provider_schemas import adapt, parameter_names
+from parl_planner.tool_search import ToolIndex
+from parl_schemas.built_ins import SEARCH
 from parl_schemas.catalog import Catalog
-from parl_schemas.plan_text import as_json
+from parl_schemas.plan_text import as_json, python_names
 from parl_schemas.tools import ToolSpec, follow_ref
 
 _NOT_IN_NATIVE_NAMES = re.compile(r"[^a-zA-Z0-9_-]")
 _NOT_IN_PARAMETER_NAMES = re.compile(r"[^a-zA-Z0-9_.-]")
 _NATIVE_NAME_CHARS = 64
+_DESCRIPTION_CHARS, _FIELD_CHARS, _RETURNS_CHARS = 200, 60, 240  # In brief.
 MAX_CHAT_TOOLS = 128  # In one request to OpenAI's chat API.
 
 
@@ -22,14 +25,51 @@ class Toolset:
     def __init__(
         self, catalog: Catalog, only: frozenset[str] | None, may_ask: bool = False
     ) -> None:
-        names = catalog.chosen(only, may_ask)
+        self._catalog = catalog
+        self._is_brief = False
         # Sorted, so that a prompt's prefix is the same whatever order they were given in.
-        self.specs = {name: catalog.tools[name] for name in sorted(names)}
-        self.undoable = {name for name, spec in catalog.tools.items() if spec.profile.undo}
+        self.specs = {name: catalog.tools[name] for name in sorted(catalog.chosen(only, may_ask))}
+
+    @property
+    def can_search(self) -> bool:
+        return SEARCH in self._catalog.machine_tools
+
+    def in_brief(self, names: Iterable[str]) -> "Toolset":
+        """Some of these tools, with their long texts cut so that more of them fit."""
+        some = Toolset(self._catalog, frozenset())
+        some.specs = {name: _brief(self._catalog.tools[name]) for name in sorted(names)}
+        some._is_brief = True
+        return some
+
+    def size(self, is_native: bool) -> int:
+        """The characters that the tools take up in a request."""
+        return self._native_size if is_native else len(self.listing)
+
+    @cached_property
+    def _native_size(self) -> int:
+        return len(as_json(self.definitions))
+
+    @cached_property
+    def index(self) -> ToolIndex:
+        return ToolIndex(self.specs.values())
+
+    @cached_property
+    def undoable(self) -> set[str]:
+        return {name for name, spec in self._catalog.tools.items() if spec.profile.undo}
+
+    def has_effects(self, tool: str) -> bool:
+        return self._catalog.tools[tool].profile.ledgered
 
     @cached_property
     def listing(self) -> str:
-        return "\n".join(map(_signature, self.specs.values())) or "(none)"
+        return "\n".join(_signature(s, self._is_brief) for s in self.specs.values()) or "(none)"
+
+    @cached_property
+    def python_listing(self) -> str:
+        """With each name as Python must write it."""
+        names = {own: python for python, own in self._catalog.python_names.items()}
+        specs = (_in_python(spec, names[name]) for name, spec in self.specs.items())
+        return "\n".join(_signature(spec, self._is_brief) for spec in specs) or "(none)"
 
     @cached_property
     def grammar(self) -> Grammar:
@@ -76,10 +116,42 @@ def _definition(name: str, spec: ToolSpec) -> dict[str, Any]:
     return {"type": "function", "function": function}
 
 
-def _signature(spec: ToolSpec) -> str:
+def _brief(spec: ToolSpec) -> ToolSpec:
+    def cut(schema: Any) -> Any:
+        if isinstance(schema, list):
+            return list(map(cut, schema))
+        if not isinstance(schema, dict):
+            return schema
+        return {
+            key: _clip(part, _FIELD_CHARS)
+            if key == "description" and isinstance(part, str)
+            else cut(part)
+            for key, part in schema.items()
+        }
+
+    description = _clip(spec.description, _DESCRIPTION_CHARS)
+    return spec.model_copy(update={"description": description, "parameters": cut(spec.parameters)})
+
+
+def _clip(text: str, chars: int) -> str:
+    return text if len(text) <= chars else f"{text[:chars]}..."
+
+
+def _in_python(spec: ToolSpec, name: str) -> ToolSpec:
+    schema = spec.parameters
+    fields, required = schema.get("properties", {}), schema.get("required", ())
+    names = python_names(fields)
+    schema = schema | {
+        "properties": {python: fields[own] for python, own in names.items()},
+        "required": [python for python, own in names.items() if own in required],
+    }
+    return spec.model_copy(update={"name": name, "parameters": schema})
+
+
+def _signature(spec: ToolSpec, is_brief: bool) -> str:
     line = f"- {spec.name}({_fields(spec.parameters, spec.parameters, 0)})"
     if spec.returns and (returns := _type(spec.returns, spec.returns, 0)) not in ("object", "any"):
-        line += f" -> {returns}"
+        line += f" -> {_clip(returns, _RETURNS_CHARS) if is_brief else returns}"
     if spec.description:
         line += f": {' '.join(spec.description.split())}"
     for name, schema in spec.parameters.get("properties", {}).items():

@@ -164,11 +164,8 @@ def test_the_runtime_is_built_once():
     assert python.runtime(said.append) == first and said == []
 
 
-@pytest.mark.parametrize("has_pip", [True, False])
-def test_a_toolchain_that_cannot_be_fetched_is_named(tmp_path, monkeypatch, has_pip):
+def test_a_toolchain_that_is_missing_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(generic, "COMPONENTIZE_PY", "0.0.0")
-    monkeypatch.setattr(generic, "find_spec", lambda name: has_pip)
-    for name, value in {"XDG_CACHE_HOME": tmp_path, "PATH": tmp_path, "PIP_NO_INDEX": 1}.items():
-        monkeypatch.setenv(name, str(value))
-    with pytest.raises(ParlError, match=r"needs componentize-py==0\.0\.0: install it"):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    with pytest.raises(ParlError, match=r"needs componentize-py==0\.0\.0; install PARL"):
         python.runtime(print)

@@ -57,7 +57,7 @@ def hand_over(tx: Transition) -> None:
 
 def on_send(tx: Transition, send: Send) -> None:
     run, refusal = tx.run, None
-    if run.agent is None:
+    if run.agent is None or run.program is not None:
         refusal = "is not an agent's, so it can receive no message"
     elif send.message_id not in run.agent.mailbox.message_ids:
         refusal = _keep(tx, run.agent.mailbox, send)

@@ -304,7 +304,7 @@ def _dispatch_again(tx: Transition, call: CallState) -> None:
 def _put_back(tx: Transition, call: CallState) -> None:
     """As if the call had not been dispatched. Its step then waits as a new step would."""
     if call.step_id is None:
-        reuse.remove_unmatched(tx, call)
+        reuse.remove_unmatched(tx, {call.id})
     TOOL.end(tx, call, Status.CANCELLED if call.step_id is None else Status.NOT_STARTED)
     call.lacks_safeguard, call.ended_at = False, None
 

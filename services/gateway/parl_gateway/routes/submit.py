@@ -21,7 +21,9 @@ from parl_schemas.outcomes import Outcome
 from parl_schemas.records import Message
 
 _AGENT_SHAPE = 'send {"intent": {...}}, with "agent": NAME if several are deployed'
-_RUN_SHAPE = 'send {"question": "..."}, {"plan": "..."} or {"agent": NAME, "intent": {...}}'
+_RUN_SHAPE = (
+    'send {"question": "..."}, {"plan": "..."}, {"code": "..."} or {"agent": NAME, "intent": {...}}'
+)
 
 
 class _Common(Body):
@@ -54,6 +56,13 @@ class PlanRequest(_ForModel):
     """If given, the model answers it from the plan's results."""
 
 
+class CodeRequest(_ForModel):
+    code: str
+    """A plan in Python."""
+    question: str | None = None
+    """If given, the model repairs the plan's errors, and answers unless it calls `finish`."""
+
+
 class AgentRequest(_Common):
     intent: dict[str, Any]
     agent: str | None = None
@@ -83,7 +92,7 @@ def router(context: Context) -> APIRouter:
         status_code=202,
         response_model=Accepted,
         responses=BODY_ERRORS | {200: {"model": Outcome, "description": "With `wait`."}},
-        openapi_extra=submit_operation(QuestionRequest | PlanRequest | AgentRequest),
+        openapi_extra=submit_operation(QuestionRequest | PlanRequest | CodeRequest | AgentRequest),
     )
     async def submit_run(
         request: Request,
@@ -133,6 +142,8 @@ async def _read(request: Request, limit: int) -> dict[str, Any]:
 def _shape_of(body: dict[str, Any]) -> type[Body]:
     if "intent" in body or "agent" in body:
         return AgentRequest
+    if "code" in body:
+        return CodeRequest
     return PlanRequest if "plan" in body else QuestionRequest
 
 

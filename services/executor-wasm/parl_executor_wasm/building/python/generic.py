@@ -6,7 +6,6 @@ import os
 import shutil
 import sys
 from collections.abc import Callable
-from importlib.util import find_spec
 from pathlib import Path
 
 import wasmtime
@@ -30,15 +29,18 @@ _RUN_COMPONENTIZE = "import componentize_py; componentize_py.script()"
 
 
 def runtime(say: Callable[[str], None]) -> Path:
-    """The path of the runtime's module. The first call fetches componentize-py and builds it."""
+    """The path of the runtime's module, which the first call builds."""
+    return cache.install(cache_name(), lambda folder: _build(folder, say)) / _MODULE
+
+
+def cache_name() -> str:
     makers = [__file__, component.__file__, instructions.__file__, linker.__file__]
     inputs = b"\0".join(path.read_bytes() for path in [BOOT, _SYSTEM, *map(Path, makers)])
-    name = f"python-wasm-{hashlib.sha256(inputs).hexdigest()[:16]}"
-    return cache.install(name, lambda folder: _build(folder, say)) / _MODULE
+    return f"python-wasm-{hashlib.sha256(inputs).hexdigest()[:16]}"
 
 
 def _build(folder: Path, say: Callable[[str], None]) -> None:
-    tool = _componentize_py(say)
+    tool = _componentize_py()
     say(f"Building the Python runtime into {folder}; this is done once")
     work = folder / "work"
     work.mkdir(parents=True)
@@ -77,26 +79,11 @@ def _flatten(made: bytes, registers: int) -> bytes:
     return linker.link([*instances, system], exports)
 
 
-def _componentize_py(say: Callable[[str], None]) -> Path:
-    """The folder to import componentize-py from: the user's own copy, or else the cache's."""
+def _componentize_py() -> Path:
+    """The folder to import componentize-py from."""
     for found in importlib.metadata.distributions(name="componentize-py"):
         if found.version == COMPONENTIZE_PY:
             return Path(str(found.locate_file("")))
-    return cache.install(f"componentize-py-{COMPONENTIZE_PY}", lambda to: _fetch(to, say))
-
-
-def _fetch(folder: Path, say: Callable[[str], None]) -> None:
-    wanted = f"componentize-py=={COMPONENTIZE_PY}"
-    advice = f"building a Python agent needs {wanted}: install it in the environment that has PARL"
-    if find_spec("pip"):
-        command = [sys.executable, "-m", "pip", "install", "--disable-pip-version-check"]
-    elif uv := shutil.which("uv"):
-        command = [uv, "pip", "install", "--python", sys.executable]
-    else:
-        raise ParlError(f"{advice}, or put uv on PATH and PARL will fetch it")
-    say(f"Installing {wanted} into {folder}")
-    command += ["--no-deps", "--only-binary", ":all:", "--target", str(folder), wanted]
-    try:
-        Child("Installing it", command, log=folder.with_name(f"{folder.name}.log")).finish()
-    except ParlError as error:
-        raise ParlError(f"{advice}. {error}") from None
+    raise ParlError(
+        f"Python in WASM needs componentize-py=={COMPONENTIZE_PY}; install PARL's extra wasm again"
+    )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import parl_agent
 from parl_executor_wasm import binary
@@ -44,6 +45,18 @@ def build(source: Path, out: Path, say: Callable[[str], None]) -> None:
         send({"load": main.name})
         memory = sandbox.memory()
     out.write_bytes(_with_memory(runtime.read_bytes(), memory))
+
+
+def build_for_programs(
+    sdk: list[sources.File], markers: dict[str, Any], say: Callable[[str], None]
+) -> bytes:
+    """The module that runs plans in Python."""
+    runtime = generic.runtime(say)
+    with Sandbox(runtime, "the runtime for plans") as sandbox:
+        sandbox.send({file.name: [file.path, file.text] for file in sdk})
+        if error := sandbox.send({"load_programs": markers}).get("error"):
+            raise ConfigError(f"can't build the runtime for plans: {error}")
+        return _with_memory(runtime.read_bytes(), sandbox.memory())
 
 
 def _with_memory(runtime: bytes, memory: bytes) -> bytes:

@@ -18,10 +18,12 @@ class File(NamedTuple):
     text: str
 
 
-def sdk() -> list[File]:
+def sdk(with_programs: bool = False) -> list[File]:
+    paths = sorted((SDK.rglob if with_programs else SDK.glob)("*.py"))
+    names = (".".join(path.relative_to(SDK.parent).with_suffix("").parts) for path in paths)
     return [
-        _read(f"{SDK.name}.{path.stem}".removesuffix(".__init__"), path, SDK.parent)
-        for path in sorted(SDK.glob("*.py"))
+        _read(name.removesuffix(".__init__"), path, SDK.parent)
+        for name, path in zip(names, paths, strict=True)
         if path != BOOT
     ]
 
