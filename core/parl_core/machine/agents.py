@@ -4,6 +4,7 @@ One turn is out at a time, and whatever ends meanwhile goes into the next. A ste
 the command that asked for it.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 from pydantic_core import to_json
@@ -122,7 +123,7 @@ def on_reply(tx: Transition, reply: AgentReply) -> None:
         agent.has_ended = True
         _fail(tx, agent, reply.fault, f"failed: {printable(reply.error or reply.fault)}")
     elif finish := next((command for command in reply.commands if type(command) is Finish), None):
-        agent.has_ended, agent.output = True, finish.output
+        mark_ended(agent, finish.output)
         if reply.messages is not None:
             _keep_messages(tx.run, agent, reply.messages)
         for step in tx.run.graph.steps.values() if tx.run.graph.open_steps else ():
@@ -278,10 +279,25 @@ def cancel(tx: Transition, step: Step, reason: str) -> None:
             kind_of(tx.catalog, call.tool).stop(tx, call, reason)
 
 
+def mark_ended(agent: AgentState, output: Any = None) -> None:
+    agent.has_ended, agent.output = True, output
+
+
+def may_take_turn(run: Run, agent: AgentState, ended_steps: Iterable[int]) -> bool:
+    """The steps' results are kept for its next turn."""
+    agent.undelivered += ended_steps
+    return not (agent.is_taking_turn or agent.has_ended or run.verdict.status)
+
+
+def take_results(run: Run, agent: AgentState) -> list[int]:
+    results = [id for id in agent.undelivered if not run.graph.steps[id].cancelled_by_agent]
+    agent.undelivered = []
+    return results
+
+
 def advance(tx: Transition, agent: AgentState) -> None:
     run = tx.run
-    agent.undelivered += tx.ended_steps
-    if agent.is_taking_turn or agent.has_ended or run.verdict.status:
+    if not may_take_turn(run, agent, tx.ended_steps):
         return
     if agent.mailbox.unread:
         tx.ended_steps = []
@@ -292,9 +308,7 @@ def advance(tx: Transition, agent: AgentState) -> None:
             agent_turns.send_next(tx, agent, tx.ended_steps)
             return
         agent.undelivered[:0] = tx.ended_steps
-    results = [id for id in agent.undelivered if not run.graph.steps[id].cancelled_by_agent]
-    agent.undelivered = []
-    if results:
+    if results := take_results(run, agent):
         agent_turns.send_next(tx, agent, results)
 
 

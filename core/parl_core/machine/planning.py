@@ -68,11 +68,7 @@ def feed(tx: Transition, text: str) -> None:
     run.plan.pieces.append(text)
     if run.agent is None or (program := run.agent.program) is None:
         _take(tx, parser.feed(_parser(run), text, callable_tools(tx), tx.limits))
-        return
-    program.size += len(text.encode())
-    if program.size <= (limit := tx.limits.max_step_bytes):
-        program.unsent = (program.unsent or "") + text
-    else:
+    elif not program_turns.add_text(program, text, limit := tx.limits.max_step_bytes):
         add_error(run, f"the program is over the limit of {limit:,} bytes (max_step_bytes)")
         _parser(run).halted = True
 
@@ -105,7 +101,7 @@ def is_past_reading(run: Run) -> bool:
 def close(tx: Transition) -> None:
     run = tx.run
     if (program := run.program) is not None:
-        program.is_whole = True
+        program_turns.end_text(program)
     else:
         steps = (step.plan for step in run.graph.steps.values())
         _take(tx, parser.close(_parser(run), callable_tools(tx), tx.limits, steps))
@@ -165,7 +161,9 @@ def run_program_again(tx: Transition, cause: str) -> None:
     restart(tx, cause)
     new = begin_program(tx)
     run.plan.pieces, run.plan.errors = pieces, errors
-    new.unsent, new.size, new.is_whole = "".join(pieces), old.size, old.is_whole
+    program_turns.add_text(new, "".join(pieces), old.size)
+    if old.is_whole:
+        program_turns.end_text(new)
 
 
 def _withdraw_steps(tx: Transition, cause: str) -> None:

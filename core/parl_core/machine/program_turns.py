@@ -40,15 +40,24 @@ def is_read(spec: ToolSpec) -> bool:
     return not spec.profile.ledgered and spec.name != ASK_USER
 
 
-def advance(tx: Transition, agent: AgentState, tools: Mapping[str, ToolSpec]) -> None:
-    """Sends a turn, if none is out and there is anything to tell."""
-    run, program = tx.run, agent.program
+def add_text(program: Program, text: str, max_bytes: int) -> bool:
+    """False if the program is now too long."""
+    program.size += len(text.encode())
+    if fits := program.size <= max_bytes:
+        program.unsent = (program.unsent or "") + text
+    return fits
+
+
+def end_text(program: Program) -> None:
+    program.is_whole = True
+
+
+def send_next(
+    tx: Transition, agent: AgentState, results: list[int], tools: Mapping[str, ToolSpec]
+) -> None:
+    """Sends a turn if there is anything to tell."""
+    program = agent.program
     assert program is not None
-    agent.undelivered += [id for id in tx.ended_steps if id > program.base_id]
-    if agent.is_taking_turn or agent.has_ended or run.verdict.status:
-        return
-    results = [id for id in agent.undelivered if not run.graph.steps[id].cancelled_by_agent]
-    agent.undelivered = []
     given: dict[str, Any] = {}
     if text := _take_lines(program):
         given["text"] = text

@@ -51,7 +51,11 @@ _NOT_ITS_TO_DO = "the program gave a command that only an agent may give"
 
 
 def advance(tx: Transition, agent: AgentState) -> None:
-    program_turns.advance(tx, agent, planning.callable_tools(tx))
+    assert agent.program is not None
+    ended = (id for id in tx.ended_steps if id > agent.program.base_id)
+    if agents.may_take_turn(tx.run, agent, ended):
+        results = agents.take_results(tx.run, agent)
+        program_turns.send_next(tx, agent, results, planning.callable_tools(tx))
 
 
 def on_reply(tx: Transition, reply: AgentReply) -> None:
@@ -60,7 +64,8 @@ def on_reply(tx: Transition, reply: AgentReply) -> None:
     logs = [command for command in reply.commands if type(command) is Log]
     _keep_printed(program, "".join(log.text for log in logs))
     finish = next((command for command in reply.commands if type(command) is Finish), None)
-    agent.has_ended = finish is not None or reply.fault is not None
+    if finish is not None or reply.fault is not None:
+        agents.mark_ended(agent)
     if reply.fault is Fault.DIVERGED:  # Another release of PARL has taken the instance over.
         planning.run_program_again(tx, "the program could not be replayed")
     elif reply.fault is Fault.MODULE:
@@ -142,7 +147,8 @@ def _on_end(tx: Transition, agent: AgentState, program: Program, finish: Finish)
         _on_error(tx, agent, end)
         return
     usage.spend(tx, len(to_json(end.value)))
-    agent.output, program.has_answer = end.value, end.is_answer
+    agents.mark_ended(agent, end.value)
+    program.has_answer = end.is_answer
     _end_steps(tx, program)
     reuse.forget_unmatched_reads(tx)
 
@@ -169,10 +175,12 @@ def _on_error(tx: Transition, agent: AgentState, end: ProgramEnd) -> None:
         step = None
     if run.phase is Phase.PLANNING:  # The model may yet say that it was only thinking.
         agent_turns.stop(tx, agent)
-        agent.has_ended = True
+        agents.mark_ended(agent)
         planning.add_error(run, problem)
     elif planner.may_repair(tx):
-        if step is not None and tx.catalog.tools[step.plan.tool].profile.ledgered:
+        is_write = step is not None and tx.catalog.tools[step.plan.tool].profile.ledgered
+        # A rewording that was denied leaves nothing undone, as the first wording was made.
+        if step and is_write and step.plan.tool not in run.reusable.unmatched_calls:
             planning.set_failed_write(run, problem)
         redo = [call.id for call in run.calls_of(step) if not call.applied] if step else []
         planner.reject(tx, "".join(run.plan.pieces), [problem], redo)

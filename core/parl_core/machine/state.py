@@ -278,16 +278,20 @@ class Mailbox:
 
 @dataclass(slots=True)
 class Program:
-    """A plan in Python, which takes turns as an agent does. Owners: `program_turns`, `programs`."""
+    """A plan in Python, which takes turns as an agent does."""
 
     number: int
     base_id: int  # A step's id is its command's, plus this.
     base_line: int  # The lines of the plans before it.
+
+    # What it is sent. Owner: `program_turns`.
     unsent: str | None = ""  # Text that no turn has had. None once one has had the end.
     size: int = 0
     is_whole: bool = False
     inputs: list[dict[str, Any]] = field(default_factory=list)  # Each turn's text, tools and end.
     reads: dict[str, bool] = field(default_factory=dict)  # By each tool named: whether it is one.
+
+    # What it has done. Owner: `programs`.
     writes: int = 0  # That it has asked for.
     printed: str = ""
     has_answer: bool = False  # It has called `finish`.

@@ -174,6 +174,8 @@ class Guarder(Rewriter):
         kind = name(node, f"<{type(node).__name__}>")
         return call(node, "<collect>", deferred(new, "<or none>"), kind, self.region([node]))
 
+    visit_SetComp = visit_DictComp = visit_ListComp
+
 
 def _known(value: ast.expr) -> ast.expr:
     return call(value, "<known>", value)

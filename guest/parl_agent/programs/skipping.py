@@ -139,8 +139,8 @@ def _levels_owned(holder: MutableMapping[str, Any], name: str) -> float:
         return owned(value)
     if type(value) in _IMMUTABLE:
         return math.inf
-    holder[name] = None
-    if type(value) not in _DATA or sys.getrefcount(value) > 2:  # `value`, and the argument.
+    holder[name], unshared = None, object()
+    if type(value) not in _DATA or sys.getrefcount(value) > sys.getrefcount(unshared):
         return 0
     parts = value.values() if isinstance(value, dict) else value
     return math.inf if all(type(part) in _IMMUTABLE for part in parts) else 1

@@ -23,11 +23,11 @@ from parl_agent.programs.checks import Checker
 from parl_agent.programs.guarding import Guarder
 from parl_agent.programs.lookahead import CALL_WORK, MAX_WORK, Guarded, Lookahead
 from parl_agent.programs.reading import Draft, Markers, Reader
-from parl_agent.programs.real_run import RealRun
+from parl_agent.programs.real_run import Diverged, RealRun
 from parl_agent.programs.simplifying import simplify
 from parl_agent.programs.suspending import Suspender
 from parl_agent.programs.syntax import FILE, Mistake, compiled
-from parl_agent.programs.tools import BUILT_IN_TOOLS, Record, Spec
+from parl_agent.programs.tools import BUILT_IN_TOOLS, BadCall, Record, Spec
 
 # Looking ahead repeats the program's work so far. This budget keeps the sum in proportion.
 _FIRST_BUDGET = 2 * MAX_WORK
@@ -175,7 +175,8 @@ def _failure(error: BaseException) -> dict[str, Any]:
     line = _innermost_line(reversed(list(traceback.walk_tb(error.__traceback__))))
     if (call := vars(error).get("call")) is not None:
         return {"error": f"{call.spec.name} failed: {call.error}", "line": line, "call": call.id}
-    cause = f"{type(error).__name__}: {error}".removesuffix(": ")
+    kind = "" if isinstance(error, BadCall | Diverged) else f"{type(error).__name__}: "
+    cause = f"{kind}{error}".removesuffix(": ")
     if type(record := getattr(error, "obj", None)) is Record:
         cause += f"; its fields are: {', '.join(map(str, record)) or 'none'}"
     return {"error": wire.readable(cause[:_ERROR_CHARS]), "line": line}

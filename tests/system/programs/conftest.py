@@ -62,11 +62,8 @@ class Engine:
 
         fields = {"from": {"type": "string"}, "max-stops": {"type": "integer"}}
         for name in ("trips.find", "trips.for-two", "cart.clear"):
-            self.app.add(
-                _echo,
-                name=name,
-                parameters={"type": "object", "properties": fields},
-                idempotent=True,
+            tool(name=name, parameters={"type": "object", "properties": fields}, idempotent=True)(
+                lambda **args: args
             )
 
     def reset(self):
@@ -95,16 +92,16 @@ class Engine:
     def run(self, code, **keywords):
         return self.client.run(code=code, **keywords)
 
+    def says(self, *replies):
+        for reply in replies:
+            self.model.says(*reply if isinstance(reply, list) else [reply])
+
     def ask(self, *replies, **keywords):
-        self.model.says(*replies)
+        self.says(*replies)
         return self.client.run("What now?", **keywords)
 
     def prompt(self, number):
         return self.model.requests[number]["messages"][-1]["content"]
-
-
-async def _echo(**args):
-    return args
 
 
 async def _serve(host):

@@ -74,7 +74,7 @@ class Generator:
         if depth > 2 or self.chance.random() < 0.3:
             return self.fill(simple)
         forms = ['get(#)["n"]'] * 6 + ["(# + #) % 50", "(# if ? else #)", "sum(@) % 50", "~(#)"]
-        forms += ["bump(#) % 50", "max(@ + [0], key=f1)", 'len(f"{#}-{#}")', "box.keep(#)"]
+        forms += ["bump(#) % 50", "max(@ + [0], key=f1)", 'len(f"{f1($)}-{~($)}")', "box.keep(#)"]
         forms += ['sum(get(i)["n"] for i in @)', '(get(#)["maybe"] or 4)', "len(table[# % 2])"]
         forms += ["next((i for i in @ if f1(i) > 4), 9)", "put(#)"]
         return self.fill(forms + ["risky(#)", "(9 // (# % 3))"] * self.may_raise, depth=depth)

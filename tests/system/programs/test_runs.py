@@ -12,7 +12,7 @@ async def test_a_model_s_program_starts_reading_while_it_is_written(either):
     outcome = await either.ask(reply)
     assert (outcome.answer, outcome.usage.model_calls) == ({"receipt": 1}, 1)
     assert (outcome.language, outcome.agent) == ("python", None)
-    assert "- trips.for_two(from_?: string, max_stops?: integer)" in either.prompt(0)
+    assert "- trips.for_two(from_?: string | null, max_stops?: " in either.prompt(0)
 
 
 async def test_without_finish_the_model_answers_from_what_the_program_showed(either):
@@ -51,18 +51,18 @@ async def test_a_repaired_program_s_read_sees_the_writes_before_it(engine, repai
 
 
 async def test_a_reworded_write_waits_for_approval(either):
-    either.model.says("charge(5)\n1 / 0", "charge(5, 'cash')\nfinish('paid')")
+    either.says("charge(5)\n1 / 0", "charge(5, 'cash')\nfinish('paid')")
     run = await either.client.submit("What now?")
     await reaches(run, 1, "WAITING")
+    either.says("charge(5)\nfinish('paid once')")
     await run.deny(1)
-    either.model.says("charge(5)\nfinish('paid once')")
     assert ((await run.result()).answer, either.writes) == ("paid once", [("charge", 5)])
 
 
 async def test_a_write_that_failed_may_be_corrected_with_no_approval(engine):
     outcome = await engine.ask("reserve(1)\ncharge(-2)", "reserve(1)\ncharge(2)\nfinish('ok')")
     assert (outcome.answer, engine.writes) == ("ok", [("reserve", 1), ("charge", 2)])
-    assert "line 2: charge failed: no such amount" in engine.prompt(1)
+    assert "line 2: charge failed: PermanentError: no such amount" in engine.prompt(1)
 
 
 async def test_a_repair_that_only_drops_the_failed_write_is_undone(engine):
@@ -121,7 +121,7 @@ async def test_a_cancel_undoes_the_writes(either):
 async def test_a_call_that_fails_names_its_line_and_a_rerun_repeats_no_write(either):
     run = await either.client.submit(code="a = balance()\ncharge(2)\nprint(a, balance())\nrefuse()")
     outcome = await run.result()
-    assert outcome.error == "line 4: step 4 (refuse) failed: sold out"
+    assert outcome.error == "line 4: step 4 (refuse) failed: PermanentError: sold out"
     assert outcome.error_code == "step_failed"
     again = await (await either.client.rerun(run)).result()
     assert (again.printed, len(either.calls)) == ("0 2\n", 3)

@@ -55,12 +55,12 @@ async def test_each_way_to_write_a_program_runs_the_same(engine, text, streamed)
     ("code", "answer"),
     [
         ("r = read(1)\n[r.items, len(r.items()), r.get('n'), r.copy().n]", [[1, 2], 4, 1, 1]),
-        ("trips = trips.find('Oslo', max_stops=1)\ntrips", {"from": "Oslo", "max-stops": 1}),
+        ("trips = trips.for_two('Oslo', max_stops=1)\ntrips", {"from": "Oslo", "max-stops": 1}),
         ("trips.for_two(from_='Oslo')", {"from": "Oslo"}),
         ("trips.find(**{'from': 'Oslo'})['from']", "Oslo"),
         (
-            "found = await asyncio.gather(refuse(), *[read(1) for _ in 'x'], return_exceptions=True)"
-            "\n[type(x).__name__ for x in found]",
+            "xs = await asyncio.gather(refuse(), *[read(1) for _ in 'x'], return_exceptions=True)"
+            "\n[type(x).__name__ for x in xs]",
             ["CallError", "Record"],
         ),
         ("from time import sleep\nsleep(0.001)\nawait asyncio.sleep(0)\n1", 1),
@@ -112,16 +112,16 @@ async def test_tools_and_results_are_used_in_the_usual_ways(engine, code, answer
         ),
         (
             "charge(object())",
-            "line 3: BadCall: charge got a wrong argument: a value of type object",
+            "line 3: charge got a wrong argument: a value of type object",
         ),
-        ("finish(print)", "line 3: BadCall: finish got a wrong argument"),
+        ("finish(print)", "line 3: finish got a wrong argument"),
         ("Now the rest:\ncharge(2)", "line 3: this is not Python"),
         ("Then I call refund(2).", "line 3: refund is outside the program"),
         (
             "```python\ncharge(1)\n```\nOr:\n```python\ncharge(2)\n```",
             "line 8: an earlier code block",
         ),
-        ("```python\nread(1)\ncharge(2)\n```", "line 2: charge is outside the program"),
+        ("```python\nr = read(1)\ncharge(2)\n```", "line 2: charge is outside the program"),
         ("<think>\ncharge(2)", "line 3: the reasoning that <think> begins never ends"),
         (
             "release({}, 1)\nparl.search_tools('x')",
@@ -131,8 +131,6 @@ async def test_tools_and_results_are_used_in_the_usual_ways(engine, code, answer
 )
 async def test_a_mistake_is_found_before_any_write(engine, rest, error):
     outcome = await engine.run(f"r = read(1)\ncharge(1)\n{rest}")
-    if "```python\nread" in rest or "Or:" in rest:
-        error = error.partition(": ")[2]
     assert error in outcome.error
     assert (outcome.error_code, engine.writes) == ("bad_plan", [])
 
