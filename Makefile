@@ -41,9 +41,10 @@ test: dev ## Install what is missing, lint meanwhile, and run pytest with ARGS
 	$(MAKE) tools & tools=$$!; $(MAKE) lint; linted=$$?; wait $$tools && exit $$linted
 	$(PY) -m pytest --numprocesses=3 $(ARGS)
 
-test-model: dev ## Try a real small model: a question through Kafka, then 30 from BFCL
+test-model: dev ## Try real small models: a question through Kafka, 30 from BFCL, and each spelling
 	$(PY) -m scripts.check_model
-	$(PY) -m scripts.score_model $(ARGS)
+	$(PY) -m scripts.score_model
+	$(PY) -m scripts.compare_spellings $(ARGS)
 
 bench: .venv/.installed-bench ## Run the benchmarks with ARGS
 	$(PY) -m benchmarks.run $(ARGS)

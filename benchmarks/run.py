@@ -6,7 +6,7 @@ from importlib import import_module
 from benchmarks.support import forget_settings
 
 # Each is imported in its turn, so that the engine's figures don't pay for the model SDK's heap.
-PARTS = ("engine", "gates", "agents", "wasm", "parsing", "metrics")
+PARTS = ("engine", "gates", "agents", "programs", "wasm", "parsing", "metrics")
 
 
 def main() -> None:

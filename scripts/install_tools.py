@@ -1,5 +1,6 @@
 """Install whichever programs the tests need and this machine lacks."""
 
+import asyncio
 import os
 import shutil
 import subprocess
@@ -9,7 +10,8 @@ from functools import cache
 from threading import Lock
 
 from parl.stack.jars import kafka_jars
-from parl_executor_wasm.building import python, rust
+from parl_executor_wasm import program_module
+from parl_executor_wasm.building import rust
 from parl_infra.programs.child import say
 from parl_infra.programs.install import JAVA, MAVEN, REDIS_8, Program, conda
 from parl_schemas.errors import ParlError
@@ -103,7 +105,7 @@ def main() -> None:
             pool.submit(install, REDIS_8, COMPOSE, PROMETHEUS),
             pool.submit(install, HELM, KUBECTL, KUBE_APISERVER, ETCD, MINIO, *PYTHONS.values()),
             pool.submit(rust.toolchain, say),
-            pool.submit(python.runtime, say),
+            pool.submit(asyncio.run, program_module.prepare(say)),
         ]
     try:
         for job in jobs:

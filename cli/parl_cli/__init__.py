@@ -34,6 +34,7 @@ cli = typer.Typer(
 
 cli.command()(projects.init)
 cli.command()(projects.build)
+cli.command()(projects.prepare)
 cli.command()(agents.deploy)
 cli.command()(agents.rollback)
 cli.command()(agents.undeploy)

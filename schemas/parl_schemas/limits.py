@@ -19,7 +19,7 @@ class Limits(FieldDocs, BaseModel):
     max_steps: PositiveInt = 20_000
     """Steps in a run, the items of a `for` included."""
     max_step_bytes: PositiveInt = MIB
-    """The text of one step."""
+    """The text of one step, or of one plan in Python."""
     max_nesting: int = Field(default=MAX_NESTING, gt=0, le=MAX_NESTING)
     """Brackets inside one another in a step."""
     max_result_bytes: PositiveInt = 64 * MIB

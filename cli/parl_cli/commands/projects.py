@@ -1,5 +1,6 @@
-"""`parl init`, `parl build` and `parl version`."""
+"""`parl init`, `parl build`, `parl prepare` and `parl version`."""
 
+import asyncio
 import shlex
 from importlib.metadata import version as installed
 from importlib.util import find_spec
@@ -10,6 +11,8 @@ import typer
 
 from parl_executor_wasm.building import project
 from parl_executor_wasm.building.project import Template
+from parl_infra.extras import needs_extra
+from parl_infra.programs.cache import cache_dir
 from parl_schemas.abi import ABI_VERSION
 from parl_schemas.errors import ConfigError, suggest
 from parl_schemas.settings import FILE, load_settings
@@ -61,6 +64,14 @@ def build(
 
 def _size(count: int) -> str:
     return f"{count / 2**20:.1f} MB" if count >= 2**20 else f"{count / 2**10:.1f} KB"
+
+
+def prepare() -> None:
+    """Prepare the runtime for plans in Python now, so that the first one need not wait."""
+    with needs_extra("`parl prepare`", "wasm"):
+        from parl_executor_wasm import program_module
+    asyncio.run(program_module.prepare(lambda line: typer.echo(line, err=True)))
+    print(f"The runtime for plans in Python is ready, in {cache_dir()}.")
 
 
 def version() -> None:

@@ -15,6 +15,7 @@ from parl_core.machine import (
     calls,
     events,
     graph,
+    masking,
     planner,
     planning,
     program_turns,
@@ -40,6 +41,7 @@ from parl_schemas.abi import (
 )
 from parl_schemas.agents import AgentReply
 from parl_schemas.errors import suggest
+from parl_schemas.masking import secrets_in
 from parl_schemas.outcomes import ErrorCode, Status
 from parl_schemas.plan_text import shorten
 from parl_schemas.shapes import Shape, as_received
@@ -120,6 +122,8 @@ def _misfit(tx: Transition, check: CheckCall) -> str | None:
     spec = tx.catalog.tools[check.tool]
     received = as_received(check.args, Shape.of(spec.parameters), floats=True)
     for name, value in check.args.items():
+        if name in spec.secret:
+            masking.add_secrets(tx.run, sorted(secrets_in(check.args, [name])))
         problems = approvals.misfits(spec, {name: value})
         if problems and approvals.misfits(spec, {name: received[name]}):
             hidden = f"wrong arguments: {name} does not fit its schema"

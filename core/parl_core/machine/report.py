@@ -78,7 +78,8 @@ def report(run: Run, catalog: Catalog) -> Outcome:
         made = (call for call in run.calls.by_id.values() if call.made_for is not None)
         writes = [StepOutcome(call.tool, call.status, call.args, call.output) for call in made]
         outcome.child_writes = writes or None
-    if run.plan.programs:
+    # While a program is being repaired, the run has no plan.
+    if run.plan.programs and (run.agent is not None or not run.plan.pieces):
         outcome.language = "python"
         for step in run.graph.steps.values():
             if step.plan.number in outcome.steps:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from contextlib import aclosing
 from hashlib import sha256
 from pathlib import Path
 
@@ -47,3 +48,9 @@ class ProgramModule:
         async with self._building:
             path = self._path = self._path or await asyncio.to_thread(built, self._say)
         return await self._compiler.load(path.stem, lambda _: asyncio.to_thread(path.read_bytes))
+
+
+async def prepare(say: Callable[[str], None] = _log.warning) -> None:
+    """Builds and compiles the module, unless the cache has it."""
+    async with aclosing(Compiler()) as compiler:
+        await ProgramModule(compiler, say).load()

@@ -15,7 +15,6 @@ from parl_planner.native import STOPPED, fragments_of, text_of
 from parl_planner.prompts import Message
 from parl_planner.replies import Reply, StreamEnd
 from parl_planner.span_attributes import Attributes
-from parl_planner.toolset import MAX_CHAT_TOOLS
 from parl_schemas.messages import PlanRequest
 from parl_schemas.outcomes import Usage
 from parl_schemas.settings import Settings
@@ -180,7 +179,8 @@ class Model:
                 if is_refusal and cap is not None and _ABOUT_LENGTH.search(str(error.body)):
                     cap = None  # It is over the model's own limit, so that limit will do.
                     continue
-                what = f"answered {error.status_code}{_advice(error, body)}"
+                what = f"answered {error.status_code}"
+                what += " (the account has no credit left)" * is_out_of_credit(error.body)
                 return self._failed("error", str(error.status_code), what, detail or error.body)
             except openai.APITimeoutError:
                 what = "did not answer in time; check PARL_MODEL_URL"
@@ -294,11 +294,3 @@ class Model:
             text = text.replace(self._key, "[the API key]")
         text = f"{self._name} {what}: {text}" if text else f"{self._name} {what}"
         return StreamEnd(end, printable(" ".join(text.split()), 400), error_type=error_type)
-
-
-def _advice(error: openai.APIStatusError, body: dict[str, Any]) -> str:
-    if is_out_of_credit(error.body):
-        return " (the account has no credit left)"
-    if (count := len(body.get("tools", ()))) > MAX_CHAT_TOOLS and error.status_code == 400:
-        return f" (to {count} tools; name at most {MAX_CHAT_TOOLS} in the request's tools)"
-    return ""

@@ -11,6 +11,7 @@ from parl_schemas.threads import Turn
 
 _RECENT = 2  # Earlier messages that count as part of the request.
 _MAX_USED = 8
+_IN_DETAIL = 4
 
 
 def shown_tools(
@@ -20,13 +21,15 @@ def shown_tools(
     is_native, room = settings.model_spelling == "native", settings.model_tools_chars
     if tools.size(is_native) <= room and not (is_native and len(tools.specs) > MAX_CHAT_TOOLS):
         return tools
-    chosen, room = list[str](), room // 2
+    chosen, room = dict[str, bool](), room // 2
     for name in dict.fromkeys(_wanted(tools, request, turns)):
-        size = tools.in_brief([name]).size(is_native)
-        if size <= room or len(chosen) <= 1:  # However large, the best match is shown.
-            chosen.append(name)
+        one = {name: len(chosen) < _IN_DETAIL}
+        size = tools.in_brief(one).size(is_native) + 1
+        # However large, the best match is shown.
+        if len(chosen) < MAX_CHAT_TOOLS and (size <= room or len(chosen) <= 1):
+            chosen |= one
             room -= size
-    return tools.in_brief(chosen[:MAX_CHAT_TOOLS])
+    return tools.in_brief(chosen)
 
 
 def _wanted(tools: Toolset, request: PlanRequest, turns: Sequence[Turn]) -> Iterator[str]:

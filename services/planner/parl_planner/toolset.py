@@ -1,14 +1,14 @@
 """The tools that one request may use, as a model is shown them."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
 from zlib import crc32
 
 from parl_planner.grammar import Grammar
 from parl_planner.provider_schemas import adapt, parameter_names
-from parl_planner.tool_search import ToolIndex
+from parl_planner.tool_search import ToolIndex, first_sentence
 from parl_schemas.built_ins import SEARCH
 from parl_schemas.catalog import Catalog
 from parl_schemas.plan_text import as_json, python_names
@@ -17,7 +17,7 @@ from parl_schemas.tools import ToolSpec, follow_ref
 _NOT_IN_NATIVE_NAMES = re.compile(r"[^a-zA-Z0-9_-]")
 _NOT_IN_PARAMETER_NAMES = re.compile(r"[^a-zA-Z0-9_.-]")
 _NATIVE_NAME_CHARS = 64
-_DESCRIPTION_CHARS, _FIELD_CHARS, _RETURNS_CHARS = 200, 60, 240  # In brief.
+_TEXT_CHARS, _FIELD_CHARS, _RETURNS_CHARS = 200, 60, 120  # In brief.
 MAX_CHAT_TOOLS = 128  # In one request to OpenAI's chat API.
 
 
@@ -34,10 +34,13 @@ class Toolset:
     def can_search(self) -> bool:
         return SEARCH in self._catalog.machine_tools
 
-    def in_brief(self, names: Iterable[str]) -> "Toolset":
-        """Some of these tools, with their long texts cut so that more of them fit."""
+    def in_brief(self, names: Mapping[str, bool]) -> "Toolset":
+        """Some of these tools, with their long texts cut so that more of them fit. Only those that
+        are marked true keep their parameters' descriptions."""
         some = Toolset(self._catalog, frozenset())
-        some.specs = {name: _brief(self._catalog.tools[name]) for name in sorted(names)}
+        some.specs = {
+            name: _brief(self._catalog.tools[name], names[name]) for name in sorted(names)
+        }
         some._is_brief = True
         return some
 
@@ -116,21 +119,20 @@ def _definition(name: str, spec: ToolSpec) -> dict[str, Any]:
     return {"type": "function", "function": function}
 
 
-def _brief(spec: ToolSpec) -> ToolSpec:
+def _brief(spec: ToolSpec, in_detail: bool) -> ToolSpec:
     def cut(schema: Any) -> Any:
         if isinstance(schema, list):
             return list(map(cut, schema))
         if not isinstance(schema, dict):
             return schema
-        return {
-            key: _clip(part, _FIELD_CHARS)
-            if key == "description" and isinstance(part, str)
-            else cut(part)
-            for key, part in schema.items()
-        }
+        schema = {key: cut(part) for key, part in schema.items()}
+        if isinstance(text := schema.get("description"), str):
+            del schema["description"]
+            schema |= {"description": _clip(text, _FIELD_CHARS)} if in_detail else {}
+        return schema
 
-    description = _clip(spec.description, _DESCRIPTION_CHARS)
-    return spec.model_copy(update={"description": description, "parameters": cut(spec.parameters)})
+    about = _clip(spec.description if in_detail else first_sentence(spec.description), _TEXT_CHARS)
+    return spec.model_copy(update={"description": about, "parameters": cut(spec.parameters)})
 
 
 def _clip(text: str, chars: int) -> str:

@@ -315,10 +315,3 @@ async def test_azure_is_known_by_its_host_and_gets_its_key_as_it_wants_it(monkey
     with suppress(OSError):
         await model.ping()
     assert sent["api-key"] == "k"
-
-
-async def test_a_refusal_of_too_many_native_tools_says_what_to_do(ask, app, model):
-    for number in range(126):
-        app.add(lambda: 1, name=f"t{number}", idempotent=True)
-    model.says(HttpError(400, "array too long"))
-    assert "129 tools; name at most 128" in (await ask(model_spelling="native")).error

@@ -1,4 +1,4 @@
-"""One pass of WASM agents on Kafka, while their instances are destroyed and processes killed."""
+"""One pass of WASM agents and plans in Python on Kafka, while instances and processes die."""
 
 import asyncio
 import json
@@ -9,6 +9,7 @@ import statistics
 from collections import Counter, defaultdict
 from itertools import count, cycle, islice
 
+from parl_executor_wasm.program_module import prepare
 from parl_schemas.codec import encode
 from parl_schemas.outcomes import read_events
 from tests.guest.python import python_probe
@@ -55,10 +56,9 @@ class Pass:
 
     async def order(self, order):
         self.orders.append(order)
-        agent = list(PROBES)[order // 10 % len(PROBES)]
-        self.outcomes.append(
-            await self.client.run(agent=agent, intent=intent(order), request_id=f"order{order}")
-        )
+        agent = [*PROBES, None][order // 10 % (len(PROBES) + 1)]
+        what = {"agent": agent, "intent": intent(order)} if agent else {"code": shop.code(order, 1)}
+        self.outcomes.append(await self.client.run(**what, request_id=f"order{order}"))
 
     async def load(self, rate, calm):
         room, tasks = asyncio.Semaphore(_IN_FLIGHT), []
@@ -130,6 +130,7 @@ class Pass:
             self.start("orchestrator", self.orchestrators),
             self.start("executor-python", self.tools),
         )
+        await prepare()
         for agent, probe in PROBES.items():
             await self.client.deploy(agent, await asyncio.to_thread(probe), version="1")
         await asyncio.gather(*(self.start("executor-wasm", self.executors) for _ in range(COPIES)))

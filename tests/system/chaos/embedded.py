@@ -10,6 +10,7 @@ from contextlib import suppress
 import parl
 from parl.stack import Service
 from parl.testing import ScriptedModel
+from parl_executor_wasm.program_module import prepare
 from tests.harness.fleet import environment
 from tests.system.chaos import shop
 from tests.system.chaos.script import PARKED, SEEN
@@ -29,6 +30,7 @@ def _seen(directory):
 
 async def one_pass(directory, seed, runs):
     chance, kills, give_up = random.Random(seed), 0, time.monotonic() + _PATIENCE_S
+    await prepare()  # No script would live long enough to do that.
     async with ScriptedModel(responder=shop.scripted_model) as model:
         env = environment(shop.SETTINGS | model.settings | {"data_dir": directory / "data"})
         command = [sys.executable, "-m", "tests.system.chaos.script"]

@@ -18,7 +18,7 @@ async def main(first, step, stop):
     orders = iter(range(first, stop, step))
 
     async def place(order):
-        run = await client.submit(**shop.request(order))
+        run = await client.submit(**shop.request(order, with_code=True))
         if order not in PARKED:
             await shop.send_notes(run, order)
         # The newline comes first as well, to end a line that a kill cut short.

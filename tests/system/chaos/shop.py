@@ -153,7 +153,17 @@ def plan(order):
     return f"1. quote({order})\n2. reserve({order})\n3. charge({order}, $1)\n4. {last}\n"
 
 
-def request(order, wired=False):
+def code(order, pause_s=0.05):
+    last = "refuse()" if kind(order) == "refused" else f"ship({order}, paid)"
+    return (
+        f"import time\nquotes = [quote({order})]\nreserve({order})\n"
+        f"time.sleep({pause_s})\n[paid] = map(lambda cents: charge({order}, cents), quotes)\n{last}"
+    )
+
+
+def request(order, wired=False, with_code=False):
+    if with_code and order > 0 and order % 20 in (5, 11, 15):
+        return {"request_id": f"order{order}", "code": code(order)}
     if wired:
         return {"request_id": f"order{order}", "plan": f"1. wire({order})"}
     if is_agents(order):

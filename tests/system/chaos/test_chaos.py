@@ -19,14 +19,14 @@ async def test_on_kafka_no_run_is_lost_and_no_write_is_repeated(tmp_path):
 async def test_embedded_no_run_is_lost_and_no_write_is_repeated(tmp_path):
     verdict = await embedded.one_pass(tmp_path, seed=1, runs=1500)
     assert verdict.passed, str(verdict)
-    assert verdict.faults["kill"] > 0
+    assert verdict.faults["kill"] > 0 and verdict.code_runs > verdict.runs / 10
     assert verdict.agent_runs > verdict.runs / 4
 
 
 async def test_agents_lose_no_run_and_repeat_no_write(fleet):
     verdict = await agents.one_pass(fleet, seed=1, rounds=1, rate=30, drilled=0)
     assert verdict.passed, str(verdict)
-    assert verdict.unknown == 0
+    assert verdict.unknown == 0 and verdict.code_runs > verdict.runs / 5
     assert verdict.faults["restored_by_snapshot"] and verdict.faults["restored_by_replay"]
 
 

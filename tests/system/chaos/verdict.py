@@ -10,6 +10,7 @@ from tests.system.chaos import shop
 class Verdict:
     runs: int
     agent_runs: int = 0
+    code_runs: int = 0
     writes: int = 0
     lost: list = field(default_factory=list)
     repeated: list = field(default_factory=list)
@@ -32,8 +33,8 @@ class Verdict:
 
     def __str__(self):
         return (
-            f"{self.runs} runs ({self.agent_runs} of them agents'), {self.writes} writes: "
-            f"{len(self.lost)} lost, "
+            f"{self.runs} runs ({self.agent_runs} of them agents', {self.code_runs} in Python), "
+            f"{self.writes} writes: {len(self.lost)} lost, "
             f"{len(self.repeated)} repeated, {len(self.two_outcomes)} with two outcomes, "
             f"{len(self.unapproved)} approvals skipped, {len(self.wrong)} wrong, "
             f"{self.unknown} UNKNOWN {dict(self.unknown_by_fault) or ''}; {dict(self.faults)}"
@@ -67,6 +68,7 @@ def judge(directory, orders, seen, approved=()):
         if any(other != found[0] for other in found):
             verdict.two_outcomes.append(f"two outcomes: {found}")
         verdict.agent_runs += "agent" in found[0]
+        verdict.code_runs += "language" in found[0]
         steps = [*found[0]["steps"].values(), *found[0]["superseded"]]
         in_doubt = any(step["status"] == "UNKNOWN" for step in steps)
         verdict.unknown += in_doubt
