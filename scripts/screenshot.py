@@ -68,7 +68,7 @@ def main() -> None:
         page.request.post("/runs?wait=true", data={"question": "Ready?"})
         name = {"Idempotency-Key": "ferry-tromso"}
         page.request.post("/runs?wait=true", data={"question": QUESTION}, headers=name)
-        page.set_viewport_size({"width": 1440, "height": 776})
+        page.set_viewport_size({"width": 1440, "height": 770})
         page.goto("/#/run?id=ferry-tromso")
         page.get_by_role("region", name="Diagnosis").get_by_text("Took").wait_for()
         page.screenshot(path=ROOT / "docs/images/dashboard.png")

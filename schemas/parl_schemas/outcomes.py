@@ -341,6 +341,7 @@ class Outcome(PackableRecord, Generic[AnswerT]):
     fingerprint: str = Field(default="", repr=False)
     """A hash of the request, to tell a resubmission from a different request."""
     journal: list[JournalEntry] = Field(default_factory=list, repr=False)
+    """Its events. While the run is live, only those that its diagnosis needs."""
 
     @property
     def code(self) -> str | None:
@@ -350,8 +351,6 @@ class Outcome(PackableRecord, Generic[AnswerT]):
     def printed(self) -> str:
         """What an ended run's plan in Python, or its agent, printed."""
         return "".join(entry[5] for entry in self.journal if entry[1] == "log")
-
-    """Its events. While the run is live, only those that its diagnosis needs."""
 
     @property
     def is_blocked(self) -> bool:

@@ -97,8 +97,9 @@ def _held_until(node: _Node, history: History, waits: list[Phase]) -> int:
 
 
 def _find_prompts(run: Outcome, nodes: list[_Node], history: History) -> None:
-    """An agent, or the joiner, plans a step only after a result. That result's step prompted it."""
-    if run.agent is None and not history.replans:
+    """An agent, a program or the joiner may ask for a step only after a result."""
+    takes_turns = bool(run.agent or run.language)
+    if not takes_turns and not history.replans:
         return
 
     def heard(node: _Node) -> int:
@@ -106,7 +107,7 @@ def _find_prompts(run: Outcome, nodes: list[_Node], history: History) -> None:
 
     def asked_at(node: _Node) -> int:
         count = bisect_right(history.replans, node.planned_at)
-        return node.planned_at if run.agent else history.replans[count - 1] if count else 0
+        return node.planned_at if takes_turns else history.replans[count - 1] if count else 0
 
     done, count = sorted((node for node in nodes if node.step.status not in OPEN), key=heard), 0
     for asked, group in groupby(nodes, asked_at):
@@ -167,4 +168,4 @@ def _last_activity(run: Outcome, nodes: list[_Node], until: int) -> Activity:
         return "undo"
     if any(node.end == until and node.phases and node.phases[-1].kind == "held" for node in nodes):
         return "plan"
-    return "answer" if run.question or run.agent else "engine"
+    return "answer" if run.question or run.agent or run.language else "engine"

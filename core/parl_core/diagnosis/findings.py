@@ -233,8 +233,11 @@ def _where_time_went(run: Outcome, timing: Diagnosis) -> tuple[str, int | None]:
     who = (
         f"a chain of {len(by_step):,} {tool} steps" if len(by_step) > 1 else f"step {step} ({tool})"
     )
-    is_agents = run.agent is not None and kind in ("plan", "answer")
-    how = "in the agent's turns" if is_agents else _SPENT[kind].format(who)
+    how = _SPENT[kind].format(who)
+    if kind in ("plan", "answer") and run.agent:
+        how = "in the agent's turns"
+    elif kind in ("plan", "answer") and run.language:
+        how = f"in the program's own code{', or waiting for the model' * bool(run.question)}"
     return f", {_total(largest) / (timing.until - run.created_at):.0%} of it {how}", step
 
 

@@ -228,3 +228,12 @@ def test_the_critical_path_goes_through_a_retry_and_a_replan():
     assert diagnose(run.outcome, run.now).path == [2, 3]
     kinds = spent(run)
     assert kinds.pop("backoff") > 0 and kinds == {"plan": 300, "failed": 10, "run": 35}
+
+
+def test_a_programs_time_goes_to_the_call_that_it_waited_for():
+    run = start(code="send(echo(1))")
+    for id, tool, ms in ((1, "echo", 900), (2, "send", 100)):
+        run.replies(moves.call(id, tool, 1) | {"line": 1}, program=run.turn.program)
+        works(run, id, ms)
+    run.replies(moves.finish({}), program=run.turn.program)
+    assert texts(run) == ["Took 1 s, 90% of it with step 1 (echo) running."]

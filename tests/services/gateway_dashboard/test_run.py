@@ -156,6 +156,25 @@ async def test_a_plan_that_was_repaired_and_then_replanned_shows_the_steps_that_
     await expect(screen.timeline.get_by_role("option", name="critical path")).to_have_count(2)
 
 
+async def test_a_python_plan_shows_its_source_and_a_step_marks_its_line(screen):
+    code = "a = echo('<b>')\n\nfor n in (1, 2):\n    ship(n)\nprint(a)"
+    await screen.open("agents")
+    await screen.click("New run")
+    await screen.dialog.get_by_label("Python", exact=True).check()
+    await screen.dialog.get_by_label("The program").fill(code)
+    await screen.confirm("Submit")
+    await expect(screen.page.get_by_role("group", name="program printed")).to_have_text("<b>")
+    await screen.says("Took")
+    source = screen.page.get_by_role("list", name="Source")
+    await expect(source.get_by_role("listitem")).to_have_text(code.split("\n"))
+    await screen.timeline.press("Home")
+    await expect(source.locator("[aria-current]")).to_have_text("a = echo('<b>')")
+    for number in (2, 3):
+        await source.get_by_text("ship(n)").click()
+        await screen.selects(number)
+    await expect(source.locator("[aria-current]")).to_have_text("ship(n)")
+
+
 async def test_a_call_that_is_tried_very_often_keeps_its_first_attempts_and_its_last(
     engine, screen
 ):

@@ -141,9 +141,8 @@ async def test_an_agent_whose_code_no_longer_fits_is_listed_and_cancelled(screen
 
 async def test_every_view_fits_a_phone(engine, phone):
     name, long = "a-long-name-" * 8, "x" * 300
-    await engine.client.run(plan=f'1. refuse("{long}")', thread=name)
-    plan = f'1. book("{long}")\n2. pay(77) after $1'
-    run = await engine.client.submit(plan=plan, request_id=name, thread=name)
+    program = await engine.client.run(code=f'refuse("{long}")', thread=name)
+    run = await engine.client.submit(code=f'book("{long}")\npay(77)', request_id=name, thread=name)
     await reaches(run, 2, "WAITING")
     views = {"runs": "tbody tr", "waiting": ".waits", "tools": "tbody tr", "agents": ".card"}
     views |= {"latency": ".heatmap", "thread": "article", "run": ".rows [role=option]"}
@@ -154,6 +153,10 @@ async def test_every_view_fits_a_phone(engine, phone):
         )
         await expect(phone.page.locator(content).first).to_be_visible()
         assert (view, await phone.page.evaluate(OUT_OF_SIGHT)) == (view, [])
+    await phone.show(program)
+    await expect(phone.page.get_by_role("list", name="Source")).to_be_visible()
+    assert await phone.page.evaluate(OUT_OF_SIGHT) == []
+    await phone.show(run)
     for action in ("New run", "Approve", "Deny"):
         await phone.click(action)
         await expect(phone.dialog.locator("[data-loading]")).to_have_count(0)

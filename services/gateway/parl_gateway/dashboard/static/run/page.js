@@ -9,12 +9,12 @@ import { Actions } from "./actions.js";
 import { callDetails, facts, foldout, runLink, stepDetails } from "./details.js";
 import { Graph } from "./graph.js";
 import { modelOf } from "./model.js";
-import { Source } from "./source.js";
+import { Source, hasSource } from "./source.js";
 import { findingList, timeBar } from "./summary.js";
 import { Timeline } from "./timeline.js";
 
 export function runView({ me, query: { id = "", step }, signal }) {
-  const story = { seen: 0, ended: false, text: "" }; // From its events. `text` is the answer so far.
+  const story = { seen: 0, ended: false, text: "", log: "" }; // What only its events have.
   const actions = new Actions(me, id, () => live.soon());
   const choose = (node) => select(node.number, true);
   const views = [new Source(choose), new Graph(choose, signal), new Timeline(choose)];
@@ -42,7 +42,7 @@ export function runView({ me, query: { id = "", step }, signal }) {
     model = modelOf(await get(`${runPath(id)}/diagnosis`, signal));
     const { run } = model;
     actions.run = run;
-    if (first && !run.ended_at) follow(id, story, signal, live.soon);
+    if (first && (!run.ended_at || run.language)) follow(id, story, signal, live.soon);
     draw();
     // Only settling and a rerun change a run that has ended.
     if (run.ended_at) return run.status === "SUCCESS" ? 600_000 : 5000;
@@ -67,7 +67,7 @@ export function runView({ me, query: { id = "", step }, signal }) {
     verdict.dataset.status = findings[0].status;
     refill(verdict, findingList(findings, buttonsFor), relatives(run), timeBar(model));
     const { steps, ...rest } = run;
-    redraw(about, [rest, story.text], () => aboutRun(run, story.text));
+    redraw(about, [rest, story.text, story.log], () => aboutRun(run, story));
     for (const view of views) view.show(model, wanted);
     if (wanted?.number !== current) select(wanted?.number);
     else drawDetails();
@@ -134,8 +134,8 @@ async function follow(id, story, signal, told) {
       for await (const batch of events(id, story.seen, until)) {
         for (const { seq, kind, text } of batch) {
           Object.assign(story, { seen: seq + 1, ended: kind === "end" });
-          if (kind === "text" || kind === "restart")
-            story.text = kind === "text" ? story.text + text : "";
+          if (kind === "text" || kind === "log") story[kind] += text;
+          else if (kind === "restart") story.text = "";
         }
         told();
       }
@@ -169,7 +169,7 @@ const relatives = ({ rerun, read_reruns, rerun_of }) =>
     ["Goes on in", runLink(rerun ?? read_reruns?.at(-1))],
   ]);
 
-function aboutRun(run, answerSoFar) {
+function aboutRun(run, { text: answerSoFar, log }) {
   const { usage, agent } = run;
   const superseded = run.superseded.map((call, index) =>
     foldout(`call ${index}`, [glyph(call.status), `call ${index}, ${call.tool}`], () =>
@@ -188,7 +188,8 @@ function aboutRun(run, answerSoFar) {
         ? valueBlock("Answer", run.answer)
         : !run.ended_at && answerSoFar && valueBlock("Answer so far", answerSoFar),
       run.notes.length > 0 && valueBlock("Notes", run.notes.join("\n")),
-      run.plan && !run.code && valueBlock("Plan", run.plan),
+      run.plan && !hasSource(run) && valueBlock("Plan", run.plan),
+      run.language && log && valueBlock("What the program printed", log),
       agent?.log && valueBlock("What the agent printed", agent.log),
       superseded.length > 0 &&
         h("section.block", {}, h("h3", {}, "Writes of a plan that was replaced"), superseded),

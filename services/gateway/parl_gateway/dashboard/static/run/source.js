@@ -3,6 +3,9 @@
 import { h, refill } from "../dom.js";
 import { visible } from "../format.js";
 
+/** A plan that may hold a secret argument is masked whole. */
+export const hasSource = (run) => run.language && !run.sensitive;
+
 export class Source {
   #code = "";
   #byLine = new Map();
@@ -24,7 +27,7 @@ export class Source {
   }
 
   show({ run, nodes }, selected) {
-    this.#code = run.code ?? "";
+    this.#code = hasSource(run) ? run.plan : "";
     this.#byLine = Map.groupBy(nodes, ({ step }) => step.line);
     this.#selected = selected;
     this.element.hidden = !this.#code;

@@ -145,17 +145,18 @@ export class Timeline {
   /** The plan's lines as they arrived, or an agent's turns, and then the answer. */
   #planRow() {
     const { run, turns, replans, nodes, spent, began, ended } = this.#model;
-    const lines = run.agent ? turns : nodes.map(({ step }) => step.planned_at);
-    const streams = run.agent
-      ? []
-      : [run.turn_came_at ?? began, ...replans].map((start, index) => {
-          const next = replans[index] ?? Infinity;
-          return {
-            kind: "plan",
-            start,
-            end: lines.reduce((last, at) => (at < next ? Math.max(last, at) : last), start),
-          };
-        });
+    const lines = run.agent || run.language ? turns : nodes.map(({ step }) => step.planned_at);
+    const streams =
+      run.agent || run.language
+        ? []
+        : [run.turn_came_at ?? began, ...replans].map((start, index) => {
+            const next = replans[index] ?? Infinity;
+            return {
+              kind: "plan",
+              start,
+              end: lines.reduce((last, at) => (at < next ? Math.max(last, at) : last), start),
+            };
+          });
     const own = spent.filter(({ step, kind }) => step === null && kind !== "engine");
     const marks = new Map(
       lines.map((at) => [Math.round((300 * (at - began)) / (ended - began)), at]),

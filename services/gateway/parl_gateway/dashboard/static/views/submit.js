@@ -1,4 +1,4 @@
-// The box for a new run: a plan, a question or an agent's intent.
+// The box for a new run: a plan in steps or in Python, a question or an agent's intent.
 
 import { get, newKey, post } from "../api.js";
 import { ask, radio, typedJson } from "../dialog.js";
@@ -7,10 +7,16 @@ import { runAddress } from "../links.js";
 
 const EXAMPLES = {
   plan: '1. weather(city="Oslo")\n2. finish($1.temp)',
+  code: 'temps = [weather(city).temp for city in ("Oslo", "Rome")]\nfinish(max(temps))',
   question: "Is it colder in Oslo or Rome?",
   agent: '{"city": "Oslo"}',
 };
-const LABELS = { plan: "The plan", question: "The question", agent: "The intent, as JSON" };
+const LABELS = {
+  plan: "The plan",
+  code: "The program",
+  question: "The question",
+  agent: "The intent, as JSON",
+};
 
 let draft; // Kept, so that a plan that failed can be mended.
 
@@ -84,6 +90,7 @@ export function openSubmit(me) {
         { role: "radiogroup", "aria-label": "Kind of run" },
         choice("question", me.model ? "Question" : "Question (no model is set)", !me.model),
         choice("plan", "Plan"),
+        choice("code", "Python"),
         choice("agent", "Agent"),
       ),
       agentField,
