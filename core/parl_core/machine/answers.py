@@ -51,4 +51,4 @@ def _unmade_call(tx: Transition, text: str) -> Mention | None:
     steps, mentions = tx.run.graph.steps.values(), find_mentions(text, planning.callable_tools(tx))
     calls = [(call.tool, call.args) for call in tx.run.calls.by_id.values()]
     calls += [(step.plan.tool, step.plan.args) for step in steps if not step.calls]
-    return next(unmade((mention for mention in mentions if not mention.vague), calls), None)
+    return next(unmade((mention for mention in mentions if not mention.is_vague), calls), None)

@@ -51,12 +51,12 @@ _FRAGMENT = lazy_regex(
 
 @dataclass(slots=True)
 class Mention:
-    """Text that looks like a call. It is stored in snapshots, so its fields keep their names."""
+    """Text that looks like a call."""
 
     tool: str  # Empty for a piece of markup that names none.
     values: list[str] = field(default_factory=list)  # The strings and numbers among its arguments.
-    certain: bool = False  # Written as an actual call, not as talk about one.
-    vague: bool = False  # Has no real arguments, as in `book(room)`.
+    is_certain: bool = False  # Written as an actual call, not as talk about one.
+    is_vague: bool = False  # Has no real arguments, as in `book(room)`.
     line: int = 0
     in_comment: bool = False
 
@@ -72,19 +72,19 @@ def find_mentions(text: str, tools: Mapping[str, ToolSpec]) -> Iterator[Mention]
             if mention := _read(tools[name], before, text[end : end + _LOOKAHEAD]):
                 yield mention
     if tools and _FRAGMENT.search(text):
-        yield Mention("", certain=True)
+        yield Mention("", is_certain=True)
 
 
 def unmade(mentions: Iterable[Mention], calls: Iterable[tuple[str, Any]]) -> Iterator[Mention]:
     """The mentions that match none of `calls`, which are pairs of a tool's name and arguments."""
     mentions = list(mentions)
-    named = {mention.tool for mention in mentions if not mention.certain}
+    named = {mention.tool for mention in mentions if not mention.is_certain}
     made: dict[str, set[frozenset[str]]] = defaultdict(set)
     for tool, arguments in calls if named else ():
         if tool in named:
             made[tool].add(frozenset(_leaves(arguments)))
     for mention in mentions:
-        if mention.certain or not any(
+        if mention.is_certain or not any(
             call.issuperset(mention.values) for call in made[mention.tool]
         ):
             yield mention
@@ -104,29 +104,29 @@ def _tool_in(word: str, tools: Mapping[str, ToolSpec]) -> str | None:
 def _read(spec: ToolSpec, before: str, after: str) -> Mention | None:
     name, parameters = spec.name, spec.parameters.get("properties") or {}
     if _MARKUP_BEFORE.search(before):
-        return Mention(name, certain=True)
+        return Mention(name, is_certain=True)
     if before.endswith("<"):
         tag = _IN_TAG.match(after)
         is_call = tag and (tag[1] or tag[2]) in (None, *parameters)
-        return Mention(name, certain=True) if is_call else None
+        return Mention(name, is_certain=True) if is_call else None
     if bracket := _BRACKET.match(after):
         values, end = _values(after, bracket.end())
         is_bare = after[bracket.end() : end].strip(" )") == ""
         vague = not values and not (is_bare and not spec.parameters.get("required"))
-        return Mention(name, values, vague=vague and "$" not in after[:end])
+        return Mention(name, values, is_vague=vague and "$" not in after[:end])
     first = _FIRST_KEY.match(after)
     if first and (key := first[first.lastindex or 0]) in ("", *parameters):
         values, _ = _values(after, first.start(first.lastindex or 0) - 1)
-        return Mention(name, values[:1], vague=not key and bool(parameters))
+        return Mention(name, values[:1], is_vague=not key and bool(parameters))
     if _VALUE_ENDS.match(after):
         is_keyed = _KEY_BEFORE.search(before)
         if (is_keyed or _NAME_BEFORE.search(before)) and _ARGUMENTS_KEY.search(before + after):
-            return Mention(name, certain=True)
+            return Mention(name, is_certain=True)
         on_its_line = before.rpartition("\n")[2] + after.partition("\n")[0]
         if is_keyed or not _LETTER.search(on_its_line.replace("name:", "", 1)):
             heads_arguments = on_its_line.strip() in ("", "name:", "- name:")
             values, _ = _values(after.lstrip("\"'"), 0)
-            return Mention(name, values, certain=heads_arguments, vague=True)
+            return Mention(name, values, is_certain=heads_arguments, is_vague=True)
     return None
 
 

@@ -154,13 +154,13 @@ class BlockReader:
         state = self.state
         if block.kind == "json":
             whole = "".join(block.parts) + text[start:end]
-            if state.listed or prose.has_json_call(whole, self.tools):
+            if state.list_has_calls or prose.has_json_call(whole, self.tools):
                 self._finish(block, last=text[start:end])
-                state.listed = bool(state.list_line)
+                state.list_has_calls = bool(state.list_line)
             else:
                 self._find_mentions(whole)
             state.block = None
-        elif block.kind == "unnumbered" and state.listed and _AFTER_ITEM.match(text, end):
+        elif block.kind == "unnumbered" and state.list_has_calls and _AFTER_ITEM.match(text, end):
             self._finish(block, last=text[start:end])
         else:
             return False
@@ -185,7 +185,7 @@ class BlockReader:
             block.size += len(text)
         else:
             block.size += len(text.encode())
-            if self.state.damaged and "\ufffd" in text:
+            if self.state.had_surrogate and "\ufffd" in text:
                 block.fault = "the step has a lone surrogate, which JSON can't carry; remove it"
         if block.size > self.limits.max_step_bytes:
             self._halt(block, "is longer than", "max_step_bytes")

@@ -42,9 +42,9 @@ def read_lines(
     if (
         state.block
         or state.mid_line
-        or state.think_line
+        or state.reasoning_line
         or state.list_line
-        or state.guards
+        or state.conditions
         or state.ended
         or state.halted
         or limits.max_nesting < 2

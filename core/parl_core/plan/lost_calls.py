@@ -35,11 +35,14 @@ def record(state: ParserState, found: Mention | CallInReasoning | ReasoningTag) 
     if isinstance(found, CallInReasoning):
         state.draft_line = state.draft_line or found.line
     elif isinstance(found, ReasoningTag):
-        before, state.before_aside = max(state.before_aside, state.kept), len(state.ids)
+        before, state.steps_before_tag = (
+            max(state.steps_before_tag, state.inherited_steps),
+            len(state.ids),
+        )
         if found.closes and len(state.ids) > before:
             cause = f"the steps before {found.tag} may be a draft; write only the final plan"
             return [PlanError(found.line, cause)]
-    elif len(state.mentions) >= _MAX_MENTIONS or (found.certain and not found.in_comment):
+    elif len(state.mentions) >= _MAX_MENTIONS or (found.is_certain and not found.in_comment):
         return [_lost(found)]
     else:
         state.mentions.append(found)
@@ -47,7 +50,7 @@ def record(state: ParserState, found: Mention | CallInReasoning | ReasoningTag) 
 
 
 def before_discard(state: ParserState, discard: PlanDiscard) -> None:
-    if state.mentions or len(state.ids) > state.kept:
+    if state.mentions or len(state.ids) > state.inherited_steps:
         state.draft_line = discard.line
 
 
@@ -73,8 +76,8 @@ def at_end(state: ParserState, steps: Iterable[PlanStep]) -> list[PlanError]:
     mentions, state.mentions = state.mentions, []
     if state.rules < 2 or state.halted:
         return []
-    is_empty = len(state.ids) == state.kept
-    if is_empty and state.draft_line and not (state.spoke or state.ended):
+    is_empty = len(state.ids) == state.inherited_steps
+    if is_empty and state.draft_line and not (state.has_prose or state.ended):
         cause = "the only calls are inside the reasoning, so none runs; write the plan after it"
         return [PlanError(state.draft_line, cause)]
     # A commented-out call is taken as deliberate, unless the plan has no other step.

@@ -29,7 +29,7 @@ def feed(
     state: ParserState, text: str, tools: Mapping[str, ToolSpec], limits: Limits
 ) -> list[PlanItem]:
     """Reads the next chunk of a plan, and returns the items that it completes."""
-    items, at = ([], 0) if state.pending else read_lines(state, text, tools, limits)
+    items, at = ([], 0) if state.partial_text else read_lines(state, text, tools, limits)
     if at < len(text):
         scanner = Scanner(state, tools, limits)
         scanner.feed(text[at:])
@@ -47,17 +47,17 @@ def close(
 
     `steps` are the run's so far. A call that the text only mentions must be one of them.
     """
-    items, at = read_lines(state, f"{state.pending}\n", tools, limits)
+    items, at = read_lines(state, f"{state.partial_text}\n", tools, limits)
     if at:
-        state.pending = ""
+        state.partial_text = ""
     else:
         scanner = Scanner(state, tools, limits)
         scanner.close()
         items = _items(scanner)
-        if state.guards and not state.guards[-1].fault and not state.halted:
+        if state.conditions and not state.conditions[-1].fault and not state.halted:
             cause = "no call follows this condition; add the call that it guards"
-            items.append(PlanError(state.guards[-1].line, cause))
-        state.guards = []
+            items.append(PlanError(state.conditions[-1].line, cause))
+        state.conditions = []
     if state.mentions or state.draft_line:
         last = [item for item in items if isinstance(item, PlanStep)]
         items += lost_calls.at_end(state, chain(steps, last))
@@ -81,7 +81,7 @@ def _items(scanner: Scanner) -> list[PlanItem]:
         elif isinstance(found, PlanError):
             items.append(found)
         elif found.kind == "condition":
-            state.guards.append(found)
+            state.conditions.append(found)
             if found.fault:
                 items.append(PlanError(found.line, found.fault))
         else:
@@ -138,9 +138,11 @@ class _StepReader:
             items = [PlanError(block.line, TOO_DEEP)]
 
         number = state.last = scope.number
-        if not state.kept or number not in state.ids:  # A replan never replaces an earlier step.
+        if (
+            not state.inherited_steps or number not in state.ids
+        ):  # A replan never replaces an earlier step.
             state.ids[number] = step_id
-        state.guards.clear()
+        state.conditions.clear()
         if self.producer:
             # Even after an error, so that a bare name never falls back to some other step.
             state.note_producer(self.producer, number)
@@ -154,7 +156,7 @@ class _StepReader:
     def _check(self) -> None:
         state, number = self.state, self.scope.number
         if number in state.ids:
-            advice = f"go on from {state.free_number(number)}" if state.kept else ""
+            advice = f"go on from {state.free_number(number)}" if state.inherited_steps else ""
             raise Fault(f"the number {number} is used twice; {advice or 'give each step its own'}")
         if self.block.fault:
             raise Fault(self.block.fault)
@@ -171,8 +173,8 @@ class _StepReader:
             return self._end(name, *reader.arguments(shape.call))
         spec = self._tool(name, single=shape.loop is None)
 
-        if shape.conditions or self.state.guards:
-            conditions = self._guards()
+        if shape.conditions or self.state.conditions:
+            conditions = self._conditions()
             for node in shape.conditions:
                 conditions.append(reader.condition(node))
                 scope.condition = _all_of(conditions)
@@ -193,7 +195,7 @@ class _StepReader:
             self._markup() if block.kind == "markup" else (block.label, "".join(block.parts))
         )
         spec = self._tool(name, single=True)
-        self._guards()
+        self._conditions()
         tree, atoms = read_expression(text.strip() or "{}")
         if not isinstance(tree, ast.Dict):
             raise Fault('the arguments must be one JSON object, as in {"name": "value"}')
@@ -225,7 +227,7 @@ class _StepReader:
                 self._begin_end(call.tool, reader, guarded=False)
                 return self._end(call.tool, *call.arguments(reader))
             spec = self._tool(call.tool, single=True)
-            self._guards()
+            self._conditions()
             scope.effects = spec.profile.has_effects
             return self._step(spec, bind(spec, *call.arguments(reader), scope))
         finally:
@@ -238,7 +240,7 @@ class _StepReader:
         return PlanStep(id, scope.number, line, spec.name, args, scope.condition, scope.loop, after)
 
     def _begin_end(self, name: str, reader: ExpressionReader, guarded: bool) -> None:
-        if guarded or self.state.guards:
+        if guarded or self.state.conditions:
             raise Fault(f"{name} always ends the plan; take away its condition or its for")
         self.state.ended = reader.in_finish = True
 
@@ -265,9 +267,9 @@ class _StepReader:
             self.producer = spec.name
         return spec
 
-    def _guards(self) -> list[Expr]:
+    def _conditions(self) -> list[Expr]:
         conditions = []
-        for guard in self.state.guards:
+        for guard in self.state.conditions:
             if guard.fault:
                 raise Blocked("its condition")
             try:

@@ -45,39 +45,39 @@ class Scanner(BlockReader):
     def feed(self, text: str) -> None:
         if not text.isascii() and (surrogate := _SURROGATE.search(text)):
             self._regroup(text[: surrogate.start()])
-            self.state.damaged = True
+            self.state.had_surrogate = True
             text = _SURROGATE.sub("\ufffd", text[surrogate.start() :])
         self._regroup(text)
 
     def close(self) -> None:
         state = self.state
-        text, state.pending = state.pending, ""
+        text, state.partial_text = state.partial_text, ""
         if text:
-            outside = not (state.block or state.think_line or state.mid_line)
+            outside = not (state.block or state.reasoning_line or state.mid_line)
             if outside and (number := prose.unfinished_step(text, self.tools)):
                 state.block = Block("numbered", state.line, number)
             else:
                 self._segment(text, len(text))
-                if not (state.block or state.think_line) and _CUT_MARKER.search(text):
+                if not (state.block or state.reasoning_line) and _CUT_MARKER.search(text):
                     state.block = Block("call", state.line)
         block = state.block
         if block and block.kind in LINE_KINDS and block.quote in ("", "#") and is_whole(block):
             self._finish(block)
         elif block:
             self._finish(block, "the plan was cut off in this step; write the step in full")
-        elif state.listed and not state.halted:
+        elif state.list_has_calls and not state.halted:
             cause = "the plan was cut off, as this list of calls never ends; close it with ]"
             self.found.append(PlanError(state.list_line, cause))
-        if state.think_line:
-            start, end = state.think_start, REASONING[state.think_start].ends[0]
+        if state.reasoning_line:
+            start, end = state.reasoning_marker, REASONING[state.reasoning_marker].ends[0]
             cause = f"{start} is never closed, so nothing in it runs; end it with {end}"
-            self.found.append(PlanError(state.think_line, cause))
-            state.think_line, state.spoke = 0, True
+            self.found.append(PlanError(state.reasoning_line, cause))
+            state.reasoning_line, state.has_prose = 0, True
 
     def _regroup(self, chunk: str) -> None:
         state = self.state
-        searched = len(state.pending) - LONGEST_SEGMENT_END
-        text = state.pending + chunk
+        searched = len(state.partial_text) - LONGEST_SEGMENT_END
+        text = state.partial_text + chunk
         start = 0
         while not state.halted:
             in_list = state.list_line or (
@@ -98,7 +98,7 @@ class Scanner(BlockReader):
                 start += self._segment(text[start : start + WINDOW], WINDOW - _OVERLAP)
             else:
                 break
-        state.pending = "" if state.halted else text[start:]
+        state.partial_text = "" if state.halted else text[start:]
 
     def _segment(self, text: str, stop: int) -> int:
         """Reads every token that begins before `stop`, and returns how far that went."""
@@ -111,7 +111,7 @@ class Scanner(BlockReader):
             if state.block:
                 read = self._in_markup if state.block.kind == "markup" else self._in_block
                 at = read(state.block, text, at, stop)
-            elif state.think_line:
+            elif state.reasoning_line:
                 at = self._in_reasoning(text, at, stop)
             else:
                 at = self._in_prose(text, at, stop)
@@ -119,12 +119,12 @@ class Scanner(BlockReader):
 
     def _in_reasoning(self, text: str, at: int, stop: int) -> int:
         state = self.state
-        end = REASONING_ENDS[state.think_start].search(text, at)
+        end = REASONING_ENDS[state.reasoning_marker].search(text, at)
         if any(find_mentions(text[at : end.start() if end else None], self.tools)):
             self.found.append(CallInReasoning(state.line))
         if end is None:
             return stop
-        state.think_line, state.mid_line, state.spoke = 0, False, False
+        state.reasoning_line, state.mid_line, state.has_prose = 0, False, False
         return end.end()
 
     def _in_prose(self, text: str, at: int, stop: int) -> int:
@@ -174,21 +174,21 @@ class Scanner(BlockReader):
         state = self.state
         item = prose.LIST_ITEM.match(text, at)
         if item is None:
-            if state.listed and not self.markers.lone_end.search(text, at):
+            if state.list_has_calls and not self.markers.lone_end.search(text, at):
                 cause = "the list of calls has an item that is not one; take it out"
                 self.found.append(PlanError(state.line, cause))
-            state.list_line, state.listed = 0, False
+            state.list_line, state.list_has_calls = 0, False
             return None
         if item["opens"]:
             state.list_line = state.list_line or state.line
         if item["closes"]:
-            state.list_line, state.listed = 0, False
+            state.list_line, state.list_has_calls = 0, False
         elif item["json"] is not None:
             state.block = Block("json", state.line)
         elif item["call"] is not None:
             if not state.list_line:
                 return None
-            state.block, state.listed = Block("unnumbered", state.line), True
+            state.block, state.list_has_calls = Block("unnumbered", state.line), True
         return item.end()
 
     def _check_prose(self, text: str, in_comment: bool) -> None:
@@ -203,17 +203,17 @@ class Scanner(BlockReader):
             self.found.append(PlanError(state.line, cause))
         else:
             self._find_mentions(text)
-        state.mid_line = state.spoke = True
+        state.mid_line = state.has_prose = True
 
     def _open(self, marker: re.Match[str]) -> int:
         state, kind = self.state, marker.lastgroup
         token = marker[0] if kind in (None, "tool") else marker[kind or 0]
         state.mid_line = kind in (None, "tool")
         if kind == "start":
-            state.think_line, state.think_start = state.line, token
+            state.reasoning_line, state.reasoning_marker = state.line, token
         elif kind == "end":
             self.found.append(PlanDiscard(state.line, token))
-            state.list_line, state.listed, state.spoke = 0, False, False
+            state.list_line, state.list_has_calls, state.has_prose = 0, False, False
         elif kind == "call":
             family = family_at(marker.string, marker.start(kind))
             state.block = Block("markup", state.line, family or "")

@@ -27,16 +27,16 @@ class ParserState:
     rules: int = 1  # The run's rules when this stream began, so that a replay reads it the same.
 
     # The scanner's part.
-    pending: str = ""  # Text that is not yet a whole segment.
+    partial_text: str = ""  # Text that is not yet a whole segment.
     line: int = 1
     mid_line: bool = False
     block: Block | None = None
-    think_line: int = 0  # The line on which the open reasoning began, or 0.
-    think_start: str = "<think>"  # The marker that opened that reasoning.
-    spoke: bool = False  # There has been prose since the last reasoning ended.
+    reasoning_line: int = 0  # The line on which the open reasoning began, or 0.
+    reasoning_marker: str = "<think>"  # The marker that opened that reasoning.
+    has_prose: bool = False  # There has been prose since the last reasoning ended.
     list_line: int = 0  # The line on which the open list began, or 0.
-    listed: bool = False  # The open list is known to hold calls.
-    damaged: bool = False  # A lone surrogate, which no snapshot can hold, became U+FFFD.
+    list_has_calls: bool = False  # The open list is known to hold calls.
+    had_surrogate: bool = False  # A lone surrogate, which no snapshot can hold, became U+FFFD.
     halted: bool = False  # A limit was exceeded, so nothing more is read.
 
     # The parser's part.
@@ -49,14 +49,14 @@ class ParserState:
     outputs: dict[int, str] = field(default_factory=dict)
     loop_outputs: dict[int, str] = field(default_factory=dict)
     labels: dict[str, tuple[int, str]] = field(default_factory=dict)  # JSON label: (number, tool).
-    guards: list[Block] = field(default_factory=list)  # Conditions that wait for their call.
+    conditions: list[Block] = field(default_factory=list)  # Conditions that wait for their call.
     ended: bool = False
     mentions: list[Mention] = field(default_factory=list)  # Call-like text in this stream's prose.
     draft_line: int = 0  # The line of a call seen in reasoning or in a discarded draft, or 0.
-    before_aside: int = 0  # The size of `ids` at the last unknown tag that may mark reasoning.
+    steps_before_tag: int = 0  # The size of `ids` at the last unknown tag that may mark reasoning.
     # What a replan inherits from earlier plans: the size of `ids`, and `producers`, at its start.
-    kept: int = 0
-    kept_producers: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
+    inherited_steps: int = 0
+    inherited_producers: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
 
     def free_number(self, number: int) -> int:
         """The first unused step number from `number` on."""
@@ -70,12 +70,12 @@ class ParserState:
 
     def forget_steps(self) -> None:
         """Forgets the steps that this stream gave. Their ids are not reused."""
-        while len(self.ids) > self.kept:
+        while len(self.ids) > self.inherited_steps:
             self.ids.popitem()
         self.last = max(self.ids, default=None)
-        self.producers = dict(self.kept_producers)
-        self.labels, self.guards, self.ended = {}, [], False
-        self.mentions, self.before_aside = [], 0
+        self.producers = dict(self.inherited_producers)
+        self.labels, self.conditions, self.ended = {}, [], False
+        self.mentions, self.steps_before_tag = [], 0
 
     def restarted(self, rules: int) -> "ParserState":
         """The state for a new stream that replaces this one, as in a repair or a retry."""
@@ -83,11 +83,14 @@ class ParserState:
         state = ParserState(self.next_id, rules, ids=self.ids, last=self.last)
         state.producers, state.outputs = self.producers, self.outputs
         state.loop_outputs = self.loop_outputs
-        state.kept, state.kept_producers = self.kept, self.kept_producers
+        state.inherited_steps, state.inherited_producers = (
+            self.inherited_steps,
+            self.inherited_producers,
+        )
         return state
 
     def continued(self, rules: int) -> "ParserState":
         """The state for a replan, which may refer to these steps and reuse `join()`'s number."""
         self.ids = {number: id for number, id in self.ids.items() if id is not None}
-        self.kept, self.kept_producers = len(self.ids), self.producers
+        self.inherited_steps, self.inherited_producers = len(self.ids), self.producers
         return self.restarted(rules)

@@ -46,8 +46,8 @@ class StoredPlanEnd:
 class StoredMention:
     tool: str
     values: list[str] = field(default_factory=list)
-    certain: bool = False
-    vague: bool = False
+    certain: bool = at("is_certain", False)
+    vague: bool = at("is_vague", False)
     line: int = 0
     in_comment: bool = False
 
@@ -69,16 +69,16 @@ class StoredBlock:
 class StoredParser:
     next_id: int = 1
     rules: int = 1
-    pending: str = ""
+    pending: str = at("partial_text", "")
     line: int = 1
     mid_line: bool = False
     block: StoredBlock | None = None
-    think_line: int = 0
-    think_start: str = "<think>"
-    spoke: bool = False
+    think_line: int = at("reasoning_line", 0)
+    think_start: str = at("reasoning_marker", "<think>")
+    spoke: bool = at("has_prose", False)
     list_line: int = 0
-    listed: bool = False
-    damaged: bool = False
+    listed: bool = at("list_has_calls", False)
+    damaged: bool = at("had_surrogate", False)
     halted: bool = False
     ids: dict[int, int | None] = field(default_factory=dict)
     last: int | None = None
@@ -86,13 +86,13 @@ class StoredParser:
     outputs: dict[int, str] = field(default_factory=dict)
     loop_outputs: dict[int, str] = field(default_factory=dict)
     labels: dict[str, tuple[int, str]] = field(default_factory=dict)
-    guards: list[StoredBlock] = field(default_factory=list)
+    guards: list[StoredBlock] = at("conditions", default_factory=list)
     ended: bool = False
     mentions: list[StoredMention] = field(default_factory=list)
     draft_line: int = 0
-    before_aside: int = 0
-    kept: int = 0
-    kept_producers: _Producers = field(default_factory=dict)
+    before_aside: int = at("steps_before_tag", 0)
+    kept: int = at("inherited_steps", 0)
+    kept_producers: _Producers = at("inherited_producers", default_factory=dict)
 
 
 @stores(call_state.Doubt)

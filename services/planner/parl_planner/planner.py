@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from parl_infra.ports import Threads
 from parl_infra.tasks import first_of
 from parl_infra.telemetry import logs, tracing
-from parl_infra.threads import watch_place
+from parl_infra.threads import earlier_ids
 from parl_planner import history
 from parl_planner.budget import OUT_OF_TOKENS, Budget
 from parl_planner.examples import Examples
@@ -116,11 +116,7 @@ class Planner:
     async def _with_thread(self, request: PlanRequest, inputs: _Inputs) -> _Inputs:
         assert request.thread is not None and request.turn is not None
         turn = Turn(request_id=request.turn, tenant=request.tenant, thread=request.thread)
-        async for place in watch_place(self._threads, turn):
-            if not place.ahead:  # Otherwise the store has gone back, and is being rebuilt.
-                break
-        ids = [id for _, id in await self._threads.order(turn.tenant, turn.thread)]
-        ids = ids[: ids.index(turn.request_id)] if turn.request_id in ids else ids
+        ids = await earlier_ids(self._threads, turn)
         first = history.first_needed(len(ids))
         found = await self._threads.ended_turns(turn.tenant, turn.thread, ids[first:])
         turns = [earlier for earlier in found if earlier is not None and not earlier.forgotten]

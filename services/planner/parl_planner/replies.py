@@ -167,7 +167,7 @@ class NativeReply(Reply):
         parsed = list(self._calls)  # A server may parse a call and leave it in the text too.
         for call in in_markup:
             self._write_call(call, unless=parsed)
-        mentions = (m for m in find_mentions(rest, self._tools.specs) if not m.vague)
+        mentions = (m for m in find_mentions(rest, self._tools.specs) if not m.is_vague)
         if lost := next(unmade(mentions, self._calls), None):
             call_to = f"a call to {lost.tool}" if lost.tool else "a call"
             self._stream.fault(f"the text has {call_to}, which was not made; make it a tool call")
