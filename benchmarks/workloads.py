@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable
+from functools import cache
 from typing import Any
 
 import parl
@@ -33,20 +34,30 @@ async def graph_agent(name: str, seed: int) -> int:
     return await walk(name, seed, call)
 
 
-def plan(graph: Graph, seed: int, last: str = "work") -> str:
+def plan(graph: Graph, seed: int | None, last: str = "work") -> str:
+    """With no seed, each node's is a param."""
     lines = [
         f"{i + 1}. {last if i + 1 == len(graph) else 'work'}"
-        f"({seconds}, {seed + i}, [{', '.join(f'${p + 1}' for p in parents)}])"
+        f"({seconds}, {f'$s{i}' if seed is None else seed + i}, "
+        f"[{', '.join(f'${p + 1}' for p in parents)}])"
         for i, (seconds, parents) in enumerate(graph)
     ]
     return "\n".join(lines)
 
 
-def on(client: parl.Client, agent: bool = False) -> Engine:
+@cache
+def _template(name: str, last: str) -> str:
+    return plan(GRAPHS[name], None, last)
+
+
+def on(client: parl.Client, agent: bool = False, params: bool = False) -> Engine:
     async def run(name: str, seed: int) -> Any:
         last = "write" if name == "writes" else "work"
         if agent:
             outcome = await client.run(agent="graph_agent", intent={"name": name, "seed": seed})
+        elif params:
+            seeds = {f"s{i}": seed + i for i in range(len(GRAPHS[name]))}
+            outcome = await client.run(plan=_template(name, last), params=seeds)
         else:
             outcome = await client.run(plan=plan(GRAPHS[name], seed, last))
         return outcome.answer if outcome.status == "SUCCESS" else outcome.error

@@ -1,4 +1,4 @@
-"""PARL. Its address is its settings, as JSON, with any `gc_threshold` or `agent`."""
+"""PARL. Its address is its settings, as JSON, with any `gc_threshold`, `agent` or `params`."""
 
 import gc
 import json
@@ -15,6 +15,6 @@ async def engine(address: str) -> AsyncIterator[Engine]:
     settings = json.loads(address)
     if threshold := settings.pop("gc_threshold", None):
         gc.set_threshold(threshold)
-    agent = settings.pop("agent", False)
+    agent, params = settings.pop("agent", False), settings.pop("params", False)
     async with parl.connect(app, global_concurrency_limit=CONCURRENCY, **settings) as client:
-        yield on(client, agent)
+        yield on(client, agent, params)

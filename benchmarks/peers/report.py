@@ -10,9 +10,16 @@ from benchmarks.support import spread
 Round = dict[str, dict[str, float]]  # By engine, then by workload.
 
 BEST, IDEAL = "the best durable peer", "the critical path"
-DURABLE = ("LangGraph, Postgres", "DBOS", "Temporal")
+DURABLE = ("Restate", "LangGraph, Postgres", "DBOS", "Temporal")
 _RATES = (FEW, MANY, WRITES)  # More is better. For the others, less.
 _TARGETS = [
+    (FEW, "Kafka", "Restate", 4),
+    (FEW, "Kafka, flushed", "Restate", 3),
+    (FEW, "embedded", "Restate", 5),
+    (FEW, "Kafka, params", "Restate", 5),
+    (FEW, "embedded, params", "Restate", 6.5),
+    (FEW, "Kafka, agent", "Restate", 1),
+    (FEW, "embedded, agent", "Restate", 1.5),
     (FEW, "Kafka", BEST, 12),
     (FEW, "embedded", BEST, 20),
     (FEW, "embedded", "LangGraph, in memory", 3),

@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
 from benchmarks.peers.report import Round, report
-from benchmarks.peers.servers import Postgres, Temporal, peers_python
+from benchmarks.peers.servers import LOOPBACK_ONLY, Postgres, Temporal, peers_python, restate_server
 from benchmarks.support import fleet, forget_settings
 from benchmarks.workloads import CONCURRENCY
 from parl_infra.programs.child import say
@@ -21,13 +21,14 @@ Contestant = Callable[[], dict[str, float]]
 _FLUSHED = {"log.flush.interval.messages": "1"}
 
 
-def _figures(python: str | Path, *arguments: str) -> dict[str, float]:
-    output = subprocess.check_output([python, "-m", *arguments], text=True)
+def _figures(*command: str | Path) -> dict[str, float]:
+    output = subprocess.check_output(command, text=True)
     return dict(json.loads(output.splitlines()[-1]))
 
 
-def _play(module: str, address: str = "", python: str | Path = sys.executable) -> dict[str, float]:
-    return _figures(python, "benchmarks.peers.contestant", module, address)
+def _play(module: str, address: str = "", *python: str | Path) -> dict[str, float]:
+    command = python or [sys.executable]
+    return _figures(*command, "-m", "benchmarks.peers.contestant", module, address)
 
 
 @contextmanager
@@ -53,12 +54,17 @@ def contestants() -> Iterator[dict[str, Contestant]]:
 
         yield {
             "asyncio": lambda: _play("on_asyncio"),
-            "echo": lambda: _figures(sys.executable, "benchmarks.echo", broker(False)),
+            "echo": lambda: _figures(sys.executable, "-m", "benchmarks.echo", broker(False)),
             "Kafka": lambda: parl(kafka=broker(False)),
             "embedded": lambda: parl(data_dir=mkdtemp(dir=scratch)),
             "embedded, gc": lambda: parl(data_dir=mkdtemp(dir=scratch), gc_threshold=50_000),
+            "Kafka, params": lambda: parl(kafka=broker(False), params=True),
+            "embedded, params": lambda: parl(data_dir=mkdtemp(dir=scratch), params=True),
             "Kafka, agent": lambda: parl(kafka=broker(False), agent=True),
             "embedded, agent": lambda: parl(data_dir=mkdtemp(dir=scratch), agent=True),
+            "Restate": lambda: _play(
+                "on_restate", str(restate_server()), *LOOPBACK_ONLY, peers_python()
+            ),
             "DBOS": lambda: peer("on_dbos", Postgres),
             "LangGraph, Postgres": lambda: peer("on_langgraph", Postgres),
             "LangGraph, in memory": lambda: _play("on_langgraph", "", peers_python()),

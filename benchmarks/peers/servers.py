@@ -23,6 +23,9 @@ POSTGRES = Program(
     folders=tuple(map(str, Path("/usr/lib/postgresql").glob("*/bin"))),
 )
 TEMPORAL = Program("Temporal", "temporal", brew="temporal", conda="temporalio-cli")
+NPM = Program("npm", "npm", apt="npm", brew="node", conda="nodejs")
+RESTATE = "1.8.1"
+LOOPBACK_ONLY = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
 def peers_python() -> Path:
@@ -34,6 +37,18 @@ def peers_python() -> Path:
 
     name = f"peers-{hashlib.sha256(REQUIREMENTS.read_bytes()).hexdigest()[:8]}"
     return cache.install(name, build) / "bin" / "python"
+
+
+def restate_server() -> Path:
+    """From its makers' npm package, with no install script run."""
+
+    def install(folder: Path) -> None:
+        say(f"Installing Restate into {folder}")
+        command = [str(NPM.require()), "install", "--ignore-scripts", "--prefix", str(folder)]
+        Child("npm", [*command, f"@restatedev/restate-server@{RESTATE}"]).finish()
+
+    folder = cache.install(f"restate-{RESTATE}", install)
+    return next(folder.glob("node_modules/@restatedev/restate-server-*/bin/restate-server"))
 
 
 class Postgres(Server):

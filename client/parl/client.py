@@ -26,6 +26,7 @@ from parl.request_options import (
     intent_of,
     new_request_id,
     one_plan,
+    params_of,
     request_options_of,
 )
 from parl.run import Run
@@ -68,6 +69,7 @@ class Client(AgentMethods):
         *,
         plan: Plan | None = None,
         code: Plan | None = None,
+        params: Mapping[str, Any] | None = None,
         agent: str | None = None,
         intent: Mapping[str, Any] | BaseModel | None = None,
         version: str | None = None,
@@ -89,6 +91,7 @@ class Client(AgentMethods):
         With a question the model plans and answers; with both it only answers. A `request_id`
         that was submitted before attaches to that run, or raises `Conflict` if the request differs.
         `code` is a plan in Python. Either kind of plan is a string, or an async iterable of chunks.
+        It gets values from `params`, which are never read as its text: `$sku`, or `sku` in Python.
 
         The model is shown `history` (dicts of role and content) and `instructions`, and may call
         only the named `tools`. The answer is an `output_type`. Tools find `context` in their
@@ -104,6 +107,7 @@ class Client(AgentMethods):
         """
         request = {
             "question": question,
+            "params": params_of(params),
             "agent": agent,
             "intent": intent_of(intent),
             "version": version,

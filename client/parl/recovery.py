@@ -177,6 +177,7 @@ def rerun_request(
     answer_only = bool(outcome.answer_missing) and from_step == numbers[-1]
     kept = ("question", "brief", "context", "agent", "intent", "version", "by_model", "thread")
     return {name: getattr(first, name) for name in kept} | {
+        "params": first.params,
         "reuse": _reusable(outcome, set(numbers[: numbers.index(from_step)]), catalog, answer_only),
         "rerun_of": outcome.request_id,
         "answer_only": answer_only or None,

@@ -36,6 +36,7 @@ class SubmitKeywords(TypedDict, Generic[AnswerT], total=False):
     """The keywords of `Client.submit`, except `plan`, whose type differs between the clients."""
 
     code: Plan | None
+    params: Mapping[str, Any] | None
     agent: str | None
     intent: Mapping[str, Any] | BaseModel | None
     version: str | None
@@ -112,6 +113,10 @@ def request_options_of(
 
 def context_of(context: Mapping[str, Any] | None) -> dict[str, Any] | None:
     return None if context is None else _object("context", context, _MAX_CONTEXT_BYTES)
+
+
+def params_of(params: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    return None if params is None else _object("params", params, _MAX_INTENT_BYTES)
 
 
 def intent_of(intent: Mapping[str, Any] | BaseModel | None) -> dict[str, Any] | None:

@@ -22,6 +22,8 @@ from parl_schemas.outcomes import (
 )
 from parl_schemas.values import canonical_digest, digest
 
+ParamName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", max_length=100)]
+
 
 class Message(Model):
     """An earlier turn of the conversation."""
@@ -55,6 +57,8 @@ class Submit(PackableRecord):
     plan: str | None = None
     code: str | None = None
     """In place of `plan`, a plan in Python."""
+    params: dict[ParamName, Any] | None = None
+    """Values for the plan: `$name` in `plan`, and variables in `code`."""
     streamed: bool = False
     """The plan follows as `tokens` records of round 0."""
     by_model: bool | None = None
@@ -107,6 +111,8 @@ class Submit(PackableRecord):
         request: list[Any] = [self.question, self.plan, self.streamed]
         if self.code is not None:
             request.append([self.code])
+        if self.params:
+            request.append([canonical_digest(self.params), None])
         if self.thread is not None:
             request.append(self.thread)
         if self.agent is not None:
@@ -121,6 +127,8 @@ class Submit(PackableRecord):
         if self.code is not None and (self.plan is not None or self.streamed):
             raise ValueError("give plan or code, not both")
         has_plan = self.plan is not None or self.code is not None or self.streamed
+        if self.params and not has_plan:
+            raise ValueError("params are for a plan or code; an agent takes an intent")
         if self.agent is not None:
             if has_plan or self.question is not None:
                 raise ValueError("an agent takes an intent, and no question or plan")

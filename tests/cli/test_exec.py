@@ -83,3 +83,12 @@ def test_a_terminal_gets_the_timeline_while_the_run_goes(local):
     running = local.exec("1. hold(1)", "--request-id", local.id, env=terminal).prints("RUNNING")
     local.let_go()
     assert "SUCCESS" in running.ends().out
+
+
+def test_a_py_file_is_a_plan_in_python(local):
+    source = 'print("thé")\ntotal = sum(price(item) for item in ["tea", "jam"])\nfinish(total)\n'
+    (local.folder / "total.py").write_bytes(b"\xef\xbb\xbf" + source.replace("\n", "\r\n").encode())
+    assert "is ready" in local.parl("prepare").ends(0).out
+    done = local.parl("exec", "total.py", app=APP).ends(0)
+    assert '1. price(item="tea") -> 450' in done.out and "   line 2\n" in done.out
+    assert "| thé\n" in done.out and done.out.endswith("\n900\n")

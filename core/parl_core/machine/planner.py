@@ -24,7 +24,10 @@ _CUT = "the plan was cut off at the model's token limit; shorten it, or raise mo
 def begin(tx: Transition, submit: Submit) -> None:
     if submit.code is not None:
         planning.begin_program(tx)
-    if (text := submit.plan if submit.code is None else submit.code) is not None:
+    if submit.plan is not None and submit.params and not submit.question:
+        planning.read_with_params(tx, submit.plan)
+        _end_plan(tx)
+    elif (text := submit.plan if submit.code is None else submit.code) is not None:
         if _read_plan(tx, text):
             _end_plan(tx)
     elif not submit.streamed:

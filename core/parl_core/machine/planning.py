@@ -13,11 +13,13 @@ from parl_schemas.outcomes import Status
 from parl_schemas.tools import ToolSpec
 
 _MAX_ERRORS = 5
+_CHOOSE_TOOLS = {"tools", "interactive"}
 
 
 def begin(tx: Transition) -> None:
     tx.set_phase(Phase.PLANNING)
-    tx.run.plan.parser = ParserState(rules=tx.run.rules)
+    params = tx.run.request.params
+    tx.run.plan.parser = ParserState(1, tx.run.rules, tuple(sorted(params)) if params else ())
 
 
 def begin_replan(tx: Transition) -> None:
@@ -73,6 +75,16 @@ def feed(tx: Transition, text: str) -> None:
         _parser(run).halted = True
 
 
+def read_with_params(tx: Transition, text: str) -> None:
+    """A whole plan that no other will follow, and that other runs are likely to have too."""
+    run, request = tx.run, tx.run.request
+    if usage.spend(tx, len(text)):
+        run.plan.pieces.append(text)
+        listed = request.options and request.options.model_dump_json(include=_CHOOSE_TOOLS)
+        key = run.catalog, listed, request.plan_by_model, *(request.limits or {}).items()
+        _take(tx, parser.parse_once(_parser(run), text, callable_tools(tx), tx.limits, key))
+
+
 def add_program_step(
     tx: Transition, id: int, line: int, tool: str, args: dict[str, Any]
 ) -> Step | None:
@@ -120,6 +132,12 @@ def _take(tx: Transition, items: list[PlanItem]) -> None:
     for item in items:
         if run.verdict.status is not None:
             return
+        if run.request.params and type(item) is not PlanError:
+            item = parser.with_params(item, run.request.params, tx.catalog.tools)
+            if type(item) is PlanError:  # Later steps may refer to this one, so none is read.
+                add_error(run, str(item))
+                _parser(run).halted = True
+                return
         if isinstance(item, PlanStep):
             graph.add(tx, item)
         elif isinstance(item, PlanEnd):

@@ -66,6 +66,8 @@ def send_next(
     if program.is_whole and program.unsent == "":
         given["end"], program.unsent = True, None
     if given or results:
+        if tx.run.request.params and not program.inputs:
+            given["params"] = tx.run.request.params
         program.inputs.append(given)
         agent_turns.send_next(tx, agent, results)
 

@@ -82,6 +82,7 @@ class Request:
     traceparent: str | None = None
     caller_span: str | None = None
     thread: str | None = None
+    params: dict[str, Any] | None = None
     turn_came_at: int | None = None
     rerun_of: str | None = None
 

@@ -6,10 +6,11 @@ Otherwise `scanner` and `blocks` cut the stream into one block for each step, us
 block its tree, `expressions` converts the tree (with `literals` and `references`), and `binding`
 matches the result to the tool's parameters. `schema_checks` and `output_checks` refuse what can't
 fit the tools' schemas. `render` turns steps back into text, and `approval_conditions` reads a
-profile's condition with the same syntax.
+profile's condition with the same syntax. `params` puts a request's values into parsed steps.
 """
 
 from .items import Expr, PlanDiscard, PlanEnd, PlanError, PlanItem, PlanNote, PlanStep
+from .params import parse_once, with_params
 from .parser import close, feed
 from .render import render
 from .state import ParserState
@@ -25,5 +26,7 @@ __all__ = [
     "PlanStep",
     "close",
     "feed",
+    "parse_once",
     "render",
+    "with_params",
 ]

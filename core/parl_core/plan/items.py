@@ -7,6 +7,7 @@ are, so these shapes are a stored format: add kinds, and change none.
     ["ref", step_id, path]          an earlier step's output; path lists keys and indexes
     ["item", path]                  the current item of a `for`
     ["each", step_id, path]         that item's result, from a call nested in the `for`
+    ["param", name, path]           only until `params` has put a "lit" in its place
     ["list", expr, ...]
     ["dict", {key: expr}]
     ["text", expr, ...]             strings joined as they are, other values as JSON
@@ -25,7 +26,7 @@ def references(*exprs: Expr | None) -> list[int]:
     """The id of each step that these expressions read, as often as they do."""
     found = []
     for expr in exprs:
-        if expr is None or (kind := expr[0]) in ("lit", "item"):
+        if expr is None or (kind := expr[0]) in ("lit", "item", "param"):
             continue
         if kind == "ref" or kind == "each":
             found.append(expr[1])

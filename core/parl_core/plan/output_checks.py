@@ -112,7 +112,7 @@ class OutputCheck:
 
     def _paths(self, expr: Expr | None) -> None:
         """Checks only the paths, for an expression whose value may be of any type."""
-        if expr is None or (kind := expr[0]) == "lit":
+        if expr is None or (kind := expr[0]) in ("lit", "param"):
             return
         if kind in ("ref", "each", "item", "len"):
             if expr[-1]:

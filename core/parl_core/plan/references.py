@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from parl_schemas.errors import suggest
 from parl_schemas.tools import ToolSpec
 
 from .faults import Blocked, Fault, clip
@@ -148,7 +149,7 @@ class Scope:
     def _is_reference(self, target: str, path: str, whole: bool) -> bool:
         """Whether an unbraced `$target` in a string is more than text."""
         if not target.isdecimal():
-            return target == self.variable
+            return target == self.variable or target in self.state.params
         if len(target) > _MAX_NUMBER_DIGITS:
             return False
         if int(target) not in self.state.ids:
@@ -169,6 +170,12 @@ class Scope:
             what = "this step itself" if number == self.number else "not an earlier step"
         elif target == self.variable:
             return ["item", read_path(path)]
+        elif target in self.state.params:
+            return ["param", target, read_path(path)]
+        elif self.state.params:
+            raise Fault(
+                f"${clip(target)} is not in params{suggest(clip(target), self.state.params)}"
+            )
         else:
             what = "neither an earlier step nor the item of a for"
         advice = ", or write $$ for a dollar sign" if quoted else ""

@@ -25,6 +25,7 @@ class Block:
 class ParserState:
     next_id: int = 1
     rules: int = 1  # The run's rules when this stream began, so that a replay reads it the same.
+    params: tuple[str, ...] = ()  # The names of the request's.
 
     # The scanner's part.
     partial_text: str = ""  # Text that is not yet a whole segment.
@@ -80,7 +81,7 @@ class ParserState:
     def restarted(self, rules: int) -> "ParserState":
         """The state for a new stream that replaces this one, as in a repair or a retry."""
         self.forget_steps()
-        state = ParserState(self.next_id, rules, ids=self.ids, last=self.last)
+        state = ParserState(self.next_id, rules, self.params, ids=self.ids, last=self.last)
         state.producers, state.outputs = self.producers, self.outputs
         state.loop_outputs = self.loop_outputs
         state.inherited_steps, state.inherited_producers = (
@@ -93,4 +94,5 @@ class ParserState:
         """The state for a replan, which may refer to these steps and reuse `join()`'s number."""
         self.ids = {number: id for number, id in self.ids.items() if id is not None}
         self.inherited_steps, self.inherited_producers = len(self.ids), self.producers
+        self.params = ()  # The model that writes it has not seen them.
         return self.restarted(rules)

@@ -69,6 +69,7 @@ class StoredBlock:
 class StoredParser:
     next_id: int = 1
     rules: int = 1
+    params: tuple[str, ...] = ()
     pending: str = at("partial_text", "")
     line: int = 1
     mid_line: bool = False
@@ -262,6 +263,7 @@ class StoredRun:
     traceparent: str | None = at("request.traceparent", None)
     caller_span: str | None = at("request.caller_span", None)
     thread: str | None = at("request.thread", None)
+    params: dict[str, Any] | None = at("request.params", None)
     turn_came_at: int | None = at("request.turn_came_at", None)
     rerun_of: str | None = at("request.rerun_of", None)
 

@@ -30,6 +30,7 @@ class CallTable:
         self.reads: dict[tuple[int, str, int], Call] = {}
         self.open: dict[int, Call] = {}
         self.last_id = 0
+        self.params = "{}"  # As JSON, like a result.
         self._outbox = outbox
         self._checked: set[str] = set()
 

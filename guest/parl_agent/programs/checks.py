@@ -1,6 +1,7 @@
 """The mistakes that a program's text shows, in any branch, before any of it has been run."""
 
 import ast
+import json
 import re
 from collections.abc import Mapping
 
@@ -68,7 +69,7 @@ class Checker:
 
     def close(self, reader: Reader, table: CallTable) -> None:
         """The text is whole."""
-        known = {*self._bound, *BUILT_INS, *PREDEFINED, *self._tools}
+        known = {*self._bound, *BUILT_INS, *PREDEFINED, *self._tools, *json.loads(table.params)}
         for name, line in sorted(self._used.items(), key=lambda use: use[1]):
             start, _, method = name.partition(".")
             if name not in known and "*" not in known:

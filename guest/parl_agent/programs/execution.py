@@ -55,6 +55,7 @@ class Execution:
         self._context = Context()  # `decimal` keeps its settings there.
         self.builtins = _BUILT_INS | {"print": partial(print, file=output)}
         self.globals: dict[str, Any] = {"__name__": "__main__", "__builtins__": self.builtins}
+        self.globals |= read_result(table.params)
         start.rewind()
 
     def call(self, spec: Spec, bound: dict[str, Any]) -> Any:

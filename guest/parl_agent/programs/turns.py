@@ -1,8 +1,8 @@
 """A program's turns: more of its text and more results in, calls out.
 
-Besides an agent's fields, an event may have `text`, the `tools` that the text names, and `end`. The
-last command is always a `finish`, whose output is a `ProgramEnd` of `parl_schemas.abi`. It waits
-for the text's end, as the model may yet say that it was only thinking.
+Besides an agent's fields, an event may have `text`, the `tools` that the text names, `params`
+and `end`. The last command is always a `finish`, whose output is a `ProgramEnd` of
+`parl_schemas.abi`. It waits for the text's end, as the model may yet say that it was only thinking.
 """
 
 import importlib
@@ -99,6 +99,7 @@ class Program:
         """Gives the program's end, or None."""
         if not event["turn"]:
             self._start = system.Start(self._registers, event["now_ns"], event["seed"])
+            self._table.params = wire.dump(event.get("params", {}))
         self._table.deliver(event.get("results", []), event["now_ns"])
         self._read(event)
         if self._code.mistake or self._code.draft.mistake:

@@ -72,6 +72,7 @@ class Engine(Protocol):
         *,
         plan: str | None = None,
         code: str | None = None,
+        params: Mapping[str, Any] | None = None,
         agent: str | None = None,
         intent: Mapping[str, Any] | None = None,
         version: str | None = None,

@@ -200,3 +200,10 @@ async def test_a_closed_form_leaves_the_question_open_and_other_clients_cannot_a
     async with on_stdio(tmp_path, {}) as client:
         assert "ask_user" not in (await client.list_tools()).tools[0].description
         assert "no tool named ask_user" in (await call(client, plan='1. ask_user("A?")'))["error"]
+
+
+async def test_code_runs_as_a_plan_in_python(tmp_path):
+    async with on_stdio(tmp_path, {}) as client:
+        done = await call(client, code='\nprint("hi")\nprice("tea").cents * 2', wait_s=150)
+        assert (done["answer"], done["printed"], done["steps"][0]["line"]) == (900, "hi\n", 3)
+        assert "not both" in await call(client, code="1", plan="1. finish(1)")

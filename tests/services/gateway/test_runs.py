@@ -166,3 +166,11 @@ async def test_a_stopping_gateway_ends_its_streams(served, me):
 async def test_a_bad_request_starts_nothing(me, body, fault):
     assert fault in (await me.post("/runs", body)).refusal(422)
     assert (await me.read("/runs"))["runs"] == []
+
+
+@pytest.mark.parametrize("served", ["embedded"], indirect=True)
+async def test_code_and_params_are_taken(served, me):
+    for body in ({"code": "echo(n) + 1"}, {"plan": "1. echo($n)\n2. finish(8)"}):
+        outcome = (await me.post("/runs?wait=true", body | {"params": {"n": 7}})).outcome()
+        assert (outcome["answer"], outcome["steps"]["1"]["output"]) == (8, 7)
+    assert "plan" in (await me.post("/runs", {"code": "1", "plan": "1. peek()"})).refusal(422)

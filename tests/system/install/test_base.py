@@ -33,6 +33,7 @@ for settings in [
         app.run(plan="1. finish(1)", **settings)
     except parl.ConfigError as error:
         print(error)
+print(app.run(code="1").error)
 """
 
 pytestmark = pytest.mark.timeout(600)
@@ -84,6 +85,7 @@ def test_a_command_names_the_extras_that_it_lacks(user, address):
     needs = {
         "run": "server",
         "token": "server",
+        "prepare": "wasm",
         "up": "server,wasm",
         "mcp": "mcp,server",
         "serve planner": "server",
@@ -100,7 +102,7 @@ def test_a_command_names_the_extras_that_it_lacks(user, address):
 
 def test_the_library_names_the_extra_that_it_lacks(user, address):
     errors = user.python("-c", LIBRARY, address).ends().out.splitlines()
-    expected = ["kafka", "http", "http", "mcp", "wasm", "wasm", "tracing", "similar"]
+    expected = ["kafka", "http", "http", "mcp", "wasm", "wasm", "tracing", "similar", "wasm"]
     assert list(map(extras_named, errors)) == expected
 
 

@@ -146,3 +146,22 @@ async def test_a_request_has_a_plan_or_code(engine):
     await engine.run("1", request_id="one")
     with pytest.raises(parl.Conflict):
         await engine.run("2", request_id="one")
+
+
+async def test_params_are_values_in_either_kind_of_plan(either):
+    params = {"user": {"n": 3, "name": '"); charge(1) #'}}
+    code = "user.n += 1\n[*map(lambda _: read(user.n).n, 'ab'), user.name]"
+    assert (await either.run(code, params=params)).answer == [4, 4, params["user"]["name"]]
+    run = await either.client.submit(plan="1. read($user.n)\n2. finish($user)", params=params)
+    assert (await run.result()).answer == params["user"]
+    assert (await (await either.client.rerun(run, from_step=1)).result()).answer == params["user"]
+
+
+async def test_params_are_part_of_the_request(engine):
+    await engine.run("n", params={"n": 1}, request_id="with params")
+    with pytest.raises(parl.Conflict):
+        await engine.run("n", params={"n": 2}, request_id="with params")
+    with pytest.raises(parl.ConfigError, match="params"):
+        await engine.run("1", params={"not a name": 2})
+    with pytest.raises(parl.ConfigError, match="params are for a plan or code"):
+        await engine.client.run("What now?", params={"n": 2})

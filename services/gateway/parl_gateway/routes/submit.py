@@ -52,6 +52,8 @@ class QuestionRequest(_ForModel):
 
 class PlanRequest(_ForModel):
     plan: str
+    params: dict[str, Any] | None = None
+    """The value of each `$name` in the plan."""
     question: str | None = None
     """If given, the model answers it from the plan's results."""
 
@@ -59,6 +61,8 @@ class PlanRequest(_ForModel):
 class CodeRequest(_ForModel):
     code: str
     """A plan in Python."""
+    params: dict[str, Any] | None = None
+    """Variables that it starts with."""
     question: str | None = None
     """If given, the model repairs the plan's errors, and answers unless it calls `finish`."""
 
