@@ -224,6 +224,8 @@ def show(outcome: Outcome, diagnosis: Diagnosis | None = None) -> None:
             print_line(
                 f"{name} {call_text(step, 200)} -> {json_text(step.output, 200)}{source}", "dim"
             )
+        if step.line is not None:
+            print_line(f"   line {step.line}", "dim")
         for call in step.calls:
             if call.original_args is not None:
                 print_line(f"   changed from {json_text(call.original_args, 200)}", "dim")
@@ -234,9 +236,9 @@ def show(outcome: Outcome, diagnosis: Diagnosis | None = None) -> None:
         for label, names in (("holds", step.resources), ("depends on", step.implicit_deps)):
             if names and step.attempts and step.ended_at:
                 print_line(f"   {label} {safe(', '.join(names))}", "dim")
+    for line in (outcome.agent.log if outcome.agent else outcome.printed).splitlines():
+        print_line(f"| {safe(line)}")
     if agent := outcome.agent:
-        for line in agent.log.splitlines():
-            print_line(f"| {safe(line)}")
         turns = "1 turn" if agent.turns == 1 else f"{agent.turns} turns"
         memory = f", {agent.memory_bytes / 2**20:.1f} MB of memory" if agent.memory_bytes else ""
         print_line(f"agent {agent.name}, version {agent.version}: {turns}{memory}", "dim")

@@ -77,6 +77,7 @@ def begin(tx: Transition, submit: Submit, fingerprint: str) -> None:
     request.plan_by_model, request.answer_only = bool(submit.by_model), bool(submit.answer_only)
     if submit.context:
         request.context_bytes = len(to_json(submit.context))
+    request.params = submit.params
     if submit.secrets:
         masking.add_secrets(run, submit.secrets)
     request.thread, request.rerun_of = submit.thread, submit.rerun_of

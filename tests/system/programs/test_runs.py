@@ -35,6 +35,7 @@ async def test_a_repaired_program_gets_its_results_again_and_repeats_no_write(ei
     assert outcome.answer == [0, 5, 5]
     assert either.calls == [("balance", None), ("charge", 5), ("balance", None)]
     assert "line 4: KeyError: 'id'; its fields are: receipt" in either.prompt(1)
+    assert "Do not write this line again: x['id']\n" in either.prompt(1)
     assert "- charge(n=5) returned" in either.prompt(1)
 
 
