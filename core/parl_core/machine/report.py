@@ -84,6 +84,8 @@ def report(run: Run, catalog: Catalog) -> Outcome:
         for step in run.graph.steps.values():
             if step.plan.number in outcome.steps:
                 outcome.steps[step.plan.number].line = step.plan.line or None
+    if run.agent is not None and run.agent.program is not None:
+        outcome.depth = max(sum(map(bool, run.agent.turns.results)), outcome.depth)
     if catalog.tools_with_secrets:
         _mark_secrets(outcome, catalog)
         if run.secrets.values:

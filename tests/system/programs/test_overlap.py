@@ -130,7 +130,7 @@ async def test_reads_start_as_the_text_streams_and_writes_wait_for_its_end(eithe
     assert either.writes == []
     ended.set()
     outcome = await run.result()
-    assert (outcome.answer, either.writes) == (2, [("reserve", 1)])
+    assert (outcome.answer, either.writes) == (2, [("reserve", 1)]) and outcome.depth >= 4
     assert [step.line for step in outcome.steps.values()] == [1, 2, 4, 4, 5]
 
 
