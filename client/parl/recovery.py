@@ -170,7 +170,7 @@ def rerun_request(
     # The line after the last call is the plan's `finish` or `join`, written or not.
     numbers = [*outcome.steps, max(outcome.steps, default=0) + 1]
     if from_step is None:
-        unmade = (n for n, step in outcome.steps.items() if step.status is not Status.SUCCESS)
+        unmade = (n for n in outcome.steps if _is_to_be_made_again(outcome, n))
         from_step = numbers[-1] if outcome.answer_missing else next(unmade, numbers[-1])
     if from_step not in numbers:
         raise Conflict(f"run {outcome.request_id} has no step {from_step}")
@@ -178,11 +178,20 @@ def rerun_request(
     kept = ("question", "brief", "context", "agent", "intent", "version", "by_model", "thread")
     return {name: getattr(first, name) for name in kept} | {
         "params": first.params,
+        "seed": outcome.language and (first.seed or digest([outcome.key, outcome.created_at])),
         "reuse": _reusable(outcome, set(numbers[: numbers.index(from_step)]), catalog, answer_only),
         "rerun_of": outcome.request_id,
         "answer_only": answer_only or None,
         "shares_values": outcome.shares_values,
     }
+
+
+def _is_to_be_made_again(outcome: Outcome, number: int) -> bool:
+    """A program has dealt with every failure but the one that ended it."""
+    status = outcome.steps[number].status
+    if outcome.language is None:
+        return status is not Status.SUCCESS
+    return status is Status.UNDONE or number == outcome.failed_step
 
 
 def _reusable(
@@ -191,8 +200,9 @@ def _reusable(
     """The results to reuse: those of the `earlier` steps, and of every write that stands.
 
     With `failures_too`, failures are reused as well. A replan has worked around them, so trying
-    them again could do the work twice.
+    them again could do the work twice. The same goes for those that a program has caught.
     """
+    failed = outcome.steps.get(outcome.failed_step or 0)
     steps = [(f"step {n}", step, n in earlier) for n, step in outcome.steps.items()]
     steps += [(f"superseded call {i}", call, False) for i, call in enumerate(outcome.superseded)]
     reused = []
@@ -206,7 +216,10 @@ def _reusable(
             if call.status is Status.SUCCESS and (is_write or (is_earlier and not call.error)):
                 reused.append(RecordedCall(tool=call.tool, args=call.args, output=call.output))
                 reused[-1].original_args = call.original_args
-            elif call.status is Status.FAILED and is_earlier and failures_too:
+            elif call.status is Status.FAILED and (
+                (is_earlier and failures_too)
+                or (outcome.language and step is not failed and (is_earlier or is_write))
+            ):
                 reused.append(
                     RecordedCall(tool=call.tool, args=call.args, error=call.error or "failed")
                 )

@@ -2,6 +2,8 @@
 
 import io
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 # A loop that prints must meet the time limit, not fill the memory.
@@ -26,6 +28,15 @@ class Printed(io.RawIOBase):
         self._data += kept
         self._dropped += len(data) - len(kept)
         return len(data)
+
+    @contextmanager
+    def discarding(self) -> Iterator[None]:
+        size, dropped = len(self._data), self._dropped
+        try:
+            yield
+        finally:
+            del self._data[size:]
+            self._dropped = dropped
 
     def take(self) -> str:
         text = self._data.decode(errors="replace")

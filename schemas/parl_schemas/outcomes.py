@@ -315,7 +315,7 @@ class Outcome(PackableRecord, Generic[AnswerT]):
     steps: dict[int, StepOutcome] = Field(default_factory=dict)
     """By the plan's numbers. An agent's calls count from 1."""
     depth: int = Field(default=0, repr=False)
-    """The run's longest chain of steps. For an agent or a program, the turns that brought results."""
+    """The run's longest chain of steps. For an agent or a program, its turns with results."""
     sensitive: bool | None = Field(default=None, repr=False)
     """Whether the run names a tool with secret arguments. None if the catalog has no such tool."""
     secrets: list[str] | None = Field(default=None, repr=False)

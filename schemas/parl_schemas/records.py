@@ -87,6 +87,8 @@ class Submit(PackableRecord):
     """A step with the same tool and arguments as one of these takes its output."""
     rerun_of: RequestId | None = None
     """The run that `reuse` is from."""
+    seed: str | None = None
+    """For a rerun: what a plan in Python drew its random numbers from in the first run."""
     answer_only: bool | None = None
     """`plan` has already run, and its results stand. Only the model's answer is wanted."""
     secrets: list[str] | None = None

@@ -17,6 +17,7 @@ from parl_core.machine import (
     masking,
     planner,
     planning,
+    program_turns,
     reuse,
     usage,
     verdict,
@@ -77,7 +78,7 @@ def begin(tx: Transition, submit: Submit, fingerprint: str) -> None:
     request.plan_by_model, request.answer_only = bool(submit.by_model), bool(submit.answer_only)
     if submit.context:
         request.context_bytes = len(to_json(submit.context))
-    request.params = submit.params
+    request.params, request.seed = submit.params, submit.seed
     if submit.secrets:
         masking.add_secrets(run, submit.secrets)
     request.thread, request.rerun_of = submit.thread, submit.rerun_of
@@ -152,7 +153,7 @@ def _add_recorded_calls(tx: Transition, submit: Submit) -> None:
             status = Status.SUCCESS if old.error is None else Status.FAILED
             call = CallState(f"reused.{index}", old.tool, old.args, 0, status=status)
             call.output, call.error, call.writes_before = old.output, old.error, writes
-            writes += tx.catalog.tools[old.tool].profile.ledgered
+            writes += not program_turns.is_read(tx.catalog.tools[old.tool])
             if old.original_args is not None:
                 call.decided = Decided(original_args=old.original_args)
             masking.learn_from_call(tx, calls.add(tx.run, call))

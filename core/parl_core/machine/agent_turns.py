@@ -10,7 +10,7 @@ from typing import Any
 
 from parl_core.machine import deadlines, events, verdict
 from parl_core.machine.commands import AGENT_HOSTS, CheckServed
-from parl_core.machine.state import AgentState, Run
+from parl_core.machine.state import AgentState, Program, Run
 from parl_core.machine.transition import Transition
 from parl_schemas.agents import (
     PROGRAM_MODULE,
@@ -103,7 +103,7 @@ def _event(run: Run, agent: AgentState, version: AgentVersion, number: int) -> d
         name = f"{run.key}/{run.created_at}/{number}"
         event["seed"] = blake2b(name.encode(), digest_size=16).hexdigest()
     if (program := agent.program) is not None:
-        results = [_result(run, id, program.base_id) for id in agent.turns.results[number]]
+        results = [_program_result(run, program, id) for id in agent.turns.results[number]]
         return event | program.inputs[number] | {"results": results}
     if number:
         return event | {"results": [_result(run, id) for id in agent.turns.results[number]]}
@@ -111,15 +111,22 @@ def _event(run: Run, agent: AgentState, version: AgentVersion, number: int) -> d
     return event if version.app is None else event | {"context": run.request.context}
 
 
-def _result(run: Run, id: int, base_id: int = 0) -> dict[str, Any]:
+def _result(run: Run, id: int) -> dict[str, Any]:
     step = run.graph.steps[id]
     if step.status is Status.SUCCESS or (step.status is Status.UNDONE and not step.error):
-        result = {"id": id - base_id, "output": run.output(step)}
+        result = {"id": id, "output": run.output(step)}
     else:
-        result = {"id": id - base_id, "error": step.error or step.status.value}
+        result = {"id": id, "error": step.error or step.status.value}
     if step.calls and (details := run.calls.by_id[step.calls[0]].details):
         result["details"] = details
     return result
+
+
+def _program_result(run: Run, program: Program, id: int) -> dict[str, Any]:
+    """The time is the call's own, which is the same for a repair that claims the call."""
+    step = run.graph.steps[id]
+    ended_at = next((call.ended_at for call in run.calls_of(step)), None) or step.ended_at or 0
+    return _result(run, id) | {"id": id - program.base_id, "ended_ns": ended_at * 1_000_000}
 
 
 def _logged_calls(tx: Transition, agent: AgentState) -> list[LoggedCall]:

@@ -161,8 +161,11 @@ def _log(tx: Transition, agent: AgentState, reply: AgentReply) -> None:
             events.add(tx.run, "log", text)
 
 
-def end(run: Run, agent: AgentState) -> None:
-    """The run is ending, so all of its secrets are known."""
+def end(tx: Transition, agent: AgentState) -> None:
+    """The run is ending, so it will learn of no more secrets."""
+    run, program = tx.run, agent.program
+    if program and run.verdict.status is not Status.SUCCESS and masking.may_be_unknown(tx, program):
+        agent.held_log = [events.WITHHELD] * bool(agent.held_log)
     for text in agent.held_log:
         events.add(run, "log", text)
     agent.held_log = []

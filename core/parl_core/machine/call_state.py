@@ -44,7 +44,7 @@ class CallState:
     started_at: int | None = None
     ended_at: int | None = None
     writes_applied_at_start: int = 0
-    writes_before: int = 0  # In the order of the plan in Python that asked for it.
+    writes_before: int = 0  # And waits, in the plan in Python that asked for it.
     undoes: str | None = None  # The id of the call that this one is the undo of.
     copy_of: str | None = None  # A replan repeated that call, so this one was never made.
     copies: tuple[str, ...] = ()

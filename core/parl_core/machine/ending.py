@@ -53,7 +53,7 @@ def advance(tx: Transition) -> None:
     if decided.draft_answer is not None and decided.answer is None:
         verdict.fall_back_on_draft(run)
     if run.agent is not None:
-        agents.end(run, run.agent)
+        agents.end(tx, run.agent)
     if usage.is_over_limit(tx):
         _drop_large_reads(tx)
     tx.set_phase(Phase.DONE)

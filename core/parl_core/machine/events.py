@@ -16,7 +16,7 @@ _MAX_PROGRESS_BYTES = 16_000_000
 _EVENT_BYTES = 40  # What an event takes besides its value.
 _MAX_CHANNELS = 64  # A client that is dropped still finds the outcome in the store.
 _NEW_REPLY = "the model begins another reply"
-_WITHHELD = "(not shown, since it may hold a secret argument)"
+WITHHELD = "(not shown, since it may hold a secret argument)"
 
 
 def add(run: Run, kind: str, detail: Any = None) -> None:
@@ -141,8 +141,8 @@ def scrub(run: Run, start: int, withhold: bool = False) -> None:
         elif what == "progress":
             detail = scrubber.value(detail)
         elif what == "restart":
-            detail = [_WITHHELD if withhold else scrubber.text(detail[0]), detail[1]]
+            detail = [WITHHELD if withhold else scrubber.text(detail[0]), detail[1]]
         elif what != "end" and isinstance(detail, str):
             is_cause = (step is not None and what != "text") or what == "replan"
-            detail = _WITHHELD if withhold and is_cause else scrubber.text(detail)
+            detail = WITHHELD if withhold and is_cause else scrubber.text(detail)
         events.entries[index] = (ms, what, step, tool, attempt, detail)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from parl_core.machine.call_state import CallState
-from parl_core.machine.state import Phase, Run, Step
+from parl_core.machine.state import Phase, Program, Run, Step
 from parl_core.machine.transition import Transition
 from parl_core.machine.values import BadExpression, follow
 from parl_core.plan.items import Expr
@@ -94,3 +94,8 @@ def may_learn_more(tx: Transition) -> bool:
             *(x for x in lists if x is not None)
         )
     )
+
+
+def may_be_unknown(tx: Transition, program: Program) -> bool:
+    """Whether a program that has not finished may hold a secret that it has not used yet."""
+    return not tx.catalog.tools_with_secrets.isdisjoint(program.reads)

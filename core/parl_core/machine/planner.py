@@ -85,7 +85,9 @@ def _program_result(run: Run) -> ProgramResult | None:
     if run.agent is None or run.agent.program is None:
         return None
     printed, value = run.agent.program.printed, run.agent.output
-    return ProgramResult(printed=printed, value=value) if printed or value is not None else None
+    if not printed and value is None:
+        return None
+    return ProgramResult(printed=run.plan.earlier_output + printed, value=value)
 
 
 def may_replan(tx: Transition) -> bool:

@@ -10,6 +10,7 @@ from parl_core.machine.state import Phase, Program, Run, Step
 from parl_core.machine.transition import Transition
 from parl_core.plan import ParserState, PlanDiscard, PlanEnd, PlanError, PlanItem, PlanStep
 from parl_schemas.outcomes import Status
+from parl_schemas.plan_text import as_json
 from parl_schemas.tools import ToolSpec
 
 _MAX_ERRORS = 5
@@ -27,10 +28,13 @@ def begin_replan(tx: Transition) -> None:
     run, plan = tx.run, tx.run.plan
     tx.set_phase(Phase.PLANNING)
     plan.parser = _parser(run).continued(run.rules)
-    if run.program is None:
+    plan.program_time = 0
+    if run.agent is None or run.agent.program is None:
         plan.earlier_text = parser.render(step.plan for step in run.graph.steps.values())
     else:
         plan.earlier_text += "".join(plan.pieces).rstrip("\n") + "\n"
+        value = "" if run.agent.output is None else f"{as_json(run.agent.output)}\n"
+        plan.earlier_output += run.agent.program.printed + value
         program_turns.retire(tx)
     plan.pieces, plan.end = [], None
     plan.first_step_id, plan.earlier_size = plan.parser.next_id, run.graph.size
@@ -57,10 +61,12 @@ def callable_tools(tx: Transition) -> Mapping[str, ToolSpec]:
     return run.plan.tools[1]
 
 
-def begin_program(tx: Transition) -> Program:
+def begin_program(tx: Transition, looks_ahead: bool = True) -> Program:
     """The text that follows is Python."""
-    tx.run.plan.programs += 1
-    return program_turns.begin(tx, tx.run.plan.programs, _parser(tx.run).next_id - 1)
+    run, plan = tx.run, tx.run.plan
+    plan.programs += 1
+    plan.program_time = plan.program_time or run.now
+    return program_turns.begin(tx, plan.programs, _parser(run).next_id - 1, looks_ahead)
 
 
 def feed(tx: Transition, text: str) -> None:
@@ -101,8 +107,8 @@ def is_new_id(run: Run, id: int) -> bool:
     return id >= _parser(run).next_id
 
 
-def set_failed_write(run: Run, error: str | None) -> None:
-    run.plan.failed_write = error
+def set_failed_write(run: Run, failure: tuple[str, tuple[str, ...]] | None) -> None:
+    run.plan.failed_write = failure
 
 
 def is_past_reading(run: Run) -> bool:
@@ -114,10 +120,23 @@ def close(tx: Transition) -> None:
     run = tx.run
     if (program := run.program) is not None:
         program_turns.end_text(program)
+        if _leaves_out_a_write(tx):  # So the reads from before that write would mislead it.
+            run_program_again(tx, "the program leaves out a write that was made")
+            reuse.forget_reads(tx)
     else:
         steps = (step.plan for step in run.graph.steps.values())
         _take(tx, parser.close(_parser(run), callable_tools(tx), tx.limits, steps))
     run.plan.pieces = ["".join(run.plan.pieces)]
+
+
+def _leaves_out_a_write(tx: Transition) -> bool:
+    run = tx.run
+    if not run.reusable.unmatched_calls:
+        return False
+    named = dict(program_turns.tools_named_in("".join(run.plan.pieces), tx.catalog.python_names))
+    made = map(run.calls.by_id.__getitem__, reuse.ids_in(run.reusable.unmatched_calls))
+    standing = {call.tool for call in made if call.ledgered and call.status is Status.SUCCESS}
+    return not standing.issubset(named.values())
 
 
 def accept(tx: Transition) -> None:
@@ -171,13 +190,13 @@ def restart(tx: Transition, cause: str) -> None:
         reuse.remove_unmatched(tx, {call.id for call in unused})
 
 
-def run_program_again(tx: Transition, cause: str) -> None:
+def run_program_again(tx: Transition, cause: str, looks_ahead: bool = True) -> None:
     """In a new instance, whose calls claim those that have been made."""
     run, old = tx.run, tx.run.program
     assert old is not None
     pieces, errors = run.plan.pieces, run.plan.errors
     restart(tx, cause)
-    new = begin_program(tx)
+    new = begin_program(tx, looks_ahead and old.looks_ahead)
     run.plan.pieces, run.plan.errors = pieces, errors
     program_turns.add_text(new, "".join(pieces), old.size)
     if old.is_whole:

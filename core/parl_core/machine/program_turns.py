@@ -10,11 +10,12 @@ from itertools import accumulate
 from typing import Any
 
 from parl_core.machine import agent_turns
-from parl_core.machine.state import AgentState, Program
+from parl_core.machine.state import AgentState, Program, Run
 from parl_core.machine.transition import Transition
-from parl_schemas.built_ins import ASK_USER
+from parl_schemas.built_ins import ASK_USER, SLEEP
 from parl_schemas.plan_text import python_names
 from parl_schemas.tools import ToolSpec
+from parl_schemas.values import digest
 
 NAME = "parl.program"
 
@@ -22,8 +23,9 @@ _TURN_CHARS = 4000  # Compiling more in one turn could take all of its time limi
 _DOTTED_NAME = re.compile(r"\w[\w.]*")
 
 
-def begin(tx: Transition, number: int, base_id: int) -> Program:
+def begin(tx: Transition, number: int, base_id: int, looks_ahead: bool) -> Program:
     program = Program(number, base_id, tx.run.plan.earlier_text.count("\n"))
+    program.looks_ahead = looks_ahead
     tx.run.agent = AgentState(NAME, "", {}, program=program)
     return program
 
@@ -37,7 +39,7 @@ def retire(tx: Transition) -> None:
 
 def is_read(spec: ToolSpec) -> bool:
     """Whether a call may start early, and be left unused."""
-    return not spec.profile.ledgered and spec.name != ASK_USER
+    return not spec.profile.ledgered and spec.name not in (ASK_USER, SLEEP)
 
 
 def add_text(program: Program, text: str, max_bytes: int) -> bool:
@@ -66,10 +68,20 @@ def send_next(
     if program.is_whole and program.unsent == "":
         given["end"], program.unsent = True, None
     if given or results:
-        if tx.run.request.params and not program.inputs:
-            given["params"] = tx.run.request.params
+        if not program.inputs:
+            given |= _start(tx.run, program)
         program.inputs.append(given)
         agent_turns.send_next(tx, agent, results)
+
+
+def _start(run: Run, program: Program) -> dict[str, Any]:
+    """A repair has the same chance and time, so that it comes to the same writes."""
+    return {
+        "seed": f"{run.request.seed or digest([run.key, run.created_at])}/{run.planner.replans}",
+        "started_ns": run.plan.program_time * 1_000_000,
+        "params": run.request.params or {},
+        "looks_ahead": program.looks_ahead,
+    }
 
 
 def _take_lines(program: Program) -> str:

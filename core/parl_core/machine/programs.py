@@ -70,6 +70,8 @@ def on_reply(tx: Transition, reply: AgentReply) -> None:
         agents.mark_ended(agent)
     if reply.fault is Fault.DIVERGED:  # Another release of PARL has taken the instance over.
         planning.run_program_again(tx, "the program could not be replayed")
+    elif reply.fault is not None and program.looks_ahead and any(log.line == 0 for log in logs):
+        planning.run_program_again(tx, "looking ahead went past a limit", looks_ahead=False)
     elif reply.fault is Fault.MODULE:
         verdict.fail(tx.run, ErrorCode.UNSERVED, printable(reply.error or ""))
     elif reply.fault is not None:
@@ -132,14 +134,18 @@ def _misfit(tx: Transition, check: CheckCall) -> str | None:
 
 
 def _count(tx: Transition, program: Program, step: Step) -> None:
-    """Notes the call's place among the writes, by which a later program claims a read."""
-    is_write = tx.catalog.tools[step.plan.tool].profile.ledgered
-    for call in tx.run.calls_of(step):
+    """Notes the call's place among the writes and waits, by which a later program claims a read."""
+    run, spec = tx.run, tx.catalog.tools[step.plan.tool]
+    is_ordered = not program_turns.is_read(spec)
+    for call in run.calls_of(step):
         call.writes_before = program.writes
-        if is_write and call.id == str(step.plan.id) and call.copy_of is None:
-            reuse.forget_unmatched_reads(tx)
-            planning.set_failed_write(tx.run, None)
-    program.writes += is_write
+        if is_ordered and call.id == str(step.plan.id) and call.copy_of is None:
+            reuse.forget_reads(tx)
+            # The same tool, or one that the broken program did not have, takes the failure over.
+            failed = run.plan.failed_write
+            if failed and spec.profile.ledgered and spec.name not in failed[1]:
+                planning.set_failed_write(run, None)
+    program.writes += is_ordered
 
 
 def _on_end(tx: Transition, agent: AgentState, program: Program, finish: Finish) -> None:
@@ -169,30 +175,43 @@ def _end_steps(tx: Transition, program: Program, uncaught: Step | None = None) -
 def _on_error(tx: Transition, agent: AgentState, end: ProgramEnd) -> None:
     run, program = tx.run, agent.program
     assert program is not None
-    problem = f"line {end.line}: " * bool(end.line) + printable(end.error or "", 2000)
-    if end.name is not None:
-        tools = planning.callable_tools(tx)
-        names = (python for python, own in tx.catalog.python_names.items() if own in tools)
-        problem += suggest(end.name[:200], names)
     step = run.graph.steps.get(program.base_id + end.call) if end.call else None
     if step is not None and step.status is not Status.FAILED:
         step = None
+    problems = _problems(tx, program, end)
+    # A rewording that fails leaves nothing undone, as the first wording was made.
+    is_rewording = step is not None and step.plan.tool in run.reusable.unmatched_calls
+    own = run.calls_of(step) if step else []
+    was_denied = not is_rewording and any(c.decided and not c.decided.approved for c in own)
     if run.phase is Phase.PLANNING:  # The model may yet say that it was only thinking.
         agent_turns.stop(tx, agent)
         agents.mark_ended(agent)
-        planning.add_error(run, problem)
-    elif planner.may_repair(tx):
-        is_write = step is not None and tx.catalog.tools[step.plan.tool].profile.ledgered
-        # A rewording that was denied leaves nothing undone, as the first wording was made.
-        if step and is_write and step.plan.tool not in run.reusable.unmatched_calls:
-            planning.set_failed_write(run, problem)
-        redo = [call.id for call in run.calls_of(step) if not call.applied] if step else []
-        planner.reject(tx, "".join(run.plan.pieces), [problem], redo)
+        planning.add_error(run, problems[0])
+    elif planner.may_repair(tx) and not was_denied:
+        if step and tx.catalog.tools[step.plan.tool].profile.ledgered and not is_rewording:
+            others = tuple(tool for tool in program.reads if tool != step.plan.tool)
+            planning.set_failed_write(run, (problems[0], others))
+        redo = [call.id for call in own if not call.applied]
+        planner.reject(tx, "".join(run.plan.pieces), problems, redo)
     else:
         _end_steps(tx, program, uncaught=step)
-        if step is not None:
+        if step is None:
+            planner.reject(tx, "", problems)
+        else:
             verdict.fail_for_step(run, step)
-        planner.reject(tx, "", [problem])
+
+
+def _problems(tx: Transition, program: Program, end: ProgramEnd) -> list[str]:
+    """The first is for people too, and any other for the model alone."""
+    place, error = f"line {end.line}: " * bool(end.line), printable(end.error or "", 2000)
+    if end.name is not None:
+        tools = planning.callable_tools(tx)
+        names = (python for python, own in tx.catalog.python_names.items() if own in tools)
+        error += suggest(end.name[:200], names)
+    kind = error.partition(":")[0]
+    if kind.isidentifier() and kind != "SyntaxError" and masking.may_be_unknown(tx, program):
+        return [f"{place}{kind} {events.WITHHELD}", place + error]
+    return [place + error]
 
 
 def on_catalog_change(tx: Transition) -> None:
@@ -216,7 +235,7 @@ def conclude(tx: Transition, agent: AgentState, program: Program) -> None:
         return
     problems = answers.problems(agent.output, schema) if schema else []
     if run.plan.failed_write is not None:
-        verdict.fail(run, ErrorCode.STEP_FAILED, run.plan.failed_write)
+        verdict.fail(run, ErrorCode.STEP_FAILED, run.plan.failed_write[0])
     elif run.request.question and (problems or not program.has_answer or failed_writes(tx)):
         planner.ask_for_answer(tx)
     elif problems:

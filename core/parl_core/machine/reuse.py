@@ -29,11 +29,19 @@ def remove_unmatched(tx: Transition, ids: Container[str]) -> None:
 
 
 def forget_unmatched_reads(tx: Transition) -> None:
-    """They came before a write that the plans so far did not have."""
-    unmatched = tx.run.reusable.unmatched_calls
-    for tool in unmatched.keys() - tx.catalog.machine_tools:
+    _drop_reads(tx, tx.run.reusable.unmatched_calls)
+
+
+def forget_reads(tx: Transition) -> None:
+    """They came before a write or a wait that the plans so far did not have."""
+    _drop_reads(tx, tx.run.reusable.unmatched_calls)
+    _drop_reads(tx, tx.run.reusable.earlier_calls)
+
+
+def _drop_reads(tx: Transition, index: CallIndex) -> None:
+    for tool in index.keys() - tx.catalog.machine_tools:
         if not tx.catalog.tools[tool].profile.ledgered:
-            del unmatched[tool]
+            del index[tool]
 
 
 def reindex(tx: Transition) -> None:

@@ -83,6 +83,7 @@ class Request:
     caller_span: str | None = None
     thread: str | None = None
     params: dict[str, Any] | None = None
+    seed: str | None = None
     turn_came_at: int | None = None
     rerun_of: str | None = None
 
@@ -135,7 +136,10 @@ class Plan:
     earlier_text: str = ""
     earlier_size: int = 0
     programs: int = 0  # How many plans in Python the run has begun.
-    failed_write: str | None = None  # The error of one that a program neither caught nor made good.
+    program_time: int = 0  # When the first try at this plan began, which its repairs also see.
+    earlier_output: str = ""  # What the programs before the last replan printed and gave.
+    # A write that a program neither caught nor made good: its error, and the program's other tools.
+    failed_write: tuple[str, tuple[str, ...]] | None = None
     # The tools that it may call, with the catalog version and whether a model writes the plan.
     tools: tuple[tuple[str, bool], dict[str, ToolSpec]] | None = _cache()
 
@@ -287,13 +291,14 @@ class Program:
 
     # What it is sent. Owner: `program_turns`.
     unsent: str | None = ""  # Text that no turn has had. None once one has had the end.
+    looks_ahead: bool = True
     size: int = 0
     is_whole: bool = False
     inputs: list[dict[str, Any]] = field(default_factory=list)  # Each turn's text, tools and end.
     reads: dict[str, bool] = field(default_factory=dict)  # By each tool named: whether it is one.
 
     # What it has done. Owner: `programs`.
-    writes: int = 0  # That it has asked for.
+    writes: int = 0  # And waits, that it has asked for.
     printed: str = ""
     has_answer: bool = False  # It has called `finish`.
 

@@ -201,6 +201,7 @@ class StoredProgram:
     base_id: int
     base_line: int
     unsent: str | None = ""
+    looks_ahead: bool = True
     size: int = 0
     is_whole: bool = False
     inputs: list[dict[str, Any]] = field(default_factory=list)
@@ -264,6 +265,7 @@ class StoredRun:
     caller_span: str | None = at("request.caller_span", None)
     thread: str | None = at("request.thread", None)
     params: dict[str, Any] | None = at("request.params", None)
+    seed: str | None = at("request.seed", None)
     turn_came_at: int | None = at("request.turn_came_at", None)
     rerun_of: str | None = at("request.rerun_of", None)
 
@@ -283,7 +285,9 @@ class StoredRun:
     earlier_plan: str = at("plan.earlier_text", "")
     earlier_size: int = at("plan.earlier_size", 0)
     programs: int = at("plan.programs", 0)
-    failed_write: str | None = at("plan.failed_write", None)
+    program_time: int = at("plan.program_time", 0)
+    earlier_output: str = at("plan.earlier_output", "")
+    failed_write: tuple[str, tuple[str, ...]] | None = at("plan.failed_write", None)
 
     steps: dict[int, StoredStep] = at("graph.steps", default_factory=dict)
     size: int = at("graph.size", 0)

@@ -56,8 +56,8 @@ class CallTable:
         self._outbox.add(id, f'{request[:-1]},"id":{id},"line":{line}}}')
         return id
 
-    def deliver(self, results: list[dict[str, Any]], now_ns: int) -> None:
+    def deliver(self, results: list[dict[str, Any]]) -> None:
         for result in results:
             if (call := self.open.pop(result["id"], None)) is not None:
                 call.output, call.error = wire.dump(result.get("output")), result.get("error")
-                call.has_ended, call.ended_at_ns = True, now_ns
+                call.has_ended, call.ended_at_ns = True, result["ended_ns"]

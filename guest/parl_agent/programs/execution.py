@@ -116,7 +116,8 @@ def sleep(seconds: float) -> Any:
 _NOTHING = object()
 
 
-def finish(value: object = _NOTHING) -> NoReturn:
+def finish(value: object = _NOTHING, /, **named: object) -> NoReturn:
+    value = next(iter(named.values()), value)
     try:
         answer = None if value is _NOTHING else wire.dump(value)
     except (TypeError, ValueError) as error:
@@ -173,7 +174,8 @@ vars(ASYNCIO).update(
     as_completed=iter,
     TaskGroup=_TaskGroup,
     TimeoutError=TimeoutError,
-    **dict.fromkeys(("run", "wait_for", "shield"), _awaited),
+    get_event_loop=lambda: ASYNCIO,
+    **dict.fromkeys(("run", "run_until_complete", "wait_for", "shield"), _awaited),
     **dict.fromkeys(("create_task", "ensure_future"), _Task),
     **dict.fromkeys(("Semaphore", "Lock", "timeout"), _no_limit),
 )

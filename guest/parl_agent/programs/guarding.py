@@ -39,6 +39,7 @@ class Guarder(Rewriter):
         self.regions: list[Region] = []
         self.functions: dict[int, list[ast.FunctionDef | ast.Lambda]] = {}  # By their first line.
         self.function_names: set[str] = set()
+        self.method_names: set[str] = set()
         self.tools = tools
         self._guards_parts: bool | None = None  # None outside any expression.
 
@@ -83,6 +84,14 @@ class Guarder(Rewriter):
     def _guard_body(self, body: list[ast.stmt], absorbs: str) -> list[ast.stmt]:
         return [do(body[0], "<tick>"), self._guard(self.visit_all(body), body, absorbs)]
 
+    def visit_If(self, node: ast.If) -> Any:
+        """An `elif` has no guard of its own, as Python limits how deep those may nest."""
+        if len(node.orelse) != 1 or not isinstance(node.orelse[0], ast.If):
+            return self.generic_visit(node)
+        new: ast.If = self.generic_visit(changed(node, orelse=[]))
+        new.orelse = [self.visit_If(node.orelse[0])]
+        return new
+
     def visit_For(self, node: ast.For | ast.While) -> ast.AST:
         new: ast.For | ast.While = self.generic_visit(changed(node, body=[]))
         new.body = self._guard_body(node.body, "continue")
@@ -102,6 +111,7 @@ class Guarder(Rewriter):
         return changed(node, body=self.visit(node.body))
 
     def visit_ClassDef(self, node: ast.ClassDef) -> object:
+        self.method_names |= {n.name for n in node.body if isinstance(n, ast.FunctionDef)}
         body = [self.visit_FunctionDef(n) if type(n) is ast.FunctionDef else n for n in node.body]
         return changed(node, body=body)
 
@@ -121,7 +131,9 @@ class Guarder(Rewriter):
 
     def visit_With(self, node: ast.With) -> ast.AST:
         new: ast.With = self.generic_visit(node)
-        may_swallow = "asyncio" not in ast.dump(node.items[0].context_expr)
+        names = (getattr(n, "id", getattr(n, "attr", "")) for i in node.items for n in ast.walk(i))
+        own = {"suppress", *self.function_names}
+        may_swallow = "__exit__" in own or not own.isdisjoint(names)
         new.body = [_or_give_up(_attempted(new.body) if may_swallow else new.body)]
         return new
 

@@ -6,12 +6,11 @@ it only looks for errors. Nothing that it works out reaches the real run but the
 
 import ast
 import io
-import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
 from parl_agent import system, wire
@@ -23,14 +22,13 @@ from parl_agent.programs.guarding import Guarder
 from parl_agent.programs.pending import Pending, Unknown, is_unknown
 from parl_agent.programs.skipping import Scope, Skipper, values_seen_by
 from parl_agent.programs.syntax import FILE
-from parl_agent.programs.tools import BadCall, Record, Spec
+from parl_agent.programs.tools import Record, Spec
 
 # Work is counted in passes of a loop, since a guest has no clock.
 MAX_WORK = 40_000  # In one look-ahead, which shares a turn's time limit.
-CALL_WORK = _SKIP_WORK = 8
+CALL_WORK, _SKIP_WORK = 8, 20
 _BYTES_A_WORK = 200
 _MAX_OPEN_READS = 1000
-_NO_SUCH_KEY = re.compile(r"indices must be integers|is not subscriptable")
 _JSON = (Record, list, str, int, float, bool, type(None))
 
 
@@ -55,10 +53,11 @@ class Lookahead(Execution):
         self._is_past_write = False
         self._handlers = 0  # The `try` blocks that the program is in.
         self._effects: dict[int, Effects] = {}
-        self._skipper = Skipper(self, guarder, partial(setattr, self, "_is_past_write", True))
+        self._skipper = Skipper(self, guarder, self._pass_write, self._tick)
         self.builtins |= _HELPERS
         self.builtins |= {
             "<tick>": self._tick,
+            "<give up>": self.abandon,
             "<skip>": self._skip,
             "<guard>": self._guard,
             "<collect>": self._collect,
@@ -105,6 +104,9 @@ class Lookahead(Execution):
             self._tick(CALL_WORK * 4)  # For the host's work.
             self.table.check(spec, bound if request else _known_arguments(bound), current_line())
         return pending.result()
+
+    def _pass_write(self) -> None:
+        self._is_past_write = True
 
     def _start_read(self, call: Call) -> None:
         if len(self.table.open) >= _MAX_OPEN_READS:
@@ -238,10 +240,8 @@ def _is_mistake(error: BaseException) -> bool:
     if isinstance(error, KeyError):
         return type(getattr(error, "obj", None)) is Record
     if isinstance(error, AttributeError):
-        return type(error.obj) in _JSON and error.name is not None
-    if isinstance(error, TypeError):
-        return isinstance(error, BadCall) or bool(_NO_SUCH_KEY.search(str(error)))
-    return isinstance(error, NameError | ImportError)
+        return type(error.obj) in (*_JSON, ModuleType) and error.name is not None
+    return isinstance(error, TypeError | NameError | ImportError)
 
 
 def _with_all_keys(pick: Callable[..., Any], /, *args: Any, key: Any = None, **more: Any) -> Any:

@@ -4,11 +4,13 @@ A part of it, or a sum with it, is pending too. Whatever needs the value itself 
 """
 
 import math
+import re
 from collections import deque
 from typing import Any, NoReturn
 
 from parl_agent.programs.effects import MUTATING
 from parl_agent.programs.execution import Execution, Signal
+from parl_agent.programs.tools import BadCall
 
 _CONCRETE = """
     bool iter next reversed contains len hash index int float complex bytes str repr format fspath
@@ -16,6 +18,7 @@ _CONCRETE = """
 """
 _UNARY = "neg pos abs invert round floor ceil trunc eq ne lt le gt ge"
 _BINARY = "add sub mul truediv floordiv mod divmod pow and or xor lshift rshift matmul"
+_NO_SUCH_KEY = re.compile(r"indices must be integers|is not subscriptable")
 MUTABLE = (list, dict, set, deque, bytearray)
 
 
@@ -76,8 +79,10 @@ def wholly_known(value: Any) -> Any:
 
 
 def is_unknown(error: BaseException | None) -> bool:
-    """C code refuses a pending value by its type, and names that."""
-    return isinstance(error, Unknown) or (isinstance(error, TypeError) and "Pending" in str(error))
+    """C code refuses a pending value by its type. To skip a true TypeError too does no harm."""
+    if not isinstance(error, TypeError) or isinstance(error, BadCall):
+        return isinstance(error, Unknown)
+    return "Pending" in (text := str(error)) or not _NO_SUCH_KEY.search(text)
 
 
 def _unknown(*_: object) -> NoReturn:

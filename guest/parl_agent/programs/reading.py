@@ -32,6 +32,7 @@ class Markers:
     def __init__(self, given: dict[str, Any]) -> None:
         self.ends = {start: re.compile(_any_of(ends)) for start, ends in given["reasoning"].items()}
         self.lone_ends = frozenset(given["lone_ends"])
+        self.lone_end = re.compile(_any_of(self.lone_ends))
         markers = _any_of([*self.ends, *self.lone_ends, *given["frames"]])
         self.tokens = re.compile(
             rf"(?P<marker>{markers})|{_LONG_STRING_START}|{_STRING}|[][(){{}}#]"
@@ -40,6 +41,14 @@ class Markers:
 
 def _any_of(markers: Iterable[str]) -> str:
     return "|".join(map(re.escape, sorted(markers, key=lambda marker: (-len(marker), marker))))
+
+
+def _parses(text: str) -> bool:
+    try:
+        ast.parse(text)
+    except (SyntaxError, ValueError):
+        return False
+    return True
 
 
 class Statement(NamedTuple):
@@ -71,8 +80,9 @@ class Reader:
 
     def _start_over(self) -> None:
         self.prose: list[tuple[int, str]] = []
+        self.unlabelled: set[int] = set()  # Its lines that are in a fence with no language.
         self._blocks = 0
-        self._fence: str | None = None  # "code" or "other".
+        self._fence: str | None = None  # "code", "unlabelled" or "other".
         self._begin_draft()
 
     def _begin_draft(self) -> None:
@@ -103,6 +113,7 @@ class Reader:
                     return
                 self._reasoning, line = None, line[end.end() :].lstrip()
             nesting, marker = self._scan(line)
+            marker = marker or self._end_in_prose(line)
             if marker is None:
                 self._take(line, nesting)
                 return
@@ -133,12 +144,32 @@ class Reader:
                 depth = max(depth + (1 if found[0] in "([{" else -1), 0)
         return _Nesting(depth, quote, line.endswith("\\")), None
 
+    def _end_in_prose(self, line: str) -> re.Match[str] | None:
+        """The end of reasoning, after a # or a quote that was only prose."""
+        if (end := self._markers.lone_end.search(line)) is None or self._nesting.quote:
+            return None
+        if self._fence == "code" or (not self._blocks and self.draft.lines):
+            text = line.strip()
+            forms = (
+                text,
+                f"{text} pass",
+                f"if 0: pass\n{text} pass",
+                f"f({text}\n)",
+                f"{{{text}\n}}",
+            )
+            return None if any(map(_parses, forms)) else end
+        return (
+            None if not self._blocks and line.lstrip()[0] != "#" and _parses(line.strip()) else end
+        )
+
     def _take(self, line: str, nesting: _Nesting) -> None:
         is_inside = any(self._nesting)
         if not self._nesting.quote and (fence := _FENCE.fullmatch(line)):
             self._on_fence((fence[1] or fence[2] or "").lower())
-        elif self._fence == "other" or (self._blocks and self._fence is None):
+        elif self._fence != "code" and (self._blocks or self._fence):
             self.prose.append((self._number, line))
+            if self._fence == "unlabelled":
+                self.unlabelled.add(self._number)
         elif self._fence is None and not is_inside and self._is_prose(line):
             self._parse()
             self.prose.append((self._number, line))
@@ -149,11 +180,7 @@ class Reader:
     def _is_prose(self, line: str) -> bool:
         if not _PROSE.match(line) or (self._unread and line[0].isspace()):
             return False
-        try:
-            ast.parse(line.strip())
-        except (SyntaxError, ValueError):
-            return bool(self._prose_line) or " = " not in line
-        return False
+        return not _parses(line.strip()) and (bool(self._prose_line) or " = " not in line)
 
     def _on_fence(self, label: str) -> None:
         self._parse(is_last=True)
@@ -164,7 +191,7 @@ class Reader:
             self._fence = None
         elif self._blocks:
             self._blocks += 1
-            self._fence = "code" if label in _PYTHON else "other"
+            self._fence = "code" if label in _PYTHON else "other" if label else "unlabelled"
         elif label and label not in _PYTHON:
             self._fence = "other"
         elif not label and not draft.mistake and any(type(node) is ast.Call for node in trees):

@@ -10,6 +10,7 @@ import re
 import sys
 from collections import ChainMap, Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Mapping, MutableMapping
+from dataclasses import is_dataclass
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from functools import partial
@@ -28,10 +29,11 @@ _IMMUTABLE |= {date, datetime, time, timedelta, timezone}
 _DATA = _IMMUTABLE | {*MUTABLE, tuple, frozenset, Record, Counter, OrderedDict, defaultdict}
 _PURE_MODULES = """
     asyncio builtins collections copy datetime decimal fractions functools itertools json math
-    operator _operator re statistics string textwrap time parl_agent.errors
+    logging operator _operator pprint re statistics string textwrap time parl_agent.errors
     parl_agent.programs.execution
 """
 _PURE = frozenset(_PURE_MODULES.split())
+_FUNCTION_WORK = 10
 _IMPURE_NAMES = {"exec", "eval", "globals", "locals", "vars", "getattr", "setattr", "delattr"}
 
 
@@ -66,12 +68,17 @@ def values_seen_by(function: Any, names: Mapping[str, None]) -> dict[str, Any]:
 
 class Skipper:
     def __init__(
-        self, execution: Execution, guarder: Guarder, on_write: Callable[[], None]
+        self,
+        execution: Execution,
+        guarder: Guarder,
+        on_write: Callable[[], None],
+        count_work: Callable[[int], object],
     ) -> None:
         self._execution = execution
         self._guarder = guarder
-        self._on_write = on_write
+        self._on_write, self._count_work = on_write, count_work
         self._harmless: set[object] = set()  # The functions that are being looked into.
+        self._effects: dict[ast.AST, Effects] = {}  # Of functions.
 
     def allow_for_calls(self, effects: Effects, values: Mapping[str, Any]) -> None:
         """`values` are those of the variables that the code reads."""
@@ -89,7 +96,7 @@ class Skipper:
             scope.holder(name)[name] = Pending(name in effects.changed)
 
     def _only_uses_data(self, effects: Effects, values: Mapping[str, Any]) -> bool:
-        if effects.is_opaque or not effects.methods.isdisjoint(self._guarder.function_names):
+        if effects.is_opaque or not effects.methods.isdisjoint(self._guarder.method_names):
             return False
         seen = ChainMap(dict(values), self._execution.builtins)
         if any(type(seen.get(name)) is Pending for name in effects.called):
@@ -111,6 +118,8 @@ class Skipper:
             return value.__name__ in _PURE
         if kind is FunctionType and value.__code__.co_filename == FILE:
             return self._is_harmless_function(value)
+        if kind.__module__ == "logging" or (kind is type and is_dataclass(value)):
+            return not self._guarder.method_names or kind is not type
         if kind not in (type, FunctionType, BuiltinFunctionType) or value is sleep:
             return False
         return value.__module__ in _PURE and value.__name__ not in _IMPURE_NAMES
@@ -125,8 +134,11 @@ class Skipper:
         return is_harmless
 
     def _keeps_to_itself(self, function: FunctionType, tree: ast.FunctionDef | ast.Lambda) -> bool:
-        body = tree.body if isinstance(tree.body, list) else [tree.body]
-        effects = Effects([tree.args, *body], self._guarder.tools, absorbs="return")
+        self._count_work(_FUNCTION_WORK)
+        if (effects := self._effects.get(tree)) is None:
+            body = tree.body if isinstance(tree.body, list) else [tree.body]
+            effects = Effects([tree.args, *body], self._guarder.tools, absorbs="return")
+            self._effects[tree] = effects
         if effects.jumps or effects.reaches_out or effects.changed.keys() - effects.assigned.keys():
             return False
         return self._only_uses_data(effects, values_seen_by(function, effects.read))
@@ -139,8 +151,14 @@ def _levels_owned(holder: MutableMapping[str, Any], name: str) -> float:
         return owned(value)
     if type(value) in _IMMUTABLE:
         return math.inf
-    holder[name], unshared = None, object()
+    # Each count is set against that of an object which is held in just the same way.
+    other_holder = [object()]
+    unshared = other_holder[0]
     if type(value) not in _DATA or sys.getrefcount(value) > sys.getrefcount(unshared):
         return 0
     parts = value.values() if isinstance(value, dict) else value
-    return math.inf if all(type(part) in _IMMUTABLE for part in parts) else 1
+    del unshared
+    [alone] = map(sys.getrefcount, other_holder)
+    counts = [*map(sys.getrefcount, parts)]
+    mutable = [n for n, part in zip(counts, parts, strict=True) if type(part) not in _IMMUTABLE]
+    return math.inf if not mutable else 2 if max(mutable) <= alone else 1

@@ -41,7 +41,7 @@ class Suspender(Rewriter):
         waits, self._waits = self._waits, outer
         if not waits:
             return node
-        self._never_wait.remove(node.name)
+        self._never_wait.discard(node.name)
         # Python would turn a StopIteration that leaves a coroutine into a RuntimeError.
         passed_on = at(node, ast.Return(call(node, "<raised>")))
         docstring = node.body[:1] if ast.get_docstring(node) is not None else []

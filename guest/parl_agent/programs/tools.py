@@ -99,6 +99,9 @@ class Record(dict[str, Any]):
     def copy(self) -> "Record":
         return Record(self)
 
+    def __or__(self, other: Any) -> "Record":  # type: ignore[override]
+        return Record(dict(self) | other)
+
 
 read_result = json.JSONDecoder(object_hook=Record).decode
 

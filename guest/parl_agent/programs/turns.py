@@ -1,10 +1,11 @@
 """A program's turns: more of its text and more results in, calls out.
 
-Besides an agent's fields, an event may have `text`, the `tools` that the text names, `params`
-and `end`. The last command is always a `finish`, whose output is a `ProgramEnd` of
-`parl_schemas.abi`. It waits for the text's end, as the model may yet say that it was only thinking.
+`parl_core.machine.program_turns` makes the events. The last command is always a `finish`, whose
+output is a `ProgramEnd` of `parl_schemas.abi`. It waits for the text's end, as the model may yet
+say that it was only thinking. After a trap, a `log` gives the line, or 0 for the look-ahead.
 """
 
+import ast
 import importlib
 import json
 import sys
@@ -18,7 +19,7 @@ from typing import Any
 
 from parl_agent import system, wire
 from parl_agent.programs import execution
-from parl_agent.programs.call_table import CallTable
+from parl_agent.programs.call_table import Call, CallTable
 from parl_agent.programs.checks import Checker
 from parl_agent.programs.guarding import Guarder
 from parl_agent.programs.lookahead import CALL_WORK, MAX_WORK, Guarded, Lookahead
@@ -26,7 +27,7 @@ from parl_agent.programs.reading import Draft, Markers, Reader
 from parl_agent.programs.real_run import Diverged, RealRun
 from parl_agent.programs.simplifying import simplify
 from parl_agent.programs.suspending import Suspender
-from parl_agent.programs.syntax import FILE, Mistake, compiled
+from parl_agent.programs.syntax import FILE, Mistake, compiled, do
 from parl_agent.programs.tools import BUILT_IN_TOOLS, BadCall, Record, Spec
 
 # Looking ahead repeats the program's work so far. This budget keeps the sum in proportion.
@@ -36,7 +37,7 @@ _ERROR_CHARS = 1000
 
 # To import one in a turn would take much of its time limit.
 _IMPORTED = """
-    base64 bisect calendar csv fractions html pprint statistics textwrap urllib.parse
+    base64 bisect calendar csv fractions html logging pprint statistics textwrap urllib.parse
 """
 _WARM_UP = """
 rows = [read(n) for n in range(2)]
@@ -63,12 +64,18 @@ class _Compiled:
             for tree, block in () if self.mistake else self.draft.statements[len(self.real) :]:
                 self.checker.add(tree := simplify(tree, self._tools), block)
                 self.real.append(compiled(self._suspender.rewrite(tree)))
-                guarded = compiled(self.guarder.visit(tree))
-                self.guarded.append(Guarded(guarded, self.guarder.region([tree])))
+                self.guarded.append(self._guarded(tree))
         except SyntaxError as error:
             self.mistake = Mistake(error.lineno or 1, f"SyntaxError: {error.msg}")
         except Mistake as mistake:
             self.mistake = mistake
+
+    def _guarded(self, tree: ast.stmt) -> Guarded:
+        try:
+            code = compiled(self.guarder.visit(tree))
+        except SyntaxError:  # The guards have made its blocks nest too deep.
+            code = compiled(do(tree, "<give up>"))
+        return Guarded(code, self.guarder.region([tree]))
 
 
 class Program:
@@ -80,27 +87,35 @@ class Program:
         self._tools = dict(BUILT_IN_TOOLS)
         self._code = _Compiled(self._reader.draft, self._tools)
         self._real: RealRun | None = None
-        self._is_whole = False
+        self._is_whole = self._is_looking_ahead = False
         self._budget = _FIRST_BUDGET
 
     def step(self, event: str) -> str:
         if not event:  # After a trap.
+            if self._is_looking_ahead:
+                self._outbox.printed.clear()
+                return self._outbox.reply([wire.command("log", {"text": "", "line": 0})])
             place = {"text": "", "line": _innermost_line(traceback.walk_stack(sys._getframe()))}
             return self._outbox.reply([wire.command("log", place)])
         try:
             ending = self._turn(json.loads(event))
         except Mistake as mistake:
-            ending = {"error": mistake.cause, "line": mistake.line, "name": mistake.name}
-        except (RecursionError, MemoryError) as error:
+            ending = {
+                "error": wire.readable(mistake.cause),
+                "line": mistake.line,
+                "name": mistake.name,
+            }
+        except Exception as error:  # Such as a RecursionError from compiling.
             ending = _failure(error)
         return self._outbox.reply(ending and [wire.command("finish", {"output": ending})])
 
     def _turn(self, event: dict[str, Any]) -> Any:
         """Gives the program's end, or None."""
         if not event["turn"]:
-            self._start = system.Start(self._registers, event["now_ns"], event["seed"])
+            self._start = system.Start(self._registers, event["started_ns"], event["seed"])
+            self._may_look_ahead = event["looks_ahead"]
             self._table.params = wire.dump(event.get("params", {}))
-        self._table.deliver(event.get("results", []), event["now_ns"])
+        self._table.deliver(event.get("results", []))
         self._read(event)
         if self._code.mistake or self._code.draft.mistake:
             return None
@@ -111,7 +126,7 @@ class Program:
         is_write = not call.id
         if is_write and not self._is_whole:
             return None
-        if self._budget > 0 or (is_write and not self._table.ordered):
+        if self._may_look_ahead and (self._budget > 0 or (is_write and not self._table.ordered)):
             mistake = self._look_ahead(checks_arguments=is_write)
         if is_write:
             if mistake is not None:
@@ -148,10 +163,12 @@ class Program:
         return real
 
     def _look_ahead(self, checks_arguments: bool) -> Exception | None:
-        with self._start.set_aside():
+        self._is_looking_ahead = True
+        with self._start.set_aside(), self._outbox.printed.discarding():
             ahead = Lookahead(self._table, self._start, self._code.guarder, checks_arguments)
             ahead.add_tools(self._tools)
             mistake = ahead.run(self._code.guarded)
+        self._is_looking_ahead = False
         self._budget -= ahead.work
         return mistake
 
@@ -174,10 +191,13 @@ def _failure(error: BaseException) -> dict[str, Any]:
     if isinstance(error, RuntimeError) and isinstance(error.__cause__, StopIteration):
         error = error.__cause__
     line = _innermost_line(reversed(list(traceback.walk_tb(error.__traceback__))))
-    if (call := vars(error).get("call")) is not None:
+    if isinstance(call := vars(error).get("call"), Call):
         return {"error": f"{call.spec.name} failed: {call.error}", "line": line, "call": call.id}
     kind = "" if isinstance(error, BadCall | Diverged) else f"{type(error).__name__}: "
-    cause = f"{kind}{error}".removesuffix(": ")
+    try:
+        cause = f"{kind}{error}".removesuffix(": ")
+    except Exception:
+        cause = type(error).__name__
     if type(record := getattr(error, "obj", None)) is Record:
         cause += f"; its fields are: {', '.join(map(str, record)) or 'none'}"
     return {"error": wire.readable(cause[:_ERROR_CHARS]), "line": line}
@@ -207,9 +227,10 @@ def _warm_up(program: Program) -> None:
         name: {"name": name, "kind": kind, "parameters": {"a": "a"}, "required": []}
         for name, kind in (("read", "read"), ("write", "ordered"))
     }
-    event = {"turn": 0, "now_ns": 0, "seed": "", "text": _WARM_UP, "tools": tools, "end": True}
+    event = {"turn": 0, "started_ns": 0, "seed": "", "looks_ahead": True}
+    event |= {"text": _WARM_UP, "tools": tools, "end": True}
     while (commands := json.loads(program.step(json.dumps(event)))["commands"])[-1][
         "op"
     ] != "finish":
-        results = [{"id": command["id"], "output": {"a": 1}} for command in commands]
-        event = {"turn": 1, "now_ns": 0, "results": results}
+        results = [{"id": command["id"], "output": {"a": 1}, "ended_ns": 0} for command in commands]
+        event = {"turn": 1, "results": results}

@@ -1,7 +1,7 @@
 """The tools to show a model when there are too many for one prompt."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, zip_longest
+from itertools import chain, islice, zip_longest
 
 from parl_planner.toolset import MAX_CHAT_TOOLS, Toolset
 from parl_schemas.built_ins import ASK_USER, SEARCH
@@ -50,3 +50,4 @@ def _wanted(tools: Toolset, request: PlanRequest, turns: Sequence[Turn]) -> Iter
         yield SEARCH
     best, *rest = [*chain.from_iterable(zip_longest(*rankings)), None]
     yield from (name for name in (best, ASK_USER, *rest) if name in tools.specs and name)
+    yield from islice(tools.specs, MAX_CHAT_TOOLS)  # If few match, these show what there is.

@@ -9,10 +9,11 @@ from weakref import finalize
 from parl_schemas.tools import ToolSpec
 
 # A word ends where its case changes, as in `getHTTPStatus`.
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W_A-Z]+")
+_UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese, where each sign counts as one.
+_WORD = re.compile(rf"[{_UNSPACED}]|[A-Z]+(?![a-z])|[A-Z]?[^\W_A-Z{_UNSPACED}]+")
 _LINK = re.compile(r"https?://\S+")
 _SENTENCE_END = re.compile(r"[.!?]\s|\n")
-_MAX_WORDS = 200
+_END_WORDS = 100  # A request may come before or after pasted text.
 _MAX_MATCHES = 128
 
 # These are rare in descriptions, so BM25 would take them for important.
@@ -47,7 +48,8 @@ class ToolIndex:
 
     def search(self, text: str) -> list[ToolSpec]:
         """The best match first."""
-        said = list(dict.fromkeys(_words(text)))[:_MAX_WORDS]
+        said = _words(text)
+        said = said[:_END_WORDS] + said[-_END_WORDS:]
         words = [word for word in said if word not in _IGNORED]
         words += [verb for verb, like in _VERBS.items() if not {*like.split()}.isdisjoint(said)]
         query, scores = " OR ".join(f'"{word}"' for word in dict.fromkeys(words)), Counter[int]()

@@ -145,3 +145,10 @@ def test_a_program_takes_no_message_and_needs_an_executor():
     (published,) = run.sent(PublishOutcome)
     assert published.outcome.error.startswith("no executor runs plans in Python")
     assert published.outcome.notes == []
+
+
+def test_a_program_that_fails_before_it_uses_a_secret_does_not_show_it():
+    run = start(code="c = 'hunter22'; log_in(int(c))", tools=[read("log_in", secret=["value"])])
+    replies(run, {"op": "log", "text": "hunter22"}, end(error="ValueError: 'hunter22'", line=1))
+    assert run.outcome.error.startswith("line 1: ValueError (not shown")
+    assert "hunter22" not in run.outcome.printed

@@ -86,10 +86,13 @@ async def test_a_native_request_has_at_most_128_tools(app, model):
     [
         ("listing HTTP statuses", ["listHTTPStatus"]),
         ('"; DROP * NEAR( OR café -', ["order"]),
+        ("请查询订单状态", ["track"]),
+        (" ".join(f"w{n}" for n in range(300)) + " cafe", ["order"]),
         ("", []),
         ("?!", []),
     ],
 )
 def test_a_request_s_words_are_only_words(text, names):
-    index = ToolIndex([read("listHTTPStatus"), read("order", description="From the Cafe.")])
+    about = {"listHTTPStatus": "", "order": "From the Cafe.", "track": "查询订单状态"}
+    index = ToolIndex(read(name, description=text) for name, text in about.items())
     assert [tool.name for tool in index.search(text)] == names

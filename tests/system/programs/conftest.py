@@ -42,7 +42,7 @@ class Engine:
 
         @tool(idempotent=False)
         async def charge(n: int, way: Literal["card", "cash"] = "card"):
-            if n < 0:
+            if n < 0 or n in self.refused:
                 raise parl.PermanentError("no such amount")
             self.calls.append(("charge", n))
             return {"receipt": n}
@@ -68,6 +68,7 @@ class Engine:
 
     def reset(self):
         self.calls, self.gates, self.hold = [], defaultdict(asyncio.Event), False
+        self.refused = set()
         self.model.scripts.clear()
         self.model.requests.clear()
 

@@ -39,6 +39,15 @@ async def started(engine, code, expected):
         "def show(r): return r.name\nout = []\nfor i in range(4):\n    r = read(i)\n"
         "    if r.odd: out.append(show(r))",
         "rows = [{'id': i} for i in range(4)]\nfor row in rows:\n    row['n'] = read(row['id']).n",
+        "def main():\n    odd = []\n    for i in range(4):\n        if read(i).odd: odd.append(i)\n"
+        "main()",
+        "by = {'odd': []}\nfor i in range(4):\n    if read(i).odd: by['odd'].append(i)",
+        "import datetime as d\nfor i in range(4):\n"
+        "    d.date.fromisoformat('2026-01-01' + read(i).name[:0])",
+        "gate = asyncio.Semaphore(2)\nasync def one(i):\n    async with gate:\n"
+        "        return await read(i)\nawait asyncio.gather(*[one(i) for i in range(4)])",
+        "import logging, dataclasses\n@dataclasses.dataclass\nclass Row:\n    n: int\nrows = []\n"
+        "for i in range(4):\n    if read(i).odd: rows.append(Row(i)); logging.info('odd')",
         "[read(i) for i in range(4)]",
         "[i for i in range(4) if read(i).odd]",
         "[j for i in range(4) for j in read(i).items]",
@@ -75,6 +84,9 @@ async def test_independent_reads_start_together(engine, code):
         "for i in range(3):\n    if r.odd: break\n    read(5)",
         "try:\n    r['n']\nexcept KeyError:\n    pass\nelse:\n    read(5)",
         "xs = [5]\nys = xs\nif r.odd: ys.pop()\n[read(x) for x in xs]",
+        "def f():\n    xs = [5]\n    ys = xs\n    if r.odd: ys.pop()\n"
+        "    [read(x) for x in xs]\nf()",
+        "xs = [5]\nby = {'a': xs}\nif r.odd: by['a'].pop()\n[read(x) for x in xs]",
         "xs = [5]\nys = xs if r.odd else []\nys.clear()\n[read(x) for x in xs]",
         "any(x.odd or read(5) for x in [r])",
     ],
@@ -141,3 +153,16 @@ async def test_long_programs_keep_within_a_turn_s_limits(engine):
     lines = "\n".join(f"n += read({i}).n" for i in range(500))
     outcome = await engine.run(f"{chain}\n{lines}\nfinish(n)")
     assert outcome.answer == 300 + sum(range(500)), outcome.error
+
+
+async def test_a_look_ahead_that_passes_a_limit_fails_nothing(engine):
+    """Were the read to succeed, the program would never end."""
+    outcome = await engine.run("charge(1)\nrefuse()\nimport itertools\nsum(itertools.count())")
+    assert (outcome.error_code, engine.writes) == ("step_failed", [("charge", 1)])
+
+
+async def test_a_program_may_branch_and_nest_as_deep_as_python_allows(engine):
+    chain = "n = read(25).n\nif n == 0: pass\n"
+    chain += "".join(f"elif n == {n}: x = {n}\n" for n in range(1, 30))
+    loops = "".join(f"{' ' * depth}for _ in 'a':\n" for depth in range(15))
+    assert (await engine.run(f"{chain}{loops}{' ' * 15}x += read(1).n\nx")).answer == 26

@@ -43,6 +43,7 @@ async def test_a_repaired_program_gets_its_results_again_and_repeats_no_write(ei
     ("repaired", "answer"),
     [
         ("charge(5)\nfinish(balance())", 5),
+        ("finish(balance())", 5),
         ("charge(5)\nreserve(1)\ncharge(2)\nfinish(balance())", 7),
     ],
 )
@@ -67,8 +68,12 @@ async def test_a_write_that_failed_may_be_corrected_with_no_approval(engine):
 
 
 async def test_a_repair_that_only_drops_the_failed_write_is_undone(engine):
-    outcome = await engine.ask("reserve(1)\ncharge(-2)", "reserve(1)\nfinish('ok')")
-    assert (outcome.error_code, engine.writes) == ("step_failed", [("reserve", 1), ("release", 1)])
+    rest = "reserve(2)\nfinish('ok')"
+    outcome = await engine.ask(f"reserve(1)\ncharge(-2)\n{rest}", f"reserve(1)\n{rest}")
+    assert (outcome.error_code, engine.writes[2:]) == (
+        "step_failed",
+        [("release", 2), ("release", 1)],
+    )
 
 
 async def test_a_program_that_cannot_be_repaired_is_undone(engine):
@@ -166,3 +171,43 @@ async def test_params_are_part_of_the_request(engine):
         await engine.run("1", params={"not a name": 2})
     with pytest.raises(parl.ConfigError, match="params are for a plan or code"):
         await engine.client.run("What now?", params={"n": 2})
+
+
+@pytest.mark.parametrize(
+    ("first", "start"), [("print(read(1))", "Replan: wait\n"), ("read(1) / 0", "")]
+)
+async def test_a_read_after_a_new_wait_is_made_again(engine, first, start):
+    await engine.ask(first, f"{start}import time\ntime.sleep(0)\nfinish(read(1).n)")
+    assert engine.calls == [("read", 1)] * 2
+
+
+async def test_a_rerun_keeps_a_failure_that_the_program_caught_and_its_chance(engine):
+    engine.refused = {1, 2}
+    code = "import random\ntry: charge(1)\nexcept CallError: charge(random.randint(9, 999))"
+    code += "\ncharge(2)"
+    run = await engine.client.submit(code=code)
+    assert (await run.result()).status == "FAILED"
+    engine.refused = set()
+    assert (await (await engine.client.rerun(run)).result()).status == "SUCCESS"
+    assert [n for _, n in engine.writes if n < 9] == [2] and len(engine.writes) == 2
+
+
+async def test_a_repair_has_the_same_chance_and_time_and_a_further_program_has_not(engine):
+    draw = "import random, time\ncharge(random.randrange(10**9))\n"
+    timed = "began = time.time_ns()\ncharge(began)\ncharge(time.time_ns() + 1)\n"
+    first = draw + timed
+    await engine.ask(f"{first}1 / 0", f"{first}print('first')", f"Replan: more\n{draw}", "Done.")
+    assert len(engine.writes) == 4 and "first" in engine.prompt(3)
+
+
+async def test_a_person_s_denial_is_not_sent_back_as_a_mistake(engine):
+    engine.says("reserve(1)\nrefund(2)")
+    run = await engine.client.submit("What now?")
+    await reaches(run, 2, "WAITING")
+    await run.deny(2, "too much")
+    outcome = await run.result()
+    assert (outcome.error, outcome.usage.model_calls) == (
+        "line 2: step 2 (refund) failed: denied: too much",
+        1,
+    )
+    assert engine.writes == [("reserve", 1), ("release", 1)]

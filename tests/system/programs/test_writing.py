@@ -28,6 +28,11 @@ def indented(text):
         f"<think>\nMaybe:\n```python\ncharge(9)\n```\n</think>\n\n{FENCED}",
         f"<think>charge(9)</think>{PROGRAM}",
         f"I'd try\ncharge(9)\nno, that's wrong.</think>\n{FENCED}",
+        f"```python\ncharge(9)\n```\nNo, order #9 is paid.</think>\n{FENCED}",
+        f"charge(9)\nhmm 'no.</think> Here's it\n{FENCED}",
+        f"{FENCED}\ncharge(n) charges the card. I did not call refund().",
+        f"class A:\n    balance: int\n    def charge(self): pass\n{PROGRAM}",
+        PROGRAM.replace("finish(", "finish(answer="),
         f"[THINK]charge(9)[/THINK]{FENCED}",
         f"<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>final<|message|>{FENCED}",
         f"```python\nr = read(2)\n```\nThen:\n```python\n{PROGRAM.partition(chr(10))[2]}\n```",
@@ -89,7 +94,12 @@ async def test_tools_and_results_are_used_in_the_usual_ways(engine, code, answer
         ("print(later)\nlater = 1", "line 3: NameError: name 'later' is not defined"),
         ("import requests", "line 3: ModuleNotFoundError: No module named 'requests'"),
         ("balance = balance()", "line 3: balance is a tool's name"),
-        ("def refund(n): pass", "line 3: refund is a tool's name"),
+        ("def refund(n): pass", "line 3: refund is a tool that exists already"),
+        ("for trips in [r]:\n    trips.for_two == 1", "line 3: trips.for_two is a tool's name"),
+        ("if not r: charge([1])", "line 3: charge got wrong arguments: n: [1] is not"),
+        ("finish('Total:', 3)", "line 3: finish takes one value"),
+        ("import datetime\ndatetime.now()", "line 4: AttributeError: module 'datetime' has no"),
+        ("trips.find('\\ud83d')", "line 3: trips.find got a wrong argument"),
         ("cart = []\ncart.clear()", "line 3: cart.clear is a tool's name"),
         ("charge(r['id'])", "line 3: KeyError: 'id'; its fields are: n, odd, name, items"),
         ("print(r.id)", "line 3: AttributeError: the result has no field 'id'; its fields are: n,"),
@@ -169,3 +179,18 @@ async def test_what_only_looks_like_a_mistake_is_run(engine, rest):
 )
 async def test_a_program_has_an_agent_s_limits(engine, code, error):
     assert (await engine.run(code)).error.startswith(error)
+
+
+@pytest.mark.parametrize(
+    ("text", "error"),
+    [
+        ('{"name": "charge", "arguments": {"n": 1}}', "line 1: charge is outside"),
+        (f'{FENCED}\n<tool_call>{{"name": "refund"}}</tool_call>', "line 7: refund is outside"),
+        ("```python\ndef main(): charge(1)\n```\n```\nmain()\n```", "line 5: main is outside"),
+        ("```python\ndef go(n): charge(n)\ngo(1)\n```\nOr:\n```python\ngo(2)\n```", "line 7: an"),
+        ("class E(Exception):\n    def __str__(self): 1 / 0\nraise E", "line 3: E"),
+        ("e = ValueError()\ne.call = 1\nraise e", "line 3: ValueError"),
+    ],
+)
+async def test_no_call_is_lost_or_made_twice_and_any_error_has_its_line(engine, text, error):
+    assert ((await engine.run(text)).error[: len(error)], engine.writes) == (error, [])
