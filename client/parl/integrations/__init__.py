@@ -3,7 +3,8 @@
 `pydantic_ai`, `openai_agents` and `langchain` each run one framework's own loop as an app agent,
 and turn its model requests and tool calls into steps. `base` has what they share: the steps' names
 and profiles, the run's context, and threads. `delegation` finds the tools that run sub-agents,
-and `lost_calls` the refusals that hide a write in doubt.
+and `lost_calls` the refusals that hide a write in doubt. `langchain_state` logs that framework's
+state, and `langchain_writes` watches its middleware.
 """
 
 from importlib import import_module

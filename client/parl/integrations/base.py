@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from copy import deepcopy
 from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any, ClassVar, NoReturn
@@ -16,6 +17,7 @@ from parl.lifespans import Lifespan
 from parl_agent import Error
 from parl_executor.tool import Context
 from parl_executor_python.agents import steps
+from parl_executor_python.agents.context_changes import ContextChanges
 from parl_executor_python.agents.step_tool import StepTool
 from parl_executor_python.agents.steps import Attempt, Ended, FrameworkAgent, StepInstance, Work
 from parl_executor_python.agents.tool_functions import ToolFunctions
@@ -28,6 +30,7 @@ from parl_schemas.masking import masked_args
 from parl_schemas.outcomes import Status, as_text
 from parl_schemas.plan_text import as_json
 from parl_schemas.threads import Turn
+from parl_schemas.values import canonical_digest
 
 _WRITE = {"idempotent": False}
 # One step serves all of an agent's models, so a breaker would also cut off a fallback model.
@@ -39,6 +42,8 @@ _MODEL: dict[str, Any] = {
 }
 _RESERVED = ("model", "step", "approve", "tool")
 _PASSING_STATUSES = (408, 409, 429)
+_LONG_CHARS = 200
+_WITHHELD = "[This message is left out.]"
 
 _delegated_by: ContextVar[str | None] = ContextVar("parl_delegated_by", default=None)
 
@@ -64,7 +69,9 @@ class Integration(ABC):
         self.context_type: Any = None
         self.finds_tools_later = False
         """Some of its tools, such as an MCP server's, are known only to a run."""
-        self._functions, self._profiles = functions, profiles
+        self.screens_prompts = False
+        """It may refuse or redact a prompt, which its model must then not get from the thread."""
+        self._functions, self._profiles, self._make_context = functions, profiles, context
         self._model, self._step, self._approve = own_tools(name)
         self._tools: dict[str, StepTool] = {}  # By the framework's name.
         self._check_arguments(context)
@@ -73,7 +80,7 @@ class Integration(ABC):
         if context is None and isinstance(kind, type) and not _is_made_from_json(kind):
             advice = "give add_agent a context= function that makes one"
             raise ConfigError(f"a run's JSON context can't become a {kind.__name__}; {advice}")
-        self._make_context = context or ContextType(self.context_type).of
+        self._context_from_json = ContextType(None if context else kind).of
         for tool in sorted(profiles.keys() - self._tools.keys() - {"model"}):
             is_typo = get_close_matches(tool, self._tools.keys() - profiles.keys(), cutoff=0.85)
             if is_typo or not self.finds_tools_later:
@@ -131,8 +138,6 @@ class Integration(ABC):
         implied: Mapping[str, Any] | None = None,
     ) -> None:
         """`implied` is what the tool's own settings say of its profile."""
-        if tool in self._tools:
-            return
         profile = {**_WRITE, **(implied or {})}
         with suppress(TypeError):  # A function that is also a tool of the app keeps its profile.
             spec = self._functions[function].spec
@@ -143,10 +148,13 @@ class Integration(ABC):
                 why = "a framework's tool can read more than its arguments"
                 raise ConfigError(f"profiles: {tool} can't have {key}, since {why}")
         own = re.sub(r"[^\w.\-]", "_", tool, flags=re.ASCII) + "_" * (tool in _RESERVED)
-        while any(each.spec.name == f"{self.name}.{own}" for each in self._tools.values()):
+        others = {each.spec.name for name, each in self._tools.items() if name != tool}
+        while f"{self.name}.{own}" in others:
             own += "_"
         described = (description, {"type": "object", "properties": {}, **parameters})
-        self._tools[tool] = StepTool(self.name, f"{self.name}.{own}", profile, *described)
+        new = StepTool(self.name, f"{self.name}.{own}", profile, *described)
+        if _safeguards(self._tools.setdefault(tool, new)) != _safeguards(new):
+            self.refuse(f"two tools named {tool}, whose profiles differ", "rename one")
 
     def has_profile(self, tool: str) -> bool:
         return tool in self._profiles
@@ -169,7 +177,7 @@ class Integration(ABC):
             instance = steps.current()
             assert instance is not None
             try:
-                instance.context = self._make_context(context)
+                instance.changes = self._context_of(context)
             except Refused as misfit:
                 raise Error(f"{misfit}; give it context=, at submit or at add_agent") from None
             return await self.run(prompt, instance)
@@ -180,6 +188,12 @@ class Integration(ABC):
             description = description or (own if isinstance(own, str) else None)
         details: dict[str, Any] = {"description": description, "framework": self.framework}
         return FrameworkAgent(agent, self.name, app, self._functions, **details)
+
+    def _context_of(self, run: Context) -> ContextChanges:
+        if self._make_context is None:
+            return ContextChanges(self._context_from_json(run))
+        apart = replace(run, context=deepcopy(run.context))
+        return ContextChanges(self._make_context(run), self._make_context(apart))
 
     def step_tools(self) -> dict[str, PythonTool]:
         model = _MODEL | dict(self._profiles.get("model", {}))
@@ -192,8 +206,10 @@ class Integration(ABC):
         if model.get("cache_ttl_ms") or model.get("coalesce"):
             raise ConfigError("profiles: model can't share results, as its prompt is no argument")
         tools = list(self._tools.values())
+        # A hook may have effects, and no framework would call it again after it has raised.
+        finals = {self._model: self.is_final, self._step: lambda error: True}
         for name, (profile, text) in own.items():
-            is_final = self.is_final if name in (self._model, self._step) else None
+            is_final = finals.get(name)
             tools.append(StepTool(self.name, name, dict(profile), text, ANY_OBJECT, is_final))
         return {tool.spec.name: tool for tool in tools}
 
@@ -215,8 +231,23 @@ class Integration(ABC):
         return await _make(self._model, {"for": call}, _silent(work))
 
     async def other_step(self, what: str, work: Work) -> Ended:
+        """A long output is logged once, though a list of tools is asked for before each request."""
         call = {} if _delegated_by.get() is None else {"for": _delegated_by.get()}
-        return await _make(self._step, {"what": what, **call}, _silent(work))
+        outputs = _instance().outputs
+
+        async def once(attempt: Attempt) -> Any:
+            digest = canonical_digest(output := await work(attempt))
+            return {"$same": digest} if digest in outputs else output
+
+        ended = await _make(self._step, {"what": what, **call}, _silent(once))
+        match ended.output:
+            case {"$same": digest} if digest in outputs:
+                return ended._replace(output=deepcopy(outputs[digest]))
+            case {"$same": _}:  # The code has changed, and has not made the step that had it.
+                return await self.other_step(what, work)
+            case output if len(as_json(output)) > _LONG_CHARS:
+                outputs[canonical_digest(output)] = deepcopy(output)
+        return ended
 
     async def tool_step(self, tool: str, args: dict[str, Any], work: Work) -> Ended:
         if tool in self._tools:
@@ -247,7 +278,9 @@ class Integration(ABC):
         items: list[Any] = []
         for turn in instance.thread or ():
             if turn.messages is None or turn.messages.framework != self.framework:
-                items += self.as_messages(_prompt_of(turn), _recap(turn))
+                is_withheld = self.screens_prompts and turn.agent == self.name
+                prompt = _WITHHELD if is_withheld else _prompt_of(turn)
+                items += self.as_messages(prompt, _recap(turn))
             else:
                 items = ([] if turn.messages.is_whole else items) + turn.messages.items
         return items
@@ -261,11 +294,19 @@ class Integration(ABC):
             )
 
 
-async def _make(tool: str, args: dict[str, Any], work: Work) -> Ended:
-    instance = steps.current()
-    if instance is None:
+def _instance() -> StepInstance:
+    if (instance := steps.current()) is None:
         raise RuntimeError("a durable agent's step can't be made from inside another step")
-    return await instance.step(tool, args, work)
+    return instance
+
+
+async def _make(tool: str, args: dict[str, Any], work: Work) -> Ended:
+    return await _instance().step(tool, args, work)
+
+
+def _safeguards(tool: StepTool) -> tuple[Any, ...]:
+    profile = tool.spec.profile
+    return profile.ledgered, profile.approval, profile.undo, tool.spec.secret
 
 
 def _silent(work: Work) -> Work:

@@ -5,9 +5,12 @@ a step. But that code is run again on a replay. So it must do nothing else, whic
 """
 
 import ast
+import asyncio
 import builtins
 import dis
 import inspect
+import json
+import logging
 import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -18,10 +21,17 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from parl_executor_python.agents.tool_functions import unwrapped
+
 _RUNS = {"run", "invoke", "ainvoke"}
 _READS = {"get", "model_dump", "model_dump_json", "final_output_as", "dumps"}
 _READS |= set(dir(str)) - {"replace"}  # Files have that one too.
-_BUILT_INS = (str, int, float, bool, list, dict, tuple, len, min, max, sorted, repr, isinstance)
+_BUILT_INS = (
+    *(str, int, float, bool, list, dict, tuple, len, min, max, sum, round, sorted, repr, print),
+    *(isinstance, getattr, hasattr, range, enumerate, zip, any, all, asyncio.gather),
+)
+# With one of these, a sub-agent would save its messages or ask its model around the log.
+_UNLOGGED_KEYWORDS = {"session", "conversation", "run_config"}
 
 
 def agents_in(function: Any, kind: type) -> list[Any]:
@@ -30,6 +40,30 @@ def agents_in(function: Any, kind: type) -> list[Any]:
         parts = (function.func, *function.args)
         return [agent for part in parts for agent in agents_in(part, kind)]
     return [value for value in _named_by(function).values() if isinstance(value, kind)]
+
+
+def held_by(value: Any, depth: int) -> Iterator[Any]:
+    """The value and, so many levels down, a function's names, an object's fields and any items."""
+    yield value
+    if not depth or inspect.ismodule(value) or isinstance(value, type):
+        return
+    if inspect.ismethod(value) or isinstance(value, FunctionType):
+        parts = [*_named_by(getattr(value, "__func__", value)).values()]
+    elif isinstance(value, dict | list | tuple):
+        parts = [*(value.values() if isinstance(value, dict) else value)]
+    else:
+        parts = [*getattr(value, "__dict__", {}).values()]
+    for part in parts:
+        yield from held_by(part, depth - 1)
+
+
+def calls_app_tools(function: Any) -> bool:
+    """Such a callback must stay in the agent's own code, where those calls are steps."""
+    function = getattr(function, "__func__", function)
+    names = getattr(getattr(function, "__code__", None), "co_names", ())
+    named = _named_by(function).values()
+    has_parl = any(getattr(v, "__name__", None) in ("parl", "call_tool") for v in named)
+    return (has_parl and "call_tool" in names) or any(unwrapped(v) is not v for v in named)
 
 
 def only_delegates(function: Any, kind: type) -> bool:
@@ -52,8 +86,16 @@ def only_delegates(function: Any, kind: type) -> bool:
             case ast.Call(ast.Attribute(owner, method)) if method in _RUNS:
                 runs = find(owner)
                 return isinstance(runs, kind) or getattr(runs, "__name__", None) == "Runner"
-            case ast.Call(ast.Attribute(_, method)) if method in _READS:
+            case ast.Call(ast.Attribute(owner)) if isinstance(find(owner), logging.Logger):
                 return True
+            case ast.Call(ast.Attribute(owner, method)) if method in _READS:
+                return find(owner) in (None, json) or isinstance(
+                    find(owner), str | dict | BaseModel
+                )
+            case ast.Await(ast.Call(ast.Attribute(_, method))) if method in _READS:
+                return False  # Such as a client's `get`.
+            case ast.keyword(name) if name in _UNLOGGED_KEYWORDS:
+                return False
             case ast.Call(called):
                 return _builds_a_value(find(called))
             case ast.Attribute(ctx=use) | ast.Subscript(ctx=use):
@@ -84,7 +126,12 @@ def _named_by(function: Any) -> dict[str, Any]:
         return {}
     code, scope = function.__code__, function.__globals__
     named = {name: scope[name] for name in _global_names(code) if name in scope}
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+    return named | closure_of(function)
+
+
+def closure_of(function: FunctionType) -> dict[str, Any]:
+    named = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # It has no value yet.
             named[name] = cell.cell_contents
     return named

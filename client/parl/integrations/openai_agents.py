@@ -12,6 +12,7 @@ from typing import Any, get_args
 
 import agents as sdk
 from agents import Agent, FunctionTool, Model, ModelResponse, RunConfig, Runner, Usage
+from agents.lifecycle import AgentHooksBase, RunHooksBase
 from agents.tool import maybe_invoke_function_tool_failure_error_function as describe_failure
 from agents.usage import deserialize_usage, serialize_usage
 from mcp import types as mcp
@@ -37,6 +38,7 @@ _HOSTED = (
     sdk.ToolSearchTool,
 )
 _TOKENS = {field.name for field in fields(Usage)} - {"requests"}
+_GUARDRAILS = ("input_guardrails", "output_guardrails")
 _Clones = dict[int, Agent[Any]]  # By the id of the user's agent.
 
 
@@ -59,6 +61,7 @@ class OpenAIAgents(Integration):
         self.context_type = next(iter(get_args(getattr(self.agent, "__orig_class__", None))), None)
         self._guard(config, copy(config), clones := _Clones())
         self._clone(self.agent, clones)
+        self.screens_prompts = bool(self.agent.input_guardrails or config.input_guardrails)
         self._is_inspecting = False
         if self._servers:
             self.lifespans.append(self._connected)
@@ -79,6 +82,7 @@ class OpenAIAgents(Integration):
         self._guard(self._config, config, clones)
         agent = self._clone(self.agent, clones)
         options: dict[str, Any] = self.options | {"run_config": config}
+        options["hooks"] = self._hooks(options.get("hooks"), clones)
         with sdk.trace(self.name, disabled=True):
             result = await Runner.run(agent, given, context=instance.context, **options)
             while result.interruptions:
@@ -108,53 +112,81 @@ class OpenAIAgents(Integration):
         clone.tools = [self._tool(tool, clones) for tool in agent.tools]
         clone.handoffs = [self._handoff(each, clones) for each in agent.handoffs]
         clone.mcp_servers = [self._server(server) for server in agent.mcp_servers]
+        clone.hooks = self._hooks(agent.hooks, clones)
         self._guard(agent, clone, clones)
         return clone
 
     def _swap(self, clones: _Clones) -> Callable[[Any], Any]:
-        return lambda value: self._clone(value, clones) if isinstance(value, Agent) else value
+        def swap(value: Any) -> Any:
+            if isinstance(value, RunHooksBase):
+                return self._hooks(value, clones)
+            return self._clone(value, clones) if isinstance(value, Agent) else value
+
+        return swap
 
     def _handoff(self, handoff: Any, clones: _Clones) -> Any:
         if isinstance(handoff, Agent):
             return self._clone(handoff, clones)
+        function = handoff.on_invoke_handoff
+        targets = delegation.agents_in(function, Agent)
+        self.finds_tools_later |= not [self._clone(target, clones) for target in targets]
+        inner = function.args[0] if isinstance(function, partial) and function.args else None
+        if callback := _given(inner, "on_handoff"):
+            step = self._callback(f"on_handoff {handoff.tool_name}", callback, clones)
+            inner = delegation.rebound(inner, lambda value: step if value is callback else value)
+            function = partial(function.func, inner, *function.args[1:])
 
         async def invoke(*args: Any) -> Agent[Any]:
-            return self._clone(await handoff.on_invoke_handoff(*args), clones)
+            return self._clone(await function(*args), clones)
 
-        targets = delegation.agents_in(handoff.on_invoke_handoff, Agent)
-        self.finds_tools_later |= not [self._clone(target, clones) for target in targets]
         own = copy(handoff)
         own.on_invoke_handoff = invoke
         return own
 
-    def _guard(self, source: Any, target: Any, clones: _Clones) -> None:
-        for key in ("input_guardrails", "output_guardrails"):
-            guards = getattr(source, key) or ()
-            setattr(target, key, [self._guardrail(guard, clones) for guard in guards])
+    def _hooks(self, hooks: Any, clones: _Clones) -> Any:
+        base = RunHooksBase if isinstance(hooks, RunHooksBase) else AgentHooksBase
+        own = copy(hooks)
+        for name in (name for name in vars(base) if hooks and name.startswith("on_")):
+            if getattr(hook := getattr(hooks, name), "__func__", None) is not getattr(base, name):
+                vars(own)[name] = self._callback(f"hook {name}", hook, clones)
+        return own
 
-    def _guardrail(self, guard: Any, clones: _Clones) -> Any:
-        """One step, or those of the agent that it runs."""
-        function, name = guard.guardrail_function, guard.get_name()
-        delegates = delegation.agents_in(function, Agent) and delegation.only_delegates(
-            function, Agent
-        )
-        if delegates:
-            function = delegation.rebound(function, self._swap(clones))
+    def _guard(self, source: Any, target: Any, clones: _Clones, prefix: str = "") -> None:
+        verdict = sdk.ToolGuardrailFunctionOutput if prefix else sdk.GuardrailFunctionOutput
 
-        async def call(*args: Any) -> Any:
-            return await result if inspect.isawaitable(result := function(*args)) else result
+        def durable(guard: Any) -> Any:
+            name = guard.get_name()
+            check = self._callback(f"guardrail {name}", guard.guardrail_function, clones, verdict)
+            return replace(guard, guardrail_function=check, name=name)
 
-        async def check(*args: Any) -> Any:
+        for key in (prefix + key for key in _GUARDRAILS):
+            setattr(target, key, list(map(durable, getattr(source, key) or ())))
+
+    def _callback(self, what: str, function: Any, clones: _Clones, gives: Any = None) -> Any:
+        """One step, or those of the agents or the app's tools that it runs."""
+        has_steps = delegation.calls_app_tools(function)
+        if delegation.agents_in(function, Agent) and delegation.only_delegates(function, Agent):
+            function, has_steps = delegation.rebound(function, self._swap(clones)), True
+
+        async def callback(*args: Any, **keywords: Any) -> Any:
+            async def call() -> Any:
+                result = function(*args, **keywords)
+                return await result if inspect.isawaitable(result) else result
+
             async def work(attempt: Attempt) -> Any:
-                return to_jsonable_python(await call(*args), fallback=str)
+                result = await call()
+                return gives and to_jsonable_python(result, fallback=str)
 
-            if delegates:
+            name = what
+            if gives is sdk.ToolGuardrailFunctionOutput:  # Those of parallel calls must not mix.
+                name += f" {args[0].context.tool_call_id}"
+            if has_steps:
                 with self.delegating(name):
-                    return await call(*args)
-            ended = await self.other_step(f"guardrail {name}", work)
-            return sdk.GuardrailFunctionOutput(**ended.value())
+                    return await call()
+            output = (await self.other_step(name, work)).value()
+            return gives and gives(**output)
 
-        return replace(guard, guardrail_function=check, name=name)
+        return callback
 
     def _tool(self, tool: Any, clones: _Clones) -> Any:
         if isinstance(tool, _HOSTED):
@@ -163,6 +195,7 @@ class OpenAIAgents(Integration):
             advice = "use a function tool, or an MCP server in mcp_servers"
             self.refuse(f"the {type(tool).__name__} {tool.name}", advice)
         own, function = raising(tool), getattr(tool, "__wrapped__", None)
+        self._guard(tool, own, clones, "tool_")
         if function is not None and self.context_type is None:
             self.context_type = wanted_by(function, sdk.RunContextWrapper)
         if (delegate := self._delegate(tool, function, clones)) is not None:
@@ -188,8 +221,8 @@ class OpenAIAgents(Integration):
                 or not delegation.agents_in(inner, Agent)
             ):
                 return None
-            for key in ("on_stream", "session", "conversation_id"):
-                if inspect.getclosurevars(inner).nonlocals.get(key) is not None:
+            for key in ("on_stream", "session", "conversation_id", "run_config"):
+                if _given(inner, key) is not None:
                     advice = "remove it, or give the tool a profile to make it all one step"
                     self.refuse(f"{key} in the agent tool {tool.name}", advice)
             return delegation.rebound(inner, swap)
@@ -224,13 +257,15 @@ class OpenAIAgents(Integration):
                 raise Declined(str(error)) from None
             output = to_jsonable_python(result, fallback=str)
             if str(output) != str(result) and not _is_content(result):
-                attempt.details["text"] = str(result)  # What the SDK shows the model.
+                attempt.details["value"] = _typed(result)
             return output
 
         ended = await self.tool_step(tool.name, args, work)
         if ended.error is not None:
             return await _tell_model(tool, ctx, ended.exception())
-        return ended.output if tool.output_json_schema else ended.details.get("text", ended.output)
+        if tool.output_json_schema or "value" not in ended.details:
+            return ended.output
+        return recording.load(ended.details["value"])
 
     def _server(self, server: Any) -> Any:
         async def list_tools(*args: Any, **keywords: Any) -> list[mcp.Tool]:
@@ -243,7 +278,11 @@ class OpenAIAgents(Integration):
 
         async def call_tool(name: str, args: Any, *more: Any, **keywords: Any) -> Any:
             async def work(attempt: Attempt) -> Any:
-                result = await server.call_tool(name, attempt.args, *more, **keywords)
+                caller = server
+                if attempt.is_write and getattr(server, "max_retry_attempts", None):
+                    caller = copy(server)
+                    caller.max_retry_attempts = 0
+                result = await caller.call_tool(name, attempt.args, *more, **keywords)
                 if result.is_error:
                     raise Declined(" ".join(getattr(part, "text", "") for part in result.content))
                 return _dump(result)
@@ -261,6 +300,11 @@ class OpenAIAgents(Integration):
         own, listed = copy(server), list[Any]()
         own.list_tools, own.call_tool = list_tools, call_tool
         return own
+
+
+def _given(inner: Any, key: str) -> Any:
+    """An argument of `handoff` or `as_tool`, which only the function that they made has kept."""
+    return inspect.getclosurevars(inner).nonlocals.get(key) if inspect.isfunction(inner) else None
 
 
 async def _tell_model(tool: FunctionTool, ctx: Any, error: Exception) -> str:
@@ -327,6 +371,15 @@ def _object(text: str | None) -> dict[str, Any] | None:
         return args if isinstance(args := json.loads(text or "{}"), dict) else None
     except ValueError:
         return None
+
+
+def _typed(result: Any) -> Any:
+    """Hooks and `tool_use_behavior` get a tool's own object, and the model gets its text. One that
+    can't be made again is only that text."""
+    with suppress(TypeError, ValueError):
+        if str(recording.load(dumped := recording.dump(result))) == str(result):
+            return dumped
+    return str(result)
 
 
 def _is_content(result: Any) -> bool:

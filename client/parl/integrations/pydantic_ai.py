@@ -1,16 +1,19 @@
 """A pydantic-ai `Agent`, made durable by a `BaseDurabilityCapability` that each run adds to it."""
 
+import inspect
 import math
 import time
 from collections.abc import AsyncIterable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from itertools import dropwhile
 from typing import Any
 
 from pydantic import ValidationError
 from pydantic_ai import (
+    AbstractConcurrencyLimiter,
     AbstractToolset,
     Agent,
     AgentStreamEvent,
@@ -23,33 +26,42 @@ from pydantic_ai import (
     ModelRequest,
     ModelResponse,
     ModelRetry,
+    NativeOutput,
     PartDeltaEvent,
     PartStartEvent,
+    PromptedOutput,
     RunContext,
+    SystemPromptPart,
+    TextOutput,
     TextPart,
     TextPartDelta,
     ToolDenied,
     ToolFailed,
+    ToolOutput,
     UserError,
     WrapperToolset,
 )
 from pydantic_ai import durable_exec as durable
-from pydantic_ai.capabilities import ModelFallback
+from pydantic_ai.capabilities import DynamicCapability
+from pydantic_ai.exceptions import ToolRetryError
 from pydantic_ai.models import Model
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.toolsets import DynamicToolset
 from pydantic_core import to_jsonable_python
 
 import parl_agent
+from parl.integrations import delegation
 from parl.integrations.base import Integration
 from parl.integrations.lost_calls import raise_if_lost
-from parl_executor_python.agents import steps
+from parl_executor_python.agents import recording, steps
 from parl_executor_python.agents.steps import Attempt, Declined, StepInstance
 from parl_executor_python.agents.values import with_secrets
-from parl_schemas.errors import explain
+from parl_schemas.errors import PermanentError, explain
 
 _DECLINED = ("model_retry", "tool_failed", "approval_required", "call_deferred")
 _WRAPPED = "parl-toolset-"
+_HOSTED_MCP = "MCPServerTool, whose calls the provider makes"
+_DEFAULT_TIMEOUT_S = 30
 
 # Sync functions use it in a step. In the agent's own code, the loop calls them itself.
 _threads = ThreadPoolExecutor(256, "parl-tool")
@@ -61,25 +73,44 @@ _attempt: ContextVar[Attempt] = ContextVar("parl_pydantic_ai_attempt")
 class PydanticAI(Integration):
     framework = "pydantic-ai"
     run_function = Agent.run
-    own_options = ("user_prompt", "deps", "message_history", "model", "toolsets", "capabilities")
+    own_options = (
+        *("user_prompt", "deps", "message_history", "conversation", "deferred_tool_results"),
+        *("model", "toolsets", "capabilities", "spec"),
+    )
 
     def inspect(self) -> None:
         self.context_type = self.agent.deps_type
-        self.delegating_tools: list[Callable[..., Any]] = []
-        self._agents = [self.agent]
+        self.replayed: dict[str, Callable[..., Any]] = {}
+        """The tools and output functions that make steps themselves, by name."""
+        self._agents, self._models = [self.agent], dict[int, dict[str, Model]]()
+        self._declare_output(self.options.get("output_type"))
         for agent in self._agents:
             self._inspect(agent)
             try:
-                with _made_durable(agent):
+                with _made_durable(agent, self._models[id(agent)]):
                     pass
             except UserError as error:
                 self.refuse("its configuration", str(error))
+        for name in self.replayed.keys() & self._tools.keys():
+            self.refuse(f"two tools named {name}, of which one runs another agent", "rename one")
 
     def _inspect(self, agent: Agent[Any, Any]) -> None:
         for native in agent.root_capability.get_native_tools():
             if isinstance(native, MCPServerTool):
-                self.refuse("MCPServerTool, whose calls the provider makes", "use an MCPToolset")
+                self.refuse(_HOSTED_MCP, "use an MCPToolset")
+        if any(isinstance(part, AbstractConcurrencyLimiter) for part in vars(agent).values()):
+            advice = 'give "model" or a tool the profile {"max_concurrency": ...}'
+            self.refuse("max_concurrency, a lock that its runs share", advice)
+        self._declare_output(agent.output_type)
+        # A step can use only the models that are registered, such as a fallback or a selector's.
+        held = delegation.held_by(agent.root_capability.capabilities, 4)
+        models = {id(model): model for model in held if isinstance(model, Model)}.values()
+        others = (model for model in models if model is not agent.model)
+        self._models[id(agent)] = {f"model-{n}": model for n, model in enumerate(others)}
         for capability in agent.root_capability.capabilities:
+            if isinstance(capability, DynamicCapability) and capability.id is None:
+                advice = "wrap it in DynamicCapability(function, id=...)"
+                self.refuse("a capability function that has no id", advice)
             empty = FunctionToolset[Any]()
             is_own = isinstance(capability, Durability)
             wrapper = None if is_own else capability.get_wrapper_toolset(empty)
@@ -94,17 +125,43 @@ class PydanticAI(Integration):
                     self.finds_tools_later = True
                     continue
                 for name, tool in leaf.tools.items():
-                    self._declare(name, tool)
+                    self._declare(name, tool, tool.timeout or leaf.timeout or 0)
 
-    def _declare(self, name: str, tool: Any) -> None:
+    def _declare(self, name: str, tool: Any, timeout_s: float) -> None:
         if tool.durable is False:
             self.refuse(f"the tool {name}, which has durable=False", "remove that")
-        if agents := self.sub_agents(name, tool.function, Agent):
-            self.delegating_tools.append(tool.function)
+        if not self._delegates(name, tool.function):
+            # pydantic-ai keeps the tool's own time-out, so PARL's must not come first.
+            longer = {"timeout_ms": round(timeout_s * 1000) + 1000}
+            schema, implied = tool.function_schema.json_schema, timeout_s >= _DEFAULT_TIMEOUT_S
+            self.declare(
+                name, tool.description or "", schema, tool.function, longer if implied else {}
+            )
+
+    def _delegates(self, name: str, function: Any) -> bool:
+        if agents := self.sub_agents(name, function, Agent):
+            self.replayed[name] = function
             self._agents += [new for new in agents if all(new is not a for a in self._agents)]
-        else:
-            schema = tool.function_schema.json_schema
-            self.declare(name, tool.description or "", schema, tool.function)
+        return bool(agents)
+
+    def _declare_output(self, output: Any, is_one_of_many: bool = False) -> None:
+        """An output function is a tool whose result ends the run."""
+        match output:
+            case NativeOutput(outputs=inner) | PromptedOutput(outputs=inner):
+                self._declare_output(inner, isinstance(inner, Sequence) and len(inner) > 1)
+            case ToolOutput(output=inner) | TextOutput(output_function=inner):
+                self._declare_output(inner)
+            case list() | tuple():
+                for inner in output:
+                    self._declare_output(inner, is_one_of_many)
+            case _ if inspect.isfunction(output) or inspect.ismethod(output):
+                name = output.__name__
+                if is_one_of_many:
+                    self.refuse(f"the output function {name} in a union", "use ToolOutput")
+                if delegation.calls_app_tools(output):
+                    self.replayed[name] = output
+                elif not self._delegates(name, output):
+                    self.declare(name, inspect.getdoc(output) or "", _parameters(output), output)
 
     async def run(self, prompt: str, instance: StepInstance) -> Any:
         _running.set(self)
@@ -113,7 +170,12 @@ class PydanticAI(Integration):
             stack.enter_context(Agent.using_thread_executor(_threads))
             stack.enter_context(durable.replay_scope(is_replaying=lambda: instance.is_replaying))
             for agent in self._agents:
-                stack.enter_context(_made_durable(agent))
+                stack.enter_context(_made_durable(agent, self._models[id(agent)]))
+            # pydantic-ai adds the system prompt only to a new conversation.
+            if history and isinstance(first := history[0], ModelRequest):
+                known = {"deps": instance.context, "message_history": history, "prompt": prompt}
+                system = await self.agent.system_prompt_parts(**known)
+                history[0] = replace(first, parts=[*system, *first.parts])
             given = {"deps": instance.context, "message_history": history, "infer_name": False}
             result = await self.agent.run(prompt, **given | self.options)
         self.remember(instance, lambda: _dump(result.new_messages()))
@@ -127,9 +189,18 @@ class PydanticAI(Integration):
 
 
 def _dump(messages: Sequence[ModelRequest | ModelResponse]) -> list[Any]:
-    """Every request has a copy of the instructions, and a later run brings its own."""
+    """Without the instructions and the system prompt, since a later run brings its own."""
     bare = [replace(m, instructions=None) if isinstance(m, ModelRequest) else m for m in messages]
+    if bare and isinstance(first := bare[0], ModelRequest):
+        parts = dropwhile(lambda part: isinstance(part, SystemPromptPart), first.parts)
+        bare[0] = replace(first, parts=list(parts))
     return list(ModelMessagesTypeAdapter.dump_python(bare, mode="json"))
+
+
+def _parameters(function: Any) -> dict[str, Any]:
+    """Any arguments, since pydantic-ai has checked them. A profile may name the function's own."""
+    names = inspect.signature(function).parameters
+    return {"properties": {name: {} for name in names}, "additionalProperties": True}
 
 
 def _leaves(toolset: AbstractToolset[Any]) -> list[AbstractToolset[Any]]:
@@ -139,7 +210,7 @@ def _leaves(toolset: AbstractToolset[Any]) -> list[AbstractToolset[Any]]:
 
 
 @contextmanager
-def _made_durable(agent: Agent[Any, Any]) -> Iterator[None]:
+def _made_durable(agent: Agent[Any, Any], models: dict[str, Model]) -> Iterator[None]:
     """The capability takes only some kinds of toolset, and only with an id. A dynamic one is among
     them, and can hold any other."""
     wrapped: list[AbstractToolset[Any]] = []
@@ -157,8 +228,6 @@ def _made_durable(agent: Agent[Any, Any]) -> Iterator[None]:
             if wrapped:
                 stack.enter_context(agent.override(toolsets=toolsets))
             own = agent.effective_root_capability.capabilities
-            fallbacks = (m for each in own if isinstance(each, ModelFallback) for m in each.models)
-            models = {f"fallback-{n}": m for n, m in enumerate(fallbacks) if isinstance(m, Model)}
             stack.enter_context(agent.override(capabilities=[*own, Durability(models)]))
         yield
 
@@ -240,6 +309,37 @@ class Durability(durable.BaseDurabilityCapability[Any]):
         with _running.get().delegating(ctx.tool_call_id):
             return await super().wrap_tool_execute(ctx, **call)
 
+    async def wrap_output_process(
+        self, ctx: RunContext[Any], *, output_context: Any, output: Any, handler: Any
+    ) -> Any:
+        if not self.in_durable_context:
+            return await handler(output)
+        agent, name = _running.get(), output_context.function_name or "output"
+        if not output_context.has_function or name in agent.replayed:
+            with agent.delegating(ctx.tool_call_id):
+                return await handler(output)
+        args = to_jsonable_python(with_secrets(output), by_alias=True, fallback=str)
+        args = args if isinstance(args, dict) else {"input": args}
+
+        async def work(attempt: Attempt) -> Any:
+            if attempt.args != args:
+                raise Declined("it was approved only with changes")
+            try:
+                result = await handler(output)
+            except (ModelRetry, ToolRetryError) as retry:
+                raise Declined(str(retry)) from None
+            plain = to_jsonable_python(result, by_alias=True, fallback=str)
+            with suppress(TypeError, ValueError):
+                if (typed := recording.dump(result)) != plain:
+                    attempt.details["value"] = typed
+            return plain
+
+        ended = await agent.tool_step(name, args, work)
+        if ended.error is not None:
+            error = ended.exception()
+            raise ModelRetry(ended.error) if isinstance(error, parl_agent.CallError) else error
+        return recording.load(ended.details["value"]) if "value" in ended.details else ended.output
+
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests
     ) -> DeferredToolResults | None:
@@ -287,8 +387,8 @@ class _Backend(durable.DurableOperationBackend[bool]):
 
     def config_for_tool(self, operation: Any, *, tool: Any, tool_name: str) -> Any:
         """False runs the tool as the agent's own code."""
-        function = getattr(getattr(tool, "toolset", None), "tools", {}).get(tool_name)
-        return False if function and function.function in _running.get().delegating_tools else {}
+        own = getattr(getattr(tool, "toolset", None), "tools", {}).get(tool_name)
+        return False if own and tool_name in _running.get().replayed else {}
 
     def registrations(self) -> Sequence[Callable[..., object]]:
         return ()
@@ -305,6 +405,8 @@ class _Operation:
                 return None  # `_say` wants only the model's events, which it gets in their step.
             case durable.ToolsetGetToolsId() if id.toolset_id.startswith(f"{_WRAPPED}pure"):
                 return await self.operation.handler(params)
+            case durable.ToolsetCallToolId() if _delegates(agent, id.toolset_id, params):
+                return await self.operation.handler(params)
             case durable.ToolsetCallToolId():
                 return await self._call_tool(agent, params)
             case durable.ModelRequestId() | durable.ModelCompactMessagesId():
@@ -320,6 +422,9 @@ class _Operation:
             return self.operation.result_codec.dump(await self.operation.handler(params))
 
     async def _request(self, attempt: Attempt, params: Any) -> Any:
+        offered = getattr(params, "model_request_parameters", None)
+        if offered and any(isinstance(tool, MCPServerTool) for tool in offered.native_tools):
+            raise PermanentError(f"a durable agent can't use {_HOSTED_MCP}; use an MCPToolset")
         reply = await self._work(attempt, params)
         usage = reply.get("response", reply)["usage"]
         attempt.count(usage["input_tokens"], usage["output_tokens"])
@@ -355,6 +460,11 @@ class _Operation:
             error = ended.exception()
             raise ToolFailed(ended.error) if isinstance(error, parl_agent.CallError) else error
         return self.operation.result_codec.load(reply | {"result": ended.output})
+
+
+def _delegates(agent: PydanticAI, toolset_id: str, params: Any) -> bool:
+    """For a `FunctionToolset` that `_made_durable` has wrapped."""
+    return toolset_id.startswith(f"{_WRAPPED}pure") and params.name in agent.replayed
 
 
 def _time_limit(params: Any) -> float:

@@ -48,7 +48,7 @@ def adapt(tool: BaseTool) -> tuple[Callable[..., Any], dict[str, Any]]:
     if model is not None and (filled := model.model_fields.keys() & {*runtimes, *call_ids}):
         tool = _untyped(tool, model, filled)
     # LangChain would put a sync tool on a small pool, where a hung call keeps its place for good.
-    invoke = tool.ainvoke if _is_async(tool) else tool.invoke
+    invoke = tool.ainvoke if is_async(tool) else tool.invoke
 
     def call(_call: Context, **args: Any) -> Any:
         args = {name: _call.context[name] for name in injected if name in _call.context} | args
@@ -71,7 +71,7 @@ def adapt(tool: BaseTool) -> tuple[Callable[..., Any], dict[str, Any]]:
 
 def _hints(tool: BaseTool, model: type[BaseModel] | None) -> dict[str, tuple[Any, list[Any]]]:
     """Each parameter's type and metadata. An `args_schema` may leave out injected parameters."""
-    function: Any = tool._arun if _is_async(tool) else tool._run
+    function: Any = tool._arun if is_async(tool) else tool._run
     if isinstance(tool, StructuredTool):
         function = tool.coroutine or tool.func
     hints = {}
@@ -103,7 +103,7 @@ def _untyped(tool: BaseTool, model: type[BaseModel], names: set[str]) -> BaseToo
     return tool.model_copy(update={"args_schema": schema})
 
 
-def _is_async(tool: BaseTool) -> bool:
+def is_async(tool: BaseTool) -> bool:
     if isinstance(tool, StructuredTool | Tool):
         return tool.coroutine is not None
     return type(tool)._arun is not BaseTool._arun  # An async subclass overrides `_arun`.

@@ -1,5 +1,8 @@
+from contextlib import AsyncExitStack
+
 import pytest
 
+import parl
 from parl.testing import ScriptedModel
 from parl_executor import agent_instances
 
@@ -32,3 +35,28 @@ def forgetful(monkeypatch):
         instance.close()
 
     monkeypatch.setattr(agent_instances.AgentInstances, "_keep", let_go)
+
+
+@pytest.fixture
+async def serve(app, tmp_path, forgetful):
+    """Gives a function that runs the agent. Its `decide` lists what a person does at each wait."""
+    from tests.system.frameworks.support import script
+
+    async with AsyncExitStack() as stack:
+
+        async def serve(agent, **keywords):
+            app.add_agent(agent, name="a", **keywords)
+            client = await stack.enter_async_context(parl.connect(app, data_dir=tmp_path))
+
+            async def run(*rounds, decide=(), **more):
+                started = await client.submit(agent="a", intent={"prompt": script(*rounds)}, **more)
+                decisions = list(decide)
+                async for event in started.events():
+                    if event.waits_for:
+                        await (started.approve if decisions.pop(0) else started.deny)(event.step)
+                assert not decisions
+                return await started.result()
+
+            return run
+
+        yield serve

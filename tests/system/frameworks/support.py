@@ -4,6 +4,8 @@ The model keeps no state: a prompt is the script of its calls, and its answer jo
 """
 
 import json
+import sqlite3
+from contextlib import closing
 from dataclasses import dataclass, field
 
 import agents
@@ -36,6 +38,17 @@ def script(*rounds):
 def text_of(message):
     content = message.get("content") or ""
     return content if isinstance(content, str) else "".join(part["text"] for part in content)
+
+
+def tools_of(outcome):
+    return " ".join(step.tool.removeprefix("a.") for step in outcome.steps.values())
+
+
+def stored(data_dir):
+    """The text of the embedded run log."""
+    (path,) = data_dir.glob("**/journal.sqlite")
+    with closing(sqlite3.connect(path)) as database:
+        return b"".join(row[0] for row in database.execute("SELECT record FROM log")).decode()
 
 
 def follow_script(request):

@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-import sqlite3
-from contextlib import closing
 
 import pytest
 
@@ -47,10 +45,7 @@ async def run(client, agent, *rounds, **more):
 
 
 def stored(host):
-    """The text of the embedded run log."""
-    (path,) = host.settings["data_dir"].glob("**/journal.sqlite")
-    with closing(sqlite3.connect(path)) as database:
-        return b"".join(row[0] for row in database.execute("SELECT record FROM log")).decode()
+    return support.stored(host.settings["data_dir"])
 
 
 async def test_requests_and_calls_are_steps_and_a_thread_carries_the_messages(

@@ -2,11 +2,11 @@
 
 import asyncio
 import sys
-from contextlib import AsyncExitStack
 from dataclasses import replace
 from pathlib import Path
 
 import agents
+import httpx
 import pydantic_ai
 import pytest
 from agents.mcp import MCPServerStdio
@@ -25,37 +25,10 @@ import parl
 from parl.testing import HttpError
 from tests.client.integrations.conftest import provider  # noqa: F401
 from tests.system.frameworks import support
-from tests.system.frameworks.support import script, text_of
+from tests.system.frameworks.support import script, text_of, tools_of
 
 NOWHERE = "http://127.0.0.1:1"
 TRACK, REFUND = ("track", {"parcel": "p1"}), ("refund", {"order_id": "o1", "cents": 5})
-
-
-@pytest.fixture
-async def serve(app, tmp_path, forgetful):
-    """Gives a function that runs the agent. Its `decide` lists what a person does at each wait."""
-    async with AsyncExitStack() as stack:
-
-        async def serve(agent, **keywords):
-            app.add_agent(agent, name="a", **keywords)
-            client = await stack.enter_async_context(parl.connect(app, data_dir=tmp_path))
-
-            async def run(*rounds, decide=(), **more):
-                started = await client.submit(agent="a", intent={"prompt": script(*rounds)}, **more)
-                decisions = list(decide)
-                async for event in started.events():
-                    if event.waits_for:
-                        await (started.approve if decisions.pop(0) else started.deny)(event.step)
-                assert not decisions
-                return await started.result()
-
-            return run
-
-        yield serve
-
-
-def tools_of(outcome):
-    return " ".join(step.tool.removeprefix("a.") for step in outcome.steps.values())
 
 
 @pytest.mark.filterwarnings("ignore:`langchain.mcp` is in beta")
@@ -319,10 +292,12 @@ class TestLangChain:
         outcome = await run(("refund", {"order_id": "o1", "cents": 13}))
         assert outcome.error_code == "write_in_doubt"
 
-    async def test_an_interrupt_fails_the_run_and_says_what_to_use(self, serve, model):
+    async def test_a_hidden_interrupt_fails_the_run_and_says_what_to_use(self, serve, model):
         @tool
         def ask() -> str:
             """Asks."""
+            from langgraph.types import interrupt
+
             return interrupt("Sure?")
 
         run = await serve(create_agent(support.langchain_model(model.url), [ask]))
@@ -350,6 +325,23 @@ def busy_delegate():
     return with_pydantic_ai(tools=[ask])
 
 
+def ask_first() -> str:
+    """Asks."""
+    return interrupt("Sure?")
+
+
+def careless_delegate(does):
+    helper, client = agents.Agent("B"), httpx.Client(transport=httpx.MockTransport(print))
+
+    async def fetch(text: str) -> str:
+        return (await agents.Runner.run(helper, client.get(text).text)).final_output
+
+    async def save(ctx: agents.RunContextWrapper, text: str) -> str:
+        return (await agents.Runner.run(helper, text, session=ctx.context.session)).final_output
+
+    return agents.Agent("A", tools=[agents.function_tool(locals()[does])])
+
+
 def own_graph():
     return StateGraph(MessagesState).add_node("a", unlogged).add_edge(START, "a").compile()
 
@@ -365,6 +357,23 @@ REFUSED = {
     ),
     "needs to have a `model`": pydantic_ai.Agent,
     "ask, which runs another agent and does more": busy_delegate,
+    "max_concurrency": lambda: with_pydantic_ai(max_concurrency=1),
+    "capability function that has no id": lambda: with_pydantic_ai(capabilities=[lambda ctx: None]),
+    "unlogged in a union": lambda: with_pydantic_ai(
+        output_type=pydantic_ai.PromptedOutput([unlogged, support.Verdict])
+    ),
+    "fetch, which runs another agent": lambda: careless_delegate("fetch"),
+    "save, which runs another agent": lambda: careless_delegate("save"),
+    "run_config in the agent tool b": lambda: agents.Agent(
+        "A", tools=[agents.Agent("B").as_tool("b", "", run_config=agents.RunConfig())]
+    ),
+    "a hosted MCP tool": lambda: create_agent(support.langchain_model(NOWHERE), [HOSTED_MCP]),
+    "ask_first, which calls interrupt": lambda: create_agent(
+        support.langchain_model(NOWHERE), [ask_first]
+    ),
+    "before_model, which calls interrupt": lambda: with_langchain(
+        middleware=[middleware.before_model(lambda state, runtime: interrupt("Sure?"))]
+    ),
     "HostedMCPTool": lambda: agents.Agent("A", tools=[agents.HostedMCPTool(HOSTED_MCP)]),
     "LocalShellTool": lambda: agents.Agent(
         "A", handoffs=[agents.Agent("B", tools=[agents.LocalShellTool(print)])]
@@ -385,6 +394,24 @@ def test_what_cannot_be_durable_is_refused_by_name(app, what):
     with pytest.raises(parl.ConfigError, match=f"a can't be made durable with .*{what}"):
         app.add_agent(REFUSED[what](), name="a")
     assert not app.tools()
+
+
+def test_namesakes_must_have_one_profile(app):
+    def pay() -> None: ...
+
+    def look() -> None: ...
+
+    app.add(look, idempotent=True)
+    first, second = (agents.function_tool(f, name_override="pay") for f in (look, pay))
+    agent = agents.Agent("A", tools=[first], handoffs=[agents.Agent("B", tools=[second])])
+    with pytest.raises(parl.ConfigError, match="two tools named pay, whose profiles differ"):
+        app.add_agent(agent)
+
+
+def test_a_tools_longer_time_out_is_kept(app):
+    app.add_agent(with_pydantic_ai(tools=[unlogged], tool_timeout=120), name="a")
+    (spec,) = (tool.spec for tool in app.tools() if tool.spec.name == "a.unlogged")
+    assert spec.profile.timeout_ms == 121_000
 
 
 def test_dependencies_that_json_cannot_give_need_a_function(app):

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from parl_schemas.masking import Scrubber
 
@@ -11,9 +11,9 @@ _SHORTEST_KEY = 8
 _MAX_CAUSES = 20
 
 
-def scrubber_for(error: BaseException) -> Scrubber:
-    """For the keys in the environment, and in the requests that failed."""
-    named = [*os.environ.items(), *_sent_with(error)]
+def scrubber_for(error: BaseException, keys: Iterable[str]) -> Scrubber:
+    """For these keys, those in the environment, and those in the requests that failed."""
+    named = [*os.environ.items(), *_sent_with(error), *(("key", key) for key in keys)]
     words = (word for name, text in named if _SECRET_NAME.search(name) for word in text.split())
     return Scrubber(word for word in words if len(word) >= _SHORTEST_KEY)
 

@@ -56,9 +56,9 @@ def _own_frames(error: BaseException) -> list[FrameSummary]:
         for frame in extract_tb(one.__traceback__)
         if not any(part in _ENGINE for part in Path(frame.filename).parts)
     ]
-    return [frame for frame in frames if not frame.filename.startswith(_libraries())] or frames
+    return [frame for frame in frames if not frame.filename.startswith(libraries())] or frames
 
 
 @cache
-def _libraries() -> tuple[str, ...]:
+def libraries() -> tuple[str, ...]:
     return ("<", *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))

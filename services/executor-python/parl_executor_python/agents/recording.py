@@ -4,7 +4,6 @@ A type is stored by name, and found only among the modules that are already impo
 """
 
 import sys
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import is_dataclass
 from datetime import date, time, timedelta
@@ -23,7 +22,7 @@ from parl_schemas.values import printable
 
 _TYPE = "$type"
 _SCALARS = (str, int, float, bool, type(None))
-_TYPED = (BaseModel, Enum, date, time, timedelta, Decimal, UUID, PurePath)
+TYPED = (BaseModel, Enum, date, time, timedelta, Decimal, UUID, PurePath)
 _COLLECTIONS: dict[str, type] = {"tuple": tuple, "set": set, "frozenset": frozenset, "dict": dict}
 _adapter = lru_cache(512)(TypeAdapter)
 
@@ -41,7 +40,7 @@ def dump(value: Any) -> Any:
     if isinstance(value, tuple | set | frozenset):
         kind = next(name for name, base in _COLLECTIONS.items() if isinstance(value, base))
         return {_TYPE: kind, "value": [dump(item) for item in value]}
-    if isinstance(value, _TYPED) or is_dataclass(value):
+    if isinstance(value, TYPED) or is_dataclass(value):
         return {_TYPE: _name_of(type(value)), "value": to_jsonable_python(value, by_alias=True)}
     raise TypeError(f"a value of the type {type(value).__name__} can't be logged as JSON")
 
@@ -60,30 +59,6 @@ def load(value: Any) -> Any:
         with suppress(PydanticUserError):
             return _adapter(kind).validate_json(to_json(value["value"]), by_name=True)
     return value["value"]
-
-
-def fields_of(context: Any) -> dict[str, Any]:
-    """The fields that have JSON. Others, such as clients, are taken not to change."""
-    fields = {}
-    for name, value in _fields(context) if context is not None else ():
-        with suppress(TypeError, ValueError, RecursionError):
-            fields[name] = dump(value)
-    return fields
-
-
-def _fields(context: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(context, dict):
-        return ((name, value) for name, value in context.items() if isinstance(name, str))
-    names = getattr(context, "__dict__", None) or getattr(context, "__slots__", ())
-    return ((name, getattr(context, name, None)) for name in list(names))
-
-
-def set_fields(context: Any, fields: dict[str, Any]) -> None:
-    for name, value in fields.items():
-        if isinstance(context, dict):
-            context[name] = load(value)
-        else:  # A frozen class's list may have grown.
-            object.__setattr__(context, name, load(value))
 
 
 def dump_error(error: Exception) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from parl_executor.declaring.tables import located, make_spec
 from parl_executor.tool import Tool
 from parl_executor_python.agents import recording
 from parl_executor_python.agents.api_keys import scrubber_for
+from parl_executor_python.agents.context_changes import ContextChanges
 from parl_executor_python.agents.steps import Attempt, Declined, Step, StepInstance
 from parl_executor_python.tool import PythonTool
 from parl_infra.tasks import now_ms
@@ -69,26 +70,29 @@ class StepTool(PythonTool):
                 return call.result(failure=Failure.UNAVAILABLE, needs_turns=True)
             if (step := instance.step_of(call)) is None:
                 raise NotApplied(f"the code of {call.agent} has changed, and makes no such call")
-            work = self._work(call, step, instance.context)
+            work = self._work(call, step, instance.changes)
             # A model's client blocks as it imports its parts. In a task of its own, that brings no
             # warning that the user should change the tool.
             return await (asyncio.create_task(work) if call.tool == self._model else work)
 
-    async def _work(self, call: Call, step: Step, context: Any) -> Result:
+    async def _work(self, call: Call, step: Step, changes: ContextChanges) -> Result:
         text, started_at = _Text(progress.emitter(call, is_text=True)), now_ms()
         attempt = Attempt(deepcopy(call.args), call.ledgered, text.add)
-        before, step.has_run_here = recording.fields_of(context), True
+        if not step.has_run_here:
+            step.context_before, step.has_run_here = changes.snapshot(), True
         tokens = [variable.set(value) for variable, value in step.variables.items()]
         try:
             result = result_of(call, await step.work(attempt), started_at)
         except Exception as error:
             result = self._failed(call, error, attempt, started_at)
+            keys = scrubber_for(error, changes.keys.values())
+            for scrubber in (keys, context_scrubber([call.context])):
+                result.error, attempt.details = scrubber.value([result.error, attempt.details])
         finally:
             text.flush()
             for token in tokens:
                 token.var.reset(token)
-        after = recording.fields_of(context)
-        if changed := {k: v for k, v in after.items() if k not in before or before[k] != v}:
+        if changed := changes.since(step.context_before):
             attempt.details["context"] = changed
         if attempt.details:
             attempt.details["is_of_failure"] = result.failure is not None
@@ -105,8 +109,6 @@ class StepTool(PythonTool):
             attempt.details["raised"] = recording.dump_error(error)
             if self._is_final and self._is_final(error):
                 result.failure = Failure.PERMANENT
-        for scrubber in (scrubber_for(error), context_scrubber([call.context])):
-            result.error, attempt.details = scrubber.value([result.error, attempt.details])
         return result
 
 

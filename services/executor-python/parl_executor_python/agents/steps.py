@@ -16,6 +16,7 @@ from pydantic_core import from_json, to_json
 from parl_agent import CallError, running
 from parl_executor_python.agents import recording
 from parl_executor_python.agents.agent import PythonAgent
+from parl_executor_python.agents.context_changes import ContextChanges, Snapshot
 from parl_executor_python.agents.instance import Instance
 from parl_schemas.agents import AgentReply, AppTurn, ThreadMessages
 from parl_schemas.catalog import Catalog
@@ -74,18 +75,26 @@ class Step:
     work: Work
     variables: Context
     has_run_here: bool = False
+    context_before: Snapshot | None = None
+    """From before its first attempt, since one that failed may have changed the context too."""
 
 
 class StepInstance(Instance):
     def __init__(self, *details: Any) -> None:
         super().__init__(*details)
         self.loop.runs_threads_inline = True
-        self.context: Any = None
-        """The framework's dependencies or context. A replay repeats what steps changed in it."""
+        self.changes = ContextChanges(None)
+        self.outputs: dict[str, Any] = {}
+        """Long ones that may come again, such as a list of tools, by their digests."""
         self.thread: list[Turn] | None = None
         """The earlier turns, if the run is in a thread."""
         self.messages: ThreadMessages | None = None
         self._steps: dict[int, Step] = {}  # By the loop's number for the request.
+
+    @property
+    def context(self) -> Any:
+        """The framework's dependencies or context. A replay repeats what steps changed in it."""
+        return self.changes.context
 
     @property
     def is_replaying(self) -> bool:
@@ -109,7 +118,7 @@ class StepInstance(Instance):
             del self._steps[request.id]
         details = from_json(to_json(self.log.details.pop(request.id, {})))
         if "context" in details and not step.has_run_here:
-            recording.set_fields(self.context, details["context"])
+            self.changes.repeat(details["context"])
         if error is None and details.get("is_of_failure"):
             details = {}  # The output is from elsewhere: a person, a verifier or a fallback.
         return Ended(output, error, details)
