@@ -12,7 +12,7 @@ from parl_infra.programs.child import Child, say
 from parl_infra.programs.install import Program
 
 MODEL, LARGER_MODEL = "SmolLM2-360M-Instruct", "SmolLM3-3B"
-SLOTS = 2  # Requests that the server decodes together.
+SLOTS = 4  # Requests that the server decodes together.
 _SIZES = {MODEL: "724 MB", LARGER_MODEL: "6.2 GB"}
 LLAMA = Program("llama.cpp", "llama-server", brew="llama.cpp", conda="llama.cpp=*=cpu*")
 
@@ -34,7 +34,7 @@ class ModelServer(Server):
     def _spawn(self) -> Child:
         file = cache.install(self._model, partial(_convert, self._model)) / "model.gguf"
         command = [str(LLAMA.require()), "--model", str(file), "--alias", self._model, "--jinja"]
-        command += ["--host", HOST, "--port", str(self.port), "--ctx-size", "8192"]
+        command += ["--host", HOST, "--port", str(self.port), "--ctx-size", "16384"]
         command += ["--parallel", str(SLOTS)]
         command += ["--chat-template-kwargs", '{"enable_thinking": false}']
         return Child(self.name, command, log=self.log, ready=_READY)
