@@ -382,7 +382,7 @@ class Client(AgentMethods):
         outcome, replay = await run.status(), await run.replay()
         catalog, first = replay.catalog(), replay.submit
         assert first is not None
-        request = rerun_request(outcome, first, from_step, catalog)
+        request = rerun_request(outcome, replay, from_step)
         if has_one_rerun := may_write(outcome, catalog):
             request_id = await self._name_rerun(run, outcome, request_id)
         kind, plan = rerun_plan(outcome, first)

@@ -1,7 +1,7 @@
 """Settling a write that is in doubt, and running the rest of a failed run again."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from parl.decisions import names
 from parl.request_options import PlanKind, one_plan
@@ -14,6 +14,9 @@ from parl_schemas.values import BadValue, digest, plain
 
 NOT_GIVEN: Any = object()
 """An output that was left out, as opposed to one that is None."""
+
+if TYPE_CHECKING:
+    from parl_core.replay import Replay
 
 
 class Finding(NamedTuple):
@@ -162,11 +165,11 @@ def rerun_plan(outcome: Outcome, first: Submit) -> tuple[PlanKind, str | None]:
     return "code", first.code if has_replans else outcome.plan
 
 
-def rerun_request(
-    outcome: Outcome, first: Submit, from_step: int | None, catalog: Catalog
-) -> dict[str, Any]:
+def rerun_request(outcome: Outcome, replay: "Replay", from_step: int | None) -> dict[str, Any]:
     """The fields of the new run's `Submit`, besides its name and its plan."""
     _check_ended(outcome)
+    first = replay.submit
+    assert first is not None
     # The line after the last call is the plan's `finish` or `join`, written or not.
     numbers = [*outcome.steps, max(outcome.steps, default=0) + 1]
     if from_step is None:
@@ -179,7 +182,7 @@ def rerun_request(
     return {name: getattr(first, name) for name in kept} | {
         "params": first.params,
         "seed": outcome.language and (first.seed or digest([outcome.key, outcome.created_at])),
-        "reuse": _reusable(outcome, set(numbers[: numbers.index(from_step)]), catalog, answer_only),
+        "reuse": _reusable(outcome, set(numbers[: numbers.index(from_step)]), replay, answer_only),
         "rerun_of": outcome.request_id,
         "answer_only": answer_only or None,
         "shares_values": outcome.shares_values,
@@ -195,7 +198,7 @@ def _is_to_be_made_again(outcome: Outcome, number: int) -> bool:
 
 
 def _reusable(
-    outcome: Outcome, earlier: set[int], catalog: Catalog, failures_too: bool
+    outcome: Outcome, earlier: set[int], replay: "Replay", failures_too: bool
 ) -> list[RecordedCall]:
     """The results to reuse: those of the `earlier` steps, and of every write that stands.
 
@@ -203,10 +206,13 @@ def _reusable(
     them again could do the work twice. The same goes for those that a program has caught.
     """
     failed = outcome.steps.get(outcome.failed_step or 0)
-    steps = [(f"step {n}", step, n in earlier) for n, step in outcome.steps.items()]
-    steps += [(f"superseded call {i}", call, False) for i, call in enumerate(outcome.superseded)]
+    catalog, made = replay.catalog(), replay.run.calls.by_id.values() if replay.run else ()
+    details = {call.step_number: call.details for call in made if call.step_id is not None}
+    steps = [(f"step {n}", step, n) for n, step in outcome.steps.items()]
+    steps += [(f"superseded call {i}", call, -1) for i, call in enumerate(outcome.superseded)]
     reused = []
-    for name, step, is_earlier in steps:
+    for name, step, number in steps:
+        is_earlier = number in earlier
         for call in step.calls:
             is_write = catalog.tools[call.tool].profile.acts_as_write
             if is_write and call.in_doubt:
@@ -216,6 +222,7 @@ def _reusable(
             if call.status is Status.SUCCESS and (is_write or (is_earlier and not call.error)):
                 reused.append(RecordedCall(tool=call.tool, args=call.args, output=call.output))
                 reused[-1].original_args = call.original_args
+                reused[-1].details = details.get(number)
             elif call.status is Status.FAILED and (
                 (is_earlier and failures_too)
                 or (outcome.language and step is not failed and (is_earlier or is_write))

@@ -241,6 +241,8 @@ class RecordedCall(Model):
     """Why it failed, if it did."""
     original_args: dict[str, Any] | None = None
     """What its plan asked for, if an approver changed that."""
+    details: dict[str, Any] | None = None
+    """As its result had them, for a framework agent."""
 
 
 class Parent(Model):

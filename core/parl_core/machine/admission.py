@@ -153,6 +153,7 @@ def _add_recorded_calls(tx: Transition, submit: Submit) -> None:
             status = Status.SUCCESS if old.error is None else Status.FAILED
             call = CallState(f"reused.{index}", old.tool, old.args, 0, status=status)
             call.output, call.error, call.writes_before = old.output, old.error, writes
+            call.details = old.details
             writes += not program_turns.is_read(tx.catalog.tools[old.tool])
             if old.original_args is not None:
                 call.decided = Decided(original_args=old.original_args)

@@ -57,6 +57,7 @@ async def serve(app, tmp_path, forgetful):
                 assert not decisions
                 return await started.result()
 
+            run.client = client
             return run
 
         yield serve

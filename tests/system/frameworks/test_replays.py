@@ -66,6 +66,23 @@ class TestContext:
         assert "*** has expired" in (await run(("buy", {"n": 3}))).error
         assert KEY not in stored(tmp_path) and "of-others" not in stored(tmp_path)
 
+    async def test_a_rerun_repeats_the_changes_of_the_steps_that_it_reuses(self, serve, model):
+        agent = pydantic_ai.Agent(support.pydantic_ai_model(model.url), deps_type=list)
+
+        @agent.tool
+        def buy(ctx: pydantic_ai.RunContext[list], n: int) -> int:
+            ctx.deps.append(n)
+            return n
+
+        @agent.tool
+        def total(ctx: pydantic_ai.RunContext[list]) -> int:
+            return sum(ctx.deps)
+
+        run = await serve(agent, context=lambda run: [], profiles={"total": {"idempotent": True}})
+        first = await run(("buy", {"n": 5}), ("total", {}))
+        again = await run.client.rerun(await run.client.get(first.request_id), from_step=4)
+        assert (await again.result()).answer == first.answer == "Done: 5 | 5"
+
     def test_changes_that_are_logged_out_of_order_come_to_the_same(self):
         live, replayed = (ContextChanges({"seen": [], "gone": 1}) for _ in range(2))
         before, logged = live.snapshot(), []
