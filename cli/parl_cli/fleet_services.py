@@ -66,30 +66,37 @@ def _run_executor(kind: str, settings: Settings) -> None:
 
     async def work() -> None:
         async with _open_executor(kind, settings) as executor:
-            service = partial(_with_schedules, executor, agents) if agents else executor
+            schedules = partial(_keep_schedules, agents)
+            service = _once_joined(executor, schedules) if agents else executor
             await _serve(f"executor-{kind}", settings, service)
 
     run_process(work())
 
 
-async def _with_schedules(
-    executor: Service,
-    agents: dict[str, AgentVersion],
-    fleet: FleetConnection,
-    ready: Ready,
-    stop: asyncio.Event,
+async def _keep_schedules(
+    agents: dict[str, AgentVersion], fleet: FleetConnection, ready: Ready
 ) -> None:
+    """Needs the catalog to have the agents, which it does once their executor has joined."""
     from parl.transports.fleet import FleetTransport
 
-    joined = asyncio.Event()
+    async with FleetTransport.running(fleet.settings) as transport:
+        ready()
+        await keep_schedules(Client(transport), agents)
 
-    async def schedules() -> None:
-        await joined.wait()  # From then on, the catalog has the agents.
-        async with FleetTransport.running(fleet.settings) as transport:
-            ready()
-            await keep_schedules(Client(transport), agents)
 
-    await run_together(stop, executor(fleet, joined.set, stop), first_of(schedules(), stop.wait()))
+def _once_joined(service: Service, then: Callable[[FleetConnection, Ready], Work]) -> Service:
+    """Adds work that starts when the service has joined its group, and that reports readiness."""
+
+    async def both(fleet: FleetConnection, ready: Ready, stop: asyncio.Event) -> None:
+        joined = asyncio.Event()
+
+        async def later() -> None:
+            await joined.wait()
+            await then(fleet, ready)
+
+        await run_together(stop, service(fleet, joined.set, stop), first_of(later(), stop.wait()))
+
+    return both
 
 
 def _run_wasm_executor(settings: Settings) -> None:
@@ -97,20 +104,13 @@ def _run_wasm_executor(settings: Settings) -> None:
     from parl_executor_wasm.service import deploy_declared
     from parl_executor_wasm.service import serve as serve_agents
 
-    async def agents(fleet: FleetConnection, ready: Ready, stop: asyncio.Event) -> None:
-        joined = asyncio.Event()
-
-        async def deploy() -> None:
-            await joined.wait()  # Once in its group, this executor can compile the builds.
-            await deploy_declared(fleet)
-            ready()
-
-        serving = serve_agents(fleet, joined.set, stop)
-        await run_together(stop, serving, first_of(deploy(), stop.wait()))
+    async def deploy(fleet: FleetConnection, ready: Ready) -> None:
+        await deploy_declared(fleet)  # Once in its group, this executor can compile the builds.
+        ready()
 
     async def work() -> None:
         async with AsyncExitStack() as stack:
-            services: list[Service] = [agents]
+            services = [_once_joined(serve_agents, deploy)]
             if settings.wasm:
                 services.append(await stack.enter_async_context(_open_executor("wasm", settings)))
             await _serve("executor-wasm", settings, partial(_combined, services))

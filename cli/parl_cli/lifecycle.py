@@ -65,8 +65,9 @@ def run_process(work: Work) -> None:
     """Runs the event loop of a process that is PARL's own, so its collector may be tuned."""
 
     async def main() -> None:
-        with garbage_collection.periodic_collection():
-            await work
+        collector = asyncio.create_task(garbage_collection.collect_periodically())
+        await work
+        collector.cancel()
 
     logging.getLogger("parl").setLevel(logging.INFO)
     for name in ("faust", "mode"):

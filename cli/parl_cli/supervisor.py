@@ -12,7 +12,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-from parl.stack.gateway import Gateway
 from parl.stack.kafka import KafkaServer
 from parl.stack.ports import HOST, PortBusy, free_port, is_free
 from parl.stack.process import Process
@@ -30,12 +29,7 @@ MAX_RESTARTS = 5
 RESTART_WINDOW_S = 60
 
 
-def up(
-    directory: Path,
-    services: Sequence[str],
-    env: Mapping[str, str],
-    settings: Settings | None = None,
-) -> int:
+def up(directory: Path, services: Sequence[str], env: Mapping[str, str], settings: Settings) -> int:
     """Run the stack until a signal (0) or a failure (1, explained on stderr).
 
     Call it from the main thread, which alone can take signals.
@@ -46,7 +40,7 @@ def up(
         with _lock_directory(directory), _StopSignals() as signals:
             try:
                 signals.arm()
-                stack.start(services, env, settings or Settings())
+                stack.start(services, env, settings)
                 stack.watch()
             finally:
                 signals.disarm()
@@ -66,7 +60,7 @@ class _Stack:
         # Redis comes first: it launches at once, while Kafka may have to be fetched and formatted.
         self._servers: list[Server] = [self._redis, self._kafka]
         self._services: list[Listener] = []
-        self._gateway: Gateway | None = None
+        self._gateway: Listener | None = None
         self._directory = directory
         self._targets = directory / "targets.json"
         self._written_targets = ""
@@ -87,7 +81,9 @@ class _Stack:
         for name in names:
             command = [sys.executable, "-m", "parl", "serve", name]
             if name == "gateway":
-                self._gateway = Gateway(command, env, settings)
+                self._gateway = Listener(name, command, env, "gateway", settings.gateway_port)
+                # Killed any sooner, it would hang up on callers instead of answering 503.
+                self._gateway.stop_timeout += settings.drain_timeout_ms / 1000
                 self._services.append(self._gateway)
             else:
                 self._services.append(Listener(name, command, env, "metrics"))
@@ -98,7 +94,7 @@ class _Stack:
 
         # One write, so that no service's line lands among these.
         lines = "".join(f"{variable}={address}\n" for variable, address in addresses.items())
-        where = f" on {self._gateway.url}" if self._gateway else ""
+        where = f" on http://{HOST}:{self._gateway.port}" if self._gateway else ""
         print(f"{lines}PARL{where} is ready\n", end="", flush=True)
 
     def watch(self) -> None:

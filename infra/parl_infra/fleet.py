@@ -15,12 +15,13 @@ from parl_infra.kafka.outbox import Outbox
 from parl_infra.redis.cluster import open_store
 from parl_infra.redis.store import DEFAULT_URL, RedisStore
 from parl_infra.tasks import Crash, Tasks, now_ms
-from parl_infra.telemetry import kafka_losses
+from parl_infra.telemetry import server_errors
 from parl_schemas.base import Record
-from parl_schemas.codec import Reader, Unreadable, encode
+from parl_schemas.codec import Reader, Unreadable, encode, read_outcome
 from parl_schemas.errors import Unreachable
 from parl_schemas.fleet import Loss
 from parl_schemas.messages import Blob
+from parl_schemas.outcomes import Outcome
 from parl_schemas.records import RunRecord
 from parl_schemas.settings import Settings
 
@@ -99,6 +100,15 @@ class FleetConnection:
             raise Unreadable("a blob holds another blob")
         return record
 
+    async def load_outcome(self, data: bytes | None) -> Outcome:
+        """Decodes an outcome. If it was in a blob that is lost, gives the blob's substitute."""
+        found: object = read_outcome(data)
+        if isinstance(found, Blob):
+            found = await self.unpack(found, read_outcome) or found.instead
+        if not isinstance(found, Outcome):
+            raise Unreadable("the blob does not stand for an outcome")
+        return found
+
     async def read_record(self, fetched: Fetched, read: Reader[T | Blob]) -> T | None:
         """Decodes a worker's record. Gives None after dead-lettering an unreadable record, or after
         failing the run of a record whose blob is lost."""
@@ -123,13 +133,13 @@ class FleetConnection:
         """Sends the record to its run's log."""
         self.send(self.topics.runs, record)
 
-    def report_loss(
-        self, tp: TopicPartition, wanted: int, found: int, certain: bool = True
-    ) -> Loss:
-        """Logs lost records, and publishes the loss for the doctor and the orchestrators."""
+    def report_loss(self, tp: TopicPartition, wanted: int, found: int, sure: bool = False) -> Loss:
+        """Logs lost records, and publishes the loss for the doctor and the orchestrators. A reader
+        that wanted offset 0 may only be new, so its loss is uncertain unless it is `sure`."""
+        certain = sure or wanted > 0
         loss = Loss(**tp._asdict(), wanted=wanted, found=found, at=now_ms(), certain=certain)
         if certain:
-            kafka_losses.report(loss)
+            server_errors.report_kafka_loss(loss)
         self.outbox.send(self.topics.catalog, loss.name.encode(), encode(loss))
         return loss
 

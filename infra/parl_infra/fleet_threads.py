@@ -82,15 +82,13 @@ class FleetThreads:
 
     async def copy(self, records: list[tuple[int, Turn]]) -> None:
         """Writes these records of the topic, each with its offset, to Redis."""
-        retention_ms, pipe = self._fleet.settings.turn_keep_ms, self._pipeline()
+        retention_ms = self._fleet.settings.turn_keep_ms
+        pipe = self._fleet.store.client.pipeline(transaction=False)
         for offset, turn in records:
             expiry = min(turn.ended_at or now_ms(), now_ms()) + retention_ms
             values = (turn.request_id, offset, turn.revision, encode(turn), expiry, retention_ms)
             pipe.eval(_WRITE, 3, *self._keys(turn.tenant, turn.thread, turn.request_id), *values)
         await pipe.execute()
-
-    def _pipeline(self) -> Any:
-        return self._fleet.store.client.pipeline(transaction=False)
 
     async def _copied_to(self, tenant: str, thread: str) -> int:
         store = self._fleet.store

@@ -3,8 +3,7 @@
 import asyncio
 import ctypes
 import gc
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 # Runs in flight are many small objects that live for a while and form no cycles, which is the
 # worst case for the default of a pass every 700 allocations: a third of the time, at 1,000 runs.
@@ -18,21 +17,9 @@ def release_free_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
-@contextmanager
-def periodic_collection() -> Iterator[None]:
-    """Collects on a timer. With `THRESHOLDS`, a quiet process would keep cycles for 30 minutes."""
-
-    timer: asyncio.TimerHandle
-
-    def collect() -> None:
-        nonlocal timer
+async def collect_periodically() -> None:
+    """With `THRESHOLDS` alone, a quiet process would keep cycles for 30 minutes."""
+    while True:
+        await asyncio.sleep(_COLLECT_EVERY_S)
         if gc.isenabled():
             gc.collect(1)
-        timer = loop.call_later(_COLLECT_EVERY_S, collect)
-
-    loop = asyncio.get_running_loop()
-    timer = loop.call_later(_COLLECT_EVERY_S, collect)
-    try:
-        yield
-    finally:
-        timer.cancel()

@@ -1,3 +1,4 @@
+import asyncio
 import gc
 import weakref
 
@@ -12,11 +13,12 @@ async def test_a_quiet_service_still_collects_its_cycles(monkeypatch):
     monkeypatch.setattr(garbage_collection, "_COLLECT_EVERY_S", 0.01)
     before = gc.get_threshold()
     gc.set_threshold(10**9)  # So that nothing else collects the cycle.
+    collector = asyncio.create_task(garbage_collection.collect_periodically())
     try:
-        with garbage_collection.periodic_collection():
-            cycle = Cycle()
-            cycle.itself, left = cycle, weakref.ref(cycle)
-            del cycle
-            await until(lambda: left() is None)
+        cycle = Cycle()
+        cycle.itself, left = cycle, weakref.ref(cycle)
+        del cycle
+        await until(lambda: left() is None)
     finally:
+        collector.cancel()
         gc.set_threshold(*before)

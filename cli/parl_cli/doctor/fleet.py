@@ -78,10 +78,8 @@ class _FleetChecks:
             how = "PARL makes them if it may; otherwise, give kafka-topics.sh each of these"
             yield Level.WARN, f"{count(len(missing), 'topic')} missing. {how}"
         for name in missing:
-            yield (
-                Level.WARN,
-                _create_topic_flags(settings, cluster.desired_topic(name, self.broker_count)),
-            )
+            wanted = cluster.desired_topic(name, self.broker_count)
+            yield Level.WARN, _create_topic_flags(settings, wanted)
         for loss in self.catalogs.losses.values():
             if loss.certain and loss.at > now_ms() - settings.retention_ms:
                 when = datetime.fromtimestamp(loss.at // 1000, UTC).isoformat()

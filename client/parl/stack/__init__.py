@@ -1,7 +1,7 @@
 """Real Kafka, Redis and PARL's services as local processes, without Docker.
 
-`process` is the base of `server` (for `kafka` and `redis`) and of `service` (for `gateway` and the
-other services). `jars` fetches Kafka, and `ports` finds free ports.
+`process` is the base of `server` (for `kafka` and `redis`) and of `service` (for PARL's own
+services). `jars` fetches Kafka, and `ports` finds free ports.
 """
 
 from parl.stack.kafka import KafkaServer

@@ -316,10 +316,7 @@ class FleetTransport:
             awaited = [run for run in self.replies.runs.values() if run.awaited]
             slow = [run for run in awaited if run.key in earlier]
             earlier = {run.key for run in awaited}
-            if awaited and self._kafka_fallback not in (
-                None,
-                warned_about,
-            ):  # Warn once per outage.
+            if awaited and self._kafka_fallback not in (None, warned_about):  # Once per outage.
                 warned_about = self._kafka_fallback
                 log.warning("Redis is away: outcomes come from Kafka, and events only at the end")
             for run in awaited:

@@ -13,9 +13,7 @@ from typing import Any
 
 from parl_schemas.errors import OverQuota
 
-CONFIRM_EVERY = (
-    128  # After each this many submits, the engine is asked to confirm that it has them.
-)
+CONFIRM_EVERY = 128  # Submits between two checks that the engine has read them.
 MAX_AHEAD = 4 * CONFIRM_EVERY
 _RETRY_AFTER_MS = 1000
 

@@ -14,7 +14,7 @@ from pydantic_core import to_json
 from parl_infra.extras import needs_extra
 from parl_infra.redis.store import RedisStore
 from parl_infra.tasks import Tasks
-from parl_infra.telemetry.redis_errors import COUNTS
+from parl_infra.telemetry.server_errors import REDIS_ERRORS
 from parl_schemas.base import Record
 from parl_schemas.catalog import Catalogs
 from parl_schemas.codec import encode
@@ -122,7 +122,7 @@ class Blobs:
         for key, _ in self._pieces(blob):
             piece = await self._store.retry_forever(partial(self._store.client.get, key))
             if piece is None:
-                COUNTS["read"] += 1
+                REDIS_ERRORS["read"] += 1
                 return None
             pieces.append(piece)
         return b"".join(pieces)

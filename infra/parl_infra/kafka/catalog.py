@@ -33,7 +33,7 @@ class CatalogTopic:
         """Writes directly, not through the outbox's queue, so that errors reach the caller."""
         pairs: Pairs = [(record.name.encode(), encode(record)) for record in records]
         async with self._cluster.fail_fast():
-            await self._outbox.write_all(self._topic, 0, pairs)
+            await self._outbox.write(self._topic, 0, pairs)
         await self.catch_up()
 
     async def record_routing(self) -> None:

@@ -85,11 +85,8 @@ class Outbox:
         elif self._task is not None:
             await self._sent_ack.wait()
 
-    async def write(self, topic: str, partition: int, key: bytes, value: bytes) -> int:
-        """Writes one record ahead of the queue, and gives its offset. Errors reach the caller."""
-        return await self.write_all(topic, partition, [(key, value)])
-
-    async def write_all(self, topic: str, partition: int, pairs: Pairs) -> int:
+    async def write(self, topic: str, partition: int, pairs: Pairs) -> int:
+        """Writes ahead of the queue, and gives the last batch's offset. Errors reach the caller."""
         tp = TopicPartition(topic, partition)
         return (await self._producer.write({tp: pairs}))[tp]
 

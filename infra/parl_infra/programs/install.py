@@ -3,10 +3,10 @@
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from subprocess import DEVNULL, CompletedProcess, TimeoutExpired, run
 
 from parl_infra.programs import cache
 from parl_infra.programs.child import Child, say
@@ -54,17 +54,8 @@ class Program:
         return not self.minimum or self._major_version(path) >= self.minimum
 
     def _major_version(self, path: Path) -> int:
-        try:
-            result = subprocess.run(
-                [path, self.version_flag],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                timeout=60,
-            )
-        except (OSError, subprocess.TimeoutExpired):
-            return 0
-        output = result.stdout + result.stderr
+        result = query([path, self.version_flag])
+        output = result.stdout + result.stderr if result else ""
         if "version dev" in output:  # conda-forge builds Compose without its number.
             return self.minimum
         match = re.search(r'(?:version "?v?| v=|^Python )(\d+)', output)
@@ -72,10 +63,7 @@ class Program:
 
     def _create_environment(self, folder: Path) -> None:
         say(f"Installing {self.title} from conda-forge into {folder}")
-        command = [str(conda()), "create", "--yes", "--quiet", "--prefix", str(folder)]
-        command += ["--override-channels", "--channel", "conda-forge", str(self.conda)]
-        log = folder.with_name(f"{folder.name}.log")
-        Child(f"Installing {self.title}", command, log=log).finish()
+        conda_create(self.title, folder, str(self.conda))
 
     def _advice(self) -> str:
         wanted = f"{self.title} {self.minimum} or newer" if self.minimum else self.title
@@ -89,6 +77,20 @@ class Program:
 
 def conda() -> str | None:
     return shutil.which("micromamba") or shutil.which("mamba") or shutil.which("conda")
+
+
+def conda_create(title: str, folder: Path, *packages: str) -> None:
+    command = [str(conda()), "create", "--yes", "--quiet", "--prefix", str(folder)]
+    command += ["--override-channels", "--channel", "conda-forge", *packages]
+    Child(f"Installing {title}", command, log=folder.with_name(f"{folder.name}.log")).finish()
+
+
+def query(command: list[str | Path], cwd: Path | None = None) -> CompletedProcess[str] | None:
+    """Runs a quick command, such as `--version`. Gives None if it can't start, or hangs."""
+    try:
+        return run(command, cwd=cwd, stdin=DEVNULL, capture_output=True, text=True, timeout=60)
+    except (OSError, TimeoutExpired):
+        return None
 
 
 JAVA = Program(

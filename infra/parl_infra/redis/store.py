@@ -24,7 +24,7 @@ from parl_infra.ports import Swapped
 from parl_infra.redis import REDIS_DURABILITY
 from parl_infra.redis.generations import BORN_KEY, CHECK, GENERATION_KEY, Generation, LogEnds
 from parl_infra.tasks import Batcher
-from parl_infra.telemetry.redis_errors import COUNTS, Access
+from parl_infra.telemetry.server_errors import REDIS_ERRORS, Access
 from parl_schemas.errors import ConfigError, Unreachable
 from parl_schemas.settings import Settings
 
@@ -117,7 +117,7 @@ class RedisStore:
                 return result
 
     async def failed(self, error: Exception, access: Access) -> None:
-        COUNTS[access] += 1
+        REDIS_ERRORS[access] += 1
         self._after_outage = 1
         if isinstance(error, ReadOnlyError | MasterDownError) and not self.is_cluster:
             # A primary that was demoted keeps its connections, though its name has moved on.

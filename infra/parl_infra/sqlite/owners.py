@@ -2,7 +2,6 @@
 lock however the process ends. The lock is SQLite's, so it works wherever the database does."""
 
 import sqlite3
-from contextlib import closing
 from pathlib import Path
 from secrets import token_hex
 
@@ -38,8 +37,7 @@ class Owners:
         if owner is None or self._directory is None or not (self._directory / owner).exists():
             return False
         try:
-            with closing(_lock(self._directory / owner)):
-                pass
+            _lock(self._directory / owner).close()
         except sqlite3.OperationalError:
             return True
         (self._directory / owner).unlink(missing_ok=True)

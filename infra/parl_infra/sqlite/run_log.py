@@ -265,9 +265,8 @@ class RunLog:
         return bool(await self._select("SELECT 1 FROM mail WHERE run = ? LIMIT 1", key))
 
     async def pending_records(self) -> list[tuple[int, RunRecord]]:
-        query = (
-            "SELECT id, record FROM mail CROSS JOIN runs USING (run) WHERE owner = ? ORDER BY id"
-        )
+        query = """SELECT id, record FROM mail CROSS JOIN runs USING (run)
+                   WHERE owner = ? ORDER BY id"""
         return [(id, read_logged(data)) for id, data in await self._select(query, self._owners.me)]
 
     async def delete_pending(self, ids: list[int]) -> None:

@@ -2,6 +2,6 @@
 
 `metrics` are counted without any library, handed to Prometheus's by `exposition`, and served by
 `probes`. `tracing` makes each `span`, and `otlp` exports it. `logs` formats and masks log lines.
-`stats` shares each tool's recent health through the store. `kafka_losses` and `redis_errors` count
-those servers' faults.
+`stats` shares each tool's recent health through the store. `server_errors` counts Kafka's and
+Redis's faults.
 """

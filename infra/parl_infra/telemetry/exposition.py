@@ -13,7 +13,7 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from parl_infra.telemetry import kafka_losses, redis_errors
+from parl_infra.telemetry import server_errors
 from parl_infra.telemetry.metrics import SECONDS, SOURCES, Durations, Family, expose
 
 _BOUNDS = [*(str(float(seconds)) for seconds in SECONDS), "+Inf"]
@@ -44,6 +44,5 @@ def _metric(family: Family) -> Metric:
 @cache
 def register() -> None:
     """Registers the metrics, once. Only a process that serves `/metrics` calls this."""
-    expose(redis_errors.families)
-    expose(kafka_losses.families)
+    expose(server_errors.families)
     REGISTRY.register(_Sources())

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
 from secrets import token_hex
 from typing import TYPE_CHECKING, Any
@@ -19,9 +19,6 @@ current: ContextVar[str | None] = ContextVar("traceparent", default=None)
 
 _exporter: "Exporter | None" = None
 _users = 0
-
-
-Spanning = AbstractContextManager[Span]
 
 
 def trace_id(traceparent: str) -> str:

@@ -204,7 +204,7 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
         return False
 
     def _lost(self, tp: TopicPartition, wanted: int, found: int) -> None:
-        self._fleet.report_loss(tp, wanted, found, certain=wanted > 0)
+        self._fleet.report_loss(tp, wanted, found)
         if found < wanted:  # The broker will use these offsets again.
             self._release(tp)
             self._parts[tp] = _Partition(tp.topic, 0, None)

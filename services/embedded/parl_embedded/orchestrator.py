@@ -12,10 +12,7 @@ from functools import partial
 from itertools import count
 
 from parl_core.machine import Machine
-from parl_core.machine.commands import (
-    SendReply,
-    StartChild,
-)
+from parl_core.machine.commands import SendReply, StartChild
 from parl_embedded.adapters import LocalDispatcher, LocalReplies, SqliteOutcomes
 from parl_infra.ledger import Ledger
 from parl_infra.ports import Threads
@@ -257,16 +254,16 @@ class LocalOrchestrator:
             self._queued.set()
 
     async def remind(self, record: NextTurn) -> None:
-        if record.key not in self.machine.runs:
-            with suppress(Unwritable):
-                await self.flush()  # Its outcome may be on its way to the file.
-                stored = await self.adopt(record.key)
-                if stored is None or stored.outcome is not None:
-                    self._apply(record, 0)
-                elif stored.has_live_owner:
-                    self.forward(record)
-        else:
+        if record.key in self.machine.runs:
             self.append(record)
+            return
+        with suppress(Unwritable):
+            await self.flush()  # Its outcome may be on its way to the file.
+            stored = await self.adopt(record.key)
+            if stored is None or stored.outcome is not None:
+                self._apply(record, 0)
+            elif stored.has_live_owner:
+                self.forward(record)
 
     async def _poll_pending(self) -> None:
         """Other processes can't call this one, so it polls for their records while it has runs."""

@@ -72,9 +72,6 @@ class AgentInstances:
         self._sweeper: asyncio.TimerHandle | None = None
         self._closed = False
 
-    def __len__(self) -> int:
-        return len(self._slots)
-
     def submit(self, turn: AppTurn, done: _Done, suspect: bool = False) -> None:
         """`done` gets the record to log, if any. A `suspect` turn may have killed a process."""
         if turn.thread is not None and (not turn.turn or turn.earlier is not None):

@@ -1,5 +1,6 @@
 """Turns an MCP tool's result into the value that a plan sees."""
 
+from contextlib import suppress
 from typing import Any
 
 from mcp import types
@@ -79,8 +80,6 @@ def _block(block: types.ContentBlock) -> Any:
         return block.model_dump(mode="json", by_alias=True, exclude_none=True, exclude=hidden)
     # Only objects and lists are parsed, since "42" and "null" are as likely to be text.
     if block.text.lstrip().startswith(("{", "[")):
-        try:
+        with suppress(ValueError):
             return from_json(block.text, allow_inf_nan=False)
-        except ValueError:
-            pass
     return block.text

@@ -18,6 +18,7 @@ import wasmtime
 
 from parl_executor_wasm import binary, engine, modules, native, private_folders, rewrite
 from parl_executor_wasm.modules import BadModule
+from parl_infra.programs.cache import cache_dir
 from parl_infra.tasks import cancel
 from parl_schemas.errors import ParlError
 from parl_schemas.limits import MIB
@@ -111,8 +112,7 @@ class Compiler:
     @cached_property
     def _folder(self) -> Path:
         try:
-            home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-            folder = home.absolute() / "parl" / "compiled"
+            folder = cache_dir() / "compiled"
             private_folders.make_private(folder)
         except (OSError, RuntimeError) as error:  # RuntimeError: this user has no home folder.
             log.warning("compiled WASM modules won't outlast this process: %s", error)

@@ -40,10 +40,8 @@ class Forecast:
         if self._in_this_ms >= _SAMPLES_PER_MS or (run := machine.runs.get(result.key)) is None:
             return
         if (call := run.calls.by_id.get(result.call)) is not None:
-            tool = (
-                machine.catalogs[run.catalog].apps.get(call.current_tool, ""),
-                call.current_tool,
-            )
+            name = call.current_tool
+            tool = (machine.catalogs[run.catalog].apps.get(name, ""), name)
             seen = self._seen[tool] = min(self._seen.get(tool, 0) + 1, _AVERAGED_RESULTS)
             mean = self._latency.get(tool, 0)
             self._latency[tool] = mean + (max(ended - began, 1) - mean) / seen
@@ -55,11 +53,9 @@ class Forecast:
     def rank(self, machine: Machine, call: Call) -> None:
         """Fills in `path_ms`: the longest expected path from this call to its run's end."""
         run = machine.runs.get(call.key)
-        if (
-            run is None
-            or not run.graph.steps
-            or (step := run.calls.by_id[call.call].step_id) is None
-        ):
+        if run is None or not run.graph.steps:
+            return
+        if (step := run.calls.by_id[call.call].step_id) is None:
             return
         if run.agent is not None:  # Its steps have no edges.
             call.path_ms = int(self._expected(machine.catalogs[run.catalog], call.tool))
@@ -97,12 +93,9 @@ class Forecast:
     def _warm_if_due(self, machine: Machine, key: str, id: int) -> None:
         del self._timers[key, id]
         run = machine.runs.get(key)
-        if (
-            run is None
-            or run.verdict.status is not None
-            or (step := run.graph.steps.get(id)) is None
-        ):
+        if run is None or run.verdict.status is not None or id not in run.graph.steps:
             return
+        step = run.graph.steps[id]
         tool, now = step.plan.tool, asyncio.get_running_loop().time()
         if not step.open_sources or now - self._warmed.get(tool, -_WARM_AHEAD_S) < _WARM_AHEAD_S:
             return

@@ -49,9 +49,11 @@ class Up:
             "import pathlib, signal, sys",
             "signal.signal(signal.SIGHUP, signal.SIG_DFL)",  # The tests may be under nohup.
             "from parl_cli import supervisor",
+            "from parl_schemas.settings import Settings",
             f"supervisor.KAFKA_PORT, supervisor.REDIS_PORT = {free_port()}, {free_port()}",
             setup,
-            "sys.exit(supervisor.up(pathlib.Path('data'), sys.argv[1:], {'PARL_APP': 'shop:app'}))",
+            "env = {'PARL_APP': 'shop:app'}",
+            "sys.exit(supervisor.up(pathlib.Path('data'), sys.argv[1:], env, Settings()))",
         ]
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-c", "\n".join(script), *services],

@@ -11,7 +11,7 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 import parl
 from parl_infra.kafka import topic_config
 from parl_infra.kafka.cluster import Cluster
-from parl_infra.telemetry import kafka_losses
+from parl_infra.telemetry import server_errors
 from parl_schemas.settings import Settings
 from tests.harness.replica import ask
 from tests.harness.waiting import reaches, until
@@ -114,7 +114,7 @@ async def test_lost_calls_end_their_runs(fleet, cluster, serve, start, app, paid
     cause = f"Kafka lost the records 1 to 1 of {topic}[0]"
     assert cause in outcome.error and outcome.steps[1].status == "CANCELLED" and paid == [0, 2]
     assert cause in caplog.text and cause in await doctor(**fleet.settings)
-    assert kafka_losses.families()[0].values[topic,] == 1
+    assert server_errors.families()[-1].values[topic,] == 1
 
 
 async def test_a_lost_turn_ends_its_run_though_no_executor_had_read_before(fleet, cluster, serve):

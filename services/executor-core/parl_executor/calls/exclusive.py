@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
+from dataclasses import dataclass
 from functools import partial
 from itertools import compress
 from typing import TypeVar
@@ -19,19 +20,12 @@ from parl_schemas.records import Result
 T = TypeVar("T")
 
 
+@dataclass(frozen=True, slots=True)
 class ExclusiveAttempts:
-    def __init__(
-        self,
-        ledger: Ledger,
-        locks: Locks,
-        overruns: Overruns,
-        admit: Callable[[ToolState, PendingCall], None],
-    ) -> None:
-        """`admit` sends a call that has to wait back through the gates."""
-        self._ledger = ledger
-        self._locks = locks
-        self._overruns = overruns
-        self._admit = admit
+    _ledger: Ledger
+    _locks: Locks
+    _overruns: Overruns
+    _admit: Callable[[ToolState, PendingCall], None]  # Sends a call back through the gates.
 
     async def attempt(
         self, state: ToolState, batch: list[PendingCall], permit: Permit

@@ -24,9 +24,8 @@ from parl_schemas.messages import Call, Withdraw
 
 _REMEMBERED = 20_000
 
-Delivery = tuple[
-    AttemptId, int, int
-]  # An attempt, with its run's partition and offset in the run log.
+# An attempt, with its run's partition and offset in the run log.
+Delivery = tuple[AttemptId, int, int]
 
 
 class SoleDelivery:

@@ -1,9 +1,10 @@
 """An attempt's telemetry: its span, its fields on log lines, and the scrubbing of secrets."""
 
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 
 from parl_infra.tasks import now_ms
 from parl_infra.telemetry import logs, tracing
+from parl_infra.telemetry.span import Span
 from parl_schemas.masking import Scrubber
 from parl_schemas.messages import Call
 from parl_schemas.records import Result
@@ -36,7 +37,7 @@ class AttemptTelemetry(ExitStack):
                 span.error, span.attributes["error.type"] = result.error, result.failure.value
 
 
-def _span(call: Call, batch: int) -> tracing.Spanning:
+def _span(call: Call, batch: int) -> AbstractContextManager[Span]:
     attributes = {
         "gen_ai.operation.name": "execute_tool",
         "gen_ai.tool.name": call.tool,

@@ -30,7 +30,6 @@ class Pool:
     ) -> None:
         """With no `size`, the pool is sized by the fleet's cores. A place stays taken for
         `linger_s` after its call. A `fail_open` pool admits calls while the store is down."""
-        self.name = name
         self.key = f"parl:pool:{name}"
         self.used = 0
         self.contended = False  # Another executor is short of places.

@@ -134,10 +134,9 @@ class _Api:
 
     def declare(self, where: str, operation: Operation, key: str | None) -> Declaration:
         values = self.table.tools[key] if key is not None else {}
-        inherited = dict(self._options)
         if isinstance(values.get("headers"), dict):
             values = values | {"headers": self.table.headers | values["headers"]}
-        table, own = read_table(inherited | values, OperationTable)
+        table, own = read_table(self._options | values, OperationTable)
         table.verify()
         with located(f"{self.table.file}: {operation.route}"):
             try:

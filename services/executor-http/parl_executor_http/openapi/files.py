@@ -10,6 +10,7 @@ from urllib.parse import quote, unquote
 import yaml
 from pydantic_core import from_json
 
+from parl_executor.declaring.tables import located
 from parl_schemas.errors import ConfigError, invisible_cause
 
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*:|//")
@@ -51,11 +52,8 @@ class Files:
         if name not in self._read:
             if Path(name).is_absolute() or Path(name).parts[:1] == ("..",):
                 raise ConfigError(f"$ref {ref} leaves the folder of the description")
-            with_name = f"$ref {ref}: {self._folder / name}"
-            try:
+            with located(f"$ref {ref}: {self._folder / name}"):
                 self._read[name] = _read(self._folder / name)
-            except ConfigError as error:
-                raise ConfigError(f"{with_name}: {error}") from None
             _rebase(self._read[name], name)
         node = self._read[name]
         if pointer and not pointer.startswith("/"):

@@ -3,14 +3,12 @@
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from parl_infra.programs import cache
-from parl_infra.programs.child import Child
-from parl_infra.programs.install import conda
+from parl_infra.programs.install import conda, conda_create, query
 from parl_schemas.errors import ParlError
 
 TARGET = "wasm32-unknown-unknown"
@@ -65,26 +63,13 @@ def _compiler_problem(project: Path | None) -> str:
 
 
 def _ask_rustc(project: Path | None, *arguments: str) -> str:
-    try:
-        result = subprocess.run(
-            [os.environ.get("RUSTC") or "rustc", *arguments],
-            cwd=project,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=60,
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return ""
-    return "" if result.returncode else result.stdout.strip()
+    result = query([os.environ.get("RUSTC") or "rustc", *arguments], project)
+    return result.stdout.strip() if result and not result.returncode else ""
 
 
 def _install(folder: Path, say: Callable[[str], None]) -> None:
     say(f"Installing Rust for {TARGET} from conda-forge into {folder}")
-    command = [str(conda()), "create", "--yes", "--quiet", "--prefix", str(folder)]
-    command += ["--override-channels", "--channel", "conda-forge"]
-    command += [f"rust>={_WANTED}", f"rust-std-{TARGET}"]
-    Child("Installing Rust", command, log=folder.with_name(f"{folder.name}.log")).finish()
+    conda_create("Rust", folder, f"rust>={_WANTED}", f"rust-std-{TARGET}")
 
 
 def _from_conda(folder: Path) -> Toolchain:

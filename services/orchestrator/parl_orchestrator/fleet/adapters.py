@@ -9,15 +9,13 @@ from aiokafka.errors import KafkaError
 
 from parl_core.machine.commands import AGENT_HOSTS, StartChild
 from parl_infra.fleet import FleetConnection
-from parl_infra.fleet_threads import FleetThreads
 from parl_infra.redis.reply_channels import ReplyPublisher
 from parl_infra.tasks import Tasks
 from parl_orchestrator.fleet.recorder import Recorder
-from parl_orchestrator.ports import Ports
 from parl_schemas.agents import AgentTurn, AppTurn, ReleaseInstance
-from parl_schemas.codec import encode, read_outcome
+from parl_schemas.codec import encode
 from parl_schemas.errors import Unreachable
-from parl_schemas.messages import Blob, Call, Events, Notice, PlanRequest, Reply, Warm
+from parl_schemas.messages import Call, Events, Notice, PlanRequest, Reply, Warm
 from parl_schemas.outcomes import Outcome
 from parl_schemas.records import NextTurn, RunRecord
 from parl_schemas.tenants import policy_of
@@ -184,30 +182,9 @@ class FleetOutcomes:
 
     async def load(self, tenant: str, request_id: str) -> Outcome | None:
         data = await self.recorder.look_up(tenant, request_id, self.partition)
-        found = None if data is None else read_outcome(data)
-        if not isinstance(found, Blob):
-            return found
-        assert isinstance(found.instead, Outcome)
-        return await self.fleet.unpack(found, read_outcome) or found.instead
+        return None if data is None else await self.fleet.load_outcome(data)
 
     async def resend(self, tenant: str, request_id: str, channel: str) -> bool:
         if (data := await self.recorder.look_up(tenant, request_id, self.partition)) is not None:
             self.publisher.send(channel, data)
         return data is not None
-
-
-def ports_of(
-    fleet: FleetConnection,
-    partition: int,
-    publisher: ReplyPublisher,
-    recorder: Recorder,
-    groups: ConsumerGroups,
-) -> Ports:
-    return Ports(
-        KafkaLog(fleet),
-        KafkaDispatcher(fleet, partition, groups),
-        RedisReplies(fleet, partition, publisher),
-        FleetOutcomes(fleet, partition, publisher, recorder),
-        FleetThreads(fleet),
-        fleet.catalog.has_version,
-    )

@@ -2,27 +2,28 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from aiokafka.structs import TopicPartition
 
 from parl_core.machine import Machine
 from parl_infra import garbage_collection
 from parl_infra.fleet import FleetConnection
+from parl_infra.fleet_threads import FleetThreads
 from parl_infra.kafka.cluster import retry_forever
 from parl_infra.ledger import Ledger
 from parl_infra.redis.reply_channels import ReplyPublisher
 from parl_infra.tasks import Tasks, cancel, now_ms
-from parl_orchestrator.fleet import changelog, extra_partitions
-from parl_orchestrator.fleet.adapters import ConsumerGroups, ports_of, send_warm
+from parl_orchestrator.fleet import adapters, changelog, extra_partitions
 from parl_orchestrator.fleet.lost_work import LostWork
 from parl_orchestrator.fleet.partition import Partition
 from parl_orchestrator.fleet.recorder import Recorder, TurnRecorder
 from parl_orchestrator.forecast import Forecast
 from parl_orchestrator.host import Host
 from parl_orchestrator.metrics import RUN_METRICS
+from parl_orchestrator.ports import Ports
 from parl_schemas.errors import ParlError
 from parl_schemas.fleet import Loss
 from parl_schemas.outcomes import Outcome
@@ -37,23 +38,17 @@ _SUMMARY_BUDGET_S = 0.002
 _SUMMARY_AFTER_MS = 500  # A run that ends sooner gets only its final summary.
 
 
-class Group(Protocol):
-    """The orchestrators' group."""
-
-    async def commit(self, offsets: dict[int, int]) -> None: ...
-
-
 class Assignment:
     def __init__(
         self,
         fleet: FleetConnection,
         ledger: Ledger,
         publisher: ReplyPublisher,
-        group: Group,
+        commit: Callable[[dict[int, int]], Awaitable[None]],
         numbers: list[int],
     ) -> None:
         self._fleet = fleet
-        self._group = group
+        self._commit_offsets = commit
         count = fleet.cluster.partitions(fleet.topics.runs)
         self._numbers = [number for number in numbers if number < count]
         self._extra = [number for number in numbers if number >= count]
@@ -61,8 +56,8 @@ class Assignment:
         self._tasks = Tasks(fleet.crash)
         self._recorder = Recorder(fleet, self._numbers, self._summaries)
         self._ledger, self._publisher = ledger, publisher
-        self._forecast = Forecast(partial(send_warm, fleet))
-        self._groups = ConsumerGroups(fleet, self._tasks)
+        self._forecast = Forecast(partial(adapters.send_warm, fleet))
+        self._groups = adapters.ConsumerGroups(fleet, self._tasks)
         self._partitions: dict[int, Partition] = {}
         self._lost_work = LostWork(fleet, ledger, self._tasks, self._partitions)
         self._reader: asyncio.Task[None] | None = None
@@ -151,7 +146,14 @@ class Assignment:
         fleet = self._fleet
         claimed = await retry_forever(partial(changelog.claim, fleet, number))
         machine = Machine(fleet.catalog.known)
-        ports = ports_of(fleet, number, self._publisher, self._recorder, self._groups)
+        ports = Ports(
+            adapters.KafkaLog(fleet),
+            adapters.KafkaDispatcher(fleet, number, self._groups),
+            adapters.RedisReplies(fleet, number, self._publisher),
+            adapters.FleetOutcomes(fleet, number, self._publisher, self._recorder),
+            FleetThreads(fleet),
+            fleet.catalog.has_version,
+        )
         host = Host(machine, ports, self._ledger, self._forecast, self._tasks)
         partition = Partition(fleet, number, claimed, host)
         for version in {run.catalog for run in machine.runs.values() if run.catalog}:
@@ -188,7 +190,7 @@ class Assignment:
 
     async def _commit(self) -> None:
         """For lag monitors, and for extra partitions. Elsewhere the marker says where to resume."""
-        await self._group.commit(
+        await self._commit_offsets(
             self._forwarded | {n: p.checkpoints.marker.offset for n, p in self._partitions.items()}
         )
 

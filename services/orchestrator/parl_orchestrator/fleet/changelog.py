@@ -81,7 +81,7 @@ class Claimed:
 async def claim(fleet: FleetConnection, partition: int) -> Claimed:
     while True:
         began = time.monotonic()
-        epoch = await fleet.outbox.write(fleet.topics.changelog, partition, CLAIM, b'{"v":1}')
+        epoch = await fleet.outbox.write(fleet.topics.changelog, partition, [(CLAIM, b'{"v":1}')])
         found = await read(fleet, partition, end=epoch)
         # Any later, and records after the claim may have compacted away some before it.
         if time.monotonic() - began < fleet.settings.compaction_lag_ms / 1000:

@@ -14,9 +14,7 @@ async def forward_records(fleet: FleetConnection, numbers: list[int], done: dict
     topic = fleet.topics.runs
     commits = await fleet.cluster.committed_offsets(fleet.topics.orchestrators)
     async with fleet.cluster.fetcher([topic]) as fetcher:
-        fetcher.on_loss = lambda place, wanted, found: fleet.report_loss(
-            place, wanted, found, wanted > 0
-        )
+        fetcher.on_loss = fleet.report_loss
         for place in (TopicPartition(topic, number) for number in numbers):
             committed = commits.get(place, (0, None))[0]
             fetcher.read(place, max(committed, done.get(place.partition, 0)))

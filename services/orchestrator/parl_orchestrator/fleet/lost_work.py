@@ -4,6 +4,7 @@ run timed out."""
 import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 
 from aiokafka.structs import TopicPartition
@@ -30,14 +31,12 @@ _read_work: Reader[_Work] = Reader(_Work)
 _Name = tuple[str, str, int]  # A run's key, and its call and attempt or its agent's turn.
 
 
+@dataclass(frozen=True, slots=True)
 class LostWork:
-    def __init__(
-        self, fleet: FleetConnection, ledger: Ledger, tasks: Tasks, partitions: dict[int, Partition]
-    ) -> None:
-        self._fleet = fleet
-        self._ledger = ledger
-        self._tasks = tasks
-        self._partitions = partitions
+    _fleet: FleetConnection
+    _ledger: Ledger
+    _tasks: Tasks
+    _partitions: dict[int, Partition]
 
     def refused(self, topic: str, value: bytes, cause: str) -> None:
         """A call fails as one whose tool is down. Any other work fails its run."""
@@ -57,7 +56,7 @@ class LostWork:
     def log_lost(self, place: TopicPartition, wanted: int, found: int) -> None:
         """Any live run of the partition may have had a record there."""
         partition = self._partitions[place.partition]
-        loss = self._fleet.report_loss(place, wanted, found, wanted > 0)
+        loss = self._fleet.report_loss(place, wanted, found)
         for run in partition.machine.runs.values():
             self._fail(run, f"{loss.text}, so steps may have run that this outcome does not show")
         partition.skip_to(found)
@@ -86,7 +85,8 @@ class LostWork:
             if name in awaited and name not in kept and (run.key, "", 0) not in kept
         }
         if affected and not loss.certain:
-            fleet.report_loss(TopicPartition(loss.topic, loss.partition), loss.wanted, loss.found)
+            place = TopicPartition(loss.topic, loss.partition)
+            fleet.report_loss(place, loss.wanted, loss.found, sure=True)
         for run in affected.values():
             self._fail(run, f"{loss.text}, and with them work that this run was waiting for")
 
@@ -104,11 +104,8 @@ class LostWork:
                         place = topics.tool(call.agent or call.tool), key % count
                         if place == (loss.topic, loss.partition):
                             yield (run.key, call.call, call.attempt), run
-                if (
-                    (agent := run.agent) is not None
-                    and agent.is_taking_turn
-                    and not agent.turns.blocked
-                ):
+                agent = run.agent
+                if agent is not None and agent.is_taking_turn and not agent.turns.blocked:
                     is_apps = machine.catalogs[run.catalog].agents[agent.name].app is not None
                     topic = topics.tool(agent.name) if is_apps else topics.turns
                     place = topic, partition_of(run.request_id.encode(), count)
@@ -129,12 +126,7 @@ class LostWork:
                             kept.add((other.key, "", 0))
         return kept
 
-    def _fail(
-        self,
-        run: Run | Turn | PlanRequest | Blob,
-        cause: str,
-        code: ErrorCode = ErrorCode.DATA_LOST,
-    ) -> None:
+    def _fail(self, run: Run | _Work, cause: str, code: ErrorCode = ErrorCode.DATA_LOST) -> None:
         self._fleet.append(
             Cancel(request_id=run.request_id, tenant=run.tenant, error=cause, error_code=code)
         )

@@ -13,8 +13,7 @@ from parl_infra.kafka.fetcher import Fetched
 from parl_infra.redis.views import View, Views
 from parl_infra.tasks import Batcher
 from parl_infra.topic_copy import TopicCopy
-from parl_schemas.codec import Unreadable, read_outcome, read_thread_turn
-from parl_schemas.messages import Blob
+from parl_schemas.codec import Unreadable, read_thread_turn
 from parl_schemas.outcomes import Outcome
 from parl_schemas.summaries import Summary, summarize
 
@@ -77,18 +76,14 @@ class Recorder(TopicCopy):
             await self._fleet.store.retry_forever(partial(self._views.write, views), "write")
 
     def on_loss(self, place: TopicPartition, wanted: int, found: int) -> None:
-        self._fleet.report_loss(place, wanted, found, wanted > 0)
+        self._fleet.report_loss(place, wanted, found)
         super().on_loss(place, wanted, found)
 
     async def _view(self, fetched: Fetched) -> View | None:
         if (summary := self._expected.pop(fetched.value, None)) is not None:
             return View(summary, fetched.value)
         try:
-            outcome: object = read_outcome(fetched.value)
-            if isinstance(outcome, Blob):
-                outcome = await self._fleet.unpack(outcome, read_outcome) or outcome.instead
-            if not isinstance(outcome, Outcome):
-                raise Unreadable("the blob does not stand for an outcome")
+            outcome = await self._fleet.load_outcome(fetched.value)
         except Unreadable as error:
             self._fleet.outbox.dead_letter(fetched, str(error))
             return None

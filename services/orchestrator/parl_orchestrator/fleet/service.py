@@ -39,7 +39,7 @@ async def serve(fleet: FleetConnection, ready: Callable[[], None], stop: asyncio
         nonlocal assignment
         await revoked()
         if not stop.is_set():
-            assignment = Assignment(fleet, ledger, publisher, group, numbers)
+            assignment = Assignment(fleet, ledger, publisher, group.commit, numbers)
             assignment.start(ready)
             if index is not None:
                 assignment.keep_indexed(index)

@@ -33,20 +33,20 @@ async def sending(fleet: FleetConnection) -> AsyncIterator[None]:
         finally:
             await workers.cancel()
             for consumer in consumers.values():
-                await consumer.cancel()
+                await consumer.deliveries.cancel()
 
 
 class _Consumer:
     def __init__(self, fleet: FleetConnection, hook: Hook) -> None:
         self._fleet = fleet
         self._hook = hook
-        self._deliveries = Tasks(fleet.crash)
+        self.deliveries = Tasks(fleet.crash)
         self._room = asyncio.Semaphore(MAX_IN_FLIGHT)
         self._sending: set[asyncio.Task[None]] = set()
         self._draining = False
 
     def begin(self, fetched: Fetched, job: Job) -> None:
-        task = self._deliveries.spawn(self._deliver(fetched, job))
+        task = self.deliveries.spawn(self._deliver(fetched, job))
 
         def drop() -> None:
             task.cancel()
@@ -58,9 +58,6 @@ class _Consumer:
         self._draining = True
         if self._sending:
             await asyncio.wait(self._sending, timeout=grace_s(self._fleet.settings))
-
-    async def cancel(self) -> None:
-        await self._deliveries.cancel()
 
     async def _deliver(self, fetched: Fetched, job: Job) -> None:
         notice = await self._fleet.read_record(fetched, read_notice)
