@@ -30,7 +30,7 @@ from parl.request_options import (
     request_options_of,
 )
 from parl.run import Run
-from parl.tool_calls import Api, NamedTurn, ToolCalls, ToolMessages
+from parl.tool_calls import Api, Deduplicator, ToolCalls, ToolMessages
 from parl.transports.base import Transport
 from parl.transports.replies import RunReplies
 from parl_infra.sqlite.database import Unwritable
@@ -140,7 +140,7 @@ class Client(AgentMethods):
         request: dict[str, Any],
     ) -> Run:
         """Builds and sends a `Submit`. `request` has its remaining fields."""
-        await self.transport.pacer.acquire()
+        await self.transport.backpressure.acquire()
         streamed = not isinstance(plan, str | None)
         if streamed and not isinstance(plan, AsyncIterable):
             raise ConfigError(f"{kind} is a string or an async iterable, not {type(plan).__name__}")
@@ -366,7 +366,7 @@ class Client(AgentMethods):
             return await self._find(name, tenant)
 
         offered = self.offered_tools.for_tenant(checked_tenant(tenant), tools)
-        turn = None if request_id is None else NamedTurn(request_id, submit, find)
+        turn = None if request_id is None else Deduplicator(request_id, submit, find)
         return await ToolCalls(offered, submit, turn).run(response)
 
     async def rerun(

@@ -42,7 +42,7 @@ if not place then
 end
 return {place, redis.call('ZRANK', KEYS[2], ARGV[1]), redis.call('ZRANGE', KEYS[2], 0, 0)[1]}
 """
-# The first turns to have expired leave the order. Their keys are in the slot of the declared ones.
+# Drops expired turns from the front. Their keys are undeclared, but in the same Cluster slot.
 _ORDER = """
 for _, id in ipairs(redis.call('ZRANGE', KEYS[1], 0, 999)) do
   if redis.call('ZSCORE', KEYS[2], id) or redis.call('EXISTS', KEYS[3] .. id) == 1 then break end
@@ -58,8 +58,8 @@ class FleetThreads:
 
     @property
     def partitions(self) -> int:
-        """The count that the fleet began with. If `parl grow` moved a thread, its offsets would
-        start again."""
+        """The partition count that the fleet began with. Threads ignore `parl grow`, because a
+        thread that moved to a new partition would have its offsets start again."""
         routing = self._fleet.catalog.known.routing
         assert routing is not None
         first = [*routing.earlier, routing.partitions][0]
@@ -102,12 +102,12 @@ class FleetThreads:
 
     async def place(self, turn: Turn) -> Place | None:
         copied_to = await self._copied_to(turn.tenant, turn.thread)
-        place, *line = await self._run(_PLACE, turn.tenant, turn.thread, turn.request_id)
+        place, *queue = await self._run(_PLACE, turn.tenant, turn.thread, turn.request_id)
         if not place or float(place) >= copied_to:
             return None
-        if not line:
+        if not queue:
             return Place(0, has_ended=True)
-        return Place(line[0], line[1].decode() if line[0] else None)
+        return Place(queue[0], queue[1].decode() if queue[0] else None)
 
     async def catch_up(self, tenant: str, thread: str) -> None:
         fleet, partition = self._fleet, self._partition(tenant, thread)

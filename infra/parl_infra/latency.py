@@ -1,4 +1,4 @@
-"""How long runs took, as counts that are added to as each run ends.
+"""The heatmap's histograms of run durations. Each run is counted when it ends.
 
 A run is counted by its start, its depth and its rounded duration, in a short slot of time and in a
 long one. So a heatmap reads a bounded number of counts, however many runs there were.
@@ -24,7 +24,7 @@ class Count(NamedTuple):
 
 
 def rounded(ms: int) -> int:
-    """To within a sixteenth: the middle of the range that has the same four leading bits."""
+    """Rounds by at most a sixteenth, to the middle of the range with the same four leading bits."""
     dropped = max(ms.bit_length() - 4, 0)
     return (ms >> dropped << dropped) + (1 << dropped >> 1) if ms > 0 else 0
 

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from itertools import count
 from secrets import token_hex
 
-from parl_infra.ports import Store, Swapped
+from parl_infra.ports import Store, SwapResult
 from parl_infra.tasks import now_ms
 from parl_schemas.base import Versioned
 from parl_schemas.codec import encode
@@ -58,8 +58,8 @@ class Ledger:
         self._store = store
         self._owner = owner
         self._ttl_ms = ttl_ms
-        self._beats = count()
-        self.is_sole_delivery: Callable[[Call, Swapped], Awaitable[bool]] | None = None
+        self._heartbeats = count()
+        self.is_sole_delivery: Callable[[Call, SwapResult], Awaitable[bool]] | None = None
         """Tries to prove that no other process has claimed or revoked this attempt."""
 
     @classmethod
@@ -91,8 +91,8 @@ class Ledger:
             return found
         return _forgotten(call) if await self._may_have_run(call, found) else result
 
-    async def _may_have_run(self, call: Call, found: Swapped) -> bool:
-        if not self._lost(call, found):
+    async def _may_have_run(self, call: Call, found: SwapResult) -> bool:
+        if not self._may_be_lost(call, found):
             return False
         return self.is_sole_delivery is None or not await self.is_sole_delivery(call, found)
 
@@ -122,10 +122,10 @@ class Ledger:
         if entry is not None and entry.result is not None and not _says_unclaimed(entry, call):
             return _for_attempt(entry.result, call)
         if entry is not None and entry.attempt > call.attempt:
-            return _lapsed(call)  # The run is at a later attempt, and ignores this result.
+            return _lease_expired(call)  # The run is at a later attempt, and ignores this result.
         return _forgotten(call)
 
-    async def _acquire(self, call: Call, mine: bytes, wait: bool = True) -> Swapped | Result:
+    async def _acquire(self, call: Call, mine: bytes, wait: bool = True) -> SwapResult | Result:
         found = await self._swap(call, None, mine)
         unchanged_ms, pause_ms = 0, 5
         while found.value != mine:
@@ -135,17 +135,17 @@ class Ledger:
                 found = await self._swap(call, seen, mine)
             elif entry.result is not None:
                 # An entry written after a loss of data can't prove that nothing happened.
-                if _says_unclaimed(entry, call) and self._lost(call, found):
+                if _says_unclaimed(entry, call) and self._may_be_lost(call, found):
                     return _forgotten(call)
                 return _for_attempt(entry.result, call)
             elif entry.attempt > call.attempt:
-                return _lapsed(call)
+                return _lease_expired(call)
             elif (
                 (entry.owner != self._owner)
                 if self.single_process
                 else (unchanged_ms >= self.lease_ms)
             ):
-                lapsed = _lapsed(call).model_copy(update={"attempt": entry.attempt})
+                lapsed = _lease_expired(call).model_copy(update={"attempt": entry.attempt})
                 found = await self._swap(call, seen, _result_value(lapsed))
             elif not wait:
                 raise AlreadyClaimed
@@ -158,7 +158,7 @@ class Ledger:
                 unchanged_ms = 0
         return found
 
-    def _lost(self, call: Call, found: Swapped) -> bool:
+    def _may_be_lost(self, call: Call, found: SwapResult) -> bool:
         """Whether the store could have held an entry for this attempt, and lost it."""
         if call.dispatched_at <= now_ms() - self._ttl_ms:
             return True
@@ -167,9 +167,9 @@ class Ledger:
         return call.partition < len(found.fence) and call.offset < found.fence[call.partition]
 
     def _claim_value(self, call: Call) -> bytes:
-        return encode(Entry(attempt=call.attempt, owner=self._owner, beat=next(self._beats)))
+        return encode(Entry(attempt=call.attempt, owner=self._owner, beat=next(self._heartbeats)))
 
-    def _swap(self, call: Call, old: bytes | None, new: bytes | None) -> Awaitable[Swapped]:
+    def _swap(self, call: Call, old: bytes | None, new: bytes | None) -> Awaitable[SwapResult]:
         return self._store.swap(call.ledger_key, old, new, self._ttl_ms)
 
 
@@ -203,7 +203,7 @@ def _for_attempt(result: Result, call: Call) -> Result:
     return result.model_copy(update={"attempt": call.attempt})
 
 
-def _lapsed(call: Call) -> Result:
+def _lease_expired(call: Call) -> Result:
     return call.failed(Failure.LOST, "its executor stopped while it was running")
 
 

@@ -23,14 +23,14 @@ from parl_schemas.messages import PlanRequest
 from parl_schemas.outcomes import ErrorCode
 from parl_schemas.records import Cancel
 
-_KEPT_MS = 3_600_000  # Longer than any wait between restarts.
+_MARKER_TTL_MS = 3_600_000  # Longer than any wait between restarts.
 _GAP_S = 0.1  # Grows tenfold with each further death, for work that is slow to kill.
-_QUIET_S = 25  # The longest wait for the process's other work to end.
-_ALIVE_MS = 1500
-_MUST_ISOLATE, _DEADLY = 1, 2
+_DRAIN_TIMEOUT_S = 25  # The longest wait for the process's other work to end.
+_HEARTBEAT_TTL_MS = 1500
+_MUST_ISOLATE, _POISON = 1, 2  # Counts of strikes.
 
 
-class DeadlyWork(Exception):
+class PoisonWork(Exception):
     def __init__(self, deaths: int) -> None:
         super().__init__(
             f"its process died each of the {deaths + 1} times that it ran, the last time with "
@@ -51,32 +51,32 @@ class PoisonDetector:
     def __init__(self, store: Store, crash: Crash) -> None:
         self.calls_running: Callable[[], int] = lambda: 0
         """How many tool calls the process is running. Work in `run` is counted apart."""
-        self.hold: Callable[[bool], None] = lambda held: None
+        self.set_paused: Callable[[bool], None] = lambda paused: None
         """Called with True when no other work may start, and with False when it may again."""
         self._running = 0
         self._store = store
         self._tasks = Tasks(crash)
         self._start_lock = asyncio.Lock()
-        self._free = asyncio.Event()
-        self._free.set()
-        self._has_culprit = False
-        self._deadly_runs: dict[str, DeadlyWork] = {}  # By run, as its next record would kill too.
+        self._not_isolating = asyncio.Event()
+        self._not_isolating.set()
+        self._found_poison = False
+        self._poisoned_runs: dict[str, PoisonWork] = {}  # A run's next record would kill too.
 
     @property
     def is_isolating(self) -> bool:
         """Whether other work must wait, which `run` does."""
-        return not self._free.is_set()
+        return not self._not_isolating.is_set()
 
     async def read_marker(self, name: str) -> CrashMarker:
-        """The work's marker. Raises `DeadlyWork` if it killed a process while running alone."""
+        """The work's marker. Raises `PoisonWork` if it killed a process while running alone."""
         while True:
             value = await self._store.get(name)
             marker = CrashMarker.model_validate_json(value) if value else CrashMarker()
-            if marker.strikes < _DEADLY:
+            if marker.strikes < _POISON:
                 return marker
             if await self._store.get(f"{name}:alive") is None:
-                self._has_culprit = True
-                raise DeadlyWork(marker.deaths)
+                self._found_poison = True
+                raise PoisonWork(marker.deaths)
             await asyncio.sleep(0.2)  # After a rebalance, the previous owner may still run it.
 
     @asynccontextmanager
@@ -87,7 +87,7 @@ class PoisonDetector:
             stack.push_async_callback(self._clear, list(markers))
             if marker.strikes:
                 await stack.enter_async_context(self._isolated(name, marker))
-            elif marker.deaths > self._has_culprit:  # A known culprit explains one death.
+            elif marker.deaths > self._found_poison:  # Known poison explains one death.
                 await stack.enter_async_context(self._staggered(name, marker))
             else:
                 await asyncio.gather(*(self._write(n, m, 0) for n, m in markers.items()))
@@ -116,27 +116,27 @@ class PoisonDetector:
     async def _isolated(self, name: str, marker: CrashMarker) -> AsyncIterator[None]:
         async def heartbeat() -> None:
             while True:
-                await asyncio.sleep(_ALIVE_MS / 3000)
-                await self._store.put(f"{name}:alive", b"1", _ALIVE_MS)
+                await asyncio.sleep(_HEARTBEAT_TTL_MS / 3000)
+                await self._store.put(f"{name}:alive", b"1", _HEARTBEAT_TTL_MS)
 
         async with self._start_lock, AsyncExitStack() as stack:
-            self._set_held(True)
-            stack.callback(self._set_held, False)
-            give_up = monotonic() + _QUIET_S
+            self._set_isolating(True)
+            stack.callback(self._set_isolating, False)
+            give_up = monotonic() + _DRAIN_TIMEOUT_S
             while (self._running or self.calls_running()) and monotonic() < give_up:
                 await asyncio.sleep(0.02)
-            await self._store.put(f"{name}:alive", b"1", _ALIVE_MS)
+            await self._store.put(f"{name}:alive", b"1", _HEARTBEAT_TTL_MS)
             stack.callback(self._tasks.spawn(heartbeat()).cancel)
-            await self._write(name, marker, _DEADLY)
+            await self._write(name, marker, _POISON)
             yield
 
-    def _set_held(self, held: bool) -> None:
-        (self._free.clear if held else self._free.set)()
-        self.hold(held)
+    def _set_isolating(self, paused: bool) -> None:
+        (self._not_isolating.clear if paused else self._not_isolating.set)()
+        self.set_paused(paused)
 
     async def _write(self, name: str, marker: CrashMarker, strikes: int) -> None:
         await self._store.put(
-            name, encode(CrashMarker(deaths=marker.deaths + 1, strikes=strikes)), _KEPT_MS
+            name, encode(CrashMarker(deaths=marker.deaths + 1, strikes=strikes)), _MARKER_TTL_MS
         )
 
     async def _clear(self, names: list[str]) -> None:
@@ -148,7 +148,7 @@ class PoisonDetector:
         self, record: PlanRequest | Turn, name: str | None, work: Callable[[], Awaitable[None]]
     ) -> Cancel | None:
         """Runs a model request or an agent's turn. Only a suspect has a `name`, which is the same
-        at each delivery. If the work is deadly, gives the record that fails its run."""
+        at each delivery. If the work is poison, gives the record that fails its run."""
         try:
             async with AsyncExitStack() as stack:
                 if name is not None:
@@ -156,19 +156,19 @@ class PoisonDetector:
                     await stack.enter_async_context(
                         self.monitoring({key: await self.read_marker(key)})
                     )
-                    if (known := self._deadly_runs.get(record.key)) is not None:
+                    if (known := self._poisoned_runs.get(record.key)) is not None:
                         raise known
-                elif not self._free.is_set():
-                    await self._free.wait()
+                elif not self._not_isolating.is_set():
+                    await self._not_isolating.wait()
                 self._running += 1
                 try:
                     await work()
                 finally:
                     self._running -= 1
-        except DeadlyWork as deadly:
-            self._deadly_runs[record.key] = deadly
+        except PoisonWork as poison:
+            self._poisoned_runs[record.key] = poison
             what = "asking the model" if isinstance(record, PlanRequest) else "the agent's step"
-            return Cancel.failing(record, ErrorCode.KILLS_PROCESS, f"{what} is deadly: {deadly}")
+            return Cancel.failing(record, ErrorCode.KILLS_PROCESS, f"{what} is deadly: {poison}")
         return None
 
     async def close(self) -> None:

@@ -12,7 +12,7 @@ from parl_schemas.tenants import Policy
 from parl_schemas.threads import Turn
 
 
-class Swapped(NamedTuple):
+class SwapResult(NamedTuple):
     value: bytes | None  # What the key holds now.
     generation_began_at: int  # When the store last showed that it may have lost entries.
     now: int = 0  # By the store's clock.
@@ -27,7 +27,7 @@ class Store(Protocol):
 
     async def swap(
         self, key: str, old: bytes | None, new: bytes | None, ttl_ms: int, *, sync: bool = True
-    ) -> Swapped:
+    ) -> SwapResult:
         """If the key holds `old`, puts `new` there. None stands for no value. With `sync`, the
         write is on disk, and the reply says what the store may have lost.
 
@@ -65,22 +65,22 @@ class Threads(Protocol):
     """Each thread's turns, in the order in which they were first put there."""
 
     def put(self, turn: Turn) -> None:
-        """Queues the write. A turn that is there keeps its place, and its highest revision."""
+        """Queues the write. A stored turn keeps its place, and the higher revision wins."""
 
     async def flush(self) -> None:
         """Waits until the turns that were put have their places."""
 
     async def place(self, turn: Turn) -> Place | None:
-        """None until the store shows the turn, and all that came before it."""
+        """Gives None until the store shows the turn and all the turns before it."""
 
     async def catch_up(self, tenant: str, thread: str) -> None:
         """Waits until the store shows all that any process has put in the thread."""
 
     async def order(self, tenant: str, thread: str) -> list[Position]:
-        """The oldest first. Some may have expired, or been forgotten."""
+        """The thread's turns, the oldest first. Some may have expired, or been forgotten."""
 
     async def ended_turns(self, tenant: str, thread: str, ids: list[str]) -> list[Turn | None]:
-        """None for a turn that has not ended, or has expired."""
+        """Each turn, or None if it has not ended or has expired."""
 
 
 class VectorEntry(NamedTuple):
@@ -105,7 +105,7 @@ class VectorSets(Protocol):
         """The unexpired entries nearest to the vector, the nearest first."""
 
     async def remove(self, tenant: str, kind: str, name: str) -> None:
-        """From the tenant's sets of this kind, whichever embedder made them."""
+        """Removes the entry from the tenant's sets of this kind, whichever embedder made them."""
 
     async def sweep(self) -> None:
         """Deletes the entries that have expired."""

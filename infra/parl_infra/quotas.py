@@ -18,16 +18,16 @@ def rate_key(tenant: str) -> str:
     return f"tenant:{tenant}:rate"
 
 
-def pace(policy: Policy) -> tuple[float, float]:
-    """The ms between two runs, and how far ahead of that pace a tenant may be."""
+def gcra_ms(policy: Policy) -> tuple[float, float]:
+    """The ms between two runs, and the burst: how many ms ahead of that pace a tenant may be."""
     gap = 1000 / policy.max_runs_per_s if policy.max_runs_per_s else 0
     return gap, max(1000 - gap, 0)
 
 
-def too_many(tenant: str, policy: Policy) -> OverQuota:
+def max_runs_error(tenant: str, policy: Policy) -> OverQuota:
     return OverQuota(f"the tenant {tenant} has {policy.max_runs} unfinished runs (max_runs)")
 
 
-def too_fast(tenant: str, policy: Policy, wait_ms: float) -> OverQuota:
+def rate_error(tenant: str, policy: Policy, wait_ms: float) -> OverQuota:
     limit = f"{policy.max_runs_per_s:g} runs a second (max_runs_per_s)"
     return OverQuota(f"the tenant {tenant} is over {limit}", int(wait_ms) + 1)

@@ -34,8 +34,9 @@ def state_key(agent: str) -> str:
 
 
 class Schedule:
-    """A cron line follows Debian's cron. At a fixed time of day it ticks once when the clocks go
-    back, and as the gap ends when they skip that time. An interval counts from 1970."""
+    """An interval, which counts from 1970, or a cron line, which follows Debian's cron. A fixed
+    time of day ticks once when the clocks repeat it, and straight after the gap when they skip it.
+    """
 
     def __init__(self, text: str, timezone: str | None = None) -> None:
         if not isinstance(text, str):

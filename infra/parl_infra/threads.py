@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from parl_infra.ports import Place, Threads
 from parl_schemas.threads import Turn
 
-_SOONEST_S, _A_TURN_S, _LATEST_S = 0.005, 0.1, 1
+_MIN_POLL_S, _POLL_PER_TURN_S, _MAX_POLL_S = 0.005, 0.1, 1
 _PUT_FIRST_S, _PUT_AGAIN_S = 0.25, 10
 
 
@@ -22,8 +22,8 @@ async def watch_place(threads: Threads, turn: Turn) -> AsyncIterator[Place]:
         elif clock() >= put_at:
             threads.put(turn)
             put_at = clock() + _PUT_AGAIN_S
-        longest = min(_A_TURN_S * max(place.ahead if place else 1, 1), _LATEST_S)
-        await asyncio.sleep(max(min((clock() - began) / 10, longest), _SOONEST_S))
+        longest = min(_POLL_PER_TURN_S * max(place.ahead if place else 1, 1), _MAX_POLL_S)
+        await asyncio.sleep(max(min((clock() - began) / 10, longest), _MIN_POLL_S))
 
 
 async def earlier_ids(threads: Threads, turn: Turn) -> list[str]:

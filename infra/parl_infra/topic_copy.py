@@ -22,9 +22,9 @@ _MAY_ERASE = b'"forgotten":true'
 
 
 class TopicCopy(ABC):
-    batch: int  # Keeps the event loop's pauses short during a rebuild.
-    idle_ms: int  # How soon an idle fleet notices that the store has lost entries.
-    gather_s = 0.1
+    batch_size: int  # Keeps the event loop's pauses short during a rebuild.
+    max_wait_ms: int  # How soon an idle fleet notices that the store has lost entries.
+    linger_s = 0.1
 
     def __init__(
         self, fleet: FleetConnection, topic: str, partitions: list[int], cursor: str
@@ -36,54 +36,53 @@ class TopicCopy(ABC):
         self._cursor_name = cursor
         self._cursors: dict[int, int] = {}
         self._generation = ""
-        self._floors: dict[int, int] = {}  # The copy is known to need every record below these.
+        self._min_cursors: dict[int, int] = {}  # The copy is incomplete below these offsets.
 
     @abstractmethod
     async def write(self, records: list[Fetched], has_rewound: bool) -> None:
-        """Called with no records too, at least every `idle_ms`."""
+        """Copies the records. Called even with none, at least every `max_wait_ms`."""
 
     async def erase(self, records: list[Fetched]) -> None:
-        """Takes the records that may erase others. They come again, in their order."""
+        """Applies the records that may erase others. `write` gets them again later, in order."""
         await self.write(records, False)
 
     async def before_batch(self, is_rewinding: bool) -> None:  # noqa: B027
         pass
 
-    def on_loss(self, place: TopicPartition, wanted: int, found: int) -> None:
+    def on_loss(self, tp: TopicPartition, wanted: int, found: int) -> None:
         if found < wanted:
-            self._floors[place.partition] = found
+            self._min_cursors[tp.partition] = found
 
     async def follow(self) -> None:
-        """Until Kafka fails. It can then be called again."""
+        """Copies until Kafka fails, after which it can be called again."""
         async with self._fleet.cluster.fetcher([self._topic]) as fetcher:
             fetcher.on_loss = self.on_loss
             await self._follow(fetcher)
 
     async def _follow(self, fetcher: Fetcher) -> None:
-        places = {p: TopicPartition(self._topic, p) for p in self._partitions}
-        to_rewind = list(places)
+        tps = {p: TopicPartition(self._topic, p) for p in self._partitions}
+        to_rewind = list(tps)
         while True:
             if (generation := await self._fleet.store.store_generation()) != self._generation:
-                self._generation, to_rewind = generation, list(places)
+                self._generation, to_rewind = generation, list(tps)
             await self.before_batch(bool(to_rewind))
             if to_rewind:
                 await self._rewind(to_rewind)
             for p in to_rewind:
-                fetcher.read(places[p], self._cursors[p])
+                fetcher.read(tps[p], self._cursors[p])
             began, records = now_ms(), []
             with suppress(TimeoutError):
-                async with asyncio.timeout(self.idle_ms / 1000):
-                    records = list(chain(*(await fetcher.take(self.batch)).values()))
-            reached = {p: fetcher.position(place) for p, place in places.items()}
+                async with asyncio.timeout(self.max_wait_ms / 1000):
+                    records = list(chain(*(await fetcher.take(self.batch_size)).values()))
+            reached = {p: fetcher.position(tp) for p, tp in tps.items()}
             await self.write(records, bool(to_rewind))
             to_rewind = await self._advance_cursors(reached)
             if not to_rewind and all(
-                reached[p] >= fetcher.ends.get(place, self._floors[p])
-                for p, place in places.items()
+                reached[p] >= fetcher.ends.get(tp, self._min_cursors[p]) for p, tp in tps.items()
             ):
                 self.copied_at = began
-            if 0 < len(records) < self.batch:
-                await asyncio.sleep(self.gather_s)
+            if 0 < len(records) < self.batch_size:
+                await asyncio.sleep(self.linger_s)
 
     async def _rewind(self, partitions: list[int]) -> None:
         fleet = self._fleet
@@ -97,7 +96,7 @@ class TopicCopy(ABC):
                         await self.erase(erasing)
 
         ends = await fleet.cluster.end_offsets(self._topic, partitions)
-        self._floors |= ends
+        self._min_cursors |= ends
         try:
             async with asyncio.TaskGroup() as group:
                 for p in partitions:
@@ -109,7 +108,7 @@ class TopicCopy(ABC):
         """Gives the partitions whose cursor in the store is not where this loop left it."""
         store = self._fleet.store
         new = {self._cursor_key(p): b"%d" % offset for p, offset in offsets.items()}
-        # With nothing to move, a look is cheaper.
+        # If no cursor has to move, a read is cheaper than a swap.
         held = await asyncio.gather(*map(store.get, new)) if offsets == self._cursors else []
         if held != list(new.values()):
             swaps = (
@@ -120,7 +119,7 @@ class TopicCopy(ABC):
         to_rewind = []
         for (p, offset), value in zip(offsets.items(), held, strict=True):
             if value == b"%d" % offset:
-                self._cursors[p], self._floors[p] = offset, max(self._floors[p], offset)
+                self._cursors[p], self._min_cursors[p] = offset, max(self._min_cursors[p], offset)
             else:
                 to_rewind.append(p)
         return to_rewind

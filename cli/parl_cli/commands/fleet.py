@@ -44,7 +44,7 @@ def grow(
     """Give a stopped fleet more partitions. Its live runs go on when it starts."""
 
     async def work(fleet: "FleetConnection") -> None:
-        from parl_orchestrator.fleet.growing import grow
+        from parl_orchestrator.fleet.repartition import grow
 
         old = await grow(fleet, partitions)
         print(f"The fleet has grown from {old} partitions to {partitions}. Start its services.")

@@ -141,7 +141,7 @@ async def _redis(store: RedisStore) -> Check:
     if not version:
         effect = "a replica's promotion is noticed only if it breaks a connection"
         yield Level.WARN, f"this user may not call INFO, so {effect}; allow it"
-    risks = await store.fail_fast(store.risks())
+    risks = await store.fail_fast(store.durability_risks())
     for risk in risks:
         advice = "each loss of entries can leave the writes in flight UNKNOWN"
         yield Level.WARN, f"{risk}; {advice}"

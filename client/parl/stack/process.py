@@ -63,7 +63,7 @@ class Process(ABC):
         """An error that says how the process ended, with its last output."""
         child = self._started()
         child.kill()
-        return child.failure(child.ending)
+        return child.failure(child.exit_reason)
 
     def _started(self) -> Child:
         if self._child is None:

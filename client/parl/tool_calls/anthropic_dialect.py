@@ -9,15 +9,15 @@ import json
 from collections import defaultdict
 from contextlib import suppress
 
-from parl.tool_calls.dialect import CUT_OFF, Answer, Dialect, Json, json_text
+from parl.tool_calls.dialect import CUT_OFF, Dialect, Json, ToolResult, json_text
 from parl_planner.native import STOPPED, NativeCall
 from parl_planner.toolset import Toolset
 
 _PAUSES = ("pause_turn", "compaction")
-_ENDED_WELL = (*STOPPED, "tool_use", *_PAUSES)
+_CLEAN_STOPS = (*STOPPED, "tool_use", *_PAUSES)
 _REFUSED = "it was not run, since the model declined to go on"
 # Blocks that the API refuses to take back if they came before a `fallback` block.
-_OF_ONE_MODEL = ("thinking", "redacted_thinking", "connector_text", "tool_use")
+_MODEL_SPECIFIC = ("thinking", "redacted_thinking", "connector_text", "tool_use")
 
 
 class Anthropic(Dialect):
@@ -68,7 +68,7 @@ class Anthropic(Dialect):
                 self._add(block, arguments)
         elif kind == "message_delta" and delta.get("stop_reason"):
             self._reason = delta["stop_reason"]
-            if self._reason in _ENDED_WELL:
+            if self._reason in _CLEAN_STOPS:
                 self._start_reads()
         elif kind == "error":
             self._reason = "error"
@@ -86,7 +86,7 @@ class Anthropic(Dialect):
         self._latest = None
         if block.get("type") == "fallback":
             answered = {earlier.get("tool_use_id") for earlier in self._blocks}
-            self._blocks = [b for b in self._blocks if _outlasts_fallback(b, answered)]
+            self._blocks = [b for b in self._blocks if _survives_fallback(b, answered)]
             self._waiting = []
         elif block.get("type") == "tool_use":
             arguments = arguments or json_text(block.get("input"))
@@ -102,7 +102,7 @@ class Anthropic(Dialect):
             (self._on_call if is_read else self._waiting.append)(call)
 
     def close(self) -> list[Json]:
-        self.stopped = self._reason in _ENDED_WELL and not self._open
+        self.stopped = self._reason in _CLEAN_STOPS and not self._open
         self.paused = self._reason in _PAUSES
         for index in list(self._open):
             block, arguments = self._take_open(index)
@@ -117,7 +117,7 @@ class Anthropic(Dialect):
         # The API refuses a turn with no content.
         return [{"role": "assistant", "content": self._blocks}] if self._blocks else []
 
-    def results(self, answers: list[Answer]) -> list[Json]:
+    def results(self, answers: list[ToolResult]) -> list[Json]:
         """Leaves out the result of a read whose block was later discarded."""
         by_id = {answer.call_id: answer for answer in answers}
         kept = [by_id[block["id"]] for block in self._blocks if block.get("type") == "tool_use"]
@@ -128,8 +128,8 @@ class Anthropic(Dialect):
         return [{"role": "user", "content": blocks}] if blocks else []
 
 
-def _outlasts_fallback(block: Json, answered: set[object]) -> bool:
+def _survives_fallback(block: Json, answered: set[object]) -> bool:
     kind = str(block.get("type"))
-    if kind in _OF_ONE_MODEL:
+    if kind in _MODEL_SPECIFIC:
         return False
     return not kind.endswith("_tool_use") or block.get("id") in answered

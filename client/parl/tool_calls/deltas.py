@@ -41,13 +41,13 @@ def _merge_parts(values: list[Any]) -> list[Any]:
         else:
             parts += value if isinstance(value, list) else [value]
     merged: list[Any] = []
-    for continued, group in groupby(parts, _continued):
+    for key, group in groupby(parts, _part_key):
         pieces = list(group)
-        merged += pieces if continued is None else [merge(pieces, top=False)]
+        merged += pieces if key is None else [merge(pieces, top=False)]
     return merged
 
 
-def _continued(part: Any) -> tuple[object, ...] | None:
+def _part_key(part: Any) -> tuple[object, ...] | None:
     """The key that the pieces of one part share, or None for a part that comes whole."""
     if not isinstance(part, dict) or "data" in part:
         return None

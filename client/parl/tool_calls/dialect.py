@@ -14,7 +14,7 @@ Json = dict[str, Any]
 CUT_OFF = "it was not run, since the response was cut off"
 
 
-class Answer(NamedTuple):
+class ToolResult(NamedTuple):
     call_id: str
     content: str
     failed: bool
@@ -52,7 +52,7 @@ class Dialect(ABC):
         """Passes on any calls that are left, and gives the model's turn as messages."""
 
     @abstractmethod
-    def results(self, answers: list[Answer]) -> list[Json]: ...
+    def results(self, answers: list[ToolResult]) -> list[Json]: ...
 
 
 def json_text(arguments: object) -> str:

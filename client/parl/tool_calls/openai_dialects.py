@@ -1,7 +1,7 @@
 """OpenAI's chat and responses APIs, and servers like them."""
 
 from parl.tool_calls.deltas import merge
-from parl.tool_calls.dialect import CUT_OFF, Answer, Dialect, Json, json_text
+from parl.tool_calls.dialect import CUT_OFF, Dialect, Json, ToolResult, json_text
 from parl_planner.native import STOPPED, Assembler, NativeCall, calls_in_text, text_of
 from parl_planner.reasoning_filter import without_reasoning
 from parl_planner.toolset import MAX_CHAT_TOOLS, Toolset
@@ -83,7 +83,7 @@ class Chat(Dialect):
             self._take(call)
         return message | {"content": rest.strip() or None} if calls else message
 
-    def results(self, answers: list[Answer]) -> list[Json]:
+    def results(self, answers: list[ToolResult]) -> list[Json]:
         return [{"role": "tool", "tool_call_id": a.call_id, "content": a.content} for a in answers]
 
 
@@ -122,6 +122,6 @@ class Responses(Dialect):
     def close(self) -> list[Json]:
         return self._items
 
-    def results(self, answers: list[Answer]) -> list[Json]:
+    def results(self, answers: list[ToolResult]) -> list[Json]:
         kind = "function_call_output"
         return [{"type": kind, "call_id": a.call_id, "output": a.content} for a in answers]

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Protocol
 
-from parl.transports.pacing import Pacer
+from parl.transports.backpressure import Backpressure
 from parl.transports.replies import ReplyRouter, RunReplies
 from parl_executor_wasm.deploying import AgentRegistry
 from parl_infra.latency import Count
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 class Transport(Protocol):
     replies: ReplyRouter
     catalogs: Catalogs
-    pacer: Pacer
+    backpressure: Backpressure
     settings: Settings
 
     @property
@@ -31,7 +31,7 @@ class Transport(Protocol):
     def registry(self) -> AgentRegistry: ...
 
     async def known_catalog(self) -> Catalog:
-        """`catalog`, and for a client with no app also that of the app whose runs it sees."""
+        """As `catalog`, but a client with no app gets that of the app whose runs it sees."""
 
     def catalog(self) -> Catalog:
         """The catalog that a new run would get."""
@@ -51,8 +51,8 @@ class Transport(Protocol):
         """Waits until every appended record is in the log."""
 
     async def send(self, record: RunRecord, run: RunReplies) -> bool:
-        """Logs the record. Afterwards the run's status shows its fate, or for a message
-        `run.receipts` may. True if no process has the run, and it is kept for the next one."""
+        """Logs the record. Its effect then shows in the run's status or, for a message, perhaps in
+        `run.receipts`. Gives True if the run has no owner, so that the record waits for one."""
 
     async def status(self, run: RunReplies) -> Outcome: ...
 
@@ -81,7 +81,7 @@ class Transport(Protocol):
         """Stores an outcome's next revision."""
 
     async def expired_outcome(self, tenant: str, request_id: str) -> Outcome | None:
-        """Of a run that is past retention, but whose bytes are still stored."""
+        """The outcome of a run that is past retention, if its bytes are still stored."""
 
     async def erase_large_values(self, run: Record) -> None: ...
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from parl.transports.pacing import Pacer
+from parl.transports.backpressure import Backpressure
 from parl.transports.replies import ReplyRouter, RunReplies
 from parl_core.machine import Run as RunState
 from parl_core.replay import Replay
@@ -28,7 +28,7 @@ from parl_schemas.settings import Settings
 from parl_schemas.summaries import Position, Selection, Summary, summarize
 from parl_schemas.tenants import policy_of
 
-_KEPT_SUMMARIES = 2000
+_MAX_CACHED_SUMMARIES = 2000
 _REPLY_CHANNEL = "local"
 _POLL_EVERY_S = 0.05
 
@@ -41,7 +41,7 @@ class EmbeddedTransport:
         self.engine = engine = Engine(settings, directory, app, tools, self.replies.deliver)
         self.catalogs, self.registry = engine.catalogs, engine.registry
         self.settings, self.threads = settings, engine.threads
-        self.pacer = Pacer(engine.orchestrator.flush, settings.max_waiting_submits)
+        self.backpressure = Backpressure(engine.orchestrator.flush, settings.max_waiting_submits)
         self._orchestrator, self._run_log = engine.orchestrator, engine.run_log
         self._pending_writes = Tasks(engine.crash)
         self._polled: set[str] = set()
@@ -207,7 +207,7 @@ class EmbeddedTransport:
         summary = summarize(view)
         if revision is not None:
             self._summaries[key, revision] = summary
-            if len(self._summaries) > _KEPT_SUMMARIES:
+            if len(self._summaries) > _MAX_CACHED_SUMMARIES:
                 self._summaries.popitem(last=False)
         return summary
 
@@ -236,7 +236,7 @@ class EmbeddedTransport:
         return await self._run_log.outcome(run_key(tenant, request_id))
 
     async def erase_large_values(self, run: Record) -> None:
-        """They are in the log, like any other."""
+        """Nothing to do: large values are in the log, like any other."""
 
     async def wipe(self, erased: list[Outcome]) -> None:
         self._summaries.clear()

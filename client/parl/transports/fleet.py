@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
-from parl.transports.pacing import Pacer
+from parl.transports.backpressure import Backpressure
 from parl.transports.replies import ReplyRouter, RunReplies
 from parl_executor_wasm.deploying.fleet import FleetRegistry
 from parl_infra.fleet import FleetConnection
@@ -21,11 +21,11 @@ from parl_infra.latency import Count
 from parl_infra.ports import Quotas
 from parl_infra.redis.quotas import RedisQuotas
 from parl_infra.redis.reply_channels import listen
-from parl_infra.redis.store import DOWN
+from parl_infra.redis.store import REDIS_FAILURES
 from parl_infra.redis.views import Views
 from parl_infra.tasks import cancel, now_ms, wait_for_event
-from parl_orchestrator.fleet.erasing import erase_blobs
-from parl_orchestrator.fleet.reading import complete
+from parl_orchestrator.fleet.blob_erasure import erase_blobs
+from parl_orchestrator.fleet.log_records import resolve
 from parl_schemas.base import DEFAULT_TENANT, Record
 from parl_schemas.catalog import Catalog, CatalogRecord
 from parl_schemas.codec import Unreadable, read_reply, read_run_record
@@ -48,7 +48,7 @@ _LOOK_BACK_MS = 60_000  # Covers outcomes not yet recorded when Redis went, and 
 _PAGE = 1000
 # Yield after this many replies, so that callers can use and free them. Hundreds of outcomes read at
 # once would reach the garbage collector's oldest generation, and set off full collections.
-_REPLIES_A_TURN = 4
+_REPLIES_PER_YIELD = 4
 
 
 class FleetTransport:
@@ -56,7 +56,7 @@ class FleetTransport:
         self.replies = ReplyRouter()
         self.catalogs = fleet.catalog.known
         self.registry = FleetRegistry(fleet)
-        self.pacer = Pacer(self._catch_up, fleet.settings.max_waiting_submits)
+        self.backpressure = Backpressure(self._catch_up, fleet.settings.max_waiting_submits)
         self.threads = FleetThreads(fleet)
         self._fleet = fleet
         self.settings = fleet.settings
@@ -223,7 +223,7 @@ class FleetTransport:
             for fetched in batch:
                 with suppress(Unreadable):
                     if (record := read_run_record(fetched.value)).key == run.key:
-                        whole = await complete(fleet, record)
+                        whole = await resolve(fleet, record)
                         found.append(Logged(fetched.offset, fetched.timestamp, whole))
             if run.ended_at is not None and batch and batch[-1].timestamp > run.ended_at:
                 break
@@ -252,11 +252,11 @@ class FleetTransport:
                 async for replies in listen(self._fleet.store, self._reply_channel):
                     for count, data in enumerate(replies, 1):
                         self._deliver(data)
-                        if not count % _REPLIES_A_TURN:
+                        if not count % _REPLIES_PER_YIELD:
                             await asyncio.sleep(0)
                     if not replies:
                         self._on_listening()
-            except DOWN:
+            except REDIS_FAILURES:
                 if self._kafka_fallback is None:
                     self._kafka_fallback = self._fleet.tasks.spawn(self._read_outcomes())
             self._subscribe_tried.set()
@@ -342,8 +342,8 @@ class FleetTransport:
                 async with cluster.reader(topic, numbers) as reader:
                     times = {TopicPartition(topic, number): since for number in numbers}
                     ends = await reader.end_offsets(list(times))
-                    for place, found in (await reader.offsets_for_times(times)).items():
-                        reader.seek(place, found.offset if found else ends[place])
+                    for tp, found in (await reader.offsets_for_times(times)).items():
+                        reader.seek(tp, found.offset if found else ends[tp])
                     async for fetched in reader:
                         self._deliver(fetched.value)
             await asyncio.sleep(0.5)

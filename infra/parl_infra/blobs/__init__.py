@@ -31,7 +31,7 @@ INLINE_BYTES = 512_000
 _PIECE_BYTES = 4 << 20  # Redis serves nobody else while it handles one command.
 _PART_BYTES = 16_000
 _MAX_SHARED = 12
-_LOST = "a large value was lost from the store"
+_LOST_MESSAGE = "a large value was lost from the store"
 
 
 class Blobs:
@@ -95,19 +95,19 @@ class Blobs:
             await self._open(blob.bucket).put(blob, data)
             return
         store, ttl_ms = self._store, self._settings.keep_ms
-        pieces, listing = self._pieces(blob), self._list_key(blob)
+        pieces, index_key = self._pieces(blob), self._index_key(blob)
 
-        async def enlist() -> None:
+        async def add_to_index() -> None:
             pipe = store.client.pipeline(transaction=False)
-            pipe.sadd(listing, *(key for key, _ in pieces))
-            pipe.pexpire(listing, ttl_ms)
+            pipe.sadd(index_key, *(key for key, _ in pieces))
+            pipe.pexpire(index_key, ttl_ms)
             await pipe.execute()
 
-        await store.retry_forever(enlist, "write")
+        await store.retry_forever(add_to_index, "write")
         for key, start in pieces:
             piece = data[start : start + _PIECE_BYTES]
             await store.retry_forever(partial(store.client.set, key, piece, px=ttl_ms), "write")
-        await store.retry_forever(enlist, "write")  # The list must expire last.
+        await store.retry_forever(add_to_index, "write")  # The index must expire last.
 
     async def get(self, blob: Blob) -> bytes | None:
         if blob.parts is not None:
@@ -129,18 +129,19 @@ class Blobs:
 
     async def has_any(self, run: Record) -> bool:
         store, bucket = self._store, self.bucket
-        if await store.retry_forever(partial(store.client.exists, self._list_key(run))):
+        if await store.retry_forever(partial(store.client.exists, self._index_key(run))):
             return True
         return bucket is not None and bool(await self._open(bucket).paths(run.tenant, _folder(run)))
 
     async def erase(self, run: Record) -> None:
-        store, listing = self._store, self._list_key(run)
-        for key in [*await store.retry_forever(partial(store.client.smembers, listing)), listing]:
+        store, index_key = self._store, self._index_key(run)
+        keys = await store.retry_forever(partial(store.client.smembers, index_key))
+        for key in [*keys, index_key]:
             await store.retry_forever(partial(store.client.delete, key), "write")
         if self.bucket is not None:
             await self._open(self.bucket).erase(run.tenant, _folder(run))
 
-    def _list_key(self, run: Record) -> str:
+    def _index_key(self, run: Record) -> str:
         return self._store.key(f"tenant:{run.tenant}:blobs:{_folder(run)}")
 
     def _pieces(self, blob: Blob) -> list[tuple[str, int]]:
@@ -192,7 +193,7 @@ def _split(call: Call, data: bytes) -> list[bytes]:
 def _substitute(record: Record) -> Outcome | Cancel:
     """The record that a reader uses if the blob is lost."""
     if not isinstance(record, Outcome):
-        return Cancel.failing(record, ErrorCode.DATA_LOST, _LOST)
+        return Cancel.failing(record, ErrorCode.DATA_LOST, _LOST_MESSAGE)
     # Enough to keep the request_id taken, so that the run's writes are not made again.
     return Outcome(
         request_id=record.request_id,
@@ -200,7 +201,7 @@ def _substitute(record: Record) -> Outcome | Cancel:
         status=record.status,
         error=record.error,
         error_code=record.error_code,
-        notes=[f"{_LOST}: this run's answer and steps are gone"],
+        notes=[f"{_LOST_MESSAGE}: this run's answer and steps are gone"],
         created_at=record.created_at,
         ended_at=record.ended_at,
         revision=record.revision,

@@ -19,7 +19,7 @@ log = logging.getLogger("parl")
 
 T = TypeVar("T")
 
-_FAILED = (BaseError, OSError)
+_BUCKET_ERRORS = (BaseError, OSError)
 _RETRY_S = 0.5
 _VERSION = "v1"
 
@@ -45,7 +45,7 @@ class Bucket:
                 await self._store.put_async(f"{_VERSION}/check", b"")
                 await self._read(f"{_VERSION}/check")
                 await self._read(f"{_VERSION}/none")  # AWS denies this without list permission.
-        except _FAILED as error:
+        except _BUCKET_ERRORS as error:
             raise Unreachable(
                 f"can't use the bucket {self._name} ({_cause(error)}); check PARL_BLOB_URL, "
                 "PARL_BLOB_ENDPOINT, AWS_REGION, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
@@ -73,7 +73,7 @@ class Bucket:
     async def _or_unreachable(self, work: Awaitable[T]) -> T:
         try:
             return await work
-        except _FAILED as error:
+        except _BUCKET_ERRORS as error:
             cause = f"({_cause(error)}); it needs the rights to list and to delete"
             raise Unreachable(f"can't erase from the bucket {self._name} {cause}") from error
 
@@ -89,7 +89,7 @@ class Bucket:
         while True:
             try:
                 result = await work()
-            except _FAILED as error:
+            except _BUCKET_ERRORS as error:
                 if not self._down:
                     log.warning("the bucket %s failed; waiting: %s", self._name, _cause(error))
                 self._down = True

@@ -10,7 +10,7 @@ from aiokafka.structs import TopicPartition
 from parl_infra.kafka.cluster import Cluster
 from parl_infra.kafka.fetcher import Fetched
 from parl_infra.kafka.outbox import Outbox
-from parl_infra.kafka.producer import Pairs
+from parl_infra.kafka.producer import KeyValues
 from parl_schemas.catalog import CatalogRecord, Catalogs
 from parl_schemas.codec import Unreadable, encode, read_catalog_record
 from parl_schemas.errors import Unreachable
@@ -25,13 +25,13 @@ class CatalogTopic:
         self._cluster = cluster
         self._outbox = outbox
         self._topic = cluster.topics.catalog
-        self._next = 0
+        self._next_offset = 0
         self.listeners: list[Callable[[CatalogRecord], None]] = []
         """Called with each record, after the record is added to `known`."""
 
     async def publish(self, *records: CatalogRecord) -> None:
         """Writes directly, not through the outbox's queue, so that errors reach the caller."""
-        pairs: Pairs = [(record.name.encode(), encode(record)) for record in records]
+        pairs: KeyValues = [(record.name.encode(), encode(record)) for record in records]
         async with self._cluster.fail_fast():
             await self._outbox.write(self._topic, 0, pairs)
         await self.catch_up()
@@ -44,7 +44,7 @@ class CatalogTopic:
             await self.publish(Routing(partitions=min(counts)))
 
     async def catch_up(self) -> None:
-        async for batch in self._cluster.read(self._topic, 0, self._next):
+        async for batch in self._cluster.read(self._topic, 0, self._next_offset):
             self._apply(batch)
 
     async def has_version(self, version: str) -> bool:
@@ -62,7 +62,7 @@ class CatalogTopic:
         while True:
             try:
                 async with self._cluster.fetcher([self._topic]) as fetcher:
-                    fetcher.read(tp := TopicPartition(self._topic, 0), self._next)
+                    fetcher.read(tp := TopicPartition(self._topic, 0), self._next_offset)
                     fetcher.on_loss = self._start_over
                     while True:
                         self._apply((await fetcher.take(1))[tp])
@@ -70,13 +70,13 @@ class CatalogTopic:
                 await asyncio.sleep(0.5)
 
     def _start_over(self, tp: TopicPartition, wanted: int, found: int) -> None:
-        self._next = 0
+        self._next_offset = 0
 
     def _apply(self, batch: list[Fetched]) -> None:
         for record in batch:
-            if record.offset < self._next:
+            if record.offset < self._next_offset:
                 continue
-            self._next = record.offset + 1
+            self._next_offset = record.offset + 1
             try:
                 name = (record.key or b"").decode(errors="replace")
                 self.known.add(name, decoded := read_catalog_record(record.value))

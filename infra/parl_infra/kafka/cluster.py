@@ -39,11 +39,11 @@ log = logging.getLogger("parl")
 T = TypeVar("T")
 
 _FETCH_BYTES = 4 << 20
-_TOPICS_A_REQUEST = 100
-_S_A_TOPIC = 0.5  # Extra time-out for each new topic, as a busy broker is slow to create it.
+_TOPICS_PER_REQUEST = 100
+_TIMEOUT_PER_TOPIC_S = 0.5  # A busy broker is slow to create a topic.
 
 
-_ABOUT_SETTINGS = (InvalidConfigurationError.errno, PolicyViolationError.errno)
+_CONFIG_ERRORS = (InvalidConfigurationError.errno, PolicyViolationError.errno)
 
 
 class Member(NamedTuple):
@@ -68,7 +68,7 @@ class Cluster:
         # Sets how soon a member hears of a rebalance, and most of an idle fleet's CPU use.
         self.heartbeat_ms = min(max(settings.session_timeout_ms // 6, 50), 1000)
         self._partitions: dict[str, int] = {}
-        self._routed: int | None = None
+        self._routing_count: int | None = None
 
     async def connect(self, topics: Iterable[str]) -> Any:
         """A connected client, which has the metadata of these topics."""
@@ -136,9 +136,9 @@ class Cluster:
         if not pending:
             return
         async with self._admin() as admin:
-            for start in range(0, len(pending), _TOPICS_A_REQUEST):
-                some = pending[start : start + _TOPICS_A_REQUEST]
-                async with self.fail_fast(_S_A_TOPIC * len(some)):
+            for start in range(0, len(pending), _TOPICS_PER_REQUEST):
+                some = pending[start : start + _TOPICS_PER_REQUEST]
+                async with self.fail_fast(_TIMEOUT_PER_TOPIC_S * len(some)):
                     await self._create(admin, some)
 
     async def _create(self, admin: Any, names: list[str]) -> None:
@@ -171,7 +171,7 @@ class Cluster:
                 ]
             )
             for name, code, *message in reply.topic_errors:
-                if code in _ABOUT_SETTINGS and tries[name]:
+                if code in _CONFIG_ERRORS and tries[name]:
                     continue
                 tries[name] = []
                 if code not in (0, TopicAlreadyExistsError.errno):
@@ -185,7 +185,7 @@ class Cluster:
 
     def desired_topic(self, name: str, brokers: int) -> topic_config.Topic:
         runs = self._partitions.get(self.topics.runs, self.settings.partitions)
-        partitions = self._routed or runs
+        partitions = self._routing_count or runs
         replicas = self.settings.replication or min(brokers, 3)
         return topic_config.desired(self.settings, name, partitions, replicas)
 
@@ -216,7 +216,7 @@ class Cluster:
     async def check_topics(self, names: Iterable[str]) -> None:
         """Checks topics that an operator may have created. Logs a risk, and raises if fatal."""
         found = await self.describe(names)
-        partitions = self._routed or self._partitions[self.topics.runs]
+        partitions = self._routing_count or self._partitions[self.topics.runs]
         problems = [
             problem
             for topic in found
@@ -232,12 +232,12 @@ class Cluster:
         """How many of a topic's partitions the fleet uses. Call `create_topics` first. A run's
         partition depends on this count, so partitions that an operator adds stay unused."""
         count = self._partitions[topic]
-        return min(count, self._routed or count)
+        return min(count, self._routing_count or count)
 
     def route_by(self, partitions: int) -> None:
-        if self._routed not in (None, partitions):  # `parl grow` has enlarged every topic.
+        if self._routing_count not in (None, partitions):  # `parl grow` has enlarged every topic.
             self._partitions = {name: max(n, partitions) for name, n in self._partitions.items()}
-        self._routed = partitions
+        self._routing_count = partitions
 
     async def add_partitions(self, total: int) -> None:
         """Grows each of the fleet's topics to `total` partitions."""

@@ -13,7 +13,7 @@ from aiokafka.structs import TopicPartition
 
 from parl_infra.kafka.cluster import Cluster, close_within, partition_of
 from parl_infra.kafka.fetcher import Fetched
-from parl_infra.kafka.producer import Pairs, Producer, TopicsRefused
+from parl_infra.kafka.producer import KeyValues, Producer, TopicsRefused
 from parl_infra.tasks import Crash, cancel
 from parl_schemas.codec import encode
 from parl_schemas.errors import ParlError
@@ -22,9 +22,9 @@ from parl_schemas.messages import DeadLetter
 log = logging.getLogger("parl")
 
 # A request costs the client, the broker and every reader as much as some twenty records do. So
-# after a batch of `_BUSY` records, the next batch lingers to fill. A lone run never waits.
-_BUSY = 8
-_PACE_S = 0.004
+# after a batch of `_BUSY_RECORDS`, the next batch lingers to fill. A lone run never waits.
+_BUSY_RECORDS = 8
+_LINGER_S = 0.004
 _REFUSED_S = 2  # A topic that was refused is not tried again for this long.
 
 _Queued = tuple[str, bytes, bytes | None, int | None]
@@ -39,11 +39,11 @@ class Outbox:
         self._queued_ack = asyncio.Event()  # Set when the present queue is acknowledged.
         self._sent_ack = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
-        self._next_at = 0.0
+        self._linger_until = 0.0
         self._refused: dict[str, tuple[float, str]] = {}  # Until when, and why.
         topics = cluster.topics
-        # These are never given up on.
-        self._vital = {topics.runs, topics.changelog, topics.outcomes, topics.threads}
+        # Records for these topics are retried for ever, even if the brokers refuse them.
+        self._essential = {topics.runs, topics.changelog, topics.outcomes, topics.threads}
         self.on_refused: Callable[[str, bytes, str], None] = lambda topic, value, cause: None
         """Called with each record that is dropped because the brokers refuse its topic."""
 
@@ -51,7 +51,7 @@ class Outbox:
         self._client = await self._cluster.connect([self._cluster.topics.runs])
         self._producer = Producer(self._client)
         async with self._cluster.fail_fast():
-            await self._producer.identify()
+            await self._producer.init_producer_id()
 
     async def close(self) -> None:
         if self._task is not None:
@@ -85,7 +85,7 @@ class Outbox:
         elif self._task is not None:
             await self._sent_ack.wait()
 
-    async def write(self, topic: str, partition: int, pairs: Pairs) -> int:
+    async def write(self, topic: str, partition: int, pairs: KeyValues) -> int:
         """Writes ahead of the queue, and gives the last batch's offset. Errors reach the caller."""
         tp = TopicPartition(topic, partition)
         return (await self._producer.write({tp: pairs}))[tp]
@@ -93,11 +93,11 @@ class Outbox:
     async def _drain(self) -> None:
         try:
             while self._queue:
-                if (early_s := self._next_at - time.monotonic()) > 0:
+                if (early_s := self._linger_until - time.monotonic()) > 0:
                     await asyncio.sleep(early_s)
                 records, self._queue = self._queue, []
-                if len(records) >= _BUSY:
-                    self._next_at = time.monotonic() + _PACE_S
+                if len(records) >= _BUSY_RECORDS:
+                    self._linger_until = time.monotonic() + _LINGER_S
                 self._sent_ack, self._queued_ack = self._queued_ack, asyncio.Event()
                 await self._deliver(records)
                 self._sent_ack.set()
@@ -117,7 +117,7 @@ class Outbox:
                     raise
                 return
             except (KafkaError, ParlError) as error:
-                if isinstance(error, TopicsRefused) and self._give_up(error.causes):
+                if isinstance(error, TopicsRefused) and self._drop_refused(error.causes):
                     continue
                 # The producer has retried what it can. Send the whole batch again, and leave the
                 # readers to drop the duplicates.
@@ -127,9 +127,9 @@ class Outbox:
                         self._cluster.forget(topic)
                 await asyncio.sleep(0.5)
 
-    def _give_up(self, causes: dict[str, str]) -> bool:
-        """Starts dropping the refused topics that are not vital. Gives whether there are any."""
-        for topic in (dropped := causes.keys() - self._vital):
+    def _drop_refused(self, causes: dict[str, str]) -> bool:
+        """Starts dropping any refused topics that are not essential. Says if there are any."""
+        for topic in (dropped := causes.keys() - self._essential):
             log.error("%s", causes[topic])
             self._refused[topic] = (time.monotonic() + _REFUSED_S, causes[topic])
         return bool(dropped)
@@ -145,7 +145,7 @@ class Outbox:
     async def _produce(self, records: list[_Queued]) -> None:
         cluster, topics = self._cluster, {record[0] for record in records}
         counts = {topic: cluster.partitions(topic) for topic in topics}
-        groups: dict[tuple[str, int], Pairs] = defaultdict(list)
+        groups: dict[tuple[str, int], KeyValues] = defaultdict(list)
         for topic, key, value, part in records:
             count = counts[topic]
             partition = partition_of(key, count) if part is None else part % count

@@ -43,7 +43,7 @@ _REFUSALS = {87} | {
     )
 }
 
-Pairs = list[tuple[bytes, bytes | None]]
+KeyValues = list[tuple[bytes, bytes | None]]
 
 
 class TopicsRefused(ParlError):
@@ -57,25 +57,25 @@ class TopicsRefused(ParlError):
 class Producer:
     def __init__(self, client: Any) -> None:
         self._client = client
-        self._identity: tuple[int, int] | None = None
+        self._id_and_epoch: tuple[int, int] | None = None
         self._sequences: dict[TopicPartition, int] = defaultdict(int)
         self._lock = asyncio.Lock()
 
-    async def identify(self) -> tuple[int, int]:
-        while self._identity is None:
+    async def init_producer_id(self) -> tuple[int, int]:
+        while self._id_and_epoch is None:
             try:
                 request = InitProducerIdRequest(None, 0)
                 answer = await self._client.send(self._client.get_random_node(), request)
                 if answer.error_code:
                     raise for_code(answer.error_code)()
-                self._identity = (answer.producer_id, answer.producer_epoch)
+                self._id_and_epoch = (answer.producer_id, answer.producer_epoch)
             except KafkaError as error:
                 if not error.retriable:
                     raise
                 await asyncio.sleep(_RETRY_S)
-        return self._identity
+        return self._id_and_epoch
 
-    async def write(self, records: dict[TopicPartition, Pairs]) -> dict[TopicPartition, int]:
+    async def write(self, records: dict[TopicPartition, KeyValues]) -> dict[TopicPartition, int]:
         """Writes the records, and gives the offset of each partition's last batch.
 
         Retriable errors are retried, and the broker drops duplicate batches. After an error or a
@@ -84,21 +84,21 @@ class Producer:
         """
         async with self._lock:
             try:
-                identity = await self.identify()
+                ids = await self.init_producer_id()
                 return await self._deliver(
-                    {tp: self._batches(tp, records[tp], identity) for tp in records}
+                    {tp: self._batches(tp, records[tp], ids) for tp in records}
                 )
             except BaseException:
-                self._identity = None  # The sequence numbers are now in doubt.
+                self._id_and_epoch = None  # The sequence numbers are now in doubt.
                 self._sequences.clear()
                 raise
 
-    def _batches(self, tp: TopicPartition, pairs: Pairs, identity: tuple[int, int]) -> deque[bytes]:
+    def _batches(self, tp: TopicPartition, pairs: KeyValues, ids: tuple[int, int]) -> deque[bytes]:
         batches: deque[bytes] = deque()
         start, now = 0, time.time_ns() // 1_000_000
         while start < len(pairs):
             sequence, count = self._sequences[tp], 0
-            batch = DefaultRecordBatchBuilder(2, 0, False, *identity, sequence, MAX_BATCH_BYTES)
+            batch = DefaultRecordBatchBuilder(2, 0, False, *ids, sequence, MAX_BATCH_BYTES)
             # The builder accepts a first record of any size.
             while start < len(pairs) and batch.append(count, now, *pairs[start], []):
                 start, count = start + 1, count + 1

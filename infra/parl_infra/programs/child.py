@@ -47,7 +47,7 @@ class Child:
         self._log = log
         self._ready_line = ready
         self.ready = False
-        self._born = time.monotonic()
+        self._started_at = time.monotonic()
         self._tail: deque[str] = deque(maxlen=200)
         with contextlib.ExitStack() as undo:
             try:
@@ -94,8 +94,8 @@ class Child:
         if not self.alive:
             self.kill()  # Reads the remaining output, which may hold the ready line.
             if not self.ready:
-                raise self.failure(f"{self.ending} before it was ready")
-        elif time.monotonic() - self._born > timeout:
+                raise self.failure(f"{self.exit_reason} before it was ready")
+        elif time.monotonic() - self._started_at > timeout:
             self.kill()
             raise self.failure(f"was not ready within {timeout:g} s")
         return self.ready
@@ -107,7 +107,7 @@ class Child:
         finally:
             self.kill()
         if code:
-            raise self.failure(self.ending)
+            raise self.failure(self.exit_reason)
 
     def stop(self, timeout: float) -> None:
         """Ask the child to end, and kill it if it has not within `timeout` seconds."""
@@ -131,7 +131,7 @@ class Child:
         self._reader.join(2)  # A daemon that left the group may hold the pipe open for ever.
 
     @property
-    def ending(self) -> str:
+    def exit_reason(self) -> str:
         """How the child ended, as the rest of a sentence that starts with its name."""
         code = self._process.wait()
         return f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"

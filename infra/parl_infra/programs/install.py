@@ -30,7 +30,7 @@ class Program:
 
     def find(self) -> Path | None:
         """The first copy that is new enough."""
-        return next((path for path in self._copies() if self._will_do(path)), None)
+        return next((path for path in self._candidates() if self._is_new_enough(path)), None)
 
     def require(self) -> Path:
         """Finds the program or installs it into the cache, or raises with how to install it."""
@@ -42,7 +42,7 @@ class Program:
             raise ParlError(self._advice())
         return path
 
-    def _copies(self) -> Iterator[Path]:
+    def _candidates(self) -> Iterator[Path]:
         folders = [*os.get_exec_path(), *map(os.path.expandvars, self.folders)]
         if environment := cache.cached(self.binary):
             folders.append(str(environment / "bin"))
@@ -50,7 +50,7 @@ class Program:
             if path := shutil.which(self.binary, path=folder):
                 yield Path(path).absolute()
 
-    def _will_do(self, path: Path) -> bool:
+    def _is_new_enough(self, path: Path) -> bool:
         return not self.minimum or self._major_version(path) >= self.minimum
 
     def _major_version(self, path: Path) -> int:
@@ -67,7 +67,7 @@ class Program:
 
     def _advice(self) -> str:
         wanted = f"{self.title} {self.minimum} or newer" if self.minimum else self.title
-        old = next(self._copies(), None)
+        old = next(self._candidates(), None)
         problem = f"{old} is too old or does not run" if old else f"{self.binary} is not on PATH"
         ways = [f"`apt-get install {self.apt}`"] if self.apt else []
         ways += [f"`brew install {self.brew}`"] if self.brew else []

@@ -20,14 +20,14 @@ from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 from redis.exceptions import NoPermissionError
 
 from parl_infra.redis import REDIS_DURABILITY
-from parl_infra.redis.generations import BORN_KEY, GENERATION, GENERATION_KEY, Generation
+from parl_infra.redis.generations import CREATED_AT_KEY, GENERATION, GENERATION_KEY, Generation
 from parl_infra.redis.store import SWAP, RedisStore, Reply, Swap
 from parl_schemas.settings import Settings
 from parl_schemas.values import digest
 
 SHARDS = 64  # The count and the tags are part of the stored format.
 
-_DATED_SWAP = f"""
+_SWAP_IN_GENERATION = f"""
 local function swap() {SWAP} end
 {GENERATION}
 local time = redis.call('TIME')
@@ -82,7 +82,7 @@ class ClusterStore(RedisStore):
 
     async def _read_generation(self) -> str:
         """Changes when a shard is emptied or a primary is replaced, but not in a reshard."""
-        keys = [shard + BORN_KEY for shard in self._shards()]
+        keys = [shard + CREATED_AT_KEY for shard in self._shards()]
         if None in (dates := await self.read(keys)):
             await self._generations()
             dates = await self.read(keys)
@@ -103,7 +103,7 @@ class ClusterStore(RedisStore):
             values += await pipe.execute()
         return values
 
-    async def risks(self) -> list[str]:
+    async def durability_risks(self) -> list[str]:
         await self.client.initialize()
         return [
             f"on {node.name}, {risk}"
@@ -118,9 +118,9 @@ class ClusterStore(RedisStore):
         async def attempt() -> list[Any]:
             pipe = self.client.pipeline()
             for key, old, new, ttl_ms, sync in swaps:
-                keys = [self.key(name, key) for name in (key, GENERATION_KEY, BORN_KEY)]
+                keys = [self.key(name, key) for name in (key, GENERATION_KEY, CREATED_AT_KEY)]
                 check = self._after_outage if sync else ""
-                pipe.eval(_DATED_SWAP, 3, *keys, old or b"", new or b"", ttl_ms, check)
+                pipe.eval(_SWAP_IN_GENERATION, 3, *keys, old or b"", new or b"", ttl_ms, check)
             return list(await pipe.execute())
 
         return [

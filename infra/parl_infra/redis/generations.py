@@ -13,7 +13,7 @@ store of format 1 that has lost nothing, where the time alone decides.
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-BORN_KEY, GENERATION_KEY = "parl:born", "parl:generation"
+CREATED_AT_KEY, GENERATION_KEY = "parl:born", "parl:generation"
 
 # A user without permission for INFO can't see the signs, so assumes a loss after each outage.
 GENERATION = """

@@ -45,12 +45,12 @@ class RedisQuotas:
         names = (quotas.places_key(tenant), quotas.rate_key(tenant), mark)
         keys = [store.key(name, tenant) for name in names]
         summary = self._views.summary_key(tenant, request_id)
-        values = (request_id, policy.max_runs or 0, *quotas.pace(policy), quotas.UNCLAIMED_MS)
+        values = (request_id, policy.max_runs or 0, *quotas.gcra_ms(policy), quotas.UNCLAIMED_MS)
         while verdict := await self._requests((summary, (*keys, *values))):
             if verdict > 0:
-                raise quotas.too_fast(tenant, policy, verdict)
+                raise quotas.rate_error(tenant, policy, verdict)
             if not await store.fail_fast(self._free_leaked(tenant, keys[0])):
-                raise quotas.too_many(tenant, policy)
+                raise quotas.max_runs_error(tenant, policy)
 
     async def _admit_all(self, requests: list[tuple[str, tuple[object, ...]]]) -> list[int]:
         verdicts: list[int] = []

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing
 
 from parl_infra.quotas import places_key
-from parl_infra.redis.store import DOWN, RedisStore
+from parl_infra.redis.store import REDIS_FAILURES, RedisStore
 from parl_infra.tasks import cancel
 
 
@@ -57,8 +57,8 @@ class ReplyPublisher:
                     channel = store.key(_channel(reply_channel))
                     pipe.execute_command(store.publish, channel, b"\n".join(records))
                 await pipe.execute()
-            except DOWN as error:
-                await store.failed(error, "write")
+            except REDIS_FAILURES as error:
+                await store.record_failure(error, "write")
         self._task = None
 
 

@@ -20,9 +20,9 @@ from redis.exceptions import (
     RedisError,
 )
 
-from parl_infra.ports import Swapped
+from parl_infra.ports import SwapResult
 from parl_infra.redis import REDIS_DURABILITY
-from parl_infra.redis.generations import BORN_KEY, CHECK, GENERATION_KEY, Generation, LogEnds
+from parl_infra.redis.generations import CHECK, CREATED_AT_KEY, GENERATION_KEY, Generation, LogEnds
 from parl_infra.tasks import Batcher
 from parl_infra.telemetry.server_errors import REDIS_ERRORS, Access
 from parl_schemas.errors import ConfigError, Unreachable
@@ -33,7 +33,7 @@ log = logging.getLogger("parl")
 T = TypeVar("T")
 
 DEFAULT_URL = "redis://127.0.0.1:6379"
-DOWN = (RedisError, RedisClusterException, OSError)
+REDIS_FAILURES = (RedisError, RedisClusterException, OSError)
 
 # The empty string stands for no value. The reply is 1 for a swap, to save sending the value back.
 SWAP = """
@@ -46,7 +46,7 @@ return 1
 _NOTIFICATIONS = "parl:nudges"
 _BEST_EFFORT_S = 1
 
-_FENCE = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('SET', KEYS[1], ARGV[2]) end"
+_SET_FENCE = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('SET', KEYS[1], ARGV[2]) end"
 
 Swap = tuple[str, bytes | None, bytes | None, int, bool]
 Reply = tuple[bytes | None, int, Generation | None]  # What the key holds, and the store's time.
@@ -105,8 +105,8 @@ class RedisStore:
         while True:
             try:
                 result = await work()
-            except DOWN as error:
-                await self.failed(error, access)
+            except REDIS_FAILURES as error:
+                await self.record_failure(error, access)
                 if not self.down:
                     log.warning("Redis at %s failed; waiting for it: %r", self.address, error)
                 self.down = True
@@ -116,12 +116,12 @@ class RedisStore:
                 self.down = False
                 return result
 
-    async def failed(self, error: Exception, access: Access) -> None:
+    async def record_failure(self, error: Exception, access: Access) -> None:
         REDIS_ERRORS[access] += 1
         self._after_outage = 1
         if isinstance(error, ReadOnlyError | MasterDownError) and not self.is_cluster:
             # A primary that was demoted keeps its connections, though its name has moved on.
-            with suppress(*DOWN):
+            with suppress(*REDIS_FAILURES):
                 await self.client.connection_pool.disconnect()
 
     async def fail_fast(self, work: Awaitable[T]) -> T:
@@ -129,8 +129,8 @@ class RedisStore:
         try:
             async with asyncio.timeout(self._timeout_s):
                 return await work
-        except DOWN as error:
-            await self.failed(error, "read")
+        except REDIS_FAILURES as error:
+            await self.record_failure(error, "read")
             advice = (
                 f" ({str(error) or 'no answer'}); check PARL_REDIS, or start one with `parl up`"
             )
@@ -165,7 +165,7 @@ class RedisStore:
     async def _generations(self) -> list[Generation]:
         pipe, shards = self.client.pipeline(transaction=False), self._shards()
         for shard in shards:
-            pipe.eval(CHECK, 2, shard + GENERATION_KEY, shard + BORN_KEY, self._after_outage)
+            pipe.eval(CHECK, 2, shard + GENERATION_KEY, shard + CREATED_AT_KEY, self._after_outage)
         values, self._after_outage = await pipe.execute(), 0
         return [Generation(s + GENERATION_KEY, v) for s, v in zip(shards, values, strict=True)]
 
@@ -179,7 +179,7 @@ class RedisStore:
         async def write() -> None:
             pipe = self.client.pipeline(transaction=False)
             for one in set(generations):
-                pipe.eval(_FENCE, 1, one.key, one.value, one.fenced(ends).value)
+                pipe.eval(_SET_FENCE, 1, one.key, one.value, one.fenced(ends).value)
             await pipe.execute()
 
         assert self.log_ends is not None
@@ -204,7 +204,7 @@ class RedisStore:
         keys = [key for batch in batches for key in batch]
         return await self.client.mget(keys) if keys else []
 
-    async def risks(self) -> list[str]:
+    async def durability_risks(self) -> list[str]:
         """The ways in which this Redis could lose a ledger entry."""
         return await self._config_differences(REDIS_DURABILITY)
 
@@ -217,13 +217,13 @@ class RedisStore:
 
     async def swap(
         self, key: str, old: bytes | None, new: bytes | None, ttl_ms: int, *, sync: bool = True
-    ) -> Swapped:
+    ) -> SwapResult:
         value, now, generation = await self._swaps((key, old, new, ttl_ms, sync))
         if generation is None:
-            return Swapped(value, 0, now)
+            return SwapResult(value, 0, now)
         if generation.lacks_fence and self.log_ends is not None:
             generation = await self._fences(generation)
-        return Swapped(value, generation.began_at, now, generation.fence)
+        return SwapResult(value, generation.began_at, now, generation.fence)
 
     async def _swap_all(self, swaps: list[Swap]) -> list[Reply]:
         key, checks = self.key(GENERATION_KEY), any(swap[4] for swap in swaps)
@@ -234,7 +234,7 @@ class RedisStore:
             for name, old, new, ttl_ms, _ in swaps:
                 pipe.eval(SWAP, 1, self.key(name), old or b"", new or b"", ttl_ms)
             if checks:  # Last, so that it detects a loss that any of the swaps could have met.
-                pipe.eval(CHECK, 2, key, self.key(BORN_KEY), self._after_outage)
+                pipe.eval(CHECK, 2, key, self.key(CREATED_AT_KEY), self._after_outage)
             return list(await pipe.execute())
 
         (seconds, micros), *replies = await self.retry_forever(attempt)
@@ -268,7 +268,7 @@ class RedisStore:
 
     async def notifications(self) -> AsyncIterator[str | None]:
         while True:
-            with suppress(*DOWN):
+            with suppress(*REDIS_FAILURES):
                 async for message in self.listen(_NOTIFICATIONS):
                     yield None if message is None else message.decode()
             yield None
@@ -298,6 +298,6 @@ class RedisStore:
         try:
             async with asyncio.timeout(_BEST_EFFORT_S):
                 return await work
-        except DOWN as error:
-            await self.failed(error, access)
+        except REDIS_FAILURES as error:
+            await self.record_failure(error, access)
         return None

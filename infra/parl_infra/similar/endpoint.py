@@ -15,9 +15,9 @@ from parl_infra.similar.vectors import DIMENSIONS, Vector, project, unit
 from parl_schemas.errors import ConfigError, Unreachable
 from parl_schemas.settings import Settings
 
-_TEXTS_A_REQUEST = 32
+_TEXTS_PER_REQUEST = 32
 _TIMEOUT_S = 30
-_ABOUT_THE_INPUT = (400, 413, 422)
+_BAD_INPUT_STATUSES = (400, 413, 422)
 
 
 class _Item(BaseModel):
@@ -55,20 +55,20 @@ class EndpointEmbedder:
 
     async def embed(self, texts: list[str]) -> list[Vector]:
         vectors = []
-        for start in range(0, len(texts), _TEXTS_A_REQUEST):
-            for whole in await self._ask(texts[start : start + _TEXTS_A_REQUEST]):
+        for start in range(0, len(texts), _TEXTS_PER_REQUEST):
+            for whole in await self._request(texts[start : start + _TEXTS_PER_REQUEST]):
                 fits = len(whole) == DIMENSIONS
                 features = ((str(place), value) for place, value in enumerate(whole))
                 vectors.append(unit(whole) if fits else project(features))
                 await asyncio.sleep(0)  # Projecting takes up to 1 ms, and runs are waiting.
         return vectors
 
-    async def _ask(self, texts: list[str]) -> list[Vector]:
+    async def _request(self, texts: list[str]) -> list[Vector]:
         body = {"model": self._model, "input": texts, "encoding_format": "float"}
         try:
             async with self._session.post(self._url, json=body, allow_redirects=False) as reply:
                 if reply.status != 200:  # The body is left out: it may quote the key or the text.
-                    kind = TextRejected if reply.status in _ABOUT_THE_INPUT else Unreachable
+                    kind = TextRejected if reply.status in _BAD_INPUT_STATUSES else Unreachable
                     raise kind(f"{self._name} answered HTTP {reply.status}")
                 items = _Reply.model_validate_json(await reply.read()).data
         except (aiohttp.ClientError, TimeoutError) as error:

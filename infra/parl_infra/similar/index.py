@@ -25,7 +25,7 @@ log = logging.getLogger("parl")
 _HISTORY_WEIGHT = 0.5
 _MAX_MATCHES = 1000
 _CANDIDATES = 50  # Plans to fetch, before those that call other tools are filtered out.
-_NEAR_ENOUGH = 0.4  # Unrelated texts have a cosine of 0 +- 0.09 in 128 dimensions, at best.
+_MIN_COSINE = 0.4  # Unrelated texts have a cosine of 0 +- 0.09 in 128 dimensions, at best.
 
 
 async def remove_run(vector_sets: VectorSets, bare: Outcome) -> None:
@@ -97,7 +97,7 @@ class Index:
                 example = Example.model_validate_json(match.note)
             except ValidationError:  # A newer release wrote it.
                 continue
-            if match.cosine >= _NEAR_ENOUGH and all(tool in tools for tool in example.tools):
+            if match.cosine >= _MIN_COSINE and all(tool in tools for tool in example.tools):
                 found.append(example)
         return found[:count]
 

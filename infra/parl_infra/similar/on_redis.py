@@ -48,8 +48,8 @@ return #names
 """
 _REMOVE = "redis.call('VREM', KEYS[1], ARGV[1]) redis.call('ZREM', KEYS[2], ARGV[1])"
 _SET_NAMES = "parl:shelves"
-_AT_ONCE = 16  # Small, because Redis serves no ledger write meanwhile.
-_EFFORT = 500  # The candidates that a search keeps while it walks the graph.
+_BATCH = 16  # Small, because Redis serves no ledger write meanwhile.
+_SEARCH_EF = 500  # HNSW's ef: the candidates that a search keeps while it walks the graph.
 _MAX_SCANNED = 20_000  # Up to this size a search is exact, and takes some milliseconds.
 _JITTER = 0.008  # Per dimension. It changes a cosine by about 0.005.
 
@@ -72,8 +72,8 @@ class RedisVectorSets:
         return self._store.key(set_name, set_name), self._store.key(f"{set_name}:expiry", set_name)
 
     async def put(self, entries: list[VectorEntry]) -> None:
-        for start in range(0, len(entries), _AT_ONCE):
-            some = entries[start : start + _AT_ONCE]
+        for start in range(0, len(entries), _BATCH):
+            some = entries[start : start + _BATCH]
             pipe = self._store.client.pipeline(transaction=False)
             for set_name, name, vector, rank, expiry, note in some:
                 attributes = json.dumps({"v": 1, "rank": rank, "expiry": expiry, "note": note})
@@ -85,7 +85,7 @@ class RedisVectorSets:
 
     async def nearest(self, set_name: str, vector: Vector, count: int) -> list[Match]:
         store = self._store
-        options = (packed(vector), count, now_ms(), max(count, _EFFORT), _MAX_SCANNED)
+        options = (packed(vector), count, now_ms(), max(count, _SEARCH_EF), _MAX_SCANNED)
         key, _ = self._keys(set_name)
         found = await store.fail_fast(store.client.eval(_NEAREST, 1, key, *options))
         return [  # Redis scores from 0, for opposites, to 1.
@@ -104,7 +104,7 @@ class RedisVectorSets:
         store, client, now = self._store, self._store.client, now_ms()
         for set_name in await store.fail_fast(client.zrange(store.key(_SET_NAMES), 0, -1)):
             keys = self._keys(set_name.decode())
-            while await store.fail_fast(client.eval(_SWEEP, 2, *keys, now, _AT_ONCE)) == _AT_ONCE:
+            while await store.fail_fast(client.eval(_SWEEP, 2, *keys, now, _BATCH)) == _BATCH:
                 pass
         await store.fail_fast(client.zremrangebyscore(store.key(_SET_NAMES), 0, now))
 

@@ -15,7 +15,7 @@ _MAX_VALUES = 20
 _VALUE_CHARS = 100
 _ERROR_CHARS = 300
 _MAX_PLAN_CHARS = 2000
-_WENT_WELL = (Status.SUCCESS, Status.SKIPPED)
+_OK_STATUSES = (Status.SUCCESS, Status.SKIPPED)
 
 
 class Example(Versioned):
@@ -27,7 +27,7 @@ class Example(Versioned):
 
     @property
     def name(self) -> str:
-        """In the index."""
+        """The name of the example's entry in the index."""
         return digest([self.question, self.tools])
 
 
@@ -42,16 +42,16 @@ class Snapshot(NamedTuple):
 
 
 def snapshot_of(outcome: Outcome) -> Snapshot:
-    guarded = may_hold_secret(outcome)
+    has_secrets = may_hold_secret(outcome)
     # Masking finds the copies of a secret only once every step that takes one has its arguments.
-    maskable = guarded and outcome.status is Status.SUCCESS and _has_all_its_secrets(outcome)
+    maskable = has_secrets and outcome.status is Status.SUCCESS and _has_all_its_secrets(outcome)
     shown, agent = masked(outcome) if maskable else outcome, outcome.agent
-    intent = "" if guarded else outcome.question or (agent and agent.intent) or ""
+    intent = "" if has_secrets else outcome.question or (agent and agent.intent) or ""
     lines = [outcome.status.value, *([agent.name] if agent else [])]
-    if outcome.error and not guarded:
+    if outcome.error and not has_secrets:
         lines.append(outcome.error[:_ERROR_CHARS])
     for call in islice(_calls(shown), _MAX_CALLS):
-        values = _values(call.args) if maskable or not guarded else ()
+        values = _values(call.args) if maskable or not has_secrets else ()
         lines.append(" ".join([call.tool, *islice(values, _MAX_VALUES)]))
     return Snapshot(
         outcome.tenant,
@@ -60,7 +60,7 @@ def snapshot_of(outcome: Outcome) -> Snapshot:
         outcome.ended_at,
         intent[:MAX_CHARS].strip(),
         "\n".join(dict.fromkeys(lines))[:MAX_CHARS],
-        None if guarded else _example(outcome),
+        None if has_secrets else _example(outcome),
     )
 
 
@@ -90,6 +90,6 @@ def _example(outcome: Outcome) -> Example | None:
     if not outcome.steps or not 0 < len(plan) <= _MAX_PLAN_CHARS:
         return None
     calls = list(_calls(outcome))
-    if any(call.status not in _WENT_WELL for call in calls):
+    if any(call.status not in _OK_STATUSES for call in calls):
         return None
     return Example(question=question, plan=plan, tools=sorted({call.tool for call in calls}))

@@ -12,7 +12,7 @@ from parl_infra.similar.vectors import Vector, project
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
 _STEM_CHARS = 6
-_COMMON = frozenset(
+_STOP_WORDS = frozenset(
     re.findall(
         r"\w+",
         """a an and are as at be but by can do does for from had has have he her his how i if in is
@@ -20,7 +20,7 @@ _COMMON = frozenset(
         we were what when which who will with would you your""",
     )
 )
-_COMMON_WEIGHT = 0.3
+_STOP_WORD_WEIGHT = 0.3
 
 
 class WordEmbedder:
@@ -32,8 +32,8 @@ def _features(text: str) -> dict[str, float]:
     """Each word counts once, or a repeated step would outweigh the rest."""
     features = {}
     for word in _WORD.findall(unicodedata.normalize("NFKC", text).casefold()):
-        if word in _COMMON:
-            features[word] = _COMMON_WEIGHT
+        if word in _STOP_WORDS:
+            features[word] = _STOP_WORD_WEIGHT
         elif len(word) > 3 and word.isalpha():
             features[word.removesuffix("s")[:_STEM_CHARS]] = 1
         else:

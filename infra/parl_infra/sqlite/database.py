@@ -24,7 +24,7 @@ T = TypeVar("T")
 FILE = "journal.sqlite"
 VERSION = 2  # It adds tables, and records that version 1's engine would misread.
 # A list as one parameter, or each length would take an entry in SQLite's statement cache.
-LISTED = "(SELECT value FROM json_each(?))"
+JSON_LIST = "(SELECT value FROM json_each(?))"
 _BUSY_S = 30
 RETRY_S = 0.25
 _TRANSIENT = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY)
@@ -71,7 +71,7 @@ class Unwritable(Unreachable):
 
 
 async def retry_forever(work: Callable[[], Awaitable[T]]) -> T:
-    """Retries while the file is unwritable. For the engine's work: a caller's fails at once."""
+    """Retries while the file is unwritable. Not for a client's requests, which fail at once."""
     while True:
         try:
             return await work()
@@ -84,7 +84,7 @@ class Database:
         """With no directory, the database is in memory."""
         self.directory = directory
         self._path = directory / FILE if directory else ":memory:"
-        self._usual = self._synchronous = synchronous
+        self._configured_synchronous = self._synchronous = synchronous
         self._thread = ThreadPoolExecutor(1, "parl-sqlite")
         self._batches = Batcher(self._commit_in_thread)
         self._wipes = Batcher(self._wipe_in_thread)
@@ -147,7 +147,7 @@ class Database:
     def _commit(self, batch: list[_Work]) -> list[Any]:
         db = self._db = self._db or self._open()
         mode = max(mode for _, mode in batch)
-        synchronous = "FULL" if mode is Mode.SYNC else self._usual
+        synchronous = "FULL" if mode is Mode.SYNC else self._configured_synchronous
         if synchronous != self._synchronous:
             db.execute(f"PRAGMA synchronous = {synchronous}")
             self._synchronous = synchronous
@@ -162,7 +162,7 @@ class Database:
         db = sqlite3.connect(self._path, timeout=_BUSY_S, isolation_level=None)
         try:
             _use_wal(db)
-            db.execute(f"PRAGMA synchronous = {self._usual}")
+            db.execute(f"PRAGMA synchronous = {self._configured_synchronous}")
             db.execute("PRAGMA fullfsync = ON")  # On macOS, plain fsync stops at the drive's cache.
             db.execute("BEGIN IMMEDIATE")
             with db:

@@ -12,27 +12,27 @@ class Owners:
     """Call its methods inside a write transaction, so that two processes never race."""
 
     def __init__(self, directory: Path | None) -> None:
-        self.me = token_hex(8)
+        self.own_id = token_hex(8)
         self._directory = directory and directory / "owners"
-        self._held: sqlite3.Connection | None = None
+        self._own_lock: sqlite3.Connection | None = None
 
-    def enter(self) -> None:
+    def register(self) -> None:
         if self._directory is None:
             return
         permissions.make_folder(self._directory)
         for path in self._directory.iterdir():
-            self.alive(path.name)
-        permissions.make_file(self._directory / self.me)
-        self._held = _lock(self._directory / self.me)
+            self.is_alive(path.name)
+        permissions.make_file(self._directory / self.own_id)
+        self._own_lock = _lock(self._directory / self.own_id)
 
-    def leave(self) -> None:
-        if self._held is not None and self._directory is not None:
-            self._held.close()
-            (self._directory / self.me).unlink(missing_ok=True)
+    def unregister(self) -> None:
+        if self._own_lock is not None and self._directory is not None:
+            self._own_lock.close()
+            (self._directory / self.own_id).unlink(missing_ok=True)
 
-    def alive(self, owner: str | None) -> bool:
+    def is_alive(self, owner: str | None) -> bool:
         """Whether the owner's process is alive. Deletes the lock file of a dead owner."""
-        if owner == self.me:
+        if owner == self.own_id:
             return True
         if owner is None or self._directory is None or not (self._directory / owner).exists():
             return False

@@ -47,18 +47,18 @@ def _admit(
     db: sqlite3.Connection, tenant: str, request_id: str, policy: Policy, taken: dict[str, int]
 ) -> _Refusal | None:
     place, rate = f"{quotas.places_key(tenant)}:{request_id}", quotas.rate_key(tenant)
-    now, (gap, ahead) = now_ms(), quotas.pace(policy)
+    now, (gap, ahead) = now_ms(), quotas.gcra_ms(policy)
     known = "SELECT 1 FROM runs WHERE run = ? UNION ALL SELECT 1 FROM store WHERE key = ?"
     if db.execute(known, (run_key(tenant, request_id), place)).fetchone():
         return None
     if policy.max_runs is not None and taken[tenant] >= policy.max_runs:
-        return partial(quotas.too_many, tenant, policy)
+        return partial(quotas.max_runs_error, tenant, policy)
     keep = "REPLACE INTO store VALUES (?, ?, ?)"
     if gap:
         found = db.execute("SELECT value FROM store WHERE key = ?", (rate,)).fetchone()
         due = max(float(found[0][3:]) if found else 0, now)
         if due - now > ahead + 0.01:
-            return partial(quotas.too_fast, tenant, policy, due - now - ahead)
+            return partial(quotas.rate_error, tenant, policy, due - now - ahead)
         db.execute(keep, (rate, int(due + gap) + 1000, f"v1:{due + gap:.3f}"))
     if policy.max_runs is not None:
         taken[tenant] += 1

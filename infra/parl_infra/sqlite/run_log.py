@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from parl_infra.latency import LONG_MS, SHORT_MS, Count, rounded
 from parl_infra.sqlite import deliveries
-from parl_infra.sqlite.database import LISTED, Database, Mode, insert, retry_forever
+from parl_infra.sqlite.database import JSON_LIST, Database, Mode, insert, retry_forever
 from parl_infra.sqlite.owners import Owners
 from parl_infra.tasks import now_ms
 from parl_schemas.catalog import AppEntry, CatalogEntry, Catalogs
@@ -26,7 +26,7 @@ _ADD_RUNS = "ON CONFLICT (width, at, tenant, depth, took) DO UPDATE SET runs = r
 _MAY_WAIT = """AND rowid IN (SELECT rowid FROM runs WHERE ended_at ISNULL
                UNION ALL SELECT runs.rowid FROM doubts CROSS JOIN runs USING (run))"""
 _SWEEP_ROWS = 500
-_TOP = 1 << 62
+_MAX_INT = 1 << 62
 
 
 class EncodedOutcome(NamedTuple):
@@ -42,10 +42,10 @@ class EncodedOutcome(NamedTuple):
 
     @classmethod
     def of(cls, outcome: Outcome) -> "EncodedOutcome":
-        data, brief = encode(outcome), (outcome.tenant, outcome.created_at, outcome.depth)
+        data, dimensions = encode(outcome), (outcome.tenant, outcome.created_at, outcome.depth)
         may_have_doubt = outcome.status is not Status.SUCCESS or b'"UNKNOWN"' in data
         has_doubt = may_have_doubt and bool(summarize(outcome).needs)
-        return cls(outcome.key, outcome.ended_at, data, *brief, has_doubt)
+        return cls(outcome.key, outcome.ended_at, data, *dimensions, has_doubt)
 
 
 class StoredRun(NamedTuple):
@@ -70,7 +70,7 @@ class RunLog:
         rows = [(entry.name, encode(entry)) for entry in entries]
 
         def work(db: sqlite3.Connection) -> None:
-            self._owners.enter()
+            self._owners.register()
             insert(db, "catalog", rows, "ON CONFLICT DO NOTHING")
             last = "UPDATE catalog SET rowid = (SELECT max(rowid) + 1 FROM catalog) WHERE name = ?"
             db.executemany(last, [(e.name,) for e in entries if isinstance(e, AppEntry)])
@@ -78,7 +78,7 @@ class RunLog:
         await self._database.run(work, Mode.WRITE)
 
     def close(self) -> None:
-        self._owners.leave()
+        self._owners.unregister()
 
     async def publish(self, entry: CatalogEntry) -> None:
         rows = [(entry.name, encode(entry))]
@@ -118,7 +118,7 @@ class RunLog:
         pending: Iterable[RunRecord] = (),
     ) -> None:
         """Commits everything in one transaction. Any submit must have an unused request_id."""
-        posted = [(record.key, encode(record)) for record in pending]
+        pending_rows = [(record.key, encode(record)) for record in pending]
         log = [(record.key, at, encode(record)) for record in records]
         runs = [self._new_row(record, at) for record in records if type(record) is Submit]
         # An upsert is the one way to update many rows with one statement.
@@ -129,14 +129,14 @@ class RunLog:
         def work(db: sqlite3.Connection) -> None:
             insert(db, "log (run, at, record)", log)
             insert(db, _RUN_COLUMNS, runs, f"ON CONFLICT (run) DO UPDATE SET {ending}")
-            insert(db, "mail (run, record)", posted)
+            insert(db, "mail (run, record)", pending_rows)
             insert(db, "doubts", doubts, "ON CONFLICT DO NOTHING")
             insert(db, "latency", latencies, _ADD_RUNS)
 
         await self._database.run(work, Mode.WRITE)
 
     def _new_row(self, submit: Submit, at: int) -> tuple[Any, ...]:
-        owner = self._owners.me
+        owner = self._owners.own_id
         return submit.key, submit.tenant, self._app, submit.fingerprint, at, owner, None, None
 
     async def begin(self, submit: Submit, at: int) -> bool:
@@ -165,10 +165,10 @@ class RunLog:
             if row is None:
                 return None
             fingerprint, outcome, owner, app = row
-            has_live_owner = self._owners.alive(owner)
+            has_live_owner = self._owners.is_alive(owner)
             adopted = adopt and outcome is None and not has_live_owner and app == self._app
             if adopted:
-                db.execute("UPDATE runs SET owner = ? WHERE run = ?", (self._owners.me, key))
+                db.execute("UPDATE runs SET owner = ? WHERE run = ?", (self._owners.own_id, key))
             return fingerprint, outcome, has_live_owner or adopted, adopted
 
         found = await self._database.run(work, Mode.WRITE)
@@ -194,7 +194,7 @@ class RunLog:
         await self._database.run(lambda db: db.execute(query, values).rowcount, Mode.SYNC)
 
     async def outcome(self, key: str) -> Outcome | None:
-        """Even of a run that is past retention, and has yet to be swept."""
+        """The run's outcome, even if the run is past retention and has yet to be swept."""
         rows = await self._select("SELECT outcome FROM runs WHERE run = ? AND outcome NOTNULL", key)
         return read_whole_outcome(rows[0][0]) if rows else None
 
@@ -205,7 +205,7 @@ class RunLog:
             db.execute("UPDATE runs SET outcome = ? WHERE run = ?", (encode(bare), bare.key))
             for table in ("log", "mail"):
                 db.execute(f"DELETE FROM {table} WHERE run = ?", (bare.key,))
-            _delete_expired(db, -1)  # Such as its cached results, which no read finds any more.
+            _delete_expired(db, -1)  # Expired rows may hold the run's cached results.
             deliveries.forget_errors(db, bare)
 
         await self._database.run(work, Mode.SYNC)
@@ -215,8 +215,8 @@ class RunLog:
         query = f"""SELECT rowid, run FROM runs WHERE rowid < ? AND tenant = ? AND created_at < ?
                     AND (ended_at ISNULL OR ended_at > ?) {_MAY_WAIT if runs.may_wait else ""}
                     ORDER BY rowid DESC LIMIT ?"""
-        below, until = after[0] if after else _TOP, _TOP if runs.until is None else runs.until
-        until, expired = min(max(until, 0), _TOP), now_ms() - self._retention_ms
+        below, expired = after[0] if after else _MAX_INT, now_ms() - self._retention_ms
+        until = _MAX_INT if runs.until is None else min(max(runs.until, 0), _MAX_INT)
         rows = await self._select(query, below, runs.tenant, until, expired, count)
         return [(row, key.partition("/")[2]) for row, key in rows]
 
@@ -228,7 +228,7 @@ class RunLog:
     async def revisions(self, keys: list[str]) -> dict[str, tuple[int, int]]:
         """The end time and the outcome's revision of each of these runs that has ended."""
         query = f"""SELECT run, ended_at, json_extract(CAST(outcome AS TEXT), '$.revision')
-                    FROM runs WHERE ended_at > ? AND run IN {LISTED}"""
+                    FROM runs WHERE ended_at > ? AND run IN {JSON_LIST}"""
         rows = await self._select(query, now_ms() - self._retention_ms, json.dumps(keys))
         return {key: (ended_at, revision) for key, ended_at, revision in rows}
 
@@ -246,12 +246,12 @@ class RunLog:
 
         def work(db: sqlite3.Connection) -> list[str]:
             (version,) = db.execute("PRAGMA data_version").fetchone()
-            if version == self._seen_version and all(map(self._owners.alive, self._seen_owners)):
+            if version == self._seen_version and all(map(self._owners.is_alive, self._seen_owners)):
                 return []
             query = "SELECT run, owner FROM runs WHERE ended_at ISNULL AND app = ? AND owner != ?"
-            rows = db.execute(query, (self._app, self._owners.me)).fetchall()
+            rows = db.execute(query, (self._app, self._owners.own_id)).fetchall()
             self._seen_version, self._seen_owners = version, {owner for _, owner in rows}
-            dead = {owner for owner in self._seen_owners if not self._owners.alive(owner)}
+            dead = {owner for owner in self._seen_owners if not self._owners.is_alive(owner)}
             return [key for key, owner in rows if owner in dead]
 
         return await self._database.run(work, Mode.WRITE)
@@ -267,7 +267,8 @@ class RunLog:
     async def pending_records(self) -> list[tuple[int, RunRecord]]:
         query = """SELECT id, record FROM mail CROSS JOIN runs USING (run)
                    WHERE owner = ? ORDER BY id"""
-        return [(id, read_logged(data)) for id, data in await self._select(query, self._owners.me)]
+        rows = await self._select(query, self._owners.own_id)
+        return [(id, read_logged(data)) for id, data in rows]
 
     async def delete_pending(self, ids: list[int]) -> None:
         query, rows = "DELETE FROM mail WHERE id = ?", [(id,) for id in ids]
@@ -310,4 +311,4 @@ def _delete_expired(db: sqlite3.Connection, most: int) -> list[int]:
 
 def _delete(db: sqlite3.Connection, keys: list[str]) -> None:
     for table in ("log", "mail", "doubts", "runs"):
-        db.execute(f"DELETE FROM {table} WHERE run IN {LISTED}", (json.dumps(keys),))
+        db.execute(f"DELETE FROM {table} WHERE run IN {JSON_LIST}", (json.dumps(keys),))

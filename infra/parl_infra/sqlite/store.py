@@ -7,12 +7,12 @@ from contextlib import suppress
 from functools import partial
 from secrets import token_bytes
 
-from parl_infra.ports import Swapped
+from parl_infra.ports import SwapResult
 from parl_infra.sqlite.database import Database, Mode, Unwritable, retry_forever
 from parl_infra.tasks import now_ms
 
 _NOTIFICATION = "parl:nudge"
-_SOONEST_S, _LATEST_S = 0.01, 0.25
+_MIN_POLL_S, _MAX_POLL_S = 0.01, 0.25
 
 
 class SqliteStore:
@@ -23,7 +23,7 @@ class SqliteStore:
 
     async def swap(
         self, key: str, old: bytes | None, new: bytes | None, ttl_ms: int, *, sync: bool = True
-    ) -> Swapped:
+    ) -> SwapResult:
         def work(db: sqlite3.Connection) -> bytes | None:
             value = _read(db, key)
             if value != old or old == new:
@@ -34,7 +34,7 @@ class SqliteStore:
         mode = Mode.READ if old == new else Mode.SYNC if sync else Mode.WRITE
         # The ledger shares its file with the log, so it can't be lost while its runs go on.
         value = await retry_forever(partial(self._database.run, work, mode))
-        return Swapped(value, generation_began_at=0, now=now_ms())
+        return SwapResult(value, generation_began_at=0, now=now_ms())
 
     async def get(self, key: str) -> bytes | None:
         with suppress(Unwritable):
@@ -51,12 +51,12 @@ class SqliteStore:
     async def notifications(self) -> AsyncIterator[None]:
         """Processes that share a file can't signal each other, so each polls one key. Polling is
         fast just after the key changes, and then slows down."""
-        seen, pause = None, _LATEST_S
+        seen, pause = None, _MAX_POLL_S
         while self._database.directory is not None:
             await asyncio.sleep(pause)
-            pause = min(pause * 1.2, _LATEST_S)
+            pause = min(pause * 1.2, _MAX_POLL_S)
             if seen != (seen := await self.get(_NOTIFICATION)):
-                pause = _SOONEST_S
+                pause = _MIN_POLL_S
                 yield None
 
 

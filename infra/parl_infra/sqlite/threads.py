@@ -6,7 +6,7 @@ import sqlite3
 from typing import Any
 
 from parl_infra.ports import Place
-from parl_infra.sqlite.database import LISTED, Database, Mode
+from parl_infra.sqlite.database import JSON_LIST, Database, Mode
 from parl_infra.tasks import now_ms
 from parl_schemas.codec import encode
 from parl_schemas.summaries import Position
@@ -26,7 +26,7 @@ class SqliteThreads:
         self._latest: asyncio.Future[None] | None = None
 
     def put(self, turn: Turn) -> None:
-        """If the write fails, whoever waits for the turn has it written again."""
+        """If the write fails, `watch_place` finds the turn missing and puts it again."""
         names, has_ended = (turn.tenant, turn.thread, turn.request_id), turn.revision >= 0
         expiry = (turn.ended_at or now_ms()) + self._retention_ms if has_ended else None
         row = (*names, turn.revision, expiry, encode(turn) if has_ended else None)
@@ -55,7 +55,7 @@ class SqliteThreads:
         return Place(0, has_ended=True) if revision >= 0 else Place(ahead, first)
 
     async def catch_up(self, tenant: str, thread: str) -> None:
-        """Every read sees the file as it is."""
+        """Nothing to wait for: every read sees all that has been committed."""
 
     async def order(self, tenant: str, thread: str) -> list[Position]:
         query = """SELECT id, request_id FROM turns WHERE tenant = ? AND thread = ?
@@ -64,7 +64,7 @@ class SqliteThreads:
 
     async def ended_turns(self, tenant: str, thread: str, ids: list[str]) -> list[Turn | None]:
         query = f"""SELECT request_id, turn FROM turns WHERE tenant = ? AND thread = ?
-                    AND expires_at > ? AND request_id IN {LISTED}"""
+                    AND expires_at > ? AND request_id IN {JSON_LIST}"""
         rows = await self._database.select(query, tenant, thread, now_ms(), json.dumps(ids))
         found: dict[str, Any] = dict(rows)
         return [Turn.model_validate_json(found[id]) if id in found else None for id in ids]

@@ -12,7 +12,7 @@ from parl_infra.ports import Store
 from parl_schemas.base import Versioned
 from parl_schemas.codec import encode
 
-_KEPT_MS = 600_000  # How long the final note waits for a next owner.
+_FINAL_TTL_MS = 600_000  # How long the final note waits for a next owner.
 
 
 class HandoverNote(Versioned):
@@ -31,7 +31,7 @@ class Handover:
         return HandoverNote.model_validate_json(value) if value else HandoverNote()
 
     async def write(self, tp: TopicPartition, note: HandoverNote) -> None:
-        ttl_ms = self._lease_ms if note.running else _KEPT_MS
+        ttl_ms = self._lease_ms if note.running else _FINAL_TTL_MS
         await self._store.put(self._key(tp), encode(note), ttl_ms)
 
     def _key(self, tp: TopicPartition) -> str:

@@ -31,7 +31,7 @@ from parl_schemas.limits import MIB
 log = logging.getLogger("parl")
 
 _COMMIT_EVERY_S = 0.2
-_RECORDS_A_PASS = 1000
+_MAX_POLL_RECORDS = 1000
 _HANDOVER_EVERY_S = 0.1
 _CATCH_UP_S = 2
 _OVERHEAD_BYTES = 1200  # The memory of the objects that go with a waiting record.
@@ -48,7 +48,7 @@ class _Partition:
         self.next = 0  # 0 until a record has been read.
         self.assigned = True
         self.changed = False
-        self.with_last_owner: set[int] = set()  # Offsets that the previous owner still runs.
+        self.running_elsewhere: set[int] = set()  # Offsets that the previous owner still runs.
         self.deferred: dict[int, Fetched] = {}  # The records of those offsets, once read.
         self.suspect_before = 0  # An older record may have been with an owner that died.
 
@@ -105,7 +105,7 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
             heartbeat_interval_ms=fleet.cluster.heartbeat_ms,
             max_poll_interval_ms=settings.max_poll_interval_ms,
         )
-        self._parts: dict[TopicPartition, _Partition] = {}
+        self._partitions: dict[TopicPartition, _Partition] = {}
         self._budget = settings.queue_mb * MIB
         self._bytes_by_topic: Counter[str] = Counter()
         self._bytes = 0
@@ -125,7 +125,7 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
         fleet = self._fleet
         try:
             async with fleet.cluster.fetcher(self._topics) as self._fetcher:
-                self._fetcher.on_loss = self._lost
+                self._fetcher.on_loss = self._on_loss
                 async with fleet.cluster.fail_fast():
                     await self._consumer.start()
                 self._consumer.subscribe(self._topics, listener=self)
@@ -148,24 +148,24 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
             return
         # Jobs that have not started stay open in the commit, so the next owner takes them at once.
         dropped = self._dropped = set[tuple[_Partition, int]]()
-        for part in self._parts.values():
+        for part in self._partitions.values():
             _revoke_jobs(part)
         self._dropped = None
         started = {
             tp: [offset for offset in part.open if (part, offset) not in dropped]
-            for tp, part in self._parts.items()
+            for tp, part in self._partitions.items()
         }
         await self._commit_or_time_out()
-        await self._leave_notes(started, ended=False)
+        await self._write_handover(started, ended=False)
         await close_within(self._consumer.stop())
         while not draining.done():
             await asyncio.wait([draining], timeout=_HANDOVER_EVERY_S)
-            await self._leave_notes(started, ended=draining.done())
+            await self._write_handover(started, ended=draining.done())
 
-    async def _leave_notes(self, started: dict[TopicPartition, list[int]], ended: bool) -> None:
+    async def _write_handover(self, started: dict[TopicPartition, list[int]], ended: bool) -> None:
         notes = {}
         for tp, offsets in started.items():
-            running = self._parts[tp].open.keys() & offsets
+            running = self._partitions[tp].open.keys() & offsets
             if offsets:
                 notes[tp] = HandoverNote(
                     running=[] if ended else sorted(running), done=sorted({*offsets} - running)
@@ -175,12 +175,12 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
                 await self._fleet.flush()  # A job is done only once its result is acknowledged.
                 await asyncio.gather(*map(self._handover.write, notes, notes.values()))
 
-    async def _await_last_owner(self, tp: TopicPartition, part: _Partition) -> None:
-        while part.with_last_owner and part.assigned:
+    async def _await_previous_owner(self, tp: TopicPartition, part: _Partition) -> None:
+        while part.running_elsewhere and part.assigned:
             await asyncio.sleep(_HANDOVER_EVERY_S)
             note = await self._handover.read(tp)
-            freed, done = sorted(part.with_last_owner.difference(note.running)), set(note.done)
-            part.with_last_owner.difference_update(freed)
+            freed, done = sorted(part.running_elsewhere.difference(note.running)), set(note.done)
+            part.running_elsewhere.difference_update(freed)
             for offset in freed:
                 record, job = part.deferred.pop(offset, None), part.open.get(offset)
                 if record is None or job is None:
@@ -195,7 +195,7 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
         """Whether this worker still owns the partition, and has begun every record in it."""
         with suppress(TimeoutError, KafkaError, Unreachable, KeyError):
             async with asyncio.timeout(_CATCH_UP_S):
-                part = self._parts[tp]
+                part = self._partitions[tp]
                 ends = await self._fleet.cluster.end_offsets(tp.topic, [tp.partition])
                 while part.next < ends[tp.partition]:
                     await asyncio.sleep(0.01)
@@ -203,20 +203,20 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
                 return tp in await self._commit()
         return False
 
-    def _lost(self, tp: TopicPartition, wanted: int, found: int) -> None:
+    def _on_loss(self, tp: TopicPartition, wanted: int, found: int) -> None:
         self._fleet.report_loss(tp, wanted, found)
         if found < wanted:  # The broker will use these offsets again.
             self._release(tp)
-            self._parts[tp] = _Partition(tp.topic, 0, None)
+            self._partitions[tp] = _Partition(tp.topic, 0, None)
 
     def _release(self, tp: TopicPartition) -> None:
-        part = self._parts.pop(tp)
+        part = self._partitions.pop(tp)
         part.assigned = False
         _revoke_jobs(part)
 
     async def on_partitions_revoked(self, revoked: Any) -> None:
         self._reading = False
-        for tp in self._parts:
+        for tp in self._partitions:
             self._fetcher.drop(tp)
         await self._commit_or_time_out()
 
@@ -224,7 +224,7 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
         self._consumer.pause(*assigned)
         if self._stopped:
             return
-        for tp in self._parts.keys() - assigned:
+        for tp in self._partitions.keys() - assigned:
             self._release(tp)
         commits = await retry_forever(lambda: self._fleet.cluster.committed_offsets(self._group))
         tps = list(assigned)
@@ -234,18 +234,18 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
         suspect_before = now_ms() - self._fleet.settings.session_timeout_ms // 2
         for tp, note in zip(tps, notes, strict=True):
             offset, progress = commits.get(tp, (0, None))
-            if (part := self._parts.get(tp)) is None:
-                part = self._parts[tp] = _Partition(tp.topic, max(offset, 0), progress)
+            if (part := self._partitions.get(tp)) is None:
+                part = self._partitions[tp] = _Partition(tp.topic, max(offset, 0), progress)
                 part.done.update(done for done in note.done if done >= offset)
-                part.with_last_owner, part.suspect_before = set(note.running), suspect_before
-                self._tasks.spawn(self._await_last_owner(tp, part))
-            part.start = max(part.start, offset)  # Another may have committed during a freeze here.
+                part.running_elsewhere, part.suspect_before = set(note.running), suspect_before
+                self._tasks.spawn(self._await_previous_owner(tp, part))
+            part.start = max(part.start, offset)  # If we froze, another may have committed.
             self._read(tp)
         self.on_assigned()
         self._assigned.set()
 
     def _read(self, tp: TopicPartition) -> None:
-        part = self._parts[tp]
+        part = self._partitions[tp]
         self._fetcher.read(tp, max(part.next, part.start))
 
     async def _keep_polling(self) -> None:
@@ -263,8 +263,8 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
         await self._assigned.wait()
         ready()
         while True:
-            for tp, records in (await self._fetcher.take(_RECORDS_A_PASS)).items():
-                self._begin(self._parts[tp], records)
+            for tp, records in (await self._fetcher.take(_MAX_POLL_RECORDS)).items():
+                self._begin(self._partitions[tp], records)
             if self._bytes >= self._budget:
                 self._throttle()
             await asyncio.sleep(0)  # Lets the jobs just begun run before more are read.
@@ -284,7 +284,7 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
             self._bytes_by_topic[part.topic] += size
             job = part.open[offset] = Job(self, part, offset, size)
             job.suspect = record.timestamp < part.suspect_before
-            if offset in part.with_last_owner:
+            if offset in part.running_elsewhere:
                 part.deferred[offset], job.on_revoked = record, job.finish
             else:
                 self._handler.begin(record, job)
@@ -316,7 +316,7 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
                     self._fetcher.drop(tp)
 
     def _partitions_of(self, topic: str) -> list[TopicPartition]:
-        return [tp for tp in self._parts if tp.topic == topic]
+        return [tp for tp in self._partitions if tp.topic == topic]
 
     async def _keep_committing(self) -> None:
         while True:
@@ -332,7 +332,7 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def _commit(self) -> Collection[TopicPartition]:
         """Gives the partitions that it committed."""
-        parts = {tp: part for tp, part in self._parts.items() if part.changed}
+        parts = {tp: part for tp, part in self._partitions.items() if part.changed}
         offsets: dict[TopicPartition, tuple[int, str]] = {}
         committed = False
         for tp, part in parts.items():

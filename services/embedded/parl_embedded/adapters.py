@@ -1,4 +1,4 @@
-"""The host's ports in one process. The log's is `LocalOrchestrator` itself."""
+"""The host's ports in one process. `LocalOrchestrator` itself is the `Log`."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -31,13 +31,13 @@ class LocalDispatcher:
         self.instances = instances
         self.on_notice: Callable[[Notice], None] | None = None
         self.work = Tasks(crash)
-        self.releases = Tasks(crash)  # Not work, which a script that ends with its run cancels.
+        self.releases = Tasks(crash)  # Apart from `work`, which `drain` cancels.
         self._planner = planner
         self._agents = agents
         self._append = append
 
     def send_call(self, call: Call, rank: Callable[[Call], None], resumed: bool) -> None:
-        self.executor.submit(call, self._log_result, measure=rank, suspect=resumed)
+        self.executor.submit(call, self._log_result, fill_path_ms=rank, suspect=resumed)
 
     def withdraw_call(self, call: Call) -> None:
         self.executor.withdraw(call.withdrawal())

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from parl_embedded.adapters import LocalDispatcher
 from parl_embedded.orchestrator import LocalOrchestrator
-from parl_executor.agent_instances import AgentInstances, serving
+from parl_executor.agent_instances import AgentInstances, current_instances
 from parl_executor.executor import Executor
 from parl_executor.tool import Tool, entry_of
 from parl_executor_wasm.deploying import Deployer
@@ -63,9 +63,9 @@ class Engine:
         self.threads = SqliteThreads(self._database, settings.turn_keep_ms)
         store = SqliteStore(self._database)
         ledger = Ledger.open(store, settings, single_process=True)
-        self._planner = Planner(settings, self.catalogs, self._append_own, self.threads)
+        self._planner = Planner(settings, self.catalogs, self._append, self.threads)
         self._executor = Executor(
-            tools, (), settings, store, ledger, self.crash, app or "", self._append_own
+            tools, (), settings, store, ledger, self.crash, app or "", self._append
         )
         self._agents = LazyAgentHost(settings, store, self.crash)
         self.registry = LocalRegistry(self._agents, self.run_log, self.catalogs, self._entries)
@@ -77,9 +77,9 @@ class Engine:
             self.crash,
             self.threads,
         )
-        self._executor.calls_context.run(serving.set, instances)
+        self._executor.calls_context.run(current_instances.set, instances)
         self._dispatcher = LocalDispatcher(
-            self._executor, self._planner, self._agents, instances, self._append_own, self.crash
+            self._executor, self._planner, self._agents, instances, self._append, self.crash
         )
         self.orchestrator = LocalOrchestrator(
             settings,
@@ -92,7 +92,7 @@ class Engine:
             self.crash,
         )
 
-    def _append_own(self, record: RunRecord) -> None:
+    def _append(self, record: RunRecord) -> None:
         self.orchestrator.append(record)
 
     @asynccontextmanager
@@ -107,7 +107,7 @@ class Engine:
             await self.registry.agents()
             if self.app is not None and self.registry.settings.agents:
                 await Deployer(self.registry).deploy_builds(again=True)
-            await self._start_extras(stack)
+            await self._start_optional_services(stack)
             stack.push_async_callback(self._executor.close)
             stack.callback(on_stopped)
             stack.push_async_callback(self._stop)
@@ -115,7 +115,7 @@ class Engine:
             self.orchestrator.start(sweep=self.app is not None)
             yield self
 
-    async def _start_extras(self, stack: AsyncExitStack) -> None:
+    async def _start_optional_services(self, stack: AsyncExitStack) -> None:
         """The index, traces and webhooks. Each is imported only if it is set up."""
         settings, directory, runs = self.settings, self._database.directory, self.orchestrator
         if settings.embedder is not None:

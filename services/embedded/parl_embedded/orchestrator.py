@@ -20,7 +20,7 @@ from parl_infra.sqlite.database import RETRY_S, Unwritable, retry_forever
 from parl_infra.sqlite.run_log import EncodedOutcome, RunLog, StoredRun
 from parl_infra.tasks import Crash, Tasks, now_ms
 from parl_orchestrator.forecast import Forecast
-from parl_orchestrator.host import REPORTS, Host
+from parl_orchestrator.host import REPLAYED_EMBEDDED, Host
 from parl_orchestrator.metrics import RUN_METRICS
 from parl_orchestrator.ports import Ports
 from parl_schemas.base import run_key
@@ -41,7 +41,7 @@ from parl_schemas.records import (
 from parl_schemas.settings import Settings
 
 _POLL_PENDING_S = 0.1
-_WHILE_CLOSING = (*REPORTS, SendReply)  # Whoever resumes a run is given the other commands again.
+_WHILE_CLOSING = (*REPLAYED_EMBEDDED, SendReply)  # A `Resume` gives the other commands again.
 
 
 class _Commit(asyncio.Event):
@@ -72,17 +72,19 @@ class LocalOrchestrator:
         self._run_log = run_log
         self._dispatcher = dispatcher
         self._loops = Tasks(crash)
-        # Work for a caller, who is told if the disk is full.
-        self._asked = Tasks(lambda error: None if isinstance(error, Unwritable) else crash(error))
+        # Clients' requests. A full disk fails only the request, and not the engine.
+        self._requests = Tasks(
+            lambda error: None if isinstance(error, Unwritable) else crash(error)
+        )
         self._offsets = count()
         self._records: list[RunRecord] = []
         self._outcomes: list[EncodedOutcome] = []
         self._forwarded: list[RunRecord] = []
         self._queued = asyncio.Event()
-        self._applied = _Commit()  # Of what is now queued.
-        self._busy = asyncio.Event()
+        self._applied = _Commit()  # For the records that are queued now.
+        self._may_have_runs = asyncio.Event()
         self._closing = False
-        self._stopped: Exception | None = None  # Why nothing more can be logged.
+        self._stop_error: Exception | None = None  # Why nothing more can be logged.
 
     def start(self, sweep: bool) -> None:
         RUN_METRICS.start()
@@ -95,21 +97,22 @@ class LocalOrchestrator:
     async def drain(self) -> None:
         """Start nothing more. Reads can run again, but a write cut short would be in doubt."""
         self._closing = True
-        if self._stopped is not None:
+        if self._stop_error is not None:
             return
         await self._dispatcher.work.cancel()
         await self._dispatcher.instances.close()
         await self._dispatcher.executor.drain(self._settings.drain_timeout_ms / 1000, reads=False)
         with suppress(Unwritable):  # As after a kill, another process goes on from the log.
             await self.flush()
-            await self.flush()  # The outcomes that the first one led to.
+            await self.flush()  # Commits the outcomes that the first flush led to.
 
     async def close(self) -> None:
         self._closing = True
         RUN_METRICS.machines.discard(self.machine)
-        for tasks in (self._loops, self._asked, self._dispatcher.work, self._dispatcher.releases):
+        dispatcher = self._dispatcher
+        for tasks in (self._loops, self._requests, dispatcher.work, dispatcher.releases):
             await tasks.cancel()
-        await self._dispatcher.instances.close()
+        await dispatcher.instances.close()
         self.host.stop_timers()
 
     def append(self, record: RunRecord) -> None:
@@ -118,12 +121,12 @@ class LocalOrchestrator:
             self._queued.set()
 
     async def flush(self) -> None:
-        """Until all that was appended before this call is committed and applied."""
+        """Waits until all that was appended before this call is committed and applied."""
         self._queued.set()
         applied = self._applied
-        if self._stopped is None:
+        if self._stop_error is None:
             await applied.wait()
-        if error := self._stopped or applied.error:
+        if error := self._stop_error or applied.error:
             raise error
 
     def watch(self, watch: Watch) -> None:
@@ -140,7 +143,7 @@ class LocalOrchestrator:
             return began
 
         # Shielded, here and below: a run that is ours on disk must reach the machine.
-        return await asyncio.shield(self._asked.spawn(work()))
+        return await asyncio.shield(self._requests.spawn(work()))
 
     async def adopt(self, key: str) -> StoredRun | None:
         """Look a run up, and resume it if its owner is dead."""
@@ -151,7 +154,7 @@ class LocalOrchestrator:
                 await self._resume(key, await self._run_log.read(key))
             return stored
 
-        return await asyncio.shield(self._asked.spawn(work()))
+        return await asyncio.shield(self._requests.spawn(work()))
 
     async def _resume(self, key: str, log: list[Logged]) -> None:
         submit = log[0].record
@@ -162,7 +165,7 @@ class LocalOrchestrator:
             if record.key == key
         ]
         for _, at, record in log:
-            self.host.replay(record, next(self._offsets), at, REPORTS)
+            self.host.replay(record, next(self._offsets), at, REPLAYED_EMBEDDED)
         self.machine.finished.clear()
         # A cancel goes first, so that resuming does not send writes that it would take back.
         for _, record in pending:
@@ -198,7 +201,7 @@ class LocalOrchestrator:
                 applied.set()
         except BaseException as error:
             # A damaged file, say, or the event loop closing. The runs wait for another process.
-            self._stopped = (
+            self._stop_error = (
                 error if isinstance(error, Exception) else ParlError("the engine stopped")
             )
             applied.set()
@@ -208,7 +211,7 @@ class LocalOrchestrator:
     def _apply(self, record: RunRecord, at: int) -> None:
         self.host.apply(record, next(self._offsets), at, _WHILE_CLOSING if self._closing else None)
         self.machine.finished.clear()  # Here the SQLite file is what keeps a name taken.
-        self._busy.set()
+        self._may_have_runs.set()
 
     def _commit_outcome(self, outcome: Outcome) -> None:
         self._outcomes.append(EncodedOutcome.of(outcome))
@@ -236,8 +239,9 @@ class LocalOrchestrator:
             self.forward(child.cancel)
 
     def _is_awaited(self, child: Submit) -> bool:
-        """A resumed parent asks for its children before it reads its pending records. A child whose
-        end is among those may be past retention, and must not start again under its free name."""
+        """Whether the parent still waits for this child. A resumed parent submits its children
+        before it reads its pending records, which may hold a child's end. If that child is past
+        retention, its request_id is free, but it must not run again."""
         assert child.parent is not None
         parent = self.machine.runs.get(run_key(child.tenant, child.parent.request_id))
         call = parent.calls.by_id.get(child.parent.call) if parent else None
@@ -269,8 +273,8 @@ class LocalOrchestrator:
         """Other processes can't call this one, so it polls for their records while it has runs."""
         while True:
             if not self.machine.runs:
-                self._busy.clear()
-                await self._busy.wait()
+                self._may_have_runs.clear()
+                await self._may_have_runs.wait()
             await asyncio.sleep(_POLL_PENDING_S)
             pending = await self._run_log.pending_records()
             if mine := [(id, record) for id, record in pending if record.key in self.machine.runs]:

@@ -1,15 +1,15 @@
 """Takes the turns of an app's agents, and keeps each run's instance for as long as it is busy.
 
-An instance is only a cache. Without it, or with one that the run's log has not followed, the
-executor asks for the earlier turns and replays them. A framework agent's calls need an instance
-too, since it holds their work, and they get one in the same two ways.
+An instance is only a cache. If it is missing, or its last reply is not the one in the run's log,
+the executor asks for the earlier turns and replays them. A framework agent's calls also need an
+instance, since it holds their work, and they too use the cached one or a replay.
 """
 
 import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from contextvars import Context, ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -38,16 +38,16 @@ _MAX_IDLE_S = 86_400
 _RunId = tuple[str, int]
 _Done = Callable[[RunRecord | None], None]
 
-serving: ContextVar["AgentInstances"] = ContextVar("parl_agent_instances")
-"""In an executor's calls: the instances beside it. Several engines may share one app's tools."""
+current_instances: ContextVar["AgentInstances"] = ContextVar("parl_agent_instances")
+"""The instances of the executor that runs this call. Several engines may share one app's tools."""
 
 
 @dataclass(slots=True)
-class _Slot:
+class _CachedInstance:
     instance: AgentInstance | None  # None if the code does not fit the run.
-    reply: AgentReply  # The last, for a duplicate of its turn.
+    reply: AgentReply  # The last reply, which a duplicate of its turn gets again.
     expires_at: float
-    running_calls: int = 0  # That use the instance.
+    running_calls: int = 0  # The calls that are using the instance.
 
 
 class AgentInstances:
@@ -68,7 +68,7 @@ class AgentInstances:
         self._crash = crash
         self._threads = threads
         self._waiting = Tasks(crash)
-        self._slots: dict[_RunId, _Slot] = {}
+        self._slots: dict[_RunId, _CachedInstance] = {}
         self._sweeper: asyncio.TimerHandle | None = None
         self._closed = False
 
@@ -81,7 +81,7 @@ class AgentInstances:
 
     def _submit(self, turn: AppTurn, done: _Done, suspect: bool) -> None:
         if suspect or self._poison_detector.is_isolating:
-            self._waiting.spawn(self._take_watched(turn, done, suspect))
+            self._waiting.spawn(self._take_monitored(turn, done, suspect))
         else:
             self._soon(self._answer, turn, done)
 
@@ -138,7 +138,7 @@ class AgentInstances:
     def _soon(self, action: Callable[..., object], *args: object) -> None:
         asyncio.get_running_loop().call_soon(action, *args, context=Context())
 
-    async def _take_watched(self, turn: AppTurn, done: _Done, suspect: bool) -> None:
+    async def _take_monitored(self, turn: AppTurn, done: _Done, suspect: bool) -> None:
         answered: asyncio.Queue[RunRecord | None] = asyncio.Queue()
 
         async def work() -> None:
@@ -181,10 +181,8 @@ class AgentInstances:
         if turn.traceparent is None and not logs.structured:
             reply = instance.take(turn, self._catalogs[version])
         else:
-            with ExitStack() as stack:
-                stack.enter_context(logs.about(turn))
-                attributes = {"parl.turn": turn.turn}
-                span = stack.enter_context(tracing.span("agent turn", turn.traceparent, attributes))
+            spanning = tracing.span("agent turn", turn.traceparent, {"parl.turn": turn.turn})
+            with logs.about(turn), spanning as span:
                 reply = instance.take(turn, self._catalogs[version])
                 span.error = reply.fault and reply.fault.value
                 span.attributes["parl.restored"] = reply.restored or "no"
@@ -199,12 +197,12 @@ class AgentInstances:
         if reply.mismatch is not None:
             log.warning("run %s waits: this code does not fit it; see `parl show`", reply.key)
             instance.close()
-            slot = _Slot(None, reply, time.monotonic() + _IDLE_BLOCKED_S)
+            slot = _CachedInstance(None, reply, time.monotonic() + _IDLE_BLOCKED_S)
         elif reply.fault or (reply.commands and type(reply.commands[-1]) is Finish):
             instance.close()
             return
         else:
-            slot = before or _Slot(instance, reply, 0)  # Its running calls still count.
+            slot = before or _CachedInstance(instance, reply, 0)  # Its running calls still count.
             slot.instance, slot.reply = instance, reply
             slot.expires_at = time.monotonic() + _idle_s(instance)
         self._slots[run] = slot
@@ -229,7 +227,7 @@ class AgentInstances:
 
 
 def _idle_s(instance: AgentInstance) -> float:
-    """A short run is let go as soon as it waits. A long one is kept for longer, or a loop with a
-    wait in it would be replayed each time round, at a cost that grows with its square."""
+    """How long an idle instance is kept. A long run's is kept for longer, or a loop with a wait in
+    it would be replayed each time round, at a cost that grows with the square of its length."""
     least = _SWEEP_EVERY_S if instance.only_waits else _IDLE_IN_A_CALL_S
     return min(least + (instance.size / 10) ** 2, _MAX_IDLE_S)

@@ -15,7 +15,7 @@ from contextlib import nullcontext
 from functools import partial
 
 from parl_executor import metrics, progress
-from parl_executor.calls.attempts import DOWN, attempt_one, failure_of
+from parl_executor.calls.attempts import OUTAGE_FAILURES, attempt_one, failure_of
 from parl_executor.calls.exclusive import ExclusiveAttempts
 from parl_executor.calls.health import Health
 from parl_executor.calls.meters import StatsPublisher
@@ -31,7 +31,7 @@ from parl_executor.limits.result_bytes import SMALL_BYTES, RunResultSizes
 from parl_executor.limits.scheduler import Permit, Scheduler, ToolGate
 from parl_executor.tool import BadArguments, Tool, entry_of, is_callable
 from parl_infra.ledger import Ledger
-from parl_infra.poison import CrashMarker, DeadlyWork, PoisonDetector, marker_key
+from parl_infra.poison import CrashMarker, PoisonDetector, PoisonWork, marker_key
 from parl_infra.ports import Store
 from parl_infra.tasks import Crash, Tasks
 from parl_schemas.messages import Call, Warm, Withdraw
@@ -73,7 +73,7 @@ class Executor:
         self._overruns = Overruns(crash)
         self._exclusive = ExclusiveAttempts(ledger, self._locks, self._overruns, self._admit)
         self.poison_detector = PoisonDetector(store, crash)
-        self.poison_detector.hold = self._scheduler.set_paused
+        self.poison_detector.set_paused = self._scheduler.set_paused
         self.poison_detector.calls_running = self._count_running
         self._result_sizes = RunResultSizes()
         self._cache = ResultCache(store, settings.stale_ms, self._cache_writes)
@@ -133,24 +133,24 @@ class Executor:
         call: Call,
         done: _Done,
         data: bytes | None = None,
-        measure: Callable[[Call], None] | None = None,
+        fill_path_ms: Callable[[Call], None] | None = None,
         suspect: bool = False,
     ) -> PendingCall | None:
         """`done` gets the record to log, or None if the call was dropped. `data` is the encoded
-        call. `measure` fills in `path_ms`, and `suspect` says that the call may have killed a
-        process. Only a call that may have to wait is measured, and returned as a `PendingCall`."""
+        call, and `suspect` says that it may have killed a process. Only a call that may have to
+        wait is given to `fill_path_ms`, and returned as a `PendingCall`."""
         state = self._states.get(call.tool)
         if state is None:  # The run pinned an older version of the app.
             done(Unserved(request_id=call.request_id, tenant=call.tenant, tool=call.tool))
             return None
         if not self._stats.has_new_calls:
             self._stats.on_call()
-        if state.care is not None and (refusal := state.refusal(call, self.entry)) is not None:
-            self._background.spawn(self._send_back(call, refusal, done))
+        if state.has_safeguards and (refusal := state.refusal(call, self.entry)) is not None:
+            self._background.spawn(self._refuse(call, refusal, done))
             return None
         if call.agent is not None and not call.ledgered:
-            # It may have ended, and a model request must not be paid for twice. The run sends it
-            # again only if it is still open, and that copy is the one to watch.
+            # A redelivered model request may have ended, and must not be paid for twice. So it is
+            # sent back. If the run still wants it, it comes again with turns, as the suspect.
             if suspect:
                 done(call.result(failure=Failure.UNAVAILABLE, needs_turns=True))
                 return None
@@ -160,8 +160,8 @@ class Executor:
             self._scheduler.watermark.take()
             self._reads.spawn(self._run_at_once(state, call, done))
             return None
-        if measure is not None:
-            measure(call)
+        if fill_path_ms is not None:
+            fill_path_ms(call)
         name = attempt_id(call)
         if name in self._pending:  # A duplicate delivery. The first one's result serves both.
             self._pending[name].add_done_hook(partial(done, None))
@@ -182,7 +182,7 @@ class Executor:
             self._precheck(state, flight.pending)
         return pending
 
-    async def _send_back(self, call: Call, refusal: Result, done: _Done) -> None:
+    async def _refuse(self, call: Call, refusal: Result, done: _Done) -> None:
         done(await self._decline(call, refusal))
 
     async def _decline(self, call: Call, result: Result) -> Result:
@@ -202,7 +202,7 @@ class Executor:
     def _record(self, state: ToolState, call: Call, result: Result) -> None:
         state.meter.record(result)
         if result.failure is not Failure.ARGUMENTS:
-            self._update_breakers(state, call, result.failure in DOWN, None)
+            self._update_breakers(state, call, result.failure in OUTAGE_FAILURES, None)
 
     def _finish(self, state: ToolState, key: AttemptId, done: _Done, result: Result | None) -> None:
         pending = self._pending.pop(key)
@@ -245,8 +245,8 @@ class Executor:
             try:
                 pending.crash_marker = await self.poison_detector.read_marker(_marker_key(call))
                 pending.alone = pending.alone or pending.crash_marker.deaths > 0
-            except DeadlyWork as deadly:
-                pending.finish(call.failed(Failure.PERMANENT, f"{call.tool} is deadly: {deadly}"))
+            except PoisonWork as poison:
+                pending.finish(call.failed(Failure.PERMANENT, f"{call.tool} is deadly: {poison}"))
         if state.cached and pending.open and not pending.call.fresh:
             found = await self._cache.get(state.spec, pending.call, stale=False)
             if found is not None:
@@ -303,8 +303,8 @@ class Executor:
     def _start(self, gate: ToolGate, batch: list[PendingCall], permit: Permit) -> None:
         state = self._states[gate.tool.spec.name]
         first = batch[0]
-        needs_care = first.call.ledgered or first.crash_marker or state.probes
-        if state.is_plain and gate.unlimited and not needs_care:
+        needs_full_path = first.call.ledgered or first.crash_marker or state.probes
+        if state.is_plain and gate.unlimited and not needs_full_path:
             self._reads.spawn(self._run_queued(state, first, permit))
             return
         tasks = self._writes if any(each.call.ledgered for each in batch) else self._reads

@@ -25,7 +25,7 @@ _HISTORY = 20
 class Rollout:
     def __init__(self, fleet: FleetConnection, entry: AppEntry) -> None:
         self.client_id = _PREFIX + entry.name
-        self.is_mixed = True  # Another version is live, was just now, or may show in a rebalance.
+        self.is_mixed = True  # Another version may be live, or has only just left.
         self.settled = asyncio.Event()  # The catalog agrees with the group as it is now.
         self._fleet = fleet
         self._known = fleet.catalog.known
@@ -34,12 +34,12 @@ class Rollout:
         self._needs_reconcile = asyncio.Event()
         self._live: set[str] = set()
         self._partitions: dict[tuple[str, str], list[int]] = {}  # By version and topic.
-        self._gone: dict[str, tuple[AppEntry, float]] = {}  # Until when each is waited for.
+        self._departed: dict[str, tuple[AppEntry, float]] = {}  # Each, and its deadline.
         self._others: dict[str, AppEntry] = {}
 
     async def announce(self) -> None:
         """Call before joining the group. Runs get this version only after it has joined."""
-        await self._refuse_clashes()
+        await self._check_name_conflicts()
         if self._entry.name not in self._known:
             await self._fleet.catalog.publish(self._entry, self._serving(self._listed()))
 
@@ -58,7 +58,7 @@ class Rollout:
         await self._needs_reconcile.wait()
         await retry_forever(self._reconcile)
         try:
-            await self._refuse_clashes()  # With an app that started at the same moment.
+            await self._check_name_conflicts()  # With an app that started at the same moment.
         except ConfigError:
             await self._fleet.catalog.publish(self._serving(self._live - {self._entry.name}))
             raise
@@ -66,10 +66,10 @@ class Rollout:
             if self._needs_reconcile.is_set():
                 await retry_forever(self._reconcile)
                 continue
-            self._gone = {name: g for name, g in self._gone.items() if g[1] > time.monotonic()}
-            self.is_mixed = bool(self._others or self._gone)
+            self._departed = {n: d for n, d in self._departed.items() if d[1] > time.monotonic()}
+            self.is_mixed = bool(self._others or self._departed)
             self.settled.set()
-            await wait_for_event(self._needs_reconcile, 1 if self._gone else None)
+            await wait_for_event(self._needs_reconcile, 1 if self._departed else None)
 
     async def _reconcile(self) -> None:
         fleet, app = self._fleet, self._entry.app
@@ -94,8 +94,8 @@ class Rollout:
         entries = self._known.apps.get(self._entry.app, {})
         self._others = {n: entries[n] for n in self._live & entries.keys() - {self._entry.name}}
         until = time.monotonic() + self._known.current.limits.unserved_timeout_ms / 2000
-        self._gone |= {name: (before[name], until) for name in before.keys() - self._live}
-        self._gone = {name: gone for name, gone in self._gone.items() if name not in self._live}
+        self._departed |= {name: (before[name], until) for name in before.keys() - self._live}
+        self._departed = {n: d for n, d in self._departed.items() if n not in self._live}
         self._partitions = defaultdict(list)
         for member in members:
             for topic, partition in member.partitions:
@@ -112,7 +112,7 @@ class Rollout:
         history = [name for name in order if name in live or name in order[-_HISTORY:]]
         return Serving(app=app, live=[name for name in order if name in live], history=history)
 
-    async def _refuse_clashes(self) -> None:
+    async def _check_name_conflicts(self) -> None:
         """A run knows a tool only by name, so one app's undo could run another app's code."""
         fleet, app = self._fleet, self._entry.app
         for other, versions in self._known.apps.items():
@@ -134,7 +134,7 @@ class Rollout:
 
     def has_newer_arguments(self, call: Call) -> bool:
         """Whether the call has an argument that only another version has a parameter for."""
-        entries = [*self._others.values(), *(entry for entry, _ in self._gone.values())]
+        entries = [*self._others.values(), *(entry for entry, _ in self._departed.values())]
         return any(self._fits_better(entry, call) for entry in entries)
 
     async def forward(self, call: Call) -> bool:
@@ -159,7 +159,7 @@ class Rollout:
                 )
                 return True
             awaited = [self._others[name] for name in others]
-            awaited += [entry for name, (entry, _) in self._gone.items() if name not in misfits]
+            awaited += [entry for name, (entry, _) in self._departed.items() if name not in misfits]
             if not any(self._fits_better(entry, call) for entry in awaited):
                 return False
             await asyncio.sleep(0.2)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from parl_executor.agent_instances import AgentInstances, serving
+from parl_executor.agent_instances import AgentInstances, current_instances
 from parl_executor.calls.sole_delivery import SoleDelivery
 from parl_executor.executor import Executor
 from parl_executor.rollout import Rollout
@@ -36,7 +36,8 @@ async def serve(
 ) -> None:
     await fleet.store.check()
     entry = entry_of(app, tools)
-    if any(spec.profile.ledgered for spec in entry.tools) and (risks := await fleet.store.risks()):
+    has_writes = any(spec.profile.ledgered for spec in entry.tools)
+    if has_writes and (risks := await fleet.store.durability_risks()):
         log.warning(
             "Redis may lose entries, which leaves the writes in flight UNKNOWN: %s",
             "; ".join(risks),
@@ -87,7 +88,7 @@ class _RecordHandler:
             fleet.crash,
             FleetThreads(fleet),
         )
-        executor.calls_context.run(serving.set, self._instances)
+        executor.calls_context.run(current_instances.set, self._instances)
         group = fleet.topics.executors(app)
         self._worker = Worker(fleet, group, topics, self, self.rollout.client_id)
         self._worker.on_assigned = self._rebalanced

@@ -1,7 +1,7 @@
 """A write's verifier: a hidden read that says whether a call in doubt was applied.
 
-It is a tool of its own, and not a flag on the write's call. So an executor that knows nothing of it
-can never take a look-up for the write.
+It is a tool of its own, and not a flag on the write's call. So an executor that knows nothing of
+verifiers can never mistake a look-up for the write itself.
 """
 
 from collections.abc import Awaitable, Callable

@@ -147,14 +147,14 @@ class Endpoint:
         return Request(self.method, url, headers, body)
 
     def _path(self, given: list[tuple[Slot, Any]]) -> str:
-        spelt = {}
+        texts = {}
         for slot, value in given:
             if value in (None, "", [], {}, [""]):
                 raise BadArguments(f"{slot.argument}: a part of the path can't be empty")
-            spelt[slot.name] = styles.inline(slot.name, slot.flat(value), slot.style, slot.explode)
+            texts[slot.name] = styles.inline(slot.name, slot.flat(value), slot.style, slot.explode)
         segments = []
         for template in self.address.path.split("/"):
-            segment = PLACEHOLDER.sub(lambda found: spelt[found[1]], template)
+            segment = PLACEHOLDER.sub(lambda found: texts[found[1]], template)
             if names := PLACEHOLDER.findall(template):
                 self._check_segment(", ".join(names), segment)
             segments.append(segment)
@@ -186,10 +186,10 @@ class Endpoint:
 
 
 def _header(slot: Slot, value: Any) -> str:
-    spelt = styles.inline(slot.name, slot.flat(value), slot.style, slot.explode, styles.text)
-    if not spelt.isprintable():
+    serialized = styles.inline(slot.name, slot.flat(value), slot.style, slot.explode, styles.text)
+    if not serialized.isprintable():
         raise BadArguments(f"{slot.argument}: a header can't hold a control character")
-    return spelt
+    return serialized
 
 
 def _form_fields(whole: list[tuple[Slot, Any]]) -> list[tuple[Slot, Any]]:

@@ -43,7 +43,7 @@ class ConnectionPool:
     async def send(self, request: Request, timeout_ms: int) -> aiohttp.ClientResponse:
         """Returns once the headers have arrived. The caller releases the response."""
         # Connecting times out before the attempt does, so the request is known to be unsent.
-        timeout = _connecting(min(self._connect_s, 0.8 * timeout_ms / 1000))
+        timeout = _timeout(min(self._connect_s, 0.8 * timeout_ms / 1000))
         return await self._session.request(
             request.method,
             request.url,
@@ -57,14 +57,14 @@ class ConnectionPool:
         """Takes an idle connection, or makes one, and puts it back. Nothing is sent."""
         request = aiohttp.ClientRequest("GET", URL(origin), loop=asyncio.get_running_loop())
         with suppress(aiohttp.ClientError, OSError):  # The call itself will say what is wrong.
-            connection = await self._connector.connect(request, [], _connecting(self._connect_s))
+            connection = await self._connector.connect(request, [], _timeout(self._connect_s))
             connection.release()
 
     async def close(self) -> None:
         await self._session.close()
 
 
-def _connecting(seconds: float) -> aiohttp.ClientTimeout:
+def _timeout(seconds: float) -> aiohttp.ClientTimeout:
     return aiohttp.ClientTimeout(total=None, connect=seconds, ceil_threshold=math.inf)
 
 

@@ -17,8 +17,8 @@ from parl_executor_http.endpoint import Endpoint, Request
 from parl_executor_http.options import READS
 from parl_schemas.messages import Call
 
-_MARK = "9a71c4e5"
-_SUBJECT = re.compile(rf"[0-9a-f]{{17}}([0-9a-f]{{7}}){_MARK}")
+_MARKER = "9a71c4e5"
+_SUBJECT = re.compile(rf"[0-9a-f]{{17}}([0-9a-f]{{7}}){_MARKER}")
 
 
 def new_id(endpoint: Endpoint, request: Request, call: Call) -> str:
@@ -30,10 +30,10 @@ def new_id(endpoint: Endpoint, request: Request, call: Call) -> str:
         subject = repr((str(request.url), [request.headers.get(name) for name in names]))
     elif call.repeatable:
         subject = call.idempotency_key  # A server may replay its reply to an earlier attempt.
-    return f"{unique[:17]}{sha256(subject.encode()).hexdigest()[:7]}{_MARK}"
+    return f"{unique[:17]}{sha256(subject.encode()).hexdigest()[:7]}{_MARKER}"
 
 
-def answers_another(sent: str, echoed: Iterable[str]) -> bool:
+def is_for_another_request(sent: str, echoed: Iterable[str]) -> bool:
     """A proxy may add an id of its own beside the echo, or spell a UUID with hyphens."""
     subjects = _SUBJECT.findall(",".join(echoed).lower().replace("-", ""))
     return bool(subjects) and _SUBJECT.findall(sent)[0] not in subjects

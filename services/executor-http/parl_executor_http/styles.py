@@ -29,24 +29,24 @@ def escape(value: Any) -> str:
 
 
 def inline(
-    name: str, value: Any, style: str, explode: bool, spell: Callable[[Any], str] = escape
+    name: str, value: Any, style: str, explode: bool, encode: Callable[[Any], str] = escape
 ) -> str:
     """Serializes a value for a path or a header."""
     if style == "json":
-        return spell(to_json(value).decode())
+        return encode(to_json(value).decode())
     if explode and isinstance(value, dict):
-        items = [f"{spell(key)}={spell(item)}" for key, item in value.items()]
+        items = [f"{encode(key)}={encode(item)}" for key, item in value.items()]
         if style == "matrix":
             return "".join(f";{item}" for item in items)
     else:
-        items = [spell(item) for item in _items(value)]
+        items = [encode(item) for item in _items(value)]
     if style == "label":
         return "." + ("." if explode else ",").join(items)
     if style == "matrix":
         return "".join(
-            f";{spell(name)}={item}" for item in (items if explode else [",".join(items)])
+            f";{encode(name)}={item}" for item in (items if explode else [",".join(items)])
         )
-    return _delimiter(style, spell).join(items)
+    return _delimiter(style, encode).join(items)
 
 
 def pairs(name: str, value: Any, style: str, explode: bool, in_body: bool) -> list[tuple[str, str]]:
@@ -89,8 +89,8 @@ def joined(value: Any, separators: str) -> Any:
     return separators[0].join(text(joined(item, separators[1:])) for item in value)
 
 
-def _delimiter(style: str, spell: Callable[[Any], str]) -> str:
-    return spell(_DELIMITERS[style]) if style in _DELIMITERS else ","
+def _delimiter(style: str, encode: Callable[[Any], str]) -> str:
+    return encode(_DELIMITERS[style]) if style in _DELIMITERS else ","
 
 
 def _items(value: Any) -> list[Any]:

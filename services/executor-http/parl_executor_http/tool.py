@@ -70,7 +70,7 @@ class HttpTool(Tool):
             raise ToolError(f"{what} got no answer: {error}") from None
         async with response:
             echoed = response.headers.getall(REQUEST_ID, ())
-            if options.check_request_id and request_ids.answers_another(request_id, echoed):
+            if options.check_request_id and request_ids.is_for_another_request(request_id, echoed):
                 raise ToolError(
                     f"{what}: the reply has another request's {REQUEST_ID}, and was discarded; "
                     "if this server shares replies on purpose, set check_request_id = false"

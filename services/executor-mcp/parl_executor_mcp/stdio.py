@@ -64,7 +64,7 @@ class Stdio(Transport):
         self._command = command
         self._secrets = secrets
         self._stderr = _Stderr(name, secrets)
-        self._stray: str | None = None
+        self._bad_line: str | None = None
         self._started = False
 
     @asynccontextmanager
@@ -73,7 +73,7 @@ class Stdio(Transport):
         with os.fdopen(ours, "rb") as source, os.fdopen(theirs, "w") as errlog:
             loop = asyncio.get_running_loop()
             pipe, _ = await loop.connect_read_pipe(lambda: self._stderr, source)
-            relayed, inbox = anyio.create_memory_object_stream[Any]()
+            relayed, received = anyio.create_memory_object_stream[Any]()
             try:
                 async with (
                     stdio_client(self._command, errlog) as (read, write),
@@ -81,11 +81,11 @@ class Stdio(Transport):
                 ):
                     self._started = True
                     group.start_soon(self._relay, read, relayed, on_lost)
-                    yield inbox, write
+                    yield received, write
                     group.cancel_scope.cancel()
             finally:
                 relayed.close()
-                inbox.close()
+                received.close()
                 errlog.close()
                 with anyio.CancelScope(shield=True):
                     # The end of stderr explains a failed start. The wait is bounded, since the
@@ -102,15 +102,17 @@ class Stdio(Transport):
             with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
                 async for item in read:
                     if isinstance(item, ValidationError):
-                        self._note_stray(str(item.errors()[0]["input"]))
+                        self._note_bad_line(str(item.errors()[0]["input"]))
                     else:
                         await relayed.send(item)
             on_lost()
 
-    def _note_stray(self, line: str) -> None:
-        if self._stray is None and line.strip():
-            self._stray = printable(self._secrets.mask(line.strip()), 120)
-            log.info("MCP server %s prints what is not MCP on stdout: %r", self._name, self._stray)
+    def _note_bad_line(self, line: str) -> None:
+        if self._bad_line is None and line.strip():
+            self._bad_line = printable(self._secrets.mask(line.strip()), 120)
+            log.info(
+                "MCP server %s prints what is not MCP on stdout: %r", self._name, self._bad_line
+            )
 
     def explain(self, error: BaseException) -> Exception:
         program = self._command.command
@@ -120,8 +122,8 @@ class Stdio(Transport):
             cause = f"{program} ended before it answered"
         else:
             cause = f"{program}: {error}"
-        if self._stray is not None:
-            cause += f"; its stdout is for MCP alone, but it printed {self._stray!r}"
+        if self._bad_line is not None:
+            cause += f"; its stdout is for MCP alone, but it printed {self._bad_line!r}"
         if self._stderr.last:
             cause += f"; its stderr ends: {' | '.join(self._stderr.last)}"
         return Unreachable(cause)

@@ -29,7 +29,7 @@ from parl_schemas.errors import (
 from parl_schemas.messages import Call
 from parl_schemas.tools import ToolProfile
 
-_RAISED: dict[Errors, type[Exception]] = {
+_ERROR_CLASSES: dict[Errors, type[Exception]] = {
     "refused": Refused,
     "failed": PermanentError,
     "ambiguous": ToolError,
@@ -72,7 +72,8 @@ class McpTool(Tool):
             keyed=self._key is not None,
             warms=True,
         )
-        self._raised = _RAISED[table.errors or server.table.errors or _errors(self.spec.profile)]
+        errors = table.errors or server.table.errors or _default_errors(self.spec.profile)
+        self._error_class = _ERROR_CLASSES[errors]
 
     def bind(self, call: Call) -> Callable[[], Awaitable[object]]:
         args = self._validator.check(call.args)
@@ -92,7 +93,7 @@ class McpTool(Tool):
                 return value
             return _masked(value, partial(mask, shortest=MIN_IN_RESULTS), True)
         except ToolReportedError as error:
-            raise self._raised(mask(str(error))) from None
+            raise self._error_class(mask(str(error))) from None
         except (ToolError, BadOutput) as error:
             error.args = (mask(str(error)),)
             raise error from None
@@ -133,7 +134,7 @@ def _masked(node: Any, mask: Callable[[str], str], is_prose: bool = False) -> An
     return mask(node) if is_prose and isinstance(node, str) else node
 
 
-def _errors(profile: ToolProfile) -> Errors:
+def _default_errors(profile: ToolProfile) -> Errors:
     """The default for `errors`. Servers report any exception alike, even one after the effect."""
     if profile.acts_as_write:
         return "ambiguous"

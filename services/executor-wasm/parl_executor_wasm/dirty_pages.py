@@ -22,7 +22,7 @@ _PRESENT, _SWAPPED, _OF_A_FILE = 0x80, 0x40, 0x20  # In the last byte of a page'
 _IS_PRIVATE = bytes(bool(b & (_PRESENT | _SWAPPED) and not b & _OF_A_FILE) for b in range(256))
 _MARKED = re.compile(b"\x01+")
 _ZEROS = bytes(PAGE)
-_PAGES_A_PASS = 1024
+_PAGES_PER_YIELD = 1024
 
 _madvise = ctypes.PyDLL(None).madvise
 _madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
@@ -44,7 +44,7 @@ def changed(
         found = bytearray()
         for at in range(0, len(memory), PAGE):
             found.append(bytes(memory[at : at + PAGE]) != (initial[at : at + PAGE] or _ZEROS))
-            if not len(found) % _PAGES_A_PASS:
+            if not len(found) % _PAGES_PER_YIELD:
                 yield
         marks = bytes(found)
     return [(run.start() * PAGE, run.end() * PAGE) for run in _MARKED.finditer(marks)]

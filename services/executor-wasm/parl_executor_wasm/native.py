@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import wasmtime
 from wasmtime import _ffi as ffi
 
-_QUICK, _SLOW = ctypes.PyDLL(str(ffi.filename)), ctypes.CDLL(str(ffi.filename))
+_GIL, _NO_GIL = ctypes.PyDLL(str(ffi.filename)), ctypes.CDLL(str(ffi.filename))
 _P = c_void_p
 
 
@@ -23,25 +23,25 @@ def _bind(library: ctypes.CDLL, name: str, result: Any, *parameters: Any) -> Any
     return function
 
 
-_store_new = _bind(_QUICK, "wasmtime_store_new", _P, _P, _P, _P)
-_store_context = _bind(_QUICK, "wasmtime_store_context", _P, _P)
-_store_limiter = _bind(_QUICK, "wasmtime_store_limiter", None, _P, *[c_int64] * 5)
-_store_delete = _bind(_SLOW, "wasmtime_store_delete", None, _P)
-_set_deadline = _bind(_QUICK, "wasmtime_context_set_epoch_deadline", None, _P, c_uint64)
+_store_new = _bind(_GIL, "wasmtime_store_new", _P, _P, _P, _P)
+_store_context = _bind(_GIL, "wasmtime_store_context", _P, _P)
+_store_limiter = _bind(_GIL, "wasmtime_store_limiter", None, _P, *[c_int64] * 5)
+_store_delete = _bind(_NO_GIL, "wasmtime_store_delete", None, _P)
+_set_deadline = _bind(_GIL, "wasmtime_context_set_epoch_deadline", None, _P, c_uint64)
 _pause_at_deadline = _bind(
-    _QUICK, "wasmtime_context_epoch_deadline_async_yield_and_update", None, _P, c_uint64
+    _GIL, "wasmtime_context_epoch_deadline_async_yield_and_update", None, _P, c_uint64
 )
-_instance_new = _bind(_SLOW, "wasmtime_instance_new", _P, _P, _P, _P, c_size_t, _P, _P)
-_export = _bind(_QUICK, "wasmtime_instance_export_get", c_bool, _P, _P, c_char_p, c_size_t, _P)
-_memory_data = _bind(_QUICK, "wasmtime_memory_data", _P, _P, _P)
-_memory_size = _bind(_QUICK, "wasmtime_memory_data_size", c_size_t, _P, _P)
-_memory_grow = _bind(_QUICK, "wasmtime_memory_grow", _P, _P, _P, c_uint64, _P)
-_global_get = _bind(_QUICK, "wasmtime_global_get", None, _P, _P, _P)
-_global_set = _bind(_QUICK, "wasmtime_global_set", _P, _P, _P, _P)
-_call = _bind(_QUICK, "wasmtime_func_call_async", _P, _P, _P, _P, c_size_t, _P, c_size_t, _P, _P)
-_poll = _bind(_SLOW, "wasmtime_call_future_poll", c_bool, _P)
-_call_delete = _bind(_QUICK, "wasmtime_call_future_delete", None, _P)
-_increment_epoch = _bind(_QUICK, "wasmtime_engine_increment_epoch", None, _P)
+_instance_new = _bind(_NO_GIL, "wasmtime_instance_new", _P, _P, _P, _P, c_size_t, _P, _P)
+_export = _bind(_GIL, "wasmtime_instance_export_get", c_bool, _P, _P, c_char_p, c_size_t, _P)
+_memory_data = _bind(_GIL, "wasmtime_memory_data", _P, _P, _P)
+_memory_size = _bind(_GIL, "wasmtime_memory_data_size", c_size_t, _P, _P)
+_memory_grow = _bind(_GIL, "wasmtime_memory_grow", _P, _P, _P, c_uint64, _P)
+_global_get = _bind(_GIL, "wasmtime_global_get", None, _P, _P, _P)
+_global_set = _bind(_GIL, "wasmtime_global_set", _P, _P, _P, _P)
+_call = _bind(_GIL, "wasmtime_func_call_async", _P, _P, _P, _P, c_size_t, _P, c_size_t, _P, _P)
+_poll = _bind(_NO_GIL, "wasmtime_call_future_poll", c_bool, _P)
+_call_delete = _bind(_GIL, "wasmtime_call_future_delete", None, _P)
+_increment_epoch = _bind(_GIL, "wasmtime_engine_increment_epoch", None, _P)
 
 _EXTERN, _OF_EXTERN = ffi.wasmtime_extern_t, vars(ffi.wasmtime_extern_t)["of"].offset
 _VALUE_BYTES, _OF_VALUE = ctypes.sizeof(ffi.wasmtime_val_t), vars(ffi.wasmtime_val_t)["of"].offset

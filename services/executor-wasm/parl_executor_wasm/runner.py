@@ -72,7 +72,7 @@ class Runner:
         self._worked = False
         self._ticking = threading.Event()
         self._closed = False
-        self._counting = False
+        self._next_pass_scheduled = False
         self._loop_spent = 0.0
         self._deferred: deque[tuple[_Job[Any], asyncio.Future[bool]]] = deque()
         self._threads_only_until = 0.0
@@ -118,8 +118,8 @@ class Runner:
         began = monotonic()
         if began < self._threads_only_until:
             return False
-        if not self._counting:
-            self._counting = True
+        if not self._next_pass_scheduled:
+            self._next_pass_scheduled = True
             asyncio.get_running_loop().call_soon(self._next_pass)
         try:
             return job.advance(_LOOP_SLICE_S)
@@ -136,7 +136,7 @@ class Runner:
         return await begun
 
     def _next_pass(self) -> None:
-        self._counting, self._loop_spent = False, 0.0
+        self._next_pass_scheduled, self._loop_spent = False, 0.0
         while self._deferred and self._loop_spent <= _LOOP_BUDGET_S:
             job, begun = self._deferred.popleft()
             if not begun.cancelled():

@@ -5,7 +5,7 @@ import logging
 import secrets
 import signal
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
 from parl_executor_wasm.deploying import Deployer
@@ -68,15 +68,11 @@ def _destroying_on_signal(host: AgentHost) -> Iterator[None]:
         log.warning("SIGUSR1: destroyed %d of %d instances", count, count + host.instances)
 
     loop = asyncio.get_running_loop()
-    try:
-        loop.add_signal_handler(signal.SIGUSR1, destroy)
-    except (RuntimeError, ValueError):  # Only the main thread has signals.
+    with ExitStack() as stack:
+        with suppress(RuntimeError, ValueError):  # Only the main thread has signals.
+            loop.add_signal_handler(signal.SIGUSR1, destroy)
+            stack.callback(loop.remove_signal_handler, signal.SIGUSR1)
         yield
-        return
-    try:
-        yield
-    finally:
-        loop.remove_signal_handler(signal.SIGUSR1)
 
 
 class _RecordHandler:

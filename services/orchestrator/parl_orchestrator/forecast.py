@@ -1,6 +1,6 @@
 """What a host expects of the calls to come, from the latencies that it has seen.
 
-It orders queues and times pre-warming. Both are advice that changes no run, so this stays
+The estimates order executors' queues and time pre-warming. Neither changes a run, so they stay
 outside the machine, whose commands must not depend on other runs.
 """
 
@@ -25,8 +25,8 @@ class Forecast:
     def __init__(self, warm: Callable[[Warm], None]) -> None:
         self._warm = warm
         self._latency: dict[tuple[str, str], float] = {}  # By app and tool.
-        self._seen: dict[tuple[str, str], int] = {}
-        self._last_ms = self._in_this_ms = 0
+        self._samples: dict[tuple[str, str], int] = {}
+        self._last_ended_at = self._seen_this_ms = 0
         self._timers: dict[tuple[str, int], tuple[float, asyncio.TimerHandle]] = {}
         self._warmed: dict[str, float] = {}
 
@@ -35,14 +35,14 @@ class Forecast:
         if result.failure or not began or not ended:
             return
         # Under load, a sample will do.
-        self._in_this_ms = self._in_this_ms + 1 if ended == self._last_ms else 0
-        self._last_ms = ended
-        if self._in_this_ms >= _SAMPLES_PER_MS or (run := machine.runs.get(result.key)) is None:
+        self._seen_this_ms = self._seen_this_ms + 1 if ended == self._last_ended_at else 0
+        self._last_ended_at = ended
+        if self._seen_this_ms >= _SAMPLES_PER_MS or (run := machine.runs.get(result.key)) is None:
             return
         if (call := run.calls.by_id.get(result.call)) is not None:
             name = call.current_tool
             tool = (machine.catalogs[run.catalog].apps.get(name, ""), name)
-            seen = self._seen[tool] = min(self._seen.get(tool, 0) + 1, _AVERAGED_RESULTS)
+            seen = self._samples[tool] = min(self._samples.get(tool, 0) + 1, _AVERAGED_RESULTS)
             mean = self._latency.get(tool, 0)
             self._latency[tool] = mean + (max(ended - began, 1) - mean) / seen
 
@@ -75,7 +75,7 @@ class Forecast:
         return paths
 
     def schedule_warming(self, machine: Machine, command: PreWarm) -> None:
-        """Times the warming by the source that is expected to end last."""
+        """Plans to warm a step's tool just before the step's last dependency is expected to end."""
         run = machine.runs.get(command.run)
         if run is None or (source := run.graph.steps.get(command.source)) is None:
             return

@@ -53,12 +53,11 @@ from parl_schemas.values import printable
 
 log = logging.getLogger("parl")
 
-Only = tuple[type, ...]
-OWN_WORK: Only = (SetTimer, RevokeWrite, AskAdmission, AwaitThread)
-"""Commands that die with their host. On Kafka, a replay repeats these and no others."""
-REPORTS: Only = (PublishOutcome, Notice)
-"""Commands that an embedded process may have died before carrying out, and that no `Resume` gives
-again. There, a replay repeats these and no others."""
+CommandTypes = tuple[type, ...]
+REPLAYED_ON_KAFKA: CommandTypes = (SetTimer, RevokeWrite, AskAdmission, AwaitThread)
+"""Commands whose work is in the host's memory, and so is lost with the host."""
+REPLAYED_EMBEDDED: CommandTypes = (PublishOutcome, Notice)
+"""Commands that a dead process may not have carried out, and that no `Resume` gives again."""
 
 _CHECK_SERVED_EVERY_S = 0.5
 _LOOK_UP_EVERY_S = 0.05
@@ -81,7 +80,9 @@ class Host:
         self._revoking: set[tuple[str, int]] = set()
         self._checking: dict[tuple[str, str, int], list[CheckServed]] = {}
 
-    def apply(self, record: RunRecord, offset: int, at: int, only: Only | None = None) -> None:
+    def apply(
+        self, record: RunRecord, offset: int, at: int, only: CommandTypes | None = None
+    ) -> None:
         """With `only`, commands of any other type are dropped."""
         key, resumed = record.key, type(record) is Resume
         decide = self._decide if self.observer is None else self._decide_observed
@@ -92,15 +93,15 @@ class Host:
             self._cancel_timer(key)
             self._taken_over.discard(key)
 
-    def replay(self, record: RunRecord, offset: int, at: int, only: Only) -> None:
-        """For a record that an earlier owner has applied."""
+    def replay(self, record: RunRecord, offset: int, at: int, only: CommandTypes) -> None:
+        """Applies a record that an earlier owner has applied, and repeats `only` these commands."""
         self._taken_over.add(record.key)
         observer, self.observer = self.observer, None
         self.apply(record, offset, at, only)
         self.observer = observer
 
     def restore(self, run: Run) -> None:
-        """For a run that the machine has from a snapshot."""
+        """Restarts the timers and other work of a run that was loaded from a snapshot."""
         self._taken_over.add(run.key)
         for command in self.machine.restart(run, now_ms()):
             self._carry_out(command)
@@ -252,14 +253,14 @@ class Host:
         return found is not None
 
     async def _check_served(self, app: str, tool: str, patience_ms: int) -> None:
-        """One check answers for every run that asks meanwhile."""
+        """Waits for the tool to have an executor. All runs that ask meanwhile share the check."""
         is_served, clock = self._ports.dispatcher.is_served, asyncio.get_running_loop().time
-        give_up, told = clock() + patience_ms / 1000, 0
+        give_up, reported = clock() + patience_ms / 1000, 0
         while not (served := await is_served(app, tool)) and clock() < give_up:
-            for check in self._checking[app, tool, patience_ms][told:]:
+            for check in self._checking[app, tool, patience_ms][reported:]:
                 outage = Outage(request_id=check.request_id, tenant=check.tenant, tool=tool)
                 self._ports.log.append(outage)
-                told += 1
+                reported += 1
             await asyncio.sleep(min(_CHECK_SERVED_EVERY_S, patience_ms / 1000))
         if served:
             await asyncio.sleep(_CHECK_SERVED_EVERY_S)

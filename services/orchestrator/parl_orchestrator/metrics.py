@@ -1,4 +1,4 @@
-"""What this process tells Prometheus about runs. The counts outlast a rebalance."""
+"""The orchestrator's Prometheus metrics of runs. The counts outlast a rebalance."""
 
 from bisect import bisect_left
 from collections import Counter, deque
@@ -9,7 +9,7 @@ from parl_core.machine import Machine, Run
 from parl_infra.telemetry.metrics import Durations, Family, expose, single
 from parl_schemas.outcomes import ErrorCode, Outcome, Status, StepOutcome
 
-_DEPTHS = (1, 2, 3, 4, 5, 7, 10, 20, 50)  # The most that each bucket takes.
+_DEPTHS = (1, 2, 3, 4, 5, 7, 10, 20, 50)  # The upper bound of each bucket.
 _DEPTH_LABELS = [*map(str, _DEPTHS), "+Inf"]
 _RECOVERY_MINUTES = 60
 # The failures that an interruption can cause, rather than a tool or a plan.
@@ -17,7 +17,7 @@ _ENGINE_ERRORS = (ErrorCode.TIMED_OUT, ErrorCode.INTERNAL, ErrorCode.DATA_LOST)
 
 
 class Recoveries:
-    """How the runs ended that this process took over from an earlier owner."""
+    """Counts how many of the runs that this process took over have recovered."""
 
     def __init__(self) -> None:
         self.totals: Counter[bool] = Counter()
@@ -48,7 +48,7 @@ class RunMetrics:
         self._recoveries = Recoveries()
 
     def start(self) -> None:
-        """Only a process that hosts runs has these metrics."""
+        """Exposes the metrics, which only a process that hosts runs should have."""
         expose(self._families)
 
     def ended(self, outcome: Outcome, taken_over: bool) -> None:

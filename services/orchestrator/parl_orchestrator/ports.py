@@ -14,10 +14,10 @@ from parl_schemas.records import NextTurn, RunRecord
 
 class Log(Protocol):
     def append(self, record: RunRecord) -> None:
-        """For a run of this host. The record comes back through `Host.apply` once it is logged."""
+        """Logs a record for one of this host's runs. It then comes back through `Host.apply`."""
 
     def forward(self, record: RunRecord) -> None:
-        """For a run that any host may own."""
+        """Logs a record for a run that any host may own."""
 
     async def remind(self, record: NextTurn) -> None:
         """As `forward`, but a machine gets the record even if its run is not live, or has lost its
@@ -36,8 +36,8 @@ class Dispatcher(Protocol):
     def withdraw_call(self, call: Call) -> None: ...
 
     async def before_revoke(self, call: Call) -> None:
-        """Waits until executors can see the call's withdrawal, which outlives a store that
-        forgets the revoke."""
+        """Waits until executors can see the call's withdrawal, which still stops the call if the
+        store loses the revoke."""
 
     def send_plan_request(self, request: PlanRequest, resumed: bool) -> None: ...
 

@@ -1,4 +1,4 @@
-"""What an ended run leaves in the trace and in the log."""
+"""Emits the span and the log line of a run that has ended."""
 
 import logging
 

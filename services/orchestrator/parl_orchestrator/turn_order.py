@@ -14,7 +14,7 @@ from parl_schemas.threads import Turn
 
 _FIRST_REMINDER_S, _LAST_REMINDER_S = 1, 30
 _LOOK_UP_EVERY_S = 0.05
-_TAKEN = "its thread already has a turn with this request_id, whose run has expired; use another"
+_ID_TAKEN = "its thread already has a turn with this request_id, whose run has expired; use another"
 
 
 class TurnOrder:
@@ -35,25 +35,25 @@ class TurnOrder:
                 self._waiting.remove(key)
 
     async def _wait(self, key: str, ask: AwaitThread) -> None:
-        """The turn that is in the way is told so, and again now and then. If its run is not live,
-        that makes its host close the turn, so a lost record can't block a thread."""
+        """Sends reminders to the run of the thread's first open turn. If that run is not live, a
+        reminder makes its host close the turn, so a lost record can't block a thread."""
         log, clock = self._ports.log, asyncio.get_running_loop().time
         turn = Turn(request_id=ask.request_id, tenant=ask.tenant, thread=ask.thread)
-        told, pause_s, remind_at = None, _FIRST_REMINDER_S, clock() + _FIRST_REMINDER_S
+        reminded, pause_s, remind_at = None, _FIRST_REMINDER_S, clock() + _FIRST_REMINDER_S
         async for place in watch_place(self._ports.threads, turn):
             if (run := self._machine.runs.get(key)) is None or run.phase is not Phase.QUEUED:
                 return
             if place.first is None:
                 ready = ThreadReady(request_id=ask.request_id, tenant=ask.tenant)
                 log.append(
-                    Cancel.failing(ready, ErrorCode.BAD_REQUEST, _TAKEN)
+                    Cancel.failing(ready, ErrorCode.BAD_REQUEST, _ID_TAKEN)
                     if place.has_ended
                     else ready
                 )
                 return
-            if is_news := place.ahead == 1 and place.first != told:
-                told, pause_s = place.first, _FIRST_REMINDER_S
-            if is_news or clock() >= remind_at:
+            if is_new := place.ahead == 1 and place.first != reminded:
+                reminded, pause_s = place.first, _FIRST_REMINDER_S
+            if is_new or clock() >= remind_at:
                 await log.remind(
                     NextTurn(request_id=place.first, tenant=ask.tenant, thread=ask.thread)
                 )

@@ -78,7 +78,7 @@ class Containers:
         words = ["sh", "-c", *words] if kind == "CMD-SHELL" else words
 
         def is_healthy():
-            assert child.alive, child.failure(child.ending)
+            assert child.alive, child.failure(child.exit_reason)
             time.sleep(0.2)
             return self.run(name, *words, check=False) is not None
 

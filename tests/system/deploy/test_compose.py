@@ -57,7 +57,7 @@ def test_each_service_starts_with_its_command_and_variables_and_they_work_togeth
         wait_until(lambda: scraped() == set(SERVICES))
         for name in SERVICES:
             containers.children[name].stop(60)
-            assert containers.children[name].ending == "exited with code 0", name
+            assert containers.children[name].exit_reason == "exited with code 0", name
 
 
 def mounted(stack, path):

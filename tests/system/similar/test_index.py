@@ -47,7 +47,7 @@ async def test_a_crowd_of_equal_runs_hides_no_other(open_index, monkeypatch):
         await index.add(runs)
         assert await found() == 100
         monkeypatch.setattr("parl_infra.similar.on_redis._MAX_SCANNED", 0)
-        monkeypatch.setattr("parl_infra.similar.on_redis._EFFORT", 100)
+        monkeypatch.setattr("parl_infra.similar.on_redis._SEARCH_EF", 100)
         assert await found() >= 90
 
 

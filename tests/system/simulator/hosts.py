@@ -8,7 +8,7 @@ from parl_core.machine import Machine
 from parl_infra.tasks import Tasks
 from parl_orchestrator.fleet.changelog import dump_run, load_run
 from parl_orchestrator.forecast import Forecast
-from parl_orchestrator.host import OWN_WORK, REPORTS, Host
+from parl_orchestrator.host import REPLAYED_EMBEDDED, REPLAYED_ON_KAFKA, Host
 from parl_orchestrator.ports import Ports
 from parl_schemas.agents import AppTurn
 from parl_schemas.catalog import RULES
@@ -129,7 +129,7 @@ class FleetOwner(Owner):
 
     def take(self, record, offset, at):
         if offset < self._sent:
-            self.host.replay(record, offset, at, OWN_WORK)
+            self.host.replay(record, offset, at, REPLAYED_ON_KAFKA)
         elif not self.crashes():
             self.host.apply(record, offset, at)
 
@@ -209,7 +209,7 @@ class EmbeddedOwner(Owner):
         self.world.faults["(resumed from the whole log)"] += 1
         for offset, at, record in self._inherited:
             if self._is_logged(record, offset):
-                self.host.replay(record, offset, at, REPORTS)
+                self.host.replay(record, offset, at, REPLAYED_EMBEDDED)
         if self.alive:
             sim.log.append(Resume(request_id=sim.request_id, rules=RULES))
         if sim.submit.streamed:  # The script that streamed the plan died too, and is run again.

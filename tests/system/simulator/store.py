@@ -5,7 +5,7 @@ from itertools import count
 from math import inf
 
 from parl_infra.ledger import Ledger
-from parl_infra.ports import Swapped
+from parl_infra.ports import SwapResult
 from tests.system.simulator.tools import LEASE_MS
 from tests.system.simulator.world import pause
 
@@ -35,7 +35,7 @@ class Store:
                 self._values, self._born, self._fence = {}, world.now, (len(self._sim.log.records),)
             if self._values.get(key) == old:
                 self._values[key] = new
-            reply = Swapped(self._values.get(key), self._born, world.now, self._fence)
+            reply = SwapResult(self._values.get(key), self._born, world.now, self._fence)
             if may_fail and world.fault("swap repeated after a lost reply"):
                 await pause(world.between(1, 30))
             elif may_fail and world.fault("store unreachable past a lease"):

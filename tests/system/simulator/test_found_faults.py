@@ -11,7 +11,7 @@ from parl_core.machine.commands import PublishOutcome
 from parl_executor_python.agents.agent import PythonAgent
 from parl_executor_python.agents.tool_functions import ToolFunctions
 from parl_infra.ledger import Ledger
-from parl_infra.ports import Swapped
+from parl_infra.ports import SwapResult
 from parl_schemas.agents import AppTurn, LoggedCall
 from parl_schemas.limits import FOREVER_MS
 from parl_schemas.messages import Call
@@ -105,7 +105,7 @@ class Store:
     async def swap(self, key, old, new, ttl_ms):
         if self.value == old:
             self.value = new
-        return Swapped(self.value, self.born)
+        return SwapResult(self.value, self.born)
 
 
 def ledgers(store):

@@ -27,7 +27,7 @@ from parl_schemas.values import BadValue, plain, printable
 
 log = logging.getLogger("parl")
 
-DOWN = frozenset({Failure.ERROR, Failure.TIMEOUT, Failure.NOT_APPLIED})
+OUTAGE_FAILURES = frozenset({Failure.ERROR, Failure.TIMEOUT, Failure.NOT_APPLIED})
 
 
 async def attempt_one(tool: Tool, call: Call) -> Result:
@@ -74,7 +74,7 @@ async def _attempt(
         call = calls[index]
         returned = await run_with_timeout(invoke, call.timeout_ms, call.tool)
         result = results[index] = result_of(call, returned, started_at)
-        down = result.failure in DOWN
+        down = result.failure in OUTAGE_FAILURES
     else:
         ran, down = await _batch(tool, [calls[index] for index in bound], started_at)
         results.update(zip(bound, ran, strict=True))
@@ -100,7 +100,7 @@ def failure_of(returned: Raised, timeout_ms: int) -> tuple[Failure, str]:
 
 def result_of(call: Call, returned: object, started_at: int, batch: Sequence[Call] = ()) -> Result:
     """`batch` is every call in the request, since an error may quote any of their contexts."""
-    if type(returned) is Result:  # From a framework agent's step, which has more to say.
+    if type(returned) is Result:  # From a framework agent's step, which builds its own result.
         return returned
     if type(returned) is not Raised:
         try:
@@ -149,7 +149,7 @@ async def _batch(tool: Tool, calls: list[Call], started_at: int) -> tuple[list[R
     if isinstance(returned, list | tuple) and len(returned) == len(calls):
         items = [Raised(item) if isinstance(item, BaseException) else item for item in returned]
         results = [result_of(*pair, started_at, calls) for pair in zip(calls, items, strict=True)]
-        return results, all(result.failure in DOWN for result in results)
+        return results, all(result.failure in OUTAGE_FAILURES for result in results)
     if not isinstance(returned, Raised):
         cause = f"the bulk form of {tool.spec.name} must give a list of {len(calls)} results"
         log.warning("%s", cause)
@@ -164,4 +164,5 @@ async def _batch(tool: Tool, calls: list[Call], started_at: int) -> tuple[list[R
         elif failure is not Failure.TIMEOUT:
             failure = Failure.ERROR
     fields = whole.model_dump(include={"error", "retry_after_ms", "started_at", "ended_at"})
-    return [call.result(failure=failure, **fields) for call in calls], whole.failure in DOWN
+    results = [call.result(failure=failure, **fields) for call in calls]
+    return results, whole.failure in OUTAGE_FAILURES

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import compress
 from typing import TypeVar
 
-from parl_executor.calls.overruns import Overruns, outwait_thread
+from parl_executor.calls.overruns import Overruns, wait_for_abandoned_thread
 from parl_executor.calls.tool_state import ToolState
 from parl_executor.limits.leases import renewing
 from parl_executor.limits.locks import Locks, lock_key
@@ -70,7 +70,7 @@ class ExclusiveAttempts:
                 batch = [pending for pending in batch if pending in claims]
                 results, down = await state.attempt(batch, permit)
                 if spec.verifier is not None and batch:
-                    await outwait_thread(results, batch[0].call.timeout_ms)
+                    await wait_for_abandoned_thread(results, batch[0].call.timeout_ms)
             self._overruns.hold_locks(held, [pending.call for pending in batch])
             return batch, await _gather(list(map(record, batch, results))), down
 

@@ -62,7 +62,7 @@ def _rounded(ms: int) -> int:
 
 
 class StatsPublisher:
-    """Has a task only from a call's arrival until it has reported that all calls are over."""
+    """Publishes each second while there are calls. An idle executor has no task for it."""
 
     def __init__(self, meters: Mapping[str, Meter], store: Store, app: str, crash: Crash) -> None:
         self.has_new_calls = False  # Since the last report.

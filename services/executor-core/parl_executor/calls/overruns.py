@@ -17,7 +17,7 @@ from parl_schemas.records import Result
 
 log = logging.getLogger("parl")
 
-abandoned_thread: ContextVar[Future[Any] | None] = ContextVar("left_running", default=None)
+abandoned_thread: ContextVar[Future[Any] | None] = ContextVar("abandoned_thread", default=None)
 """The thread that the current request gave up on, if any. Each request has its own task."""
 
 
@@ -52,9 +52,9 @@ class Overruns:
         await self._tasks.cancel()
 
 
-async def outwait_thread(results: list[Result], timeout_ms: int) -> None:
-    """A look-up that finds nothing proves nothing while the write's thread is running. So the
-    thread gets one more time-out to end in, and the results say if it has not."""
+async def wait_for_abandoned_thread(results: list[Result], timeout_ms: int) -> None:
+    """Gives a timed-out write's thread one more time-out, and flags the results if it still runs.
+    While the thread runs, a verifier's "not found" proves nothing."""
     if (thread := abandoned_thread.get()) is not None:
         await asyncio.wait([asyncio.wrap_future(thread)], timeout=timeout_ms / 1000)
         for result in results:

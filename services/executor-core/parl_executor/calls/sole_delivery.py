@@ -18,11 +18,11 @@ from aiokafka.structs import TopicPartition
 from parl_executor.limits.queues import AttemptId, attempt_id
 from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.fetcher import Fetched
-from parl_infra.ports import Swapped
+from parl_infra.ports import SwapResult
 from parl_infra.tasks import Tasks
 from parl_schemas.messages import Call, Withdraw
 
-_REMEMBERED = 20_000
+_MAX_ENDED = 20_000
 
 # An attempt, with its run's partition and offset in the run log.
 Delivery = tuple[AttemptId, int, int]
@@ -66,12 +66,12 @@ class SoleDelivery:
         name, partition, offset = delivery
         self._open.pop(name, None)
         self._ended[hash(name)] = (partition, offset)
-        while len(self._ended) > _REMEMBERED:
+        while len(self._ended) > _MAX_ENDED:
             partition, offset = self._ended.popitem(last=False)[1]
             if partition < len(self._min_offsets):
                 self._min_offsets[partition] = max(self._min_offsets[partition], offset + 1)
 
-    async def proves(self, call: Call, found: Swapped) -> bool:
+    async def proves(self, call: Call, found: SwapResult) -> bool:
         min_offsets, source = self._min_offsets, self._open.get(attempt_id(call))
         if source is None or call.partition is None or call.offset is None:
             return False

@@ -19,7 +19,7 @@ class ToolState:
         self.deps = deps
         self.cached = spec.profile.cache_ttl_ms is not None
         self.is_plain = not (self.cached or deps or spec.profile.coalesce or gate.needs_store)
-        self.care = spec.safeguards
+        self.has_safeguards = spec.safeguards is not None
         self.breakers = Breakers(spec.profile.error_rate, settings.breaker_open_ms)
         self.meter = Meter(self.breakers)
         self.probes: dict[PendingCall, Breaker] = {}

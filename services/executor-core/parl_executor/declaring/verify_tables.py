@@ -72,7 +72,7 @@ def _bind(
 
 
 def _found(reply: Any, verify: Verify) -> Any:
-    """A reply that could be read either way proves nothing."""
+    """The match in the reply. Raises `NotFound`, or an error if the reply is ambiguous."""
     if verify.result:
         if not isinstance(reply, dict) or verify.result not in reply:
             raise PermanentError(f"the result of {verify.tool} has no field {verify.result}")
@@ -94,7 +94,7 @@ def _found(reply: Any, verify: Verify) -> Any:
 
 
 def _may_mean_none(reply: Any) -> bool:
-    """As "no such refund" and {"ok": true, "refund": null} do."""
+    """True of replies such as "no such refund" and {"ok": true, "refund": null}."""
     if isinstance(reply, dict):
         return any(key in ("error", "errors") or is_empty(part) for key, part in reply.items())
     return isinstance(reply, str)

@@ -22,7 +22,7 @@ from parl_schemas.messages import Call
 from parl_schemas.values import canonical_digest
 
 _POLL_S = 0.02
-_STREAK_S = 0.3  # A process that has kept a lock among its own calls for this long
+_MAX_HOLD_S = 0.3  # A process that has kept a lock among its own calls for this long
 _PAUSE_S = 0.05  # leaves the lock free for this long, if another process wants it.
 _WANTED_MS = 250
 
@@ -51,10 +51,10 @@ class Locks:
         self._store = store
         self._lease_ms = lease_ms
         self._owner = token_hex(8)
-        self._beats = count()
+        self._heartbeats = count()
         self._tokens: dict[str, bytes] = {}  # Of the locks that are held or being acquired.
         self._waiters: dict[str, _Waiters] = {}
-        self._streaks: dict[str, float] = {}  # When this process began to keep each lock.
+        self._held_since: dict[str, float] = {}  # When this process began to keep each lock.
         self._released: OrderedDict[str, float] = OrderedDict()  # Recent releases, oldest first.
         self._wakers = Tasks(crash)
         self._releases = Tasks(crash)
@@ -67,7 +67,7 @@ class Locks:
             await self._yield_if_wanted(key)
             if await self._swap(key, None, token):
                 return True
-            del self._tokens[key], self._streaks[key]
+            del self._tokens[key], self._held_since[key]
             self._notify(key)
         if key not in self._waiters:
             self._waiters[key] = _Waiters()
@@ -94,12 +94,12 @@ class Locks:
     async def _yield_if_wanted(self, key: str) -> None:
         now, released = time.monotonic(), self._released
         while released and next(iter(released.values())) < now - _PAUSE_S:
-            del self._streaks[released.popitem(last=False)[0]]
+            del self._held_since[released.popitem(last=False)[0]]
         released.pop(key, None)
-        if now - self._streaks.setdefault(key, now) > _STREAK_S:
+        if now - self._held_since.setdefault(key, now) > _MAX_HOLD_S:
             if await self._store.get(f"{key}:wanted"):
                 await asyncio.sleep(_PAUSE_S)
-            self._streaks[key] = time.monotonic()
+            self._held_since[key] = time.monotonic()
 
     async def _renew(self, key: str) -> None:
         fresh = self._new_token()
@@ -136,4 +136,4 @@ class Locks:
         return (await self._store.swap(key, old, new, self._lease_ms, sync=False)).value == new
 
     def _new_token(self) -> bytes:
-        return b'{"v":1,"owner":"%s","beat":%d}' % (self._owner.encode(), next(self._beats))
+        return b'{"v":1,"owner":"%s","beat":%d}' % (self._owner.encode(), next(self._heartbeats))

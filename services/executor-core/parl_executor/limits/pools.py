@@ -14,13 +14,13 @@ from dataclasses import replace
 from secrets import token_hex
 
 from parl_executor.limits.shares import PoolRecord, Share, auto_size, divide
-from parl_infra.ports import Store, Swapped
+from parl_infra.ports import Store, SwapResult
 from parl_infra.tasks import Crash, Tasks, wait_for_event
 from parl_schemas.codec import encode
 
 _MIN_HOLD_S = 0.02  # A newly leased place is kept this long, even if another executor wants it.
 _RETRY_S = 0.1  # In case a notification was lost, or another executor's share has expired.
-_REST_S = 0.002
+_MIN_SYNC_GAP_S = 0.002
 _STORE_TIMEOUT_S = 1
 
 
@@ -46,10 +46,10 @@ class Pool:
         self._reserved = False
         self._sized_for = (0, 0, False)  # The demand that the share was last sized for.
         self._total = 1  # As last seen.
-        self._even_part = size or auto_size({"": self._share})
+        self._equal_share = size or auto_size({"": self._share})
         self._refill_below = self._peak = 0
         self._renew_at = self._hold_until = 0.0
-        self._seen: Swapped | None = None
+        self._seen: SwapResult | None = None
         self._clock_offset = 0.0  # The store's clock minus this process's, in ms.
         self._sync_needed = asyncio.Event()
         self._is_syncing = False
@@ -90,13 +90,13 @@ class Pool:
         loop = asyncio.get_running_loop()
         while True:
             self._sync_needed.clear()
-            patience_s = 0 if self._pools.store.down else _STORE_TIMEOUT_S
-            fallback = loop.call_later(patience_s, self._use_even_part)
+            timeout_s = 0 if self._pools.store.down else _STORE_TIMEOUT_S
+            fallback = loop.call_later(timeout_s, self._use_equal_share)
             try:
                 await self._sync()
             finally:
                 fallback.cancel()
-            await asyncio.sleep(_REST_S)
+            await asyncio.sleep(_MIN_SYNC_GAP_S)
             pause = self._renew_at - time.monotonic()
             if self.contended and time.monotonic() < self._hold_until:
                 pause = _MIN_HOLD_S
@@ -104,9 +104,9 @@ class Pool:
                 pause = min(pause, _RETRY_S)
             await wait_for_event(self._sync_needed, pause if self._has_entry(self._share) else None)
 
-    def _use_even_part(self) -> None:
-        if self._fail_open and self._allowed < self._even_part:
-            self._allowed = self._even_part
+    def _use_equal_share(self) -> None:
+        if self._fail_open and self._allowed < self._equal_share:
+            self._allowed = self._equal_share
             self._pools.changed()
 
     def _has_entry(self, share: Share) -> bool:
@@ -142,10 +142,10 @@ class Pool:
             await pools.store.notify(self.key)
 
     def _resize(self, others: dict[str, Share], renewing: bool) -> tuple[Share, int, bool]:
-        """Returns the next share, how much of it may be used, and whether it is under its due."""
+        """Returns the next share, how much of it may be used, and whether it is owed more."""
         owner, old = self._pools.owner, self._share
         size = self._total = self._size or auto_size(others | {owner: old})
-        self._even_part = max(size // (len(others) + 1), 1)
+        self._equal_share = max(size // (len(others) + 1), 1)
         share = replace(old, want=min(self.used + self._waiting, size))
         self._sized_for = (share.want, self.used, self._reserved)
         if share.want and not old.want and not old.held:

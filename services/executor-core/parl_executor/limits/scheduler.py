@@ -19,7 +19,7 @@ from parl_schemas.settings import Settings
 # A request counts as having reached its server when it ends, or this long after its start.
 _TRANSIT_S = 0.1
 _TIMER_ERROR_S = 0.002
-_PLENTY = 16  # With this many places available, the order of calls makes no difference.
+_NO_QUEUE_ABOVE = 16  # With this many places available, the order of calls makes no difference.
 _STARVING_MISSES = 3
 _STORE_RETRY_S = 0.1
 _STUCK_S = 0.1  # A tool that waits this long for one pool stops asking for its other pools.
@@ -150,7 +150,8 @@ class Scheduler:
         """Whether a call needs only a place under the watermark, and may skip the queue."""
         if not gate.unlimited or gate.queue.size or self._scheduled or self.closed or self._paused:
             return False
-        return self.watermark.available > _PLENTY and not (gate.needs_store and self._store.down)
+        waits_for_store = gate.needs_store and self._store.down
+        return self.watermark.available > _NO_QUEUE_ABOVE and not waits_for_store
 
     def submit(self, gate: ToolGate, pending: PendingCall) -> None:
         if self.can_skip_queue(gate):

@@ -52,7 +52,7 @@ class _Value(Part):
 
     model_config = ConfigDict(extra="allow")
 
-    spelling: Literal["csv", "ssv", "tsv", "pipes", "multi"] = Field(
+    collection_format: Literal["csv", "ssv", "tsv", "pipes", "multi"] = Field(
         "csv", alias="collectionFormat"
     )
     items: "_Value | None" = None
@@ -148,9 +148,9 @@ def _encoding(parameter: _Parameter) -> dict[str, Any]:
     """Swagger joins a list with commas by default, where OpenAPI 3 would repeat the key."""
     inner, items = "", parameter.items
     while items is not None and items.keywords.get("type") == "array":
-        inner, items = inner + _SEPARATORS.get(items.spelling, ","), items.items
+        inner, items = inner + _SEPARATORS.get(items.collection_format, ","), items.items
     return {
-        "style": _STYLES.get(parameter.spelling),
-        "explode": parameter.spelling == "multi",
+        "style": _STYLES.get(parameter.collection_format),
+        "explode": parameter.collection_format == "multi",
         "x-separators": inner,
     }

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from parl_executor import progress
-from parl_executor.agent_instances import serving
+from parl_executor.agent_instances import current_instances
 from parl_executor.calls.attempts import result_of
 from parl_executor.calls.timeouts import Raised
 from parl_executor.declaring.tables import located, make_spec
@@ -65,7 +65,7 @@ class StepTool(PythonTool):
         return dict(as_received(call.args, Shape.of(self.spec.parameters), floats=True))
 
     async def _attempt(self, call: Call) -> Result:
-        async with serving.get().instance_for(call) as instance:
+        async with current_instances.get().instance_for(call) as instance:
             if not isinstance(instance, StepInstance):
                 return call.result(failure=Failure.UNAVAILABLE, needs_turns=True)
             if (step := instance.step_of(call)) is None:

@@ -21,7 +21,7 @@ from parl_schemas.records import NextTurn, RunRecord
 from parl_schemas.tenants import policy_of
 from parl_schemas.values import canonical_digest
 
-_TRUST_GROUP_S = 0.25
+_GROUP_CACHE_S = 0.25
 
 
 def partition_key(call: Call) -> int | None:
@@ -35,33 +35,33 @@ def partition_key(call: Call) -> int | None:
 
 
 def send_warm(fleet: FleetConnection, warm: Warm) -> None:
-    """To every partition, as the calls of a loop will go."""
+    """Sends the hint to every partition, since a loop's calls will spread over all of them."""
     data = encode(warm)
     for partition in range(fleet.cluster.partitions(fleet.topics.runs)):
         fleet.outbox.send(fleet.topics.tool(warm.tool), b"", data, partition)
 
 
 class ConsumerGroups:
-    """Which topics a group consumes. One answer serves all partitions for a moment."""
+    """Which topics a group consumes. Each answer is cached briefly, for all partitions."""
 
     def __init__(self, fleet: FleetConnection, tasks: Tasks) -> None:
         self._fleet = fleet
         self._tasks = tasks
-        self._asked: dict[str, asyncio.Task[set[str] | None]] = {}
+        self._cached: dict[str, asyncio.Task[set[str] | None]] = {}
 
     async def may_consume(self, group: str, topic: str) -> bool:
-        if group not in self._asked:
-            self._asked[group] = self._tasks.spawn(self._ask(group))
-        consumed = await asyncio.shield(self._asked[group])
+        if group not in self._cached:
+            self._cached[group] = self._tasks.spawn(self._describe(group))
+        consumed = await asyncio.shield(self._cached[group])
         return consumed is None or topic in consumed
 
-    async def _ask(self, group: str) -> set[str] | None:
+    async def _describe(self, group: str) -> set[str] | None:
         try:
             return await self._fleet.cluster.consumed_topics(group)
         except (KafkaError, Unreachable):
             return None
         finally:
-            asyncio.get_running_loop().call_later(_TRUST_GROUP_S, self._asked.pop, group)
+            asyncio.get_running_loop().call_later(_GROUP_CACHE_S, self._cached.pop, group)
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +88,7 @@ class KafkaLog:
 
 @dataclass(frozen=True, slots=True)
 class KafkaDispatcher:
-    """It ignores `resumed`, since a worker on Kafka can tell a redelivery for itself."""
+    """Ignores `resumed`, since a worker on Kafka detects a redelivery for itself."""
 
     fleet: FleetConnection
     partition: int
@@ -143,7 +143,7 @@ class RedisReplies:
     publisher: ReplyPublisher
 
     def send(self, reply: Reply, channels: tuple[str, ...]) -> None:
-        """Events go to a topic as well."""
+        """Publishes the reply on its channels. Events also go to their topic."""
 
         def deliver(data: bytes) -> None:
             if type(reply) is Events:

@@ -101,7 +101,7 @@ class Assignment:
             self._tasks.spawn(serve(self._fleet, index, self._numbers, self.live_runs))
 
     async def drain(self) -> None:
-        """A last checkpoint, so that the next owner has nothing to replay."""
+        """Writes a last checkpoint, so that the next owner has nothing to replay."""
         if self._reader is not None:
             await cancel(self._reader)
         self._stopping = True
@@ -131,15 +131,15 @@ class Assignment:
                 feed.read(TopicPartition(topic, number), partition.position)
             restored()
             while True:
-                for place, batch in (await feed.take(_BATCH)).items():
+                for tp, batch in (await feed.take(_BATCH)).items():
                     if self._stopping:
                         return
-                    await self._partitions[place.partition].feed(batch)
+                    await self._partitions[tp.partition].feed(batch)
                     self._changed.set()
                 await asyncio.sleep(0)  # With a backlog, `take` never waits.
 
-    def _on_log_lost(self, place: TopicPartition, wanted: int, found: int) -> None:
-        self._lost_work.log_lost(place, wanted, found)
+    def _on_log_lost(self, tp: TopicPartition, wanted: int, found: int) -> None:
+        self._lost_work.log_lost(tp, wanted, found)
         self._changed.set()
 
     async def _restore(self, number: int) -> None:
@@ -189,7 +189,7 @@ class Assignment:
             garbage_collection.release_free_memory()
 
     async def _commit(self) -> None:
-        """For lag monitors, and for extra partitions. Elsewhere the marker says where to resume."""
+        """Only lag monitors and extra partitions use these offsets. A restore uses the marker."""
         await self._commit_offsets(
             self._forwarded | {n: p.checkpoints.marker.offset for n, p in self._partitions.items()}
         )
@@ -198,13 +198,13 @@ class Assignment:
         partitions = self._partitions.values()
         while True:
             await asyncio.sleep(_COMMIT_EVERY_S)
-            if any(p.checkpoints.has_expired(self._recorder.copied_at) for p in partitions):
+            if any(p.checkpoints.has_expired_marks(self._recorder.copied_at) for p in partitions):
                 self._changed.set()  # Marks expire on an idle partition too.
             await self._commit()
 
     def _summaries(self, everything: bool) -> list[Summary]:
         summaries, old = [], now_ms() - _SUMMARY_AFTER_MS
-        if now_ms() > self._renew_summaries_at:  # A run may wait for longer than they are kept.
+        if now_ms() > self._renew_summaries_at:  # A run may outlast its summary.
             everything = True
             self._renew_summaries_at = now_ms() + self._fleet.settings.retention_ms // 3
         for partition in self._partitions.values():

@@ -35,7 +35,9 @@ class Marker(Versioned):
     """The owner stopped in good order, and applied no later record."""
 
 
-class Marks(Versioned):
+class EndedRuns(Versioned):
+    """Marks that these runs have ended, so that a duplicate submit can't restart them."""
+
     at: int
     runs: dict[str, int]
     """Each run's key, and the offset of its last record."""
@@ -55,7 +57,7 @@ def dump_run(run: Run) -> dict[str, bytes]:
 
 
 def forget_offsets(run: Run) -> None:
-    """For a run that goes on in a log whose offsets have nothing to do with its own."""
+    """Clears a run's offsets, for a move to another partition or after its log was truncated."""
     run.offset = -1
     for call in run.calls.by_id.values():
         call.dispatch_offset = None
@@ -72,24 +74,24 @@ def load_run(key: str, entries: dict[str, bytes]) -> tuple[Run, list[str]]:
 
 
 @dataclass(slots=True)
-class Claimed:
+class ChangelogState:
     epoch: int
     entries: dict[str, bytes]  # Of the highest epoch that has a marker, by name within it.
     old_keys: list[bytes]
 
 
-async def claim(fleet: FleetConnection, partition: int) -> Claimed:
+async def claim(fleet: FleetConnection, partition: int) -> ChangelogState:
     while True:
         began = time.monotonic()
         epoch = await fleet.outbox.write(fleet.topics.changelog, partition, [(CLAIM, b'{"v":1}')])
         found = await read(fleet, partition, end=epoch)
-        # Any later, and records after the claim may have compacted away some before it.
+        # After a slower read, compaction may have removed records from before the claim.
         if time.monotonic() - began < fleet.settings.compaction_lag_ms / 1000:
-            return Claimed(epoch, found.entries, found.old_keys)
+            return ChangelogState(epoch, found.entries, found.old_keys)
 
 
-async def read(fleet: FleetConnection, partition: int, end: int | None = None) -> Claimed:
-    """As the last owner left it. The epoch is that of the last claim, or -1."""
+async def read(fleet: FleetConnection, partition: int, end: int | None = None) -> ChangelogState:
+    """The partition's state as its last owner left it. The epoch is the last claim's, or -1."""
     latest: dict[bytes, bytes] = {}
     epoch = -1
     async for batch in fleet.cluster.read(fleet.topics.changelog, partition, end=end):
@@ -109,4 +111,4 @@ async def read(fleet: FleetConnection, partition: int, end: int | None = None) -
             epochs[int(number)][name.decode()] = value
             old_keys.append(key)
     whole = [number for number, entries in epochs.items() if MARKER in entries]
-    return Claimed(epoch, epochs[max(whole)] if whole else {}, old_keys)
+    return ChangelogState(epoch, epochs[max(whole)] if whole else {}, old_keys)

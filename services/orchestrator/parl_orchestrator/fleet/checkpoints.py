@@ -11,16 +11,16 @@ from parl_infra.tasks import now_ms
 from parl_orchestrator.fleet.changelog import (
     DONE,
     MARKER,
-    Claimed,
+    ChangelogState,
+    EndedRuns,
     Marker,
-    Marks,
     dump_run,
     forget_offsets,
     load_run,
 )
 from parl_schemas.codec import encode
 
-_MARK_MS = 120_000  # A *mark* says that a run has ended, so that a duplicate can't restart it.
+_MARK_TTL_MS = 120_000  # A *mark* says that a run has ended, so that a duplicate can't restart it.
 _SMALL_RUN_BYTES = 30_000
 _BYTES_PER_STEP = 300
 _MAX_INTERVALS = 600
@@ -37,7 +37,7 @@ class _StoredSnapshot:
 
 class Checkpoints:
     def __init__(
-        self, fleet: FleetConnection, partition: int, machine: Machine, claimed: Claimed
+        self, fleet: FleetConnection, partition: int, machine: Machine, claimed: ChangelogState
     ) -> None:
         """Restores the machine from what was claimed."""
         self._fleet = fleet
@@ -51,7 +51,7 @@ class Checkpoints:
         self._stored: dict[str, _StoredSnapshot] = {}
 
         marks = [
-            (n, Marks.model_validate_json(v)) for n, v in entries.items() if n.startswith(DONE)
+            (n, EndedRuns.model_validate_json(v)) for n, v in entries.items() if n.startswith(DONE)
         ]
         self._marks = deque(sorted(marks, key=lambda pair: pair[1].at))
         for _, group in self._marks:
@@ -74,7 +74,7 @@ class Checkpoints:
         self._is_stale = True  # The changelog lacks this marker, or has it under another epoch.
 
     def record_applied(self, key: str, offset: int) -> None:
-        """The record at this offset has been applied to this run."""
+        """Notes that the record at this offset has been applied to this run."""
         if key in self._machine.runs:
             if key not in self._changed:
                 self._changed[key] = (offset, time.monotonic())
@@ -84,7 +84,7 @@ class Checkpoints:
             self._ended[key] = offset
 
     def start_over(self, offset: int) -> None:
-        """The log has gone back to this offset."""
+        """Resets the offsets, after Kafka has truncated the log to this offset."""
         self.marker, self._is_stale = Marker(offset=offset, sent=offset), True
         self._machine.finished.update(dict.fromkeys(self._machine.finished, -1))
         for key, run in self._machine.runs.items():
@@ -96,7 +96,7 @@ class Checkpoints:
 
     @property
     def has_inherited(self) -> bool:
-        """The last owner's entries, which the next `write` copies and lets go of."""
+        """Whether the last owner's entries are still in memory, for the next `write` to copy."""
         return bool(self._inherited)
 
     def is_behind(self, position: int) -> bool:
@@ -109,7 +109,7 @@ class Checkpoints:
         last checkpoint.
         """
         fleet, before = self._fleet, self.marker
-        expired = self._expired(recorded_at)
+        expired = self._pop_expired_marks(recorded_at)
         if not (expired or everything or self.is_behind(position)):
             return
 
@@ -130,15 +130,15 @@ class Checkpoints:
             self._put(name, value)
         await fleet.outbox.flush()
 
-        # 4. The marker, which vouches for them.
+        # 4. The marker, which commits the snapshots and marks.
         self._put(MARKER, encode(marker))
         await fleet.outbox.flush()
-        if self.marker is before:  # Else the log has gone back meanwhile.
+        if self.marker is before:  # Otherwise `start_over` has run meanwhile.
             self.marker, self._is_stale = marker, False
         self._inherited = None
 
-        # 5. What nothing needs any more. A mark is forgotten only now, or the next owner could
-        # restore it and ignore a new run that this one had let take the name.
+        # 5. Old epochs and expired marks. If a mark left memory sooner, a new run could take its
+        # name, and the next owner could restore the mark and ignore that run.
         for key in self._old_keys:
             fleet.outbox.send(fleet.topics.changelog, key, None, self._partition)
         self._old_keys = []
@@ -160,7 +160,7 @@ class Checkpoints:
         marked = [(key, offset) for key, offset in ended.items() if offset >= 0]
         for start in range(0, len(marked), _MARKS_PER_ENTRY):
             part = dict(marked[start : start + _MARKS_PER_ENTRY])
-            name, group = f"{DONE}{max(part.values())}", Marks(at=now_ms(), runs=part)
+            name, group = f"{DONE}{max(part.values())}", EndedRuns(at=now_ms(), runs=part)
             self._marks.append((name, group))
             entries.append((name, encode(group)))
         for key in ended.keys() & self._stored.keys():
@@ -182,13 +182,13 @@ class Checkpoints:
                 self._stored[key] = _StoredSnapshot(list(new), sum(map(len, new.values())))
         return entries
 
-    def has_expired(self, recorded_at: int) -> bool:
-        before = recorded_at - min(_MARK_MS, self._fleet.settings.retention_ms // 2)
+    def has_expired_marks(self, recorded_at: int) -> bool:
+        before = recorded_at - min(_MARK_TTL_MS, self._fleet.settings.retention_ms // 2)
         return bool(self._marks) and self._marks[0][1].at < before
 
-    def _expired(self, recorded_at: int) -> list[tuple[str, Marks]]:
+    def _pop_expired_marks(self, recorded_at: int) -> list[tuple[str, EndedRuns]]:
         expired = []
-        while self.has_expired(recorded_at):
+        while self.has_expired_marks(recorded_at):
             expired.append(self._marks.popleft())
         return expired
 

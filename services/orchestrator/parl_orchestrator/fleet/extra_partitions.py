@@ -15,11 +15,11 @@ async def forward_records(fleet: FleetConnection, numbers: list[int], done: dict
     commits = await fleet.cluster.committed_offsets(fleet.topics.orchestrators)
     async with fleet.cluster.fetcher([topic]) as fetcher:
         fetcher.on_loss = fleet.report_loss
-        for place in (TopicPartition(topic, number) for number in numbers):
-            committed = commits.get(place, (0, None))[0]
-            fetcher.read(place, max(committed, done.get(place.partition, 0)))
+        for tp in (TopicPartition(topic, number) for number in numbers):
+            committed = commits.get(tp, (0, None))[0]
+            fetcher.read(tp, max(committed, done.get(tp.partition, 0)))
         while True:
-            for place, batch in (await fetcher.take(1000)).items():
+            for tp, batch in (await fetcher.take(1000)).items():
                 for fetched in batch:
                     try:
                         key = read_run_record(fetched.value).request_id.encode()
@@ -27,5 +27,5 @@ async def forward_records(fleet: FleetConnection, numbers: list[int], done: dict
                     except Unreadable as error:
                         fleet.outbox.dead_letter(fetched, str(error))
                 await fleet.outbox.flush()
-                done[place.partition] = batch[-1].offset + 1
+                done[tp.partition] = batch[-1].offset + 1
             await asyncio.sleep(0)

@@ -64,15 +64,15 @@ class FaustGroup:
             broker_rebalance_timeout=max(settings.session_timeout_ms / 1000, 5),
         )
 
-        async def on_assigned(sender: Any, places: set[Any], **options: Any) -> None:
+        async def on_assigned(sender: Any, tps: set[Any], **options: Any) -> None:
             Client.adopt(app.producer._producer.client)  # The producer runs on uvloop.
             # Faust would log the pause as a stall.
-            app.consumer.verify_event_path = lambda now, place: None
+            app.consumer.verify_event_path = lambda now, tp: None
             await app.consumer._thread.call_thread(self._pause)
             self._committed = {}
-            await assigned(sorted(place.partition for place in places))
+            await assigned(sorted(tp.partition for tp in tps))
 
-        async def on_revoked(sender: Any, places: set[Any], **options: Any) -> None:
+        async def on_revoked(sender: Any, tps: set[Any], **options: Any) -> None:
             await revoked()
 
         async def subscribe(stream: Any) -> None:
@@ -103,10 +103,10 @@ class FaustGroup:
         """Not through Faust's own commit, which crashes the app when it fails."""
         if offsets == self._committed:
             return
-        places = {TopicPartition(self._topic, number): offsets[number] for number in offsets}
+        tps = {TopicPartition(self._topic, number): offsets[number] for number in offsets}
         try:
             async with asyncio.timeout(2):
-                await self._app.consumer._thread.call_thread(self._consumer.commit, places)
+                await self._app.consumer._thread.call_thread(self._consumer.commit, tps)
         except _REBALANCE_ERRORS as error:
             log.debug("commit failed: %r", error)
         else:

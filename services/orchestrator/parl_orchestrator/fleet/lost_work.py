@@ -53,10 +53,10 @@ class LostWork:
         result = call.failed(Failure.UNAVAILABLE, cause)
         self._fleet.append(await self._ledger.decline(call, result) if call.ledgered else result)
 
-    def log_lost(self, place: TopicPartition, wanted: int, found: int) -> None:
-        """Any live run of the partition may have had a record there."""
-        partition = self._partitions[place.partition]
-        loss = self._fleet.report_loss(place, wanted, found)
+    def log_lost(self, tp: TopicPartition, wanted: int, found: int) -> None:
+        """Fails all the partition's live runs, since any of them may have lost a record."""
+        partition = self._partitions[tp.partition]
+        loss = self._fleet.report_loss(tp, wanted, found)
         for run in partition.machine.runs.values():
             self._fail(run, f"{loss.text}, so steps may have run that this outcome does not show")
         partition.skip_to(found)
@@ -64,7 +64,7 @@ class LostWork:
             self._tasks.spawn(self._fleet.store.check_fences())
 
     async def work_lost(self, loss: Loss) -> None:
-        """From a tool's topic, or the agents'. A planner that is silent is asked again anyway."""
+        """Fails the runs whose calls or turns are lost. A plan request is sent again anyway."""
         fleet, topics = self._fleet, self._fleet.topics
         if loss.topic != topics.turns and not loss.topic.startswith(topics.tool("")):
             return
@@ -85,8 +85,8 @@ class LostWork:
             if name in awaited and name not in kept and (run.key, "", 0) not in kept
         }
         if affected and not loss.certain:
-            place = TopicPartition(loss.topic, loss.partition)
-            fleet.report_loss(place, loss.wanted, loss.found, sure=True)
+            tp = TopicPartition(loss.topic, loss.partition)
+            fleet.report_loss(tp, loss.wanted, loss.found, sure=True)
         for run in affected.values():
             self._fail(run, f"{loss.text}, and with them work that this run was waiting for")
 
@@ -101,15 +101,15 @@ class LostWork:
                     for call in machine.calls_in_flight(run):
                         if (key := partition_key(call)) is None:
                             key = partition_of(run.request_id.encode(), count)
-                        place = topics.tool(call.agent or call.tool), key % count
-                        if place == (loss.topic, loss.partition):
+                        tp = topics.tool(call.agent or call.tool), key % count
+                        if tp == (loss.topic, loss.partition):
                             yield (run.key, call.call, call.attempt), run
                 agent = run.agent
                 if agent is not None and agent.is_taking_turn and not agent.turns.blocked:
                     is_apps = machine.catalogs[run.catalog].agents[agent.name].app is not None
                     topic = topics.tool(agent.name) if is_apps else topics.turns
-                    place = topic, partition_of(run.request_id.encode(), count)
-                    if place == (loss.topic, loss.partition):
+                    tp = topic, partition_of(run.request_id.encode(), count)
+                    if tp == (loss.topic, loss.partition):
                         yield (run.key, "turn", len(agent.reply_digests)), run
 
     async def _still_in_topic(self, loss: Loss, since: int) -> set[_Name]:
@@ -122,7 +122,7 @@ class LostWork:
                             kept.add((call.key, call.call, call.attempt))
                         case Turn() as turn:
                             kept.add((turn.key, "turn", turn.turn))
-                        case other:  # A blob, which may stand for any of its run's.
+                        case other:  # A blob may hold any work of its run.
                             kept.add((other.key, "", 0))
         return kept
 

@@ -7,10 +7,10 @@ from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.cluster import partition_of
 from parl_infra.kafka.fetcher import Fetched
 from parl_infra.tasks import now_ms
-from parl_orchestrator.fleet.changelog import Claimed
+from parl_orchestrator.fleet.changelog import ChangelogState
 from parl_orchestrator.fleet.checkpoints import Checkpoints
-from parl_orchestrator.fleet.reading import complete, lacks_catalog
-from parl_orchestrator.host import OWN_WORK, Host
+from parl_orchestrator.fleet.log_records import lacks_catalog, resolve
+from parl_orchestrator.host import REPLAYED_ON_KAFKA, Host
 from parl_orchestrator.metrics import RUN_METRICS
 from parl_schemas.base import Record
 from parl_schemas.codec import Unreadable, read_run_record
@@ -19,22 +19,24 @@ from parl_schemas.records import Outage, RunRecord, Timer
 
 
 class Partition:
-    def __init__(self, fleet: FleetConnection, number: int, claimed: Claimed, host: Host) -> None:
+    def __init__(
+        self, fleet: FleetConnection, number: int, claimed: ChangelogState, host: Host
+    ) -> None:
         self.number = number
         self.host, self.machine = host, host.machine
         self.checkpoints = Checkpoints(fleet, number, self.machine, claimed)
         self.position = self.checkpoints.marker.offset  # The next offset to apply.
         # Live runs whose summary in Redis is out of date, the oldest change first.
         self.stale_summaries = dict.fromkeys(self.machine.runs)
-        self._sent = self.checkpoints.marker.sent
+        self._acked_before = self.checkpoints.marker.sent
         self._overdue_before = now_ms() - OUTAGE_MS  # Earlier work had to wait for this owner.
-        self._told_of_outage: set[str] = set()
+        self._outage_logged: set[str] = set()
         self._fleet = fleet
-        self._count = fleet.cluster.partitions(fleet.topics.runs)
+        self._partition_count = fleet.cluster.partitions(fleet.topics.runs)
 
     async def feed(self, batch: list[Fetched]) -> None:
         fleet = self._fleet
-        if batch and batch[0].offset >= self._sent:
+        if batch and batch[0].offset >= self._acked_before:
             RUN_METRICS.log_delays.add(max(now_ms() - batch[0].timestamp, 0))
         for fetched in batch:
             offset = fetched.offset
@@ -45,37 +47,38 @@ class Partition:
                 key = record.key
                 if key in self.machine.runs or self._belongs(record, fetched):
                     if type(record) is Blob or lacks_catalog(fleet, record):
-                        record = await complete(fleet, record)
+                        record = await resolve(fleet, record)
                     self._apply_one(cast(RunRecord, record), key, offset, fetched.timestamp)
             except Unreadable as error:
-                if offset >= self._sent:
+                if offset >= self._acked_before:
                     fleet.outbox.dead_letter(fetched, str(error))
             self.position = offset + 1
-        self._told_of_outage.clear()
+        self._outage_logged.clear()
 
     def skip_to(self, offset: int) -> None:
-        """Kafka has lost the records between here and there."""
+        """Moves on, or back, to this offset after Kafka has lost records."""
         if offset < self.position:
             self.checkpoints.start_over(offset)
-            self._sent = offset
+            self._acked_before = offset
         self.position = offset
 
     def _belongs(self, record: Record, fetched: Fetched) -> bool:
-        """A record of another partition is forwarded. Some producers, like kcat, hash otherwise."""
+        """If the record is another partition's, forwards it. Some producers, like kcat, hash keys
+        differently."""
         key = record.request_id.encode()
-        if partition_of(key, self._count) == self.number:
+        if partition_of(key, self._partition_count) == self.number:
             return True
-        if fetched.offset >= self._sent:
+        if fetched.offset >= self._acked_before:
             self._fleet.outbox.send(self._fleet.topics.runs, key, fetched.value)
         return False
 
     def _apply_one(self, record: RunRecord, key: str, offset: int, at: int) -> None:
-        if offset >= self._sent:
+        if offset >= self._acked_before:
             if at < self._overdue_before or type(record) is Timer:
                 self._log_outage(record, key, at)
             self.host.apply(record, offset, at)
         else:
-            self.host.replay(record, offset, at, OWN_WORK)
+            self.host.replay(record, offset, at, REPLAYED_ON_KAFKA)
         self.checkpoints.record_applied(key, offset)
         if key in self.machine.runs:
             self.stale_summaries[key] = None
@@ -83,14 +86,15 @@ class Partition:
             self.stale_summaries.pop(key, None)
 
     def _log_outage(self, record: RunRecord, key: str, since: int) -> None:
-        """Before the record's commands go out, so that the run can't end without knowing."""
+        """Logs an `Outage` if the record is overdue. Call it before the record's commands go out,
+        so that the run can't end first."""
         if type(record) is Timer:
             run = self.machine.runs.get(key)
             if run is not None and run.deadlines.host_timer_at == record.at:
                 since = record.at
-        is_new = type(record) is not Outage and key not in self._told_of_outage
+        is_new = type(record) is not Outage and key not in self._outage_logged
         if since < self._overdue_before and is_new:
-            self._told_of_outage.add(key)
+            self._outage_logged.add(key)
             self._fleet.append(
                 Outage(request_id=record.request_id, tenant=record.tenant, since=since)
             )

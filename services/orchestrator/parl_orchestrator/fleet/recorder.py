@@ -21,7 +21,7 @@ _MAX_EXPECTED = 10_000
 
 
 class Recorder(TopicCopy):
-    batch, idle_ms = 500, 200
+    batch_size, max_wait_ms = 500, 200
 
     def __init__(
         self, fleet: FleetConnection, partitions: list[int], live: Callable[[bool], list[Summary]]
@@ -40,16 +40,17 @@ class Recorder(TopicCopy):
             await self._look_ups.cancel()
 
     def expect(self, data: bytes, outcome: Outcome) -> None:
-        """This outcome is on its way to the topic. Knowing it saves reading it back."""
+        """Caches the summary of an outcome on its way to the topic, to save decoding it again."""
         if len(self._expected) < _MAX_EXPECTED:
             self._expected[data] = summarize(outcome)
 
     async def look_up(self, tenant: str, request_id: str, partition: int) -> bytes | None:
-        """The outcome of a run that has no mark. It waits out a rebuild, so None is the truth."""
+        """A run's stored outcome. Waits for any rebuild of Redis, so None means there is none."""
         while True:
-            floor = self._floors.get(partition)
+            min_cursor = self._min_cursors.get(partition)
             outcome, cursor = await self._look_ups((tenant, request_id, partition))
-            if outcome is not None or (floor is not None and cursor and int(cursor) >= floor):
+            is_rebuilt = min_cursor is not None and cursor and int(cursor) >= min_cursor
+            if outcome is not None or is_rebuilt:
                 return outcome
             await asyncio.sleep(0.02)
 
@@ -75,9 +76,9 @@ class Recorder(TopicCopy):
         if views:
             await self._fleet.store.retry_forever(partial(self._views.write, views), "write")
 
-    def on_loss(self, place: TopicPartition, wanted: int, found: int) -> None:
-        self._fleet.report_loss(place, wanted, found)
-        super().on_loss(place, wanted, found)
+    def on_loss(self, tp: TopicPartition, wanted: int, found: int) -> None:
+        self._fleet.report_loss(tp, wanted, found)
+        super().on_loss(tp, wanted, found)
 
     async def _view(self, fetched: Fetched) -> View | None:
         if (summary := self._expected.pop(fetched.value, None)) is not None:
@@ -91,7 +92,7 @@ class Recorder(TopicCopy):
 
 
 class TurnRecorder(TopicCopy):
-    batch, idle_ms, gather_s = 500, 1000, 0.0  # A turn waits for its place to be copied.
+    batch_size, max_wait_ms, linger_s = 500, 1000, 0.0  # A turn waits for its place to be copied.
 
     def __init__(self, fleet: FleetConnection, partitions: list[int]) -> None:
         self._threads = FleetThreads(fleet)

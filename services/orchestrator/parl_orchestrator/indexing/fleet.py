@@ -13,19 +13,21 @@ from parl_infra.similar.index import Index, remove_run
 from parl_infra.similar.snapshots import snapshot_of
 from parl_infra.tasks import first_of
 from parl_infra.topic_copy import TopicCopy
-from parl_orchestrator.indexing.live import BATCH, LiveIndexer, Views, retry_forever
+from parl_orchestrator.indexing.live import BATCH, LiveIndexer, LiveRuns, retry_forever
 from parl_schemas.codec import Unreadable, read_outcome
 from parl_schemas.messages import Blob
 from parl_schemas.outcomes import Outcome
 
 
-async def serve(fleet: FleetConnection, index: Index, partitions: list[int], views: Views) -> None:
-    live = LiveIndexer(fleet.settings, index, views)
+async def serve(
+    fleet: FleetConnection, index: Index, partitions: list[int], live_runs: LiveRuns
+) -> None:
+    live = LiveIndexer(fleet.settings, index, live_runs)
     await first_of(live.run(), retry_forever(_EndedRuns(fleet, index, partitions, live).follow))
 
 
 class _EndedRuns(TopicCopy):
-    batch, idle_ms = BATCH, 500
+    batch_size, max_wait_ms = BATCH, 500
 
     def __init__(
         self, fleet: FleetConnection, index: Index, partitions: list[int], live: LiveIndexer
@@ -33,14 +35,14 @@ class _EndedRuns(TopicCopy):
         super().__init__(fleet, fleet.topics.outcomes, partitions, f"parl:indexed:{index.space}")
         self._index = index
         self._live = live
-        self._forgotten: set[tuple[str, int]] = set()  # Further on in the topic.
+        self._forgotten: set[tuple[str, int]] = set()  # Runs that a later record erases.
 
     async def erase(self, records: list[Fetched]) -> None:
         self._forgotten |= {(o.key, o.created_at) for o in await self._read(records) if o.forgotten}
 
     async def write(self, records: list[Fetched], has_rewound: bool) -> None:
         if has_rewound:
-            self._live.forget()
+            self._live.reset()
         outcomes = await self._read(records)
         bare = [outcome for outcome in outcomes if outcome.forgotten]
         self._forgotten |= (gone := {(outcome.key, outcome.created_at) for outcome in bare})

@@ -18,35 +18,35 @@ log = logging.getLogger("parl")
 T = TypeVar("T")
 
 BATCH = 32  # Keeps the event loop's pauses short.
-GATHER_S = 0.1
+LINGER_S = 0.1
 _LONGEST_PAUSE_S = 30
 
-Views = Callable[[], Iterable[Outcome]]
+LiveRuns = Callable[[], Iterable[Outcome]]
 
 
 async def retry_forever(work: Callable[[], Awaitable[T]]) -> T:
-    """Whatever goes wrong with the index, runs must go on."""
-    pause = GATHER_S
+    """Retries after any error, since a fault in the index must not stop the runs."""
+    pause = LINGER_S
     while True:
         try:
             return await work()
         except Exception as error:
-            if pause == GATHER_S:
+            if pause == LINGER_S:
                 log.warning("can't index runs, and will try again: %r", error)
             await asyncio.sleep(pause)
             pause = min(pause * 2, _LONGEST_PAUSE_S)
 
 
 class LiveIndexer:
-    def __init__(self, settings: Settings, index: Index, views: Views) -> None:
+    def __init__(self, settings: Settings, index: Index, live_runs: LiveRuns) -> None:
         self._settings = settings
         self._index = index
-        self._views = views
-        # A run that waits for days is not embedded each minute: its snapshot's hash, and when.
+        self._live_runs = live_runs
+        # Each run's last snapshot, as its hash and time, so an unchanged run is not embedded again.
         self._indexed: dict[str, tuple[int, int]] = {}
 
-    def forget(self) -> None:
-        """The index has lost what it had."""
+    def reset(self) -> None:
+        """Has every live run indexed again, after the index has lost entries."""
         self._indexed.clear()
 
     async def run(self) -> None:
@@ -56,8 +56,8 @@ class LiveIndexer:
             await retry_forever(self._add_changed)
 
     async def _add_changed(self) -> None:
-        indexed, gone, views = self._indexed, set(self._indexed), iter(self._views())
-        while snapshots := [snapshot_of(view) for view in islice(views, BATCH)]:
+        indexed, gone, runs = self._indexed, set(self._indexed), iter(self._live_runs())
+        while snapshots := [snapshot_of(view) for view in islice(runs, BATCH)]:
             now, changed = now_ms(), {}
             for snapshot in snapshots:
                 key = run_key(snapshot.tenant, snapshot.request_id)

@@ -1,7 +1,7 @@
 """Indexing in one process.
 
-Runs are indexed as they end. The journal is read as well, for those that were missed: their
-process died or could not reach the embedder, or the index is new.
+Runs are indexed as they end. The run log is polled too, for runs that were missed because
+their process died or could not reach the embedder, or the index is new.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ from parl_infra.similar.on_sqlite import SqliteVectorSets
 from parl_infra.similar.snapshots import Snapshot, snapshot_of
 from parl_infra.sqlite.run_log import RunLog
 from parl_infra.tasks import Crash, Tasks, now_ms, wait_for_event
-from parl_orchestrator.indexing.live import BATCH, GATHER_S, LiveIndexer, Views, retry_forever
+from parl_orchestrator.indexing.live import BATCH, LINGER_S, LiveIndexer, LiveRuns, retry_forever
 from parl_schemas.base import run_key
 from parl_schemas.outcomes import Outcome
 from parl_schemas.settings import Settings
@@ -27,17 +27,19 @@ _GRACE_MS = 3000
 
 
 class Indexer:
-    def __init__(self, settings: Settings, index: Index, journal: RunLog, views: Views) -> None:
+    def __init__(
+        self, settings: Settings, index: Index, run_log: RunLog, live_runs: LiveRuns
+    ) -> None:
         assert isinstance(index.vector_sets, SqliteVectorSets)
         self._settings = settings
         self._index = index
-        self._shelves = index.vector_sets
+        self._vector_sets = index.vector_sets
         self.forget = index.vector_sets.forget
-        self._run_log = journal
-        self._live = LiveIndexer(settings, index, views)
+        self._run_log = run_log
+        self._live = LiveIndexer(settings, index, live_runs)
         self._queue: deque[Snapshot] = deque()
         self._queued = asyncio.Event()
-        self._awaited = asyncio.Event()
+        self._flush_requested = asyncio.Event()
         self._emptied = asyncio.Event()
         self._caught_up = asyncio.Event()
         self._emptied.set()
@@ -54,30 +56,30 @@ class Indexer:
             await tasks.cancel()
 
     def ended(self, outcome: Outcome) -> None:
-        """The snapshot is taken at once, since the outcome's user may change it."""
+        """Takes the snapshot at once, since the user's code may change the outcome."""
         if len(self._queue) < _MAX_QUEUED:
             self._queue.append(snapshot_of(outcome))
             self._emptied.clear()
             self._queued.set()
 
     async def search(self, tenant: str, text: str, limit: int) -> list[str]:
-        """It finds a run that has only just ended, unless the index is far behind."""
+        """Waits briefly for the index to catch up, so as to find a run that has only just ended."""
         await asyncio.gather(self._wait(self._emptied), self._wait(self._caught_up))
         return await self._index.search(tenant, text, limit)
 
     async def _wait(self, event: asyncio.Event) -> None:
-        self._awaited.set()
+        self._flush_requested.set()
         await wait_for_event(event, min(self._settings.drain_timeout_ms, _GRACE_MS) / 1000)
 
     async def _add_ended(self) -> None:
         queue = self._queue
         while True:
             await self._queued.wait()
-            await wait_for_event(self._awaited, GATHER_S)
+            await wait_for_event(self._flush_requested, LINGER_S)
             while queue:
                 await retry_forever(self._add_batch)
             self._queued.clear()
-            self._awaited.clear()
+            self._flush_requested.clear()
             self._emptied.set()
 
     async def _add_batch(self) -> None:
@@ -88,7 +90,7 @@ class Indexer:
         await asyncio.sleep(0)
 
     async def _add(self, snapshots: list[Snapshot]) -> None:
-        """A run may be forgotten, by any process, while it is being embedded."""
+        """Indexes the runs, then removes any that a process has forgotten meanwhile."""
         await self._index.add(snapshots)
         revisions = await self._run_log.revisions([run_key(*one[:2]) for one in snapshots])
         for key, (_, revision) in revisions.items():
@@ -102,7 +104,7 @@ class Indexer:
             await asyncio.sleep(self._settings.index_interval_ms / 1000)
 
     async def _catch_up(self) -> None:
-        index, vector_sets, began = self._index, self._shelves, now_ms()
+        index, vector_sets, began = self._index, self._vector_sets, now_ms()
         after = (await vector_sets.progress(index.space) - _LATE_MS, "")
         while ended := await self._run_log.ended(after, began, BATCH):
             runs = [key.split("/", 1) for _, key in ended]

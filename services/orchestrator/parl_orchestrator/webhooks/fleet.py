@@ -13,7 +13,7 @@ from parl_orchestrator.webhooks.hook import MAX_IN_FLIGHT, Hook, grace_s, open_h
 from parl_schemas.codec import read_notice
 from parl_schemas.messages import Notice
 
-_LEAVE_S = 4  # For a worker's last commit, and its goodbye to the group.
+_LEAVE_S = 4  # For a worker's last commit, and its leaving the group.
 
 
 @asynccontextmanager
@@ -41,7 +41,7 @@ class _Consumer:
         self._fleet = fleet
         self._hook = hook
         self.deliveries = Tasks(fleet.crash)
-        self._room = asyncio.Semaphore(MAX_IN_FLIGHT)
+        self._in_flight = asyncio.Semaphore(MAX_IN_FLIGHT)
         self._sending: set[asyncio.Task[None]] = set()
         self._draining = False
 
@@ -62,7 +62,7 @@ class _Consumer:
     async def _deliver(self, fetched: Fetched, job: Job) -> None:
         notice = await self._fleet.read_record(fetched, read_notice)
         while notice is not None and self._hook.wants(notice):
-            async with self._room:
+            async with self._in_flight:
                 if self._draining:
                     return
                 wait_ms = await self._attempt(notice)

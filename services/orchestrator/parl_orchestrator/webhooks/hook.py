@@ -8,7 +8,7 @@ import asyncio
 import logging
 import random
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
 
 from parl_infra.environment import expand_variables
@@ -91,17 +91,15 @@ class Hook:
 
 def _read_url(where: str, text: str) -> URL:
     filled = expand_variables(where, text)[0] if "$" in text else text
-    try:
+    with suppress(ValueError):
         url = URL(filled)
         if url.scheme in ("http", "https") and url.host and url.port and " " not in filled:
             return url
-    except ValueError:
-        pass
     raise ConfigError(f"{where}: expected a URL that starts with https:// or http://")
 
 
 def grace_s(settings: Settings) -> float:
-    """How long a stopping process waits for answers. What gets none is sent by the next."""
+    """How long a stopping process waits for answers. The next process resends the unanswered."""
     return min(settings.drain_timeout_ms, _GRACE_MS) / 1000
 
 

@@ -1,5 +1,5 @@
-"""Webhooks in one process. Their queue is in the journal's file, so a notice is committed no
-later than the outcome that it tells of, and any process in that folder can send it."""
+"""Webhooks in one process. Their queue is in the run log's file, so a notice is committed no
+later than its run's outcome, and any process in that folder can send it."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -12,7 +12,7 @@ from parl_orchestrator.webhooks.hook import MAX_IN_FLIGHT, Hook, grace_s, open_h
 from parl_schemas.messages import Notice
 from parl_schemas.settings import Settings
 
-_POLL_EVERY_MS = 5000  # For what other processes have left.
+_POLL_EVERY_MS = 5000  # For notices that other processes have left.
 _LEASE_SPARE_MS = 5000
 
 
@@ -20,7 +20,7 @@ _LEASE_SPARE_MS = 5000
 async def sending(
     settings: Settings, database: Database, crash: Crash
 ) -> AsyncIterator[Callable[[Notice], None]]:
-    """Gives what the host calls with each notice."""
+    """Gives the function that queues a notice."""
 
     def add(notice: Notice) -> None:
         for sender in senders:

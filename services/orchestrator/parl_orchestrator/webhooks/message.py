@@ -39,7 +39,7 @@ def body_of(notice: Notice) -> bytes:
 
 
 def headers_of(id: str, sent_at_s: int, body: bytes, keys: list[bytes]) -> dict[str, str]:
-    """A signature for each key, so that a receiver can change its own at any time."""
+    """Signs with every key, so that a receiver can rotate its key at any time."""
     signed = f"{id}.{sent_at_s}.".encode() + body
     signatures = (b64encode(hmac.digest(key, signed, "sha256")).decode() for key in keys)
     return {

@@ -1,4 +1,4 @@
-"""Reading the run log on Kafka."""
+"""Gets a record of the run log ready for the machine, which has no I/O."""
 
 from parl_infra.fleet import FleetConnection
 from parl_schemas.codec import Unreadable, read_run_record
@@ -11,8 +11,8 @@ def lacks_catalog(fleet: FleetConnection, record: RunRecord | Blob) -> bool:
     return (version := catalog_named_by(record)) is not None and version not in fleet.catalog.known
 
 
-async def complete(fleet: FleetConnection, record: RunRecord | Blob) -> RunRecord:
-    """Fetch what the machine can't: the record behind a blob, and the catalog that it names."""
+async def resolve(fleet: FleetConnection, record: RunRecord | Blob) -> RunRecord:
+    """Fetches the record behind a blob, and the catalog version that the record names."""
     if isinstance(record, Blob):
         whole: RunRecord | Outcome = await fleet.unpack(record, read_run_record) or record.instead
         if isinstance(whole, Outcome) or whole.key != record.key:

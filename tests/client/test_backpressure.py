@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 import parl
-from parl.transports.pacing import CONFIRM_EVERY, MAX_AHEAD, Pacer
+from parl.transports.backpressure import CONFIRM_EVERY, MAX_AHEAD, Backpressure
 from tests.harness.waiting import until
 
 
@@ -16,12 +16,14 @@ async def _settled():
 
 async def test_submits_go_on_in_order_as_the_engine_catches_up():
     answers = asyncio.Semaphore(0)
-    pacer = Pacer(answers.acquire, max_waiting=2 * CONFIRM_EVERY)
-    turns = [asyncio.create_task(pacer.acquire()) for _ in range(MAX_AHEAD + 2 * CONFIRM_EVERY)]
+    backpressure = Backpressure(answers.acquire, max_waiting=2 * CONFIRM_EVERY)
+    turns = [
+        asyncio.create_task(backpressure.acquire()) for _ in range(MAX_AHEAD + 2 * CONFIRM_EVERY)
+    ]
     await _settled()
     assert [turn.done() for turn in turns] == [True] * MAX_AHEAD + [False] * 2 * CONFIRM_EVERY
     with pytest.raises(parl.OverQuota, match="max_waiting_submits"):
-        await pacer.acquire()
+        await backpressure.acquire()
 
     turns.pop(MAX_AHEAD).cancel()  # It takes nobody's place.
     answers.release()
@@ -38,8 +40,8 @@ async def test_an_engine_that_has_failed_leaves_no_submit_waiting():
     async def fail():
         raise parl.ParlError("the client is closed")
 
-    pacer = Pacer(fail, max_waiting=3 * MAX_AHEAD)
-    await asyncio.gather(*(pacer.acquire() for _ in range(3 * MAX_AHEAD)))
+    backpressure = Backpressure(fail, max_waiting=3 * MAX_AHEAD)
+    await asyncio.gather(*(backpressure.acquire() for _ in range(3 * MAX_AHEAD)))
 
 
 async def test_a_flood_is_refused_past_the_limit_and_the_rest_runs_once(host, app):

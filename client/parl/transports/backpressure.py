@@ -18,7 +18,7 @@ MAX_AHEAD = 4 * CONFIRM_EVERY
 _RETRY_AFTER_MS = 1000
 
 
-class Pacer:
+class Backpressure:
     def __init__(self, catch_up: Callable[[], Coroutine[Any, Any, None]], max_waiting: int) -> None:
         self._catch_up = catch_up
         self._max_waiting = max_waiting

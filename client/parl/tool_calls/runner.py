@@ -8,8 +8,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from parl.tool_calls import dialects
-from parl.tool_calls.dialect import CUT_OFF, Answer, Dialect, Json
-from parl.tool_calls.retrying import NamedTurn, Submit, plan_for
+from parl.tool_calls.deduplication import Deduplicator, Submit, plan_for
+from parl.tool_calls.dialect import CUT_OFF, Dialect, Json, ToolResult
 from parl_infra.tasks import cancel, in_thread
 from parl_planner.native import BadCall, NativeCall, read_call, text_of
 from parl_planner.reasoning_filter import without_reasoning
@@ -50,12 +50,12 @@ class ToolMessages(list[Json]):
 class ToolCalls:
     """Runs the tool calls of one response."""
 
-    def __init__(self, tools: Toolset, submit: Submit, turn: NamedTurn | None) -> None:
+    def __init__(self, tools: Toolset, submit: Submit, deduplicator: Deduplicator | None) -> None:
         self._tools = tools.by_native_name
         self._submit = submit
-        self._turn = turn
+        self._deduplicator = deduplicator
         self._stopped: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-        self._answers: list[asyncio.Task[Answer]] = []
+        self._answers: list[asyncio.Task[ToolResult]] = []
         self._outcomes: dict[str, Outcome] = {}
 
     @staticmethod
@@ -95,23 +95,24 @@ class ToolCalls:
     def _start(self, call: NativeCall) -> None:
         self._answers.append(asyncio.create_task(self._answer(call)))
 
-    async def _answer(self, call: NativeCall) -> Answer:
+    async def _answer(self, call: NativeCall) -> ToolResult:
         id = call.id or ""
         try:
             spec, args = read_call(call, self._tools)
-            start = self._turn and self._turn.register(spec, args, self._stopped)
+            start = self._deduplicator and self._deduplicator.register(spec, args, self._stopped)
             # As in a plan, effects wait for the end: a broken response's retry may differ.
             held = spec.profile.has_effects and not spec.profile.eager
             if held and not await asyncio.shield(self._stopped):
                 raise BadCall(CUT_OFF)
             run = await (start() if start else self._submit(plan_for(spec, args), None))
         except (BadCall, OverQuota) as error:
-            return Answer(id, f"Error: {printable(str(error))}", True)
+            return ToolResult(id, f"Error: {printable(str(error))}", True)
         outcome = self._outcomes[id] = await run.result()
         if outcome.status is not Status.SUCCESS:
-            return Answer(id, f"Error: {_failure(outcome)}", True)
+            return ToolResult(id, f"Error: {_failure(outcome)}", True)
         output = outcome.answer
-        return Answer(id, output if isinstance(output, str) else plan_text.as_json(output), False)
+        text = output if isinstance(output, str) else plan_text.as_json(output)
+        return ToolResult(id, text, False)
 
 
 def _failure(outcome: Outcome) -> str:

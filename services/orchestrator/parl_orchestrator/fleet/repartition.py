@@ -12,14 +12,14 @@ from aiokafka.structs import TopicPartition
 from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.cluster import partition_of
 from parl_orchestrator.fleet import changelog
-from parl_orchestrator.fleet.changelog import DONE, MARKER, Claimed, Marker, Marks
+from parl_orchestrator.fleet.changelog import DONE, MARKER, ChangelogState, EndedRuns, Marker
 from parl_schemas.codec import encode
 from parl_schemas.errors import ConfigError
 from parl_schemas.fleet import Routing
 
 
 async def grow(fleet: FleetConnection, total: int) -> int:
-    """Gives the count before."""
+    """Gives the previous count of partitions."""
     routing, cluster = fleet.catalog.known.routing, fleet.cluster
     assert routing is not None
     if total % (old := routing.partitions) or total <= old:
@@ -32,7 +32,7 @@ async def grow(fleet: FleetConnection, total: int) -> int:
     for number, parent in enumerate(parents):
         moved = _moved(parent.entries, total)
         for child in range(number + old, total, old):
-            # What a stray producer wrote there before this offset has been passed on.
+            # What a stray producer wrote there before this offset has been forwarded.
             start = max(commits.get(TopicPartition(fleet.topics.runs, child), (0, None))[0], 0)
             await _write_state(fleet, child, moved[child], Marker(offset=start, sent=start))
         await _copy_outcomes(fleet, number, total)
@@ -52,8 +52,8 @@ async def _check_stopped(fleet: FleetConnection) -> None:
         raise ConfigError(f"stop the fleet's services first, with SIGTERM; {busy[0]} has a member")
 
 
-async def _final_state(fleet: FleetConnection, number: int) -> Claimed:
-    """Records that an owner applied after its last snapshot can only be replayed in place."""
+async def _final_state(fleet: FleetConnection, number: int) -> ChangelogState:
+    """The state after a clean stop. Records past the last snapshot can't change partition."""
     state = await changelog.read(fleet, number)
     is_own = b"%d/%b" % (state.epoch, MARKER.encode()) in state.old_keys
     if state.epoch >= 0 and not (
@@ -71,13 +71,13 @@ def _moved(entries: dict[str, bytes], total: int) -> dict[int, dict[str, bytes]]
     moved: dict[int, dict[str, bytes]] = defaultdict(dict)
     for name, value in entries.items():
         if name.startswith(DONE):
-            marks, ended = Marks.model_validate_json(value), defaultdict[int, dict[str, int]](dict)
+            marks = EndedRuns.model_validate_json(value)
+            ended: dict[int, dict[str, int]] = defaultdict(dict)
             for key in marks.runs:
                 ended[partition_of(key.partition("/")[2].encode(), total)][key] = -1
             for number, runs in ended.items():
-                moved[number][f"{DONE}-{len(moved[number])}"] = encode(
-                    Marks(at=marks.at, runs=runs)
-                )
+                group = EndedRuns(at=marks.at, runs=runs)
+                moved[number][f"{DONE}-{len(moved[number])}"] = encode(group)
         elif not name.startswith("#"):
             run, _ = changelog.load_run(name, entries)
             changelog.forget_offsets(run)
@@ -96,7 +96,8 @@ async def _write_state(
 
 
 async def _copy_outcomes(fleet: FleetConnection, number: int, total: int) -> None:
-    """A partition's owner must know the names that are taken, even if Redis forgets them."""
+    """Copies outcomes to their new partitions, whose owners rebuild Redis from them, and so know
+    which request_ids are taken."""
     topic = fleet.topics.outcomes
     async for batch in fleet.cluster.read(topic, number):
         for record in batch:

@@ -9,22 +9,22 @@ from parl_infra.kafka.cluster import partition_of
 from parl_schemas.base import Record
 from parl_schemas.errors import Unreachable
 
-_PATIENCE_S = 120  # A large live run of the same partition can hold its checkpoint back a minute.
+_TIMEOUT_S = 120  # A large live run of the same partition can hold its checkpoint back a minute.
 
 
 async def erase_blobs(fleet: FleetConnection, run: Record) -> None:
-    """Only once a checkpoint is past the run. A new owner that replayed the run would otherwise
-    miss a result, fail the run, and undo it."""
+    """Waits for a checkpoint that is past the run, and then erases. If it erased sooner, a new
+    owner that replayed the run would miss a result, fail the run, and undo it."""
     if not await fleet.blobs.has_any(run):
         return
     cluster, topic = fleet.cluster, fleet.topics.runs
-    place = TopicPartition(topic, partition_of(run.request_id.encode(), cluster.partitions(topic)))
-    end = (await cluster.end_offsets(topic, [place.partition]))[place.partition]
+    tp = TopicPartition(topic, partition_of(run.request_id.encode(), cluster.partitions(topic)))
+    end = (await cluster.end_offsets(topic, [tp.partition]))[tp.partition]
     try:
-        async with asyncio.timeout(_PATIENCE_S):
+        async with asyncio.timeout(_TIMEOUT_S):
             while True:
                 committed = await cluster.committed_offsets(fleet.topics.orchestrators)
-                if committed.get(place, (0, None))[0] >= end:
+                if committed.get(tp, (0, None))[0] >= end:
                     break
                 await asyncio.sleep(0.2)
     except TimeoutError:

@@ -41,7 +41,7 @@ def plan_for(spec: ToolSpec, args: Json) -> str:
     return f"1. {plan_text.call(spec.name, args)}"
 
 
-class NamedTurn:
+class Deduplicator:
     def __init__(self, request_id: str, submit: Submit, find: Find) -> None:
         self._request_id = request_id
         self._submit = submit
@@ -83,7 +83,7 @@ class NamedTurn:
         while True:
             async with writes.lock:
                 if not writes.is_loaded:
-                    await self._read(spec, writes)
+                    await self._load_writes(spec, writes)
                 if match in writes.made:
                     return writes.made[match]
                 others = [run for made, run in writes.made.items() if made not in writes.asked]
@@ -93,23 +93,23 @@ class NamedTurn:
                     except Conflict:  # Another try at this turn is under way, and got there first.
                         writes.is_loaded = False
                         continue
-                    writes.made[_next(writes, match[0])] = run
+                    writes.made[_next_match(writes, match[0])] = run
                     continue
             if not ended.done():  # The rest of the response may yet repeat those writes.
                 await asyncio.shield(ended)
                 continue
             outcomes = [await run.result() for run in others]
-            if done := [outcome for outcome in outcomes if _may_stand(outcome)]:
+            if done := [outcome for outcome in outcomes if _may_have_applied(outcome)]:
                 raise BadCall(_already_done(spec, done))
             writes.asked.update(made for made, run in writes.made.items() if run in others)
 
-    async def _read(self, spec: ToolSpec, writes: _Writes) -> None:
+    async def _load_writes(self, spec: ToolSpec, writes: _Writes) -> None:
         for number in count(len(writes.made) + 1):
             if (run := await self._find(self._name(spec, number))) is None:
                 break
             step = (await run.status()).steps.get(1)
             values = _values(spec, step.args) if step and step.args is not None else ""
-            writes.made[_next(writes, values)] = run
+            writes.made[_next_match(writes, values)] = run
         writes.is_loaded = True
 
     def _name(self, spec: ToolSpec, number: int) -> str:
@@ -120,11 +120,11 @@ def _values(spec: ToolSpec, args: Json) -> str:
     return canonical_digest([spec.name, as_received(args, Shape.of(spec.parameters))])
 
 
-def _next(writes: _Writes, values: str) -> Match:
+def _next_match(writes: _Writes, values: str) -> Match:
     return next((values, n) for n in count(1) if (values, n) not in writes.made)
 
 
-def _may_stand(outcome: Outcome) -> bool:
+def _may_have_applied(outcome: Outcome) -> bool:
     if (step := outcome.steps.get(1)) is None:  # It had no steps, or the store lost them.
         return outcome.status is Status.SUCCESS or bool(outcome.forgotten)
     return step.status in (Status.SUCCESS, Status.UNKNOWN) or bool(step.applied)
