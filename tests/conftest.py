@@ -15,7 +15,7 @@ from tests.harness.tenants import TENANTS
 
 # A worker takes the next group when it is free, so a long group must not be left until last.
 LONGEST_FIRST = """
-    system-behaviour system-chaos cli system-crashes system-install system-fleet system-agents
+    system-behaviour system-chaos cli system-crashes system-install system-fleet system-wasm_agents
     system-app_agents system-conversations system-programs system-frameworks
     system-deploy system-secured client services-gateway client-integrations services-orchestrator
     client-stack services-executor_core services-executor_mcp services-executor_http

@@ -122,7 +122,7 @@ class SettingsKeywords(TypedDict, total=False):
     model_options: Mapping[str, Any] | None
     model_results_chars: int | None
     model_retries: int | None
-    model_spelling: Literal["numbered", "trace", "native"] | None
+    model_spelling: Literal["numbered", "trace", "native", "python"] | None
     model_temperature: float | None
     model_thread_chars: int | None
     model_tools_chars: int | None

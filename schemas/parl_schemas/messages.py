@@ -154,7 +154,7 @@ class ProgramResult(Model):
     """What a plan in Python left for the model to answer from."""
 
     printed: str
-    value: Any
+    value: Any = None
 
 
 class PlanRequest(PackableRecord):

@@ -67,7 +67,7 @@ def _size(count: int) -> str:
 
 
 def prepare() -> None:
-    """Prepare the runtime for plans in Python now, so that the first one need not wait."""
+    """Prepare the runtime for plans in Python."""
     with needs_extra("`parl prepare`", "wasm"):
         from parl_executor_wasm import program_module
     asyncio.run(program_module.prepare(lambda line: typer.echo(line, err=True)))

@@ -22,7 +22,7 @@ _PROSE = re.compile(
     r"|[A-Z][\w'\u2019]*(?:[,.:!?]?\s+[\w`*\"']|[.:!?]+\s*$)"
 )
 _LONG_STRING_START = r"""(?<!\w)[A-Za-z]{0,2}(?P<open>'{3}|"{3})"""
-_STRING = r"""(?<!\w)[rbfutRBFUT]{0,2}(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')"""
+_STRING = r"""(?<!\w)[rbfutRBFUT]{0,2}(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
 _STRING_ENDS = {quote: re.compile(rf"(?:[^\\]|\\.)*?{quote}") for quote in ("'''", '"""')}
 
 

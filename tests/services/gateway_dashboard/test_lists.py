@@ -11,7 +11,7 @@ from parl.scheduler import Scheduler
 from parl_infra.tasks import now_ms
 from tests.guest.rust import rust_probe
 from tests.harness.waiting import reaches, until
-from tests.system.agents.intents import call, script
+from tests.system.wasm_agents.intents import call, script
 
 
 async def test_the_list_is_live_and_keeps_the_focus(engine, screen):

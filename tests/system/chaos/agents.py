@@ -15,9 +15,9 @@ from parl_schemas.outcomes import read_events
 from tests.guest.python import python_probe
 from tests.guest.rust import rust_probe
 from tests.harness.waiting import reaches
-from tests.system.agents.intents import call, child, do, script, together
 from tests.system.chaos import shop
 from tests.system.chaos.verdict import judge
+from tests.system.wasm_agents.intents import call, child, do, script, together
 
 PROBES = {"rust": rust_probe, "python": python_probe}
 SOURCES = {None: "alive", "snapshot": "from L0", "replay": "by replay"}

@@ -84,7 +84,7 @@ def _ended_right(order, outcome):
         return False
     if "agent" in outcome and outcome["agent"]["name"] != "fulfil":  # WASM: every step's output.
         return outcome["answer"][-1] == order * 3 + 2
-    return outcome["answer"] == shop.answer(order)
+    return outcome["answer"] == (order * 3 + 2 if "language" in outcome else shop.answer(order))
 
 
 def _truthful(order, steps, effects):

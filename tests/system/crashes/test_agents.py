@@ -10,7 +10,7 @@ from tests.guest.rust import rust_probe, rust_tool
 from tests.harness.fleet import PARL, environment
 from tests.harness.tools import app, noted
 from tests.harness.waiting import reaches, until
-from tests.system.agents.intents import call, child, do, script, together
+from tests.system.wasm_agents.intents import call, child, do, script, together
 
 SETTINGS = {"app": "tests.harness.tools:app", "lease_ms": 1000}
 

@@ -27,8 +27,8 @@ from tests.guest.rust import rust_probe
 from tests.harness import tools
 from tests.harness.fleet import Fleet
 from tests.harness.waiting import reaches, until
-from tests.system.agents.intents import call, do, script
 from tests.system.formats import killed
+from tests.system.wasm_agents.intents import call, do, script
 
 APP = "tests.harness.tools:app"
 SERVICES = ("orchestrator", "executor-python", "executor-wasm")

@@ -8,7 +8,7 @@ import parl
 from parl_schemas.errors import ConfigError
 from tests.guest.rust import rust_probe
 from tests.harness.waiting import reaches, until
-from tests.system.agents.intents import do
+from tests.system.wasm_agents.intents import do
 
 OSLO = '1. weather("Oslo")\n2. finish($1)'
 

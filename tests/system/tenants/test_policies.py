@@ -13,7 +13,7 @@ from parl_schemas.settings import load_settings
 from tests.guest.rust import rust_probe
 from tests.harness.tenants import TENANTS
 from tests.harness.waiting import reaches, until
-from tests.system.agents.intents import call, child, do, script
+from tests.system.wasm_agents.intents import call, child, do, script
 
 PARKED = "1. pay()"
 

@@ -15,7 +15,7 @@ from tests.cli.shell import Shell
 from tests.guest.rust import rust_probe
 from tests.harness.waiting import reaches, until
 from tests.services.gateway.support import Gateway
-from tests.system.agents.intents import call, do, script
+from tests.system.wasm_agents.intents import call, do, script
 
 CARD = "4242 'gold'/77"
 log = logging.getLogger("shop")

@@ -13,8 +13,8 @@ import parl
 from parl.testing import Chunk, HttpError
 from tests.guest.rust import rust_probe
 from tests.services.gateway.inloop import Caller
-from tests.system.agents.intents import call, child, script
 from tests.system.tracing.collector import collecting
+from tests.system.wasm_agents.intents import call, child, script
 
 CALLER = f"00-{'a1' * 16}-{'b2' * 8}-01"
 
@@ -110,6 +110,7 @@ async def test_a_models_span_follows_the_conventions_for_generative_ai(app, coll
     reasons = good.attributes.pop("gen_ai.response.finish_reasons")
     assert [reason.string_value for reason in reasons.values] == ["stop"]
     assert good.attributes.pop("gen_ai.response.time_to_first_chunk") > 0
+    assert good.attributes.pop("gen_ai.response.id").startswith("reply_")
     assert good.attributes == {
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": "openai",
@@ -117,7 +118,6 @@ async def test_a_models_span_follows_the_conventions_for_generative_ai(app, coll
         "gen_ai.request.stream": True,
         "gen_ai.request.temperature": 0.5,
         "gen_ai.request.max_tokens": 99,
-        "gen_ai.response.id": "1",
         "gen_ai.response.model": "scripted",
         "gen_ai.usage.input_tokens": 9,
         "gen_ai.usage.output_tokens": 4,

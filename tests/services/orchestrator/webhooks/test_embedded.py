@@ -13,7 +13,7 @@ from parl_schemas.messages import Notice
 from parl_schemas.settings import Settings
 from tests.guest.rust import rust_probe
 from tests.harness.waiting import reaches, until
-from tests.system.agents.intents import call, child
+from tests.system.wasm_agents.intents import call, child
 
 
 @pytest.fixture

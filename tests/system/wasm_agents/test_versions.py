@@ -11,7 +11,7 @@ from parl_schemas.agents import AgentVersion
 from tests.guest.rust import rust_probe, rust_tool
 from tests.harness.waiting import until
 from tests.services.executor_wasm import wat
-from tests.system.agents.intents import call, do, script
+from tests.system.wasm_agents.intents import call, do, script
 
 # Both modules take it: the probe echoes it, and the other counts its words.
 INTENT = do("echo", text="two words")

@@ -9,7 +9,7 @@ import parl
 from tests.guest.python import python_probe
 from tests.guest.rust import rust_probe
 from tests.harness.waiting import reaches, statuses, until
-from tests.system.agents.intents import call, child, do, script, together
+from tests.system.wasm_agents.intents import call, child, do, script, together
 
 PROBES = {"rust": rust_probe, "python": python_probe}
 languages = pytest.mark.parametrize("language", PROBES)

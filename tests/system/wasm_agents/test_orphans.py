@@ -9,7 +9,7 @@ from parl.connecting import open_client
 from tests.guest.rust import rust_probe
 from tests.harness.hosts import EmbeddedHost
 from tests.harness.waiting import until
-from tests.system.agents.intents import call, child, script
+from tests.system.wasm_agents.intents import call, child, script
 
 
 @pytest.mark.parametrize("cancelled", [False, True])

@@ -7,7 +7,7 @@ import pytest
 from tests.guest.python import python_probe
 from tests.guest.rust import rust_probe
 from tests.harness.waiting import until
-from tests.system.agents.intents import call, do, script
+from tests.system.wasm_agents.intents import call, do, script
 
 HOSTILE = [
     (do("loop"), "time", "max_exec_time_ms"),

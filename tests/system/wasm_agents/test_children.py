@@ -7,7 +7,7 @@ import pytest
 
 import parl
 from tests.harness.waiting import reaches, statuses, until
-from tests.system.agents.intents import call, child, script, together
+from tests.system.wasm_agents.intents import call, child, script, together
 
 
 def line(intent):
