@@ -126,6 +126,8 @@ class ProgramEnd(_Strict):
     value: Any = None
     is_answer: bool = False
     """The value was given to `finish`. Otherwise it is the last expression's."""
+    is_empty: bool = False
+    """The text had no statement."""
     error: str | None = None
     line: int | None = None
     call: int | None = None

@@ -153,6 +153,8 @@ def _on_end(tx: Transition, agent: AgentState, program: Program, finish: Finish)
         end = ProgramEnd.model_validate(finish.output)
     except ValidationError:
         end = ProgramEnd(error=_NOT_ITS_TO_DO)
+    if end.is_empty and not tx.run.request.question:  # With one, the model just answers.
+        end.error = "the plan has no code; write a statement such as: finish(tool(name=value))"
     if end.error is not None:
         _on_error(tx, agent, end)
         return

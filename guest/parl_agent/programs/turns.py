@@ -122,7 +122,7 @@ class Program:
         sent, real = self._table.last_id, self._run(new_tools="tools" in event)
         call, mistake = real.awaited, None
         if call is None:
-            return _ending(real) if self._is_whole else None
+            return _ending(real) | {"is_empty": not self._code.real} if self._is_whole else None
         is_write = not call.id
         if is_write and not self._is_whole:
             return None

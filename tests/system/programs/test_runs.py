@@ -211,3 +211,7 @@ async def test_a_person_s_denial_is_not_sent_back_as_a_mistake(engine):
         1,
     )
     assert engine.writes == [("reserve", 1), ("release", 1)]
+
+
+async def test_a_model_that_writes_no_code_is_asked_for_its_answer(engine):
+    assert (await engine.ask("I need no tool for that.", "Hello.")).answer == "Hello."

@@ -189,6 +189,8 @@ async def test_a_program_has_an_agent_s_limits(engine, code, error):
         ("```python\ndef main(): charge(1)\n```\n```\nmain()\n```", "line 5: main is outside"),
         ("```python\ndef go(n): charge(n)\ngo(1)\n```\nOr:\n```python\ngo(2)\n```", "line 7: an"),
         ("class E(Exception):\n    def __str__(self): 1 / 0\nraise E", "line 3: E"),
+        ("", "the plan has no code"),
+        ("# Later.\nThere is nothing to do.", "the plan has no code"),
         ("e = ValueError()\ne.call = 1\nraise e", "line 3: ValueError"),
     ],
 )
