@@ -49,7 +49,7 @@ test-model: dev ## Try real small models: a question through Kafka, 30 from BFCL
 bench: .venv/.installed-bench ## Run the benchmarks with ARGS
 	$(PY) -m benchmarks.run $(ARGS)
 
-bench-peers: install ## Time PARL beside LangGraph, DBOS and Temporal, with ARGS
+bench-peers: install ## Time PARL beside Restate, LangGraph, DBOS and Temporal, with ARGS
 	$(PY) -m benchmarks.peers.run $(ARGS)
 
 bench-growth: .venv/.installed-bench ## Measure how costs grow, and idling and starting, with ARGS
