@@ -5,7 +5,7 @@ own generation. So a swap and that generation are read in one script.
 """
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from itertools import count
 from typing import Any
@@ -21,6 +21,7 @@ from redis.exceptions import NoPermissionError
 
 from parl_infra.redis import REDIS_DURABILITY
 from parl_infra.redis.generations import CREATED_AT_KEY, GENERATION, GENERATION_KEY, Generation
+from parl_infra.redis.pipelines import Command
 from parl_infra.redis.store import SWAP, RedisStore, Reply, Swap
 from parl_schemas.settings import Settings
 from parl_schemas.values import digest
@@ -64,6 +65,13 @@ class ClusterStore(RedisStore):
         # node stays a startup node, because its name may outlive the nodes' addresses.
         options = {"max_connections": 1024, "dynamic_startup_nodes": False, **self._options}
         return RedisCluster.from_url(self._url.geturl(), **options)
+
+    async def execute(self, commands: Sequence[Command]) -> list[Any]:
+        """Keeps no order between nodes."""
+        pipe = self.client.pipeline()
+        for command in commands:
+            pipe.execute_command(*command)
+        return list(await pipe.execute())
 
     def key(self, name: str, group: str | None = None) -> str:
         tag = "" if group is None else _TAGS[crc32(group.encode()) % SHARDS]

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing
 
 from parl_infra.quotas import places_key
+from parl_infra.redis.pipelines import Command
 from parl_infra.redis.store import REDIS_FAILURES, RedisStore
 from parl_infra.tasks import cancel
 
@@ -47,16 +48,17 @@ class ReplyPublisher:
             queue, self._queue = self._queue, defaultdict(list)
             released, self._released = self._released, []
             store = self._store
+            commands: list[Command] = [
+                ("ZREM", store.key(places_key(tenant), tenant), id) for tenant, id in released
+            ]
             try:
-                pipe = store.client.pipeline(transaction=False)
-                for tenant, request_id in released:
-                    pipe.zrem(store.key(places_key(tenant), tenant), request_id)
                 if released and store.is_cluster:  # A Cluster keeps no order between nodes.
-                    await pipe.execute()
+                    await store.execute(commands)
+                    commands = []
                 for reply_channel, records in queue.items():
                     channel = store.key(_channel(reply_channel))
-                    pipe.execute_command(store.publish, channel, b"\n".join(records))
-                await pipe.execute()
+                    commands.append((store.publish, channel, b"\n".join(records)))
+                await store.execute(commands)
             except REDIS_FAILURES as error:
                 await store.record_failure(error, "write")
         self._task = None

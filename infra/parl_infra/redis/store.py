@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import cached_property
 from operator import gt
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -23,6 +24,7 @@ from redis.exceptions import (
 from parl_infra.ports import SwapResult
 from parl_infra.redis import REDIS_DURABILITY
 from parl_infra.redis.generations import CHECK, CREATED_AT_KEY, GENERATION_KEY, Generation, LogEnds
+from parl_infra.redis.pipelines import Command, Pipelines
 from parl_infra.tasks import Batcher
 from parl_infra.telemetry.server_errors import REDIS_ERRORS, Access
 from parl_schemas.errors import ConfigError, Unreachable
@@ -85,6 +87,15 @@ class RedisStore:
         options = {"max_connections": 32, "timeout": None, **self._options}
         return Redis.from_pool(BlockingConnectionPool.from_url(url, **options))
 
+    @cached_property
+    def _pipelines(self) -> Pipelines:
+        return Pipelines(self.client.connection_pool)
+
+    async def execute(self, commands: Sequence[Command]) -> list[Any]:
+        """Runs the commands in one round trip. It is cheaper than a pipeline of `client`, but does
+        not limit its connections, so it is for loops that batch their requests."""
+        return await self._pipelines.execute(commands)
+
     def key(self, name: str, group: str | None = None) -> str:
         """The full Redis key. One script may use several keys of the same `group`.
         `store_generation` changes whenever a key that has a group may have been lost."""
@@ -97,6 +108,8 @@ class RedisStore:
     async def close(self) -> None:
         for batcher in (self._swaps, self._gets, self._puts, self._fences):
             await batcher.cancel()
+        if not self.is_cluster:
+            await self._pipelines.disconnect()
         await self.client.aclose()
 
     async def retry_forever(self, work: Callable[[], Awaitable[T]], access: Access = "read") -> T:
@@ -122,6 +135,7 @@ class RedisStore:
         if isinstance(error, ReadOnlyError | MasterDownError) and not self.is_cluster:
             # A primary that was demoted keeps its connections, though its name has moved on.
             with suppress(*REDIS_FAILURES):
+                await self._pipelines.disconnect()
                 await self.client.connection_pool.disconnect()
 
     async def fail_fast(self, work: Awaitable[T]) -> T:
@@ -229,16 +243,16 @@ class RedisStore:
         key, checks = self.key(GENERATION_KEY), any(swap[4] for swap in swaps)
 
         async def attempt() -> list[Any]:
-            pipe = self.client.pipeline(transaction=False)
-            pipe.time()
+            commands: list[Command] = [("TIME",)]
             for name, old, new, ttl_ms, _ in swaps:
-                pipe.eval(SWAP, 1, self.key(name), old or b"", new or b"", ttl_ms)
+                commands.append(("EVAL", SWAP, 1, self.key(name), old or b"", new or b"", ttl_ms))
             if checks:  # Last, so that it detects a loss that any of the swaps could have met.
-                pipe.eval(CHECK, 2, key, self.key(CREATED_AT_KEY), self._after_outage)
-            return list(await pipe.execute())
+                born = self.key(CREATED_AT_KEY)
+                commands.append(("EVAL", CHECK, 2, key, born, self._after_outage))
+            return await self.execute(commands)
 
         (seconds, micros), *replies = await self.retry_forever(attempt)
-        now, generation = seconds * 1000 + micros // 1000, None
+        now, generation = int(seconds) * 1000 + int(micros) // 1000, None
         if checks:
             generation, self._after_outage = Generation(key, replies.pop()), 0
         return [
@@ -256,10 +270,8 @@ class RedisStore:
         return await self._best_effort(self.read(keys), "read") or [None] * len(keys)
 
     async def _put_all(self, puts: list[tuple[str, bytes, int]]) -> list[None]:
-        pipe = self.client.pipeline(transaction=False)
-        for key, value, ttl_ms in puts:
-            pipe.set(key, value, px=ttl_ms)
-        await self._best_effort(pipe.execute(), "write")
+        commands = [("SET", key, value, "PX", ttl_ms) for key, value, ttl_ms in puts]
+        await self._best_effort(self.execute(commands), "write")
         return [None] * len(puts)
 
     async def notify(self, key: str) -> None:
