@@ -1,6 +1,7 @@
 """What a call costs each process, and from that the size of a fleet for a million a second."""
 
 import math
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ _KINDS = {"orders": "orders", "writes": "orders, the last call a write"}
 _CALLS_A_SECOND = 1_000_000
 _BUSY = 0.7  # How much of each core the estimate fills.
 _COPIES = 3
+_REDIS_BYTES_TARGET = 150
+_RECORDED_S = 0.5  # By then the last runs' outcomes are in Redis.
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,12 @@ def measure(servers: Servers, seconds: float, images: Path) -> None:
         ("process", *_KINDS.values()),
         ((name, *(f"{1e6 * cpu_s:.1f}" for cpu_s in row)) for name, row in rows.items()),
     )
+    kept, with_write = (round(cost.redis_bytes) for cost in fleet.values())
+    verdict = "" if kept <= _REDIS_BYTES_TARGET else ": **missed**"
+    print(
+        f"Redis keeps {kept} bytes for each call of a finished run, by its `used_memory`; the "
+        f"target is {_REDIS_BYTES_TARGET}{verdict}. With a write's ledger entry, {with_write}.\n"
+    )
     _estimate(fleet)
 
 
@@ -49,7 +58,7 @@ def _cost(servers: Servers, host: str, kind: str, seconds: float) -> Cost:
         if host == "Kafka":
             pids = {**pids, "Redis": servers.redis.pid, "broker": servers.brokers[0].pid}
         driver.run(kind, seconds / 3, lanes=LANES)
-        logged, stored, before = _logged(servers), _stored(servers), cpu_seconds(pids)
+        stored, logged, before = _stored(servers), _logged(servers), cpu_seconds(pids)
         calls = driver.run(kind, seconds, lanes=LANES)["ended"] * len(GRAPHS[kind])
         cpu = {name: spent / calls for name, spent in cpu_since(before, pids).items()}
         return Cost(cpu, (_logged(servers) - logged) / calls, (_stored(servers) - stored) / calls)
@@ -62,6 +71,7 @@ def _logged(servers: Servers) -> int:
 
 
 def _stored(servers: Servers) -> int:
+    time.sleep(_RECORDED_S)
     with Redis.from_url(servers.redis.address) as redis:
         memory: Any = redis.info("memory")
     return int(memory["used_memory"] - memory["mem_not_counted_for_evict"])

@@ -1,7 +1,8 @@
 """A fleet's shared state, on Redis.
 
 `store` is the connection and the `Store` port, and `cluster` adapts it to a Redis Cluster.
-`generations` detects lost data. `views`, `quotas` and `reply_channels` use the store.
+`pipelines` makes its busiest round trips, and `generations` detects lost data. `views`, `quotas`
+and `reply_channels` use the store. `stored_outcomes` is the format of an outcome's view.
 """
 
 # With these settings, Redis loses no entry of the ledger.

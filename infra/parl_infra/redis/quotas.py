@@ -3,13 +3,14 @@
 import time
 
 from parl_infra import quotas
+from parl_infra.redis.pipelines import Command
 from parl_infra.redis.store import RedisStore
 from parl_infra.redis.views import Views
 from parl_infra.tasks import Batcher
 from parl_schemas.tenants import Policy
 
 # Gives 0 to admit, -1 if there is no place, or else the ms to wait. A resubmitted run is not
-# counted twice: it has a summary or, until that is written, the admission marker KEYS[3].
+# counted twice: it has a view or, until that is written, the admission marker KEYS[3].
 _ADMIT = """
 local id, most, gap, ahead = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
 if redis.call('ZSCORE', KEYS[1], id) or redis.call('EXISTS', KEYS[3]) > 0 then return 0 end
@@ -44,25 +45,25 @@ class RedisQuotas:
         mark = f"tenant:{tenant}:admitted:{request_id}"
         names = (quotas.places_key(tenant), quotas.rate_key(tenant), mark)
         keys = [store.key(name, tenant) for name in names]
-        summary = self._views.summary_key(tenant, request_id)
         values = (request_id, policy.max_runs or 0, *quotas.gcra_ms(policy), quotas.UNCLAIMED_MS)
-        while verdict := await self._requests((summary, (*keys, *values))):
+        while verdict := await self._requests(((tenant, request_id), (*keys, *values))):
             if verdict > 0:
                 raise quotas.rate_error(tenant, policy, verdict)
             if not await store.fail_fast(self._free_leaked(tenant, keys[0])):
                 raise quotas.max_runs_error(tenant, policy)
 
-    async def _admit_all(self, requests: list[tuple[str, tuple[object, ...]]]) -> list[int]:
+    async def _admit_all(self, requests: list[tuple[tuple[str, str], Command]]) -> list[int]:
         verdicts: list[int] = []
         for start in range(0, len(requests), _PER_ROUND_TRIP):
             store, some = self._store, requests[start : start + _PER_ROUND_TRIP]
-            summaries = await store.fail_fast(store.read([summary for summary, _ in some]))
-            pipe = store.client.pipeline(transaction=False)
-            for summary, (_, arguments) in zip(summaries, some, strict=True):
-                if summary is None:
-                    pipe.eval(_ADMIT, 3, *arguments)
-            replies = iter(await store.fail_fast(pipe.execute()))
-            verdicts += [next(replies) if summary is None else 0 for summary in summaries]
+            known = await store.fail_fast(self._views.exist([run for run, _ in some]))
+            commands = [
+                ("EVAL", _ADMIT, 3, *arguments)
+                for is_known, (_, arguments) in zip(known, some, strict=True)
+                if not is_known
+            ]
+            replies = iter(await store.fail_fast(store.execute(commands)))
+            verdicts += [0 if is_known else next(replies) for is_known in known]
         return verdicts
 
     async def _free_leaked(self, tenant: str, key: str) -> bool:

@@ -1,19 +1,26 @@
 """Materialised views of runs in Redis: summaries, outcomes, tenants' lists and latencies.
 
 Kafka holds the truth, and the orchestrators' recorder rebuilds these views from it.
+
+Most ended runs have no stored summary, which would take more room than their compressed outcome. A
+reader makes the summary from the outcome instead. Such a run may still have a summary from when it
+was live, if that was written late, so a reader trusts a live summary only if there is no outcome.
 """
 
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from parl_infra.latency import LONG_MS, SHORT_MS, SLOTS_PER_PERIOD, Count, rounded
+from parl_infra.redis.pipelines import Command
 from parl_infra.redis.store import RedisStore
+from parl_infra.redis.stored_outcomes import StoredOutcomes
 from parl_infra.tasks import now_ms
-from parl_schemas.codec import encode
+from parl_schemas.codec import encode, read_outcome
 from parl_schemas.limits import FOREVER_MS
-from parl_schemas.outcomes import Status
-from parl_schemas.summaries import Position, Selection, Summary
+from parl_schemas.outcomes import Outcome, Status
+from parl_schemas.summaries import Position, Selection, Summary, summarize
 
 # Writes arrive twice and out of order, so only a higher revision replaces a value. If two
 # amendments have the same revision, the first wins, and the second's writer sees that it lost.
@@ -28,6 +35,13 @@ end
 """
 _STORE_SUMMARIES = f"""{_KEEP_NEWER}
 for i, key in ipairs(KEYS) do keep_newer(key, unpack(ARGV, 3 * i - 2, 3 * i)) end
+"""
+_DROP_LIVE_SUMMARIES = """
+for _, key in ipairs(KEYS) do
+  if string.find(redis.call('GETRANGE', key, 0, 40), '"revision":-', 1, true) then
+    redis.call('DEL', key)
+  end
+end
 """
 # The runs began in one long slot, ARGV[1]. KEYS[1] has the counts of its short slots, and KEYS[2]
 # its own. A run is counted as its first outcome is stored, and so once, even in a rebuild.
@@ -56,24 +70,53 @@ for _, key in ipairs(KEYS) do redis.call('PEXPIRE', key, ARGV[2]) end
 _OLD = "old"  # Runs older than the retention, which are about to be trimmed from the main list.
 _WAITING = "waiting"  # Live runs that have waited, and ended runs that need a person.
 _TOP = (1 << 63, "")
-_RECORD = b',"record":'
-_OUTCOME = b'{"v":1,"revision":%d' + _RECORD + b"%s}"
+_MAX_SUMMARIZED_BYTES = 8192  # A list of runs would be slow if it had to read larger outcomes.
 
 
 class View(NamedTuple):
-    summary: Summary
+    """What is to be stored of a run."""
+
+    tenant: str
+    request_id: str
+    revision: int
+    created_at: int
+    ended_at: int | None
+    depth: int
+    waits: bool
+    summary: bytes | None
     outcome: bytes | None  # As on the outcomes topic, so perhaps a `Blob`.
+
+    @classmethod
+    def of_summary(cls, run: Summary, outcome: bytes | None = None) -> "View":
+        waits = bool(run.needs) or run.status is Status.WAITING
+        head = (run.tenant, run.request_id, run.revision, run.created_at, run.ended_at, run.depth)
+        return cls(*head, waits, encode(run), outcome)
+
+    @classmethod
+    def of_outcome(cls, run: Outcome, data: bytes) -> "View":
+        """An amended run has a summary, so that an erased one can't be given a late, live one."""
+        is_large = len(data) > _MAX_SUMMARIZED_BYTES or b'"blob"' in data
+        if is_large or run.revision or run.ended_at is None:
+            return cls.of_summary(summarize(run), data)
+        may_have_doubt = run.status is not Status.SUCCESS or b'"UNKNOWN"' in data
+        waits = may_have_doubt and bool(summarize(run).needs)
+        head = (run.tenant, run.request_id, 0, run.created_at, run.ended_at, run.depth)
+        return cls(*head, waits, None, data)
+
+
+_Kept = list[tuple[View, int]]  # With when each expires.
 
 
 class Views:
     def __init__(self, store: RedisStore, retention_ms: int) -> None:
         self._store = store
         self._retention_ms = retention_ms
+        self._stored = StoredOutcomes()
 
     def _outcome_key(self, tenant: str, request_id: str) -> str:
         return self._store.key(f"tenant:{tenant}:outcome:{request_id}", request_id)
 
-    def summary_key(self, tenant: str, request_id: str) -> str:
+    def _summary_key(self, tenant: str, request_id: str) -> str:
         return self._store.key(f"tenant:{tenant}:dag:{request_id}")
 
     def _list_key(self, tenant: str) -> str:
@@ -83,30 +126,26 @@ class Views:
         return [self._store.key(f"tenant:{tenant}:{name}{end}", tenant) for end in ("", "-expiry")]
 
     async def write(self, views: list[View]) -> None:
-        pipe, now = self._store.client.pipeline(transaction=False), now_ms()
+        now = now_ms()
         kept = [
             (view, expiry)
             for view in views
             # A fast clock must not extend a run's life.
-            if (expiry := min(view.summary.ended_at or now, now) + self._retention_ms) > now
+            if (expiry := min(view.ended_at or now, now) + self._retention_ms) > now
         ]
-        self._store_outcomes(pipe, kept)
-        keys = [self.summary_key(view.summary.tenant, view.summary.request_id) for view, _ in kept]
-        values = [(encode(view.summary), view.summary.revision, expiry) for view, expiry in kept]
-        if self._store.is_cluster:
-            for key, value in zip(keys, values, strict=True):
-                pipe.eval(_STORE_SUMMARIES, 1, key, *value)
-        else:
-            pipe.eval(_STORE_SUMMARIES, len(keys), *keys, *chain(*values))
-        self._add_to_lists(pipe, kept, now)
-        await pipe.execute()
+        commands = [*self._store_outcomes(kept), *self._store_summaries(kept)]
+        if self._store.is_cluster:  # A run must not lose its summary before it has its outcome.
+            await self._store.execute(commands)
+            commands = []
+        commands += (*self._drop_live_summaries(kept), *self._add_to_lists(kept, now))
+        await self._store.execute(commands)
 
-    def _store_outcomes(self, pipe: Any, views: list[tuple[View, int]]) -> None:
-        groups: dict[tuple[str, int], list[tuple[Summary, bytes, int]]] = defaultdict(list)
-        for (run, outcome), expiry in views:
-            if outcome is not None:
+    def _store_outcomes(self, views: _Kept) -> Iterator[Command]:
+        groups: dict[tuple[str, int], list[tuple[View, bytes, int]]] = defaultdict(list)
+        for run, expiry in views:
+            if run.outcome is not None:
                 shard = self._store.key(run.tenant, run.request_id)
-                groups[shard, run.created_at // LONG_MS].append((run, outcome, expiry))
+                groups[shard, run.created_at // LONG_MS].append((run, run.outcome, expiry))
         for (_, slot), group in groups.items():
             tenant, id = group[0][0].tenant, group[0][0].request_id
             names = (_counts_name(tenant, width, slot * LONG_MS) for width in (SHORT_MS, LONG_MS))
@@ -116,32 +155,53 @@ class Views:
                 took_ms = rounded((run.ended_at or 0) - run.created_at)
                 field = f"{run.created_at // SHORT_MS}:{run.depth}:{took_ms}"
                 keys.append(self._outcome_key(tenant, run.request_id))
-                values += (_OUTCOME % (run.revision, outcome), run.revision, expiry, field)
-            pipe.eval(_STORE_OUTCOMES, len(keys), *keys, *values)
+                values += (self._stored.value(outcome, run.revision), run.revision, expiry, field)
+            yield ("EVAL", _STORE_OUTCOMES, len(keys), *keys, *values)
 
-    def _add_to_lists(self, pipe: Any, views: list[tuple[View, int]], now: int) -> None:
-        listed: dict[str, dict[str, int]] = defaultdict(dict)
+    def _store_summaries(self, views: _Kept) -> list[Command]:
+        keys, values = [], []
+        for run, expiry in views:
+            if run.summary is not None:
+                keys.append(self._summary_key(run.tenant, run.request_id))
+                values.append((run.summary, run.revision, expiry))
+        return self._for_each_key(_STORE_SUMMARIES, keys, values)
+
+    def _drop_live_summaries(self, views: _Kept) -> list[Command]:
+        keys = [self._summary_key(r.tenant, r.request_id) for r, _ in views if r.summary is None]
+        return self._for_each_key(_DROP_LIVE_SUMMARIES, keys, [()] * len(keys))
+
+    def _for_each_key(
+        self, script: str, keys: list[str], values: Sequence[Command]
+    ) -> list[Command]:
+        if self._store.is_cluster:
+            return [("EVAL", script, 1, key, *own) for key, own in zip(keys, values, strict=True)]
+        return [("EVAL", script, len(keys), *keys, *chain(*values))] if keys else []
+
+    def _add_to_lists(self, views: _Kept, now: int) -> Iterator[Command]:
+        listed: dict[str, list[str | int]] = defaultdict(list)
         extra: dict[tuple[str, str], list[str | int]] = defaultdict(list)
         done: dict[str, list[str]] = defaultdict(list)
-        for (run, _), expiry in views:
+        for run, expiry in views:
             tenant, id = run.tenant, run.request_id
-            listed[tenant][id] = score = min(max(run.created_at, 0), FOREVER_MS)
+            score = min(max(run.created_at, 0), FOREVER_MS)
+            listed[tenant] += (score, id)
             if run.created_at < expiry - 2 * self._retention_ms:
                 extra[tenant, _OLD] += (id, score, expiry)
-            if run.needs or run.status is Status.WAITING:
+            if run.waits:
                 extra[tenant, _WAITING] += (id, score, expiry)
             elif run.ended_at is not None:  # A live summary may be late, and so removes nothing.
                 done[tenant].append(id)
         for tenant, scores in listed.items():
-            pipe.zadd(self._list_key(tenant), scores)
+            key = self._list_key(tenant)
+            yield ("ZADD", key, *scores)
             # The list is sorted by start time, but retention counts from a run's end.
-            pipe.zremrangebyscore(self._list_key(tenant), 0, now - 2 * self._retention_ms)
-            pipe.pexpire(self._list_key(tenant), self._retention_ms)
+            yield ("ZREMRANGEBYSCORE", key, 0, now - 2 * self._retention_ms)
+            yield ("PEXPIRE", key, self._retention_ms)
         for (tenant, name), runs in extra.items():
             lists = self._extra_list_keys(tenant, name)
-            pipe.eval(_LIST_UNTIL_EXPIRY, 2, *lists, now, self._retention_ms, *runs)
+            yield ("EVAL", _LIST_UNTIL_EXPIRY, 2, *lists, now, self._retention_ms, *runs)
         for tenant, ids in done.items():
-            pipe.zrem(self._extra_list_keys(tenant, _WAITING)[0], *ids)
+            yield ("ZREM", self._extra_list_keys(tenant, _WAITING)[0], *ids)
 
     async def latencies(self, tenant: str, width_ms: int, since: int, until: int) -> list[Count]:
         pipe, period_ms = (
@@ -165,12 +225,26 @@ class Views:
         keys are read before the outcomes."""
         first = [self._store.key(key, key) for key in also or ()]
         values = await self._store.read(first, [self._outcome_key(*run) for run in runs])
-        stored = [value and value.partition(_RECORD)[2][:-1] for value in values[len(first) :]]
+        stored = [value and self._stored.record(value) for value in values[len(first) :]]
         return [*stored, *values[: len(first)]]
 
+    async def exist(self, runs: list[tuple[str, str]]) -> list[bool]:
+        """Whether each (tenant, request_id) has a summary or an outcome."""
+        values = await self._store.read(
+            [self._summary_key(*run) for run in runs], [self._outcome_key(*run) for run in runs]
+        )
+        return [any(pair) for pair in zip(values, values[len(runs) :], strict=False)]
+
     async def summaries(self, tenant: str, ids: list[str]) -> list[Summary | None]:
-        values = await self._store.read([self.summary_key(tenant, id) for id in ids])
-        return [Summary.model_validate_json(value) if value else None for value in values]
+        values = await self._store.read([self._summary_key(tenant, id) for id in ids])
+        found = [Summary.model_validate_json(value) if value else None for value in values]
+        may_have_ended = [n for n, run in enumerate(found) if run is None or run.ended_at is None]
+        records = await self.outcomes([(tenant, ids[n]) for n in may_have_ended])
+        for n, record in zip(may_have_ended, records, strict=True):
+            # A `Blob`'s summary is stored, and is on its way.
+            if record is not None and isinstance(outcome := read_outcome(record), Outcome):
+                found[n] = summarize(outcome)
+        return found
 
     async def recent(self, runs: Selection, after: Position | None, count: int) -> list[Position]:
         """A page of the runs, the latest first."""

@@ -6,7 +6,6 @@ import json
 from parl import listing
 from parl_infra.redis.views import View, Views
 from parl_schemas.codec import encode
-from parl_schemas.summaries import summarize
 from tests.harness.waiting import until
 
 
@@ -70,7 +69,7 @@ async def test_the_heatmap_counts_every_run_once_and_reads_none(served, me, monk
     await lists(me, "depth=2&ended=true", ["deep"])
     if served.host.name == "kafka":  # As when an outcome is published twice, or Redis is rebuilt.
         views = Views(client.transport.registry.store, client.transport.settings.retention_ms)
-        await views.write([View(summarize(one), encode(one)) for one in outcomes])
+        await views.write([View.of_outcome(one, encode(one)) for one in outcomes])
     monkeypatch.setattr(type(client.transport), "summaries", None)
 
     async def counts(minutes):

@@ -132,7 +132,7 @@ async def test_every_key_of_a_run_has_its_tenants_prefix(served, me):
 
     async def keys():
         found = [key.decode() async for key in client.scan_iter(f"*{me.tenant}*", 10_000)]
-        return any(":dag:" in key for key in found) and found
+        return any(":outcome:" in key for key in found) and found
 
     found = await until(keys)
     assert len(found) >= 4, json.dumps(found)

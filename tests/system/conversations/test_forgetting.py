@@ -12,6 +12,7 @@ from parl.stack import RedisServer
 from parl_infra.fleet import FleetConnection
 from parl_infra.fleet_threads import FleetThreads
 from parl_infra.programs.install import REDIS_8
+from parl_infra.redis.stored_outcomes import StoredOutcomes
 from parl_infra.redis.views import Views
 from parl_infra.tasks import first_of
 from parl_orchestrator.fleet.recorder import Recorder, TurnRecorder
@@ -97,8 +98,12 @@ async def test_no_byte_is_left_in_the_files(shop, model, thread, tmp_path):
 
 
 async def everything_in(redis):
+    async def text(key):
+        value = await redis.get(key)
+        return StoredOutcomes().record(value) if b":outcome:" in key else value
+
     readers = {
-        b"string": redis.get,
+        b"string": text,
         b"set": redis.smembers,
         b"hash": redis.hgetall,
         b"zset": lambda key: redis.zrange(key, 0, -1),

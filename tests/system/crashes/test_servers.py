@@ -80,6 +80,7 @@ async def test_summaries_are_small_and_come_back_after_redis_is_emptied(
         ten = {"plan": "".join(f"{n}. email('{'x' * 999}')\n" for n in range(1, 11))}
 
         async def summaries():
+            # The large arguments give the ended run a stored summary.
             keys = [f"{fleet.topics.prefix}:tenant:acme:dag:{id}" for id in ("ten", "parked")]
             return all(found := await store.mget(keys)) and b"ended_at" in found[0] and found
 

@@ -102,7 +102,7 @@ async def test_all_that_uses_redis_works_on_a_cluster(clustered, nodes, app, cha
         assert (await client.run(agent="hello", intent={})).answer == "hi"
         assert {tool.name for tool in await client.tools()} == {"big", "charge", "refund"}
         assert "ok Redis redis+cluster://" in await doctor(**clustered.settings)
-    for kind in ("write", "outcome", "dag"):
+    for kind in ("write", "outcome"):
         await until(lambda kind=kind: all(node.admin.keys(f"*:{kind}:all*") for node in nodes))
     assert sorted(charges) == list(range(40)) and "Redis" not in caplog.text
 
@@ -113,20 +113,17 @@ async def test_a_node_that_restarts_or_is_emptied_repeats_no_run(clustered, node
         assert [outcome.answer for outcome in await asyncio.gather(*runs)] == list(range(20))
 
     def stored():
-        return [
-            len(node.admin.keys("*:once*")) - len(node.admin.keys("*:write:once*"))
-            for node in nodes
-        ]
+        return [len(node.admin.keys("*:outcome:once*")) for node in nodes]
 
     async with KafkaHost(clustered).serve(app) as client:
         nodes[1].kill()
         submitting = asyncio.create_task(submit_all())
         await asyncio.to_thread(nodes[1].start)
         await submitting
-        await until(lambda: sum(stored()) == 40 and is_serving(nodes[1]))
+        await until(lambda: sum(stored()) == 20 and is_serving(nodes[1]))
         for node in nodes:  # Whichever of them has the recorder's cursors.
             node.admin.flushall()
-            await until(lambda: sum(stored()) == 40)
+            await until(lambda: sum(stored()) == 20)
         await submit_all()
     assert sorted(charges) == list(range(20))
 

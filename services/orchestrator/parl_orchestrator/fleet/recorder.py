@@ -15,7 +15,7 @@ from parl_infra.tasks import Batcher
 from parl_infra.topic_copy import TopicCopy
 from parl_schemas.codec import Unreadable, read_thread_turn
 from parl_schemas.outcomes import Outcome
-from parl_schemas.summaries import Summary, summarize
+from parl_schemas.summaries import Summary
 
 _MAX_EXPECTED = 10_000
 
@@ -30,7 +30,7 @@ class Recorder(TopicCopy):
         super().__init__(fleet, fleet.topics.outcomes, partitions, "parl:recorded")
         self._live = live
         self._views = Views(fleet.store, fleet.settings.retention_ms)
-        self._expected: dict[bytes | None, Summary] = {}
+        self._expected: dict[bytes | None, View] = {}
         self._look_ups = Batcher(self._look_up_all)
 
     async def run(self) -> None:
@@ -40,9 +40,9 @@ class Recorder(TopicCopy):
             await self._look_ups.cancel()
 
     def expect(self, data: bytes, outcome: Outcome) -> None:
-        """Caches the summary of an outcome on its way to the topic, to save decoding it again."""
+        """Caches the view of an outcome on its way to the topic, to save decoding it again."""
         if len(self._expected) < _MAX_EXPECTED:
-            self._expected[data] = summarize(outcome)
+            self._expected[data] = View.of_outcome(outcome, data)
 
     async def look_up(self, tenant: str, request_id: str, partition: int) -> bytes | None:
         """A run's stored outcome. Waits for any rebuild of Redis, so None means there is none."""
@@ -71,8 +71,10 @@ class Recorder(TopicCopy):
             await store.check_generation()
 
     async def write(self, records: list[Fetched], has_rewound: bool) -> None:
-        views = [View(summary, None) for summary in self._live(has_rewound)]
-        views += [view for record in records if (view := await self._view(record))]
+        views = [View.of_summary(summary) for summary in self._live(has_rewound)]
+        for record in records:
+            if view := self._expected.pop(record.value, None) or await self._read(record):
+                views.append(view)
         if views:
             await self._fleet.store.retry_forever(partial(self._views.write, views), "write")
 
@@ -80,15 +82,13 @@ class Recorder(TopicCopy):
         self._fleet.report_loss(tp, wanted, found)
         super().on_loss(tp, wanted, found)
 
-    async def _view(self, fetched: Fetched) -> View | None:
-        if (summary := self._expected.pop(fetched.value, None)) is not None:
-            return View(summary, fetched.value)
+    async def _read(self, fetched: Fetched) -> View | None:
         try:
             outcome = await self._fleet.load_outcome(fetched.value)
         except Unreadable as error:
             self._fleet.outbox.dead_letter(fetched, str(error))
             return None
-        return View(summarize(outcome), fetched.value)
+        return View.of_outcome(outcome, fetched.value or b"")
 
 
 class TurnRecorder(TopicCopy):
