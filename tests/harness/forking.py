@@ -27,7 +27,7 @@ def _fork(target, *arguments):
     # The fork server starts with the first fork, in whatever folder a test has moved to, and says
     # nothing if it can't find what it is to import.
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
+        patch.setenv("PYTHONPATH", str(Path(__file__).parents[2]), prepend=os.pathsep)
         forkserver.ensure_running()
     process = _context.Process(target=target, args=arguments, daemon=True)
     process.start()
