@@ -77,9 +77,8 @@ class Tasks:
     def spawn(
         self, work: Coroutine[Any, Any, T], context: Context | None = None
     ) -> asyncio.Task[T]:
-        task = asyncio.create_task(
-            work, context=self._new_context() if context is None else context
-        )
+        context = self._new_context() if context is None else context
+        task = asyncio.get_running_loop().create_task(work, context=context)
         self._running.add(task)
         task.add_done_callback(self._done)
         return task

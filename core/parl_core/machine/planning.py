@@ -1,7 +1,7 @@
 """A plan's text, piece by piece: through the parser, and into the graph as steps. A plan in
 Python goes to `program_turns` instead, and its steps come from `programs`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from parl_core import plan as parser
@@ -88,7 +88,8 @@ def read_with_params(tx: Transition, text: str) -> None:
         run.plan.pieces.append(text)
         listed = request.options and request.options.model_dump_json(include=_CHOOSE_TOOLS)
         key = run.catalog, listed, request.plan_by_model, *(request.limits or {}).items()
-        _take(tx, parser.parse_once(_parser(run), text, callable_tools(tx), tx.limits, key))
+        items = parser.parse_once(_parser(run), text, callable_tools(tx), tx.limits, key)
+        _add_items(tx, _filled(tx, items))
 
 
 def add_program_step(
@@ -147,16 +148,23 @@ def accept(tx: Transition) -> None:
 
 
 def _take(tx: Transition, items: list[PlanItem]) -> None:
+    _add_items(tx, _filled(tx, parser.find_params(items)) if tx.run.request.params else items)
+
+
+def _filled(tx: Transition, items: list[parser.ParsedItem]) -> Iterator[PlanItem]:
+    params = tx.run.request.params or {}
+    for item, names in items:
+        yield (filled := parser.with_params(item, names, params, tx.catalog.tools))
+        if type(filled) is PlanError and filled is not item:
+            _parser(tx.run).halted = True  # Later steps may refer to this one, so none is read.
+            return
+
+
+def _add_items(tx: Transition, items: Iterable[PlanItem]) -> None:
     run, plan = tx.run, tx.run.plan
     for item in items:
         if run.verdict.status is not None:
             return
-        if run.request.params and type(item) is not PlanError:
-            item = parser.with_params(item, run.request.params, tx.catalog.tools)
-            if type(item) is PlanError:  # Later steps may refer to this one, so none is read.
-                add_error(run, str(item))
-                _parser(run).halted = True
-                return
         if isinstance(item, PlanStep):
             graph.add(tx, item)
         elif isinstance(item, PlanEnd):

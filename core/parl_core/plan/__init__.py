@@ -10,13 +10,14 @@ profile's condition with the same syntax. `params` puts a request's values into 
 """
 
 from .items import Expr, PlanDiscard, PlanEnd, PlanError, PlanItem, PlanNote, PlanStep
-from .params import parse_once, with_params
+from .params import ParsedItem, find_params, parse_once, with_params
 from .parser import close, feed
 from .render import render
 from .state import ParserState
 
 __all__ = [
     "Expr",
+    "ParsedItem",
     "ParserState",
     "PlanDiscard",
     "PlanEnd",
@@ -26,6 +27,7 @@ __all__ = [
     "PlanStep",
     "close",
     "feed",
+    "find_params",
     "parse_once",
     "render",
     "with_params",

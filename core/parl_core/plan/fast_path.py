@@ -33,13 +33,9 @@ _atoms = re.compile(_ATOM, re.ASCII).findall
 _KEYWORDS = {"if", "for", "in", "is", "not", "and", "or"}
 
 
-def read_lines(
-    state: ParserState, text: str, tools: Mapping[str, ToolSpec], limits: Limits
-) -> tuple[list[PlanItem], int]:
-    """The steps of the plain lines that the text begins with, and where those lines end."""
-    steps: list[PlanItem] = []
-    at, ids = 0, state.ids
-    if (
+def is_between_steps(state: ParserState) -> bool:
+    """Whether a step may begin here, with nothing left open before it."""
+    return not (
         state.block
         or state.mid_line
         or state.reasoning_line
@@ -47,8 +43,16 @@ def read_lines(
         or state.conditions
         or state.ended
         or state.halted
-        or limits.max_nesting < 2
-    ):
+    )
+
+
+def read_lines(
+    state: ParserState, text: str, tools: Mapping[str, ToolSpec], limits: Limits
+) -> tuple[list[PlanItem], int]:
+    """The steps of the plain lines that the text begins with, and where those lines end."""
+    steps: list[PlanItem] = []
+    at, ids = 0, state.ids
+    if not is_between_steps(state) or limits.max_nesting < 2:
         return steps, at
     longest = min(WINDOW, limits.max_step_bytes // 4)  # A character is up to four bytes.
     while line := _LINE.match(text, at, at + longest):

@@ -9,7 +9,7 @@ from pydantic_core import to_json
 from parl_schemas.limits import Limits
 from parl_schemas.tools import ToolSpec
 
-from .binding import bind
+from .binding import check_argument
 from .faults import Fault, clip
 from .items import Expr, PlanEnd, PlanError, PlanItem, PlanStep
 from .parser import close, feed
@@ -17,49 +17,77 @@ from .render import path_text
 from .state import ParserState
 
 _MAX_PLANS, _MAX_CHARS = 256, 20_000
-_parsed: dict[Hashable, list[PlanItem]] = {}
+_LEAVES = ("lit", "ref", "item", "each", "param")
+
+ParsedItem = tuple[PlanItem, list[str]]
+"""With the names of its arguments that hold a param."""
+
+_parsed: dict[Hashable, list[ParsedItem]] = {}
 
 
 def parse_once(
     state: ParserState, text: str, tools: Mapping[str, ToolSpec], limits: Limits, key: Hashable
-) -> list[PlanItem]:
+) -> list[ParsedItem]:
     """The items of a whole plan, which the caller must not change. `key` stands for the tools and
     the limits. `state` is a new one, and is left so."""
     key = key, text, state.rules, state.params
-    if (items := _parsed.get(key)) is None:
+    if (parsed := _parsed.get(key)) is None:
         state = ParserState(rules=state.rules, params=state.params)
         items = feed(state, text, tools, limits)
         items += close(state, tools, limits, [item for item in items if type(item) is PlanStep])
+        parsed = find_params(items)
         if len(_parsed) >= _MAX_PLANS:
             _parsed.clear()
         if len(text) <= _MAX_CHARS:
-            _parsed[key] = items
-    return items
+            _parsed[key] = parsed
+    return parsed
 
 
-def with_params(item: PlanItem, params: dict[str, Any], tools: Mapping[str, ToolSpec]) -> PlanItem:
+def find_params(items: list[PlanItem]) -> list[ParsedItem]:
+    return [
+        (item, [name for name, expr in item.args.items() if _has_param(expr)])
+        if type(item) is PlanStep
+        else (item, [])
+        for item in items
+    ]
+
+
+def _has_param(expr: Expr) -> bool:
+    if (kind := expr[0]) in _LEAVES:
+        return bool(kind == "param")
+    parts = expr[1].values() if kind == "dict" else expr[2 if kind == "compare" else 1 :]
+    return any(map(_has_param, parts))
+
+
+def with_params(
+    item: PlanItem, names: list[str], params: dict[str, Any], tools: Mapping[str, ToolSpec]
+) -> PlanItem:
     """Gives a `PlanError` if a value doesn't fit its place."""
     try:
         if type(item) is PlanEnd and item.value is not None:
             return PlanEnd(item.line, _filled(item.value, params))
         if type(item) is not PlanStep:
             return item
-        args = bind(tools[item.tool], [], [(k, _filled(v, params)) for k, v in item.args.items()])
+        args = item.args.copy()
+        for name in names:
+            args[name] = _filled(args[name], params)
+            check_argument(tools[item.tool], name, args[name])
         condition = item.condition and _filled(item.condition, params)
         loop = item.loop and _filled(item.loop, params)
         if loop and loop[0] == "lit" and not isinstance(loop[1], list):
             raise Fault("for goes over a list; give its param one")
     except Fault as fault:
         return PlanError(item.line, str(fault))
-    place = item.id, item.number, item.line
-    return PlanStep(*place, item.tool, args, condition, loop, item.after, item.nested)
+    return PlanStep(
+        item.id, item.number, item.line, item.tool, args, condition, loop, item.after, item.nested
+    )
 
 
 def _filled(expr: Expr, params: dict[str, Any]) -> Expr:
     kind = expr[0]
     if kind == "param":
         return ["lit", _part(params, expr[1], expr[2]) if expr[2] else params[expr[1]]]
-    if kind in ("lit", "ref", "item", "each"):
+    if kind in _LEAVES:
         return expr
     if kind == "dict":
         return [kind, {key: _filled(part, params) for key, part in expr[1].items()}]

@@ -12,7 +12,7 @@ from parl_schemas.tools import ToolSpec
 from . import lost_calls
 from .binding import bind
 from .expressions import ExpressionReader
-from .fast_path import read_lines
+from .fast_path import is_between_steps, read_lines
 from .faults import TOO_DEEP, Blocked, Fault, clip
 from .items import Expr, PlanDiscard, PlanEnd, PlanError, PlanItem, PlanNote, PlanStep
 from .json_calls import read_call
@@ -47,10 +47,11 @@ def close(
 
     `steps` are the run's so far. A call that the text only mentions must be one of them.
     """
-    items, at = read_lines(state, f"{state.partial_text}\n", tools, limits)
+    last_line = state.partial_text
+    items, at = read_lines(state, f"{last_line}\n", tools, limits) if last_line else ([], 0)
     if at:
         state.partial_text = ""
-    else:
+    elif last_line or not is_between_steps(state):
         scanner = Scanner(state, tools, limits)
         scanner.close()
         items = _items(scanner)

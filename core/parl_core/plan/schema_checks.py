@@ -23,13 +23,14 @@ def json_type(expr: Expr) -> str | None:
     return JSON_TYPES[type(expr[1])] if expr[0] == "lit" else _KIND_TYPES.get(expr[0])
 
 
-def surely_fits(schema: Any, expr: Expr) -> bool:
-    """A quick check for the usual parameter, with a type and no choices. False means unsure."""
+def surely_fitting(schema: Any) -> set[type | str]:
+    """The literals' types and the kinds of expression that need no closer look. The usual
+    parameter has a type and no choices."""
     if type(schema) is not dict or not _CHOICES.isdisjoint(schema):
-        return False
-    declared = schema.get("type")
-    actual = JSON_TYPES[type(expr[1])] if expr[0] == "lit" else _KIND_TYPES.get(expr[0])
-    return declared == actual or (declared == "number" and actual == "integer")
+        return {"ref"}
+    declared = ["number", "integer"] if schema.get("type") == "number" else [schema.get("type")]
+    kinds: list[tuple[type | str, str]] = [*JSON_TYPES.items(), *_KIND_TYPES.items()]
+    return {"ref", *(kind for kind, actual in kinds if actual in declared)}
 
 
 def mismatch(schema: Any, root: dict[str, Any], expr: Expr, hops: int = _MAX_HOPS) -> str | None:
