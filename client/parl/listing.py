@@ -1,7 +1,9 @@
 """A tenant's runs, turns, tools and latencies. A page filters the runs that the store selects."""
 
+import asyncio
 import re
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from math import ceil
 
@@ -9,14 +11,17 @@ from parl.request_options import checked_thread
 from parl.transports.base import Transport
 from parl_infra import latency
 from parl_infra.tasks import now_ms
-from parl_schemas.errors import ConfigError
+from parl_schemas.errors import ConfigError, ParlError
+from parl_schemas.masking import masked
 from parl_schemas.outcomes import Outcome, Status
 from parl_schemas.stats import Heatmap, ToolStatus
 from parl_schemas.summaries import CURSOR_PATTERN, Page, Position, Selection, Summary
 from parl_schemas.threads import Turn
+from parl_schemas.tool_errors import last_error_in
 
 _BATCH = 200
 _MAX_READ = 2000  # For one page.
+_OTHER_RUN_S = 1  # A live run's orchestrator may be away, and a list must not wait for it.
 _OVERFETCH, _MAX_MATCHES = 10, 1000  # The filters apply after the search.
 
 
@@ -69,10 +74,42 @@ async def nearest(
     count = limit if wanted == Filter() else limit * _OVERFETCH
     ids = await transport.similar(tenant, text, min(count, _MAX_MATCHES))
     runs = await transport.summaries(tenant, ids)
-    return [run for run in runs if run is not None and wanted.passes(run)][:limit]
+    found = [run for run in runs if run is not None and wanted.passes(run)][:limit]
+    return await _with_tools_errors(transport, tenant, found)
 
 
 async def page(
+    transport: Transport, tenant: str, wanted: Filter, limit: int, cursor: str | None
+) -> Page:
+    found = await _read_page(transport, tenant, wanted, limit, cursor)
+    found.runs = await _with_tools_errors(transport, tenant, found.runs)
+    return found
+
+
+async def _with_tools_errors(
+    transport: Transport, tenant: str, runs: list[Summary]
+) -> list[Summary]:
+    """All the runs that an open breaker turns away name the same run, so few are read."""
+    others: dict[str, Outcome] = {}
+
+    async def read(id: str) -> None:
+        with suppress(ParlError, TimeoutError):  # It may have expired.
+            async with asyncio.timeout(_OTHER_RUN_S):
+                others[id] = masked(await transport.status(transport.replies.open(tenant, id)))
+
+    def explained(run: Summary) -> Summary:
+        if run.tool_error_in is not None:
+            tool, id = run.tool_error_in
+            if id in others and (error := last_error_in(others[id], tool)):
+                run = run.model_copy()  # The transport may keep the summary.
+                run.lead_with(tool, error)
+        return run
+
+    await asyncio.gather(*map(read, {run.tool_error_in[1] for run in runs if run.tool_error_in}))
+    return [explained(run) for run in runs]
+
+
+async def _read_page(
     transport: Transport, tenant: str, wanted: Filter, limit: int, cursor: str | None
 ) -> Page:
     found: list[Summary] = []

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from parl_schemas.base import Model, Versioned
+from parl_schemas.masking import masked
 from parl_schemas.outcomes import Outcome, Status, StepOutcome, WaitsFor
+from parl_schemas.tool_errors import failed_call, own_error, run_with_tools_error, turned_away_tool
 from parl_schemas.values import digest
 
 
@@ -20,6 +22,7 @@ class StepSummary:
 
 
 Need = Literal["approval", "answer", "settlement", "code"]
+_ERROR_CHARS = 160
 _BAD = (Status.FAILED, Status.UNKNOWN)
 
 Position = tuple[int, str]  # A run's sort key and request_id, in a tenant's list of runs.
@@ -45,6 +48,7 @@ class Summary(Versioned):
     created_at: int
     ended_at: int | None = None
     error: str | None = None
+    """The start of the run's error. If a breaker caused that, the tool's own error comes first."""
     steps: list[StepSummary]
     depth: int = 0
     agent: str | None = None
@@ -60,6 +64,13 @@ class Summary(Versioned):
     inner_tools: list[str] | None = None
     """The tools that it called in other ways than as a step: nested, as a fallback, and so on."""
     failed_tools: list[str] | None = None
+    tool_error_in: tuple[str, str] | None = None
+    """If a breaker kept the run from a tool: that tool, and a run that has its error. The error is
+    read for each list and never stored here, so that it goes when that run is erased."""
+
+    def lead_with(self, tool: str, error: str) -> None:
+        line = error.strip().partition("\n")[0]
+        self.error = f"{tool}: {line}; then {self.error}"[:_ERROR_CHARS]
 
     def has_called(self, tool: str) -> bool:
         return tool in (self.inner_tools or ()) or any(step.tool == tool for step in self.steps)
@@ -84,7 +95,7 @@ def summarize(outcome: Outcome) -> Summary:
         status=outcome.status,
         created_at=outcome.created_at,
         ended_at=outcome.ended_at,
-        error=outcome.error and outcome.error[:160],
+        error=outcome.error and outcome.error[:_ERROR_CHARS],
         depth=outcome.depth,
         agent=outcome.agent.name if outcome.agent else None,
         version=outcome.agent.version if outcome.agent else None,
@@ -128,6 +139,21 @@ def _add_details(summary: Summary, outcome: Outcome, steps: list[StepOutcome]) -
     summary.inner_tools = sorted(inner) or None
     if outcome.status is Status.FAILED:
         summary.failed_tools = sorted(tool for tool, has_failed in tools if has_failed)
+        if any(call.history for call in calls):
+            _add_tools_error(summary, outcome)
+
+
+def _add_tools_error(summary: Summary, outcome: Outcome) -> None:
+    if (call := failed_call(outcome)) is None or turned_away_tool(call) is None:
+        return
+    call = failed_call(shown := masked(outcome)) or call
+    if outcome.failed_step is None and str(call.error) not in str(shown.error):
+        return  # An agent or a program went on from that failure, or the run timed out.
+    tool = str(turned_away_tool(call))
+    if error := own_error(call, None):
+        summary.lead_with(tool, error)
+    elif other := run_with_tools_error(outcome):
+        summary.tool_error_in = (tool, other)
 
 
 def _tools_of(call: StepOutcome) -> Iterator[tuple[str, bool]]:

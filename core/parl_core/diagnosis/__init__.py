@@ -8,10 +8,10 @@ from dataclasses import replace
 
 from parl_core.diagnosis import critical_path, findings
 from parl_core.diagnosis.history import History
-from parl_core.diagnosis.tool_errors import run_with_tools_error
 from parl_schemas.diagnosis import Diagnosis
 from parl_schemas.masking import masked
 from parl_schemas.outcomes import Outcome
+from parl_schemas.tool_errors import run_with_tools_error
 
 __all__ = ["diagnose", "run_with_tools_error"]
 

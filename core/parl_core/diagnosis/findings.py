@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from parl_core.diagnosis.tool_errors import failed_call, own_error
 from parl_schemas.diagnosis import Diagnosis, Finding, FindingCode, Phase
 from parl_schemas.outcomes import ErrorCode, Outcome, Status, StepOutcome
+from parl_schemas.tool_errors import failed_call, own_error
 
 _LINE_CHARS = 300
 _LISTED = 3

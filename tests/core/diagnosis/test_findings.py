@@ -6,6 +6,7 @@ from parl import ConfigError, Conflict
 from parl.recovery import NOT_GIVEN, Finding, settled, settlement_for
 from parl_core.diagnosis import diagnose, run_with_tools_error
 from parl_schemas.records import Cancel, Failure, Outage, Resume, ThreadReady
+from parl_schemas.summaries import summarize
 from tests.core.machine import moves
 from tests.core.machine.driver import START, ask, read, start, write
 
@@ -151,6 +152,16 @@ def test_a_tools_own_error_is_shown_though_its_breaker_has_opened():
     assert (texts(first), run_with_tools_error(first.outcome)) == ([f"{lead}; then {OPEN}."], None)
     assert run_with_tools_error(later.outcome) == "r"
     assert texts(later, first.outcome) == [f"{lead} (in run r); then {OPEN}."]
+    assert summarize(first.outcome).error == f"echo: OSError: refused; then {first.outcome.error}"
+    assert summarize(later.outcome).tool_error_in == ("echo", "r")
+
+
+def test_a_summary_masks_the_tools_own_error():
+    run = start("1. echo('hunter22')", tools=[read("echo", retries=1, secret=["value"])])
+    run.fail(1, Failure.ERROR, "not hunter22")
+    run.wait(1000)
+    run.fail(1, Failure.UNAVAILABLE, OPEN)
+    assert summarize(run.outcome).error.startswith("echo: not ***; then ")
 
 
 def test_no_finding_shows_a_secret():

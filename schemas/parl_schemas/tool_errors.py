@@ -19,15 +19,21 @@ def run_with_tools_error(run: Outcome) -> str | None:
     return last.last_failed_in
 
 
+def turned_away_tool(call: StepOutcome) -> str | None:
+    last = _turned_away(call)
+    return None if last is None else last.tool or call.tool
+
+
 def own_error(call: StepOutcome, other: Outcome | None) -> str | None:
     """None if the call's error is the tool's own already, or if no other is known."""
-    if (last := _turned_away(call)) is None:
+    if (tool := turned_away_tool(call)) is None:
         return None
     if tried := _tried(call):
         return tried[-1].error
-    if other is None:
-        return None
-    tool = last.tool or call.tool
+    return None if other is None else last_error_in(other, tool)
+
+
+def last_error_in(other: Outcome, tool: str) -> str | None:
     errors = [
         f"{attempt.error} (in run {other.request_id})"
         for step in other.steps.values()
