@@ -41,6 +41,22 @@ async def test_a_conversation(served, me):
     assert (await me.read(run))["forgotten"] and (await me.read(PATH))["turns"] == []
 
 
+async def test_an_action_counts_only_for_the_state_that_it_names(me):
+    run = await me.start('1. ask_user("Which?")\n2. ask_user("Sure?")')
+    steps = (await me.once(run, "WAITING"))["steps"]
+    other = {"call_id": steps["2"]["call_id"]}
+    bodies = {"respond": {"value": "a"}, "deny": {}, "settle": {"applied": False}}
+    for action, body in bodies.items():
+        assert "was shown" in (await me.post(f"{run}/steps/1/{action}", body | other)).refusal(409)
+    assert (await me.post(f"{run}/steps/2/respond", {"value": "yes"} | other)).status == 202
+    assert "changed" in (await me.post(f"{run}/cancel", {"writes_hash": "old"})).refusal(409)
+    listed = {"writes_hash": (await me.read(f"{run}/writes"))["hash"]}
+    assert (await me.post(f"{run}/cancel", listed)).status == 202
+    await me.once(run, "CANCELLED")
+    assert "already ended" in (await me.post(f"{run}/cancel", listed)).refusal(409)
+    assert (await me.post(f"{run}/cancel")).status == 202
+
+
 async def test_a_request_names_a_model_and_a_budget(me):
     for field, cause in (({"model": "nosuch"}, "[models.nosuch]"), ({"max_tokens": 1.0}, "its 1 ")):
         run = (await me.post("/runs", {"question": "Hi"} | field)).headers["Location"]

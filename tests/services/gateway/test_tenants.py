@@ -17,6 +17,7 @@ ROUTES = {
     ("GET", "/runs/{request_id}"): (READERS, None),
     ("GET", "/runs/{request_id}/events"): (READERS, None),
     ("GET", "/runs/{request_id}/diagnosis"): (READERS, None),
+    ("GET", "/runs/{request_id}/writes"): (READERS, None),
     ("POST", "/runs/{request_id}/rerun"): ({"approve"}, None),
     ("POST", "/runs/{request_id}/cancel"): ({"submit", "approve"}, None),
     ("POST", "/runs/{request_id}/steps/{step}/approve"): ({"approve"}, None),

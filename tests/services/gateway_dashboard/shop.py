@@ -40,6 +40,20 @@ def shop(name="shop"):
     async def broken():
         raise OSError("it is down")
 
+    @app.tool(idempotent=True, retries=0, fallback="spare")
+    async def front():
+        raise OSError("it is shut")
+
+    @app.tool(idempotent=True)
+    async def spare():
+        return "no"
+
+    @app.tool(idempotent=False, approval=True, eager=True)
+    async def reserve_funds(cents: int): ...
+
+    @app.tool(idempotent=False, approval=True)
+    async def spend_funds(cents: int): ...
+
     @app.tool(idempotent=False, approval=True, secret=["card"])
     async def pay(cents: int, card: str = ""):
         paid.append((cents, card))

@@ -1,7 +1,9 @@
 """Submitting, approving, denying, cancelling and settling."""
 
+import asyncio
 import re
 
+import pytest
 from playwright.async_api import expect
 
 from tests.harness.waiting import reaches
@@ -130,6 +132,63 @@ async def test_a_cancel_lists_what_it_undoes_and_the_run_shows_it_happening(engi
     await screen.says("Cancelled after")
 
 
+@pytest.mark.parametrize("action", ["Cancel run", "Deny"])
+async def test_a_write_that_the_dialog_did_not_list_is_not_undone_until_it_has(
+    engine, screen, action
+):
+    plan = f'1. pay(1)\n2. gate("{action}")\n3. book("unseen") after $2'
+    run = await engine.client.submit(plan=plan)
+    await reaches(run, 1, "WAITING")
+    await screen.show(run)
+    await screen.click(action)
+    await expect(screen.dialog).to_contain_text("Nothing would be undone")
+    engine.gates[action].set()
+    await reaches(run, 3, "SUCCESS")
+    await screen.click(action, screen.dialog)
+    await expect(screen.dialog.get_by_role("alert")).to_contain_text("have changed since")
+    await expect(screen.listed("are undone")).to_contain_text('book {"room":"unseen"}')
+    assert (await run.status()).steps[1].status == "WAITING"
+    await screen.confirm(action)
+    assert (await run.result()).steps[3].status == "UNDONE"
+
+
+async def test_a_run_that_keeps_writing_can_be_cancelled_all_the_same(engine, screen):
+    lines = [f'{n}. gate("more {n}")\n{n + 1}. book("{n}") after ${n}' for n in (1, 3, 5)]
+    run = await engine.client.submit(plan="\n".join(lines))
+    await screen.show(run)
+    await screen.click("Cancel run")
+    await expect(screen.dialog).to_contain_text("Nothing would be undone")
+    engine.gates["more 1"].set()
+    await reaches(run, 2, "SUCCESS")
+    await screen.click("Cancel run", screen.dialog)
+    await screen.dialog.get_by_label("Even if it has made other writes").check()
+    engine.gates["more 3"].set()
+    await reaches(run, 4, "SUCCESS")
+    await screen.confirm("Cancel run")
+    assert (await run.result()).steps[4].status == "UNDONE"
+
+
+@pytest.mark.parametrize("action", ["Approve", "Deny"])
+async def test_a_decision_does_not_pass_to_the_step_that_a_repair_gave_its_number(
+    engine, screen, action
+):
+    goes_wrong = asyncio.Event()
+    engine.model.says("1. reserve_funds(9)\n2. echo(1)\n", goes_wrong, "3. ecko(1)\n")
+    engine.model.says("1. spend_funds(9)\n2. echo(1)\n3. echo(2)\n")
+    run = await engine.client.submit("Go")
+    await screen.show(run)
+    await screen.click(action)
+    await expect(screen.dialog.locator("[data-loading]")).to_have_count(0)
+    goes_wrong.set()
+    await reaches(run, 3, "SUCCESS")
+    await reaches(run, 1, "WAITING")
+    await screen.click(action, screen.dialog)
+    await expect(screen.dialog.get_by_role("alert")).to_contain_text("that was shown")
+    await screen.confirm("Close")
+    assert (await run.status()).steps[1].status == "WAITING"
+    await run.cancel()
+
+
 async def test_a_denial_lists_what_it_may_undo_even_in_the_run_above(engine, screen):
     run = await engine.client.submit(plan='1. book("above")\n2. reserve() after $1')
     await reaches(run, 2, "RUNNING")
@@ -173,10 +232,12 @@ async def test_a_step_in_doubt_is_settled_and_the_rest_is_run(engine, screen):
     assert (step.output, step.settled) == ({"id": 12345678901234567891}, "the depot has it")
     await screen.click("Run the rest")
     await expect(screen.listed("Steps to run")).to_have_text("2. echo")
+    elsewhere = await engine.client.rerun(run)  # From another tab.
     await screen.confirm("Run the rest")
     answer = screen.page.get_by_role("group", name="Answer", exact=True)
     await expect(answer).to_have_text("12345678901234567891")
     second = await screen.page.get_by_role("heading", level=1).inner_text()
+    assert second == elsewhere.request_id
     await screen.diagnosis.get_by_role("link", name=run.request_id, exact=True).click()
     await expect(screen.diagnosis.get_by_role("link", name=second)).to_be_visible()
     await expect(screen.page.get_by_role("button", name="Run the rest")).to_have_count(0)

@@ -79,6 +79,28 @@ async def test_a_tool_in_trouble_comes_first(engine, screen):
     await expect(cells).to_contain_text(["broken", "open", re.compile(r"\(100%\)"), "ms"])
 
 
+async def test_runs_that_a_breaker_turned_away_show_the_tools_own_error(engine, screen):
+    await asyncio.gather(*(engine.client.run(plan="1. broken()") for _ in range(20)))
+    late = await engine.client.run(plan="1. broken()")
+    assert "breaker is open" in late.error and "it is down" not in late.error
+    await screen.open("runs", tool="broken")
+    await expect(screen.rows.first).to_contain_text(late.request_id)
+    await expect(screen.rows.first).to_contain_text("broken: OSError: it is down (in run ")
+    await screen.show(late)
+    await screen.says(re.compile("it is down .*; then .*breaker is open"))
+
+
+async def test_the_tool_filter_finds_a_fallback_and_with_failed_only_the_tools_failures(
+    engine, screen
+):
+    run = await engine.client.run(plan="1. front()\n2. refuse($1)")
+    for tool, status in (("spare", ""), ("refuse", "FAILED")):
+        await screen.open("runs", tool=tool, status=status)
+        await expect(screen.rows.first).to_contain_text(run.request_id)
+    await screen.open("runs", tool="spare", status="FAILED")
+    await expect(screen.page.get_by_text("No run matches")).to_be_visible()
+
+
 async def test_an_agent_is_run_and_its_canary_rolled_back_once(engine, screen):
     for version in "01":
         await engine.client.deploy("probe", rust_probe(), version=version)

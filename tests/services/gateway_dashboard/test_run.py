@@ -23,6 +23,12 @@ async def test_it_leads_with_the_step_that_failed_the_run(engine, screen):
     await expect(screen.block("Why")).to_contain_text("step 3 (refuse) failed")
 
 
+async def test_a_failure_that_was_tolerated_is_not_the_one_that_is_named(engine, screen):
+    plan = '1. refuse("minor")\n2. echo(optional($1, 0))\n3. refuse("fatal") after $2'
+    await screen.show(await engine.client.run(plan=plan))
+    await screen.says(re.compile(r"Step 3 \(refuse\) failed the run: .*fatal"))
+
+
 async def test_a_write_whose_undo_failed_leads_the_page_and_is_marked_in_the_list(engine, screen):
     outcome = await engine.client.run(plan='1. book("stuck")\n2. refuse($1)')
     await screen.open("runs", tool="unbook", status="FAILED")

@@ -14,6 +14,7 @@ from parl_gateway.openapi import BODY_ERRORS, KEY_PARAMETER, error_responses, re
 from parl_gateway.outcome_responses import Diagnosed, diagnosis_response, outcome_response
 from parl_gateway.parameters import Approver, Canceller, Forgetter, Key, Reader, RunId
 from parl_gateway.routes.submit import Accepted, accepted
+from parl_gateway.writes import MayUndo, Writes, check_writes, writes_around
 from parl_schemas.abi import MessageName
 from parl_schemas.base import RequestId, ThreadId
 from parl_schemas.errors import ConfigError
@@ -84,6 +85,12 @@ def router(context: Context) -> APIRouter:
         status = await run.status()
         return diagnosis_response(status, await run.diagnose(status))
 
+    @routes.get("/runs/{request_id}/writes")
+    async def list_writes(caller: Reader, id: RunId) -> Writes:
+        """What is undone, and what stays, if the run fails or is cancelled."""
+        run = await engine.get(id, tenant=caller.tenant)
+        return await writes_around(engine, await run.status())
+
     @routes.post(
         "/runs/{request_id}/rerun",
         status_code=202,
@@ -113,10 +120,18 @@ def router(context: Context) -> APIRouter:
         await run.send(asked.name, asked.value, message_id=asked.message_id)
         return accepted(run)
 
-    @routes.post("/runs/{request_id}/cancel", status_code=202, response_model=Accepted)
-    async def cancel_run(caller: Canceller, id: RunId) -> Response:
+    @routes.post(
+        "/runs/{request_id}/cancel",
+        status_code=202,
+        response_model=Accepted,
+        responses=BODY_ERRORS,
+        openapi_extra=request_body(MayUndo, required=False),
+    )
+    async def cancel_run(request: Request, caller: Canceller, id: RunId) -> Response:
         """The run ends once its writes are settled and undone. An ended run stays as it is."""
-        run = await engine.get(id, tenant=caller.tenant)
+        body = await read_object(request, context.settings.max_body_bytes, required=False)
+        asked, run = parse_body(MayUndo, body), await engine.get(id, tenant=caller.tenant)
+        await check_writes(engine, run, asked)
         await run.cancel()
         return accepted(run)
 

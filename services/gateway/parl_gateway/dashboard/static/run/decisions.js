@@ -25,7 +25,11 @@ export function approve(run, send, { step: number }) {
     act(form) {
       const typed = changing.open ? typedJson("the arguments", form.args) : args;
       const changes = changesTo(args, typed, run.sensitive);
-      return send(`steps/${number}/approve`, { args_hash: step.hash, args: changes });
+      return send(`steps/${number}/approve`, {
+        tool: step.tool,
+        args_hash: step.hash,
+        args: changes,
+      });
     },
   });
 }
@@ -49,8 +53,12 @@ function changesTo(args, typed, hasSecrets) {
   return Object.fromEntries(changed);
 }
 
-export function deny(run, send, { code, step: number }) {
+export function deny(run, send, finding) {
+  const { code, step: number } = finding;
   const step = run.steps[number];
+  const shown =
+    code === "answer" ? { call_id: callIn(run, finding).call_id } : { args_hash: step.hash };
+  const undos = undoList(run, "If the run fails");
   const verb = code === "answer" ? "Decline" : "Deny";
   const way = run.agent
     ? "its code catches the error"
@@ -61,21 +69,26 @@ export function deny(run, send, { code, step: number }) {
     title: `${verb} step ${number} (${step.tool})?`,
     content: [
       h("p", {}, `The step fails. Unless ${way}, the run then fails too.`),
-      undoList(run, "If the run fails"),
+      undos.content,
       field("Reason", h("input", { name: "reason", maxlength: 500, autocomplete: "off" })),
     ],
     confirm: verb,
     kind: ".danger",
     act: ({ reason }) =>
-      send(`steps/${number}/deny`, {
-        reason: reason || null,
-        args_hash: code === "approval" ? step.hash : null,
-      }),
+      undos.confirm((writes_hash) =>
+        send(`steps/${number}/deny`, {
+          reason: reason || null,
+          tool: step.tool,
+          writes_hash,
+          ...shown,
+        }),
+      ),
   });
 }
 
 export function answer(run, send, finding) {
-  const { question, choices, schema } = callIn(run, finding).args;
+  const { args, call_id } = callIn(run, finding);
+  const { question, choices, schema } = args;
   const text = h("textarea", { name: "value", rows: 2, required: true });
   const options = choices?.map((choice) =>
     radio("value", JSON.stringify(choice), visible(JSON.stringify(choice)), { required: true }),
@@ -94,6 +107,7 @@ export function answer(run, send, finding) {
     act: ({ value }) =>
       send(`steps/${finding.step}/respond`, {
         item: finding.item,
+        call_id,
         value: isJson ? typedJson("the answer", value) : value,
       }),
   });

@@ -8,16 +8,17 @@ import { callIn, callsOf } from "./calls.js";
 import { undoList } from "./undos.js";
 
 export function cancel(run, send) {
+  const undos = undoList(run, "Then");
   ask({
     title: "Cancel this run?",
     content: [
       h("p", {}, "No more steps start, and writes that have begun will finish."),
-      undoList(run, "Then"),
+      undos.content,
     ],
     confirm: "Cancel run",
     dismiss: "Let it run",
     kind: ".danger",
-    act: () => send("cancel"),
+    act: () => undos.confirm((writes_hash) => send("cancel", { writes_hash })),
   });
 }
 
@@ -70,6 +71,7 @@ export function settle(run, send, finding) {
         item,
         superseded: Boolean(superseded),
         attempts: call.attempts,
+        call_id: call.call_id,
         note,
         output: result.hidden ? undefined : typedJson("the result", output),
       }),
