@@ -36,6 +36,9 @@ def measure(servers: Servers, seconds: float, images: Path) -> None:
             for share, (rate, runs, p50, p99) in zip(_SHARES, points, strict=True)
         ),
     )
+    points = dict(zip(_SHARES, curves["Kafka"][1], strict=True))
+    tail = points[0.5].p99_ms / points[0.1].p50_ms
+    print(f"On Kafka, p99 at half of capacity is {tail:.2g} times p50 at a tenth (target 5).\n")
     _draw(curves, images / "latency.svg")
 
 

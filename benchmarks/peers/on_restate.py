@@ -5,6 +5,7 @@ run in a network namespace that has only loopback, and use the default ports the
 """
 
 import asyncio
+import gc
 import socket
 import subprocess
 import sys
@@ -22,6 +23,7 @@ from benchmarks.measuring import Engine
 _LANE = 4
 _INGRESS, _ADMIN, _SERVICE_PORT = "http://127.0.0.1:8080", "http://127.0.0.1:9070", 9080
 
+gc.set_threshold(50_000)  # As for every peer. granian's worker imports only this module.
 service = restate.Service("peers")
 
 

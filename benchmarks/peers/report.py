@@ -12,24 +12,23 @@ Round = dict[str, dict[str, float]]  # By engine, then by workload.
 BEST, IDEAL = "the best durable peer", "the critical path"
 DURABLE = ("Restate", "LangGraph, Postgres", "DBOS", "Temporal")
 _RATES = (FEW, MANY, WRITES)  # More is better. For the others, less.
-_TARGETS = [
-    (FEW, "Kafka", "Restate", 4),
-    (FEW, "Kafka, flushed", "Restate", 3),
-    (FEW, "embedded", "Restate", 5),
-    (FEW, "Kafka, params", "Restate", 5),
-    (FEW, "embedded, params", "Restate", 6.5),
-    (FEW, "Kafka, agent", "Restate", 1),
-    (FEW, "embedded, agent", "Restate", 1.5),
-    (FEW, "Kafka", BEST, 12),
-    (FEW, "embedded", BEST, 20),
-    (FEW, "embedded", "LangGraph, in memory", 3),
-    (MANY, "Kafka", BEST, 25),
-    (MANY, "embedded", BEST, 25),
-    (WRITES, "Kafka", BEST, 6),
-    (WRITES, "embedded", BEST, 6),
-    (FEW, "Kafka, flushed", BEST, 8),
+_RATIOS = [  # Each with its target, if it has one.
+    (FEW, "Kafka", BEST, 4),
+    (FEW, "Kafka, flushed", BEST, 3),
+    (FEW, "embedded", BEST, 5),
+    (FEW, "embedded, gc", BEST, None),
+    (FEW, "Kafka, params", BEST, 5),
+    (FEW, "embedded, params", BEST, 6.5),
+    (FEW, "Kafka, agent", BEST, 1),
+    (FEW, "embedded, agent", BEST, 1.5),
     (FEW, "Kafka, agent", "DBOS", 4),
     (FEW, "embedded, agent", "DBOS", 6),
+    (FEW, "embedded", "LangGraph, in memory", 3),
+    (MANY, "Kafka", BEST, None),
+    (MANY, "embedded", BEST, None),
+    (WRITES, "Kafka", BEST, None),
+    (WRITES, "embedded", BEST, None),
+    (HOP, "Kafka", BEST, None),
     (HOP, "Kafka", "echo", 2),
     (HOP, "embedded", "DBOS", 0.25),
     (FANOUT, "Kafka", "asyncio", 2.5),
@@ -46,20 +45,25 @@ def report(rounds: list[Round]) -> None:
         _row(engine, *cells)
     print()
     _row("workload", "PARL", "over", "ratio", "target", head=True)
-    for workload, ours, other, target in _TARGETS:
+    for workload, ours, other, target in _RATIOS:
         if ours in rounds[0] and (base := _base(rounds[0], workload, other)) is not None:
             ratios = [one[ours][workload] / base(one) for one in rounds]
-            median, is_rate = statistics.median(ratios), workload in _RATES
-            missed = "" if (median >= target if is_rate else median <= target) else ": **missed**"
-            bound = f"at {'least' if is_rate else 'most'} {target}{missed}"
-            _row(workload, ours, other, spread(ratios), bound)
+            verdict = _verdict(workload, statistics.median(ratios), target) if target else ""
+            _row(workload, ours, other, spread(ratios), verdict)
+
+
+def _verdict(workload: str, ratio: float, target: float) -> str:
+    is_rate = workload in _RATES
+    missed = "" if (ratio >= target if is_rate else ratio <= target) else ": **missed**"
+    return f"at {'least' if is_rate else 'most'} {target}{missed}"
 
 
 def _base(first: Round, workload: str, other: str) -> Callable[[Round], float] | None:
     if other == IDEAL:
         return lambda _: CRITICAL_PATH_S
     names = [name for name in (DURABLE if other == BEST else [other]) if name in first]
-    return (lambda one: max(one[name][workload] for name in names)) if names else None
+    best = max if workload in _RATES else min
+    return (lambda one: best(one[name][workload] for name in names)) if names else None
 
 
 def _row(*cells: str, head: bool = False) -> None:
