@@ -26,6 +26,7 @@ from parl_infra.fleet import FleetConnection
 from parl_schemas.messages import Call
 from parl_schemas.settings import Settings
 
+_LOCK_TARGET = 1.15
 _numbers = count(1, 100)
 
 
@@ -87,7 +88,9 @@ async def uncontended(client: parl.Client, rounds: int) -> None:
         for tool in ("limited", "locked"):
             ratios[tool].append(median(took[tool]) / median(took["free"]))
     print(f"A chain with three limits, over one without: {spread(ratios['limited'])}")
-    print(f"A chain with a lock, over one without: {spread(ratios['locked'])}\n")
+    verdict = "" if median(ratios["locked"]) <= _LOCK_TARGET else ": **missed**"
+    print(f"A chain with a lock, over one without: {spread(ratios['locked'])}")
+    print(f"  the target is {_LOCK_TARGET}{verdict}\n")
 
 
 async def tenants(client: parl.Client, rounds: int) -> None:

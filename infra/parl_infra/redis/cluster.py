@@ -28,12 +28,9 @@ from parl_schemas.values import digest
 
 SHARDS = 64  # The count and the tags are part of the stored format.
 
-_SWAP_IN_GENERATION = f"""
-local function swap() {SWAP} end
-{GENERATION}
-local time = redis.call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
-return {{swap(), now, ARGV[4] ~= '' and generation(KEYS[2], KEYS[3], ARGV[4]) or ''}}
+_SWAP_IN_GENERATION = f"""{SWAP}{GENERATION}
+local reply = swap(KEYS[1], unpack(ARGV, 1, 3))
+return {{reply, now, ARGV[4] ~= '' and generation(KEYS[2], KEYS[3], ARGV[4]) or ''}}
 """
 
 

@@ -39,11 +39,21 @@ REDIS_FAILURES = (RedisError, RedisClusterException, OSError)
 
 # The empty string stands for no value. The reply is 1 for a swap, to save sending the value back.
 SWAP = """
-local value = redis.call('GET', KEYS[1]) or ''
-if value ~= ARGV[1] then return value end
-if ARGV[2] == '' then redis.call('DEL', KEYS[1])
-elseif ARGV[2] ~= value then redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3]) end
-return 1
+local function swap(key, old, new, ttl_ms)
+  local value = redis.call('GET', key) or ''
+  if value ~= old then return value end
+  if new == '' then redis.call('DEL', key)
+  elseif new ~= value then redis.call('SET', key, new, 'PX', ttl_ms) end
+  return 1
+end
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+"""
+# One script makes a whole batch, since each command and each reply costs both ends some CPU.
+_SWAP_ALL = f"""{SWAP}
+local replies = {{now}}
+for i, key in ipairs(KEYS) do replies[i + 1] = swap(key, unpack(ARGV, 3 * i - 2, 3 * i)) end
+return replies
 """
 _NOTIFICATIONS = "parl:nudges"
 _BEST_EFFORT_S = 1
@@ -241,20 +251,22 @@ class RedisStore:
 
     async def _swap_all(self, swaps: list[Swap]) -> list[Reply]:
         key, checks = self.key(GENERATION_KEY), any(swap[4] for swap in swaps)
+        keys = [self.key(swap[0]) for swap in swaps]
+        values: list[bytes | int] = []
+        for _, old, new, ttl_ms, _ in swaps:
+            values += (old or b"", new or b"", ttl_ms)
 
-        async def attempt() -> list[Any]:
-            commands: list[Command] = [("TIME",)]
-            for name, old, new, ttl_ms, _ in swaps:
-                commands.append(("EVAL", SWAP, 1, self.key(name), old or b"", new or b"", ttl_ms))
+        def attempt() -> Awaitable[list[Any]]:
+            commands: list[Command] = [("EVAL", _SWAP_ALL, len(keys), *keys, *values)]
             if checks:  # Last, so that it detects a loss that any of the swaps could have met.
                 born = self.key(CREATED_AT_KEY)
                 commands.append(("EVAL", CHECK, 2, key, born, self._after_outage))
-            return await self.execute(commands)
+            return self.execute(commands)
 
-        (seconds, micros), *replies = await self.retry_forever(attempt)
-        now, generation = int(seconds) * 1000 + int(micros) // 1000, None
+        (now, *replies), *checked = await self.retry_forever(attempt)
+        generation = None
         if checks:
-            generation, self._after_outage = Generation(key, replies.pop()), 0
+            generation, self._after_outage = Generation(key, checked[0]), 0
         return [
             (swap[2] if reply == 1 else reply or None, now, generation if swap[4] else None)
             for swap, reply in zip(swaps, replies, strict=True)
