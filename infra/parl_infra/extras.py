@@ -11,7 +11,7 @@ from importlib.util import find_spec
 
 from parl_schemas.errors import ConfigError
 
-_KAFKA = ("aiokafka", "redis")
+_KAFKA = ("aiokafka", "redis", "zstandard")
 _HTTP = ("aiohttp", "yaml")
 _WASM = ("componentize_py", "prometheus_client", "wasmtime", "zstandard")
 _SERVER = (*_KAFKA, *_HTTP, "fastapi", "faust", "jwt", "prometheus_client", "uvicorn", "uvloop")
