@@ -69,10 +69,11 @@ class Servers:
 
 
 @contextmanager
-def one_broker() -> Iterator[Servers]:
+def one_broker(properties: Mapping[str, str] = {}) -> Iterator[Servers]:
     with TemporaryDirectory(prefix="parl-bench-") as folder:
         directory = Path(folder)
-        with KafkaServer(directory / "kafka") as kafka, RedisServer(directory / "redis") as redis:
+        kafka = KafkaServer(directory / "kafka", None, properties)
+        with kafka, RedisServer(directory / "redis") as redis:
             yield Servers([kafka], redis, directory)
 
 

@@ -2,18 +2,22 @@
 
 import argparse
 import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 
-from benchmarks.load import brokers, cost, latency, orchestrators, overload
-from benchmarks.load.rig import one_broker, three_brokers
+from benchmarks.load import brokers, cost, failover, latency, orchestrators, overload
+from benchmarks.load.rig import Servers, one_broker, three_brokers
 from benchmarks.load.showing import IMAGES
 from benchmarks.support import forget_settings
 
-PARTS = {
+PARTS: dict[str, tuple[Callable[[], AbstractContextManager[Servers]], Callable[..., None]]] = {
     "latency": (one_broker, latency.measure),
     "overload": (one_broker, overload.measure),
     "cost": (one_broker, cost.measure),
     "orchestrators": (one_broker, orchestrators.measure),
+    "failover": (partial(one_broker, failover.KAFKA_DEFAULTS), failover.measure),
     "brokers": (three_brokers, brokers.measure),
 }
 

@@ -7,7 +7,8 @@ A key holds nothing, a claim, or a result, and changes only by compare-and-swap:
     result (safe to retry, or since found not applied) ── a later attempt ──> as from nothing
 
 A lease has no expiry time, so no two clocks need agree. Its holder keeps changing the claim, and
-whoever sees it stand still for a whole lease may end it.
+whoever sees it stand still for a whole lease may end it. A holder that is reported dead loses a
+claim at once only if the write is retried, since the report may be wrong.
 """
 
 import asyncio
@@ -56,11 +57,12 @@ class Ledger:
         self.lease_ms = lease_ms
         self.single_process = single_process
         self._store = store
-        self._owner = owner
+        self.owner = owner
         self._ttl_ms = ttl_ms
         self._heartbeats = count()
         self.is_sole_delivery: Callable[[Call, SwapResult], Awaitable[bool]] | None = None
         """Tries to prove that no other process has claimed or revoked this attempt."""
+        self.has_retry_left: Callable[[Call], bool] = lambda call: False
 
     @classmethod
     def open(cls, store: Store, settings: Settings, *, single_process: bool = False) -> "Ledger":
@@ -72,7 +74,8 @@ class Ledger:
         """Gives the right to run this attempt, or its result if another executor had the claim.
         Without `wait`, raises `AlreadyClaimed` while another executor holds the claim."""
         mine = self._claim_value(call)
-        found = await self._acquire(call, mine, wait)
+        is_retried = call.repeatable and self.has_retry_left(call)
+        found = await self._acquire(call, mine, wait, is_retried)
         if isinstance(found, Result):
             return found
         claim = Claim(call, mine)
@@ -109,7 +112,7 @@ class Ledger:
         if value != new:
             entry = Entry.model_validate_json(value) if value else None
             is_older = entry is None or entry.attempt < call.attempt
-            if is_older or (entry and (entry.attempt, entry.owner) == (call.attempt, self._owner)):
+            if is_older or (entry and (entry.attempt, entry.owner) == (call.attempt, self.owner)):
                 value = (await self._swap(call, value, new)).value
         return value
 
@@ -125,7 +128,9 @@ class Ledger:
             return _lease_expired(call)  # The run is at a later attempt, and ignores this result.
         return _forgotten(call)
 
-    async def _acquire(self, call: Call, mine: bytes, wait: bool = True) -> SwapResult | Result:
+    async def _acquire(
+        self, call: Call, mine: bytes, wait: bool = True, is_retried: bool = False
+    ) -> SwapResult | Result:
         found = await self._swap(call, None, mine)
         unchanged_ms, pause_ms = 0, 5
         while found.value != mine:
@@ -141,9 +146,9 @@ class Ledger:
             elif entry.attempt > call.attempt:
                 return _lease_expired(call)
             elif (
-                (entry.owner != self._owner)
+                (entry.owner != self.owner)
                 if self.single_process
-                else (unchanged_ms >= self.lease_ms)
+                else (unchanged_ms >= self.lease_ms or (is_retried and await self._is_dead(entry)))
             ):
                 lapsed = _lease_expired(call).model_copy(update={"attempt": entry.attempt})
                 found = await self._swap(call, seen, _result_value(lapsed))
@@ -158,6 +163,9 @@ class Ledger:
                 unchanged_ms = 0
         return found
 
+    async def _is_dead(self, entry: Entry) -> bool:
+        return await self._store.get(_death_key(entry.owner or "")) is not None
+
     def _may_be_lost(self, call: Call, found: SwapResult) -> bool:
         """Whether the store could have held an entry for this attempt, and lost it."""
         if call.dispatched_at <= now_ms() - self._ttl_ms:
@@ -167,7 +175,7 @@ class Ledger:
         return call.partition < len(found.fence) and call.offset < found.fence[call.partition]
 
     def _claim_value(self, call: Call) -> bytes:
-        return encode(Entry(attempt=call.attempt, owner=self._owner, beat=next(self._heartbeats)))
+        return encode(Entry(attempt=call.attempt, owner=self.owner, beat=next(self._heartbeats)))
 
     def _swap(self, call: Call, old: bytes | None, new: bytes | None) -> Awaitable[SwapResult]:
         return self._store.swap(call.ledger_key, old, new, self._ttl_ms)
@@ -179,6 +187,14 @@ async def forget_result(store: Store, key: str, ttl_ms: int) -> None:
     if value and (result := Entry.model_validate_json(value).result) is not None:
         bare = result.model_copy(update={"output": None, "size": 0, "error": None})
         await store.swap(key, value, _result_value(bare), ttl_ms)
+
+
+async def report_death(store: Store, owner: str, lease_ms: int) -> None:
+    await store.put(_death_key(owner), b"1", lease_ms)
+
+
+def _death_key(owner: str) -> str:
+    return f"parl:dead:{owner}"
 
 
 def _allows(entry: Entry, call: Call) -> bool:

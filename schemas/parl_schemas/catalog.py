@@ -4,6 +4,7 @@ Entries never change; each is stored under a name made from its content. A catal
 the names of some entries with "+", so any process can build a version without asking another.
 """
 
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -22,7 +23,7 @@ from parl_schemas.built_ins import (
     is_hidden,
 )
 from parl_schemas.errors import UnknownAgent, suggest
-from parl_schemas.fleet import Loss, Routing, Serving
+from parl_schemas.fleet import CutOff, Loss, Routing, Serving
 from parl_schemas.limits import Limits
 from parl_schemas.plan_text import python_names
 from parl_schemas.tenants import Policy, policy_of
@@ -152,7 +153,7 @@ def find_agent(agents: dict[str, AgentEntry], name: str, version: str | None = N
 
 
 CatalogEntry = Annotated[AppEntry | FleetEntry | AgentEntry, Field(discriminator="type")]
-CatalogRecord = AppEntry | FleetEntry | AgentEntry | Serving | Routing | Loss
+CatalogRecord = AppEntry | FleetEntry | AgentEntry | Serving | Routing | Loss | CutOff
 
 
 @dataclass(frozen=True, slots=True)
@@ -310,6 +311,7 @@ class Catalogs:
         self.serving: dict[str, Serving] = {}  # By app.
         self.routing: Routing | None = None
         self.losses: dict[str, Loss] = {}
+        self.cut_off: deque[str] = deque(maxlen=1000)  # The latest subscriptions to be cut off.
         self._entries: dict[str, CatalogEntry] = {}
         self._newest: dict[str | None, list[str]] = {}  # By app, "agent NAME", or None: the fleet.
         self._versions: dict[str, Catalog] = {}
@@ -357,6 +359,8 @@ class Catalogs:
                 self.routing = record
             case Loss():
                 self.losses[name] = record
+            case CutOff():
+                self.cut_off.append(record.subscription)
 
     def _serve(self, app: str, names: list[str]) -> None:
         order = dict.fromkeys([*self.serving[app].history, *names])

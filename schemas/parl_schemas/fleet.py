@@ -59,3 +59,15 @@ class Loss(Versioned):
     def text(self) -> str:
         low, high = sorted((self.wanted, self.found))
         return f"Kafka lost the records {low} to {high - 1} of {self.topic}[{self.partition}]"
+
+
+class CutOff(Versioned):
+    """A member of a group has lost its subscription on Redis, but is alive."""
+
+    type: Literal["cut_off"] = "cut_off"
+    group: str
+    subscription: str
+
+    @property
+    def name(self) -> str:
+        return f"cut_off:{self.group}"

@@ -9,15 +9,18 @@ They differ from a program's own clients in two ways:
   whereas PARL reports an unreachable broker once.
 """
 
+import asyncio
 import logging
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
 from aiokafka import AIOKafkaClient, AIOKafkaConsumer
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.conn import CloseReason
-from aiokafka.errors import KafkaConnectionError
+from aiokafka.errors import KafkaConnectionError, KafkaError, RebalanceInProgressError
+from aiokafka.protocol.group import HeartbeatRequest, LeaveGroupRequest
 from aiokafka.protocol.metadata import MetadataRequest
 
 _in_own_client = ContextVar("in_own_client", default=False)  # A client's tasks inherit it.
@@ -72,6 +75,42 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
         await connecting(super().start())
 
 
+class GroupMember:
+    """A consumer's place in its group. The consumer may be on another thread, or not yet made."""
+
+    def __init__(self, consumer: Callable[[], Any]) -> None:
+        self._consumer = consumer
+
+    @property
+    def _coordinator(self) -> Any:
+        consumer = self._consumer()
+        return consumer and consumer._coordinator
+
+    @property
+    def id(self) -> str:
+        """Empty until the consumer begins to join, and after it has left."""
+        return str(self._coordinator.member_id) if self._coordinator else ""
+
+    async def check_for_rebalance(self) -> None:
+        """Sends a heartbeat ahead of its time, and rejoins if the group is rebalancing."""
+        coordinator = self._coordinator
+        heartbeats = coordinator and coordinator._heartbeat_task  # It has none while it joins.
+        if heartbeats and heartbeats.get_loop().is_running():
+
+            async def check() -> None:
+                request = HeartbeatRequest(
+                    coordinator.group_id, coordinator.generation, coordinator.member_id
+                )
+                with suppress(KafkaError):
+                    reply = await coordinator._send_req(request)
+                    is_current = coordinator._heartbeat_task is heartbeats
+                    if is_current and reply.error_code == RebalanceInProgressError.errno:
+                        coordinator.request_rejoin()
+
+            checking = asyncio.run_coroutine_threadsafe(check(), heartbeats.get_loop())
+            await asyncio.wrap_future(checking)
+
+
 class AdminClient(AIOKafkaAdminClient):  # type: ignore[misc]
     async def start(self) -> None:
         Client.adopt(self._client)
@@ -79,6 +118,12 @@ class AdminClient(AIOKafkaAdminClient):  # type: ignore[misc]
 
     def broker_ids(self) -> list[str]:
         return [str(broker.nodeId) for broker in self._client.cluster.brokers()]
+
+    async def leave_group(self, group: str, member_id: str) -> int:
+        """Gives Kafka's error code. Any client that may read the group may send this."""
+        request = LeaveGroupRequest(group, member_id)
+        reply = await self._send_request(request, await self.find_coordinator(group))
+        return int(reply.error_code)
 
     async def topic_metadata(self, names: list[str]) -> Any:
         """The public methods would list every topic, or let the brokers create the missing ones."""

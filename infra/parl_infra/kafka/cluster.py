@@ -21,6 +21,7 @@ from aiokafka.errors import (
     LeaderNotAvailableError,
     PolicyViolationError,
     TopicAlreadyExistsError,
+    UnknownMemberIdError,
     for_code,
 )
 from aiokafka.partitioner import murmur2
@@ -65,7 +66,7 @@ class Cluster:
         self.topics = Topics(settings.topic_prefix)
         self.brokers = settings.kafka.split(",")
         self.security = security.client_options(settings)
-        # Sets how soon a member hears of a rebalance, and most of an idle fleet's CPU use.
+        # Sets most of an idle fleet's CPU use, and how late a member may hear of a rebalance.
         self.heartbeat_ms = min(max(settings.session_timeout_ms // 6, 50), 1000)
         self._partitions: dict[str, int] = {}
         self._routing_count: int | None = None
@@ -282,6 +283,14 @@ class Cluster:
             )
             members.append(Member(client_id, topics, list(given)))
         return members
+
+    async def remove_member(self, group: str, member_id: str) -> bool:
+        """Gives False if the group has no such member."""
+        async with self._admin() as admin, self.fail_fast():
+            code = await admin.leave_group(group, member_id)
+        if code not in (0, UnknownMemberIdError.errno):
+            raise for_code(code)()
+        return not code
 
     async def consumed_topics(self, group: str) -> set[str] | None:
         """The topics that the group's members read, or None during a rebalance."""

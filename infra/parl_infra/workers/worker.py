@@ -20,10 +20,12 @@ from aiokafka.structs import TopicPartition
 
 from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.assignor import EveryVersionAssignor
+from parl_infra.kafka.clients import GroupMember
 from parl_infra.kafka.cluster import close_within, retry_forever
 from parl_infra.kafka.fetcher import Fetched
 from parl_infra.tasks import Tasks, first_of, now_ms
 from parl_infra.workers.handover import Handover, HandoverNote
+from parl_infra.workers.membership import Membership
 from parl_infra.workers.progress import MAX_CHARS, read_progress, write_progress
 from parl_schemas.errors import Unreachable
 from parl_schemas.limits import MIB
@@ -105,6 +107,7 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
             heartbeat_interval_ms=fleet.cluster.heartbeat_ms,
             max_poll_interval_ms=settings.max_poll_interval_ms,
         )
+        self.membership = Membership(fleet, group, GroupMember(lambda: self._consumer))
         self._partitions: dict[TopicPartition, _Partition] = {}
         self._budget = settings.queue_mb * MIB
         self._bytes_by_topic: Counter[str] = Counter()
@@ -122,6 +125,10 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def run(self, ready: Callable[[], object], stop: asyncio.Event) -> None:
         """Consumes until `stop` is set, then leaves the group and finishes the running jobs."""
+        async with self.membership.watching():
+            await self._run(ready, stop)
+
+    async def _run(self, ready: Callable[[], object], stop: asyncio.Event) -> None:
         fleet = self._fleet
         try:
             async with fleet.cluster.fetcher(self._topics) as self._fetcher:
@@ -229,9 +236,10 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
         commits = await retry_forever(lambda: self._fleet.cluster.committed_offsets(self._group))
         tps = list(assigned)
         notes = await asyncio.gather(*map(self._handover.read, tps))
+        last_death = await self.membership.last_death()
         self._paused, self._reading = set(), True
-        # If the previous owner died, it was silent for a whole session before this rebalance.
-        suspect_before = now_ms() - self._fleet.settings.session_timeout_ms // 2
+        # If the previous owner died, it was removed, or else was silent for a whole session.
+        suspect_before = max(last_death, now_ms() - self._fleet.settings.session_timeout_ms // 2)
         for tp, note in zip(tps, notes, strict=True):
             offset, progress = commits.get(tp, (0, None))
             if (part := self._partitions.get(tp)) is None:

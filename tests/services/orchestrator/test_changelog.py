@@ -142,6 +142,8 @@ async def test_the_private_names_of_faust_that_the_host_uses_are_still_there(fle
         assert source._consumer.paused() == source._consumer.assignment() != set()
         checking = type(source._app.consumer).verify_all_partitions_active
         assert "verify_event_path" in checking.__code__.co_names
+        assert source.member.id
+        await source.member.check_for_rebalance()
         await source.commit({0: 0})
         assert source._committed == {0: 0}
     finally:

@@ -8,6 +8,7 @@ import pytest
 
 from parl_infra.tasks import cancel
 from tests.cli.shell import Shell
+from tests.harness.groups import LONG_SESSION_MS
 from tests.harness.hosts import workers
 from tests.harness.waiting import until
 from tests.services.executor_wasm import wat
@@ -26,7 +27,7 @@ def fleet(fleet):
 async def restarted(fleet, name, prepare=None):
     """An orchestrator, and a service that is started again whenever it dies."""
     await fleet.serve("orchestrator")
-    (service,) = await fleet.serve(name, prepare=prepare, session_timeout_ms=1000)
+    (service,) = await fleet.serve(name, prepare=prepare, session_timeout_ms=LONG_SESSION_MS)
 
     async def restart():
         while True:

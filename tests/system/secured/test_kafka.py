@@ -6,6 +6,7 @@ import parl
 from parl_infra.kafka.cluster import Cluster
 from parl_schemas.settings import Settings
 from tests.harness.fleet import Fleet
+from tests.harness.groups import member
 from tests.harness.hosts import KafkaHost
 from tests.harness.waiting import until
 from tests.system.secured.support import advised_topics, doctor, make_topics
@@ -34,6 +35,9 @@ async def test_a_user_who_may_not_make_topics_runs_on_those_that_doctor_asks_for
             return "ok topics 10 topics" in await doctor(app, **fleet.settings)
 
         await until(all_there)
+        async with member(fleet.settings) as first, first.bare_peer() as peer:
+            await first.sees_the_death_of(peer)  # Removing it needs no further right.
+            await first.owns(4)
         await fleet.serve("orchestrator")
         model.scripts += ["1. charge(5)\n2. join()", "Done."]
         async with KafkaHost(fleet).serve(app, **model.settings) as client:

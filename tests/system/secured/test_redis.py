@@ -17,6 +17,7 @@ from parl_schemas.messages import Call
 from parl_schemas.records import Failure
 from parl_schemas.settings import Settings
 from tests.harness.fleet import Fleet
+from tests.harness.groups import member
 from tests.harness.hosts import KafkaHost, workers
 from tests.harness.waiting import reaches, until
 from tests.services.executor_wasm import wat
@@ -105,6 +106,13 @@ async def test_all_that_uses_redis_works_on_a_cluster(clustered, nodes, app, cha
     for kind in ("write", "outcome"):
         await until(lambda kind=kind: all(node.admin.keys(f"*:{kind}:all*") for node in nodes))
     assert sorted(charges) == list(range(40)) and "Redis" not in caplog.text
+
+
+async def test_a_death_is_seen_on_a_cluster(fleet, login):
+    async with member(fleet.settings | login) as first, first.bare_peer() as peer:
+        await first.owns(2)
+        await first.sees_the_death_of(peer)
+        await first.owns(4)
 
 
 async def test_a_node_that_restarts_or_is_emptied_repeats_no_run(clustered, nodes, app, charges):

@@ -15,7 +15,7 @@ import faust
 from aiokafka import TopicPartition
 from aiokafka.errors import IllegalStateError, KafkaError
 
-from parl_infra.kafka.clients import Client
+from parl_infra.kafka.clients import Client, GroupMember
 from parl_infra.kafka.cluster import Cluster
 
 log = logging.getLogger("parl")
@@ -46,6 +46,7 @@ class FaustGroup:
         settings = cluster.settings
         self._topic = cluster.topics.runs
         self._committed: dict[int, int] = {}
+        self.member = GroupMember(lambda: self._app._consumer and self._consumer)
         self._app = app = faust.App(
             cluster.topics.orchestrators,
             broker=[f"kafka://{broker}" for broker in cluster.brokers],

@@ -10,6 +10,7 @@ from parl_infra.fleet import FleetConnection
 from parl_infra.ledger import Ledger
 from parl_infra.redis.reply_channels import ReplyPublisher
 from parl_infra.tasks import cancel, first_of
+from parl_infra.workers.membership import Membership
 from parl_orchestrator.fleet.assignment import Assignment
 from parl_orchestrator.fleet.faust_app import FaustGroup
 from parl_schemas.catalog import CatalogRecord
@@ -65,6 +66,8 @@ async def serve(fleet: FleetConnection, ready: Callable[[], None], stop: asyncio
         # Faust requires a data folder, though it stores nothing there.
         directory = stack.enter_context(TemporaryDirectory(prefix="parl-faust-"))
         group = FaustGroup(fleet.cluster, directory, assigned, revoked)
+        membership = Membership(fleet, fleet.topics.orchestrators, group.member)
+        await stack.enter_async_context(membership.watching())
         running = asyncio.create_task(group.run())
         try:
             await first_of(asyncio.wait([running]), stop.wait())
