@@ -11,6 +11,7 @@ from parl_cli.lifecycle import Ready, Work, lifecycle, run_process, run_together
 from parl_cli.options import load_app
 from parl_executor.kinds import PYTHON, open_kind
 from parl_infra.fleet import FleetConnection
+from parl_infra.outages import watch_kafka, watch_redis
 from parl_infra.tasks import first_of
 from parl_schemas.agents import AgentVersion
 from parl_schemas.settings import Settings
@@ -46,6 +47,9 @@ async def _serve(name: str, settings: Settings, service: Service) -> None:
         lifecycle(name, settings) as (ready, stop),
         FleetConnection.open(settings, service=True) as fleet,
     ):
+        watch_kafka(fleet)
+        if name == "orchestrator":  # Other services may have no use for Redis.
+            watch_redis(fleet)
         await first_of(service(fleet, ready, stop), fleet.crash.watch())
 
 

@@ -5,5 +5,6 @@
 - `fleet`: one process's connections. `kafka/` carries records, `blobs/` holds the large ones, and
   `workers/` consume topics. `topic_copy` copies a topic into Redis, as `fleet_threads` needs.
 - `similar/` indexes runs, `latency` counts their durations, and `telemetry/` reports on a process.
+- `outages` notes when Kafka or Redis did not answer.
 - `programs/` installs and runs other programs, and `tasks` has the asyncio helpers.
 """

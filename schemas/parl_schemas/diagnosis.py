@@ -46,6 +46,17 @@ FindingCode = Literal[
     "stands",
 ]
 
+Server = Literal["kafka", "redis"]
+
+
+@dataclass(slots=True)
+class ServerOutage:
+    """A time in which a service waited for this server."""
+
+    server: Server
+    since: int
+    until: int
+
 
 @dataclass(slots=True)
 class Phase(FieldDocs):

@@ -75,7 +75,7 @@ def _time_step(run: Outcome, node: _Node, history: History) -> None:
     found = phases.of_step(step, ready, _held_until(node, history, waits), node.end)
     for wait in waits:
         found = phases.overlay(found, wait)
-    node.phases = phases.with_outages(found, run.downtime)
+    node.phases = phases.with_outages(found, run, history.outages)
     if step.attempts or waits or any(child.attempts for child in step.children):
         began = (phase.start for phase in node.phases if phase.kind != "inputs")
         node.took_ms = node.end - next(began, node.end)
@@ -156,7 +156,7 @@ def _account(
     reach(until, _last_activity(run, nodes, until))
     for blocked in history.blocked:
         spent = phases.overlay(spent, blocked, ("plan", "answer"))
-    return phases.with_outages(spent, run.downtime)
+    return phases.with_outages(spent, run, history.outages)
 
 
 def _last_activity(run: Outcome, nodes: list[_Node], until: int) -> Activity:

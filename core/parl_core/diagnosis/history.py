@@ -1,8 +1,9 @@
 """What only a run's events tell: when it waited for what, and when it was planned further."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from parl_schemas.diagnosis import Activity, Phase
+from parl_schemas.diagnosis import Activity, Phase, ServerOutage
 from parl_schemas.limits import FOREVER_MS
 from parl_schemas.outcomes import Outcome, Status
 
@@ -23,10 +24,12 @@ class History:
     blocked: list[Phase] = field(default_factory=list)
     replans: list[int] = field(default_factory=list)
     turns: list[int] = field(default_factory=list)
+    outages: list[ServerOutage] = field(default_factory=list)  # Those during the run.
 
     @classmethod
-    def of(cls, outcome: Outcome) -> "History":
-        history = cls()
+    def of(cls, outcome: Outcome, outages: Iterable[ServerOutage]) -> "History":
+        began, ended = outcome.created_at, outcome.ended_at or outcome.created_at + FOREVER_MS
+        history = cls(outages=[one for one in outages if began < one.until and one.since < ended])
         for ms, what, step, _, _, detail in outcome.journal:
             at = outcome.created_at + ms
             if what == Status.WAITING and step is not None:

@@ -4,14 +4,16 @@ from collections.abc import Container, Iterator
 from dataclasses import replace
 
 from parl_core.diagnosis.history import OPEN
+from parl_core.machine.deadlines import OUTAGE_MS
 from parl_schemas.built_ins import SLEEP
-from parl_schemas.diagnosis import Activity, Phase
-from parl_schemas.outcomes import Attempt, Downtime, Status, StepOutcome
+from parl_schemas.diagnosis import Activity, Phase, ServerOutage
+from parl_schemas.outcomes import Attempt, Downtime, Outcome, Status, StepOutcome
 from parl_schemas.records import Failure
 
 _GIVEN_UP = (Status.FAILED, Status.CANCELLED, Status.SKIPPED)  # If no attempt has ended.
 # A tool that ran, or a person who had yet to decide, would have taken as long with no outage.
 _NEED_THE_ENGINE = {"plan", "held", "queue", "open", "lost", "backoff", "answer", "undo", "engine"}
+_NEED_REDIS = {"queue", "open", "undo", "engine"}
 
 
 def of_step(step: StepOutcome, ready: int, held_until: int, end: int) -> list[Phase]:
@@ -94,8 +96,8 @@ def overlay(phases: list[Phase], over: Phase, kinds: Container[str] | None = Non
     return result
 
 
-def with_outages(phases: list[Phase], downtime: list[Downtime] | None) -> list[Phase]:
-    for down in downtime or ():
+def with_outages(phases: list[Phase], run: Outcome, outages: list[ServerOutage]) -> list[Phase]:
+    for down in run.downtime or ():
         if down.tool is None:
             phases = overlay(phases, Phase("outage", down.since, down.until), _NEED_THE_ENGINE)
         else:  # Nobody logs when the executors came back, but a call's wait ends then.
@@ -103,7 +105,19 @@ def with_outages(phases: list[Phase], downtime: list[Downtime] | None) -> list[P
                 replace(phase, kind="outage") if _was_unserved(phase, down) else phase
                 for phase in phases
             ]
+    for outage in outages:
+        phases = [part for phase in phases for part in _in_outage(phase, run, outage)]
     return phases
+
+
+def _in_outage(phase: Phase, run: Outcome, outage: ServerOutage) -> list[Phase]:
+    """A wait that ended while the server was still down was not a wait for that server."""
+    if phase.end < outage.until - OUTAGE_MS:
+        return [phase]
+    kinds = _NEED_THE_ENGINE
+    if outage.server == "redis":  # A model needs no Redis, but a run's admission may.
+        kinds = _NEED_REDIS if run.question else _NEED_REDIS | {"plan"}
+    return overlay([phase], Phase("outage", outage.since, outage.until), kinds)
 
 
 def _was_unserved(phase: Phase, down: Downtime) -> bool:

@@ -1,6 +1,7 @@
 """The writes that a cancel or a denial may undo, with a hash by which either can name them."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -8,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from parl_gateway.bodies import Body
 from parl_gateway.engine import Engine, Run
 from parl_gateway.errors import Refusal
+from parl_schemas.errors import UnknownRun
 from parl_schemas.masking import masked
 from parl_schemas.outcomes import Outcome, Status, StepOutcome
 from parl_schemas.values import canonical_digest
@@ -61,7 +63,9 @@ async def writes_around(engine: Engine, first: Outcome) -> Writes:
                 others[call.run] = is_above
         for id in sorted(others.keys() - seen):
             seen.add(id)
-            related.append((await (await engine.get(id, tenant=run.tenant)).status(), others[id]))
+            with suppress(UnknownRun):  # A child that has yet to start has made no write.
+                other = await engine.get(id, tenant=run.tenant)
+                related.append((await other.status(), others[id]))
     return Writes(writes=writes, hash=canonical_digest([one.model_dump() for one in writes]))
 
 

@@ -5,6 +5,7 @@ import pytest
 from parl import ConfigError, Conflict
 from parl.recovery import NOT_GIVEN, Finding, settled, settlement_for
 from parl_core.diagnosis import diagnose, run_with_tools_error
+from parl_schemas.diagnosis import ServerOutage
 from parl_schemas.records import Cancel, Failure, Outage, Resume, ThreadReady
 from parl_schemas.summaries import summarize
 from tests.core.machine import moves
@@ -17,9 +18,9 @@ def texts(run, other=None):
     return [finding.text for finding in diagnose(run.outcome, run.now, other).findings]
 
 
-def spent(run):
+def spent(run, *outages):
     """The milliseconds of each kind, which must add up to the run's."""
-    diagnosis, kinds = diagnose(run.outcome, run.now), {}
+    diagnosis, kinds = diagnose(run.outcome, run.now, None, outages), {}
     for phase in diagnosis.spent:
         kinds[phase.kind] = kinds.get(phase.kind, 0) + phase.end - phase.start
     assert sum(kinds.values()) == diagnosis.until - START
@@ -199,6 +200,25 @@ def test_so_is_a_calls_wait_for_a_tool_that_has_no_executor():
     run.now += 4000
     works(run, 1, 10)
     assert spent(run) == {"outage": 14_000, "run": 10}
+
+
+@pytest.mark.parametrize("server", ["kafka", "redis"])
+def test_so_is_a_wait_that_lasted_until_a_server_came_back(server):
+    run = start("1. echo(1)\n2. echo($1)")
+    for step, queued_ms in ((1, 2000), (2, 7000)):  # The first got through during the outage.
+        run.now += queued_ms
+        works(run, step, 500)
+    outage = ServerOutage(server, START + 1000, START + 9400)
+    assert spent(run, outage) == {"queue": 2100, "run": 1000, "outage": 6900}
+    assert spent(run, ServerOutage(server, START - 9000, START)) == spent(run)
+
+
+def test_a_model_is_not_held_up_by_an_outage_of_redis():
+    run = ask()
+    run.now += 5000
+    times = (START + 1000, START + 4000)
+    assert spent(run, ServerOutage("redis", *times)) == {"plan": 5000}
+    assert spent(run, ServerOutage("kafka", *times)) == {"plan": 2000, "outage": 3000}
 
 
 def test_a_restart_does_not_make_an_outage_of_a_wait_for_a_person_or_of_a_sleep():
