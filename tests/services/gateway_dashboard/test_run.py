@@ -6,7 +6,11 @@ import re
 import pytest
 from playwright.async_api import expect
 
+import parl
 from tests.harness.waiting import reaches, until
+from tests.services.gateway.inloop import gateway_on
+from tests.services.gateway_dashboard.shop import shop
+from tests.system.crashes.test_outages import stay_down
 
 
 async def test_it_leads_with_the_step_that_failed_the_run(engine, screen):
@@ -59,6 +63,19 @@ async def test_time_in_a_queue_is_told_from_time_in_the_tool(engine, screen):
     await expect(screen.timeline.get_by_role("option")).to_have_text(
         [re.compile("1 echo"), re.compile("3 door")]
     )
+
+
+async def test_the_time_that_the_engine_was_down_is_an_outage_and_no_queue(screen, tmp_path):
+    app, _, gates = shop()
+    async with parl.connect(app, data_dir=tmp_path) as client:
+        await reaches(await client.submit(plan='1. gate("up")', request_id="r"), 1, "RUNNING")
+    await stay_down()
+    gates["up"].set()
+    async with parl.connect(app, data_dir=tmp_path) as client, gateway_on(client) as gateway:
+        screen.url = gateway.url
+        await screen.show(await (await client.get("r")).result())
+        await expect(screen.diagnosis).to_contain_text("An outage of the engine held it up")
+        await expect(screen.phase(1, "outage")).to_be_visible()
 
 
 async def test_each_attempt_is_shown_with_its_error(engine, screen):
