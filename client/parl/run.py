@@ -69,6 +69,7 @@ class Run(Generic[AnswerT]):
     async def diagnose(self, status: Outcome | None = None) -> Diagnosis:
         """Why the run failed, waits or took so long: now, or as it was in this `status`."""
         from parl_core.diagnosis import diagnose, run_with_tools_error
+        from parl_infra.outages import read_outages
 
         view, other = status or await self.status(), None
         if (name := run_with_tools_error(view)) is not None:
@@ -76,7 +77,7 @@ class Run(Generic[AnswerT]):
                 other = await self._transport.status(
                     self._transport.replies.open(self.tenant, name)
                 )
-        return diagnose(view, now_ms(), other)
+        return diagnose(view, now_ms(), other, await read_outages(self._transport.registry.store))
 
     async def events(self, start: int = 0) -> AsyncIterator[Event]:
         """Every step change and piece of the answer, from the `seq` of `start` to the run's end."""

@@ -13,6 +13,7 @@ from parl.stack import KafkaServer, RedisServer
 from tests.harness.fleet import Fleet
 from tests.harness.tools import noted
 from tests.harness.waiting import reaches, statuses, until
+from tests.system.crashes.test_outages import stay_down
 
 APP = "tests.harness.tools:app"
 
@@ -28,6 +29,18 @@ def redis(tmp_path):
 async def store(redis):
     async with Redis.from_url(redis.address) as client:
         yield client
+
+
+async def shows_outage(run, moment):
+    """The services note an outage only once it is over, and the run may end before that."""
+
+    async def kinds():
+        return [p.kind for p in (await run.diagnose()).spent if p.start <= moment < p.end]
+
+    async def is_shown():
+        return await kinds() == ["outage"]
+
+    await until(is_shown)
 
 
 async def test_sigterm_lets_an_executor_finish_its_calls_and_nobody_repeats_them(fleet):
@@ -68,8 +81,10 @@ async def test_with_redis_down_reads_go_on_and_writes_wait(fleet, redis):
         write = await client.submit(plan="1. email('ann')")
         assert (await client.run(plan="1. read('a')")).answer == "read a"
         assert noted(fleet.directory) == ["read a"]
+        moment = await stay_down()
         await asyncio.to_thread(redis.start)
         assert (await write.result()).answer == "email ann"
+        await shows_outage(write, moment)
 
 
 async def test_summaries_are_small_and_come_back_after_redis_is_emptied(
@@ -155,8 +170,10 @@ async def test_every_service_and_the_client_ride_out_a_restart_of_kafka(redis, m
             await until(lambda: noted(tmp_path))
             kafka.kill()
             (tmp_path / "go").touch()
+            moment = await stay_down()
             await asyncio.to_thread(kafka.start)
             assert (await run.result()).answer == "Sent."
+            await shows_outage(run, moment)
             assert (await client.run(plan="1. read('a')")).answer == "read a"
         assert [service.alive for service in services] == [True] * 3
     assert noted(tmp_path) == ["email ann", "email bob", "read a"]
