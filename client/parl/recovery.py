@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from parl.child_undos import recount_child
 from parl.decisions import names
 from parl.request_options import PlanKind, one_plan
 from parl_schemas.catalog import Catalog
@@ -65,6 +66,8 @@ def settled(outcome: Outcome, finding: Finding) -> Outcome:
         call.status = Status.SUCCESS if finding.applied else Status.UNDONE
         call.undo.status = Status.FAILED if finding.applied else Status.SUCCESS
         call.undo.settled = True
+        if call.made_by is not None:
+            recount_child(amended, step, call)
     elif finding.applied:
         call.status, call.error = Status.SUCCESS, None
         call.output = call.output if output is None else output
@@ -217,7 +220,7 @@ def _reusable(
             is_write = catalog.tools[call.tool].profile.acts_as_write
             if is_write and call.in_doubt:
                 raise Conflict(f"{name} ({call.tool}) may have happened; `parl settle` it first")
-            if call.args is None:
+            if call.args is None or call.made_by is not None:
                 continue
             if call.status is Status.SUCCESS and (is_write or (is_earlier and not call.error)):
                 reused.append(RecordedCall(tool=call.tool, args=call.args, output=call.output))

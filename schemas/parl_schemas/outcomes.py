@@ -163,6 +163,9 @@ class StepOutcome(FieldDocs):
     """In a plan in Python: the line of the outcome's `plan` that made the call, from 1."""
     undo: Undo | None = None
     """For a write that is in flight or was applied, unless the run has succeeded."""
+    made_by: str | None = None
+    """The child run that made this write. If the undo of one is in doubt, all those that have an
+    undo are among the step's nested calls, so that each can be settled."""
 
     @property
     def duration_ms(self) -> int | None:
@@ -184,7 +187,8 @@ class StepOutcome(FieldDocs):
     @property
     def needs_settling(self) -> bool:
         """Once its run has ended. A read whose result was lost needs only another try."""
-        return self.status is Status.UNKNOWN or (self.in_doubt and self.undo is not None)
+        is_write = self.undo is not None or self.run is not None
+        return self.status is Status.UNKNOWN or (self.in_doubt and is_write)
 
     @property
     def undo_in_doubt(self) -> bool:

@@ -141,6 +141,7 @@ def _calls(outcome: Outcome, catalog: Catalog) -> tuple[list[TurnCall], int]:
     made = [(n, call) for n, step in steps for call in step.calls if call.args is not None]
     model = model_tool(outcome.agent.name) if outcome.agent else None
     made = [(n, call) for n, call in made if not is_reused(call) and call.tool != model]
+    made = [(n, call) for n, call in made if call.made_by is None]  # `child_writes` has those.
     made += [(0, call) for call in outcome.child_writes or ()]
     kept: dict[int, TurnCall] = {}
     room = _CALLS_CHARS

@@ -43,6 +43,8 @@ class _Call(NamedTuple):
     @property
     def name(self) -> str:
         tool = self.call.fallback or self.call.tool
+        if self.call.made_by is not None and not self.superseded:
+            return f"the call to {tool} in the child run of step {self.step}"
         return (
             f"a replaced plan's call to {tool}" if self.superseded else f"step {self.step} ({tool})"
         )
@@ -65,7 +67,11 @@ def find(run: Outcome, timing: Diagnosis, other: Outcome | None) -> list[Finding
             if items := [item for item, call in enumerate(calls) if holds(call)]:
                 yield _Call(calls[items[0]], number, items[0], superseded, len(items) - 1)
 
+    children_in_doubt = {c.made_by for *_, calls in steps for c in calls if c.undo_in_doubt}
+
     def is_doubtful(call: StepOutcome) -> bool:
+        if call.run is not None and call.run in children_in_doubt:
+            return False  # What stands of a child is known only once its undos are settled.
         return call.needs_settling if run.ended_at else call.status is Status.UNKNOWN
 
     stands = list(each(_has_no_undo)) if run.ended_at and not run.answer_missing else []
@@ -92,9 +98,7 @@ def _is_settled(call: StepOutcome) -> bool:
 
 
 def _undo_has_failed(call: StepOutcome) -> bool:
-    """A child run's undo in doubt is here too, since its step can't be settled."""
-    status = call.undo and call.undo.status
-    return status is Status.FAILED or (status is Status.UNKNOWN and not call.in_doubt)
+    return call.undo is not None and call.undo.status is Status.FAILED
 
 
 def _has_no_undo(call: StepOutcome) -> bool:
@@ -104,8 +108,8 @@ def _has_no_undo(call: StepOutcome) -> bool:
 def _undo_failed(at: _Call) -> Finding:
     assert at.call.undo is not None
     what = "a write of " * bool(at.call.run) + at.name
-    state = "still stands" if at.call.undo.status is Status.FAILED else "may still stand"
-    return at.finding("undo_failed", Status.FAILED, f"{what} {state}: {_brief(at.call.undo.error)}")
+    text = f"{what} still stands: {_brief(at.call.undo.error)}"
+    return at.finding("undo_failed", Status.FAILED, text)
 
 
 def _doubt(at: _Call) -> Finding:

@@ -88,6 +88,40 @@ def test_so_does_a_child_runs_write():
     assert texts(run)[0].startswith("A write of step 1 (parl.agent) still stands: it could not")
 
 
+@pytest.mark.parametrize(
+    ("other", "stands", "status", "then"),
+    [
+        (None, [False], "UNDONE", []),
+        (None, [True], "SUCCESS", ["undo_failed"]),
+        ("book", [False, False], "UNDONE", []),
+        ("book", [False, True], "SUCCESS", ["undo_failed", "result_lost"]),
+        ("send", [False], "SUCCESS", ["result_lost"]),
+    ],
+)
+def test_each_undo_in_doubt_of_a_finished_child_is_settled(other, stands, status, then):
+    run = moves.start_agent()
+    run.replies({"op": "agent", "id": 1, "name": "helper", "intent": {}})
+    child = run.child()
+    for id, tool in enumerate(filter(None, ["book", other]), 1):
+        child.replies(moves.call(id, tool, id))
+        child.run_tools()
+    child.replies(moves.finish())
+    run.hears_from(child)
+    run.log(Cancel)
+    for _ in stands:
+        run.fail(1, Failure.TIMEOUT, "no answer")
+    outcome = run.outcome
+    assert summarize(outcome).needs == ["settlement"]
+    for applied in stands:
+        doubt = next(f for f in diagnose(outcome, run.now).findings if f.code == "undo_in_doubt")
+        assert doubt.text.startswith("The call to book in the child run of step 1 happened, and")
+        outcome = settled(outcome, finding(1, applied, item=doubt.item))
+    codes = [one.code for one in diagnose(outcome, run.now).findings]
+    assert [code for code in codes if code not in ("settled", "time")] == then
+    assert outcome.steps[1].status == status
+    assert bool(summarize(outcome).needs) == ("result_lost" in then)
+
+
 @pytest.mark.parametrize("line", ["book(1)", "for $v in [1]: book($v)"])
 @pytest.mark.parametrize("stands", [True, False])
 def test_an_undo_in_doubt_is_told_from_its_write_before_and_after_settling(line, stands):

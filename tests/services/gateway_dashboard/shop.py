@@ -90,6 +90,10 @@ def shop(name="shop"):
         await book("by the child")
         await pay(55)
 
+    @app.agent
+    async def lodge():
+        return await book("lost")
+
     @app.agent(schedule="0 9 1 1 *", timezone="Europe/Oslo")
     async def new_year():
         """Closes the books."""

@@ -213,6 +213,30 @@ async def test_an_undo_in_doubt_is_settled_as_an_undo(engine, screen):
     await expect(screen.graph.get_by_role("option", name="Step 1, book, undone")).to_be_visible()
 
 
+@pytest.mark.parametrize(("found", "calls"), [("The undo happened", 1), ("still stands", 0)])
+async def test_a_finished_childs_undo_is_settled_and_a_rerun_repeats_it_only_if_undone(
+    engine, screen, found, calls
+):
+    run = await engine.client.submit(plan="1. lodge()\n2. pay(31) after $1")
+    await reaches(run, 2, "WAITING")
+    await run.cancel()
+    await screen.open("waiting")
+    card = screen.page.get_by_role("region", name=run.request_id)
+    await screen.click("Settle", card)
+    await expect(screen.dialog).to_contain_text("Find out whether unbook then undid it")
+    await expect(screen.dialog).to_contain_text('"room": "lost"')
+    await screen.dialog.get_by_label(found).check()
+    await screen.confirm("Settle")
+    await expect(card).to_have_count(0)
+    await screen.show(run)
+    await screen.click("Run the rest")
+    await screen.confirm("Run the rest")
+    await screen.click("Approve")
+    await screen.confirm("Approve")
+    outcome = await (await engine.client.rerun(run)).result()
+    assert (outcome.status, int(outcome.steps[1].run is not None)) == ("SUCCESS", calls)
+
+
 async def test_a_step_in_doubt_is_settled_and_the_rest_is_run(engine, screen):
     run = await engine.client.submit(plan="1. ship(5, lost=true)\n2. echo($1.id)")
     await screen.show(await run.result())

@@ -143,7 +143,8 @@ function children(step, outages) {
   const sorted = [...step.children.entries()].sort((a, b) => rank(a) - rank(b));
   const line = ([index, child]) => {
     const took = child.started_at && child.ended_at && duration(child.ended_at - child.started_at);
-    const name = child.nested ? `nested ${child.tool}` : `item ${index}`;
+    const kind = child.made_by ? "the child run's" : "nested";
+    const name = child.nested ? `${kind} ${child.tool}` : `item ${index}`;
     const [status, state] = lookOf(child);
     return foldout(
       name,
