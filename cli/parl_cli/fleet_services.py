@@ -29,7 +29,13 @@ def run_service(name: str, settings: Settings) -> None:
     elif name == "operator":
         _run_operator(settings)
     elif name == "orchestrator":
-        from parl_orchestrator.fleet.service import serve as orchestrator
+        from parl_orchestrator.fleet.older_outcomes import rewrite_older_outcomes
+        from parl_orchestrator.fleet.service import serve
+
+        def orchestrator(fleet: FleetConnection, ready: Ready, stop: asyncio.Event) -> Work:
+            watch_redis(fleet)  # Other services may have no use for Redis.
+            fleet.tasks.spawn(rewrite_older_outcomes(fleet))
+            return serve(fleet, ready, stop)
 
         run_process(_serve(name, settings, orchestrator))
     elif name == "planner":
@@ -48,8 +54,6 @@ async def _serve(name: str, settings: Settings, service: Service) -> None:
         FleetConnection.open(settings, service=True) as fleet,
     ):
         watch_kafka(fleet)
-        if name == "orchestrator":  # Other services may have no use for Redis.
-            watch_redis(fleet)
         await first_of(service(fleet, ready, stop), fleet.crash.watch())
 
 

@@ -73,7 +73,7 @@ async def nearest(
 ) -> list[Summary]:
     count = limit if wanted == Filter() else limit * _OVERFETCH
     ids = await transport.similar(tenant, text, min(count, _MAX_MATCHES))
-    runs = await transport.summaries(tenant, ids)
+    runs = await _summaries(transport, tenant, ids)
     found = [run for run in runs if run is not None and wanted.passes(run)][:limit]
     return await _with_tools_errors(transport, tenant, found)
 
@@ -123,7 +123,7 @@ async def _read_page(
             positions = await transport.recent(selection, after, count)
         else:
             positions = [one for one in reversed(turns) if after is None or one < after][:count]
-        runs = await transport.summaries(tenant, [id for _, id in positions])
+        runs = await _summaries(transport, tenant, [id for _, id in positions])
         for position, run in zip(positions, runs, strict=True):
             if run is not None and wanted.since is not None and run.created_at < wanted.since:
                 return Page(runs=found)
@@ -135,6 +135,14 @@ async def _read_page(
         if len(positions) < count:
             return Page(runs=found)
     return Page(runs=found, next=after and _cursor(after))
+
+
+async def _summaries(transport: Transport, tenant: str, ids: list[str]) -> list[Summary | None]:
+    runs = await transport.summaries(tenant, ids)
+    for run in runs:  # A summary of format 1 has no `needs`.
+        if run is not None and run.ended_at is not None and run.needs is None:
+            run.needs = ["settlement"] * any(s.status is Status.UNKNOWN for s in run.steps) or None
+    return runs
 
 
 async def _order(transport: Transport, tenant: str, thread: str) -> list[Position]:

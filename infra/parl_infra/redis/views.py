@@ -27,9 +27,13 @@ from parl_schemas.summaries import Position, Selection, Summary, summarize
 _KEEP_NEWER = """
 local function keep_newer(key, value, revision, expiry)
   if redis.call('SET', key, value, 'NX', 'PXAT', expiry) then return true end
-  local held = string.match(redis.call('GETRANGE', key, 0, 40), '"revision":(%-?%d+)')
-  if not held or tonumber(held) < tonumber(revision) or (held == revision and held + 0 <= 0) then
+  local head = redis.call('GETRANGE', key, 0, 40)
+  local held = string.match(head, '"revision":(%-?%d+)')
+  local is_uncounted = string.sub(head, 1, 7) == '{"v":1,' and string.sub(value, 1, 7) ~= '{"v":1,'
+  if not held or tonumber(held) < tonumber(revision)
+      or (held == revision and (held + 0 <= 0 or is_uncounted)) then
     redis.call('SET', key, value, 'PXAT', expiry)
+    return is_uncounted
   end
 end
 """
@@ -45,6 +49,7 @@ end
 """
 # The runs began in one long slot, ARGV[1]. KEYS[1] has the counts of its short slots, and KEYS[2]
 # its own. A run is counted as its first outcome is stored, and so once, even in a rebuild.
+# Format 1 counted none, so such a run is counted as its outcome is replaced.
 _STORE_OUTCOMES = f"""{_KEEP_NEWER}
 for i = 3, #KEYS do
   if keep_newer(KEYS[i], unpack(ARGV, 4 * i - 9, 4 * i - 7)) then

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from parl_infra import permissions
+from parl_infra.latency import LONG_MS, SHORT_MS, rounded
 from parl_infra.tasks import Batcher, Failed
 from parl_schemas.errors import ParlError, Unreachable
 
@@ -55,6 +56,12 @@ _TABLES_SINCE_1 = (
 )
 _FIND_DOUBTS = """INSERT INTO doubts SELECT run FROM runs
     WHERE instr(outcome, CAST('"UNKNOWN"' AS BLOB))"""
+_COUNT_LATENCIES = f"""INSERT INTO latency
+    SELECT width, created_at - created_at % width, tenant,
+        coalesce(json_extract(CAST(outcome AS TEXT), '$.depth'), 0),
+        rounded(ended_at - created_at), count(*)
+    FROM runs, (SELECT {SHORT_MS} AS width UNION SELECT {LONG_MS})
+    WHERE ended_at NOTNULL GROUP BY 1, 2, 3, 4, 5"""
 
 
 class Mode(IntEnum):
@@ -173,6 +180,8 @@ class Database:
                     db.execute(statement)
                 if version < VERSION:
                     db.execute(_FIND_DOUBTS)
+                    db.create_function("rounded", 1, rounded)
+                    db.execute(_COUNT_LATENCIES)
                     db.execute(f"PRAGMA user_version = {VERSION}")
         except BaseException:
             db.close()

@@ -3,12 +3,31 @@
 from pathlib import Path
 
 import parl
+from parl_infra.tasks import now_ms
+from tests.harness.waiting import until
 from tests.system.formats import killed, samples
 
 FOLDER = Path(__file__).with_name("killed-v1")
 
 
+async def counted(client):
+    """The heatmap's runs of each depth, since the sample was made."""
+    began = min(run.created_at for run in await client.runs())
+    heatmap = await client.heatmap(minutes=(now_ms() - began) // 30_000 + 60)
+    return sorted(cell.depth for cell in heatmap.cells for _ in range(cell.runs))
+
+
+async def check_lists(client, waiting):
+    async def are_whole():
+        ended = sorted(run.depth for run in await client.runs(ended=True))
+        found = {run.request_id for run in await client.runs(needs_person=True)}
+        return found - {"mid-write"} == waiting and await counted(client) == ended
+
+    await until(are_whole)
+
+
 async def check_runs(client, directory):
+    await check_lists(client, {"to-settle", "waiting"})
     runs = {name: await client.submit(plan=p, request_id=name) for name, p in killed.PLANS.items()}
     assert (await runs["finished"].result()).answer == "book a"
 
@@ -25,6 +44,7 @@ async def check_runs(client, directory):
     assert (await (await client.rerun(runs["to-settle"])).result()).status == "SUCCESS"
     # The rerun books again, since the release undid that write. Nothing else is repeated.
     assert sorted(killed.effects(directory)) == ["book b", "confirm book d", "unbook e", "wire c"]
+    await check_lists(client, set())  # A run that is settled is not counted again.
 
 
 async def test_embedded(tmp_path, monkeypatch):
