@@ -22,8 +22,9 @@ PARL = [sys.executable, "-m", "parl"]
 
 def environment(settings):
     named = {f"PARL_{key.upper()}": str(value) for key, value in settings.items()}
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     # Without cached bytecode each of the many processes takes twice as long to start.
-    return {**os.environ, "PYTHONPATH": str(ROOT), "PYTHONDONTWRITEBYTECODE": "", **named}
+    return {**os.environ, "PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": "", **named}
 
 
 def _parsed(record):

@@ -49,6 +49,9 @@ async def serve(
     topics = sorted(set(map(fleet.topics.tool, entry.names)))
     handler = _RecordHandler(fleet, executor, tools, topics)
     ledger.is_sole_delivery = handler.sole_delivery.proves
+    retries = {spec.name: spec.profile.retries for spec in entry.tools}
+    ledger.has_retry_left = lambda call: call.attempt <= retries.get(call.tool, 0)
+    handler.membership.owner = ledger.owner
     await fleet.cluster.create_topics(topics)
     await fleet.cluster.check_topics(topics)
     await fleet.blobs.check(fleet.blobs.bucket)
@@ -92,6 +95,7 @@ class _RecordHandler:
         group = fleet.topics.executors(app)
         self._worker = Worker(fleet, group, topics, self, self.rollout.client_id)
         self._worker.on_assigned = self._rebalanced
+        self.membership = self._worker.membership
         self.sole_delivery = SoleDelivery(fleet, self._worker.has_read_all)
 
     async def run(self, ready: Callable[[], None], stop: asyncio.Event) -> None:

@@ -28,6 +28,13 @@ async def neighbour(n: int):
     return n
 
 
+@app.tool(idempotent=True, effects=True)
+async def store_once_killed():
+    if not Path("deaths").exists():
+        die()
+    return "stored"
+
+
 def poison(name):
     """Makes a service die on the work of the run named `deadly`."""
     from parl_executor_wasm.host import AgentHost

@@ -10,7 +10,7 @@ from parl_infra.tasks import cancel
 from tests.cli.shell import Shell
 from tests.harness.groups import LONG_SESSION_MS
 from tests.harness.hosts import workers
-from tests.harness.waiting import until
+from tests.harness.waiting import PATIENCE_S, until
 from tests.services.executor_wasm import wat
 from tests.system.fleet.deadly import poison
 
@@ -64,6 +64,13 @@ async def test_a_deadly_read_of_a_cancelled_run_is_not_delivered_for_ever(fleet)
         await run.cancel()
         assert (await run.result()).status == "CANCELLED"
         assert (await client.run(plan="1. neighbour(7)")).answer == 7
+    assert deaths(fleet) == 1
+
+
+async def test_an_idempotent_write_is_retried_without_waiting_for_a_dead_executors_lease(fleet):
+    fleet.settings["lease_ms"] = LONG_SESSION_MS
+    async with restarted(fleet, "executor-python") as client, asyncio.timeout(PATIENCE_S):
+        assert (await client.run(plan="1. store_once_killed()")).answer == "stored"
     assert deaths(fleet) == 1
 
 
