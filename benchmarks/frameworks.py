@@ -78,7 +78,8 @@ def make_app(url: str, turns: int) -> parl.App:
 async def measure(client: parl.Client, url: str, turns: int, rounds: int) -> None:
     async def durable(name: str, prompt: str) -> None:
         outcome = await client.run(agent=name, intent={"prompt": prompt})
-        assert outcome.answer == "done" and len(outcome.steps) == 2 * turns + 1, outcome.error
+        made = [step for step in outcome.steps.values() if step.tool != f"{name}.step"]
+        assert outcome.answer == "done" and len(made) == 2 * turns + 1, outcome.error
 
     for name, (_, _, alone) in frameworks(url, turns).items():
         ways = [alone, partial(durable, f"{name}-read"), partial(durable, f"{name}-write")]

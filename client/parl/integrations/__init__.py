@@ -1,10 +1,10 @@
 """Other frameworks' agents as durable agents, for `App.add_agent`.
 
 `pydantic_ai`, `openai_agents` and `langchain` each run one framework's own loop as an app agent,
-and turn its model requests and tool calls into steps. `base` has what they share: the steps' names
-and profiles, the run's context, and threads. `delegation` finds the tools that run sub-agents,
-and `lost_calls` the refusals that hide a write in doubt. `langchain_state` logs that framework's
-state, and `langchain_writes` watches its middleware.
+and turn its model requests and tool calls into steps. What a step then does is in
+`parl_executor_python.step_work`. `base` has what the three share: the steps' names and profiles,
+the run's context, and threads. `user_code` reads the user's functions, to find the tools that run
+sub-agents, and `internals` has every use of a framework's private names.
 """
 
 from importlib import import_module

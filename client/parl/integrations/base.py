@@ -4,7 +4,7 @@ import inspect
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from copy import deepcopy
@@ -12,7 +12,7 @@ from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any, ClassVar, NoReturn
 
-from parl.integrations import delegation
+from parl.integrations import user_code
 from parl.lifespans import Lifespan
 from parl_agent import Error
 from parl_executor.tool import Context
@@ -54,6 +54,7 @@ class Integration(ABC):
     """The framework's own, which gets `options`."""
     own_options: ClassVar[tuple[str, ...]]
     """Its keywords that PARL gives, or that would go around the log."""
+    agent_type: ClassVar[type]
 
     def __init__(
         self,
@@ -74,6 +75,7 @@ class Integration(ABC):
         self._functions, self._profiles, self._make_context = functions, profiles, context
         self._model, self._step, self._approve = own_tools(name)
         self._tools: dict[str, StepTool] = {}  # By the framework's name.
+        self._unprofiled: dict[str, Any] = {}  # The functions of those that have no profile.
         self._check_arguments(context)
         self.inspect()
         kind = self.context_type
@@ -82,11 +84,19 @@ class Integration(ABC):
             raise ConfigError(f"a run's JSON context can't become a {kind.__name__}; {advice}")
         self._context_from_json = ContextType(None if context else kind).of
         for tool in sorted(profiles.keys() - self._tools.keys() - {"model"}):
-            is_typo = get_close_matches(tool, self._tools.keys() - profiles.keys(), cutoff=0.85)
-            if is_typo or not self.finds_tools_later:
-                hint = suggest(tool, self._tools)
-                raise ConfigError(f"profiles: the agent {name} has no tool named {tool}{hint}")
-            self.declare(tool, "", _assumed_parameters(profiles[tool]))
+            self._declare_late_tool(tool)
+
+    def _declare_late_tool(self, tool: str) -> None:
+        """Its profile is refused if it may be meant for a tool that it would never apply to."""
+        missing = f"profiles: the agent {self.name} has no tool named {tool}"
+        for name, function in self._unprofiled.items():
+            if any(isinstance(held, self.agent_type) for held in user_code.held_by(function, 3)):
+                why = f"{name} reaches another agent through a helper, so its calls are not steps"
+                raise ConfigError(f"{missing}; {why}. Name that agent in {name}, or profile {name}")
+        unused = self._tools.keys() - self._profiles.keys()
+        if get_close_matches(tool, unused, cutoff=0.85) or not self.finds_tools_later:
+            raise ConfigError(missing + suggest(tool, self._tools))
+        self.declare(tool, "", any_arguments(_named_in(self._profiles[tool])))
 
     def _check_arguments(self, context: object) -> None:
         if not isinstance(self._profiles, Mapping) or not all(
@@ -139,6 +149,8 @@ class Integration(ABC):
     ) -> None:
         """`implied` is what the tool's own settings say of its profile."""
         profile = {**_WRITE, **(implied or {})}
+        if not self.has_profile(tool):
+            self._unprofiled[tool] = function
         with suppress(TypeError):  # A function that is also a tool of the app keeps its profile.
             spec = self._functions[function].spec
             profile |= spec.profile.model_dump(exclude_defaults=True) | {"secret": spec.secret}
@@ -162,10 +174,11 @@ class Integration(ABC):
     def is_write(self, tool: str) -> bool:
         return self._tools[tool].spec.profile.ledgered
 
-    def sub_agents(self, tool: str, function: Any, kind: type) -> list[Any]:
+    def sub_agents(self, tool: str, function: Any) -> list[Any]:
         """The agents whose steps take the place of this tool's. With a profile it is one step."""
-        agents = [] if self.has_profile(tool) else delegation.agents_in(function, kind)
-        if agents and not delegation.only_delegates(function, kind):
+        kind = self.agent_type
+        agents = [] if self.has_profile(tool) else user_code.agents_in(function, kind)
+        if agents and not user_code.only_delegates(function, kind):
             self.refuse(
                 f"the tool {tool}, which runs another agent and does more besides",
                 "move the rest to a tool of its own, or give it a profile to make it all one step",
@@ -317,12 +330,15 @@ def _is_made_from_json(kind: type) -> bool:
     return has_fields(kind) or kind in (type(None), object, Any) or issubclass(kind, Mapping)
 
 
-def _assumed_parameters(profile: Mapping[str, Any]) -> dict[str, Any]:
-    """For a tool whose schema is not known yet: any arguments, among them those in its profile."""
+def any_arguments(names: Iterable[str]) -> dict[str, Any]:
+    """For a tool whose schema PARL does not have. Its profile may use these names."""
+    return {"properties": {name: {} for name in names}, "additionalProperties": True}
+
+
+def _named_in(profile: Mapping[str, Any]) -> list[str]:
     condition = profile.get("approval")
     names = re.findall(r"\$(\w+)", condition) if isinstance(condition, str) else []
-    names += filter(None, [profile.get("lock")])
-    return {"properties": {name: {} for name in names}, "additionalProperties": True}
+    return [*names, *filter(None, [profile.get("lock")])]
 
 
 def _prompt_of(turn: Turn) -> str:

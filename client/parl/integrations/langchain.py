@@ -2,54 +2,47 @@
 a model request, one tool call, or a middleware's hook."""
 
 import inspect
-import json
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import suppress
 from copy import copy, deepcopy
 from dataclasses import replace
 from functools import partial, wraps
-from types import MethodType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any
 
+from langchain.agents import middleware
 from langchain.agents.middleware import AgentMiddleware
-from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.runnables import RunnableConfig, RunnableLambda
-from langchain_core.runnables.config import merge_configs
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_function
 from langgraph.channels import EphemeralValue, UntrackedValue
-from langgraph.errors import GraphBubbleUp
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import interrupt
 from langsmith import tracing_context
 
 import parl_agent
-from parl.integrations import delegation
+from parl.integrations import internals, user_code
 from parl.integrations.base import Integration
-from parl.integrations.langchain_state import Recorder, dump_message, load, load_message
-from parl.integrations.langchain_writes import (
-    HOSTED_MCP,
-    HostedToolWatcher,
-    WriteWatcher,
-    handling_only_refusals,
-    has_hosted_mcp,
-)
-from parl_executor_python.agents.steps import Attempt, Declined, StepInstance
+from parl_executor_python.agents.steps import StepInstance
 from parl_executor_python.langchain import is_async
-from parl_executor_python.threads import Threads
+from parl_executor_python.step_work import langchain as work
+from parl_executor_python.step_work import langchain_state as logged
 
 _Graph = CompiledStateGraph[Any, Any, Any, Any]
+_Node = Callable[[Any, RunnableConfig], Awaitable[Any]]
 _PER_TURN = ("messages", "structured_response")
-_USE_APPROVAL = 'give the tool the profile {"approval": True}'
+_WRITES_HOSTED_MCP = r"""["']type["']\s*:\s*["']mcp(_toolset)?["']"""
 
-_threads = Threads()  # LangChain's own pool is small, and a write would time out in its queue.
+_REFUSED = {
+    "HumanInTheLoopMiddleware": work.USE_APPROVAL,
+    "ShellToolMiddleware": "its shell dies with its process, so use a tool",
+}
 
 
 class LangChain(Integration):
     framework = "langchain"
-    run_function = CompiledStateGraph.ainvoke
+    agent_type, run_function = CompiledStateGraph, CompiledStateGraph.ainvoke
     own_options = (
         *("context", "stream_mode", "output_keys"),
         *("interrupt_before", "interrupt_after", "version"),
@@ -74,11 +67,11 @@ class LangChain(Integration):
 
     async def run(self, prompt: str, instance: StepInstance) -> Any:
         items = self.history(instance)
-        history = [load_message(item) for item in items if "$state" not in item]
+        history = [logged.load_message(item) for item in items if "$state" not in item]
         saved = {key: value for item in items for key, value in item.get("$state", {}).items()}
         for message in history:
             message.id = message.id or str(parl_agent.uuid())
-        state = {key: load(saved[key]) for key in self._saved_keys if key in saved}
+        state = {key: logged.load(saved[key]) for key in self._saved_keys if key in saved}
         state["messages"] = [*deepcopy(history), HumanMessage(prompt, id=str(parl_agent.uuid()))]
         graph = self._graphs[id(self.agent)]
         assert graph is not None
@@ -89,17 +82,21 @@ class LangChain(Integration):
         is_whole = messages[: len(history)] != history  # As after a summary.
 
         def dump() -> list[Any]:
-            now = {key: Recorder().dump(result[key]) for key in self._saved_keys if key in result}
+            now = {
+                key: logged.Recorder().dump(result[key])
+                for key in self._saved_keys
+                if key in result
+            }
             changed = {k: v for k, v in now.items() if is_whole or k not in saved or saved[k] != v}
             new = messages if is_whole else messages[len(history) :]
-            return [*map(dump_message, new), *[{"$state": changed}] * bool(changed)]
+            return [*map(logged.dump_message, new), *[{"$state": changed}] * bool(changed)]
 
         self.remember(instance, dump, is_whole)
         typed = result.get("structured_response")
         return str(messages[-1].text) if typed is None else typed
 
     def as_messages(self, prompt: str, reply: str) -> list[Any]:
-        return [dump_message(HumanMessage(prompt)), dump_message(AIMessage(reply))]
+        return [logged.dump_message(HumanMessage(prompt)), logged.dump_message(AIMessage(reply))]
 
     def is_final(self, error: Exception) -> bool:
         is_middleware_limit = type(error).__module__.startswith("langchain.agents")
@@ -109,12 +106,11 @@ class LangChain(Integration):
         """With no checkpointer, since the run's log and its thread take that place."""
         if id(graph) in self._graphs:
             return
-        if (graph.config or {}).get("metadata", {}).get(
-            "ls_integration"
-        ) != "langchain_create_agent":
+        metadata = (graph.config or {}).get("metadata", {})
+        if metadata.get("ls_integration") != "langchain_create_agent":
             self.refuse("a graph that is not from create_agent", "see run_tool_calls")
         if graph.interrupt_before_nodes or graph.interrupt_after_nodes:
-            self.refuse("interrupt_before or interrupt_after", _USE_APPROVAL)
+            self.refuse("interrupt_before or interrupt_after", work.USE_APPROVAL)
         self._graphs[id(graph)], builder = None, copy(graph.builder)
         if graph is self.agent:  # So that a turn can be given the last one's private state.
             builder.input_schema = builder.state_schema
@@ -125,50 +121,47 @@ class LangChain(Integration):
         rebuilt = builder.compile(store=graph.store, checkpointer=False, name=graph.name)
         self._graphs[id(graph)] = rebuilt.with_config(graph.config)
 
-    def _node(self, name: str, node: Any) -> Callable[[Any, RunnableConfig], Awaitable[Any]]:
+    def _node(self, name: str, node: Any) -> _Node:
+        parts = internals.parts_of(node)
+        layers = [part for part in parts if isinstance(part, AgentMiddleware)]
+        for part in parts:
+            self._refuse_interrupts(f"the middleware of {name}", part)
         if isinstance(node, ToolNode):
-            return self._tool_node(node)
-        function = getattr(node, "afunc", None) or getattr(node, "func", None)
-        owner = getattr(function, "__self__", None)
-        for kind in type(owner).__mro__:
-            if kind.__name__ == "HumanInTheLoopMiddleware":
-                self.refuse(kind.__name__, _USE_APPROVAL)
-            if kind.__name__ == "ShellToolMiddleware":
-                self.refuse(f"{kind.__name__}, whose shell dies with its process", "use a tool")
-        if name == "model" and has_hosted_mcp(delegation.held_by(function, 3)):
-            self.refuse(HOSTED_MCP, "use an MCP adapter")
-        if name != "model":
-            self._refuse_interrupts(f"the hook {name}", function)
-        is_sync = name == "model" and bool(_with_only("wrap_model_call", function))
+            return self._tool_node(node, layers)
+        for kind in {kind.__name__ for layer in layers for kind in type(layer).__mro__}:
+            if kind in _REFUSED:
+                self.refuse(kind, _REFUSED[kind])
+        for part in parts if name == "model" else ():
+            is_code = inspect.isfunction(part) or isinstance(part, AgentMiddleware)
+            for held in user_code.held_by(part, 2 if is_code else 0):
+                if work.is_hosted_mcp(held) or user_code.source_has(held, _WRITES_HOSTED_MCP):
+                    self.refuse(work.HOSTED_MCP, "use an MCP adapter")
+        is_sync = name == "model" and bool(_with_only("wrap_model_call", layers))
 
         async def run(state: Any, config: RunnableConfig) -> Any:
             messages = () if name == "model" else state["messages"]
-
-            async def work(attempt: Attempt) -> Any:
-                recorder = Recorder(messages)
-                return recorder.dump(await _invoke(node, is_sync, state, config, attempt))
-
-            step = self.model_step(work) if name == "model" else self.other_step(name, work)
-            return load((await step).value(), messages)
+            call = partial(work.update_state, node, is_sync, state, messages, config)
+            step = self.model_step(call) if name == "model" else self.other_step(name, call)
+            return logged.load((await step).value(), messages)
 
         return run
 
     def _refuse_interrupts(self, what: str, function: Any) -> None:
-        """LangChain's MCP tools have one that only a server's question reaches."""
-        for each in filter(inspect.isroutine, delegation.held_by(function, 1)):
-            is_own = not str(getattr(each, "__module__", "")).startswith("langchain.mcp")
-            if is_own and any(value is interrupt for value in delegation.held_by(each, 1)):
-                self.refuse(f"{what}, which calls interrupt()", _USE_APPROVAL)
+        functions = user_code.held_by(function, 1) if inspect.isroutine(function) else ()
+        for each in filter(inspect.isroutine, functions):
+            if each is not interrupt and any(v is interrupt for v in user_code.held_by(each, 1)):
+                self.refuse(f"{what}, which calls interrupt()", work.USE_APPROVAL)
 
-    def _tool_node(self, node: ToolNode) -> Callable[[Any, RunnableConfig], Awaitable[Any]]:
+    def _tool_node(self, node: ToolNode, layers: list[Any]) -> _Node:
         delegates: dict[str, BaseTool] = {}
         writes: dict[str, BaseTool] = {}
-        parts = vars(node).values()
-        sync_only, async_only = (_with_only(f"{a}wrap_tool_call", *parts) for a in ("", "a"))
+        sync_only, async_only = (_with_only(f"{a}wrap_tool_call", layers) for a in ("", "a"))
+        # A user's middleware may run a tool that the node does not have.
+        self.finds_tools_later |= any(not _is_built_in(layer) for layer in layers)
         for name, tool in node.tools_by_name.items():
             function = getattr(tool, "coroutine", None) or getattr(tool, "func", None)
             self._refuse_interrupts(f"the tool {name}", function)
-            if graphs := self.sub_agents(name, function, CompiledStateGraph):
+            if graphs := self.sub_agents(name, function):
                 for kind in sync_only:  # It could not wait for the sub-agent's steps.
                     advice = "make it async, or give the tool a profile to make it all one step"
                     self.refuse(f"the sync middleware {kind} around the agent tool {name}", advice)
@@ -179,8 +172,9 @@ class LangChain(Integration):
                 schema = convert_to_openai_function(tool).get("parameters", {})
                 self.declare(name, tool.description, schema, function)
                 if self.is_write(name):
-                    writes[name] = handling_only_refusals(tool)
-        node = _with_tools(node, delegates | writes)
+                    writes[name] = work.handling_only_refusals(tool)
+        node = deepcopy(node, {id(tool): tool for tool in node.tools_by_name.values()})
+        node.tools_by_name.update(delegates | writes)
 
         async def run(calls: Any, config: RunnableConfig) -> Any:
             (call,) = calls  # The graph sends each call to the node by itself.
@@ -189,45 +183,11 @@ class LangChain(Integration):
                     return await node.ainvoke(calls, config)
             tool = node.tools_by_name.get(call["name"])
             is_sync = bool(sync_only or not (async_only or tool is None or is_async(tool)))
-            return await self._call(partial(_invoke, node, is_sync), call, config)
+            invoke = partial(work.call_tool, node, is_sync, call, config)
+            ended = await self.tool_step(call["name"], call["args"], invoke)
+            return work.load_tool_update(ended, call)
 
         return run
-
-    async def _call(self, invoke: Any, call: Any, config: RunnableConfig) -> Any:
-        """The step's output is what the tool gave, for an undo and for people to read."""
-
-        async def work(attempt: Attempt) -> Any:
-            write = WriteWatcher(call["name"]) if attempt.is_write else None
-            try:
-                update = await invoke([call | {"args": attempt.args}], config, attempt, write)
-            except NotImplementedError:
-                raise
-            except Exception as error:
-                raise (write and write.doubt) or error from None
-            if write is not None and write.doubt is not None:
-                raise write.doubt
-            match update:
-                case {"messages": [ToolMessage() as message]}:
-                    attempt.details["message"] = fields = dump_message(message)
-                    if message.status == "error" and not (write and write.has_succeeded):
-                        raise Declined(str(message.text))
-                    attempt.details["is_blocks"] = isinstance(message.content, list)
-                    return _parsed(fields.pop("content"))
-            return {"$update": Recorder().dump(update)}
-
-        ended = await self.tool_step(call["name"], call["args"], work)
-        output, fields = ended.output, ended.details.get("message", {})
-        if isinstance(output, dict) and "$update" in output:
-            return load(output["$update"])
-        if ended.error is not None and not fields:
-            if not isinstance(error := ended.exception(), parl_agent.CallError):
-                raise error
-            fields = {"content": f"Error: {ended.error}", "status": "error"}
-        if not (isinstance(output, str) or ended.details.get("is_blocks")):
-            output = json.dumps(output, ensure_ascii=False)
-        own = {"type": "tool", "tool_call_id": call["id"], "name": call["name"]}
-        own |= {"id": str(parl_agent.uuid()), "content": output}
-        return {"messages": [load_message(own | fields)]}
 
     def _delegate(self, function: Any) -> Callable[..., Awaitable[Any]]:
         """A sync function can't wait for a step. But it does nothing else, so it is stopped at
@@ -239,7 +199,7 @@ class LangChain(Integration):
             while True:
                 swap = partial(self._stand_in, iter(results))
                 try:
-                    result = delegation.rebound(function, swap)(*args, **keywords)
+                    result = user_code.rebound(function, swap)(*args, **keywords)
                     return await result if inspect.isawaitable(result) else result
                 except _Invoked as invoked:
                     results.append(await invoked.args[0]())
@@ -265,75 +225,19 @@ class _Invoked(BaseException):
     """Not an `Exception`, which the tool might catch."""
 
 
-def _with_only(hook: str, *parts: Any) -> set[str]:
-    """The middleware in a node's closures that has this hook, and not its sync or async twin."""
+def _with_only(hook: str, layers: list[Any]) -> list[str]:
+    """The middleware that has this hook, and not its sync or async twin."""
     twin = hook.removeprefix("a") if hook.startswith("a") else f"a{hook}"
-    pending, seen, found = list(parts), set[int](), set[str]()
-    while pending:
-        if id(part := pending.pop()) in seen:
-            continue
-        seen.add(id(part))
-        if inspect.ismethod(part) and isinstance(owner := part.__self__, AgentMiddleware):
-            has = [getattr(type(owner), h) is not getattr(AgentMiddleware, h) for h in (hook, twin)]
-            found |= {owner.name} if has == [True, False] else set()
-        elif inspect.isfunction(part):
-            pending += delegation.closure_of(part).values()
-    return found
+
+    def has(layer: Any, name: str) -> bool:
+        return getattr(type(layer), name) is not getattr(AgentMiddleware, name)
+
+    return [layer.name for layer in layers if has(layer, hook) and not has(layer, twin)]
 
 
-def _with_tools(node: ToolNode, tools: dict[str, BaseTool]) -> ToolNode:
-    """A copy with these tools in place of their namesakes, and with the same middleware."""
-    own = copy(node)
-    for key, value in vars(node).items():
-        if value is node.tools_by_name:
-            setattr(own, key, value | tools)
-        elif isinstance(value, MethodType) and value.__self__ is node:
-            setattr(own, key, MethodType(value.__func__, own))
-    return own
-
-
-async def _invoke(
-    node: Any,
-    is_sync: bool,
-    state: Any,
-    config: RunnableConfig,
-    attempt: Attempt,
-    watcher: WriteWatcher | None = None,
-) -> Any:
-    """Runs a node. Only a write may have a provider make calls, since it is not tried again."""
-    results = []
-    callbacks: list[BaseCallbackHandler] = [watcher or HostedToolWatcher()]
-
-    async def call(state: Any, config: RunnableConfig) -> None:
-        if is_sync:
-            results.append(await _threads.run(partial(node.invoke, state, config)))
-        else:
-            results.append(await node.ainvoke(state, config))
-
-    kinds, config = ["chat_model"], merge_configs(config, {"callbacks": callbacks})
-    try:
-        async for event in RunnableLambda(call).astream_events(state, config, include_types=kinds):
-            data: Any = event["data"]
-            if event["event"] == "on_chat_model_stream":
-                attempt.say(str(data["chunk"].text))
-            elif event["event"] == "on_chat_model_end":
-                usage = getattr(data["output"], "usage_metadata", None) or {}
-                attempt.count(usage.get("input_tokens", 0), usage.get("output_tokens", 0))
-    except GraphBubbleUp:
-        raise NotImplementedError(
-            f"a durable agent can't use interrupt(); {_USE_APPROVAL}"
-        ) from None
-    return results[0]
-
-
-def _parsed(content: Any) -> Any:
-    """LangChain has written a dict or a list as JSON. It is read only if that loses nothing."""
-    with suppress(ValueError):
-        if isinstance(content, str) and content.startswith(("{", "[")) and "$update" not in content:
-            value = json.loads(content, parse_constant=int)
-            if json.dumps(value, ensure_ascii=False) == content:
-                return value
-    return content
+def _is_built_in(layer: Any) -> bool:
+    """A decorator makes a class in LangChain's own module, which does not export it."""
+    return getattr(middleware, type(layer).__name__, None) is type(layer)
 
 
 INTEGRATION = LangChain

@@ -2,32 +2,28 @@
 reaches, whose models, tools, guardrails and MCP servers make steps."""
 
 import inspect
-import json
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from copy import copy
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, get_args
 
 import agents as sdk
-from agents import Agent, FunctionTool, Model, ModelResponse, RunConfig, Runner, Usage
+from agents import Agent, FunctionTool, Model, ModelResponse, RunConfig, Runner
 from agents.lifecycle import AgentHooksBase, RunHooksBase
+from agents.tool import get_function_tool_origin
 from agents.tool import maybe_invoke_function_tool_failure_error_function as describe_failure
-from agents.usage import deserialize_usage, serialize_usage
 from mcp import types as mcp
-from openai.types.responses import Response
-from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
-from parl.integrations import delegation
+from parl.integrations import internals, user_code
 from parl.integrations.base import Integration
 from parl_agent import CallError
-from parl_executor_python.agents import recording
-from parl_executor_python.agents.steps import Attempt, Declined, StepInstance
+from parl_executor_python.agents.steps import Attempt, StepInstance
 from parl_executor_python.contexts import wanted_by
-from parl_executor_python.openai_agents import is_bad_input, own_profile, raising
-from parl_schemas.outcomes import as_text
+from parl_executor_python.openai_agents import own_profile, raising
+from parl_executor_python.step_work import openai_agents as work
 
 # The provider runs these inside a model request, and they change nothing of yours.
 _HOSTED = (
@@ -37,14 +33,15 @@ _HOSTED = (
     sdk.ImageGenerationTool,
     sdk.ToolSearchTool,
 )
-_TOKENS = {field.name for field in fields(Usage)} - {"requests"}
 _GUARDRAILS = ("input_guardrails", "output_guardrails")
+_ADDS_TOOLS = r"agent\w*\.(tools|handoffs|mcp_servers)(\s*\+?=[^=]|\.(append|extend|insert)\()"
+_USE_IS_ENABLED = "list them all, and choose among them with is_enabled"
 _Clones = dict[int, Agent[Any]]  # By the id of the user's agent.
 
 
 class OpenAIAgents(Integration):
     framework = "openai-agents"
-    run_function = Runner.run
+    agent_type, run_function = Agent, Runner.run
     own_options = ("context", "session", "conversation_id", "previous_response_id")
 
     def inspect(self) -> None:
@@ -88,7 +85,8 @@ class OpenAIAgents(Integration):
             while result.interruptions:
                 state = result.to_state()
                 for call in result.interruptions:
-                    refusal = await self.refusal(call.name or "", _object(call.arguments) or {})
+                    args = work.arguments(call.arguments) or {}
+                    refusal = await self.refusal(call.name or "", args)
                     if refusal is None:
                         state.approve(call)
                     else:
@@ -104,8 +102,12 @@ class OpenAIAgents(Integration):
     def _clone(self, agent: Agent[Any], clones: _Clones) -> Agent[Any]:
         if id(agent) in clones:
             return clones[id(agent)]
-        if type(agent).__module__.startswith("agents.") and type(agent) is not Agent:
-            self.refuse(f"{agent.name}, which is a {type(agent).__name__}", "use an Agent")
+        kind = type(agent)
+        if kind.__module__.startswith("agents.") and kind is not Agent:
+            self.refuse(f"{agent.name}, which is a {kind.__name__}", "use an Agent")
+        for method in ("get_all_tools", "get_mcp_tools"):
+            if getattr(kind, method) is not getattr(Agent, method):
+                self.refuse(f"{kind.__name__}.{method}, which may add tools", _USE_IS_ENABLED)
         model = _DurableModel(self, agent.model)
         clone = agent.clone(model=model, model_settings=agent.model_settings, tools=[])
         clones[id(agent)] = clones[id(clone)] = clone
@@ -114,6 +116,12 @@ class OpenAIAgents(Integration):
         clone.mcp_servers = [self._server(server) for server in agent.mcp_servers]
         clone.hooks = self._hooks(agent.hooks, clones)
         self._guard(agent, clone, clones)
+        for key in ("instructions", "prompt"):
+            if callable(given := getattr(agent, key)):
+                setattr(clone, key, self._callback(f"{key} of {agent.name}", given, clones, copy))
+        if callable(write := clone.instructions):  # The SDK counts its parameters.
+            clone.instructions = lambda context, agent: write(context, agent)
+        _fix_tools(clone)
         return clone
 
     def _swap(self, clones: _Clones) -> Callable[[Any], Any]:
@@ -127,17 +135,22 @@ class OpenAIAgents(Integration):
     def _handoff(self, handoff: Any, clones: _Clones) -> Any:
         if isinstance(handoff, Agent):
             return self._clone(handoff, clones)
-        function = handoff.on_invoke_handoff
-        targets = delegation.agents_in(function, Agent)
-        self.finds_tools_later |= not [self._clone(target, clones) for target in targets]
-        inner = function.args[0] if isinstance(function, partial) and function.args else None
-        if callback := _given(inner, "on_handoff"):
-            step = self._callback(f"on_handoff {handoff.tool_name}", callback, clones)
-            inner = delegation.rebound(inner, lambda value: step if value is callback else value)
-            function = partial(function.func, inner, *function.args[1:])
+        function, name = handoff.on_invoke_handoff, handoff.tool_name
+        held = [internals.handoff_target(handoff), *user_code.held_by(function, 2)]
+        targets = [each for each in held if isinstance(each, Agent)]
+        agents = {target.name: self._clone(target, clones) for target in targets}
+        if self._is_inspecting:
+            builds_one = user_code.source_has(function, r"\bAgent(\[\w+\])?\(|\.clone\(")
+            if not agents or builds_one or len(agents) < len(set(map(id, targets))):
+                advice = "let its function choose among existing agents with different names"
+                self.refuse(f"the handoff {name}, whose agent a replay could not find", advice)
+            self.declare(name, handoff.tool_description, handoff.input_json_schema)
 
-        async def invoke(*args: Any) -> Agent[Any]:
-            return self._clone(await function(*args), clones)
+        async def invoke(ctx: Any, text: str) -> Agent[Any]:
+            """It is a tool's step, since it calls `on_handoff`."""
+            call = partial(work.hand_off, handoff, targets, ctx, text)
+            chosen = (await self.tool_step(name, work.arguments(text) or {}, call)).value()
+            return agents[chosen if len(agents) > 1 else targets[0].name]
 
         own = copy(handoff)
         own.on_invoke_handoff = invoke
@@ -146,47 +159,53 @@ class OpenAIAgents(Integration):
     def _hooks(self, hooks: Any, clones: _Clones) -> Any:
         base = RunHooksBase if isinstance(hooks, RunHooksBase) else AgentHooksBase
         own = copy(hooks)
-        for name in (name for name in vars(base) if hooks and name.startswith("on_")):
+        for name in (name for name in dir(base) if hooks and name.startswith("on_")):
             if getattr(hook := getattr(hooks, name), "__func__", None) is not getattr(base, name):
-                vars(own)[name] = self._callback(f"hook {name}", hook, clones)
+                setattr(own, name, self._callback(f"hook {name}", hook, clones))
         return own
 
     def _guard(self, source: Any, target: Any, clones: _Clones, prefix: str = "") -> None:
         verdict = sdk.ToolGuardrailFunctionOutput if prefix else sdk.GuardrailFunctionOutput
 
+        def load(output: Any) -> Any:
+            return verdict(**output)
+
         def durable(guard: Any) -> Any:
             name = guard.get_name()
-            check = self._callback(f"guardrail {name}", guard.guardrail_function, clones, verdict)
+            check = self._callback(f"guardrail {name}", guard.guardrail_function, clones, load)
             return replace(guard, guardrail_function=check, name=name)
 
         for key in (prefix + key for key in _GUARDRAILS):
             setattr(target, key, list(map(durable, getattr(source, key) or ())))
 
-    def _callback(self, what: str, function: Any, clones: _Clones, gives: Any = None) -> Any:
-        """One step, or those of the agents or the app's tools that it runs."""
-        has_steps = delegation.calls_app_tools(function)
-        if delegation.agents_in(function, Agent) and delegation.only_delegates(function, Agent):
-            function, has_steps = delegation.rebound(function, self._swap(clones)), True
+    def _callback(self, what: str, function: Any, clones: _Clones, load: Any = None) -> Any:
+        """One step, or those of the agents or the app's tools that it runs. Its result is logged
+        if `load` is there to read it."""
+        self._refuse_new_tools(f"the {what}", function)
+        has_steps = user_code.calls_app_tools(function)
+        if user_code.agents_in(function, Agent) and user_code.only_delegates(function, Agent):
+            function, has_steps = user_code.rebound(function, self._swap(clones)), True
 
         async def callback(*args: Any, **keywords: Any) -> Any:
-            async def call() -> Any:
+            async def call(attempt: Attempt | None = None) -> Any:
                 result = function(*args, **keywords)
-                return await result if inspect.isawaitable(result) else result
-
-            async def work(attempt: Attempt) -> Any:
-                result = await call()
-                return gives and to_jsonable_python(result, fallback=str)
+                result = await result if inspect.isawaitable(result) else result
+                return result if has_steps else load and to_jsonable_python(result, fallback=str)
 
             name = what
-            if gives is sdk.ToolGuardrailFunctionOutput:  # Those of parallel calls must not mix.
-                name += f" {args[0].context.tool_call_id}"
+            if args and isinstance(args[0], sdk.ToolInputGuardrailData):  # Or of a tool's output.
+                name += f" {args[0].context.tool_call_id}"  # Those of parallel calls must not mix.
             if has_steps:
                 with self.delegating(name):
                     return await call()
-            output = (await self.other_step(name, work)).value()
-            return gives and gives(**output)
+            output = (await self.other_step(name, call)).value()
+            return load and load(output)
 
         return callback
+
+    def _refuse_new_tools(self, what: str, function: Any) -> None:
+        if self._is_inspecting and user_code.source_has(function, _ADDS_TOOLS):
+            self.refuse(f"{what}, which changes an agent's tools", _USE_IS_ENABLED)
 
     def _tool(self, tool: Any, clones: _Clones) -> Any:
         if isinstance(tool, _HOSTED):
@@ -196,6 +215,7 @@ class OpenAIAgents(Integration):
             self.refuse(f"the {type(tool).__name__} {tool.name}", advice)
         own, function = raising(tool), getattr(tool, "__wrapped__", None)
         self._guard(tool, own, clones, "tool_")
+        self._refuse_new_tools(f"the tool {tool.name}", function)
         if function is not None and self.context_type is None:
             self.context_type = wanted_by(function, sdk.RunContextWrapper)
         if (delegate := self._delegate(tool, function, clones)) is not None:
@@ -205,31 +225,26 @@ class OpenAIAgents(Integration):
             schema = tool.params_json_schema
             self.declare(tool.name, tool.description, schema, function, own_profile(tool))
         # The SDK's clock would count the wait for an approval, and take a write for undone.
-        invoke, own.timeout_seconds = raising(tool).on_invoke_tool, None
-        own.on_invoke_tool = partial(self._call, tool, invoke)
+        own.on_invoke_tool, own.timeout_seconds = partial(self._call, tool), None
         return own
 
     def _delegate(self, tool: FunctionTool, function: Any, clones: _Clones) -> Any:
-        """The SDK's own function for the tool, with clones for its agents, if it has any."""
-        held = getattr(tool.on_invoke_tool, "__dict__", {}).values()
-        inner = next((each for each in held if inspect.iscoroutinefunction(each)), None)
-        swap = self._swap(clones)
-        if function is None:  # As from `Agent.as_tool`.
-            if (
-                inner is None
-                or self.has_profile(tool.name)
-                or not delegation.agents_in(inner, Agent)
-            ):
-                return None
-            for key in ("on_stream", "session", "conversation_id", "run_config"):
-                if _given(inner, key) is not None:
-                    advice = "remove it, or give the tool a profile to make it all one step"
-                    self.refuse(f"{key} in the agent tool {tool.name}", advice)
-            return delegation.rebound(inner, swap)
-        if inner is None or not self.sub_agents(tool.name, function, Agent):
+        """What runs the tool with clones for its agents, if it has any."""
+        origin, swap = get_function_tool_origin(tool), self._swap(clones)
+        if self.sub_agents(tool.name, function):
+            given: Any = {"strict_mode": tool.strict_json_schema, "failure_error_function": None}
+            return sdk.function_tool(user_code.rebound(function, swap), **given).on_invoke_tool
+        if self.has_profile(tool.name) or not (origin and origin.agent_name):
             return None
-        durable = delegation.rebound(function, swap)
-        return delegation.rebound(inner, lambda value: durable if value is function else value)
+        advice = "give the tool a profile to make it all one step"
+        if (found := internals.agent_tool(tool, swap)) is None:
+            self.refuse(
+                f"the agent tool {tool.name} in this version of the SDK",
+                f"install openai-agents 0.30, or {advice}",
+            )
+        for key in found[1]:
+            self.refuse(f"{key} in the agent tool {tool.name}", f"remove it, or {advice}")
+        return found[0]
 
     async def _run_delegate(self, tool: FunctionTool, run: Any, ctx: Any, text: str) -> Any:
         try:
@@ -238,63 +253,27 @@ class OpenAIAgents(Integration):
         except Exception as error:
             return await _tell_model(tool, ctx, error)
 
-    async def _call(self, tool: FunctionTool, invoke: Any, ctx: Any, text: str) -> Any:
-        if (args := _object(text)) is None:
+    async def _call(self, tool: FunctionTool, ctx: Any, text: str) -> Any:
+        if (args := work.arguments(text)) is None:
             error = sdk.ModelBehaviorError(f"the arguments of {tool.name} are not a JSON object")
             return await _tell_model(tool, ctx, error)
-
-        async def work(attempt: Attempt) -> Any:
-            own, own_text = ctx, text
-            if attempt.args != args:
-                own_text, details = json.dumps(attempt.args), (ctx, ctx.tool_call_id, ctx.tool_call)
-                own = type(ctx).from_agent_context(*details, ctx.agent, tool_arguments=own_text)
-            try:
-                result = await invoke(own, own_text)
-            except sdk.ModelBehaviorError as error:
-                if not is_bad_input(error):
-                    raise
-                attempt.details["raised"] = recording.dump_error(error)
-                raise Declined(str(error)) from None
-            output = to_jsonable_python(result, fallback=str)
-            if str(output) != str(result) and not _is_content(result):
-                attempt.details["value"] = _typed(result)
-            return output
-
-        ended = await self.tool_step(tool.name, args, work)
-        if ended.error is not None:
+        call = partial(work.call_tool, raising(tool), ctx, text)
+        if (ended := await self.tool_step(tool.name, args, call)).error is not None:
             return await _tell_model(tool, ctx, ended.exception())
-        if tool.output_json_schema or "value" not in ended.details:
-            return ended.output
-        return recording.load(ended.details["value"])
+        return ended.typed_output()
 
     def _server(self, server: Any) -> Any:
         async def list_tools(*args: Any, **keywords: Any) -> list[mcp.Tool]:
-            async def work(attempt: Attempt) -> Any:
-                return [_dump(tool) for tool in await server.list_tools(*args, **keywords)]
+            async def ask(attempt: Attempt) -> Any:
+                return list(map(work.dump, await server.list_tools(*args, **keywords)))
 
             if not (listed and server.cache_tools_list and not callable(server.tool_filter)):
-                listed[:] = [(await self.other_step("list tools", work)).value()]
+                listed[:] = [(await self.other_step("list tools", ask)).value()]
             return [mcp.Tool.model_validate(tool) for tool in listed[0]]
 
-        async def call_tool(name: str, args: Any, *more: Any, **keywords: Any) -> Any:
-            async def work(attempt: Attempt) -> Any:
-                caller = server
-                if attempt.is_write and getattr(server, "max_retry_attempts", None):
-                    caller = copy(server)
-                    caller.max_retry_attempts = 0
-                result = await caller.call_tool(name, attempt.args, *more, **keywords)
-                if result.is_error:
-                    raise Declined(" ".join(getattr(part, "text", "") for part in result.content))
-                return _dump(result)
-
-            ended = await self.tool_step(name, args or {}, work)
-            if ended.error is not None and isinstance(ended.exception(), CallError):
-                return mcp.CallToolResult(
-                    content=[mcp.TextContent(text=ended.error)], is_error=True
-                )
-            with suppress(ValidationError):
-                return mcp.CallToolResult.model_validate(ended.value())
-            return mcp.CallToolResult(content=[mcp.TextContent(text=as_text(ended.output))])
+        async def call_tool(name: str, args: Any, **options: Any) -> Any:
+            call = partial(work.call_mcp_tool, server, name, options)
+            return work.load_mcp_result(await self.tool_step(name, args or {}, call))
 
         self.finds_tools_later, self._servers[id(server)] = True, server
         own, listed = copy(server), list[Any]()
@@ -302,9 +281,17 @@ class OpenAIAgents(Integration):
         return own
 
 
-def _given(inner: Any, key: str) -> Any:
-    """An argument of `handoff` or `as_tool`, which only the function that they made has kept."""
-    return inspect.getclosurevars(inner).nonlocals.get(key) if inspect.isfunction(inner) else None
+def _fix_tools(agent: Any) -> None:
+    """A tool that a run added would be no step, and a replay would not have it."""
+    known, get_all_tools = [*agent.tools, *agent.handoffs, *agent.mcp_servers], agent.get_all_tools
+
+    async def checked(context: Any) -> Any:
+        now = (*agent.tools, *agent.handoffs, *agent.mcp_servers)
+        if [*map(id, now)] != [*map(id, known)]:
+            raise sdk.UserError(f"a run changed the tools of {agent.name}; {_USE_IS_ENABLED}")
+        return await get_all_tools(context)
+
+    agent.get_all_tools = checked
 
 
 async def _tell_model(tool: FunctionTool, ctx: Any, error: Exception) -> str:
@@ -323,69 +310,16 @@ class _DurableModel(Model):
     async def get_response(self, *args: Any, **keywords: Any) -> ModelResponse:
         request = inspect.signature(Model.get_response).bind(self, *args, **keywords).arguments
         del request["self"]
-        reply = (await self._agent.model_step(partial(self._request, request))).value()
-        output = Response.model_construct(output=reply["output"]).output
-        return ModelResponse(output, deserialize_usage(reply["usage"]), reply["id"])
+
+        async def ask(attempt: Attempt) -> Any:
+            given, provider = self._model, self._agent.provider
+            model = given if isinstance(given, Model) else provider.get_model(given)
+            return await work.request(model, request, attempt)
+
+        return work.load_response((await self._agent.model_step(ask)).value())
 
     def stream_response(self, *args: Any, **keywords: Any) -> AsyncIterator[Any]:
         raise sdk.UserError("a durable agent's text comes through run.events()")
-
-    async def _request(self, request: dict[str, Any], attempt: Attempt) -> Any:
-        given, provider = self._model, self._agent.provider
-        model = given if isinstance(given, Model) else provider.get_model(given)
-        try:
-            response = await _stream(model, request, attempt.say)
-        except NotImplementedError:
-            response = await model.get_response(**request)
-        attempt.count(response.usage.input_tokens, response.usage.output_tokens)
-        output, usage = list(map(_dump, response.output)), serialize_usage(response.usage)
-        return {"id": response.response_id, "output": output, "usage": usage}
-
-
-async def _stream(
-    model: Model, request: dict[str, Any], say: Callable[[str], None]
-) -> ModelResponse:
-    settings = request["model_settings"]
-    if settings.include_usage is None:  # Other providers than OpenAI leave it out of a stream.
-        request = request | {"model_settings": replace(settings, include_usage=True)}
-    items, last = [], None
-    async for event in model.stream_response(**request):
-        if event.type == "response.output_text.delta":
-            say(event.delta)
-        elif event.type == "response.output_item.done":
-            items.append(event.item)
-        elif event.type == "response.completed":
-            last = event.response
-    if last is None:
-        raise sdk.ModelBehaviorError("the model's reply ended before it was complete")
-    usage = Usage(requests=1, **{k: v for k, v in last.usage or () if k in _TOKENS and v})
-    return ModelResponse(last.output or items, usage, last.id)
-
-
-def _dump(item: Any) -> Any:
-    return item.model_dump(mode="json", by_alias=True, exclude_none=True, warnings=False)
-
-
-def _object(text: str | None) -> dict[str, Any] | None:
-    try:
-        return args if isinstance(args := json.loads(text or "{}"), dict) else None
-    except ValueError:
-        return None
-
-
-def _typed(result: Any) -> Any:
-    """Hooks and `tool_use_behavior` get a tool's own object, and the model gets its text. One that
-    can't be made again is only that text."""
-    with suppress(TypeError, ValueError):
-        if str(recording.load(dumped := recording.dump(result))) == str(result):
-            return dumped
-    return str(result)
-
-
-def _is_content(result: Any) -> bool:
-    """The SDK reads these back from their JSON."""
-    kinds = (sdk.ToolOutputText, sdk.ToolOutputImage, sdk.ToolOutputFileContent)
-    return any(isinstance(r, kinds) for r in (result if isinstance(result, list) else [result]))
 
 
 INTEGRATION = OpenAIAgents

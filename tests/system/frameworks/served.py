@@ -13,14 +13,32 @@ import sys
 from contextlib import AsyncExitStack
 from pathlib import Path
 
+import agents
+from langchain.agents import middleware
+
 import parl
 from parl_executor.agent_instances import AgentInstances
 from parl_executor.executor import Executor
 from tests.harness.hosts import workers
 from tests.system.frameworks import support
 
-STEPS = 5
+STEPS = 6  # Three requests, two calls, and a check of the answer.
 PROMPT = support.script(("track", {"parcel": "p1"}), ("refund", {"order_id": "o1", "cents": 5}))
+
+
+def with_check(framework, url, shop):
+    def check(*args):
+        shop.note("check")
+        return agents.GuardrailFunctionOutput(None, False)
+
+    if framework == "langchain":
+        hook = middleware.after_agent(lambda state, runtime: check() and None)
+        return support.langchain_agent(url, shop, middleware=[hook])
+    agent = support.build(framework, url, shop)
+    if framework == "pydantic_ai":
+        agent.output_validator(lambda text: check() and text)
+        return agent
+    return agent.clone(output_guardrails=[agents.OutputGuardrail(check)])
 
 
 def make_app(name, url):
@@ -33,7 +51,7 @@ def make_app(name, url):
 
     app = parl.App(name)
     for framework in support.FRAMEWORKS:
-        agent = support.build(framework, url, support.Shop(noting(framework)))
+        agent = with_check(framework, url, support.Shop(noting(framework)))
         app.add_agent(agent, name=f"{framework}_{name}", profiles=support.PROFILES)
     return app
 

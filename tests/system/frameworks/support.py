@@ -40,8 +40,9 @@ def text_of(message):
     return content if isinstance(content, str) else "".join(part["text"] for part in content)
 
 
-def tools_of(outcome):
-    return " ".join(step.tool.removeprefix("a.") for step in outcome.steps.values())
+def tools_of(outcome, but=None):
+    tools = (step.tool.partition(".")[2] or step.tool for step in outcome.steps.values())
+    return " ".join(tool for tool in tools if tool != but)
 
 
 def stored(data_dir):
@@ -148,7 +149,7 @@ def openai_agents_agent(url, shop, output=None):
 
     return agents.Agent(
         "Support",
-        instructions=lambda ctx, agent: f"Help {ctx.context.name}.",
+        instructions="Help.",
         model=openai_agents_model(url),
         tools=[track, refund, visit],
         output_type=output,

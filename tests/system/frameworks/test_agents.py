@@ -10,7 +10,7 @@ from parl.testing import CUT, HttpError, ToolCall
 from tests.harness.hosts import embedded_only
 from tests.harness.waiting import reaches
 from tests.system.frameworks import support
-from tests.system.frameworks.support import FRAMEWORKS, KEY, PROFILES, script, text_of
+from tests.system.frameworks.support import FRAMEWORKS, KEY, PROFILES, script, text_of, tools_of
 
 TRACK, VISIT = ("track", {"parcel": "p1"}), ("visit", {})
 each_framework = pytest.mark.parametrize("framework", FRAMEWORKS)
@@ -18,10 +18,6 @@ each_framework = pytest.mark.parametrize("framework", FRAMEWORKS)
 
 def refund(cents):
     return "refund", {"order_id": "o1", "cents": cents}
-
-
-def tools_of(outcome):
-    return [step.tool.partition(".")[2] for step in outcome.steps.values()]
 
 
 @pytest.fixture
@@ -58,7 +54,7 @@ async def test_requests_and_calls_are_steps_and_a_thread_carries_the_messages(
             started = await submit(client, name, TRACK, refund(5), thread=name)
             events, outcome = [event async for event in started.events()], await started.result()
             assert outcome.answer == "Done: p1 is late | refunded 5", outcome.error
-            assert tools_of(outcome) == ["model", "track", "model", "refund", "model"]
+            assert tools_of(outcome, but="step") == "model track model refund model"
             assert (outcome.steps[4].args, outcome.steps[4].output) == (refund(5)[1], "refunded 5")
             assert outcome.usage == parl.Usage(3, 300, 4)
             assert "".join(e.text for e in events if e.kind == "text") == outcome.answer
@@ -180,6 +176,18 @@ class TestEachFramework:
             outcome = await run(client, name, refund("many"), refund("5"))
         assert outcome.answer.endswith("| refunded 5"), outcome.error
 
+    async def test_the_agent_still_runs_without_parl(self, host, app, model, shop, framework):
+        app.add_agent(agent := support.build(framework, model.url, shop), name="a")
+        async with host.serve(app) as client:
+            await run(client, "a", refund(5))
+        if framework == "pydantic_ai":
+            await agent.run(script(refund(6)), deps=support.Customer())
+        elif framework == "openai_agents":
+            await support.agents.Runner.run(agent, script(refund(6)))
+        else:
+            await agent.ainvoke({"messages": [script(refund(6))]})
+        assert shop.effects == ["refund o1 5", "refund o1 6"]
+
     async def test_typed_output(self, host, app, add, model, framework, forgetful):
         name = add(framework, support.Verdict)
         tool = {"pydantic_ai": "final_result", "langchain": "Verdict"}.get(framework)
@@ -204,7 +212,7 @@ class TestEachFramework:
                     await started.approve(event.step)
             outcome = await started.result()
         assert text == outcome.answer == "Done: Done: refunded 5 | Done: refunded 6", outcome.error
-        assert sorted(tools_of(outcome)) == ["model"] * 6 + ["refund"] * 2
+        assert sorted(tools_of(outcome, but="step").split()) == ["model"] * 6 + ["refund"] * 2
         assert len(model.requests) == outcome.usage.model_calls == 6 and len(shop.effects) == 2
 
     async def test_keys_and_secrets_stay_out(self, host, app, add, model, framework):
@@ -228,7 +236,9 @@ class TestEachFramework:
         model.scripts += [[ToolCall("track", {"parcel": f"p{n}-"})] for n in range(50)] + ["Late."]
         async with host.serve(app) as client:
             assert (await run(client, name)).answer == "Late."
-            assert len(model.requests[-1]["messages"]) >= 101
+            assert (
+                len({m.get("tool_call_id") for m in model.requests[-1]["messages"]} - {None}) == 50
+            )
             model.scripts += [[ToolCall(*TRACK)], "Late."]
             for _ in range(3):
                 await run(client, name, thread="t")

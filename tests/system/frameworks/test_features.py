@@ -1,8 +1,8 @@
 """Each framework's own features, and what is refused. Every step here needs a replay."""
 
 import asyncio
+import json
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import agents
@@ -18,7 +18,7 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
-from pydantic_ai.capabilities import AbstractCapability, ModelFallback, NativeTool, Toolset
+from pydantic_ai.capabilities import ModelFallback, NativeTool
 from pydantic_ai.mcp import MCPToolset
 
 import parl
@@ -52,7 +52,7 @@ async def test_an_mcp_servers_tools_are_steps(framework, serve, model, tmp_path)
     prices = [("price", {"item": item}) for item in ("tea", "gold")]
     outcome = await run(prices, ("charge", {"cents": 450}), decide=[True])
     assert all(text in outcome.answer for text in ("450 cents", "not for sale", "charged 450"))
-    made = tools_of(outcome).replace("step ", "").replace("price", "tool")
+    made = tools_of(outcome, but="step").replace("price", "tool")
     assert made == "model tool tool model charge model"
     died = await run(("charge", {"cents": 13}), ("charge", {"cents": 14}))
     assert died.error_code == "write_in_doubt", died.answer
@@ -80,7 +80,9 @@ async def test_a_frameworks_own_approval_is_put_to_a_person(framework, serve, mo
     outcome = await run(
         ("pay", {"cents": 500}), ("pay", {"cents": 900}), decide=[True, False], thread="t"
     )
-    assert tools_of(outcome) == "model approve pay model approve model" and paid == [500]
+    assert tools_of(outcome, but="step") == "model approve pay model approve model" and paid == [
+        500
+    ]
     assert outcome.steps[2].args == {"tool": "pay", "arguments": {"cents": 500}}
     assert outcome.status == "SUCCESS", outcome.error
     assert outcome.answer.startswith("Done: paid | ") and "denied" in outcome.answer
@@ -105,36 +107,16 @@ class TestPydanticAI:
         run = await serve(agent, profiles={"refund": {"approval": True}, "post_track": {}})
         outcome = await run(("post_track", TRACK[1]), REFUND, decide=[True])
         assert outcome.answer == "DONE: P1 IS LATE | REFUNDED 5", outcome.error
-        assert tools_of(outcome).replace("step ", "") == "model post_track model refund model"
+        assert tools_of(outcome, but="step") == "model post_track model refund model"
         assert shop.effects == ["track p1", "refund o1 5"]
         assert (await agent.run(script(REFUND))).output == "DONE: REFUNDED 5"  # It is unchanged.
-
-    async def test_a_tool_that_appears_only_in_a_run_never_runs_unlogged(self, serve, model):
-        ran, late = [], pydantic_ai.FunctionToolset()
-
-        async def pay() -> None:
-            ran.append(1)
-
-        async def opt_out(ctx, tool):
-            return replace(tool, durable=False)
-
-        class Late(AbstractCapability):
-            async def for_run(self, ctx):
-                return Toolset(late) if ctx.deps.get("late") else self
-
-        late.add_function(pay, name="pay_late")
-        tools, chat = [pydantic_ai.Tool(pay, prepare=opt_out)], support.pydantic_ai_model(model.url)
-        run = await serve(pydantic_ai.Agent(chat, tools=tools, capabilities=[Late()]))
-        for name, context in (("pay", {}), ("pay_late", {"late": True})):
-            assert "would run unlogged" in (await run((name, {}), context=context)).error
-        assert not ran
 
     async def test_a_fallback_model(self, serve, model):
         first, second = (support.pydantic_ai_model(model.url) for _ in range(2))
         agent = pydantic_ai.Agent(first, capabilities=[ModelFallback(second)])
         model.says(HttpError(400))
         outcome = await (await serve(agent))()
-        assert [step.status for step in outcome.steps.values()] == ["FAILED", "SUCCESS"]
+        assert [outcome.steps[n].status for n in (1, 2)] == ["FAILED", "SUCCESS"]
         assert outcome.answer == "Done: "
 
     async def test_a_write_that_times_out_is_in_doubt(self, serve, model):
@@ -179,8 +161,35 @@ class TestOpenAIAgents:
         run = await serve(desk, profiles={"refund": {"approval": True}})
         outcome = await run(("transfer_to_support", {}), REFUND, decide=[True], thread="t")
         assert outcome.answer.endswith("| refunded 5"), outcome.error
-        assert tools_of(outcome) == "model model refund model" and len(model.requests) == 3
+        assert tools_of(outcome, but="transfer_to_support") == "model model refund model"
+        assert len(model.requests) == 3
         assert (await run(thread="t")).status == "SUCCESS"
+
+    async def test_a_handoff_that_chooses_its_agent_is_a_step(self, serve, model):
+        chat, chosen = support.openai_agents_model(model.url), []
+        pay = agents.function_tool(lambda: "paid", name_override="pay", needs_approval=True)
+        desks = [agents.Agent("Sales", model=chat), agents.Agent("Till", model=chat, tools=[pay])]
+
+        async def choose(ctx, text):
+            chosen.append(json.loads(text)["desk"])
+            return desks[chosen[-1]]
+
+        route = agents.Handoff("route", "", {"properties": {"desk": {}}}, choose, "a desk")
+        run = await serve(agents.Agent("A", model=chat, handoffs=[route]))
+        outcome = await run(("route", {"desk": 1}), ("pay", {}), decide=[True])
+        assert outcome.answer.endswith("| paid") and chosen == [1], outcome.error
+        assert (outcome.steps[2].tool, outcome.steps[2].output) == ("a.route", "Till")
+
+    async def test_an_agent_tool_keeps_its_settings_and_approvals(self, serve, model):
+        async def shout(result):
+            return result.final_output.upper()
+
+        chat = support.openai_agents_model(model.url)
+        pay = agents.function_tool(lambda: "paid", name_override="pay", needs_approval=True)
+        ask = agents.Agent("B", model=chat, tools=[pay]).as_tool("ask", "", shout)
+        run = await serve(agents.Agent("A", model=chat, tools=[ask]))
+        outcome = await run(("ask", {"input": script(("pay", {}))}), decide=[True])
+        assert outcome.answer == "Done: DONE: PAID", outcome.error
 
     async def test_guardrails_and_a_tool_that_runs_an_agent(self, serve, model, shop):
         helper, checked = support.build("openai_agents", model.url, shop), []
@@ -349,9 +358,6 @@ def own_graph():
 HOSTED_MCP = {"type": "mcp", "server_label": "x", "server_url": NOWHERE}
 REFUSED = {
     "ExternalToolset": lambda: with_pydantic_ai(toolsets=[pydantic_ai.ExternalToolset([])]),
-    "unlogged, which has durable=False": lambda: with_pydantic_ai(
-        tools=[pydantic_ai.Tool(unlogged, durable=False)]
-    ),
     "MCPServerTool": lambda: with_pydantic_ai(
         capabilities=[NativeTool(pydantic_ai.MCPServerTool(id="x", url=NOWHERE))]
     ),

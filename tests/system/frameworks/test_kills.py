@@ -64,5 +64,5 @@ async def test_a_kill_after_each_step_repeats_no_request_and_no_write(host, app,
     assert len(model.requests) == 3 * len(names)
     for framework, outcome in zip(FRAMEWORKS, outcomes, strict=True):
         assert outcome.answer == "Done: p1 is late | refunded 5", outcome.error
-        assert (tmp_path / f"{framework}.txt").read_text() == "track p1\nrefund o1 5\n"
+        assert (tmp_path / f"{framework}.txt").read_text() == "track p1\nrefund o1 5\ncheck\n"
         assert outcome.usage.model_calls == 3

@@ -128,6 +128,24 @@ class TestPydanticAI:
         outcome = await run((called, {"text": script(REFUND)}), decide=[True])
         assert outcome.answer.endswith("Done: refunded 5") and shop.effects == ["refund o1 5"]
 
+    async def test_an_output_validator_is_a_step(self, serve, model, make):
+        agent, seen = make(), []
+
+        @agent.output_validator
+        async def check(text: str) -> str:
+            await asyncio.get_running_loop().getaddrinfo("127.0.0.1", 1)
+            seen.append(text)
+            if text == "Rude.":
+                raise pydantic_ai.ModelRetry("be polite")
+            return text.replace("Ada", "madam")
+
+        run = await serve(agent)
+        model.scripts += ["Rude.", "Hello, Ada.", "Unchanged."]
+        assert (await run()).answer == "Hello, madam." and seen == ["Rude.", "Hello, Ada."]
+        assert "be polite" in text_of(model.requests[1]["messages"][-1])
+        outcome = await run()
+        assert (outcome.answer, outcome.steps[2].output) == ("Unchanged.", None)
+
     async def test_every_turn_has_the_system_prompt(self, serve, model, make, tmp_path):
         run = await serve(make(system_prompt="Be brief."))
         model.says(HttpError(400))
@@ -184,6 +202,21 @@ class TestOpenAIAgents:
         outcome = await run(("transfer_to_seats", {}), ("check", {}), ("check", {}))
         assert outcome.answer.endswith("| late=True | No more."), outcome.error
         assert seen == ["Seats", "checked", support.Verdict(late=True), "checked"]
+
+    async def test_dynamic_instructions_are_a_step(self, serve, model, shop, tmp_path):
+        asked = []
+
+        async def instructions(ctx, agent):
+            asked.append(await asyncio.get_running_loop().getaddrinfo("127.0.0.1", 1))
+            return "Be brief. " * 30
+
+        agent = support.build("openai_agents", model.url, shop).clone(instructions=instructions)
+        outcome = await (await serve(agent))(TRACK)
+        assert tools_of(outcome) == "step model track step model" and len(asked) == 2
+        assert {request["messages"][0]["content"] for request in model.requests} == {
+            "Be brief. " * 30
+        }
+        assert stored(tmp_path).count("Be brief. " * 30) == 1
 
     async def test_a_hooks_call_of_an_app_tool_is_a_step(self, app, serve, model):
         @app.tool(idempotent=False, approval=True)
@@ -355,13 +388,3 @@ class TestLangChain:
         run = await serve(support.langchain_agent(model.url, shop, **more))
         answers = [(await run(thread="t")).answer for _ in range(3)]
         assert answers[:2] == ["Done: "] * 2 and "thread limit (2/2)" in answers[2]
-
-    @pytest.mark.filterwarnings("ignore:coroutine .ahandle_event")  # LangChain drops it.
-    async def test_a_middleware_cannot_add_a_hosted_mcp_tool(self, serve, model, shop):
-        @middleware.wrap_model_call
-        async def add(request, handler):
-            hosted = {"type": "mcp", "server_label": "x", "server_url": model.url}
-            return await handler(request.override(tools=[hosted]))
-
-        run = await serve(support.langchain_agent(model.url, shop, middleware=[add]))
-        assert "can't use a hosted MCP tool" in (await run()).error and not model.requests

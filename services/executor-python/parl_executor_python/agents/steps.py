@@ -7,11 +7,12 @@ the process's real event loop. A replay comes to the same point, and so makes th
 """
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json, to_json, to_jsonable_python
 
 from parl_agent import CallError, running
 from parl_executor_python.agents import recording
@@ -39,6 +40,14 @@ class Attempt:
     details: dict[str, Any] = field(default_factory=dict)
     """JSON for the agent's code, beside the output or the error."""
 
+    def keep(self, result: Any) -> Any:
+        """Returns the result as JSON, and keeps its types for `Ended.typed_output`."""
+        plain = to_jsonable_python(result, by_alias=True, fallback=str)
+        with suppress(TypeError, ValueError):
+            if (typed := recording.dump(result)) != plain:
+                self.details["value"] = typed
+        return plain
+
     def count(self, prompt_tokens: int, completion_tokens: int) -> None:
         self.usage.model_calls += 1
         self.usage.prompt_tokens += prompt_tokens
@@ -62,6 +71,15 @@ class Ended(NamedTuple):
     def exception(self) -> Exception:
         """What the work raised. A `CallError` stands for PARL's own errors, such as a denial."""
         return recording.load_error(self.details.get("raised")) or CallError(self.error)
+
+    def refusal(self) -> str | None:
+        """An error of PARL's own, for the model to be told. The work's exception is raised."""
+        if self.error is not None and not isinstance(error := self.exception(), CallError):
+            raise error
+        return self.error
+
+    def typed_output(self) -> Any:
+        return recording.load(self.details["value"]) if "value" in self.details else self.output
 
     def value(self) -> Any:
         if self.error is not None:

@@ -1,7 +1,8 @@
-"""Tools that run a sub-agent.
+"""Reads the user's own tools and callbacks, for what they name and what their source does.
 
-Such a tool becomes part of the agent's own code, so that each request and call of the sub-agent is
-a step. But that code is run again on a replay. So it must do nothing else, which its source shows.
+A tool that runs a sub-agent becomes part of the agent's own code, so that each request and call of
+the sub-agent is a step. But that code is run again on a replay. So it must do nothing else, which
+its source shows. A framework's own functions and private fields are not looked into.
 """
 
 import ast
@@ -11,11 +12,13 @@ import dis
 import inspect
 import json
 import logging
+import re
+import sys
 import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import is_dataclass
-from functools import partial
+from functools import partial, update_wrapper
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
@@ -23,6 +26,7 @@ from pydantic import BaseModel
 
 from parl_executor_python.agents.tool_functions import unwrapped
 
+_FRAMEWORKS = ("pydantic_ai", "langchain", "langchain_core", "langgraph", "langsmith")
 _RUNS = {"run", "invoke", "ainvoke"}
 _READS = {"get", "model_dump", "model_dump_json", "final_output_as", "dumps"}
 _READS |= set(dir(str)) - {"replace"}  # Files have that one too.
@@ -32,6 +36,21 @@ _BUILT_INS = (
 )
 # With one of these, a sub-agent would save its messages or ask its model around the log.
 _UNLOGGED_KEYWORDS = {"session", "conversation", "run_config"}
+
+
+def is_of_framework(code: Any) -> bool:
+    """For a function or a class. A user's own package may be named `agents` too."""
+    module = getattr(code, "__globals__", {}).get("__name__") or code.__module__ or ""
+    package = module.partition(".")[0]
+    is_sdk = package == "agents" and hasattr(sys.modules[package], "RunConfig")
+    return is_sdk or package in _FRAMEWORKS
+
+
+def source_has(function: Any, pattern: str) -> bool:
+    with suppress(AttributeError, OSError, TypeError):
+        source = "" if is_of_framework(function) else inspect.getsource(function.__code__)
+        return bool(re.search(pattern, source))
+    return False
 
 
 def agents_in(function: Any, kind: type) -> list[Any]:
@@ -52,7 +71,8 @@ def held_by(value: Any, depth: int) -> Iterator[Any]:
     elif isinstance(value, dict | list | tuple):
         parts = [*(value.values() if isinstance(value, dict) else value)]
     else:
-        parts = [*getattr(value, "__dict__", {}).values()]
+        hidden = ("_",) if is_of_framework(type(value)) else ()
+        parts = [v for k, v in getattr(value, "__dict__", {}).items() if not k.startswith(hidden)]
     for part in parts:
         yield from held_by(part, depth - 1)
 
@@ -112,17 +132,21 @@ def _builds_a_value(called: Any) -> bool:
 
 def rebound(function: Any, swap: Callable[[Any], Any]) -> Any:
     """A copy of the function, in which each value that it names is `swap(value)`."""
-    code, named = function.__code__, _named_by(function)
-    new = {name: other for name, value in named.items() if (other := swap(value)) is not value}
+    named = _named_by(function).items()
+    return with_values(function, {k: new for k, old in named if (new := swap(old)) is not old})
+
+
+def with_values(function: Any, values: dict[str, Any]) -> Any:
+    code, new = function.__code__, dict(values)
     cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
     closure = tuple(CellType(new.pop(name)) if name in new else cell for name, cell in cells)
     copy = FunctionType(code, function.__globals__ | new, None, function.__defaults__, closure)
     copy.__kwdefaults__ = function.__kwdefaults__
-    return copy
+    return update_wrapper(copy, function)
 
 
 def _named_by(function: Any) -> dict[str, Any]:
-    if not isinstance(function, FunctionType):
+    if not isinstance(function, FunctionType) or is_of_framework(function):
         return {}
     code, scope = function.__code__, function.__globals__
     named = {name: scope[name] for name in _global_names(code) if name in scope}

@@ -82,7 +82,8 @@ def load(value: Any, messages: Sequence[BaseMessage] = ()) -> Any:
     match value:
         case {"$edits": edits, "then": update}:
             for place, fields in edits:
-                vars(messages[place]).update(vars(load_message(fields)), id=messages[place].id)
+                for key, part in load_message(fields | {"id": messages[place].id}):
+                    setattr(messages[place], key, part)
             return load(update, messages)
         case {"$kept": [place, _]}:
             return messages[place]
