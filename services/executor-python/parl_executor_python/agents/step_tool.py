@@ -19,6 +19,7 @@ from parl_executor_python.agents import recording
 from parl_executor_python.agents.api_keys import scrubber_for
 from parl_executor_python.agents.context_changes import ContextChanges
 from parl_executor_python.agents.steps import Attempt, Declined, Step, StepInstance
+from parl_executor_python.agents.tool_functions import in_callback
 from parl_executor_python.tool import PythonTool
 from parl_infra.tasks import now_ms
 from parl_schemas.agents import model_tool
@@ -47,7 +48,8 @@ class StepTool(PythonTool):
         parameters: dict[str, Any],
         is_final: Callable[[Exception], bool] | None = None,
     ) -> None:
-        """`is_final` tells the errors that another attempt would only repeat."""
+        """`is_final` tells the errors that another attempt would only repeat. It is given for the
+        steps that are no tool of the user's: model requests and callbacks."""
         super().__init__(_any_arguments, name, None, None, {"idempotent": True})
         self.where, self._is_final = f"agent {agent}: tool {name}", is_final
         self._model = model_tool(agent)
@@ -81,6 +83,7 @@ class StepTool(PythonTool):
         if not step.has_run_here:
             step.context_before, step.has_run_here = changes.snapshot(), True
         tokens = [variable.set(value) for variable, value in step.variables.items()]
+        tokens.append(in_callback.set(self._is_final is not None))
         try:
             result = result_of(call, await step.work(attempt), started_at)
         except Exception as error:

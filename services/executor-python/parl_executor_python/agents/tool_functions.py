@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import cached_property, partial, wraps
 from types import CodeType
 from typing import Any
@@ -14,6 +15,9 @@ from parl_agent import running
 from parl_executor_python.agents.values import Unusable
 from parl_executor_python.tool import PythonTool
 from parl_schemas.errors import explain
+
+in_callback: ContextVar[bool] = ContextVar("parl_in_callback", default=False)
+"""Set in a framework agent's hook or model request, which is run again after a kill."""
 
 
 class TypedTool:
@@ -118,14 +122,22 @@ class ToolFunctions:
         def step(agent: running.Agent, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
             return agent.call_function(wrapper, tool.arguments(args, keywords))
 
+        def call_plainly(args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+            if in_callback.get() and tool.spec.profile.ledgered:
+                raise RuntimeError(
+                    f"{tool.name} has effects, so an agent's hook, validator or middleware can't "
+                    "call it, around the ledger; give it to the agent as a tool"
+                )
+            return function(*args, **keywords)
+
         async def call_async(*args: Any, **keywords: Any) -> Any:
             if (agent := running.turn.agent) is None:
-                return await function(*args, **keywords)
+                return await call_plainly(args, keywords)
             return await step(agent, args, keywords)
 
         def call(*args: Any, **keywords: Any) -> Any:
             if (agent := running.turn.agent) is None:
-                return function(*args, **keywords)
+                return call_plainly(args, keywords)
             return _MustBeAwaited(agent, tool.name, partial(step, agent, args, keywords))
 
         wrapper = wraps(function)(call_async if inspect.iscoroutinefunction(function) else call)
