@@ -12,14 +12,14 @@ from itertools import count
 from typing import Any
 
 import parl
-from benchmarks.graphs import CHAIN_LENGTH
 from benchmarks.growth import tools
-from benchmarks.measuring import throughput, typical
+from benchmarks.measuring import throughput
 from benchmarks.workloads import on
 from parl.connecting import open_client
 from parl.transports.embedded import EmbeddedTransport
 
 _PARKING_AT_ONCE = 500
+_FRESH_RUNS = 32
 _seeds = count(1_000_000)
 
 
@@ -49,8 +49,9 @@ async def orders(client: parl.Client, in_flight: int, seconds: float) -> tuple[f
     return rate * took, took
 
 
-async def hop(client: parl.Client) -> float:
-    return await typical(on(client), "chain", 15) / CHAIN_LENGTH
+async def fresh(client: parl.Client) -> None:
+    """Enough short runs to reach every partition."""
+    await asyncio.gather(*(wide(client, 1) for _ in range(_FRESH_RUNS)))
 
 
 async def park(client: parl.Client, runs: int, sample: int) -> dict[str, int]:
@@ -92,7 +93,7 @@ async def approve(client: parl.Client, sample: dict[str, int]) -> None:
 
 
 _JOBS: dict[str, Callable[..., Awaitable[object]]] = {
-    job.__name__: job for job in (wide, loop, orders, hop, park, resume, approve)
+    job.__name__: job for job in (wide, loop, orders, fresh, park, resume, approve)
 }
 
 

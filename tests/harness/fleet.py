@@ -10,6 +10,7 @@ from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
 
 import parl
+from parl_core.snapshots import dormant
 from parl_infra.kafka.cluster import Cluster
 from parl_schemas.settings import Settings
 from parl_schemas.topics import Topics
@@ -29,7 +30,10 @@ def environment(settings):
 
 def _parsed(record):
     """A part of a large snapshot is not JSON by itself."""
-    return record.value if b"/#part/" in record.key else record.value and json.loads(record.value)
+    value = record.value
+    if not value or b"/#part/" in record.key:
+        return value
+    return json.loads(dormant.decompress(value) if value.startswith(dormant.PREFIX) else value)
 
 
 class Fleet:

@@ -1,6 +1,6 @@
 """The runs of one log, and the one method that changes them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from parl_core.machine import (
@@ -100,12 +100,6 @@ class Machine:
     def status(self, run: Run) -> Outcome:
         """`view`, with what a diagnosis needs of the run's events."""
         return report_live(run, self.catalogs[run.catalog])
-
-    def views(self) -> Iterator[Outcome]:
-        """Of the runs that are live now. A run that ends before it is reached is left out."""
-        for run in list(self.runs.values()):
-            if run.catalog and run.phase is not Phase.DONE:
-                yield self.view(run)
 
     def calls_in_flight(self, run: Run) -> list[Call]:
         """As they were sent."""

@@ -49,6 +49,8 @@ _TABLES_SINCE_1 = (
         UNIQUE (tenant, thread, request_id))""",
     "CREATE INDEX IF NOT EXISTS open_turns ON turns (tenant, thread, id) WHERE revision < 0",
     "CREATE INDEX IF NOT EXISTS turns_by_expiry ON turns (expires_at)",
+    """CREATE TABLE IF NOT EXISTS dormant (
+        id INTEGER PRIMARY KEY, run TEXT NOT NULL UNIQUE, snapshot BLOB NOT NULL)""",
     "CREATE TABLE IF NOT EXISTS doubts (run TEXT PRIMARY KEY) WITHOUT ROWID",
     """CREATE TABLE IF NOT EXISTS latency (
         width INTEGER, at INTEGER, tenant TEXT, depth INTEGER, took INTEGER, runs INTEGER NOT NULL,

@@ -6,19 +6,19 @@ A *pending* record is one that another process has left for a run's owner, in th
 import json
 import sqlite3
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from parl_infra.latency import LONG_MS, SHORT_MS, Count, rounded
-from parl_infra.sqlite import deliveries
+from parl_infra.sqlite import deliveries, dormant_runs
 from parl_infra.sqlite.database import JSON_LIST, Database, Mode, insert, retry_forever
 from parl_infra.sqlite.owners import Owners
 from parl_infra.tasks import now_ms
 from parl_schemas.catalog import AppEntry, CatalogEntry, Catalogs
 from parl_schemas.codec import encode, read_catalog_entry, read_logged, read_whole_outcome
 from parl_schemas.outcomes import Outcome, Status
-from parl_schemas.records import Logged, RunRecord, Submit, catalog_named_by
+from parl_schemas.records import Logged, Resume, RunRecord, Submit, catalog_named_by
 from parl_schemas.summaries import Position, Selection, summarize
 
 _RUN_COLUMNS = "runs (run, tenant, app, fingerprint, created_at, owner, ended_at, outcome)"
@@ -46,6 +46,14 @@ class EncodedOutcome(NamedTuple):
         may_have_doubt = outcome.status is not Status.SUCCESS or b'"UNKNOWN"' in data
         has_doubt = may_have_doubt and bool(summarize(outcome).needs)
         return cls(outcome.key, outcome.ended_at, data, *dimensions, has_doubt)
+
+
+class Dormancy(NamedTuple):
+    """What one commit changes about dormant runs."""
+
+    snapshots: dict[str, bytes]  # Of the runs that have gone dormant, by key.
+    woken: Sequence[str]  # The dormant runs that the commit has a record for.
+    resumes: list[tuple[Resume, int]]  # To log first, each with its time.
 
 
 class StoredRun(NamedTuple):
@@ -104,6 +112,9 @@ class RunLog:
     async def load_catalogs(self, catalogs: Catalogs, log: list[Logged]) -> None:
         """Adds to `catalogs` the versions that these records name."""
         versions = filter(None, (catalog_named_by(logged.record) for logged in log))
+        await self.load_versions(catalogs, versions)
+
+    async def load_versions(self, catalogs: Catalogs, versions: Iterable[str]) -> None:
         for name in (name for version in versions for name in version.split("+")):
             if name not in catalogs:
                 query = "SELECT entry FROM catalog WHERE name = ?"
@@ -116,8 +127,10 @@ class RunLog:
         outcomes: list[EncodedOutcome],
         at: int,
         pending: Iterable[RunRecord] = (),
-    ) -> None:
-        """Commits everything in one transaction. Any submit must have an unused request_id."""
+        dormancy: Dormancy | None = None,
+    ) -> dict[str, bytes]:
+        """Commits everything in one transaction, and gives the snapshots of the runs that it wakes.
+        Any submit must have an unused request_id."""
         pending_rows = [(record.key, encode(record)) for record in pending]
         log = [(record.key, at, encode(record)) for record in records]
         runs = [self._new_row(record, at) for record in records if type(record) is Submit]
@@ -125,15 +138,21 @@ class RunLog:
         runs += [(key, "", "", "", 0, None, ended_at, data) for key, ended_at, data, *_ in outcomes]
         doubts, latencies = [(one.key,) for one in outcomes if one.has_doubt], _latencies(outcomes)
         ending = "(owner, ended_at, outcome) = (NULL, excluded.ended_at, excluded.outcome)"
+        if dormancy is not None:
+            log[:0] = [(resume.key, time, encode(resume)) for resume, time in dormancy.resumes]
 
-        def work(db: sqlite3.Connection) -> None:
+        def work(db: sqlite3.Connection) -> dict[str, bytes]:
             insert(db, "log (run, at, record)", log)
             insert(db, _RUN_COLUMNS, runs, f"ON CONFLICT (run) DO UPDATE SET {ending}")
             insert(db, "mail (run, record)", pending_rows)
             insert(db, "doubts", doubts, "ON CONFLICT DO NOTHING")
             insert(db, "latency", latencies, _ADD_RUNS)
+            if dormancy is None:
+                return {}
+            dormant_runs.store(db, dormancy.snapshots)
+            return dormant_runs.take(db, dormancy.woken)
 
-        await self._database.run(work, Mode.WRITE)
+        return await self._database.run(work, Mode.WRITE)
 
     def _new_row(self, submit: Submit, at: int) -> tuple[Any, ...]:
         owner = self._owners.own_id
@@ -169,6 +188,7 @@ class RunLog:
             adopted = adopt and outcome is None and not has_live_owner and app == self._app
             if adopted:
                 db.execute("UPDATE runs SET owner = ? WHERE run = ?", (self._owners.own_id, key))
+                dormant_runs.take(db, [key])
             return fingerprint, outcome, has_live_owner or adopted, adopted
 
         found = await self._database.run(work, Mode.WRITE)
@@ -238,8 +258,8 @@ class RunLog:
                    ORDER BY ended_at, run LIMIT ?"""
         return await self._select(query, *after, until, count)
 
-    async def orphaned_runs(self) -> list[str]:
-        """Keys of this app's unfinished runs whose owner is dead.
+    async def dead_owners(self) -> list[str]:
+        """The dead owners of this app's unfinished runs.
 
         This is polled, so it reads the table only if another process has written or died.
         """
@@ -248,13 +268,36 @@ class RunLog:
             (version,) = db.execute("PRAGMA data_version").fetchone()
             if version == self._seen_version and all(map(self._owners.is_alive, self._seen_owners)):
                 return []
-            query = "SELECT run, owner FROM runs WHERE ended_at ISNULL AND app = ? AND owner != ?"
+            query = """SELECT DISTINCT owner FROM runs
+                       WHERE ended_at ISNULL AND app = ? AND owner != ?"""
             rows = db.execute(query, (self._app, self._owners.own_id)).fetchall()
-            self._seen_version, self._seen_owners = version, {owner for _, owner in rows}
-            dead = {owner for owner in self._seen_owners if not self._owners.is_alive(owner)}
-            return [key for key, owner in rows if owner in dead]
+            self._seen_version, self._seen_owners = version, {owner for (owner,) in rows}
+            return [owner for owner in self._seen_owners if not self._owners.is_alive(owner)]
 
         return await self._database.run(work, Mode.WRITE)
+
+    async def runs_of(self, owners: list[str]) -> list[str]:
+        """The keys of their unfinished runs of this app."""
+        query = f"SELECT run FROM runs WHERE ended_at ISNULL AND app = ? AND owner IN {JSON_LIST}"
+        return [key for (key,) in await self._select(query, self._app, json.dumps(owners))]
+
+    async def adopt_dormant(
+        self, dead: list[str], header_bytes: int
+    ) -> AsyncIterator[list[tuple[str, bytes]]]:
+        """Takes over the dormant runs of these owners, and gives pages of keys and headers."""
+
+        def work(db: sqlite3.Connection) -> list[tuple[int, str, bytes]]:
+            owner = self._owners.own_id
+            return dormant_runs.take_over(db, self._app, dead, owner, header_bytes, after)
+
+        after = 0
+        while rows := await self._database.run(work, Mode.WRITE):
+            after = rows[-1][0]
+            yield [(key, header) for _, key, header in rows]
+
+    async def snapshot(self, key: str) -> bytes | None:
+        rows = await self._select("SELECT snapshot FROM dormant WHERE run = ?", key)
+        return rows[0][0] if rows else None
 
     async def add_pending(self, record: RunRecord) -> None:
         """Leave a record for whichever process owns its run, now or later."""

@@ -123,7 +123,7 @@ class Engine:
             from parl_orchestrator.indexing.local import Indexer
 
             index = await stack.enter_async_context(on_sqlite(settings, directory))
-            self._indexer = Indexer(settings, index, self.run_log, runs.machine.views)
+            self._indexer = Indexer(settings, index, self.run_log, runs.views)
             await stack.enter_async_context(self._indexer.running(self.crash))
             runs.outcomes.on_ended, self._planner.examples.index = self._indexer.ended, index
         if self.app is None:
@@ -164,7 +164,10 @@ class Engine:
 
     async def _resume_all(self, resumed: Callable[[str], None]) -> None:
         await self.registry.agents()  # For plans, which learn of a first agent in no other way.
-        keys = await self.run_log.orphaned_runs()
+        if not (dead := await self.run_log.dead_owners()):
+            return
+        await self.orchestrator.adopt_dormant(dead, resumed)
+        keys = await self.run_log.runs_of(dead)
         for start in range(0, len(keys), _RESUMED_AT_ONCE):
             some = keys[start : start + _RESUMED_AT_ONCE]
             found = await asyncio.gather(*map(self.orchestrator.adopt, some))

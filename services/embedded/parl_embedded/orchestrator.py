@@ -6,14 +6,17 @@ the state that the dead one acted on. A record for another process's run is left
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from itertools import count
 
-from parl_core.machine import Machine
+from parl_core import snapshots
+from parl_core.machine import Machine, Run
 from parl_core.machine.commands import SendReply, StartChild
+from parl_core.snapshots.dormant import HEADER_BYTES, read_header
 from parl_embedded.adapters import LocalDispatcher, LocalReplies, SqliteOutcomes
+from parl_embedded.idle_runs import IdleRuns
 from parl_infra.ledger import Ledger
 from parl_infra.ports import Threads
 from parl_infra.sqlite.database import RETRY_S, Unwritable, retry_forever
@@ -40,7 +43,7 @@ from parl_schemas.records import (
 )
 from parl_schemas.settings import Settings
 
-_POLL_PENDING_S = 0.1
+_POLL_S = 0.1
 _WHILE_CLOSING = (*REPLAYED_EMBEDDED, SendReply)  # A `Resume` gives the other commands again.
 
 
@@ -68,6 +71,7 @@ class LocalOrchestrator:
         ports = Ports(self, dispatcher, replies, self.outcomes, threads, self._has_catalog)
         forecast = Forecast(dispatcher.executor.warm)
         self.host = Host(self.machine, ports, ledger, forecast, dispatcher.work)
+        self._idle_runs = IdleRuns(self.host)
         self._settings = settings
         self._run_log = run_log
         self._dispatcher = dispatcher
@@ -88,9 +92,9 @@ class LocalOrchestrator:
 
     def start(self, sweep: bool) -> None:
         RUN_METRICS.start()
-        RUN_METRICS.machines.add(self.machine)
+        RUN_METRICS.machines[self.machine] = self.host.dormant
         self._loops.spawn(self._commit_and_apply())
-        self._loops.spawn(self._poll_pending())
+        self._loops.spawn(self._poll())
         if sweep:
             self._loops.spawn(self._sweep())
 
@@ -108,7 +112,7 @@ class LocalOrchestrator:
 
     async def close(self) -> None:
         self._closing = True
-        RUN_METRICS.machines.discard(self.machine)
+        RUN_METRICS.machines.pop(self.machine, None)
         dispatcher = self._dispatcher
         for tasks in (self._loops, self._requests, dispatcher.work, dispatcher.releases):
             await tasks.cancel()
@@ -116,7 +120,7 @@ class LocalOrchestrator:
         self.host.stop_timers()
 
     def append(self, record: RunRecord) -> None:
-        if type(record) is Submit or record.key in self.machine.runs:
+        if type(record) is Submit or self.host.has(record.key):
             self._records.append(record)
             self._queued.set()
 
@@ -130,8 +134,30 @@ class LocalOrchestrator:
             raise error
 
     def watch(self, watch: Watch) -> None:
-        """A `Watch` changes nothing that a replay needs, so it is not logged."""
-        self._apply(watch, 0)
+        """A `Watch` changes nothing that a replay needs, so it is not logged. But only a
+        commit may wake a dormant run, since that deletes its stored snapshot."""
+        if watch.key in self.host.dormant.entries:
+            self.append(watch)
+        else:
+            self._apply(watch, 0)
+
+    async def peek(self, key: str) -> Run | None:
+        """One of this process's live runs, only to read. It does not wake a dormant run."""
+        if key in self.host.dormant.entries:
+            if snapshot := self._idle_runs.unstored.get(key) or await self._run_log.snapshot(key):
+                await self._load_catalogs([snapshot])
+                return snapshots.decode_dormant(snapshot)
+            await self.flush()  # A commit is waking it.
+        return self.machine.runs.get(key)
+
+    async def views(self, dormant_since: int) -> AsyncIterator[Outcome]:
+        for key in self.host.keys(dormant_since):
+            if (run := await self.peek(key)) is not None and run.catalog:
+                yield self.machine.view(run)
+
+    async def _load_catalogs(self, dormant: Iterable[bytes]) -> None:
+        versions = {read_header(snapshot).catalog.decode() for snapshot in dormant}
+        await self._run_log.load_versions(self.machine.catalogs, versions)
 
     async def begin(self, submit: Submit) -> bool:
         """Start a run whose name may be taken. False if the name is taken."""
@@ -155,6 +181,18 @@ class LocalOrchestrator:
             return stored
 
         return await asyncio.shield(self._requests.spawn(work()))
+
+    async def adopt_dormant(self, dead: list[str], adopted: Callable[[str], None]) -> None:
+        """Takes over the dormant runs of these dead owners, and replays none of them."""
+
+        async def work() -> None:
+            async for page in self._run_log.adopt_dormant(dead, HEADER_BYTES):
+                self.host.dormant.inherit(page)
+                self._may_have_runs.set()
+                for key, _ in page:
+                    adopted(key)
+
+        await asyncio.shield(self._requests.spawn(work()))
 
     async def _resume(self, key: str, log: list[Logged]) -> None:
         submit = log[0].record
@@ -183,10 +221,10 @@ class LocalOrchestrator:
                 records, outcomes, applied = self._records, self._outcomes, self._applied
                 self._records, self._outcomes, self._applied = [], [], _Commit()
                 pending, self._forwarded = self._forwarded, []
-                at = now_ms()
+                at, dormancy = now_ms(), self._idle_runs.before_commit(records)
                 try:
-                    if records or outcomes or pending:
-                        await self._run_log.append(records, outcomes, at, pending)
+                    if records or outcomes or pending or dormancy:
+                        woken = await self._run_log.append(records, outcomes, at, pending, dormancy)
                 except Unwritable as full:
                     # A submit's caller is told. The other records are of runs that must go on.
                     self._records[:0] = [r for r in records if type(r) is not Submit]
@@ -196,6 +234,9 @@ class LocalOrchestrator:
                     await asyncio.sleep(RETRY_S)
                     self._queued.set()
                     continue
+                if dormancy is not None:
+                    await self._load_catalogs(woken.values())
+                    self._idle_runs.after_commit(dormancy, woken, self._apply)
                 for record in records:
                     self._apply(record, at)
                 applied.set()
@@ -226,8 +267,8 @@ class LocalOrchestrator:
     async def _start_child(self, child: StartChild) -> None:
         submit = child.submit
         submit.catalog, submit.pin = submit.catalog or submit.pin, None
-        is_ours = submit.key in self.machine.runs
-        if not is_ours and not (self._is_awaited(submit) and await self.begin(submit)):
+        is_ours = self.host.has(submit.key)
+        if not is_ours and not (await self._is_awaited(submit) and await self.begin(submit)):
             stored = await self.adopt(submit.key)
             if stored is None:
                 return
@@ -238,12 +279,12 @@ class LocalOrchestrator:
         if child.cancel is not None:
             self.forward(child.cancel)
 
-    def _is_awaited(self, child: Submit) -> bool:
+    async def _is_awaited(self, child: Submit) -> bool:
         """Whether the parent still waits for this child. A resumed parent submits its children
         before it reads its pending records, which may hold a child's end. If that child is past
         retention, its request_id is free, but it must not run again."""
         assert child.parent is not None
-        parent = self.machine.runs.get(run_key(child.tenant, child.parent.request_id))
+        parent = await self.peek(run_key(child.tenant, child.parent.request_id))
         call = parent.calls.by_id.get(child.parent.call) if parent else None
         return call is not None and call.status is Status.RUNNING
 
@@ -251,14 +292,14 @@ class LocalOrchestrator:
         """A child's end is committed together with its outcome, wherever its parent is."""
         # A copy, since a child's answer also goes to the child's client, which may change it.
         record = record.model_copy(deep=True)
-        if record.key in self.machine.runs:
+        if self.host.has(record.key):
             self.append(record)
         else:
             self._forwarded.append(record)
             self._queued.set()
 
     async def remind(self, record: NextTurn) -> None:
-        if record.key in self.machine.runs:
+        if self.host.has(record.key):
             self.append(record)
             return
         with suppress(Unwritable):
@@ -269,15 +310,16 @@ class LocalOrchestrator:
             elif stored.has_live_owner:
                 self.forward(record)
 
-    async def _poll_pending(self) -> None:
-        """Other processes can't call this one, so it polls for their records while it has runs."""
+    async def _poll(self) -> None:
+        """While this process has runs, looks for those that are idle, and for the records of other
+        processes, which can't call this one."""
         while True:
-            if not self.machine.runs:
+            if not (self.machine.runs or self.host.dormant.entries):
                 self._may_have_runs.clear()
                 await self._may_have_runs.wait()
-            await asyncio.sleep(_POLL_PENDING_S)
+            await asyncio.sleep(_POLL_S)
             pending = await self._run_log.pending_records()
-            if mine := [(id, record) for id, record in pending if record.key in self.machine.runs]:
+            if mine := [(id, record) for id, record in pending if self.host.has(record.key)]:
                 await self._append_pending(mine)
 
     async def _append_pending(self, pending: list[tuple[int, RunRecord]]) -> None:

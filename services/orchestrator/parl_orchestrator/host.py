@@ -1,6 +1,9 @@
 """The host: it gives one log's records to the machine, and carries out the commands.
 
 It is the same on Kafka, in one process and in the simulator. Its timers are the event loop's.
+
+A run that only waits can be made *dormant*: it leaves the machine, and the host keeps its snapshot
+and its timer. Its next record wakes it.
 """
 
 import asyncio
@@ -8,6 +11,7 @@ import logging
 from collections.abc import Callable
 from functools import partial
 
+from parl_core import snapshots
 from parl_core.machine import Machine, Run
 from parl_core.machine.commands import (
     AskAdmission,
@@ -25,10 +29,12 @@ from parl_core.machine.commands import (
     StartChild,
     WithdrawCall,
 )
+from parl_core.snapshots.dormant import is_idle
 from parl_infra.ledger import Ledger
 from parl_infra.tasks import Tasks, now_ms
 from parl_infra.telemetry import logs
 from parl_orchestrator import spans
+from parl_orchestrator.dormant_runs import DormantRuns
 from parl_orchestrator.forecast import Forecast
 from parl_orchestrator.metrics import RUN_METRICS
 from parl_orchestrator.ports import Ports
@@ -61,6 +67,7 @@ REPLAYED_EMBEDDED: CommandTypes = (PublishOutcome, Notice)
 
 _CHECK_SERVED_EVERY_S = 0.5
 _LOOK_UP_EVERY_S = 0.05
+_RESEND_PAUSE_S, _RESENT_AT_ONCE = 0.01, 20
 
 
 class Host:
@@ -68,6 +75,7 @@ class Host:
         self, machine: Machine, ports: Ports, ledger: Ledger, forecast: Forecast, tasks: Tasks
     ) -> None:
         self.machine = machine
+        self.dormant = DormantRuns(self._log_timer)
         self.observer: Callable[[str, list[Event]], None] | None = None  # Of every run's events.
         self._ports = ports
         self._ledger = ledger
@@ -76,7 +84,7 @@ class Host:
         self._turn_order = TurnOrder(machine, ports)
         self._rank = partial(forecast.rank, machine)
         self._taken_over: set[str] = set()  # The live runs that an earlier owner began.
-        self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._timers: dict[str, tuple[float, asyncio.TimerHandle]] = {}  # With when each is due.
         self._revoking: set[tuple[str, int]] = set()
         self._checking: dict[tuple[str, str, int], list[CheckServed]] = {}
 
@@ -85,6 +93,8 @@ class Host:
     ) -> None:
         """With `only`, commands of any other type are dropped."""
         key, resumed = record.key, type(record) is Resume
+        if key in self.dormant.entries:
+            self.wake(key)
         decide = self._decide if self.observer is None else self._decide_observed
         for command in decide(record, offset, at):
             if only is None or isinstance(command, only):
@@ -106,7 +116,51 @@ class Host:
         for command in self.machine.restart(run, now_ms()):
             self._carry_out(command)
 
+    def has(self, key: str) -> bool:
+        return key in self.machine.runs or key in self.dormant.entries
+
+    def keys(self, dormant_since: int) -> list[str]:
+        """Of the live runs, but for those that were already dormant before that time."""
+        return [*self.machine.runs, *self.dormant.added_since(dormant_since)]
+
+    def peek(self, key: str) -> Run | None:
+        """A live run, only to read. A dormant one is decoded, so its snapshot must be here."""
+        if (entry := self.dormant.entries.get(key)) is None:
+            return self.machine.runs.get(key)
+        return snapshots.decode_dormant(entry[2])
+
+    def may_go_dormant(self, key: str) -> bool:
+        """Not if the run's timer has fired, since that record is on its way."""
+        return is_idle(self.machine.runs[key]) and key in self._timers
+
+    def make_dormant(self, key: str, snapshot: bytes) -> None:
+        due, _ = self._timers[key]
+        self._cancel_timer(key)
+        del self.machine.runs[key]
+        self.dormant.add(key, snapshot, due)
+
+    def wake(self, key: str, snapshot: bytes | None = None) -> None:
+        """Give the snapshot if the host has only its header."""
+        due, _, kept, _, is_inherited = self.dormant.pop(key)
+        run = self.machine.runs[key] = snapshots.decode_dormant(snapshot or kept)
+        if is_inherited:
+            self.restore(run)
+        else:
+            assert run.deadlines.host_timer_at is not None
+            self._set_timer(key, run.deadlines.host_timer_at, due)
+
+    async def resend_events(self, keys: list[str]) -> None:
+        """For dormant runs that were restored, whose last events may never have been sent."""
+        for count, key in enumerate(keys, 1):
+            if key in self.dormant.entries and (run := self.peek(key)) is not None:
+                for command in self.machine.restart(run, now_ms()):
+                    if type(command) is SendReply:
+                        self._carry_out(command)
+            if count % _RESENT_AT_ONCE == 0:
+                await asyncio.sleep(_RESEND_PAUSE_S)
+
     def stop_timers(self) -> None:
+        self.dormant.stop_timer()
         self._forecast.clear()
         for key in list(self._timers):
             self._cancel_timer(key)
@@ -147,7 +201,8 @@ class Host:
             case Call():
                 ports.dispatcher.send_call(command, self._rank, resumed)
             case SetTimer():
-                self._set_timer(command)
+                due = asyncio.get_running_loop().time() + command.delay_ms / 1000
+                self._set_timer(run_key(command.tenant, command.request_id), command.at, due)
             case PublishOutcome():
                 self._publish(command)
             case SendReply():
@@ -195,20 +250,21 @@ class Host:
         if outcome.parent is not None:
             self._ports.log.forward(ChildEnded.of(outcome, outcome.parent))
 
-    def _set_timer(self, timer: SetTimer) -> None:
-        key, loop = run_key(timer.tenant, timer.request_id), asyncio.get_running_loop()
+    def _set_timer(self, key: str, at: int, due: float) -> None:
         self._cancel_timer(key)
-        self._timers[key] = loop.call_later(timer.delay_ms / 1000, self._fire, key, timer)
+        self._timers[key] = due, asyncio.get_running_loop().call_at(due, self._fire, key, at)
 
-    def _fire(self, key: str, timer: SetTimer) -> None:
+    def _fire(self, key: str, at: int) -> None:
         del self._timers[key]
-        self._ports.log.append(
-            Timer(request_id=timer.request_id, tenant=timer.tenant, at=timer.at, rules=RULES)
-        )
+        self._log_timer(key, at)
+
+    def _log_timer(self, key: str, at: int) -> None:
+        tenant, _, request_id = key.partition("/")
+        self._ports.log.append(Timer(request_id=request_id, tenant=tenant, at=at, rules=RULES))
 
     def _cancel_timer(self, key: str) -> None:
         if (timer := self._timers.pop(key, None)) is not None:
-            timer.cancel()
+            timer[1].cancel()
 
     async def _revoke(self, call: Call) -> None:
         await self._ports.dispatcher.before_revoke(call)

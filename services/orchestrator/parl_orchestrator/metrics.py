@@ -5,8 +5,10 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from time import monotonic
 
-from parl_core.machine import Machine, Run
+from parl_core.machine import Machine
+from parl_core.snapshots.dormant import Activity, activity_of
 from parl_infra.telemetry.metrics import Durations, Family, expose, single
+from parl_orchestrator.dormant_runs import DormantRuns
 from parl_schemas.outcomes import ErrorCode, Outcome, Status, StepOutcome
 
 _DEPTHS = (1, 2, 3, 4, 5, 7, 10, 20, 50)  # The upper bound of each bucket.
@@ -40,7 +42,7 @@ class Recoveries:
 
 class RunMetrics:
     def __init__(self) -> None:
-        self.machines: set[Machine] = set()
+        self.machines: dict[Machine, DormantRuns] = {}
         self.log_delays = Durations()
         self._ended = dict.fromkeys((Status.SUCCESS, Status.FAILED, Status.CANCELLED), 0)
         self._durations = [Durations() for _ in _DEPTH_LABELS]
@@ -65,18 +67,21 @@ class RunMetrics:
             self._recoveries.add(recovered)
 
     def _families(self) -> Iterator[Family]:
-        states = Counter(_state(run) for machine in self.machines for run in machine.runs.values())
+        runs = Counter[int]()
+        for machine, dormant in self.machines.items():
+            runs.update(map(activity_of, machine.runs.values()))
+            runs.update(dormant.activities)
         yield single(
             "gauge",
             "parl_orchestrator_dag_queue_length",
             "Unfinished runs, but for those that wait for a person, a sleep or an inner run.",
-            states["queued"],
+            runs[Activity.WORKING],
         )
         yield single(
             "gauge",
             "parl_orchestrator_runs_awaiting_approval",
             "Runs with a step that waits for a person.",
-            states["approval"],
+            runs[Activity.AWAITING_PERSON],
         )
         yield Family(
             "counter",
@@ -118,12 +123,6 @@ class RunMetrics:
             "Of the runs taken over that ended in the last hour, those recovered. 100 with none.",
             self._recoveries.percent(),
         )
-
-
-def _state(run: Run) -> str:
-    if run.graph.awaiting_approval or run.calls.awaiting_person:
-        return "approval"
-    return "parked" if run.calls.running and not run.calls.with_executors else "queued"
 
 
 def _in_doubt(outcome: Outcome) -> list[StepOutcome]:

@@ -8,6 +8,7 @@ import pytest
 from pydantic import TypeAdapter
 
 from parl_core import snapshots
+from parl_core.snapshots import dormant
 from parl_core.snapshots.convert import stores
 from parl_core.snapshots.stored import Snapshot
 from parl_schemas.records import Admit, Submit
@@ -50,3 +51,14 @@ def test_a_run_of_format_1_that_awaits_admission_keeps_its_limits():
     run.machine.runs["default/r"] = snapshots.decode(json.dumps(stored).encode())
     run.log(Admit, submit=0, catalog=run.machine.catalogs.latest)
     assert run.call(1).timeout_ms == 123
+
+
+def test_a_dormant_snapshot_that_was_stored_still_opens():
+    """It can't once the header, or the text that it was compressed against, has changed."""
+    data = bytes.fromhex(
+        "010300000000000000040000000000000001000100000063787d6f9aba28c35772808a26424507b4e400a53068"
+        "c1618c5c4e242b614b6bf0c034a9ad0500627728b3"
+    )
+    assert dormant.read_header(data) == (3, 4, dormant.Activity.AWAITING_PERSON, False, b"c")
+    run = snapshots.decode_dormant(data)
+    assert (run.key, run.offset, run.graph.awaiting_approval) == ("default/r", 3, {2: 2})

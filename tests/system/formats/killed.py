@@ -113,7 +113,11 @@ async def _record_fleet(folder, scratch, kafka, redis):
         consumer.assign([TopicPartition(topic, 0) for topic in sorted(await consumer.topics())])
         while found := await consumer.getmany(timeout_ms=2000):
             rows += [
-                {"topic": r.topic, "key": r.key.decode(), "value": r.value and r.value.decode()}
+                {
+                    "topic": r.topic,
+                    "key": r.key.decode(),
+                    "value": r.value and r.value.decode(errors="surrogateescape"),
+                }
                 for batch in found.values()
                 for r in batch
             ]

@@ -57,7 +57,7 @@ async def restore_fleet(folder, settings):
     await Cluster(Settings(**settings)).create_topics(row["topic"] for row in records)
     async with AIOKafkaProducer(bootstrap_servers=settings["kafka"]) as producer:
         for row in records:
-            value = row["value"] and row["value"].encode()
+            value = row["value"] and row["value"].encode(errors="surrogateescape")
             await producer.send(row["topic"], value, row["key"].encode())
     with Redis.from_url(settings["redis"], encoding=killed.BYTES) as redis:
         for row in load(folder / "redis.jsonl.gz"):
@@ -133,7 +133,11 @@ async def _record_fleet(folder, fleet, model):
     names += [*map(topics.tool, ("email", "big", "read"))]
     await cluster.create_topics(names)
     records = [
-        {"topic": name, "key": record.key.decode(), "value": record.value and record.value.decode()}
+        {
+            "topic": name,
+            "key": record.key.decode(),
+            "value": record.value and record.value.decode(errors="surrogateescape"),
+        }
         for name in names
         async for batch in cluster.read(name, 0)
         for record in batch

@@ -22,6 +22,12 @@ def check_round_trip(run, entries):
         raise Violation("snapshot", f"the run at offset {run.offset} came back changed")
 
 
+def check_no_work_in_flight(machine, run):
+    """Of a run that goes dormant, since no host would notice that work being lost."""
+    if calls := machine.calls_in_flight(run):
+        raise Violation("dormant", f"call {calls[0].call} is still in flight")
+
+
 def check_same_outcome(first, second):
     require(encode(first) == encode(second), "one-outcome", "two different outcomes were published")
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from parl_core.machine import Machine
+from parl_core.snapshots import dormant
+from parl_embedded.idle_runs import IdleRuns
 from parl_infra.tasks import Tasks
 from parl_orchestrator.fleet.changelog import dump_run, load_run
 from parl_orchestrator.forecast import Forecast
@@ -13,7 +15,7 @@ from parl_orchestrator.ports import Ports
 from parl_schemas.agents import AppTurn
 from parl_schemas.catalog import RULES
 from parl_schemas.records import Resume, Submit
-from tests.system.simulator.checkers import check_round_trip
+from tests.system.simulator.checkers import check_no_work_in_flight, check_round_trip
 from tests.system.simulator.executors import Worker, delay, on_crash
 from tests.system.simulator.tools import UNSERVED_MS
 from tests.system.simulator.world import Process, Violation, pause
@@ -56,6 +58,16 @@ class Owner(Process):
 
     def between_batches(self):
         pass
+
+    def went_dormant(self):
+        self.world.note("dormant")
+        self.world.faults[f"(dormant {self.where})"] += 1
+        if self.world.chance(0.5):  # Not a fault, so no checker makes allowance for it.
+            self.crash()
+
+    def inherit(self, snapshot):
+        self.world.faults[f"(restored dormant {self.where})"] += 1
+        self.host.dormant.inherit([(self.sim.key, snapshot)])
 
     def crashes(self):
         if self.alive and self.world.fault("orchestrator crashed"):
@@ -110,6 +122,8 @@ class Changelog:
 
 
 class FleetOwner(Owner):
+    where = "on Kafka"
+
     def __init__(self, sim, changelog):
         super().__init__(sim)
         self._changelog = changelog
@@ -122,7 +136,9 @@ class FleetOwner(Owner):
         self.world.note("new owner", f"replays from {self.position}, sent {self._sent}")
         self.machine.finished |= changelog.marks
         self.notify()
-        if changelog.snapshot is not None:
+        if changelog.snapshot is not None and changelog.snapshot[key].startswith(dormant.PREFIX):
+            self.inherit(changelog.snapshot[key])
+        elif changelog.snapshot is not None:
             self.world.faults["(restored from a snapshot)"] += 1
             self.machine.runs[key] = load_run(key, changelog.snapshot)[0]
             self.host.restore(self.machine.runs[key])
@@ -161,7 +177,8 @@ class FleetOwner(Owner):
         world = self.world
         if self._stale:
             return  # It writes under an epoch that nobody will trust.
-        if world.chance(0.2):
+        run = self.machine.runs.get(self.sim.key)
+        if world.chance(0.6 if run and dormant.is_idle(run) else 0.2):
             self._checkpoint()
         if self.alive and world.fault("owner went stale"):
             self._stale = True
@@ -170,7 +187,7 @@ class FleetOwner(Owner):
 
     def _checkpoint(self):
         sim, changelog, machine = self.sim, self._changelog, self.machine
-        run = machine.runs.get(sim.key)
+        run = self.host.peek(sim.key)
         changelog.snapshot = run and dump_run(run)
         changelog.marks = dict(machine.finished)
         if run:
@@ -185,6 +202,10 @@ class FleetOwner(Owner):
             if sim.named:  # Its mark expires, and from now on only admission keeps its name.
                 changelog.marks = {}
                 machine.finished.clear()
+        if sim.key in machine.runs and self.host.may_go_dormant(sim.key):
+            check_no_work_in_flight(machine, run)
+            self.host.make_dormant(sim.key, changelog.snapshot[sim.key])
+            self.went_dormant()
 
     def crash(self):
         self.stop()
@@ -194,9 +215,21 @@ class FleetOwner(Owner):
             )
 
 
+@dataclass
+class File:
+    """What SQLite has besides the log."""
+
+    snapshots: dict = field(default_factory=dict)
+    covered: int = 0  # How many records the snapshot covers.
+    resumes: dict = field(default_factory=dict)  # Put off until a record, by that record's offset.
+
+
 class EmbeddedOwner(Owner):
-    def __init__(self, sim):
+    where = "embedded"
+
+    def __init__(self, sim, file):
         super().__init__(sim)
+        self._file, self._idle_runs = file, IdleRuns(self.host)
         self._worker = Worker(sim, self, self.ledger)
         self._inherited = list(sim.log.records)
         self.position = len(self._inherited)
@@ -205,9 +238,17 @@ class EmbeddedOwner(Owner):
         sim = self.sim
         if not self._inherited:
             return
+        if self._file.snapshots and self._file.covered == len(self._inherited):
+            self.inherit(self._file.snapshots[sim.key][: dormant.HEADER_BYTES])
+            return
+        self._file.snapshots = {}
         self.world.note("new process", "replays the whole log")
         self.world.faults["(resumed from the whole log)"] += 1
         for offset, at, record in self._inherited:
+            if offset in self._file.resumes:
+                resume, resumed_at = self._file.resumes[offset]
+                self.machine.runs[sim.key].offset = -1  # It has no offset of its own here.
+                self.host.replay(resume, offset - 1, resumed_at, REPLAYED_EMBEDDED)
             if self._is_logged(record, offset):
                 self.host.replay(record, offset, at, REPLAYED_EMBEDDED)
         if self.alive:
@@ -217,11 +258,32 @@ class EmbeddedOwner(Owner):
 
     def _is_logged(self, record, offset):
         """SQLite keeps a finished run's name taken, so no later submit gets into its log."""
-        return not (offset and isinstance(record, Submit) and self.sim.key not in self.machine.runs)
+        return not (offset and isinstance(record, Submit) and not self.host.has(self.sim.key))
 
     def take(self, record, offset, at):
         if not self.crashes() and self._is_logged(record, offset):
+            self._commit([record], offset)
             self.host.apply(record, offset, at)
+
+    def between_batches(self):
+        run = self.machine.runs.get(self.sim.key)
+        if self._idle_runs.scan() or (self.world.chance(0.6) and self._idle_runs.scan()):
+            check_no_work_in_flight(self.machine, run)
+            self._commit([], self.position)
+            self.went_dormant()
+
+    def _commit(self, records, offset):
+        file = self._file
+        if (dormancy := self._idle_runs.before_commit(records)) is None:
+            return
+        file.snapshots |= dormancy.snapshots
+        file.covered = offset
+        if dormancy.resumes:
+            (file.resumes[offset],) = dormancy.resumes
+        woken = {key: file.snapshots.pop(key) for key in dormancy.woken}
+        self._idle_runs.after_commit(
+            dormancy, woken, lambda resume, at: self.host.apply(resume, offset - 1, at)
+        )
 
     def append(self, record):
         self.sim.log.append(record)
@@ -246,4 +308,4 @@ class EmbeddedOwner(Owner):
     def crash(self):
         self.stop()
         self.sim.outside.doubted.update(self.sim.writes)
-        self.world.outside.after(self.world.between(1, 700), EmbeddedOwner, self.sim)
+        self.world.outside.after(self.world.between(1, 700), EmbeddedOwner, self.sim, self._file)

@@ -9,6 +9,7 @@ from parl_core.machine.kinds import receive, tool
 from parl_executor.agent_instances import AgentInstances
 from parl_executor_python.agents.call_log import CallLog
 from parl_infra.ledger import Ledger
+from parl_orchestrator.dormant_runs import DormantRuns
 from parl_schemas.messages import Call
 from parl_schemas.records import Decision, Failure, Result, Send
 
@@ -40,6 +41,10 @@ def _timers_not_rearmed(patch):
     patch.setattr(
         Machine, "restart", lambda *args: [c for c in restart(*args) if not isinstance(c, SetTimer)]
     )
+
+
+def _dormant_timers_lost(patch):
+    patch.setattr(DormantRuns, "_set_timer", lambda runs: None)
 
 
 def _revoke_skips_ledger(patch):
@@ -164,6 +169,7 @@ PLANTS = {
         _superseded_result, "answer", ("record duplicated", "call duplicated")
     ),
     "timers-not-rearmed": Plant(_timers_not_rearmed, "ends"),
+    "dormant-timers-lost": Plant(_dormant_timers_lost, "ends"),
     "revoke-skips-ledger": Plant(_revoke_skips_ledger, "honest"),
     "decline-skips-ledger": Plant(
         _decline_skips_ledger, "once", ("duplicate met an open breaker", "tool outlasted its lease")

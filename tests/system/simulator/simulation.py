@@ -11,7 +11,7 @@ from tests.system.simulator import checkers
 from tests.system.simulator.agents.story import AgentStory
 from tests.system.simulator.executors import Executors
 from tests.system.simulator.graphs import random_graph
-from tests.system.simulator.hosts import Changelog, EmbeddedOwner, FleetOwner
+from tests.system.simulator.hosts import Changelog, EmbeddedOwner, File, FleetOwner
 from tests.system.simulator.log import Log
 from tests.system.simulator.outside import Outside
 from tests.system.simulator.person import Person
@@ -84,7 +84,7 @@ class Simulation:
 
     def _begin(self):
         world, log = self.world, self.log
-        owner = EmbeddedOwner(self) if self.embedded else FleetOwner(self, Changelog())
+        owner = EmbeddedOwner(self, File()) if self.embedded else FleetOwner(self, Changelog())
         log.send(self.submit, in_order=True)
         if self.submit.streamed:
             (owner if self.embedded else world.outside).spawn(self.streams.from_client)

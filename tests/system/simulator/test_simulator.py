@@ -30,6 +30,10 @@ def test_500_seeds_pass_and_reach_every_fault():
         "an instance was replayed",
         "asked to repair",
         "asked to replan",
+        "dormant embedded",
+        "dormant on Kafka",
+        "restored dormant embedded",
+        "restored dormant on Kafka",
     ):
         assert totals.faults[f"({event})"] > 2
 

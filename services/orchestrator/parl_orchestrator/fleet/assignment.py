@@ -1,8 +1,7 @@
 """One assignment of partitions, from a rebalance to the next. Nothing in it outlives that."""
 
 import asyncio
-import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -27,7 +26,7 @@ from parl_orchestrator.ports import Ports
 from parl_schemas.errors import ParlError
 from parl_schemas.fleet import Loss
 from parl_schemas.outcomes import Outcome
-from parl_schemas.summaries import Summary, summarize
+from parl_schemas.summaries import Summary
 
 if TYPE_CHECKING:
     from parl_infra.similar.index import Index
@@ -35,7 +34,6 @@ if TYPE_CHECKING:
 _COMMIT_EVERY_S = 0.5
 _BATCH = 2000
 _SUMMARY_BUDGET_S = 0.002
-_SUMMARY_AFTER_MS = 500  # A run that ends sooner gets only its final summary.
 
 
 class Assignment:
@@ -115,11 +113,13 @@ class Assignment:
         await self._tasks.cancel()
         for partition in self._partitions.values():
             partition.host.stop_timers()
-            RUN_METRICS.machines.discard(partition.machine)
+            RUN_METRICS.machines.pop(partition.machine, None)
 
-    def live_runs(self) -> Iterator[Outcome]:
+    async def live_runs(self, dormant_since: int) -> AsyncIterator[Outcome]:
         for partition in list(self._partitions.values()):
-            yield from partition.machine.views()
+            for key in partition.host.keys(dormant_since):
+                if (run := partition.host.peek(key)) is not None and run.catalog:
+                    yield partition.machine.view(run)
 
     async def _read(self, restored: Callable[[], None]) -> None:
         """Reads from each partition's position, so it can be called again after any failure."""
@@ -156,13 +156,20 @@ class Assignment:
         )
         host = Host(machine, ports, self._ledger, self._forecast, self._tasks)
         partition = Partition(fleet, number, claimed, host)
-        for version in {run.catalog for run in machine.runs.values() if run.catalog}:
+        versions, watched = {run.catalog for run in machine.runs.values() if run.catalog}, []
+        for key, header in host.dormant.headers():
+            versions.add(header.catalog.decode())
+            if header.has_watchers:
+                watched.append(key)
+        for version in versions:
             if not await fleet.catalog.has_version(version):
                 raise ParlError(f"{fleet.topics.catalog} has lost {version}, which live runs need")
         for run in machine.runs.values():
             host.restore(run)
+        self._tasks.spawn(host.resend_events(watched))
+        partition.summaries.renew_all()
         self._partitions[number] = partition
-        RUN_METRICS.machines.add(machine)
+        RUN_METRICS.machines[machine] = host.dormant
         self._changed.set()
 
     async def _checkpoint(self) -> None:
@@ -203,26 +210,13 @@ class Assignment:
             await self._commit()
 
     def _summaries(self, everything: bool) -> list[Summary]:
-        summaries, old = [], now_ms() - _SUMMARY_AFTER_MS
         if now_ms() > self._renew_summaries_at:  # A run may outlast its summary.
             everything = True
             self._renew_summaries_at = now_ms() + self._fleet.settings.retention_ms // 3
+        summaries = []
         for partition in self._partitions.values():
-            machine, stale = partition.machine, partition.stale_summaries
             if everything:
-                stale |= dict.fromkeys(machine.runs)
-            # Nothing waits for a summary, so under load they are put off. The oldest go first.
-            until = time.monotonic() + _SUMMARY_BUDGET_S / len(self._partitions)
-            done = []
-            for key in stale:
-                run = machine.runs[key]
-                # A large run is summarised as seldom as it is snapshotted, and for the same reason.
-                is_due = run.graph.size <= 100 or not partition.checkpoints.has_changes(key)
-                if run.catalog and is_due and (run.is_waiting or run.created_at < old):
-                    summaries.append(summarize(machine.view(run)))
-                    done.append(key)
-                    if time.monotonic() > until:
-                        break
-            for key in done:
-                del stale[key]
+                partition.summaries.renew_all()
+            budget_s = _SUMMARY_BUDGET_S / len(self._partitions)
+            summaries += partition.summaries.take(budget_s, partition.checkpoints.has_changes)
         return summaries

@@ -6,17 +6,22 @@ owner that wakes can write only keys that nobody will trust. The keys are:
 
     claim                              every owner's claim
     EPOCH/#                            the marker
-    EPOCH/TENANT/REQUEST_ID            a run's snapshot, or the count of its parts
+    EPOCH/TENANT/REQUEST_ID            a run's snapshot, or the names of its parts
     EPOCH/#part/OFFSET/N/TENANT/ID     a part of a large snapshot
     EPOCH/#done/OFFSET                 marks of the runs that ended before one checkpoint
 """
 
+import asyncio
 import time
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
+
+from aiokafka.structs import TopicPartition
 
 from parl_core import snapshots
 from parl_core.machine import Run
+from parl_core.snapshots.dormant import is_idle
 from parl_infra.blobs import INLINE_BYTES
 from parl_infra.fleet import FleetConnection
 from parl_schemas.base import Versioned
@@ -24,6 +29,7 @@ from parl_schemas.base import Versioned
 CLAIM = b"claim"
 MARKER = "#"
 DONE = "#done/"
+_BATCH, _WAIT_S = 2000, 0.1
 
 
 class Marker(Versioned):
@@ -43,10 +49,13 @@ class EndedRuns(Versioned):
     """Each run's key, and the offset of its last record."""
 
 
-def dump_run(run: Run) -> dict[str, bytes]:
-    """The run's entries. A large run is split into parts, so that it stays in Kafka and survives
+def snapshot_of(run: Run) -> bytes:
+    return snapshots.encode_dormant(run) if is_idle(run) else snapshots.encode_run(run)
+
+
+def entries_of(run: Run, data: bytes) -> dict[str, bytes]:
+    """For this snapshot. A large one is split into parts, so that it stays in Kafka and survives
     the loss of Redis. The entry that names the parts comes last."""
-    data = snapshots.encode_run(run)
     if len(data) <= INLINE_BYTES:
         return {run.key: data}
     parts = {
@@ -54,6 +63,10 @@ def dump_run(run: Run) -> dict[str, bytes]:
         for index, start in enumerate(range(0, len(data), INLINE_BYTES))
     }
     return parts | {run.key: snapshots.encode_parts(list(parts))}
+
+
+def dump_run(run: Run) -> dict[str, bytes]:
+    return entries_of(run, snapshot_of(run))
 
 
 def forget_offsets(run: Run) -> None:
@@ -77,7 +90,7 @@ def load_run(key: str, entries: dict[str, bytes]) -> tuple[Run, list[str]]:
 class ChangelogState:
     epoch: int
     entries: dict[str, bytes]  # Of the highest epoch that has a marker, by name within it.
-    old_keys: list[bytes]
+    names: dict[int, list[str]]  # Of every epoch's entries.
 
 
 async def claim(fleet: FleetConnection, partition: int) -> ChangelogState:
@@ -87,28 +100,34 @@ async def claim(fleet: FleetConnection, partition: int) -> ChangelogState:
         found = await read(fleet, partition, end=epoch)
         # After a slower read, compaction may have removed records from before the claim.
         if time.monotonic() - began < fleet.settings.compaction_lag_ms / 1000:
-            return ChangelogState(epoch, found.entries, found.old_keys)
+            return ChangelogState(epoch, found.entries, found.names)
 
 
 async def read(fleet: FleetConnection, partition: int, end: int | None = None) -> ChangelogState:
     """The partition's state as its last owner left it. The epoch is the last claim's, or -1."""
-    latest: dict[bytes, bytes] = {}
-    epoch = -1
-    async for batch in fleet.cluster.read(fleet.topics.changelog, partition, end=end):
-        for record in batch:
-            if record.key == CLAIM:
-                epoch = record.offset
-            elif record.value is None:
-                latest.pop(record.key or b"", None)
-            elif record.key:
-                latest[record.key] = record.value
-
-    epochs: dict[int, dict[str, bytes]] = defaultdict(dict)
-    old_keys = []
-    for key, value in latest.items():
-        number, slash, name = key.partition(b"/")
-        if slash and number.isdigit():
-            epochs[int(number)][name.decode()] = value
-            old_keys.append(key)
-    whole = [number for number, entries in epochs.items() if MARKER in entries]
-    return ChangelogState(epoch, epochs[max(whole)] if whole else {}, old_keys)
+    topic = fleet.topics.changelog
+    if end is None:
+        end = (await fleet.cluster.end_offsets(topic, [partition]))[partition]
+    epochs: dict[bytes, dict[str, bytes]] = defaultdict(dict)
+    epoch, tp = -1, TopicPartition(topic, partition)
+    async with fleet.cluster.fetcher([topic]) as fetcher:
+        fetcher.read(tp, 0)
+        while fetcher.position(tp) < end:
+            batch = []
+            with suppress(TimeoutError):  # Compaction may have left no record up to the end.
+                async with asyncio.timeout(_WAIT_S):
+                    batch = (await fetcher.take(_BATCH))[tp]
+            for _, _, offset, _, key, value in batch:
+                if offset >= end:
+                    break
+                number, slash, name = (key or b"").partition(b"/")
+                if key == CLAIM:
+                    epoch = offset
+                elif value is None:
+                    epochs[number].pop(name.decode(errors="replace"), None)
+                elif slash and number.isdigit():
+                    epochs[number][name.decode()] = value
+    found = {int(number): entries for number, entries in epochs.items() if entries}
+    whole = [number for number, entries in found.items() if MARKER in entries]
+    names = {number: list(entries) for number, entries in found.items()}
+    return ChangelogState(epoch, found[max(whole)] if whole else {}, names)

@@ -1,10 +1,15 @@
-"""One partition's state on the changelog: restoring it, and keeping it current."""
+"""One partition's state on the changelog: restoring it, and keeping it current.
+
+A run that only waits goes dormant as its snapshot is taken, and is restored dormant.
+"""
 
 import time
 from collections import deque
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from parl_core.machine import Machine, Run
+from parl_core.machine import Run
+from parl_core.snapshots import dormant
 from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.cluster import partition_of
 from parl_infra.tasks import now_ms
@@ -14,10 +19,12 @@ from parl_orchestrator.fleet.changelog import (
     ChangelogState,
     EndedRuns,
     Marker,
-    dump_run,
+    entries_of,
     forget_offsets,
     load_run,
+    snapshot_of,
 )
+from parl_orchestrator.host import Host
 from parl_schemas.codec import encode
 
 _MARK_TTL_MS = 120_000  # A *mark* says that a run has ended, so that a duplicate can't restart it.
@@ -27,6 +34,7 @@ _MAX_INTERVALS = 600
 _SHARE_OF_INTERVAL = 0.005  # For each partition.
 _MAX_DELAY_UNDER_LOAD = 20  # Intervals.
 _MARKS_PER_ENTRY = 1000
+_COPIED_AT_ONCE = 500  # Calls and outcomes wait behind no more entries than this.
 
 
 @dataclass(slots=True)
@@ -37,41 +45,65 @@ class _StoredSnapshot:
 
 class Checkpoints:
     def __init__(
-        self, fleet: FleetConnection, partition: int, machine: Machine, claimed: ChangelogState
+        self,
+        fleet: FleetConnection,
+        partition: int,
+        host: Host,
+        claimed: ChangelogState,
+        on_dormant: Callable[[Run], None],
     ) -> None:
-        """Restores the machine from what was claimed."""
+        """Restores the host's runs from what was claimed."""
         self._fleet = fleet
         self._partition = partition
-        self._machine = machine
-        self._prefix = b"%d/" % claimed.epoch
+        self._host = host
+        self._machine = machine = host.machine
+        self._on_dormant = on_dormant
+        self._epoch = claimed.epoch
         entries = claimed.entries
         self.marker = Marker.model_validate_json(entries.get(MARKER, b"{}"))
         self._changed: dict[str, tuple[int, float]] = {}  # Since which offset, and when.
         self._ended: dict[str, int] = {}
-        self._stored: dict[str, _StoredSnapshot] = {}
+        self._stored: dict[str, _StoredSnapshot] = {}  # Not of a dormant run with one entry.
 
         marks = [
             (n, EndedRuns.model_validate_json(v)) for n, v in entries.items() if n.startswith(DONE)
         ]
         self._marks = deque(sorted(marks, key=lambda pair: pair[1].at))
+        finished = machine.finished
         for _, group in self._marks:
-            machine.finished |= group.runs
+            finished |= group.runs
         routing, count = fleet.catalog.known.routing, fleet.cluster.partitions(fleet.topics.runs)
         has_grown = routing is not None and routing.earlier
-        for key in (name for name in entries if not name.startswith("#")):
+        self._inherited = {name: entries[name] for name, _ in marks}
+        waiting = []
+        for key, data in entries.items():
+            if key.startswith("#"):
+                continue
+            if has_grown and partition_of(key.partition("/")[2].encode(), count) != partition:
+                continue
+            if data.startswith(dormant.PREFIX):
+                if key not in finished or dormant.read_header(data).offset > finished[key]:
+                    finished.pop(key, None)
+                    self._inherited[key] = data
+                    waiting.append(key)
+                continue
             run, names = load_run(key, entries)
-            has_moved = has_grown and partition_of(run.request_id.encode(), count) != partition
-            if run.offset > machine.finished.get(key, -2) and not has_moved:
-                machine.finished.pop(key, None)
+            if run.offset > finished.get(key, -2):
+                finished.pop(key, None)
                 machine.runs[key] = run
-                self._stored[key] = _StoredSnapshot(
-                    names, sum(len(entries[name]) for name in names)
-                )
-
-        kept = [name for name, _ in marks] + [n for s in self._stored.values() for n in s.names]
-        self._inherited: dict[str, bytes] | None = {name: entries[name] for name in kept}
-        self._old_keys = claimed.old_keys
+                self._inherited |= {name: entries[name] for name in names}
+                self._stored[key] = _StoredSnapshot(names, sum(len(entries[n]) for n in names))
+                if dormant.is_idle(run):  # Its next snapshot makes it dormant.
+                    self._changed[key] = (self.marker.offset, time.monotonic())
+        host.dormant.inherit((key, entries[key]) for key in waiting)
+        self._old_names = claimed.names
         self._is_stale = True  # The changelog lacks this marker, or has it under another epoch.
+
+    def wake(self, key: str) -> None:
+        """Call it before a record is applied to a dormant run."""
+        size = len(self._host.dormant.entries[key][2])
+        self._stored.setdefault(key, _StoredSnapshot([key], size))
+        self._host.wake(key)
 
     def record_applied(self, key: str, offset: int) -> None:
         """Notes that the record at this offset has been applied to this run."""
@@ -87,6 +119,8 @@ class Checkpoints:
         """Resets the offsets, after Kafka has truncated the log to this offset."""
         self.marker, self._is_stale = Marker(offset=offset, sent=offset), True
         self._machine.finished.update(dict.fromkeys(self._machine.finished, -1))
+        for key in list(self._host.dormant.entries):
+            self.wake(key)
         for key, run in self._machine.runs.items():
             forget_offsets(run)
             self._changed[key] = (offset, 0)
@@ -126,33 +160,35 @@ class Checkpoints:
         await fleet.flush()
 
         # 3. Snapshots and marks.
-        for name, value in (*(self._inherited or {}).items(), *entries):
-            self._put(name, value)
-        await fleet.outbox.flush()
+        await self._put(self._epoch, self._inherited.items())
+        await self._put(self._epoch, entries)
 
         # 4. The marker, which commits the snapshots and marks.
-        self._put(MARKER, encode(marker))
-        await fleet.outbox.flush()
+        await self._put(self._epoch, [(MARKER, encode(marker))])
         if self.marker is before:  # Otherwise `start_over` has run meanwhile.
             self.marker, self._is_stale = marker, False
-        self._inherited = None
+        self._inherited = {}
 
         # 5. Old epochs and expired marks. If a mark left memory sooner, a new run could take its
         # name, and the next owner could restore the mark and ignore that run.
-        for key in self._old_keys:
-            fleet.outbox.send(fleet.topics.changelog, key, None, self._partition)
-        self._old_keys = []
+        while self._old_names:
+            epoch, names = self._old_names.popitem()
+            await self._put(epoch, ((name, None) for name in names))
         finished = self._machine.finished
         for _, group in expired:
             for run, offset in group.runs.items():
                 if finished.get(run) in (offset, -1):
                     del finished[run]
 
-    def _put(self, name: str, value: bytes | None) -> None:
-        fleet = self._fleet
-        fleet.outbox.send(
-            fleet.topics.changelog, self._prefix + name.encode(), value, self._partition
-        )
+    async def _put(self, epoch: int, entries: Iterable[tuple[str, bytes | None]]) -> None:
+        """Writes the entries in order, and waits until they are acknowledged."""
+        outbox, topic, count = self._fleet.outbox, self._fleet.topics.changelog, 0
+        for count, (name, value) in enumerate(entries, 1):
+            outbox.send(topic, f"{epoch}/{name}".encode(), value, self._partition)
+            if count % _COPIED_AT_ONCE == 0:
+                await outbox.flush()
+        if count % _COPIED_AT_ONCE:
+            await outbox.flush()
 
     def _capture(self, position: int, everything: bool) -> list[tuple[str, bytes | None]]:
         entries: list[tuple[str, bytes | None]] = []
@@ -167,20 +203,31 @@ class Checkpoints:
             entries += [(name, None) for name in reversed(self._stored.pop(key).names)]
 
         # Under load, snapshots are put off for a while. That costs only a longer replay, which
-        # repeats no command. The oldest changes come first.
+        # repeats no command. The oldest changes come first. A run whose clock has stopped is not
+        # put off, since it is unlikely to end soon, and its snapshot frees its memory.
         now, interval = time.monotonic(), self._fleet.settings.snapshot_interval_ms / 1000
+        runs, spent, overdue = self._machine.runs, False, now - interval * _MAX_DELAY_UNDER_LOAD
         for key, (_, since) in list(self._changed.items()):
+            run = runs[key]
+            if not everything and (
+                (spent and since > overdue and run.deadlines.paused_at is None)
+                or now - since < interval * _intervals_to_wait(run, self._stored.get(key))
+            ):
+                continue
+            entries += self._take_snapshot(key, run)
             spent = time.monotonic() - now > interval * _SHARE_OF_INTERVAL
-            if spent and now - since < interval * _MAX_DELAY_UNDER_LOAD and not everything:
-                break
-            run, old = self._machine.runs[key], self._stored.get(key)
-            if everything or now - since >= interval * _intervals_to_wait(run, old):
-                del self._changed[key]
-                new = dump_run(run)
-                entries += new.items()
-                entries += [(name, None) for name in (old.names if old else ()) if name not in new]
-                self._stored[key] = _StoredSnapshot(list(new), sum(map(len, new.values())))
         return entries
+
+    def _take_snapshot(self, key: str, run: Run) -> list[tuple[str, bytes | None]]:
+        del self._changed[key]
+        old, new = self._stored.pop(key, None), entries_of(run, snapshot := snapshot_of(run))
+        if goes_dormant := self._host.may_go_dormant(key):
+            self._on_dormant(run)
+            self._host.make_dormant(key, snapshot)
+        if not goes_dormant or len(new) > 1:
+            self._stored[key] = _StoredSnapshot(list(new), sum(map(len, new.values())))
+        unused = [(name, None) for name in (old.names if old else ()) if name not in new]
+        return [*new.items(), *unused]
 
     def has_expired_marks(self, recorded_at: int) -> bool:
         before = recorded_at - min(_MARK_TTL_MS, self._fleet.settings.retention_ms // 2)

@@ -47,7 +47,7 @@ class LostWork:
             if isinstance(record, Call):
                 self._tasks.spawn(self._decline(record, cause))
             else:
-                self._fail(record, cause, ErrorCode.UNSERVED)
+                self._fail(record.key, cause, ErrorCode.UNSERVED)
 
     async def _decline(self, call: Call, cause: str) -> None:
         result = call.failed(Failure.UNAVAILABLE, cause)
@@ -57,8 +57,8 @@ class LostWork:
         """Fails all the partition's live runs, since any of them may have lost a record."""
         partition = self._partitions[tp.partition]
         loss = self._fleet.report_loss(tp, wanted, found)
-        for run in partition.machine.runs.values():
-            self._fail(run, f"{loss.text}, so steps may have run that this outcome does not show")
+        for key in (*partition.machine.runs, *partition.host.dormant.entries):
+            self._fail(key, f"{loss.text}, so steps may have run that this outcome does not show")
         partition.skip_to(found)
         if found < wanted:
             self._tasks.spawn(self._fleet.store.check_fences())
@@ -79,16 +79,16 @@ class LostWork:
         for number, end in enumerate(await fleet.cluster.log_ends()):
             while number in self._partitions and self._partitions[number].position < end:
                 await asyncio.sleep(0.05)
-        affected = {
-            run.key: run
+        affected = dict.fromkeys(
+            run.key
             for name, run in self._awaited(loss)
             if name in awaited and name not in kept and (run.key, "", 0) not in kept
-        }
+        )
         if affected and not loss.certain:
             tp = TopicPartition(loss.topic, loss.partition)
             fleet.report_loss(tp, loss.wanted, loss.found, sure=True)
-        for run in affected.values():
-            self._fail(run, f"{loss.text}, and with them work that this run was waiting for")
+        for key in affected:
+            self._fail(key, f"{loss.text}, and with them work that this run was waiting for")
 
     def _awaited(self, loss: Loss) -> Iterator[tuple[_Name, Run]]:
         """The work that was sent to that partition before the loss, and has not come back."""
@@ -126,7 +126,6 @@ class LostWork:
                             kept.add((other.key, "", 0))
         return kept
 
-    def _fail(self, run: Run | _Work, cause: str, code: ErrorCode = ErrorCode.DATA_LOST) -> None:
-        self._fleet.append(
-            Cancel(request_id=run.request_id, tenant=run.tenant, error=cause, error_code=code)
-        )
+    def _fail(self, key: str, cause: str, code: ErrorCode = ErrorCode.DATA_LOST) -> None:
+        tenant, _, id = key.partition("/")
+        self._fleet.append(Cancel(request_id=id, tenant=tenant, error=cause, error_code=code))

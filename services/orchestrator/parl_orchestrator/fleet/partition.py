@@ -9,6 +9,7 @@ from parl_infra.kafka.fetcher import Fetched
 from parl_infra.tasks import now_ms
 from parl_orchestrator.fleet.changelog import ChangelogState
 from parl_orchestrator.fleet.checkpoints import Checkpoints
+from parl_orchestrator.fleet.live_summaries import LiveSummaries
 from parl_orchestrator.fleet.log_records import lacks_catalog, resolve
 from parl_orchestrator.host import REPLAYED_ON_KAFKA, Host
 from parl_orchestrator.metrics import RUN_METRICS
@@ -24,10 +25,9 @@ class Partition:
     ) -> None:
         self.number = number
         self.host, self.machine = host, host.machine
-        self.checkpoints = Checkpoints(fleet, number, self.machine, claimed)
+        self.summaries = LiveSummaries(host)
+        self.checkpoints = Checkpoints(fleet, number, host, claimed, self.summaries.on_dormant)
         self.position = self.checkpoints.marker.offset  # The next offset to apply.
-        # Live runs whose summary in Redis is out of date, the oldest change first.
-        self.stale_summaries = dict.fromkeys(self.machine.runs)
         self._acked_before = self.checkpoints.marker.sent
         self._overdue_before = now_ms() - OUTAGE_MS  # Earlier work had to wait for this owner.
         self._outage_logged: set[str] = set()
@@ -73,6 +73,8 @@ class Partition:
         return False
 
     def _apply_one(self, record: RunRecord, key: str, offset: int, at: int) -> None:
+        if key in self.host.dormant.entries:
+            self.checkpoints.wake(key)
         if offset >= self._acked_before:
             if at < self._overdue_before or type(record) is Timer:
                 self._log_outage(record, key, at)
@@ -81,9 +83,9 @@ class Partition:
             self.host.replay(record, offset, at, REPLAYED_ON_KAFKA)
         self.checkpoints.record_applied(key, offset)
         if key in self.machine.runs:
-            self.stale_summaries[key] = None
+            self.summaries.stale[key] = None
         else:
-            self.stale_summaries.pop(key, None)
+            self.summaries.stale.pop(key, None)
 
     def _log_outage(self, record: RunRecord, key: str, since: int) -> None:
         """Logs an `Outage` if the record is overdue. Call it before the record's commands go out,

@@ -55,7 +55,7 @@ async def _check_stopped(fleet: FleetConnection) -> None:
 async def _final_state(fleet: FleetConnection, number: int) -> ChangelogState:
     """The state after a clean stop. Records past the last snapshot can't change partition."""
     state = await changelog.read(fleet, number)
-    is_own = b"%d/%b" % (state.epoch, MARKER.encode()) in state.old_keys
+    is_own = MARKER in state.names.get(state.epoch, ())
     if state.epoch >= 0 and not (
         is_own and Marker.model_validate_json(state.entries[MARKER]).final
     ):
