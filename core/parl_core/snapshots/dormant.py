@@ -82,11 +82,12 @@ def compress(run: Run, snapshot: bytes) -> bytes:
 
 def read_header(data: bytes) -> Header:
     _, offset, timer_at, activity, has_watchers, length = _HEADER.unpack_from(data)
-    catalog = data[_HEADER.size : _HEADER.size + length]
-    return Header(offset, timer_at, activity, has_watchers, catalog)
+    catalog = data[HEADER_BYTES : HEADER_BYTES + length]
+    # A restore does this for every run, and `Header(...)` would take twice as long.
+    return tuple.__new__(Header, (offset, timer_at, activity, has_watchers, catalog))
 
 
 def decompress(data: bytes) -> bytes:
     catalog = read_header(data).catalog
     unpacker = zlib.decompressobj(zdict=_COMMON_TEXT + catalog)
-    return unpacker.decompress(data[_HEADER.size + len(catalog) :])
+    return unpacker.decompress(data[HEADER_BYTES + len(catalog) :])

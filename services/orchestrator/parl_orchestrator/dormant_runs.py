@@ -2,10 +2,11 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from heapq import heapify, heappop, heappush
+from typing import NamedTuple
 
-from parl_core.snapshots.dormant import Header, read_header
+from parl_core.snapshots.dormant import read_header
 from parl_infra.tasks import now_ms
 
 _FIRED_AT_ONCE = 500
@@ -15,6 +16,11 @@ Entry = tuple[float, str, bytes, int, bool]
 """When the run's timer is due on the event loop's clock, its key, its snapshot, when it was added,
 and whether it came from an earlier owner. An embedded engine keeps only the snapshot's header here.
 It is a plain tuple, which the garbage collector stops tracking."""
+
+
+class Inherited(NamedTuple):
+    catalogs: set[str]  # The versions that the runs have pinned.
+    watched: list[str]  # The runs whose events a client has asked for.
 
 
 class DormantRuns:
@@ -33,15 +39,22 @@ class DormantRuns:
         if self._heap[0] is entry:
             self._set_timer()
 
-    def inherit(self, snapshots: Iterable[tuple[str, bytes]]) -> None:
+    def inherit(self, snapshots: Iterable[tuple[str, bytes]]) -> Inherited:
         """Adds an earlier owner's runs, by key."""
         now, clock = now_ms(), asyncio.get_running_loop().time()
+        entries, heap, activities = self.entries, self._heap, []
+        catalogs, watched = set(), []
         for key, snapshot in snapshots:
-            _, timer_at, activity, _, _ = read_header(snapshot)
-            entry = self.entries[key] = (clock + (timer_at - now) / 1000, key, snapshot, now, True)
-            self.activities[activity] += 1
-            heappush(self._heap, entry)
+            _, timer_at, activity, has_watchers, catalog = read_header(snapshot)
+            entry = entries[key] = (clock + (timer_at - now) / 1000, key, snapshot, now, True)
+            heappush(heap, entry)
+            activities.append(activity)
+            catalogs.add(catalog)
+            if has_watchers:
+                watched.append(key)
+        self.activities.update(activities)
         self._set_timer()
+        return Inherited(set(map(bytes.decode, catalogs)), watched)
 
     def pop(self, key: str) -> Entry:
         entry = self.entries.pop(key)
@@ -58,9 +71,6 @@ class DormantRuns:
 
     def added_since(self, since: int) -> list[str]:
         return [key for _, key, _, added_at, _ in self.entries.values() if added_at >= since]
-
-    def headers(self) -> Iterator[tuple[str, Header]]:
-        return ((key, read_header(entry[2])) for key, entry in self.entries.items())
 
     def stop_timer(self) -> None:
         if self._timer is not None:

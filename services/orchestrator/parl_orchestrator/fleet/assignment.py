@@ -156,12 +156,8 @@ class Assignment:
         )
         host = Host(machine, ports, self._ledger, self._forecast, self._tasks)
         partition = Partition(fleet, number, claimed, host)
-        versions, watched = {run.catalog for run in machine.runs.values() if run.catalog}, []
-        for key, header in host.dormant.headers():
-            versions.add(header.catalog.decode())
-            if header.has_watchers:
-                watched.append(key)
-        for version in versions:
+        versions, watched = partition.checkpoints.restored_dormant
+        for version in versions | {run.catalog for run in machine.runs.values() if run.catalog}:
             if not await fleet.catalog.has_version(version):
                 raise ParlError(f"{fleet.topics.catalog} has lost {version}, which live runs need")
         for run in machine.runs.values():

@@ -75,29 +75,33 @@ class Checkpoints:
         routing, count = fleet.catalog.known.routing, fleet.cluster.partitions(fleet.topics.runs)
         has_grown = routing is not None and routing.earlier
         self._inherited = {name: entries[name] for name, _ in marks}
-        waiting = []
+        waiting = {}
         for key, data in entries.items():
-            if key.startswith("#"):
+            if key[:1] == "#":
                 continue
             if has_grown and partition_of(key.partition("/")[2].encode(), count) != partition:
                 continue
-            if data.startswith(dormant.PREFIX):
-                if key not in finished or dormant.read_header(data).offset > finished[key]:
-                    finished.pop(key, None)
-                    self._inherited[key] = data
-                    waiting.append(key)
-                continue
-            run, names = load_run(key, entries)
-            if run.offset > finished.get(key, -2):
-                finished.pop(key, None)
-                machine.runs[key] = run
-                self._inherited |= {name: entries[name] for name in names}
-                self._stored[key] = _StoredSnapshot(names, sum(len(entries[n]) for n in names))
-                if dormant.is_idle(run):  # Its next snapshot makes it dormant.
-                    self._changed[key] = (self.marker.offset, time.monotonic())
-        host.dormant.inherit((key, entries[key]) for key in waiting)
+            if data[:1] != dormant.PREFIX:
+                self._restore(key, entries)
+            elif key not in finished:
+                waiting[key] = data
+            elif dormant.read_header(data).offset > finished[key]:
+                del finished[key]
+                waiting[key] = data
+        self._inherited |= waiting
+        self.restored_dormant = host.dormant.inherit(waiting.items())
         self._old_names = claimed.names
         self._is_stale = True  # The changelog lacks this marker, or has it under another epoch.
+
+    def _restore(self, key: str, entries: dict[str, bytes]) -> None:
+        run, names = load_run(key, entries)
+        if run.offset > self._machine.finished.get(key, -2):
+            self._machine.finished.pop(key, None)
+            self._machine.runs[key] = run
+            self._inherited |= {name: entries[name] for name in names}
+            self._stored[key] = _StoredSnapshot(names, sum(len(entries[name]) for name in names))
+            if dormant.is_idle(run):  # Its next snapshot makes it dormant.
+                self._changed[key] = (self.marker.offset, time.monotonic())
 
     def wake(self, key: str) -> None:
         """Call it before a record is applied to a dormant run."""
