@@ -207,14 +207,16 @@ class Checkpoints:
             entries += [(name, None) for name in reversed(self._stored.pop(key).names)]
 
         # Under load, snapshots are put off for a while. That costs only a longer replay, which
-        # repeats no command. The oldest changes come first. A run whose clock has stopped is not
-        # put off, since it is unlikely to end soon, and its snapshot frees its memory.
+        # repeats no command. The oldest changes come first. A run that has paused is not put off,
+        # since it is unlikely to end soon, and its snapshot frees its memory.
         now, interval = time.monotonic(), self._fleet.settings.snapshot_interval_ms / 1000
         runs, spent, overdue = self._machine.runs, False, now - interval * _MAX_DELAY_UNDER_LOAD
         for key, (_, since) in list(self._changed.items()):
+            if not everything and now - since < interval:
+                break
             run = runs[key]
             if not everything and (
-                (spent and since > overdue and run.deadlines.paused_at is None)
+                (spent and since > overdue and not _has_paused(run))
                 or now - since < interval * _intervals_to_wait(run, self._stored.get(key))
             ):
                 continue
@@ -242,6 +244,10 @@ class Checkpoints:
         while self.has_expired_marks(recorded_at):
             expired.append(self._marks.popleft())
         return expired
+
+
+def _has_paused(run: Run) -> bool:
+    return run.deadlines.paused_at is not None and dormant.is_idle(run)
 
 
 def _intervals_to_wait(run: Run, old: _StoredSnapshot | None) -> float:
