@@ -1,6 +1,7 @@
 """Runs that only wait are kept as compressed snapshots, with one timer for them all."""
 
 import asyncio
+from secrets import token_hex
 
 from parl_core import snapshots
 from parl_core.machine import Run
@@ -10,7 +11,7 @@ from parl_infra.tasks import now_ms
 from parl_orchestrator.dormant_runs import DormantRuns
 from parl_schemas.settings import Settings
 from tests.harness.tools import noted
-from tests.harness.waiting import until
+from tests.harness.waiting import reaches, until
 from tests.services.orchestrator.test_changelog import checkpointed, cut_the_log
 
 
@@ -52,16 +53,27 @@ async def test_another_orchestrator_takes_over_dormant_runs(fleet):
     async def stored():
         batches = cluster.read(fleet.topics.changelog, 0)
         latest = {one.key: one.value async for batch in batches for one in batch}
-        return [value for key, value in latest.items() if value and b"/default/" in key]
+        kept = [key for key, value in latest.items() if value and b"/default/" in key]
+        return {key.decode().partition("/")[2]: latest[key] for key in kept}
 
     async with fleet.connect() as client:
-        approved, cancelled = [await client.submit(plan=f"1. pay({n})") for n in (1, 2)]
+        approved = await client.submit(plan="1. pay(1)")
+        await reaches(approved, 1, "WAITING")
+        in_parts = {"noise": token_hex(600_000)}
+        cancelled = await client.submit(plan="1. pay(2)", context=in_parts)
         async with fleet.connect(approval_timeout_ms=3000) as hurried:
             expired = await client.get((await hurried.submit(plan="1. pay(3)")).request_id)
         await cut_the_log(fleet, await checkpointed(fleet))
         first.kill()
-        assert {value[:1] for value in await stored()} == {dormant.PREFIX}
+        before, sent = await stored(), await fleet.values(fleet.topics.events, approved.request_id)
+        assert before[f"default/{approved.request_id}"].startswith(dormant.PREFIX)
+        assert any(name.startswith("#part/") for name in before)
         await fleet.serve("orchestrator")
+
+        async def events_are_sent_again():
+            return await fleet.values(fleet.topics.events, approved.request_id) != sent
+
+        await until(events_are_sent_again)
         assert "approval_timeout_ms" in (await expired.result()).error
         await approved.approve(1)
         await cancelled.cancel()
