@@ -59,7 +59,7 @@ async def test_another_orchestrator_takes_over_dormant_runs(fleet):
     async with fleet.connect() as client:
         approved = await client.submit(plan="1. pay(1)")
         await reaches(approved, 1, "WAITING")
-        in_parts = {"noise": token_hex(600_000)}
+        in_parts = {"noise": token_hex(520_000)}
         cancelled = await client.submit(plan="1. pay(2)", context=in_parts)
         async with fleet.connect(approval_timeout_ms=3000) as hurried:
             expired = await client.get((await hurried.submit(plan="1. pay(3)")).request_id)

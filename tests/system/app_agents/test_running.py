@@ -156,7 +156,8 @@ async def test_a_waiting_run_holds_no_task_thread_or_instance(host, app):
         before = len(asyncio.all_tasks()), threading.active_count()
         runs = await asyncio.gather(*(client.submit(agent="wait") for _ in range(100)))
         await asyncio.gather(*map(waits, runs))
-        assert len(asyncio.all_tasks()) <= before[0] and threading.active_count() <= before[1]
+        await until(lambda: len(asyncio.all_tasks()) <= before[0])  # A commit is a task too.
+        assert threading.active_count() <= before[1]
 
         def is_let_go():
             gc.collect()
