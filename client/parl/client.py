@@ -420,10 +420,7 @@ class Client(AgentMethods):
     async def _close(self, cancel: bool) -> None:
         await self._streams.cancel()
         if cancel:
-            runs = [
-                Run(self.transport, replies)
-                for replies in self.transport.replies.unfinished.values()
-            ]
             with suppress(ParlError):
+                runs = [Run(self.transport, one) for one in self.transport.replies.unfinished()]
                 await asyncio.gather(*(run.cancel() for run in runs))
                 await asyncio.gather(*(run.result() for run in runs))

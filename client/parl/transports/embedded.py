@@ -54,7 +54,7 @@ class EmbeddedTransport:
             yield self
 
     def _owns(self, key: str) -> bool:
-        return key in self._orchestrator.machine.runs
+        return self._orchestrator.host.has(key)
 
     async def known_catalog(self) -> Catalog:
         await self.registry.agents()
@@ -80,14 +80,14 @@ class EmbeddedTransport:
         if not named:
             self._orchestrator.append(submit)
             await self._orchestrator.flush()
-            return
-        while not await self._orchestrator.begin(submit):
+        while named and not await self._orchestrator.begin(submit):
             stored = await self._run_log.find(run.key, adopt=False)
             if stored is not None:  # Otherwise the run has just expired, and its id is free.
                 run.fingerprint = stored.fingerprint
                 if stored.fingerprint in submit.fingerprints:
                     await self.attach(run)
                 return
+        self.replies.hold_only_key(run)
 
     async def attach(self, run: RunReplies) -> None:
         stored = await self._load(run)
@@ -167,9 +167,8 @@ class EmbeddedTransport:
 
     async def status(self, run: RunReplies) -> Outcome:
         self.replies.check()
-        if self._owns(run.key):
-            view = self._orchestrator.machine.status(self._orchestrator.machine.runs[run.key])
-            return view.model_copy(deep=True)
+        if (live := await self._orchestrator.peek(run.key)) is not None:
+            return self._orchestrator.machine.status(live).model_copy(deep=True)
         await self._orchestrator.flush()
         stored = await self._status(run.key)
         if stored is None:
@@ -200,8 +199,8 @@ class EmbeddedTransport:
         """Caches ended runs' summaries, since a dashboard asks for them again and again."""
         if (kept := self._summaries.get((key, revision))) is not None:
             return kept
-        machine = self._orchestrator.machine
-        view = machine.view(machine.runs[key]) if self._owns(key) else await self._status(key)
+        live = await self._orchestrator.peek(key)
+        view = await self._status(key) if live is None else self._orchestrator.machine.view(live)
         if view is None:
             return None
         summary = summarize(view)

@@ -94,7 +94,8 @@ class RunReplies:
 class ReplyRouter:
     def __init__(self) -> None:
         self.runs: WeakValueDictionary[str, RunReplies] = WeakValueDictionary()
-        self.unfinished: dict[str, RunReplies] = {}  # Submitted here, and not known to have ended.
+        # Submitted here, and not known to have ended.
+        self._unfinished: dict[str, RunReplies | None] = {}
         self._error: BaseException | None = None
 
     def open(self, tenant: str, request_id: str) -> RunReplies:
@@ -115,12 +116,22 @@ class ReplyRouter:
             run.receive(reply)
             if run.outcome is not None:
                 self.release(run)
+        elif isinstance(reply, Outcome) and reply.ended_at is not None:
+            self._unfinished.pop(reply.key, None)
 
     def hold(self, run: RunReplies) -> None:
-        self.unfinished[run.key] = run
+        self._unfinished[run.key] = run
+
+    def hold_only_key(self, run: RunReplies) -> None:
+        """For a run of this process's engine, whose outcome is sure to be delivered."""
+        if run.key in self._unfinished:
+            self._unfinished[run.key] = None
+
+    def unfinished(self) -> list[RunReplies]:
+        return [run or self.open(*key.split("/", 1)) for key, run in self._unfinished.items()]
 
     def release(self, run: RunReplies) -> None:
-        self.unfinished.pop(run.key, None)
+        self._unfinished.pop(run.key, None)
 
     def close(self, error: BaseException | None = None) -> None:
         """Fails every waiter, since no more replies will come."""

@@ -318,6 +318,8 @@ class LocalOrchestrator:
                 self._may_have_runs.clear()
                 await self._may_have_runs.wait()
             await asyncio.sleep(_POLL_S)
+            if not self._closing and self._idle_runs.scan():  # Closing drops commands.
+                self._queued.set()
             pending = await self._run_log.pending_records()
             if mine := [(id, record) for id, record in pending if self.host.has(record.key)]:
                 await self._append_pending(mine)
