@@ -237,8 +237,7 @@ class LocalOrchestrator:
                 if dormancy is not None:
                     await self._load_catalogs(woken.values())
                     self._idle_runs.after_commit(dormancy, woken, self._apply)
-                for record in records:
-                    self._apply(record, at)
+                self._apply_all(records, at)
                 applied.set()
         except BaseException as error:
             # A damaged file, say, or the event loop closing. The runs wait for another process.
@@ -250,9 +249,16 @@ class LocalOrchestrator:
             raise
 
     def _apply(self, record: RunRecord, at: int) -> None:
-        self.host.apply(record, next(self._offsets), at, _WHILE_CLOSING if self._closing else None)
-        self.machine.finished.clear()  # Here the SQLite file is what keeps a name taken.
-        self._may_have_runs.set()
+        self._apply_all([record], at)
+
+    def _apply_all(self, records: list[RunRecord], at: int) -> None:
+        host, only = self.host, _WHILE_CLOSING if self._closing else None
+        for record in records:
+            host.apply_in_batch(record, next(self._offsets), at, only)
+            self.machine.finished.clear()  # Here the SQLite file is what keeps a name taken.
+        host.end_batch()
+        if records:
+            self._may_have_runs.set()
 
     def _commit_outcome(self, outcome: Outcome) -> None:
         self._outcomes.append(EncodedOutcome.of(outcome))

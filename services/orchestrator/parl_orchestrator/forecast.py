@@ -55,7 +55,7 @@ class Forecast:
         run = machine.runs.get(call.key)
         if run is None or not run.graph.steps:
             return
-        if (step := run.calls.by_id[call.call].step_id) is None:
+        if (state := run.calls.by_id.get(call.call)) is None or (step := state.step_id) is None:
             return
         if run.agent is not None:  # Its steps have no edges.
             call.path_ms = int(self._expected(machine.catalogs[run.catalog], call.tool))

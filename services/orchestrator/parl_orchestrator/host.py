@@ -65,6 +65,7 @@ REPLAYED_ON_KAFKA: CommandTypes = (SetTimer, RevokeWrite, AskAdmission, AwaitThr
 REPLAYED_EMBEDDED: CommandTypes = (PublishOutcome, Notice)
 """Commands that a dead process may not have carried out, and that no `Resume` gives again."""
 
+_BATCHED = (Call, PublishOutcome)
 _CHECK_SERVED_EVERY_S = 0.5
 _LOOK_UP_EVERY_S = 0.05
 _RESEND_PAUSE_S, _RESENT_AT_ONCE = 0.01, 20
@@ -85,6 +86,7 @@ class Host:
         self._rank = partial(forecast.rank, machine)
         self._taken_over: set[str] = set()  # The live runs that an earlier owner began.
         self._timers: dict[str, tuple[float, asyncio.TimerHandle]] = {}  # With when each is due.
+        self._batched: list[Command] = []
         self._revoking: set[tuple[str, int]] = set()
         self._checking: dict[tuple[str, str, int], list[CheckServed]] = {}
 
@@ -92,16 +94,37 @@ class Host:
         self, record: RunRecord, offset: int, at: int, only: CommandTypes | None = None
     ) -> None:
         """With `only`, commands of any other type are dropped."""
+        self.apply_in_batch(record, offset, at, only)
+        self.end_batch()
+
+    def apply_in_batch(
+        self, record: RunRecord, offset: int, at: int, only: CommandTypes | None = None
+    ) -> None:
+        """As `apply`, but calls and outcomes may wait for `end_batch`, which must come before any
+        await. Commands keep their order. Doing one kind of work many times over is faster, since
+        its code stays in the processor's cache."""
         key, resumed = record.key, type(record) is Resume
         if key in self.dormant.entries:
             self.wake(key)
         decide = self._decide if self.observer is None else self._decide_observed
+        may_wait = not resumed and key not in self._taken_over
         for command in decide(record, offset, at):
-            if only is None or isinstance(command, only):
-                self._carry_out(command, resumed)
+            if only is not None and not isinstance(command, only):
+                continue
+            if may_wait and type(command) in _BATCHED:
+                self._batched.append(command)
+                continue
+            if type(command) is not SetTimer:
+                self.end_batch()
+            self._carry_out(command, resumed)
         if key not in self.machine.runs:
             self._cancel_timer(key)
             self._taken_over.discard(key)
+
+    def end_batch(self) -> None:
+        commands, self._batched = self._batched, []
+        for command in commands:
+            self._carry_out(command)
 
     def replay(self, record: RunRecord, offset: int, at: int, only: CommandTypes) -> None:
         """Applies a record that an earlier owner has applied, and repeats `only` these commands."""

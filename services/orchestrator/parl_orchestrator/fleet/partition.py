@@ -38,21 +38,23 @@ class Partition:
         fleet = self._fleet
         if batch and batch[0].offset >= self._acked_before:
             RUN_METRICS.log_delays.add(max(now_ms() - batch[0].timestamp, 0))
-        for fetched in batch:
+        unread = [fetched for fetched in batch if fetched.offset >= self.position]
+        for fetched, record in zip(unread, list(map(_decode, unread)), strict=True):
             offset = fetched.offset
-            if offset < self.position:
-                continue
             try:
-                record = read_run_record(fetched.value)
+                if isinstance(record, Unreadable):
+                    raise record
                 key = record.key
                 if key in self.machine.runs or self._belongs(record, fetched):
                     if type(record) is Blob or lacks_catalog(fleet, record):
+                        self.host.end_batch()
                         record = await resolve(fleet, record)
                     self._apply_one(cast(RunRecord, record), key, offset, fetched.timestamp)
             except Unreadable as error:
                 if offset >= self._acked_before:
                     fleet.outbox.dead_letter(fetched, str(error))
             self.position = offset + 1
+        self.host.end_batch()
         self._outage_logged.clear()
 
     def skip_to(self, offset: int) -> None:
@@ -78,7 +80,7 @@ class Partition:
         if offset >= self._acked_before:
             if at < self._overdue_before or type(record) is Timer:
                 self._log_outage(record, key, at)
-            self.host.apply(record, offset, at)
+            self.host.apply_in_batch(record, offset, at)
         else:
             self.host.replay(record, offset, at, REPLAYED_ON_KAFKA)
         self.checkpoints.record_applied(key, offset)
@@ -100,3 +102,10 @@ class Partition:
             self._fleet.append(
                 Outage(request_id=record.request_id, tenant=record.tenant, since=since)
             )
+
+
+def _decode(fetched: Fetched) -> RunRecord | Blob | Unreadable:
+    try:
+        return read_run_record(fetched.value)
+    except Unreadable as error:
+        return error
