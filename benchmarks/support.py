@@ -11,6 +11,12 @@ from tempfile import TemporaryDirectory
 from parl.stack import KafkaServer, RedisServer, Service
 
 
+class OptimizedKafka(KafkaServer):
+    """With the JVM's optimising compiler, as in production. Warm it up for half a minute."""
+
+    jvm_options = tuple(one for one in KafkaServer.jvm_options if "TieredStopAtLevel" not in one)
+
+
 def forget_settings() -> None:
     """None of the developer's may change a figure, or send a run elsewhere."""
     for name in list(os.environ):
@@ -19,11 +25,13 @@ def forget_settings() -> None:
 
 
 @contextmanager
-def servers(broker: Mapping[str, str] = {}) -> Iterator[tuple[dict[str, str], Path]]:
+def servers(
+    broker: Mapping[str, str] = {}, kind: type[KafkaServer] = KafkaServer
+) -> Iterator[tuple[dict[str, str], Path]]:
     """Gives the settings that reach Kafka and Redis, and a scratch folder."""
     with TemporaryDirectory(prefix="parl-bench-") as folder, ExitStack() as stack:
         directory = Path(folder)
-        kafka = stack.enter_context(KafkaServer(directory / "kafka", None, broker)).address
+        kafka = stack.enter_context(kind(directory / "kafka", None, broker)).address
         redis = stack.enter_context(RedisServer(directory / "redis")).address
         yield {"kafka": kafka, "redis": redis}, directory
 
@@ -35,10 +43,13 @@ def service(name: str, **settings: object) -> Service:
 
 @contextmanager
 def fleet(
-    *services: str, broker: Mapping[str, str] = {}, **settings: object
+    *services: str,
+    broker: Mapping[str, str] = {},
+    kind: type[KafkaServer] = KafkaServer,
+    **settings: object,
 ) -> Iterator[tuple[str, Path]]:
     """Gives Kafka's address and a scratch folder."""
-    with servers(broker) as (addresses, directory), ExitStack() as stack:
+    with servers(broker, kind) as (addresses, directory), ExitStack() as stack:
         for name in services:
             stack.enter_context(service(name, **settings, **addresses))
         yield addresses["kafka"], directory

@@ -22,6 +22,8 @@ def measure(servers: Servers, seconds: float, images: Path) -> None:
     curves: dict[str, tuple[float, list[Point]]] = {}
     for host in HOSTS:
         with engine(host, servers) as (driver, _):
+            if host == "Kafka":
+                driver.run("orders", 8 * seconds, lanes=20)  # For the JVM to warm up.
             capacity = driver.capacity("orders", seconds, LANES)
             curves[host] = capacity, [_offer(driver, s * capacity, seconds) for s in _SHARES]
     print(

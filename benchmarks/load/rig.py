@@ -69,10 +69,12 @@ class Servers:
 
 
 @contextmanager
-def one_broker(properties: Mapping[str, str] = {}) -> Iterator[Servers]:
+def one_broker(
+    properties: Mapping[str, str] = {}, kind: type[KafkaServer] = KafkaServer
+) -> Iterator[Servers]:
     with TemporaryDirectory(prefix="parl-bench-") as folder:
         directory = Path(folder)
-        kafka = KafkaServer(directory / "kafka", None, properties)
+        kafka = kind(directory / "kafka", None, properties)
         with kafka, RedisServer(directory / "redis") as redis:
             yield Servers([kafka], redis, directory)
 

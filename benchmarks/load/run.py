@@ -10,10 +10,10 @@ from pathlib import Path
 from benchmarks.load import brokers, cost, failover, latency, orchestrators, overload
 from benchmarks.load.rig import Servers, one_broker, three_brokers
 from benchmarks.load.showing import IMAGES
-from benchmarks.support import forget_settings
+from benchmarks.support import OptimizedKafka, forget_settings
 
 PARTS: dict[str, tuple[Callable[[], AbstractContextManager[Servers]], Callable[..., None]]] = {
-    "latency": (one_broker, latency.measure),
+    "latency": (partial(one_broker, kind=OptimizedKafka), latency.measure),
     "overload": (one_broker, overload.measure),
     "cost": (one_broker, cost.measure),
     "orchestrators": (one_broker, orchestrators.measure),

@@ -21,6 +21,7 @@ from benchmarks.graphs import GRAPHS, work
 from benchmarks.measuring import Engine
 
 _LANE = 4
+_SETTLE_S = 3  # So that the server's start-up is not counted against it.
 _INGRESS, _ADMIN, _SERVICE_PORT = "http://127.0.0.1:8080", "http://127.0.0.1:9070", 9080
 
 gc.set_threshold(50_000)  # As for every peer. granian's worker imports only this module.
@@ -100,6 +101,7 @@ async def engine(address: str) -> AsyncIterator[Engine]:
             deployment = {"uri": f"http://127.0.0.1:{_SERVICE_PORT}"}
             await _until_accepted(http, f"{_ADMIN}/deployments", deployment)
             await _until_accepted(http, f"{_INGRESS}/peers/flow", {"name": "orders", "seed": 0})
+            await asyncio.sleep(_SETTLE_S)
             yield lambda name, seed: _post(
                 http, f"{_INGRESS}/peers/flow", {"name": name, "seed": seed}
             )

@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory, mkdtemp
 
 from benchmarks.peers.report import Round, report
 from benchmarks.peers.servers import LOOPBACK_ONLY, Postgres, Temporal, peers_python, restate_server
-from benchmarks.support import fleet, forget_settings
+from benchmarks.support import OptimizedKafka, fleet, forget_settings
 from benchmarks.workloads import CONCURRENCY
 from parl_infra.programs.child import say
 
@@ -40,9 +40,11 @@ def contestants() -> Iterator[dict[str, Contestant]]:
         def broker(flushed: bool) -> str:
             services = ("orchestrator", "executor-python")
             settings = {"app": "benchmarks.workloads:app", "global_concurrency_limit": CONCURRENCY}
-            started = fleet(*services, broker=_FLUSHED if flushed else {}, **settings)
+            properties = _FLUSHED if flushed else {}
+            started = fleet(*services, broker=properties, kind=OptimizedKafka, **settings)
             kafka, _ = stack.enter_context(started)
-            _play("on_parl", json.dumps({"kafka": kafka}))  # For the JVM to warm up.
+            for _ in range(3):  # For the JVM to warm up.
+                _play("on_parl", json.dumps({"kafka": kafka}))
             return kafka
 
         def parl(**settings: object) -> dict[str, float]:

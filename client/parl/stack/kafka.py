@@ -75,6 +75,8 @@ class KafkaServer(Server):
     `properties` are broker settings, which override ours.
     """
 
+    jvm_options: tuple[str, ...] = JVM
+
     def __init__(
         self, directory: Path, port: int | None = None, properties: Mapping[str, str] = {}
     ) -> None:
@@ -115,7 +117,7 @@ class KafkaServer(Server):
             time.sleep(0.02)
 
     def _spawn(self) -> Child:
-        java = [str(JAVA.require()), *JVM, "-cp", str(kafka_jars() / "*")]
+        java = [str(JAVA.require()), *self.jvm_options, "-cp", str(kafka_jars() / "*")]
         config = self._write_config()
         if not (self.directory / "data" / "meta.properties").exists():
             tool = ["kafka.tools.StorageTool", "format"]

@@ -24,7 +24,7 @@ log = logging.getLogger("parl")
 # A request costs the client, the broker and every reader as much as some twenty records do. So
 # after a batch of `_BUSY_RECORDS`, the next batch lingers to fill. A lone run never waits.
 _BUSY_RECORDS = 8
-_LINGER_S = 0.004
+_LINGER_S = 0.002
 _REFUSED_S = 2  # A topic that was refused is not tried again for this long.
 
 _Queued = tuple[str, bytes, bytes | None, int | None]

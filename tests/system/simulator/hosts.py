@@ -51,6 +51,7 @@ class Owner(Process):
                 raise
             except Exception as error:
                 raise Violation("raises", f"{error!r} at offset {offset}") from error
+        self.host.end_batch()
         if self.alive and (run := self.machine.runs.get(self.sim.key)):
             self.sim.person.look(self.machine, run)
         if self.alive:
@@ -85,7 +86,7 @@ class Owner(Process):
         if not self.crashes():
             rank(call)
             call.partition = 0
-            self.sim.dispatched(call, self.position - 1)
+            self.sim.dispatched(call, self.position - 1 if resumed else call.offset)
             self.dispatch(call, resumed)
 
     def send_to_agent(self, record, resumed):
@@ -147,7 +148,7 @@ class FleetOwner(Owner):
         if offset < self._sent:
             self.host.replay(record, offset, at, REPLAYED_ON_KAFKA)
         elif not self.crashes():
-            self.host.apply(record, offset, at)
+            self.host.apply_in_batch(record, offset, at)
 
     def append(self, record):
         self.sim.log.send(record)
@@ -263,7 +264,7 @@ class EmbeddedOwner(Owner):
     def take(self, record, offset, at):
         if not self.crashes() and self._is_logged(record, offset):
             self._commit([record], offset)
-            self.host.apply(record, offset, at)
+            self.host.apply_in_batch(record, offset, at)
 
     def between_batches(self):
         run = self.machine.runs.get(self.sim.key)
