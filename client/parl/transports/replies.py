@@ -15,7 +15,7 @@ from parl_schemas.records import Watch
 class RunReplies:
     """What is known of one run. Freed with the run's last handle, unless the router holds it."""
 
-    def __init__(self, tenant: str, request_id: str) -> None:
+    def __init__(self, tenant: str, request_id: str, with_waiters: set["RunReplies"]) -> None:
         self.tenant = tenant
         self.request_id = request_id
         self.key = run_key(tenant, request_id)
@@ -30,6 +30,7 @@ class RunReplies:
         self.submits_in_flight = 0
         self.receipts: dict[str, SendReceipt | None] = {}  # By the id of each message on its way.
         self._waiters: list[asyncio.Future[None]] = []
+        self._with_waiters = with_waiters
 
     @property
     def awaited(self) -> bool:
@@ -42,10 +43,13 @@ class RunReplies:
                 raise self.error
             waiter = asyncio.get_running_loop().create_future()
             self._waiters.append(waiter)
+            self._with_waiters.add(self)
             try:
                 await waiter
             finally:
                 self._waiters.remove(waiter)
+                if not self._waiters:
+                    self._with_waiters.remove(self)
 
     def receive(self, reply: Reply) -> None:
         if isinstance(reply, Events):
@@ -96,6 +100,8 @@ class ReplyRouter:
         self.runs: WeakValueDictionary[str, RunReplies] = WeakValueDictionary()
         # Submitted here, and not known to have ended.
         self._unfinished: dict[str, RunReplies | None] = {}
+        # The event loop holds a task only weakly, so one that awaits a run could be collected.
+        self._with_waiters: set[RunReplies] = set()
         self._error: BaseException | None = None
 
     def open(self, tenant: str, request_id: str) -> RunReplies:
@@ -104,7 +110,7 @@ class ReplyRouter:
         run = self.runs.get(key)
         # An ended run's state may be stale, as its request_id is free again after retention.
         if run is None or run.outcome is not None or run.error is not None:
-            run = self.runs[key] = RunReplies(tenant, request_id)
+            run = self.runs[key] = RunReplies(tenant, request_id, self._with_waiters)
         return run
 
     def check(self) -> None:
