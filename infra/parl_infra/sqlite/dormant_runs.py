@@ -28,10 +28,14 @@ def take(db: sqlite3.Connection, keys: Sequence[str]) -> dict[str, bytes]:
 def take_over(
     db: sqlite3.Connection, app: str, dead: list[str], owner: str, header_bytes: int, after: int
 ) -> list[tuple[int, str, bytes]]:
-    """Gives `owner` a page of the dead owners' dormant runs: each one's row, key and header."""
+    """Gives `owner` a page of the dead owners' dormant runs: each one's row, key and header.
+
+    A run with pending records is left to be replayed, which gives it those before any timer.
+    """
     query = f"""SELECT dormant.id, run, substr(snapshot, 1, ?)
                 FROM dormant CROSS JOIN runs USING (run)
                 WHERE dormant.id > ? AND app = ? AND owner IN {JSON_LIST}
+                    AND run NOT IN (SELECT run FROM mail)
                 ORDER BY dormant.id LIMIT ?"""
     rows = db.execute(query, (header_bytes, after, app, json.dumps(dead), _AT_ONCE)).fetchall()
     keys = json.dumps([key for _, key, _ in rows])

@@ -166,8 +166,12 @@ class Engine:
         await self.registry.agents()  # For plans, which learn of a first agent in no other way.
         if not (dead := await self.run_log.dead_owners()):
             return
-        await self.orchestrator.adopt_dormant(dead, resumed)
-        keys = await self.run_log.runs_of(dead)
+        # A replayed run may have a cancel for a dormant child, whose timer is overdue.
+        with self.orchestrator.host.dormant.timers_held():
+            await self.orchestrator.adopt_dormant(dead, resumed)
+            await self._replay_all(await self.run_log.runs_of(dead), resumed)
+
+    async def _replay_all(self, keys: list[str], resumed: Callable[[str], None]) -> None:
         for start in range(0, len(keys), _RESUMED_AT_ONCE):
             some = keys[start : start + _RESUMED_AT_ONCE]
             found = await asyncio.gather(*map(self.orchestrator.adopt, some))

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from heapq import heapify, heappop, heappush
 from typing import NamedTuple
 
@@ -31,6 +32,7 @@ class DormantRuns:
         self._fire = fire
         self._heap: list[Entry] = []
         self._timer: asyncio.TimerHandle | None = None
+        self._holds = 0
 
     def add(self, key: str, snapshot: bytes, due: float) -> None:
         entry = self.entries[key] = (due, key, snapshot, now_ms(), False)
@@ -72,6 +74,17 @@ class DormantRuns:
     def added_since(self, since: int) -> list[str]:
         return [key for _, key, _, added_at, _ in self.entries.values() if added_at >= since]
 
+    @contextmanager
+    def timers_held(self) -> Iterator[None]:
+        """Timers that come due meanwhile fire afterwards."""
+        self._holds += 1
+        self.stop_timer()
+        try:
+            yield
+        finally:
+            self._holds -= 1
+            self._set_timer()
+
     def stop_timer(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
@@ -79,7 +92,7 @@ class DormantRuns:
 
     def _set_timer(self) -> None:
         self.stop_timer()
-        if self._heap:
+        if self._heap and not self._holds:
             due = self._heap[0][0]
             self._timer = asyncio.get_running_loop().call_at(due, self._fire_due, due)
 

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import sqlite3
+import weakref
 from contextlib import closing
 
 import pytest
@@ -10,6 +11,7 @@ import pytest
 import parl
 from parl.connecting import open_client
 from parl_infra.sqlite.database import Unwritable
+from parl_infra.sqlite.run_log import RunLog
 from parl_orchestrator.metrics import RUN_METRICS
 from tests.harness.waiting import reaches, until
 
@@ -24,6 +26,10 @@ def paid(app):
     async def pay(cents: int):
         paid.append(cents)
         return cents
+
+    @app.tool(idempotent=False)
+    async def charge(cents: int):
+        paid.append(cents)
 
     @app.agent
     async def listener():
@@ -41,6 +47,11 @@ def paid(app):
     async def sleeper():
         await parl.sleep(1)
         return 5
+
+    @app.agent
+    async def late_payer():
+        await parl.sleep(1.5)
+        await charge(cents=5)
 
     return paid
 
@@ -193,3 +204,49 @@ async def test_a_client_keeps_only_the_name_of_a_run_that_has_no_handle(connect)
         await client._close(cancel=True)  # As after Ctrl-C.
         assert (await (await client.get(id)).result()).status == "CANCELLED"
         assert not client.transport.replies.unfinished()
+
+
+async def test_a_task_that_only_awaits_a_run_is_not_collected(connect):
+    answers = []
+
+    async def wait_for_answer(client):
+        run = await client.submit(plan=PAY, request_id="r")
+        answers.append((await run.result()).answer)
+
+    async with connect() as client:
+        task = weakref.ref(asyncio.create_task(wait_for_answer(client)))
+        await all_dormant(client)
+        gc.collect()
+        assert task() is not None
+        await (await client.get("r")).approve(1)
+        assert await until(lambda: answers) == [5]
+
+
+@pytest.mark.parametrize(
+    ("asked", "acts", "status", "writes"),
+    [
+        ({"agent": "late_payer"}, [parl.Run.cancel], "CANCELLED", []),
+        ({"plan": "1. late_payer()"}, [parl.Run.cancel], "CANCELLED", []),
+        ({"plan": PAY}, [lambda run: run.approve(1)], "SUCCESS", [5]),
+        ({"plan": PAY}, [lambda run: run.approve(1), parl.Run.cancel], "CANCELLED", []),
+    ],
+    ids=["cancel", "parent", "approval", "both"],
+)
+async def test_what_came_while_a_dormant_run_had_no_owner_goes_before_its_timer(
+    connect, tmp_path, monkeypatch, paid, asked, acts, status, writes
+):
+    async def slow_runs_of(*arguments, runs_of=RunLog.runs_of):
+        await asyncio.sleep(0.2)  # As if there were many runs to replay.
+        return await runs_of(*arguments)
+
+    async with connect(approval_timeout_ms=1500) as client:
+        await client.submit(**asked, request_id="r")
+        await until(lambda: not host_of(client).machine.runs)
+    async with parl.connect(data_dir=tmp_path) as other:
+        for act in acts:
+            await act(await other.get("r"))
+    await asyncio.sleep(1.5)
+    monkeypatch.setattr(RunLog, "runs_of", slow_runs_of)
+    async with connect() as client:
+        outcome = await (await client.get("r")).result()
+    assert (outcome.status, paid) == (status, writes)
