@@ -11,6 +11,7 @@ from parl_infra.kafka.fetcher import Fetched
 from parl_infra.poison import PoisonDetector
 from parl_infra.tasks import Tasks
 from parl_infra.workers.worker import Job, Worker
+from parl_planner.begun_streams import BegunStreams
 from parl_planner.planner import Planner
 from parl_schemas.codec import read_plan_request
 from parl_schemas.messages import PlanRequest
@@ -19,7 +20,8 @@ _MAX_CONCURRENT = 1500
 
 
 async def serve(fleet: FleetConnection, ready: Callable[[], None], stop: asyncio.Event) -> None:
-    planner = Planner(fleet.settings, fleet.catalog.known, fleet.append, FleetThreads(fleet))
+    streams = BegunStreams(fleet)
+    planner = Planner(fleet.settings, fleet.catalog.known, streams.append, FleetThreads(fleet))
     async with aclosing(planner), AsyncExitStack() as stack:
         if fleet.settings.plan_examples:
             from parl_infra.similar.on_redis import on_redis
@@ -28,20 +30,22 @@ async def serve(fleet: FleetConnection, ready: Callable[[], None], stop: asyncio
             planner.examples.index = await stack.enter_async_context(index)
         for name in planner.models.names:
             await planner.models.choice(name).client()
-        topics, handler = fleet.topics, _RequestHandler(fleet, planner)
+        topics, handler = fleet.topics, _RequestHandler(fleet, planner, streams)
         try:
             await Worker(fleet, topics.planners, [topics.plan_requests], handler).run(ready, stop)
         finally:
             await handler.tasks.cancel()
+            await streams.tasks.cancel()
             await handler.poison_detector.close()
 
 
 class _RequestHandler:
-    def __init__(self, fleet: FleetConnection, planner: Planner) -> None:
+    def __init__(self, fleet: FleetConnection, planner: Planner, streams: BegunStreams) -> None:
         self.tasks = Tasks(fleet.crash)
         self.poison_detector = PoisonDetector(fleet.store, fleet.crash)
         self._fleet = fleet
         self._planner = planner
+        self._streams = streams
         self._slots = asyncio.Semaphore(_MAX_CONCURRENT)
         self._draining = False
         # The rounds being handled for each run, since a later request may overtake a suspect one.
@@ -73,6 +77,8 @@ class _RequestHandler:
 
         rounds = self._rounds.setdefault(request.key, set())
         rounds.add(request.round)
+        if suspect and await self._streams.has(request):
+            return
         name = f"round:{request.round}" if suspect else None
         if failure := await self.poison_detector.run(request, name, work):
             self._fleet.append(failure)
