@@ -6,7 +6,13 @@ those, which halves what compression alone would leave.
 
 from functools import cached_property
 
-from zstandard import DICT_TYPE_RAWCONTENT, ZstdCompressionDict, ZstdCompressor, ZstdDecompressor
+from zstandard import (
+    DICT_TYPE_RAWCONTENT,
+    ZstdCompressionDict,
+    ZstdCompressor,
+    ZstdDecompressor,
+    ZstdError,
+)
 
 _HEADER = b'{"v":2,"revision":%d}'
 _FORMAT_1, _RECORD = b'{"v":1,', b',"record":'  # It has the record as the header's last field.
@@ -55,6 +61,10 @@ class StoredOutcomes:
         return _HEADER % revision + compressor.compress(record)
 
     def record(self, value: bytes) -> bytes:
+        """A damaged value gives an unreadable record, so that the rest of a batch is read."""
         if value.startswith(_FORMAT_1):
             return value.partition(_RECORD)[2][:-1]
-        return self._decompressor.decompress(value.partition(b"}")[2])
+        try:
+            return self._decompressor.decompress(value.partition(b"}")[2])
+        except ZstdError:
+            return b"damaged"

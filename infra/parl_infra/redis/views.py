@@ -9,6 +9,7 @@ was live, if that was written late, so a reader trusts a live summary only if th
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from parl_infra.redis.pipelines import Command
 from parl_infra.redis.store import RedisStore
 from parl_infra.redis.stored_outcomes import StoredOutcomes
 from parl_infra.tasks import now_ms
-from parl_schemas.codec import encode, read_outcome
+from parl_schemas.codec import Unreadable, encode, read_outcome
 from parl_schemas.limits import FOREVER_MS
 from parl_schemas.outcomes import Outcome, Status
 from parl_schemas.summaries import Position, Selection, Summary, summarize
@@ -40,9 +41,10 @@ end
 _STORE_SUMMARIES = f"""{_KEEP_NEWER}
 for i, key in ipairs(KEYS) do keep_newer(key, unpack(ARGV, 3 * i - 2, 3 * i)) end
 """
-_DROP_LIVE_SUMMARIES = """
+# Those of live runs, and those of format 1, which say less than their outcomes.
+_DROP_UNAMENDED_SUMMARIES = """
 for _, key in ipairs(KEYS) do
-  if string.find(redis.call('GETRANGE', key, 0, 40), '"revision":-', 1, true) then
+  if string.find(redis.call('GETRANGE', key, 0, 40), '"revision":[%-0]') then
     redis.call('DEL', key)
   end
 end
@@ -142,7 +144,7 @@ class Views:
         if self._store.is_cluster:  # A run must not lose its summary before it has its outcome.
             await self._store.execute(commands)
             commands = []
-        commands += (*self._drop_live_summaries(kept), *self._add_to_lists(kept, now))
+        commands += (*self._drop_summaries(kept), *self._add_to_lists(kept, now))
         await self._store.execute(commands)
 
     def _store_outcomes(self, views: _Kept) -> Iterator[Command]:
@@ -171,9 +173,9 @@ class Views:
                 values.append((run.summary, run.revision, expiry))
         return self._for_each_key(_STORE_SUMMARIES, keys, values)
 
-    def _drop_live_summaries(self, views: _Kept) -> list[Command]:
+    def _drop_summaries(self, views: _Kept) -> list[Command]:
         keys = [self._summary_key(r.tenant, r.request_id) for r, _ in views if r.summary is None]
-        return self._for_each_key(_DROP_LIVE_SUMMARIES, keys, [()] * len(keys))
+        return self._for_each_key(_DROP_UNAMENDED_SUMMARIES, keys, [()] * len(keys))
 
     def _for_each_key(
         self, script: str, keys: list[str], values: Sequence[Command]
@@ -247,8 +249,9 @@ class Views:
         records = await self.outcomes([(tenant, ids[n]) for n in may_have_ended])
         for n, record in zip(may_have_ended, records, strict=True):
             # A `Blob`'s summary is stored, and is on its way.
-            if record is not None and isinstance(outcome := read_outcome(record), Outcome):
-                found[n] = summarize(outcome)
+            with suppress(Unreadable):
+                if record is not None and isinstance(outcome := read_outcome(record), Outcome):
+                    found[n] = summarize(outcome)
         return found
 
     async def recent(self, runs: Selection, after: Position | None, count: int) -> list[Position]:

@@ -91,6 +91,15 @@ async def test_an_outcome_of_format_1_opens_and_can_be_amended(store, views):
     assert await views.outcomes([RUN]) == [encode(amended)]
 
 
+async def test_a_damaged_outcome_spoils_no_other_run_and_keeps_its_id_taken(store, views):
+    await views.write([ended(run := outcome())])
+    key = store.key("tenant:default:outcome:")
+    await store.client.set(f"{key}cut", (await store.client.get(f"{key}r"))[:-5], ex=600)
+    assert await views.summaries("default", ["cut", "r"]) == [None, summarize(run)]
+    damaged, whole = await views.outcomes([("default", "cut"), RUN])
+    assert damaged is not None and whole == encode(run)
+
+
 def test_an_outcome_of_format_2_opens():
     frame = "28b52ffd206b950000287270227d7d03001ae51a7e459c67e51341"
     assert StoredOutcomes().record(b'{"v":2,"revision":0}' + bytes.fromhex(frame)) == (

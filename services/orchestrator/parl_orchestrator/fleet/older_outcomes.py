@@ -1,15 +1,19 @@
 """Stores again the outcomes that Redis has in format 1, which kept no latencies and no list of the
 runs that need a person. `Views` counts a run as it replaces such a value, and so only once."""
 
+import logging
 import re
 from contextlib import suppress
-from functools import partial
+
+from redis.exceptions import NoPermissionError
 
 from parl_infra.fleet import FleetConnection
 from parl_infra.redis.stored_outcomes import StoredOutcomes
 from parl_infra.redis.views import View, Views
 from parl_schemas.codec import Unreadable
 from parl_schemas.limits import FOREVER_MS
+
+log = logging.getLogger("parl")
 
 _DONE = "parl:outcomes-rewritten"
 _FORMAT_1 = b'{"v":1,'
@@ -18,7 +22,18 @@ _BATCH = 100
 
 async def rewrite_older_outcomes(fleet: FleetConnection) -> None:
     """It may be stopped at any point, and several processes may do it at once."""
-    await fleet.store.retry_forever(partial(_rewrite_all, fleet), "write")
+
+    async def attempt() -> None:
+        try:
+            await _rewrite_all(fleet)
+        except NoPermissionError as error:  # No outage, and no wait would end it.
+            log.warning(
+                "runs that ended under format 1, if any, stay out of the heatmap and of the runs "
+                "that need a person, as long as Redis's user may not call SCAN: %s",
+                error,
+            )
+
+    await fleet.store.retry_forever(attempt, "write")
 
 
 async def _rewrite_all(fleet: FleetConnection) -> None:
