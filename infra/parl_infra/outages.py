@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from parl_infra.ports import Store
 from parl_infra.tasks import cancel, now_ms
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from parl_infra.fleet import FleetConnection
 
 _KEY = "parl:outages"
+_PROBE_KEY = "parl:probe"  # Never set, so that the reply is small.
 _KEPT = 200
 _EVERY_S = 0.5
 # A wait is counted in ticks of the event loop, so a process that is itself stuck blames no server.
@@ -28,7 +29,14 @@ _LIST = TypeAdapter(list[ServerOutage])
 
 
 async def read_outages(store: Store) -> list[ServerOutage]:
-    return _LIST.validate_json(await store.get(_KEY) or b"[]")
+    return _decoded(await store.get(_KEY))
+
+
+def _decoded(value: bytes | None) -> list[ServerOutage]:
+    try:
+        return _LIST.validate_json(value or b"[]")
+    except ValidationError:  # The list is only advice, so it must not stop a service.
+        return []
 
 
 def watch_kafka(fleet: "FleetConnection") -> None:
@@ -39,7 +47,7 @@ def watch_kafka(fleet: "FleetConnection") -> None:
 def watch_redis(fleet: "FleetConnection") -> None:
     async def probe() -> None:
         await fleet.store.store_generation()  # In a Cluster, this asks every node.
-        await fleet.store.retry_forever(partial(fleet.store.read, [fleet.store.key(_KEY)]))
+        await fleet.store.retry_forever(partial(fleet.store.read, [fleet.store.key(_PROBE_KEY)]))
 
     fleet.tasks.spawn(_watch(fleet, "redis", probe))
 
@@ -65,7 +73,7 @@ async def _watch(
 async def _note(store: Store, outage: ServerOutage, ttl_ms: int) -> None:
     held = await store.get(_KEY)
     while True:
-        wanted = _LIST.dump_json(_merged(_LIST.validate_json(held or b"[]"), outage))
+        wanted = _LIST.dump_json(_merged(_decoded(held), outage))
         if (held := (await store.swap(_KEY, held, wanted, ttl_ms, sync=False)).value) == wanted:
             return
 
