@@ -18,7 +18,8 @@ _pack: Callable[[Any], bytes] = pack_command  # Its stub allows only one word.
 class Pipelines:
     """Has a connection for each caller at once, so callers must batch their requests."""
 
-    def __init__(self, pool: Any) -> None:
+    def __init__(self, pool: Any, on_broken: Callable[[], None]) -> None:
+        self._on_broken = on_broken
         self._pool = pool
         self._timeout_s = pool.connection_kwargs["socket_timeout"]
         self._idle: list[Any] = []
@@ -36,7 +37,7 @@ class Pipelines:
             except ConnectionError:
                 if not was_connected:
                     raise
-                # An idle connection may predate a restart.
+                self._on_broken()  # An idle connection may predate a restart.
                 replies = await self._round_trip(connection, data, len(commands))
         finally:
             self._idle.append(connection)

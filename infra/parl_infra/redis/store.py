@@ -99,7 +99,10 @@ class RedisStore:
 
     @cached_property
     def _pipelines(self) -> Pipelines:
-        return Pipelines(self.client.connection_pool)
+        return Pipelines(self.client.connection_pool, self._note_outage)
+
+    def _note_outage(self) -> None:
+        self._after_outage = 1
 
     async def execute(self, commands: Sequence[Command]) -> list[Any]:
         """Runs the commands in one round trip. It is cheaper than a pipeline of `client`, but does
@@ -141,7 +144,7 @@ class RedisStore:
 
     async def record_failure(self, error: Exception, access: Access) -> None:
         REDIS_ERRORS[access] += 1
-        self._after_outage = 1
+        self._note_outage()
         if isinstance(error, ReadOnlyError | MasterDownError) and not self.is_cluster:
             # A primary that was demoted keeps its connections, though its name has moved on.
             with suppress(*REDIS_FAILURES):
@@ -256,12 +259,16 @@ class RedisStore:
         for _, old, new, ttl_ms, _ in swaps:
             values += (old or b"", new or b"", ttl_ms)
 
-        def attempt() -> Awaitable[list[Any]]:
-            commands: list[Command] = [("EVAL", _SWAP_ALL, len(keys), *keys, *values)]
-            if checks:  # Last, so that it detects a loss that any of the swaps could have met.
-                born = self.key(CREATED_AT_KEY)
-                commands.append(("EVAL", CHECK, 2, key, born, self._after_outage))
-            return self.execute(commands)
+        async def attempt() -> list[Any]:
+            swap_all: Command = ("EVAL", _SWAP_ALL, len(keys), *keys, *values)
+            if not checks:
+                return await self.execute([swap_all])
+            # The check is last, so that it detects a loss that any of the swaps could have met.
+            check, known = ("EVAL", CHECK, 2, key, self.key(CREATED_AT_KEY)), self._after_outage
+            replies = await self.execute([swap_all, (*check, known)])
+            if self._after_outage > known:  # The connection turned out to be broken.
+                replies[1:] = await self.execute([(*check, 1)])
+            return replies
 
         (now, *replies), *checked = await self.retry_forever(attempt)
         generation = None

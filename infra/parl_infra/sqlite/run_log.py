@@ -223,7 +223,7 @@ class RunLog:
 
         def work(db: sqlite3.Connection) -> None:
             db.execute("UPDATE runs SET outcome = ? WHERE run = ?", (encode(bare), bare.key))
-            for table in ("log", "mail"):
+            for table in ("log", "mail", "dormant"):
                 db.execute(f"DELETE FROM {table} WHERE run = ?", (bare.key,))
             _delete_expired(db, -1)  # Expired rows may hold the run's cached results.
             deliveries.forget_errors(db, bare)
@@ -353,5 +353,5 @@ def _delete_expired(db: sqlite3.Connection, most: int) -> list[int]:
 
 
 def _delete(db: sqlite3.Connection, keys: list[str]) -> None:
-    for table in ("log", "mail", "doubts", "runs"):
+    for table in ("log", "mail", "dormant", "doubts", "runs"):
         db.execute(f"DELETE FROM {table} WHERE run IN {JSON_LIST}", (json.dumps(keys),))

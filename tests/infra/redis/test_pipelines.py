@@ -44,3 +44,21 @@ async def test_a_server_that_does_not_answer_is_a_time_out(redis):
     with pytest.raises(TimeoutError):
         await store.execute([("BLPOP", token_hex(8), 0)])
     await store.close()
+
+
+@pytest.mark.parametrize("has_info", [True, False])
+async def test_a_user_without_info_takes_a_reopened_connection_for_a_loss(redis, store, has_info):
+    name = token_hex(4)
+    rules = ["on", ">pw", "~*", "+@all", *["-info"] * (not has_info)]
+    await store.execute([("ACL", "SETUSER", name, *rules)])
+    own = RedisStore(redis.address.replace("//", f"//{name}:pw@"), Settings(topic_prefix=name))
+
+    async def generation():
+        await asyncio.sleep(0.002)  # A generation is named by its millisecond.
+        return (await own._swaps(("key", None, None, 1000, True)))[2]
+
+    before = await generation()
+    assert await generation() == before
+    await store.client.client_kill_filter(user=name)
+    assert (await generation() == before) is has_info
+    await own.close()

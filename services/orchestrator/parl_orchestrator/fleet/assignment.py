@@ -57,6 +57,7 @@ class Assignment:
         self._forecast = Forecast(partial(adapters.send_warm, fleet))
         self._groups = adapters.ConsumerGroups(fleet, self._tasks)
         self._partitions: dict[int, Partition] = {}
+        self._hosts: list[Host] = []  # Also of partitions that are still being restored.
         self._lost_work = LostWork(fleet, ledger, self._tasks, self._partitions)
         self._reader: asyncio.Task[None] | None = None
         self._restored, self._changed = asyncio.Event(), asyncio.Event()
@@ -111,9 +112,9 @@ class Assignment:
     async def end(self) -> None:
         self._stopping = True
         await self._tasks.cancel()
-        for partition in self._partitions.values():
-            partition.host.stop_timers()
-            RUN_METRICS.machines.pop(partition.machine, None)
+        for host in self._hosts:
+            host.stop_timers()
+            RUN_METRICS.machines.pop(host.machine, None)
 
     async def live_runs(self, dormant_since: int) -> AsyncIterator[Outcome]:
         for partition in list(self._partitions.values()):
@@ -155,6 +156,7 @@ class Assignment:
             fleet.catalog.has_version,
         )
         host = Host(machine, ports, self._ledger, self._forecast, self._tasks)
+        self._hosts.append(host)
         partition = Partition(fleet, number, claimed, host)
         versions, watched = partition.checkpoints.restored_dormant
         for version in versions | {run.catalog for run in machine.runs.values() if run.catalog}:
