@@ -14,6 +14,7 @@ from typing import Any
 import faust
 from aiokafka import TopicPartition
 from aiokafka.errors import IllegalStateError, KafkaError
+from faust.tables import TableManager
 
 from parl_infra.kafka.clients import Client, GroupMember
 from parl_infra.kafka.cluster import Cluster
@@ -35,6 +36,11 @@ def _credentials(options: dict[str, Any]) -> Any:
     )
 
 
+class _NoTables(TableManager):  # type: ignore[misc]
+    async def sleep(self, seconds: float) -> None:
+        """Faust would wait a second for tables to be declared, before it joins the group."""
+
+
 class FaustGroup:
     def __init__(
         self,
@@ -54,6 +60,7 @@ class FaustGroup:
             datadir=directory,
             loop=asyncio.get_running_loop(),
             web_enabled=False,
+            TableManager=_NoTables,
             table_standby_replicas=0,
             stream_recovery_delay=0,
             stream_wait_empty=False,
