@@ -137,9 +137,21 @@ class CallLog:
         if is_undecided:
             del self._unsent[request.command.id]
             return
+        result = self._results.get(request.command.id)
+        if type(request.command) is Receive and result and result.fields.get("error") is None:
+            self._put_back(request)
+            return
         has_ended = self._results.pop(request.command.id, None) is not None
         if not (has_ended or (request.logged and request.logged.cancelled)):
             self._cancelled[request.command.id] = None
+
+    def _put_back(self, request: _Request) -> None:
+        """A message can reach a wait whose time-out an added read holds back. The message has left
+        the run's mailbox, so it is kept here for the next `receive`."""
+        id, (tool, args) = request.command.id, as_step(request.command)
+        alike = self._unmatched.setdefault(self._key(tool, args), OrderedDict())
+        alike[id] = LoggedCall(id=id, step=0, turn=request.sent_in, tool=tool, args=args)
+        alike.move_to_end(id, last=False)
 
     def _match(self, request: _Request) -> None:
         tool, args = as_step(request.command)
@@ -160,8 +172,16 @@ class CallLog:
         """A timer that was set at this point comes before one of the same length set later."""
         if request.key is None or not self._timers.get(request.made.turn):
             return False
-        alike = self._unmatched.get(request.key)
-        return alike is None or next(iter(alike.values())).turn != request.made.turn
+        alike = self._alike_timer(request)
+        return alike is None or alike.turn > request.made.turn
+
+    def _alike_timer(self, request: _Request) -> LoggedCall | None:
+        """The logged timer of the same length that `_take_logged` would give."""
+        alike = self._unmatched.get(request.key) if request.key else None
+        since = request.made.fresh_from
+        return (
+            next((call for call in alike.values() if call.turn >= since), None) if alike else None
+        )
 
     def _pair(self, request: _Request, logged: LoggedCall) -> None:
         id = request.command.id = logged.id
@@ -242,9 +262,8 @@ class CallLog:
             return self.next_result()
         turn, added = self._results[id].turn, self._added_reads
         if goes_first := bool(added) and any(turn <= read.sent_in for read in added.values()):
-            ended = [
-                (self._results[read].position, read) for read in added if read in self._results
-            ]
+            first = (*added, *self._time_outs_of_added_reads())
+            ended = [(self._results[one].position, one) for one in first if one in self._results]
             if not ended:
                 return None
             id = min(ended)[1]
@@ -266,6 +285,15 @@ class CallLog:
             output = from_json(to_json(output))
         return {"id": request.handle, "output": output, "error": result.fields.get("error")}
 
+    def _time_outs_of_added_reads(self) -> list[int]:
+        """The timers that were set with those reads, and so still race them."""
+        sent = {(read.made, read.sent_in) for read in self._added_reads.values()}
+        for request in list(self._new_timers.values()):
+            if (alike := self._alike_timer(request)) and (request.made, alike.turn) in sent:
+                self._pair_timer(request, self._take(self._key(SLEEP, alike.args), alike.id))
+        timers = (one for one in self._awaited.values() if type(one.command) is Sleep)
+        return [timer.command.id for timer in timers if (timer.made, timer.sent_in) in sent]
+
     def _earliest(self) -> int | None:
         while self._ready and self._ready[0][1] not in self._awaited:
             heappop(self._ready)
@@ -281,10 +309,13 @@ class CallLog:
     def _pair_timers(self) -> None:
         for request in list(self._new_timers.values()):
             if timer := self._take_timer(request.made.turn) or self._take_logged(request):
-                self._stop_awaiting(request)
-                del self._unsent[request.command.id]
-                self._pair(request, timer)
+                self._pair_timer(request, timer)
         self._new_timers.clear()
+
+    def _pair_timer(self, request: _Request, timer: LoggedCall) -> None:
+        self._stop_awaiting(request)
+        del self._unsent[request.command.id]
+        self._pair(request, timer)
 
     def _take_timer(self, turn: int) -> LoggedCall | None:
         while self._timers[turn]:

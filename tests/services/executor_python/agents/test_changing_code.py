@@ -6,6 +6,7 @@ import itertools
 import pytest
 
 import parl
+from parl_schemas.records import Send
 from tests.services.executor_python.agents.bench import Bench, charge, lookup, read
 
 
@@ -333,3 +334,73 @@ def test_a_keyed_call_is_not_made_again_under_another_key():
 
     bench = Bench(version(100), app=app).go().deploy(version(105)).send()
     assert (bench.outcome.status, bench.made) == ("WAITING", ["pay 100"])
+
+
+@both_ways
+def test_a_message_that_comes_while_an_added_read_holds_its_time_out_back_is_kept(cold):
+    def version(new):
+        async def job():
+            if new:
+                await read("added")
+            return "side"
+
+        async def wait():
+            with pytest.raises(TimeoutError):
+                await parl.receive("ok", timeout=60)
+            return await parl.receive("ok")
+
+        async def both():
+            return (await asyncio.gather(job(), wait()))[1]
+
+        return both
+
+    bench = Bench(version(False), cold=cold).deploy(version(True))
+    bench.wait(60_000)
+    bench.take_turns().log(Send, name="ok", value="kept", message_id="1")
+    assert bench.go().outcome.answer == "kept"
+
+
+@both_ways
+def test_a_read_that_now_starts_sooner_still_loses_to_its_time_out(cold):
+    def version(new):
+        async def limited():
+            if not new:
+                await read("dropped")
+            try:
+                async with asyncio.timeout(60):
+                    return await read("slow")
+            except TimeoutError:
+                return "late"
+
+        async def job():
+            return (await asyncio.gather(asyncio.sleep(0.5), limited()))[1]
+
+        return job
+
+    bench = Bench(version(False), cold=cold)
+    bench.wait(500)
+    bench.take_turns().answer(bench.pending[0])
+    bench.take_turns().deploy(version(True)).wait(60_000)
+    assert bench.take_turns().go().outcome.answer == "late"
+
+
+@both_ways
+def test_a_timer_behind_an_added_read_is_not_taken_for_the_next_timer(cold):
+    def version(new):
+        async def job():
+            if new:
+                await read("added")
+            try:
+                async with asyncio.timeout(60):
+                    found = await read("slow")
+            except TimeoutError:
+                found = "late"
+            await asyncio.gather(asyncio.sleep(600), charge(found))
+            return found
+
+        return job
+
+    bench = Bench(version(False), cold=cold).deploy(version(True))
+    bench.wait(60_000)
+    bench.take_turns().go().evict()
+    assert bench.after(600).outcome.answer == "late"
