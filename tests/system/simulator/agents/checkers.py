@@ -40,6 +40,14 @@ def _received(outcome):
     return received
 
 
+def _came_after_the_last_time_out(sim, name, values):
+    """An added read can keep a wait open past its time-out. A message that comes then is kept for
+    the next wait, and if there is none it is unread, as any late message is."""
+    steps = sim.outcome.steps.values()
+    waits = [step for step in steps if step.tool == RECEIVE and step.args["name"] == name]
+    return sim.world.faults["deploy added or dropped reads"] and values == [waits[-1].output]
+
+
 def check_answer(sim):
     outcome, chain = sim.outcome, sim.agent.program.chain
     if chain[-1]["kind"] == "raise":
@@ -50,7 +58,8 @@ def check_answer(sim):
     evaluation = _Evaluation(outcome)
     evaluation.chain(chain, 0)
     for name, values in evaluation.unclaimed.items():
-        require(not values, "messages", f"{values} left {name}, and never reached the agent")
+        is_lost = bool(values) and not _came_after_the_last_time_out(sim, name, list(values))
+        require(not is_lost, "messages", f"{values} left {name}, and never reached the agent")
     for name in sim.outside.applied:
         require(name in evaluation.calls, "answer", f"{name} is not in the program")
     for name in evaluation.succeeded & sim.writes.keys():
