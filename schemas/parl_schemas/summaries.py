@@ -124,6 +124,12 @@ def summarize(outcome: Outcome) -> Summary:
     return summary
 
 
+def has_doubt(ended: Outcome, encoded: bytes) -> bool:
+    """Whether the run needs a person. For most runs, the encoded outcome shows that sooner."""
+    may_have = ended.status is not Status.SUCCESS or b'"UNKNOWN"' in encoded
+    return may_have and bool(summarize(ended).needs)
+
+
 def _add_details(summary: Summary, outcome: Outcome, steps: list[StepOutcome]) -> None:
     calls = [call for step in steps for call in step.calls]
     tools = {pair for call in calls for pair in _tools_of(call)}

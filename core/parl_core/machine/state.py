@@ -21,6 +21,7 @@ from parl_schemas.records import RequestOptions
 from parl_schemas.tools import ToolSpec
 
 _SHARE_PAST_BYTES = 256_000
+_BYTES_PER_STEP = 300
 
 CallIndex = dict[str, dict[str, list[str]]]  # Ids of calls: by tool, then by a digest of arguments.
 
@@ -375,6 +376,11 @@ class Run:
         if (agent := self.agent) is not None and (agent.turns.blocked or agent.mailbox.receivers):
             return True
         return bool(self.graph.awaiting_approval or self.calls.awaiting_person)
+
+    @property
+    def estimated_bytes(self) -> int:
+        """Of its snapshot."""
+        return self.graph.size * _BYTES_PER_STEP + self.usage.result_bytes
 
     def output(self, step: Step) -> Any:
         if step.plan.loop is None:

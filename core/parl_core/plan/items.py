@@ -16,25 +16,32 @@ are, so these shapes are a stored format: add kinds, and change none.
     ["and", expr, ...]   ["or", expr, ...]   ["not", expr]   ["len", expr]
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 Expr = list[Any]
+LEAVES = frozenset({"lit", "ref", "item", "each", "param"})
+
+
+def leaves(kinds: tuple[str, ...], exprs: Iterable[Expr | None]) -> list[Any]:
+    """The second item of each leaf of these kinds, in order."""
+    found = []
+    for expr in exprs:
+        if expr is None:
+            continue
+        if (kind := expr[0]) in kinds:
+            found.append(expr[1])
+        elif kind == "dict":
+            found += leaves(kinds, expr[1].values())
+        elif kind not in LEAVES:
+            found += leaves(kinds, expr[2 if kind == "compare" else 1 :])
+    return found
 
 
 def references(*exprs: Expr | None) -> list[int]:
     """The id of each step that these expressions read, as often as they do."""
-    found = []
-    for expr in exprs:
-        if expr is None or (kind := expr[0]) in ("lit", "item", "param"):
-            continue
-        if kind == "ref" or kind == "each":
-            found.append(expr[1])
-        elif kind == "dict":
-            found += references(*expr[1].values())
-        else:
-            found += references(*expr[2 if kind == "compare" else 1 :])
-    return found
+    return leaves(("ref", "each"), exprs)
 
 
 @dataclass(slots=True)

@@ -11,13 +11,12 @@ from parl_schemas.tools import ToolSpec
 
 from .binding import check_argument
 from .faults import Fault, clip
-from .items import Expr, PlanEnd, PlanError, PlanItem, PlanStep
+from .items import LEAVES, Expr, PlanEnd, PlanError, PlanItem, PlanStep, leaves
 from .parser import close, feed
 from .render import path_text
 from .state import ParserState
 
 _MAX_PLANS, _MAX_CHARS = 256, 20_000
-_LEAVES = ("lit", "ref", "item", "each", "param")
 
 ParsedItem = tuple[PlanItem, list[str]]
 """With the names of its arguments that hold a param."""
@@ -45,18 +44,11 @@ def parse_once(
 
 def find_params(items: list[PlanItem]) -> list[ParsedItem]:
     return [
-        (item, [name for name, expr in item.args.items() if _has_param(expr)])
+        (item, [name for name, expr in item.args.items() if leaves(("param",), [expr])])
         if type(item) is PlanStep
         else (item, [])
         for item in items
     ]
-
-
-def _has_param(expr: Expr) -> bool:
-    if (kind := expr[0]) in _LEAVES:
-        return bool(kind == "param")
-    parts = expr[1].values() if kind == "dict" else expr[2 if kind == "compare" else 1 :]
-    return any(map(_has_param, parts))
 
 
 def with_params(
@@ -87,7 +79,7 @@ def _filled(expr: Expr, params: dict[str, Any]) -> Expr:
     kind = expr[0]
     if kind == "param":
         return ["lit", _part(params, expr[1], expr[2]) if expr[2] else params[expr[1]]]
-    if kind in _LEAVES:
+    if kind in LEAVES:
         return expr
     if kind == "dict":
         return [kind, {key: _filled(part, params) for key, part in expr[1].items()}]

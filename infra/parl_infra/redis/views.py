@@ -21,7 +21,7 @@ from parl_infra.tasks import now_ms
 from parl_schemas.codec import Unreadable, encode, read_outcome
 from parl_schemas.limits import FOREVER_MS
 from parl_schemas.outcomes import Outcome, Status
-from parl_schemas.summaries import Position, Selection, Summary, summarize
+from parl_schemas.summaries import Position, Selection, Summary, has_doubt, summarize
 
 # Writes arrive twice and out of order, so only a higher revision replaces a value. If two
 # amendments have the same revision, the first wins, and the second's writer sees that it lost.
@@ -105,10 +105,8 @@ class View(NamedTuple):
         is_large = len(data) > _MAX_SUMMARIZED_BYTES or b'"blob"' in data
         if is_large or run.revision or run.ended_at is None:
             return cls.of_summary(summarize(run), data)
-        may_have_doubt = run.status is not Status.SUCCESS or b'"UNKNOWN"' in data
-        waits = may_have_doubt and bool(summarize(run).needs)
         head = (run.tenant, run.request_id, 0, run.created_at, run.ended_at, run.depth)
-        return cls(*head, waits, None, data)
+        return cls(*head, has_doubt(run, data), None, data)
 
 
 _Kept = list[tuple[View, int]]  # With when each expires.

@@ -17,9 +17,9 @@ from parl_infra.sqlite.owners import Owners
 from parl_infra.tasks import now_ms
 from parl_schemas.catalog import AppEntry, CatalogEntry, Catalogs
 from parl_schemas.codec import encode, read_catalog_entry, read_logged, read_whole_outcome
-from parl_schemas.outcomes import Outcome, Status
+from parl_schemas.outcomes import Outcome
 from parl_schemas.records import Logged, Resume, RunRecord, Submit, catalog_named_by
-from parl_schemas.summaries import Position, Selection, summarize
+from parl_schemas.summaries import Position, Selection, has_doubt
 
 _RUN_COLUMNS = "runs (run, tenant, app, fingerprint, created_at, owner, ended_at, outcome)"
 _ADD_RUNS = "ON CONFLICT (width, at, tenant, depth, took) DO UPDATE SET runs = runs + excluded.runs"
@@ -43,9 +43,7 @@ class EncodedOutcome(NamedTuple):
     @classmethod
     def of(cls, outcome: Outcome) -> "EncodedOutcome":
         data, dimensions = encode(outcome), (outcome.tenant, outcome.created_at, outcome.depth)
-        may_have_doubt = outcome.status is not Status.SUCCESS or b'"UNKNOWN"' in data
-        has_doubt = may_have_doubt and bool(summarize(outcome).needs)
-        return cls(outcome.key, outcome.ended_at, data, *dimensions, has_doubt)
+        return cls(outcome.key, outcome.ended_at, data, *dimensions, has_doubt(outcome, data))
 
 
 class Dormancy(NamedTuple):

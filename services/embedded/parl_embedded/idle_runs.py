@@ -16,7 +16,6 @@ from parl_schemas.records import Resume, RunRecord
 # A run must go a scan without a record, and a large run longer, or each of its short waits would
 # cost time in proportion to its size.
 _BYTES_PER_SCAN = 10_000
-_BYTES_PER_STEP = 300
 _MAX_SCANS = 600
 
 
@@ -36,8 +35,7 @@ class IdleRuns:
                 offset, scans = before.get(key, (None, 0))
                 scans = scans + 1 if offset == run.offset else 0
                 self._seen[key] = (run.offset, scans)
-                size = run.graph.size * _BYTES_PER_STEP + run.usage.result_bytes
-                if scans >= min(1 + size // _BYTES_PER_SCAN, _MAX_SCANS):
+                if scans >= min(1 + run.estimated_bytes // _BYTES_PER_SCAN, _MAX_SCANS):
                     self._due.append(key)
         return bool(self._due)
 

@@ -69,10 +69,13 @@ async def writes_around(engine: Engine, first: Outcome) -> Writes:
     return Writes(writes=writes, hash=canonical_digest([one.model_dump() for one in writes]))
 
 
-async def check_writes(engine: Engine, run: Run, asked: MayUndo) -> None:
+async def check_writes(
+    engine: Engine, run: Run, asked: MayUndo, view: Outcome | None = None
+) -> None:
+    """Give the run's `view` if it has just been read."""
     if asked.writes_hash is None:
         return
-    view = await run.status()
+    view = view or await run.status()
     if view.ended_at is not None:
         raise Refusal(409, f"run {run.request_id} has already ended {view.status}")
     if (await writes_around(engine, view)).hash != asked.writes_hash:

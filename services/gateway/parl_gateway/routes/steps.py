@@ -81,8 +81,8 @@ def router(context: Context) -> APIRouter:
         """A step that waits for approval or an answer fails."""
         asked = parse_body(Denial, await read_object(request, limit, required=False))
         run = await engine.get(id, tenant=caller.tenant)
-        await _check_shown(run, step, asked)
-        await check_writes(engine, run, asked)
+        view = await _check_shown(run, step, asked)
+        await check_writes(engine, run, asked, view)
         await run.deny(step, asked.reason, args_hash=asked.args_hash, by=caller.subject)
         return accepted(run)
 
@@ -110,9 +110,12 @@ def router(context: Context) -> APIRouter:
     return routes
 
 
-async def _check_shown(run: Run, number: int, shown: Shown, superseded: bool = False) -> None:
+async def _check_shown(
+    run: Run, number: int, shown: Shown, superseded: bool = False
+) -> Outcome | None:
+    """Gives the run's status, if there was anything to check against it."""
     if shown.tool is None and shown.call_id is None:
-        return
+        return None
     view = await run.status()
     step = (dict(enumerate(view.superseded)) if superseded else view.steps).get(number)
     name = f"step {number} of run {run.request_id}"
@@ -120,3 +123,4 @@ async def _check_shown(run: Run, number: int, shown: Shown, superseded: bool = F
         raise Refusal(409, f"{name} is no longer the one that was shown; look at it again")
     if shown.call_id not in (None, *(call.call_id for call in step.calls)):
         raise Refusal(409, f"{name} is not waiting with the call that was shown; look at it again")
+    return view

@@ -29,7 +29,6 @@ from parl_schemas.codec import encode
 
 _MARK_TTL_MS = 120_000  # A *mark* says that a run has ended, so that a duplicate can't restart it.
 _SMALL_RUN_BYTES = 30_000
-_BYTES_PER_STEP = 300
 _MAX_INTERVALS = 600
 _SHARE_OF_INTERVAL = 0.005  # For each partition.
 _MAX_DELAY_UNDER_LOAD = 20  # Intervals.
@@ -256,5 +255,5 @@ def _intervals_to_wait(run: Run, old: _StoredSnapshot | None) -> float:
     Most runs end sooner and never need one. A large run waits in proportion to its size, or the
     bytes written for it would grow with the square of that.
     """
-    size = max(run.graph.size * _BYTES_PER_STEP + run.usage.result_bytes, old.size if old else 0)
+    size = max(run.estimated_bytes, old.size if old else 0)
     return min(max(size / _SMALL_RUN_BYTES, 1), _MAX_INTERVALS)
