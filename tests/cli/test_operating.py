@@ -5,6 +5,7 @@ import shlex
 import signal
 
 from tests.cli.shell import APP
+from tests.client.stack.watching import wait_until
 
 CHARGE = '1. reserve("tea")\n2. charge(450) after $1\n3. finish($2)'
 HELD = '1. reserve("tea")\n2. hold($1)\n3. finish($2)'
@@ -17,8 +18,9 @@ def waiting(shell, plan=CHARGE, *flags):
 def test_a_held_run_is_listed_shown_and_approved_by_the_command_that_it_prints(shell):
     tenant = ("--tenant", shell.id)
     holder = waiting(shell, CHARGE, *tenant)
-    listed, shown = shell.parl("runs", *tenant), shell.parl("show", shell.id, *tenant)
-    assert listed.ends().out.startswith(shell.id)
+    shown = shell.parl("show", shell.id, *tenant)
+    # On Kafka, a list trails the log.
+    wait_until(lambda: shell.parl("runs", *tenant).ends().out.startswith(shell.id))
     seen = re.search(r"charge\(cents=450\) waits for approval \((.*)\)", shown.ends().out)
     approve = shlex.split(re.search("parl (approve.*)", holder.out)[1])
     assert "Approved step 2: charge(cents=450)" in shell.parl(*approve, *seen[1].split()).ends().out

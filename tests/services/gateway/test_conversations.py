@@ -2,6 +2,8 @@
 
 from urllib.parse import quote
 
+from tests.harness.waiting import until
+
 THREAD = "a/b ü"
 PATH = f"/threads/{quote(THREAD, safe='')}"
 
@@ -36,7 +38,11 @@ async def test_a_conversation(served, me):
     assert (await stranger.read(PATH))["turns"] == []
     assert (await stranger.send("DELETE", PATH)).status == 404
     assert (await stranger.send("DELETE", run)).status == 404
-    assert len((await me.read(f"/runs?thread={quote(THREAD)}"))["runs"]) == 1
+
+    async def listed():
+        return (await me.read(f"/runs?thread={quote(THREAD)}"))["runs"]
+
+    assert len(await until(listed)) == 1
     assert (await me.send("DELETE", run)).status == 204
     assert (await me.read(run))["forgotten"] and (await me.read(PATH))["turns"] == []
 

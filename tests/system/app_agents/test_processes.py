@@ -87,7 +87,11 @@ async def test_on_kafka_it_outlasts_its_log_its_ledger_entries_and_its_processes
         await pass_retention()
         prefix = fleet.settings["topic_prefix"]
         await until(lambda: not store.keys(f"{prefix}:tenant:*:blob:*"))
-        assert [run.request_id for run in await client.runs(status="WAITING")] == ["no", "yes"]
+
+        async def both_are_listed():
+            return [run.request_id for run in await client.runs(status="WAITING")] == ["no", "yes"]
+
+        await until(both_are_listed)
         for service in first:
             await asyncio.to_thread(service.stop)
         await fleet.truncate(fleet.topics.runs)
