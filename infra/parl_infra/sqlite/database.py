@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 from parl_infra import permissions
 from parl_infra.latency import LONG_MS, SHORT_MS, rounded
+from parl_infra.sqlite.gil_sharing import GilSharing
 from parl_infra.tasks import Batcher, Failed
 from parl_schemas.errors import ParlError, Unreachable
 
@@ -99,6 +100,7 @@ class Database:
         self._wipes = Batcher(self._wipe_in_thread)
         self._db: sqlite3.Connection | None = None
         self._warned_at = -inf
+        self._gil = GilSharing()
 
     def run(self, work: Callable[[sqlite3.Connection], T], mode: Mode) -> asyncio.Future[T]:
         """The future is done once the work is committed."""
@@ -137,7 +139,9 @@ class Database:
 
     async def _commit_in_thread(self, batch: list[_Work]) -> list[Any]:
         loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._thread, self._commit_or_fail, batch)
+        commit = loop.run_in_executor(self._thread, self._commit_or_fail, batch)
+        self._gil.watch(commit)
+        return await commit
 
     def _commit_or_fail(self, batch: list[_Work]) -> list[Any]:
         try:
@@ -161,7 +165,7 @@ class Database:
             db.execute(f"PRAGMA synchronous = {synchronous}")
             self._synchronous = synchronous
         db.execute("BEGIN" if mode is Mode.READ else "BEGIN IMMEDIATE")
-        with db:
+        with db, self._gil.working:
             return [work(db) for work, _ in batch]
 
     def _open(self) -> sqlite3.Connection:

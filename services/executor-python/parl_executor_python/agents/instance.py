@@ -86,6 +86,7 @@ class Instance(running.Agent):
     def close(self) -> None:
         if self.loop.has_work:
             self._inside(self.loop.unwind)
+        self.loop.drop_ended_tasks()
 
     def _inside(self, work: Callable[[], T]) -> T:
         """Runs the work with the agent's loop in place of the process's."""

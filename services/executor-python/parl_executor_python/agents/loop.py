@@ -53,11 +53,15 @@ class AppLoop(Loop):
 
     def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
         if len(self._tasks) >= self._prune_at:
-            self._tasks = [task for task in self._tasks if not task.done()]
+            self.drop_ended_tasks()
             self._prune_at = 2 * len(self._tasks) + 64
         self.last_task += 1
         self._tasks.append(_Task(coro, self.last_task, loop=self, **options))
         return self._tasks[-1]
+
+    def drop_ended_tasks(self) -> None:
+        """A task refers to its loop, so while the loop holds it only the collector frees either."""
+        self._tasks = [task for task in self._tasks if not task.done()]
 
     def finalize_generator(self, generator: AsyncGenerator[Any, Any]) -> None:
         """The process's loop must not close it: a tool in its `finally` would really run there."""
