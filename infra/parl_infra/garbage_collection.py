@@ -1,14 +1,43 @@
-"""Garbage collector tuning for PARL's own processes. A user's process is never tuned."""
+"""Garbage collector tuning. The thresholds are for PARL's own processes, and never a user's."""
 
 import asyncio
 import ctypes
 import gc
+import os
 from contextlib import suppress
+from threading import get_ident
 
 # Runs in flight are many small objects that live for a while and form no cycles, which is the
 # worst case for the default of a pass every 700 allocations: a third of the time, at 1,000 runs.
 THRESHOLDS = (50_000, 20, 100)
 _COLLECT_EVERY_S = 10
+
+
+class _Pause:
+    """Puts collections off until a block that never awaits has ended. The collector then makes one
+    pass over the block's new objects, where many passes would have set off a full collection."""
+
+    def __init__(self) -> None:
+        self._pausing: int | None = None  # The thread that has disabled the collector.
+        if hasattr(os, "register_at_fork"):  # Another thread may fork meanwhile.
+            os.register_at_fork(after_in_child=self._resume)
+
+    def __enter__(self) -> None:
+        if gc.isenabled():
+            self._pausing = get_ident()
+            gc.disable()
+
+    def __exit__(self, *error: object) -> None:
+        if self._pausing == get_ident():
+            self._resume()
+
+    def _resume(self) -> None:
+        if self._pausing is not None:
+            self._pausing = None
+            gc.enable()
+
+
+paused = _Pause()
 
 
 def release_free_memory() -> None:

@@ -17,6 +17,7 @@ from parl_core.machine.commands import SendReply, StartChild
 from parl_core.snapshots.dormant import HEADER_BYTES, read_header
 from parl_embedded.adapters import LocalDispatcher, LocalReplies, SqliteOutcomes
 from parl_embedded.idle_runs import IdleRuns
+from parl_infra import garbage_collection
 from parl_infra.ledger import Ledger
 from parl_infra.ports import Threads
 from parl_infra.sqlite.database import RETRY_S, Unwritable, retry_forever
@@ -237,7 +238,8 @@ class LocalOrchestrator:
                 if dormancy is not None:
                     await self._load_catalogs(woken.values())
                     self._idle_runs.after_commit(dormancy, woken, self._apply)
-                self._apply_all(records, at)
+                with garbage_collection.paused:
+                    self._apply_all(records, at)
                 applied.set()
         except BaseException as error:
             # A damaged file, say, or the event loop closing. The runs wait for another process.
