@@ -101,10 +101,16 @@ class Database:
         self._db: sqlite3.Connection | None = None
         self._warned_at = -inf
         self._gil = GilSharing()
+        self._ahead: list[Callable[[sqlite3.Connection], object]] = []
 
     def run(self, work: Callable[[sqlite3.Connection], T], mode: Mode) -> asyncio.Future[T]:
         """The future is done once the work is committed."""
         return self._batches((work, mode))
+
+    def write_ahead(self, work: Callable[[sqlite3.Connection], object]) -> None:
+        """No later write is committed without this work, even if the file refuses it at first."""
+        self._ahead.append(work)
+        self.run(lambda db: None, Mode.WRITE).add_done_callback(asyncio.Future.exception)
 
     async def select(self, query: str, *values: Any) -> list[Any]:
         def work(db: sqlite3.Connection) -> list[Any]:
@@ -165,8 +171,13 @@ class Database:
             db.execute(f"PRAGMA synchronous = {synchronous}")
             self._synchronous = synchronous
         db.execute("BEGIN" if mode is Mode.READ else "BEGIN IMMEDIATE")
+        ahead = [] if mode is Mode.READ else self._ahead.copy()
         with db, self._gil.working:
-            return [work(db) for work, _ in batch]
+            for first in ahead:
+                first(db)
+            replies = [work(db) for work, _ in batch]
+        del self._ahead[: len(ahead)]  # The event loop only appends.
+        return replies
 
     def _open(self) -> sqlite3.Connection:
         if self.directory is not None:

@@ -3,12 +3,11 @@
 A sent row is kept, with `due` null, to deduplicate the notices that a resumed run emits again.
 """
 
-import asyncio
 import sqlite3
 from functools import partial
 from typing import Any
 
-from parl_infra.sqlite.database import Database, Mode, Unwritable, retry_forever
+from parl_infra.sqlite.database import Database, Mode, retry_forever
 from parl_infra.tasks import now_ms
 from parl_schemas.base import Record
 from parl_schemas.codec import encode
@@ -26,7 +25,6 @@ class Deliveries:
     def __init__(self, database: Database, retention_ms: int) -> None:
         self._database = database
         self._retention_ms = retention_ms
-        self._unwritten: list[tuple[Any, ...]] = []
 
     async def open(self) -> None:
         await self._database.run(lambda db: [db.execute(s).rowcount for s in _TABLES], Mode.WRITE)
@@ -48,8 +46,6 @@ class Deliveries:
         """Leases notices that are due to this process. Also gives when the next one is due."""
 
         def work(db: sqlite3.Connection) -> tuple[list[Any], int | None]:
-            for query, *values in unwritten:
-                db.execute(query, values)
             now = now_ms()
             db.execute("DELETE FROM deliveries WHERE expires_at <= ?", (now,))
             query = """SELECT rowid, notice FROM deliveries WHERE webhook = ? AND due <= ?
@@ -60,20 +56,12 @@ class Deliveries:
             query = "SELECT min(due) FROM deliveries WHERE webhook = ? AND due NOTNULL"
             return rows, db.execute(query, (webhook,)).fetchone()[0]
 
-        unwritten, self._unwritten = self._unwritten, []
         rows, due = await retry_forever(partial(self._database.run, work, Mode.WRITE))
         return [Notice.model_validate_json(data) for _, data in rows], due
 
     def _write(self, query: str, *values: Any) -> None:
-        """Queues the statement at once, so that it keeps its order with the run log's writes. If
-        the file is unwritable, the next `claim` runs the statement."""
-
-        def keep(done: asyncio.Future[int]) -> None:
-            if isinstance(done.exception(), Unwritable):
-                self._unwritten.append((query, *values))
-
-        done = self._database.run(lambda db: db.execute(query, values).rowcount, Mode.WRITE)
-        done.add_done_callback(keep)
+        """Once its run has ended or is dormant, no replay would give a notice again."""
+        self._database.write_ahead(lambda db: db.execute(query, values))
 
 
 def forget_errors(db: sqlite3.Connection, run: Record) -> None:
