@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import threading
+import weakref
 from decimal import Decimal
 
 import pytest
@@ -193,3 +194,23 @@ def test_a_script_runs_an_agent_and_its_tools_are_still_plain_functions(app, sho
     assert app.run(**order("tea"), data_dir=tmp_path).answer["amount"] == "19.00"
     assert shop.price("tea") == Decimal("9.50")
     assert asyncio.run(shop.charge(Decimal(1), "key")).id == "key"
+
+
+@embedded_only
+async def test_an_ended_run_leaves_its_tasks_to_no_collector(host, app, shop):
+    tasks = weakref.WeakSet()
+
+    @app.agent
+    async def prices():
+        both = [asyncio.ensure_future(shop.price(sku)) for sku in ("tea", "box")]
+        tasks.update(both)
+        await asyncio.gather(*both)
+        return len(tasks)
+
+    async with host.serve(app) as client:
+        gc.disable()
+        try:
+            assert (await client.run(agent="prices")).answer == 2
+            assert not tasks
+        finally:
+            gc.enable()
