@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from benchmarks.load.rig import HOSTS, LANES, Driver, Servers, engine
 from benchmarks.load.showing import plot, table
+from benchmarks.support import spread
 
 _SHARES = (0.1, 0.25, 0.5, 0.7, 0.85, 1.0, 1.15)  # Of capacity.
+_TAIL_ROUNDS = 7  # One pause of the machine can set a single round's p99.
 
 
 class Point(NamedTuple):
@@ -26,6 +28,8 @@ def measure(servers: Servers, seconds: float, images: Path) -> None:
                 driver.run("orders", 8 * seconds, lanes=20)  # For the JVM to warm up.
             capacity = driver.capacity("orders", seconds, LANES)
             curves[host] = capacity, [_offer(driver, s * capacity, seconds) for s in _SHARES]
+            if host == "Kafka":
+                tails = [_tail(driver, capacity, seconds) for _ in range(_TAIL_ROUNDS)]
     print(
         f"Runs of orders, five calls each, arrive at random for {seconds:g} s at each rate, and "
         f"are timed from when they were due. 100% is what a closed loop of {LANES} reached."
@@ -38,10 +42,13 @@ def measure(servers: Servers, seconds: float, images: Path) -> None:
             for share, (rate, runs, p50, p99) in zip(_SHARES, points, strict=True)
         ),
     )
-    points = dict(zip(_SHARES, curves["Kafka"][1], strict=True))
-    tail = points[0.5].p99_ms / points[0.1].p50_ms
-    print(f"On Kafka, p99 at half of capacity is {tail:.2g} times p50 at a tenth (target 5).\n")
+    print(f"On Kafka, p99 at half of capacity over p50 at a tenth: {spread(tails)}; target 5.\n")
     _draw(curves, images / "latency.svg")
+
+
+def _tail(driver: Driver, capacity: float, seconds: float) -> float:
+    tenth, half = (_offer(driver, share * capacity, seconds) for share in (0.1, 0.5))
+    return half.p99_ms / tenth.p50_ms
 
 
 def _offer(driver: Driver, rate: float, seconds: float) -> Point:
