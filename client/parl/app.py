@@ -243,6 +243,7 @@ class App:
         question: str | None = None,
         *,
         plan: Plan | None = None,
+        code: Plan | None = None,
         **keywords: Unpack[_RunKeywords[AnswerT]],
     ) -> Outcome[AnswerT]:
         """One run, for a script or a notebook. It blocks, and Ctrl-C cancels it.
@@ -259,7 +260,7 @@ class App:
         async def work() -> Outcome:
             async with open_client(self, settings) as client:
                 try:
-                    return await client.run(question, plan=plan, **options)
+                    return await client.run(question, plan=plan, code=code, **options)
                 except asyncio.CancelledError:
                     arm()
                     raise
@@ -270,7 +271,7 @@ class App:
             pass
         else:
             with BlockingClient(self, False, **settings) as client:
-                return client.run(question, plan=plan, **options)
+                return client.run(question, plan=plan, code=code, **options)
         with next_ctrl_c_ends_process() as arm:
             return asyncio.run(work())
 

@@ -123,21 +123,25 @@ class BlockingClient:
         question: str | None = None,
         *,
         plan: BlockingPlan | None = None,
+        code: BlockingPlan | None = None,
         **options: Unpack[SubmitKeywords[AnswerT]],
     ) -> BlockingRun[AnswerT]:
         """As `Client.submit`. A `plan` or `code` may also be a plain iterable of chunks."""
-        chunks, options["code"] = _asynchronous(plan), _asynchronous(options.get("code"))
-        return self._handle(lambda client: client.submit(question, plan=chunks, **options))
+        steps, source = _asynchronous(plan), _asynchronous(code)
+        return self._handle(
+            lambda client: client.submit(question, plan=steps, code=source, **options)
+        )
 
     def run(
         self,
         question: str | None = None,
         *,
         plan: BlockingPlan | None = None,
+        code: BlockingPlan | None = None,
         **options: Unpack[SubmitKeywords[AnswerT]],
     ) -> Outcome[AnswerT]:
         """`submit`, then `result`."""
-        return self.submit(question, plan=plan, **options).result()
+        return self.submit(question, plan=plan, code=code, **options).result()
 
     def get(
         self,

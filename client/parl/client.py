@@ -125,10 +125,11 @@ class Client(AgentMethods):
         question: str | None = None,
         *,
         plan: Plan | None = None,
+        code: Plan | None = None,
         **options: Unpack[SubmitKeywords[AnswerT]],
     ) -> Outcome[AnswerT]:
         """`submit`, then `result`."""
-        return await (await self.submit(question, plan=plan, **options)).result()
+        return await (await self.submit(question, plan=plan, code=code, **options)).result()
 
     async def _submit(
         self,

@@ -33,9 +33,8 @@ UNTYPED: Any = None
 
 
 class SubmitKeywords(TypedDict, Generic[AnswerT], total=False):
-    """The keywords of `Client.submit`, except `plan`, whose type differs between the clients."""
+    """The keywords of `Client.submit`, but `plan` and `code`, whose type depends on the client."""
 
-    code: Plan | None
     params: Mapping[str, Any] | None
     agent: str | None
     intent: Mapping[str, Any] | BaseModel | None

@@ -47,7 +47,7 @@ def test_the_keywords_are_the_models_fields(keywords, model, more):
 
 def test_run_takes_the_keywords_of_submit():
     parameters = inspect.signature(parl.Client.submit).parameters
-    rest = parameters.keys() - {"self", "question", "plan"}
+    rest = parameters.keys() - {"self", "question", "plan", "code"}
     assert SubmitKeywords.__annotations__ == {name: parameters[name].annotation for name in rest}
 
 

@@ -71,4 +71,5 @@ def blocking(client: parl.BlockingClient) -> None:
     assert_type(client.run("Why?").answer, Any)
     assert_type(app.run("Why?", output_type=Receipt, model="small").answer, Receipt)
     assert_type(app.run(plan="1. finish(1)").answer, Any)
+    assert_type(client.run(code=iter(["finish(1)"])).answer, Any)
     client.run("Why?", tennant="acme")  # type: ignore[call-arg]
