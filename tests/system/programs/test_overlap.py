@@ -123,12 +123,14 @@ async def test_a_speculative_read_that_is_not_needed_holds_nothing_up(engine):
 
 
 async def test_reads_start_as_the_text_streams_and_writes_wait_for_its_end(either):
-    ended = asyncio.Event()
+    either.hold, ended = True, asyncio.Event()
 
     async def code():
         yield "a = read(1)\nb = re"
         await either.called(1)
         yield "ad(a.n + 1)\nfor i in (3, 4):\n    read(i)\nreserve(1)\n"
+        await either.called(3, 4)
+        either.open_gates()
         await ended.wait()
         yield "finish(b.n)"
 
@@ -143,7 +145,7 @@ async def test_reads_start_as_the_text_streams_and_writes_wait_for_its_end(eithe
     ended.set()
     outcome = await run.result()
     assert (outcome.answer, either.writes) == (2, [("reserve", 1)]) and outcome.depth >= 4
-    assert [step.line for step in outcome.steps.values()] == [1, 2, 4, 4, 5]
+    assert [step.line for step in outcome.steps.values()] == [1, 4, 4, 2, 5]
 
 
 async def test_long_programs_keep_within_a_turn_s_limits(engine):
