@@ -2,14 +2,14 @@
 
 import json
 import os
-import random
 import signal
 import socket
 import subprocess
 import sys
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from pathlib import Path
 
+from parl.stack.ports import free_port
 from parl_executor_mcp.loading import load
 from parl_schemas.messages import Call
 from parl_schemas.settings import Settings
@@ -21,14 +21,6 @@ READ = {"annotations": {"readOnlyHint": True}}
 def listed(name, *parameters, **fields):
     schema = {"type": "object", "properties": {parameter: {} for parameter in parameters}}
     return {"name": name, "inputSchema": schema} | fields
-
-
-def free_port():
-    """Below the ephemeral range, where any connection could take it while its server is down."""
-    while True:
-        with socket.socket() as probe, suppress(OSError):
-            probe.bind(("127.0.0.1", random.SystemRandom().randrange(20_000, 32_000)))
-            return probe.getsockname()[1]
 
 
 def is_alive(pid):
@@ -52,7 +44,7 @@ class Peer:
             str(Path(__file__).with_name(f"{program}.py")),
             str(folder),
         ]
-        self.port = free_port()
+        self.port = free_port() if self.is_http else None
         url = f"http://127.0.0.1:{self.port}/mcp"
         self.table = {"url": url} if self.is_http else {"command": self._command}
         self.script()

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from parl.stack.ports import free_port
 from parl_executor_mcp.loading import load
 from parl_schemas.errors import ConfigError, Unreachable
 from parl_schemas.settings import load_settings
@@ -14,7 +15,6 @@ from tests.harness.waiting import until
 from tests.services.executor_mcp.support import (
     call,
     failure,
-    free_port,
     is_alive,
     listed,
     loaded,
