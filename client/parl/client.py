@@ -1,7 +1,7 @@
 """The client: the same calls whether the engine is in this process or behind Kafka."""
 
 import asyncio
-from collections.abc import AsyncIterable, Iterable, Mapping
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
@@ -139,8 +139,10 @@ class Client(AgentMethods):
         tenant: str | None,
         output_type: Any,
         request: dict[str, Any],
+        sending: Callable[[Run], None] | None = None,
     ) -> Run:
-        """Builds and sends a `Submit`. `request` has its remaining fields."""
+        """Builds and sends a `Submit`. `request` has its remaining fields. `sending` is given the
+        handle at the point from which the run starts even if this call is cancelled."""
         await self.transport.backpressure.acquire()
         streamed = not isinstance(plan, str | None)
         if streamed and not isinstance(plan, AsyncIterable):
@@ -165,6 +167,8 @@ class Client(AgentMethods):
         self.transport.replies.hold(replies)
         fingerprints = submit.fingerprints if named else ()
         run = Run(self.transport, replies, fingerprints, output_type)
+        if sending is not None:
+            sending(run)
         replies.submits_in_flight += 1
         try:
             await self.transport.submit(submit, replies, named)
@@ -410,13 +414,19 @@ class Client(AgentMethods):
         return outcome.rerun
 
     async def _submit_for_model(
-        self, kind: PlanKind, plan: str, request_id: str | None, tenant: str, may_ask: bool = False
+        self,
+        kind: PlanKind,
+        plan: str,
+        request_id: str | None,
+        tenant: str,
+        may_ask: bool = False,
+        sending: Callable[[Run], None] | None = None,
     ) -> Run:
         """A plan that a model outside PARL wrote. It may call only the `offered_tools`."""
         # Only a plan that asks says so, so that any other attaches from any client.
         options = RequestOptions(interactive=True) if may_ask and ASK_USER in plan else None
         request = {"by_model": True, "brief": options}
-        return await self._submit(kind, plan, request_id, tenant, None, request)
+        return await self._submit(kind, plan, request_id, tenant, None, request, sending)
 
     async def _close(self, cancel: bool) -> None:
         await self._streams.cancel()

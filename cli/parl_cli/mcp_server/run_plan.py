@@ -92,8 +92,10 @@ class RunPlan:
     async def call(
         self, arguments: Arguments, caller: Caller, progress: Progress, user: User
     ) -> dict[str, Any] | types.InputRequiredResult:
-        run = await self._submit_or_get(arguments, caller, user)
+        sent: list[Run] = []
+        run = None
         try:
+            run = await self._submit_or_get(arguments, caller, user, sent.append)
             problems = await _take_answers(run, user.answers, caller) if user.can_answer else {}
             while problems is not None or arguments.wait_s is not None:
                 asks = user.can_answer and problems is not None
@@ -114,18 +116,21 @@ class RunPlan:
                 problems = await _take_answers(run, {key: await user.elicit(forms[key])}, caller)
         except asyncio.CancelledError:
             if arguments.request_id is None:  # With no id, the caller can never fetch this run.
-                self._cancelling.spawn(run.cancel())
+                for orphan in sent if run is None else [run]:
+                    self._cancelling.spawn(orphan.cancel())
             raise
         return _report(masked(view := await run.status()), view.printed)
 
-    async def _submit_or_get(self, arguments: Arguments, caller: Caller, user: User) -> Run:
+    async def _submit_or_get(
+        self, arguments: Arguments, caller: Caller, user: User, sending: Callable[[Run], None]
+    ) -> Run:
         kind, plan = one_plan(arguments.plan, arguments.code)
         if (scope := READ if plan is None else SUBMIT) not in caller.scopes:
             raise ParlError(f"the token lacks the scope {scope}")
         id, tenant = user.request_id or arguments.request_id, caller.tenant
         if plan is not None and user.request_id is None:
             submit = self._client._submit_for_model
-            start = partial(submit, kind, plan, id, tenant, user.can_answer)
+            start = partial(submit, kind, plan, id, tenant, user.can_answer, sending)
             return await self._starter.start(tenant, id, start)
         if id is None:
             raise ConfigError("give a plan to run, or the request_id of a run to fetch")

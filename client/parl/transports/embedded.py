@@ -3,7 +3,7 @@
 import asyncio
 from collections import OrderedDict
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ from parl_core.replay import Replay
 from parl_embedded.engine import Engine
 from parl_executor.tool import Tool
 from parl_infra.latency import Count
-from parl_infra.sqlite.database import retry_forever
+from parl_infra.sqlite.database import Unwritable, retry_forever
 from parl_infra.sqlite.run_log import StoredRun
 from parl_infra.tasks import Tasks
 from parl_schemas.base import Record, run_key
@@ -23,7 +23,7 @@ from parl_schemas.catalog import Catalog
 from parl_schemas.errors import ConfigError
 from parl_schemas.messages import Events, Receipt
 from parl_schemas.outcomes import Outcome
-from parl_schemas.records import Logged, RunRecord, Send, Submit
+from parl_schemas.records import Cancel, Logged, RunRecord, Send, Submit
 from parl_schemas.settings import Settings
 from parl_schemas.summaries import Position, Selection, Summary, summarize
 from parl_schemas.tenants import policy_of
@@ -141,6 +141,15 @@ class EmbeddedTransport:
             self._orchestrator.append(record)
         elif record.key in self._polled:
             self._pending_writes.spawn(self._run_log.add_pending(record))
+        elif isinstance(record, Cancel):
+            self._pending_writes.spawn(self._cancel_once_begun(record))
+
+    async def _cancel_once_begun(self, cancel: Cancel) -> None:
+        """A submit that was interrupted may still be on its way to the file."""
+        with suppress(Unwritable):
+            await self._orchestrator.flush()
+            await self._run_log.find(cancel.key, adopt=False)  # It queues behind a named submit.
+        self._orchestrator.append(cancel)
 
     async def flush(self) -> None:
         await self._pending_writes.wait()

@@ -12,6 +12,9 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared._httpx_utils import create_mcp_http_client
 
 import parl
+from parl_cli.gateway_process import gateway_context
+from parl_cli.mcp_server.run_plan import Arguments, Progress, RunPlan, User
+from parl_gateway.tokens import Caller
 from tests.cli.shell import Shell
 from tests.harness.fleet import PARL, environment
 from tests.harness.waiting import until
@@ -110,6 +113,17 @@ async def test_a_wrong_call_says_why_and_one_that_is_given_up_stops_unless_it_ha
                 task.cancel()
             await until(lambda: person.runs(status="CANCELLED"))
             assert await running() == {"a", "b"}
+
+
+async def test_a_call_that_is_given_up_while_its_run_is_being_logged_stops_it(app, calls):
+    async with parl.connect(app, data_dir=":memory:") as client:
+        tool = RunPlan(client, gateway_context(client, client.transport.settings).starter)
+        plan, caller = Arguments(plan='1. refund("4242")'), Caller()
+        calling = tool.call(plan, caller, Progress(None), User(False, None, {}, None))
+        task = asyncio.create_task(calling)
+        await asyncio.sleep(0)
+        task.cancel()
+        await until(lambda: client.runs(status="CANCELLED"))
 
 
 async def test_over_http_a_token_names_the_tenant_and_its_tools(tmp_path):
