@@ -12,6 +12,8 @@ import pytest
 
 import parl
 from parl_executor.executor import Executor
+from parl_executor.limits.scheduler import Permit
+from parl_executor.limits.shares import PoolRecord
 from parl_infra.ledger import Ledger
 from parl_infra.redis.store import RedisStore
 from parl_infra.sqlite.database import Database
@@ -25,8 +27,10 @@ _ids = count()
 
 
 @pytest.fixture(params=["sqlite", "redis"])
-async def start(request, app, tmp_path):
+async def start(request, app, tmp_path, monkeypatch):
     """Starts an executor with a connection of its own."""
+    # The limit on all calls is not kept across executors while the store seems to be away.
+    monkeypatch.setattr("parl_executor.limits.pools._STORE_TIMEOUT_S", PATIENCE_S)
     prefix, crash = f"t{token_hex(4)}", Crash()
 
     async def start(**keywords):
@@ -132,20 +136,42 @@ async def test_a_limit_is_used_in_full_wherever_the_calls_are(app, start):
     assert gauge.peak["hold"] == 6
 
 
-async def test_no_second_has_more_requests_than_the_rate(app, start):
+async def test_no_second_has_more_requests_than_the_rate(app, start, monkeypatch):
     times = []
 
-    @app.tool(idempotent=True, max_qps=15)
-    async def ping():
-        times.append(time.monotonic())
+    def begin(permit, real=Permit.start_rate_period):
+        times.append(time.monotonic())  # Not in the tool, which a stall could make late.
+        real(permit)
 
+    monkeypatch.setattr(Permit, "start_rate_period", begin)
+    app.add(lambda: None, name="ping", idempotent=True, max_qps=15)
     first, second = await start(), await start()
     await results(*(send(executor, new_call("ping")) for executor in [first, second] * 12))
     await first.close()  # Its last second of calls still counts against the rate.
     await second.close()
     third = await start()
     await results(*(send(third, new_call("ping")) for _ in range(12)))
+    assert len(times) == 36
     assert min(late - early for early, late in zip(times, times[15:], strict=False)) >= 1
+
+
+async def test_a_slow_store_does_not_shorten_the_rate_that_an_executor_leaves_behind(start):
+    pools = (await start())._scheduler.pools
+    rate, swap = pools.get("rate:t", 1, linger_s=600), pools.store.swap
+
+    async def answered_late(*arguments, **keywords):
+        result = await swap(*arguments, **keywords)
+        await asyncio.sleep(0.05)
+        return result
+
+    pools.store.swap = answered_late
+    rate.set_demand(1, False)
+    await until(lambda: rate.available)
+    rate.take()
+    used_at = now_ms()
+    await pools.close()
+    (left,) = PoolRecord.model_validate_json(await pools.store.get(rate.key)).shares.values()
+    assert left.until >= used_at + 600_000 - 2  # The clocks are read in whole ms.
 
 
 async def test_a_call_that_waits_for_one_pool_or_lock_holds_no_other(app, start):
@@ -225,6 +251,7 @@ async def test_one_executors_breaker_and_cache_serve_another(app, start):
     app.tool(name="report", idempotent=True, implicit_deps=["database"])(lambda: 1)
     one, other = await start(breaker_open_ms=600_000), await start()
     await results(*(send(one, new_call(tool)) for tool in ["rate"] + ["database"] * 6))
+    await until(lambda: not (one._background or one._cache_writes))  # No result waits for these.
     await one.close()
     report, cached = await results(send(other, new_call("report")), send(other, new_call("rate")))
     assert report.error == "database is unhealthy: its breaker is open"

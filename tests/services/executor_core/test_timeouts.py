@@ -29,6 +29,9 @@ async def test_each_expires_in_its_turn_though_the_timer_was_set_for_another():
 
 
 async def test_a_task_whose_attempt_ended_in_time_is_left_alone():
-    assert await run_with_timeout(lambda: asyncio.sleep(0, "done"), 5, "t") == "done"
+    async def at_once():
+        return "done"
+
+    assert await run_with_timeout(at_once, 5, "t") == "done"
     await asyncio.sleep(0.02)
     assert asyncio.current_task().cancelling() == 0

@@ -11,6 +11,7 @@ import socket
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from math import ceil
 from secrets import token_hex
 
 from parl_executor.limits.shares import PoolRecord, Share, auto_size, divide
@@ -51,6 +52,7 @@ class Pool:
         self._renew_at = self._hold_until = 0.0
         self._seen: SwapResult | None = None
         self._clock_offset = 0.0  # The store's clock minus this process's, in ms.
+        self._round_trip_ms = 0  # That offset may be too low by as much.
         self._sync_needed = asyncio.Event()
         self._is_syncing = False
 
@@ -169,7 +171,8 @@ class Pool:
         """Gives the share back, except for the places that a rate limit still counts."""
         while self._has_entry(self._share):
             others, _ = await self._read()
-            until = self._now() + int(self._linger_s * 1000)
+            latest_now = self._now() + min(self._round_trip_ms, self._pools.lease_ms)
+            until = latest_now + int(self._linger_s * 1000)
             if self._linger_s and self.used:
                 others[self._pools.owner] = Share(self.used, self.used, self._share.since, until)
             if await self._swap(others):
@@ -195,8 +198,10 @@ class Pool:
             shares = {o: s for o, s in shares.items() if o != me or self._has_entry(s)}
             new = encode(PoolRecord(shares=shares)) if shares else None
             ttl_ms = max([1, *(share.until - self._now() for share in shares.values())])
+        asked_at = time.monotonic()
         self._seen = await self._pools.store.swap(self.key, old, new, ttl_ms, sync=False)
         self._clock_offset = self._seen.now - time.monotonic() * 1000
+        self._round_trip_ms = ceil((time.monotonic() - asked_at) * 1000)
         return self._seen.value == new
 
     def _now(self) -> int:
