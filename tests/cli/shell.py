@@ -5,6 +5,7 @@ them. A command with an `env` of its own always gets a new interpreter.
 """
 
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -43,7 +44,9 @@ class Command:
 
     @property
     def err(self):
-        return (self._files / "err").read_text(encoding="utf-8", errors="replace")
+        """Without the warning that any tool may get when the machine holds its process up."""
+        text = (self._files / "err").read_text(encoding="utf-8", errors="replace")
+        return re.sub(r"(?m)^.* blocked the event loop for .*\n", "", text)
 
     def ends(self, code=0):
         assert self.process.wait(PATIENCE_S) == code, self.out + self.err

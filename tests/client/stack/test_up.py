@@ -76,10 +76,12 @@ class Up:
         self.family |= descendants(self.process.pid)
         os.killpg(self.process.pid, number)
 
-    def ends_with(self, code: int) -> str:
+    def ends_with(self, code: int, while_starting: bool = False) -> str:
         _, errors = self.process.communicate(timeout=60)
         assert self.process.returncode == code, errors
         assert "Traceback" not in errors
+        if while_starting:  # A child that `up` had no handle to yet is killed by its guard.
+            wait_until(lambda: not running(self.family))
         assert not running(self.family)
         return errors
 
@@ -125,7 +127,7 @@ def test_a_signal_while_kafka_starts_stops_it(start: Start, tmp_path: Path) -> N
     up = start(setup="")
     wait_until((tmp_path / "data/kafka/kafka.log").exists)
     up.signal(signal.SIGTERM)
-    up.ends_with(0)
+    up.ends_with(0, while_starting=True)
 
 
 def test_a_port_taken_after_it_was_chosen_is_replaced(start: Start) -> None:
@@ -153,7 +155,7 @@ def test_a_signal_while_a_service_starts_stops_it(start: Start, tmp_path: Path) 
     up = start("slow")
     wait_until((tmp_path / "slow.pids").exists)
     up.signal(signal.SIGINT)
-    up.ends_with(0)
+    up.ends_with(0, while_starting=True)
 
 
 def test_a_killed_service_is_restarted(start: Start, tmp_path: Path) -> None:
@@ -163,7 +165,7 @@ def test_a_killed_service_is_restarted(start: Start, tmp_path: Path) -> None:
     os.kill(int(pids.read_text()), signal.SIGKILL)
     wait_until(lambda: len(pids.read_text().split()) == 2)
     up.signal(signal.SIGTERM)
-    assert "Restarting: one was killed by signal 9" in up.ends_with(0)
+    assert "Restarting: one was killed by signal 9" in up.ends_with(0, while_starting=True)
 
 
 def test_restarts_are_bounded(start: Start) -> None:

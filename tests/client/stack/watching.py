@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -28,7 +29,7 @@ def _parents() -> dict[int, int]:
             except OSError:
                 continue
             rows.append([path.name, *fields[:2]])
-    return {int(pid): int(parent) for pid, state, parent in rows if not state.startswith("Z")}
+    return {int(pid): int(parent) for pid, state, parent in rows if state[0] not in "ZX"}
 
 
 def running(pids: set[int]) -> set[int]:
@@ -49,11 +50,14 @@ def listening_hosts(pid: int) -> list[str]:
         command = ["lsof", "-nP", "-a", f"-p{pid}", "-iTCP", "-sTCP:LISTEN", "-Fn"]
         lines = subprocess.check_output(command, text=True).splitlines()
         return [line[1:].rpartition(":")[0] for line in lines if line.startswith("n")]
-    owned = {path.resolve().name for path in Path(f"/proc/{pid}/fd").iterdir()}
-    hosts = []
+    owned, hosts = set(), {}
+    for path in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(FileNotFoundError):  # It has been closed meanwhile.
+            owned.add(path.readlink().name)
     for table in Path("/proc/net").glob("tcp*"):
         for row in map(str.split, table.read_text().splitlines()[1:]):
             if row[3] == "0A" and f"socket:[{row[9]}]" in owned:
                 host = bytes.fromhex(row[1].partition(":")[0])
-                hosts.append(socket.inet_ntoa(host[::-1]) if len(host) == 4 else host.hex())
-    return hosts
+                # By inode, since a table that changes as it is read may repeat a row.
+                hosts[row[9]] = socket.inet_ntoa(host[::-1]) if len(host) == 4 else host.hex()
+    return list(hosts.values())

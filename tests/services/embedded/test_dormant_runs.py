@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import sqlite3
+import time
 import weakref
 from contextlib import closing
 
@@ -50,7 +51,7 @@ def paid(app):
 
     @app.agent
     async def late_payer():
-        await parl.sleep(1.5)
+        await parl.sleep(100)
         await charge(cents=5)
 
     return paid
@@ -97,7 +98,9 @@ WAITS = {
 async def test_each_kind_of_wait_goes_dormant_and_ends_with_its_owner_or_the_next(connect, select):
     async def start(client):
         runs = [await submit(client) for submit, _ in WAITS.values()]
-        await until(lambda: not host_of(client).machine.runs)
+        host, sleeper = host_of(client), f"default/{runs[-1].request_id}"  # It may have ended.
+        await until(lambda: len(host.dormant.entries.keys() - {sleeper}) == 5)  # With the child.
+        await until(lambda: not host.machine.runs)
         return [run.request_id for run in runs]
 
     async def finish(client, ids):
@@ -239,13 +242,13 @@ async def test_what_came_while_a_dormant_run_had_no_owner_goes_before_its_timer(
         await asyncio.sleep(0.2)  # As if there were many runs to replay.
         return await runs_of(*arguments)
 
-    async with connect(approval_timeout_ms=1500) as client:
+    async with connect(approval_timeout_ms=100_000) as client:
         await client.submit(**asked, request_id="r")
-        await until(lambda: not host_of(client).machine.runs)
+        await all_dormant(client, 2 if asked.get("plan") == "1. late_payer()" else 1)
     async with parl.connect(data_dir=tmp_path) as other:
         for act in acts:
             await act(await other.get("r"))
-    await asyncio.sleep(1.5)
+    monkeypatch.setattr(time, "time_ns", lambda real=time.time_ns: real() + 200 * 10**9)
     monkeypatch.setattr(RunLog, "runs_of", slow_runs_of)
     async with connect() as client:
         outcome = await (await client.get("r")).result()

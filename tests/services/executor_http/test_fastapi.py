@@ -87,7 +87,8 @@ async def test_a_refused_batch_of_writes_is_split_only_if_it_is_atomic(app, shop
 @pytest.mark.parametrize("healthy", [True, False])
 async def test_a_tool_is_called_only_while_its_check_is_healthy(host, app, shop, healthy):
     shop.healthy = healthy
-    own = {"health": {"check": True}, "charge": {"implicit_deps": ["health"], "retries": 0}}
+    own = {"health": {"check": True, "timeout_ms": 60_000}}
+    own |= {"charge": {"implicit_deps": ["health"], "retries": 0}}
     async with host.serve(app, openapi={"shop": shop.table | {"tools": own}}) as client:
         outcome = await client.run(plan="1. charge(5)\n2. finish(1)")
     assert (outcome.steps[1].status == "SUCCESS", bool(shop.charges)) == (healthy, healthy)
@@ -99,7 +100,7 @@ async def test_parl_exec_shows_what_a_step_held_and_depended_on(shop, tmp_path):
         file = "shop.json"
         url = "{shop.url}"
         auth = {{ bearer = "$SHOP_TOKEN" }}
-        tools.health.check = true
+        tools.health = {{ check = true, timeout_ms = 60000 }}
         tools.price = {{ implicit_deps = ["health"], resources = ["till"], cache_ttl_ms = 600000 }}
         """
     )

@@ -72,13 +72,14 @@ async def test_a_call_waits_for_a_server_that_is_restarting(remote):
     assert remote.did == ["call write"]
 
 
-async def test_a_server_that_stays_down_has_applied_nothing(peer):
-    async with loaded(
-        {"s": peer.table}, connect_timeout_ms=500 if peer.is_http else 60_000
-    ) as tools:
+async def test_a_server_that_stays_down_has_applied_nothing(peer, monkeypatch):
+    async with loaded({"s": peer.table}, connect_timeout_ms=60_000) as tools:
         (peer.folder / "broken").touch()
         peer.kill()
-        error = await failure(call(tools["write"]))
+        with monkeypatch.context() as patch:
+            if peer.is_http:  # Only this call is to give up soon.
+                patch.setattr(tools["write"]._server, "_connect_s", 0.5)
+            error = await failure(call(tools["write"]))
         assert type(error) is NotApplied
         assert ("can't be reached" if peer.is_http else "the database is gone") in str(error)
         (peer.folder / "broken").unlink()

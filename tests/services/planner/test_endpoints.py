@@ -6,6 +6,7 @@ import logging
 import time
 from contextlib import suppress
 
+import openai
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
@@ -16,7 +17,7 @@ from parl_planner.endpoint import Endpoint
 from parl_planner.model import Model
 from parl_schemas.settings import Settings
 from tests.harness.data import needs_data, rows
-from tests.harness.waiting import until
+from tests.harness.waiting import PATIENCE_S, until
 
 PLAN = '1. get_weather("Oslo")\n2. finish($1)'
 
@@ -79,9 +80,16 @@ async def test_retries_are_bounded(ask, model):
     ],
     ids=["stall", "stall with pings", "cut", "error event", "aborted"],
 )
-async def test_a_stream_that_breaks_runs_nothing_half_written(ask, called, model, trouble, error):
+async def test_a_stream_that_breaks_runs_nothing_half_written(
+    ask, called, model, monkeypatch, trouble, error
+):
+    # The SDK has the same limit for the reply's headers, where it must not pass.
+    patient = openai.Timeout(PATIENCE_S)
+    monkeypatch.setattr("parl_planner.model.openai.Timeout", lambda *_, **__: patient)
     model.says('1. get_weather("Os', *trouble)
-    outcome = await ask(model_timeout_ms=500, plan_attempts=1)
+    outcome = await ask(
+        model_timeout_ms=500 if "sent nothing" in error else 60_000, plan_attempts=1
+    )
     assert error in outcome.error and called == []
 
 
@@ -199,7 +207,8 @@ async def test_the_streams_recorded_from_llama_cpp(ask, called, model):
         deltas = [choice["delta"] for chunk in row["chunks"] for choice in chunk["choices"]]
         said = "".join(delta.get("content") or "" for delta in deltas).strip()
         outcome = await ask(model_spelling="native")
-        assert (called, outcome.answer) == (calls, "Done." if calls else said)
+        assert [value for step in outcome.steps.values() for value in step.args.values()] == calls
+        assert (sorted(called), outcome.answer) == (sorted(calls), "Done." if calls else said)
 
 
 async def test_a_call_starts_while_the_next_still_streams(ask, called, model):
