@@ -19,6 +19,7 @@ from time import monotonic, sleep, thread_time
 from typing import Any, Generic, TypeVar
 
 from parl_executor_wasm import engine, native
+from parl_infra import garbage_collection
 
 T = TypeVar("T")
 Work = Generator[None, None, T]
@@ -122,7 +123,8 @@ class Runner:
             self._next_pass_scheduled = True
             asyncio.get_running_loop().call_soon(self._next_pass)
         try:
-            return job.advance(_LOOP_SLICE_S)
+            with garbage_collection.paused:  # A collection would count as the guest's time.
+                return job.advance(_LOOP_SLICE_S)
         finally:
             self._loop_spent += monotonic() - began
             if job.spent > _STALL_S:

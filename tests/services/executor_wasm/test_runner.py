@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import threading
 import time
 from contextlib import closing
@@ -40,7 +41,8 @@ async def test_short_work_stays_on_the_event_loop_and_long_work_leaves_it(runner
     assert await runner.run(holding(0.005, 2)) is not threading.current_thread()
 
 
-async def test_work_that_stalls_the_event_loop_keeps_the_next_off_it(runner):
+async def test_work_that_stalls_the_event_loop_keeps_the_next_off_it(runner, monkeypatch):
+    monkeypatch.setattr("parl_executor_wasm.runner.monotonic", time.thread_time)  # It never waits.
     await runner.run(at_once(0.1))
     assert await runner.run(at_once()) is not threading.current_thread()
 
@@ -49,6 +51,23 @@ async def test_only_time_on_the_processor_counts(runner):
     await runner.run(holding(0.02, 4), 30)
     with pytest.raises(OutOfTime):
         await runner.run(endless(), 30)
+
+
+async def test_a_garbage_collection_is_not_charged_to_the_work_that_sets_it_off(runner):
+    class SlowToCollect:
+        def __del__(self):
+            list(at_once(0.04))
+
+    def littering():
+        litter = SlowToCollect()
+        litter.cycle = litter
+        del litter
+        made = [[] for _ in range(2 * gc.get_threshold()[0])]
+        yield
+        return made
+
+    gc.collect(0)  # So that the next collection comes after the litter is dropped.
+    assert await runner.run(littering(), 30)
 
 
 async def test_the_event_loop_gets_a_pass_in_the_middle_of_a_burst(runner):
