@@ -3,6 +3,7 @@
 import json
 import struct
 import threading
+import time
 
 import wasmtime
 
@@ -50,8 +51,8 @@ class Instance:
         event = json.dumps({"turn": self.turn, "now_ns": NOW_NS, "seed": SEED, **fields}).encode()
         self.turn += 1
         self.store.set_epoch_deadline(1)
-        watchdog = threading.Timer(seconds, self.engine.increment_epoch)
-        watchdog.start()
+        ended = threading.Event()
+        threading.Thread(target=self._interrupt_after, args=(seconds, ended)).start()
         try:
             pointer = self._call("cabi_realloc", 0, 0, 1, len(event))
             self.memory.write(self.store, event, pointer)
@@ -64,8 +65,16 @@ class Instance:
             self.exports["stack_pointer"].set_value(self.store, self.stack_top)
             self._read(self._call("step", 0, 0))
         finally:
-            watchdog.cancel()
+            ended.set()
         return self.commands
+
+    def _interrupt_after(self, seconds, ended):
+        """Of processor time, so that a guest on a busy machine gets just as far."""
+        limit = time.process_time() + seconds
+        while not ended.wait(0.05):
+            if time.process_time() > limit:
+                self.engine.increment_epoch()
+                return
 
     @property
     def output(self):

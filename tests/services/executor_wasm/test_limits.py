@@ -8,12 +8,8 @@ from parl_schemas.abi import Fault, Finish, Log
 from tests.services.executor_wasm import wat
 from tests.services.executor_wasm.wat import Code
 
-SMALL = {
-    "max_exec_time_ms": 50,
-    "wasm_memory_limit_mb": 8,
-    "max_agent_commands": 5,
-    "max_agent_output_bytes": 2000,
-}
+SMALL = {"wasm_memory_limit_mb": 8, "max_agent_commands": 5, "max_agent_output_bytes": 2000}
+BRIEF = SMALL | {"max_exec_time_ms": 50}
 
 
 def finishing(text):
@@ -55,7 +51,8 @@ def ooms():
 @pytest.mark.parametrize("name", FAULTS)
 async def test_each_fault_has_its_cause(bench, agents, name):
     reply, fault, words = FAULTS[name]
-    run, before = await bench.run(wat.agent([], reply), **SMALL), ooms()
+    bounds = BRIEF if fault is Fault.TIME else SMALL
+    run, before = await bench.run(wat.agent([], reply), **bounds), ooms()
     await run.step(agents)
     answer = await run.step(agents)
     assert (answer.fault, answer.commands) == (fault, []) and words in answer.error
@@ -71,14 +68,14 @@ async def test_each_fault_has_its_cause(bench, agents, name):
 async def test_a_guest_has_last_words_with_its_globals_reset(bench, agents, reply, fault, error):
     said = [wat.log("so far\n"), wat.call(9, "t"), wat.fail("at a.rs:1", "panic")]
     if_reset = Code("(if (global.get $turns) (then (unreachable)))", said)
-    answer = await (await bench.run(wat.agent(reply, last_words=if_reset), **SMALL)).step(agents)
+    answer = await (await bench.run(wat.agent(reply, last_words=if_reset), **BRIEF)).step(agents)
     assert (answer.fault, answer.commands) == (fault, [Log(text="so far\n")])
     assert answer.error.startswith(error)
 
 
 @pytest.mark.parametrize("last_words", [wat.LOOP, wat.RECURSE, b"garbage"])
 async def test_last_words_have_limits_too(bench, agents, last_words):
-    run = await bench.run(wat.agent(wat.TRAP, last_words=last_words), **SMALL)
+    run = await bench.run(wat.agent(wat.TRAP, last_words=last_words), **BRIEF)
     assert (await run.step(agents)).fault is Fault.TRAP
 
 
@@ -90,13 +87,13 @@ async def test_last_words_have_limits_too(bench, agents, last_words):
     ],
 )
 async def test_a_loop_outside_the_step_is_stopped_too(bench, agents, fields):
-    run = await bench.run(wat.agent([], fields=fields), **SMALL)
+    run = await bench.run(wat.agent([], fields=fields), **BRIEF)
     assert (await run.step(agents)).fault is Fault.TIME
 
 
 async def test_a_row_of_bulk_instructions_is_stopped_though_it_has_no_loop(bench, agents):
     fill = "(memory.fill (i32.const 65536) (i32.const 1) (i32.const 8000000))"
-    run = await bench.run(wat.agent(Code(fill * 2000, []), pages=128), **SMALL)
+    run = await bench.run(wat.agent(Code(fill * 2000, []), pages=128), **BRIEF)
     assert (await run.step(agents)).fault is Fault.TIME
 
 

@@ -18,7 +18,8 @@ async def test_the_service_warms_up_then_answers_each_kind_of_record(
     fleet, cache, tmp_path, caplog
 ):
     folder = tmp_path / "snapshots"
-    settings = Settings(**fleet.settings, wasm_snapshot_dir=folder, snapshot_interval_ms=1)
+    given = fleet.settings | {"session_timeout_ms": 30_000}  # After a lapse, turns come again.
+    settings = Settings(**given, wasm_snapshot_dir=folder, snapshot_interval_ms=1)
     async with FleetConnection.open(settings, service=True) as link:
         modules, topics = ModuleStore(link.store), link.topics
         chain, echo = [await modules.put(m) for m in (wat.chain("t", 2), wat.agent(wat.ECHO))]

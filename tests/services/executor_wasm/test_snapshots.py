@@ -208,6 +208,7 @@ async def test_snapshots_keep_within_their_room_and_the_oldest_goes_first(bench)
 async def test_old_files_are_swept_and_nothing_else(bench):
     async with bench.host() as host:
         await advanced(bench, host, 1), await advanced(bench, host, 1)
+        await host.save()
     old, recent = bench.snapshots
     assert (old.stat().st_mode & 0o777, bench.folder.stat().st_mode & 0o777) == (0o600, 0o700)
     half, notes = bench.folder / "a.1.snapshot-part", bench.folder / "notes.txt"

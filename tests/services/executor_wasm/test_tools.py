@@ -50,7 +50,8 @@ async def test_each_call_has_a_new_instance_and_its_arguments_as_the_intent(decl
     ],
 )
 async def test_a_fault_fails_the_call_for_good(declare, reply, words):
-    settings = declare(wat.agent(reply), max_exec_time_ms=30, wasm_memory_limit_mb=9)
+    time_ms = 30 if reply is wat.LOOP else 10_000
+    settings = declare(wat.agent(reply), max_exec_time_ms=time_ms, wasm_memory_limit_mb=9)
     async with load(settings) as (tool,):
         result = await attempt_one(tool, call())
     assert result.failure is Failure.PERMANENT and words in result.error

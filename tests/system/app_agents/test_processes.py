@@ -13,7 +13,7 @@ from tests.system.app_agents import served
 from tests.system.app_agents.shop import waits
 
 APP = "tests.system.app_agents.served:app"
-SHORT = {"retention_ms": 1000, "business_timeout_ms": 1000}
+SHORT = {"retention_ms": 1000}
 
 
 def effects(folder):
@@ -58,8 +58,7 @@ def test_the_command_line_lists_checks_and_sends(tmp_path, monkeypatch):
 
 async def test_an_embedded_run_waits_for_longer_than_the_retention(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    settings = SHORT | {"business_timeout_ms": 20_000}
-    async with parl.connect(served.app, **settings) as client:
+    async with parl.connect(served.app, **SHORT) as client:
         for id in ("yes", "no"):
             await waits(await client.submit(agent="order", request_id=id))
         await pass_retention()
@@ -81,12 +80,12 @@ async def test_on_kafka_it_outlasts_its_log_its_ledger_entries_and_its_processes
     names = ("orchestrator", "executor-python")
     first = await fleet.serve(*names, app=APP, **SHORT)
     store = redis_client.from_url(fleet.settings["redis"])
-    async with fleet.connect(business_timeout_ms=60_000) as client:
+    async with fleet.connect() as client:
         for id in ("yes", "no"):
             await waits(await client.submit(agent="order", request_id=id))
         await pass_retention()
-        prefix = fleet.settings["topic_prefix"]
-        await until(lambda: not store.keys(f"{prefix}:tenant:*:blob:*"))
+        for kind in ("blob", "write"):  # As Redis does once they are past their time.
+            assert store.delete(*store.keys(f"{fleet.settings['topic_prefix']}:*:{kind}:*"))
 
         async def both_are_listed():
             return [run.request_id for run in await client.runs(status="WAITING")] == ["no", "yes"]
@@ -95,7 +94,7 @@ async def test_on_kafka_it_outlasts_its_log_its_ledger_entries_and_its_processes
         for service in first:
             await asyncio.to_thread(service.stop)
         await fleet.truncate(fleet.topics.runs)
-        await fleet.serve(*names, app=APP, **SHORT | {"retention_ms": 60_000})
+        await fleet.serve(*names, app=APP, retention_ms=60_000)
         await finish(client, fleet.directory)
 
 

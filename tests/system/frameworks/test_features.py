@@ -37,7 +37,7 @@ async def test_an_mcp_servers_tools_are_steps(framework, serve, model, tmp_path)
     charged = tmp_path / "charged"
     words = [str(Path(__file__).with_name("till_server.py")), str(charged)]
     if framework == "pydantic_ai":
-        toolset = MCPToolset(StdioTransport(sys.executable, words))
+        toolset = MCPToolset(StdioTransport(sys.executable, words), init_timeout=60)
         agent = pydantic_ai.Agent(support.pydantic_ai_model(model.url), toolsets=[toolset])
     elif framework == "langchain":
         from langchain.mcp import MCPAdapter

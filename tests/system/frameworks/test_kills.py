@@ -19,12 +19,11 @@ from tests.system.frameworks.support import FRAMEWORKS
 
 
 async def test_a_kill_after_each_step_repeats_no_request_and_no_write(host, app, model, tmp_path):
-    settings = host.settings | ({"session_timeout_ms": 2000} if host.name == "kafka" else {})
     words = [
         "tests.system.frameworks.served",
         app.name,
         model.url,
-        json.dumps(settings, default=str),
+        json.dumps(host.settings, default=str),
     ]
     forker = await asyncio.create_subprocess_exec(
         *[sys.executable, "-m", *words],

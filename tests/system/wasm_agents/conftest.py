@@ -23,11 +23,11 @@ class Engine:
         self.reset()
         tool = self.app.tool
 
-        @tool(idempotent=True)
+        @tool(idempotent=True, timeout_ms=120_000)
         async def read(n: int = 0, gate: str = ""):
             return await self._note("read", n, gate)
 
-        @tool(idempotent=False)
+        @tool(idempotent=False, timeout_ms=120_000)
         async def charge(n: int = 0, gate: str = ""):
             return await self._note("charge", n, gate)
 

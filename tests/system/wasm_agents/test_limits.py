@@ -26,12 +26,14 @@ ONLY = {
 
 @pytest.mark.parametrize("probe", ONLY)
 async def test_each_fault_fails_its_run_while_99_others_finish(engine, probe):
-    name = await engine.deploy(await asyncio.to_thread(probe))
+    module = await asyncio.to_thread(probe)
+    name = await engine.deploy(module)
+    unhurried = await engine.deploy(module, limits={"max_exec_time_ms": 30_000})
     good = [script(call("read", n=n, gate="g"), call("charge", n=n)) for n in range(99)]
     runs = await asyncio.gather(*(engine.submit(intent, name) for intent in good))
     await until(lambda: len(engine.calls) == 99)
     for intent, fault, words in HOSTILE + ONLY[probe]:
-        outcome = await engine.run(intent, name)
+        outcome = await engine.run(intent, name if fault == "time" else unhurried)
         assert (outcome.status, outcome.agent.fault) == ("FAILED", fault), outcome.error
         assert words in outcome.error
     spinning = await engine.submit(do("loop"), name)

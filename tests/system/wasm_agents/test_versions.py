@@ -96,7 +96,8 @@ async def test_deployments_at_once_all_count(engine):
                 for client, version in ((engine.client, "a"), (other, "b"), (other, "c"))
             )
         )
-        entry = (await other.agents())[name]
+    async with engine.host.operate() as later:  # An open client's catalog may trail another's.
+        entry = (await later.agents())[name]
     assert (set(entry.versions), entry.weights) == ({"1", "a", "b", "c"}, {"1": 100})
 
 

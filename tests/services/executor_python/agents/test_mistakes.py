@@ -5,6 +5,7 @@ import inspect
 import logging
 import logging.handlers
 import random
+import re
 import socket
 import subprocess
 import sys
@@ -211,7 +212,7 @@ def test_calls_that_would_differ_on_replay_are_warned_of_at_the_decorator(caplog
         time.sleep(random.random())
         return uuid.uuid4(), datetime.now(), time.time(), time.monotonic(), parl.now(), parl.uuid()
 
-    found = sorted(message.partition("agent job: ")[2] for message in caplog.messages)
+    found = sorted(re.findall("agent job: (.*)", caplog.text))
     assert [message.partition("(")[0] for message in found] == [
         *("datetime.now", "random.random", "time.sleep", "time.time", "uuid.uuid4")
     ]
