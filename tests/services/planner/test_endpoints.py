@@ -207,7 +207,8 @@ async def test_the_streams_recorded_from_llama_cpp(ask, called, model):
         deltas = [choice["delta"] for chunk in row["chunks"] for choice in chunk["choices"]]
         said = "".join(delta.get("content") or "" for delta in deltas).strip()
         outcome = await ask(model_spelling="native")
-        assert [value for step in outcome.steps.values() for value in step.args.values()] == calls
+        gets = [step for step in outcome.steps.values() if step.tool != "compare"]
+        assert [value for step in gets for value in step.args.values()] == calls
         assert (sorted(called), outcome.answer) == (sorted(calls), "Done." if calls else said)
 
 
