@@ -5,7 +5,7 @@ import time
 
 import parl
 from tests.harness.hosts import embedded_only
-from tests.harness.waiting import statuses, until
+from tests.harness.waiting import reaches, statuses, until
 
 STAYS_OPEN = {"breaker_open_ms": 600_000}
 
@@ -172,15 +172,21 @@ async def test_near_the_deadline_a_run_answers_with_what_it_has(host, app):
     async def needed(hint: str):
         return f"with {hint}"
 
+    app.add(lambda: None, name="pause", idempotent=True, approval=True)
     plan = """1. extra("quick")
         2. extra("slow")
         3. needed(optional($2, "nothing"))
         4. extra($3)
-        5. finish([$1, $2, $3, $4])"""
-    async with host.serve(app, deadline_ms=2000) as client:
-        outcome = await client.run(plan=plan)
+        5. pause()
+        6. finish([$1, $2, $3, $4])"""
+    async with host.serve(app, deadline_ms=600) as client:
+        run = await client.submit(plan=plan)
+        await reaches(run, 1, "SUCCESS")
+        await until(lambda: "slow" in asked)
+        await run.approve(5)  # Until now, the run's clock has stood still.
+        outcome = await run.result()
     assert (outcome.status, outcome.answer) == ("SUCCESS", ["quick", None, "with nothing", None])
-    assert statuses(outcome) == {1: "SUCCESS", 2: "SKIPPED", 3: "SUCCESS", 4: "SKIPPED"}
+    assert list(statuses(outcome).values()) == ["SUCCESS", "SKIPPED"] * 2 + ["SUCCESS"]
     assert sorted(asked) == ["quick", "slow"]
     assert outcome.notes[0].startswith("step 2 (extra) was skipped: it is not critical")
 

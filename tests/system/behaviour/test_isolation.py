@@ -79,8 +79,16 @@ async def test_a_call_starts_with_no_context_variables(host, app):
             assert (await client.run(plan=plan, request_id=request_id)).answer == ["nobody"] * 3
 
 
-async def test_a_tool_that_blocks_the_loop_is_named_and_alone_is_charged(host, app, caplog):
-    began, over = asyncio.Event(), asyncio.Event()
+async def test_a_tool_that_blocks_the_loop_is_named_and_alone_is_charged(
+    host, app, caplog, arrived
+):
+    held, began, over = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+    @app.tool(idempotent=True, resources=["cue"], timeout_ms=120_000)
+    async def cue():
+        """Keeps the hog in the executor's queue, so that both time-outs start together."""
+        held.set()
+        await began.wait()
 
     @app.tool(idempotent=False, timeout_ms=1000)
     async def innocent():
@@ -88,16 +96,20 @@ async def test_a_tool_that_blocks_the_loop_is_named_and_alone_is_charged(host, a
         await over.wait()
         await asyncio.sleep(0.03)
 
-    @app.tool(name=f"hog_{app.name}", idempotent=True, timeout_ms=1000, retries=0)
+    @app.tool(
+        name=f"hog_{app.name}", idempotent=True, timeout_ms=1000, retries=0, resources=["cue"]
+    )
     async def hog():
-        await began.wait()
         time.sleep(1.2)
         over.set()
         await asyncio.Event().wait()
 
     async with host.serve(app) as client:
-        plans = (f"1. hog_{app.name}()", "1. innocent()")
-        guilty, other = await asyncio.gather(*(client.run(plan=plan) for plan in plans))
+        await client.submit(plan="1. cue()")
+        await held.wait()
+        run = await client.submit(plan=f"1. hog_{app.name}()")
+        await until(lambda: len(arrived) == 2)
+        other, guilty = await client.run(plan="1. innocent()"), await run.result()
     assert other.status == "SUCCESS" and "timed out" in guilty.error
     assert f"hog_{app.name} blocked the event loop" in caplog.text
 

@@ -84,8 +84,8 @@ async def test_a_broken_stream_is_asked_again_and_finished_calls_are_kept(host, 
 
 
 async def test_a_model_that_thinks_for_long_is_not_taken_for_dead(host, app, asked, model):
-    model.says("Hm.\n", lambda: asyncio.sleep(3), '1. weather("Oslo")\n2. finish($1.temp)')
-    async with host.serve(app, plan_silence_ms=2000, **model.settings) as client:
+    model.says("Hm.\n", lambda: asyncio.sleep(4.3), '1. weather("Oslo")\n2. finish($1.temp)')
+    async with host.serve(app, plan_silence_ms=4000, **model.settings) as client:
         outcome = await client.run("Oslo?")
     assert (outcome.answer, len(model.requests)) == (12, 1)
 

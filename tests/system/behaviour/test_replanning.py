@@ -107,7 +107,8 @@ async def test_only_the_backup_warehouse_and_what_follows_it_run(
 
 async def test_native_calls_take_a_turn_for_each_level(host, app, called, model):
     model.says("Let me look.", ToolCall("credit", {"name": "ann"}), ToolCall("stok"))
-    model.says(ToolCall("credit", {"name": "ann"}), ToolCall("stock", {"warehouse": "$1"}))
+    repaired = ToolCall("credit", {"name": "ann"}), ToolCall("stock", {"warehouse": "$1"})
+    model.says(lambda: until(lambda: called), *repaired)
     model.says("Now.", ToolCall("ship", {"credit": 50, "shelf": "shelf 4"}))
     model.says("Ship", "ped.")
     async with host.serve(app, model_spelling="native", **model.settings) as client:

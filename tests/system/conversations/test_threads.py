@@ -24,7 +24,7 @@ async def test_the_model_sees_the_earlier_turns_of_its_own_thread(host, shop, mo
             turns = await other.thread(thread)
 
             async def are_listed():
-                return len(found := await other.runs(thread=thread)) == 2 and found
+                return len(found := await other.runs(thread=thread, ended=True)) == 2 and found
 
             listed = await until(are_listed)
             page = await other.page(thread=thread, limit=1)
