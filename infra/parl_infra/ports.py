@@ -7,6 +7,7 @@ in the orchestrator's host and in the client's `Transport`.
 from collections.abc import AsyncIterator
 from typing import NamedTuple, Protocol
 
+from parl_schemas.outcomes import Outcome
 from parl_schemas.summaries import Position
 from parl_schemas.tenants import Policy
 from parl_schemas.threads import Turn
@@ -106,6 +107,9 @@ class VectorSets(Protocol):
 
     async def remove(self, tenant: str, kind: str, name: str) -> None:
         """Removes the entry from the tenant's sets of this kind, whichever embedder made them."""
+
+    async def forget(self, erased: list[Outcome]) -> None:
+        """Removes every entry of these runs, given what is left of each."""
 
     async def sweep(self) -> None:
         """Deletes the entries that have expired."""

@@ -18,7 +18,7 @@ from parl_infra.kafka.fetcher import Fetched, Fetcher
 from parl_infra.tasks import now_ms
 from parl_schemas.limits import FOREVER_MS
 
-_MAY_ERASE = b'"forgotten":true'
+MAY_ERASE = b'"forgotten":true'
 
 
 class TopicCopy(ABC):
@@ -92,7 +92,7 @@ class TopicCopy(ABC):
             start = self._cursors[p] = int(found.value or 0)
             if start < ends[p]:
                 async for batch in fleet.cluster.read(self._topic, p, start, ends[p]):
-                    if erasing := [one for one in batch if _MAY_ERASE in (one.value or b"")]:
+                    if erasing := [one for one in batch if MAY_ERASE in (one.value or b"")]:
                         await self.erase(erasing)
 
         ends = await fleet.cluster.end_offsets(self._topic, partitions)

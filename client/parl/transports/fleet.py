@@ -240,11 +240,9 @@ class FleetTransport:
         await erase_blobs(self._fleet, run)
 
     async def wipe(self, erased: list[Outcome]) -> None:
-        from parl_infra.similar.index import remove_run
         from parl_infra.similar.on_redis import RedisVectorSets
 
-        for bare in erased:
-            await remove_run(RedisVectorSets(self._fleet.store), bare)
+        await RedisVectorSets(self._fleet.store).forget(erased)
 
     async def _listen(self) -> None:
         while True:

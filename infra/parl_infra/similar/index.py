@@ -5,7 +5,7 @@ set's name includes the tenant and the embedder, so tenants and embedders never 
 """
 
 import logging
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 
 from pydantic import ValidationError
 
@@ -27,6 +27,8 @@ _MAX_MATCHES = 1000
 _CANDIDATES = 50  # Plans to fetch, before those that call other tools are filtered out.
 _MIN_COSINE = 0.4  # Unrelated texts have a cosine of 0 +- 0.09 in 128 dimensions, at best.
 
+FindForgotten = Callable[[list[tuple[str, str]]], Awaitable[list[Outcome]]]
+
 
 async def remove_run(vector_sets: VectorSets, bare: Outcome) -> None:
     """`bare` is what is left of a forgotten run."""
@@ -40,6 +42,8 @@ class Index:
         assert settings.embedder_space is not None
         self.space = settings.embedder_space
         self.vector_sets = vector_sets
+        # Gives what is left of those runs, by tenant and request_id, that have been forgotten.
+        self.find_forgotten: FindForgotten | None = None
         self._embedder = embedder
         self._retention_ms = settings.retention_ms
         self._interval_ms = settings.index_interval_ms
@@ -48,10 +52,13 @@ class Index:
         return f"tenant:{tenant}:similar:{self.space}:{kind}"
 
     async def add(self, snapshots: list[Snapshot]) -> None:
+        """A run may have been forgotten since its snapshot, or may be while this goes on."""
         now = now_ms()
         snapshots = [s for s in snapshots if (s.ended_at or now) + self._retention_ms > now]
         texts = {text: None for s in snapshots for text in (s.intent, s.history) if text}
         vectors, entries = await self._embed(list(texts)), []
+        gone = await self._forgotten(snapshots)
+        snapshots = [snapshot for snapshot in snapshots if snapshot[:3] not in gone]
         for snapshot in snapshots:
             intent, history = vectors.get(snapshot.intent), vectors.get(snapshot.history)
             vector = intent or history
@@ -70,6 +77,15 @@ class Index:
                 entries.append(VectorEntry(set_name, example.name, intent, rank, expiry, note))
         if entries:
             await self.vector_sets.put(entries)
+            if gone := await self._forgotten(snapshots):
+                await self.vector_sets.forget(list(gone.values()))
+
+    async def _forgotten(self, snapshots: list[Snapshot]) -> dict[tuple[str, str, int], Outcome]:
+        if self.find_forgotten is None or not snapshots:
+            return {}
+        runs = {snapshot[:3] for snapshot in snapshots}  # A request_id may have been used again.
+        found = await self.find_forgotten([run[:2] for run in runs])
+        return {run: o for o in found if (run := (o.tenant, o.request_id, o.created_at)) in runs}
 
     async def _embed(self, texts: list[str]) -> dict[str, Vector]:
         """Leaves out a text that the embedder rejects, which would otherwise block the index."""

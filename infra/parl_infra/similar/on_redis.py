@@ -9,11 +9,15 @@ from random import Random
 from parl_infra.fleet import FleetConnection
 from parl_infra.ports import Match, VectorEntry
 from parl_infra.redis.store import RedisStore
+from parl_infra.redis.views import Views
 from parl_infra.similar.embedders import open_embedder
-from parl_infra.similar.index import Index
+from parl_infra.similar.index import Index, remove_run
 from parl_infra.similar.vectors import Vector, packed
 from parl_infra.tasks import now_ms
+from parl_infra.topic_copy import MAY_ERASE
+from parl_schemas.codec import read_outcome
 from parl_schemas.errors import ConfigError
+from parl_schemas.outcomes import Outcome
 from parl_schemas.sections.similar import LOCAL, LOCAL_SPACE
 from parl_schemas.settings import Settings
 
@@ -100,6 +104,10 @@ class RedisVectorSets:
             if set_name.startswith(f"tenant:{tenant}:") and set_name.endswith(f":{kind}"):
                 await store.fail_fast(store.client.eval(_REMOVE, 2, *self._keys(set_name), name))
 
+    async def forget(self, erased: list[Outcome]) -> None:
+        for bare in erased:
+            await remove_run(self, bare)
+
     async def sweep(self) -> None:
         store, client, now = self._store, self._store.client, now_ms()
         for set_name in await store.fail_fast(client.zrange(store.key(_SET_NAMES), 0, -1)):
@@ -111,8 +119,15 @@ class RedisVectorSets:
 
 @asynccontextmanager
 async def on_redis(settings: Settings, store: RedisStore) -> AsyncIterator[Index]:
+    async def find_forgotten(runs: list[tuple[str, str]]) -> list[Outcome]:
+        stored = await store.fail_fast(Views(store, settings.retention_ms).outcomes(runs))
+        found = (read_outcome(data) for data in stored if data and MAY_ERASE in data)
+        return [one for one in found if isinstance(one, Outcome) and one.forgotten]
+
     async with open_embedder(settings) as embedder:
-        yield Index(settings, embedder, RedisVectorSets(store))
+        index = Index(settings, embedder, RedisVectorSets(store))
+        index.find_forgotten = find_forgotten
+        yield index
 
 
 async def check(store: RedisStore) -> None:

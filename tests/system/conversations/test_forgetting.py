@@ -14,6 +14,11 @@ from parl_infra.fleet_threads import FleetThreads
 from parl_infra.programs.install import REDIS_8
 from parl_infra.redis.stored_outcomes import StoredOutcomes
 from parl_infra.redis.views import Views
+from parl_infra.similar.index import Index
+from parl_infra.similar.on_redis import on_redis
+from parl_infra.similar.on_sqlite import SqliteVectorSets
+from parl_infra.similar.snapshots import snapshot_of
+from parl_infra.similar.words import WordEmbedder
 from parl_infra.tasks import first_of
 from parl_orchestrator.fleet.recorder import Recorder, TurnRecorder
 from parl_schemas.settings import Settings
@@ -97,6 +102,39 @@ async def test_no_byte_is_left_in_the_files(shop, model, thread, tmp_path):
     assert not holds(PRIVATE)
 
 
+@pytest.mark.parametrize(("owner", "slow"), [(WordEmbedder, "embed"), (SqliteVectorSets, "put")])
+async def test_a_run_that_is_forgotten_while_it_is_being_indexed_stays_out(
+    shop, monkeypatch, owner, slow
+):
+    held, go, added = asyncio.Event(), asyncio.Event(), asyncio.Event()
+    real, add = getattr(owner, slow), Index.add
+
+    async def hold(self, items):
+        if items and not held.is_set():  # The live run's entry, which its outcome's overtakes.
+            held.set()
+            await go.wait()
+        return await real(self, items)
+
+    async def adding(self, snapshots):
+        await add(self, snapshots)
+        if snapshots and snapshots[0].ended_at is None:
+            added.set()
+
+    monkeypatch.setattr(owner, slow, hold)
+    monkeypatch.setattr(Index, "add", adding)
+    settings = {"data_dir": ":memory:", "embedder": "local", "index_interval_ms": 10}
+    async with parl.connect(shop.app, **settings) as client:
+        run = await client.submit(plan=f'1. refund("{PRIVATE}", 5000)')
+        await held.wait()
+        await run.cancel()
+        await run.result()
+        await until(lambda: client.runs(like=PRIVATE))
+        await client.forget(request_id=run.request_id)
+        go.set()
+        await added.wait()
+        assert await client.runs(like=PRIVATE) == []
+
+
 async def everything_in(redis):
     async def text(key):
         value = await redis.get(key)
@@ -133,7 +171,12 @@ async def test_nothing_is_left_in_redis_and_a_rebuild_brings_nothing_back(
         ):
             await converse(client, shop, model, thread)
             await client.run(plan=f'1. echo("{KEPT}")', thread="kept")
+            late = snapshot_of(await (await client.get("one")).result())
             await client.forget(thread=thread)
+            settings = Settings(**fleet.settings, embedder="local")
+            async with on_redis(settings, client.transport.registry.store) as index:
+                index.vector_sets.put = lambda _: pytest.fail("it is stored, if only for a moment")
+                await index.add([late])  # As an indexer does that is behind.
             assert PRIVATE not in await everything_in(redis)
             await check_forgotten(client, shop, thread)
 

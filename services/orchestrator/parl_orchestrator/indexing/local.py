@@ -36,6 +36,7 @@ class Indexer:
         self._vector_sets = index.vector_sets
         self.forget = index.vector_sets.forget
         self._run_log = run_log
+        index.find_forgotten = self._find_forgotten
         self._live = LiveIndexer(settings, index, live_runs)
         self._queue: deque[Snapshot] = deque()
         self._queued = asyncio.Event()
@@ -84,18 +85,15 @@ class Indexer:
 
     async def _add_batch(self) -> None:
         batch = list(islice(self._queue, BATCH))
-        await self._add(batch)
+        await self._index.add(batch)
         for _ in batch:
             self._queue.popleft()
         await asyncio.sleep(0)
 
-    async def _add(self, snapshots: list[Snapshot]) -> None:
-        """Indexes the runs, then removes any that a process has forgotten meanwhile."""
-        await self._index.add(snapshots)
-        revisions = await self._run_log.revisions([run_key(*one[:2]) for one in snapshots])
-        for key, (_, revision) in revisions.items():
-            if revision >= FORGOTTEN_REVISION and (bare := await self._run_log.outcome(key)):
-                await self.forget([bare])
+    async def _find_forgotten(self, runs: list[tuple[str, str]]) -> list[Outcome]:
+        revisions = await self._run_log.revisions([run_key(*run) for run in runs])
+        keys = [key for key, (_, revision) in revisions.items() if revision >= FORGOTTEN_REVISION]
+        return [bare for key in keys if (bare := await self._run_log.outcome(key))]
 
     async def _keep_catching_up(self) -> None:
         while True:
@@ -112,7 +110,7 @@ class Indexer:
             missed = [key for (at, key), rank in zip(ended, ranks, strict=True) if rank < at]
             found = await asyncio.gather(*(self._run_log.find(key, adopt=False) for key in missed))
             outcomes = [run.outcome for run in found if run and run.outcome]
-            await self._add([snapshot_of(one) for one in outcomes if not one.forgotten])
+            await index.add([snapshot_of(one) for one in outcomes if not one.forgotten])
             after = ended[-1]
             await vector_sets.progress(index.space, after[0])
         await vector_sets.progress(index.space, began)
