@@ -32,6 +32,9 @@ async def first_of(*work: Coroutine[Any, Any, Any]) -> None:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
         await cancel(*tasks)
+        for task in tasks:  # If two fail together, asyncio would log the other's traceback.
+            if not task.cancelled():
+                task.exception()
     for task in done:
         task.result()
 
