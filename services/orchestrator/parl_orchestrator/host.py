@@ -335,11 +335,13 @@ class Host:
         """Waits for the tool to have an executor. All runs that ask meanwhile share the check."""
         is_served, clock = self._ports.dispatcher.is_served, asyncio.get_running_loop().time
         give_up, reported = clock() + patience_ms / 1000, 0
-        while not (served := await is_served(app, tool)) and clock() < give_up:
+        while not (served := await is_served(app, tool)):
             for check in self._checking[app, tool, patience_ms][reported:]:
                 outage = Outage(request_id=check.request_id, tenant=check.tenant, tool=tool)
                 self._ports.log.append(outage)
                 reported += 1
+            if clock() >= give_up:
+                break
             await asyncio.sleep(min(_CHECK_SERVED_EVERY_S, patience_ms / 1000))
         if served:
             await asyncio.sleep(_CHECK_SERVED_EVERY_S)

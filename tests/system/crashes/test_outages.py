@@ -7,6 +7,7 @@ import pytest
 import parl
 from parl_core.machine.deadlines import OUTAGE_MS
 from parl_infra.tasks import now_ms
+from parl_orchestrator.fleet.adapters import ConsumerGroups
 from tests.harness.hosts import KafkaHost, workers
 from tests.harness.waiting import reaches, until
 
@@ -42,6 +43,17 @@ async def check(run, moment):
     assert diagnosis.findings[-1].code == "outage"
 
 
+def describe_groups_slowly():
+    """An orchestrator's first look for executors then takes all the time that it has for them."""
+    describe = ConsumerGroups._describe
+
+    async def slow(self, group):
+        await asyncio.sleep((OUTAGE_MS + 100) / 1000)
+        return await describe(self, group)
+
+    ConsumerGroups._describe = slow
+
+
 async def test_with_no_process(app, gate, tmp_path):
     async with parl.connect(app, data_dir=tmp_path) as client:
         await reaches(await client.submit(plan=PLAN, request_id="r"), 1, "RUNNING")
@@ -66,7 +78,7 @@ async def test_with_no_orchestrator_and_with_no_executor(app, gate, fleet):
 
         await until(has_result)
         moment = await stay_down()
-        await fleet.serve("orchestrator")
+        await fleet.serve("orchestrator", prepare=describe_groups_slowly)
         await check(run, moment)
 
     async with workers(app, KafkaHost(fleet).settings, retire=False):
