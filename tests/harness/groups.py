@@ -24,7 +24,34 @@ class Member:
         self.link, self.jobs, self.stop = link, [], asyncio.Event()
         self.group, self.topic = link.topics.planners, link.topics.plan_requests
         self.worker = Worker(link, self.group, [self.topic], self)
+        self._hold, self.worker.membership._hold = self.worker.membership._hold, self._hold_if_seen
         self.running = asyncio.create_task(self.worker.run(lambda: None, self.stop))
+
+    async def _hold_if_seen(self, entry):
+        """The others answer a new entry with one heartbeat, which must not overtake the join."""
+
+        async def is_seen():
+            is_assigned = self.worker._assigned.is_set()
+            return is_assigned or await self.link.cluster.members(self.group) is None
+
+        await until(is_seen)
+        await self._hold(entry)
+
+    async def has_joined(self):
+        """The group and, unless Redis refuses it, the roster."""
+        if not self.worker._assigned.is_set():
+            return self.running.done()
+        ids = {entry.member_id for entry in await entries(self.link, self.group)}
+        return self.place[0] in ids or self.worker.membership._was_cut_off
+
+    async def admits(self, condition):
+        """Sends heartbeats until a newcomer's condition holds."""
+
+        async def holds():
+            await self.worker.membership._member.check_for_rebalance()
+            return condition()
+
+        await until(holds)
 
     def begin(self, fetched, job):
         self.jobs.append(job)
@@ -49,9 +76,8 @@ class Member:
         await consumer.start()
         try:
             consumer.subscribe([self.topic])
-            while not consumer.assignment():
-                await self.worker.membership._member.check_for_rebalance()
-                await asyncio.sleep(0.02)
+            await self.admits(consumer.assignment)
+            await self.owns(2)  # Until then it would send no heartbeat for a change of the roster.
             yield SimpleNamespace(id=GroupMember(lambda: consumer).id)
         finally:
             await consumer.stop()
@@ -75,7 +101,7 @@ async def member(settings):
         link = await stack.enter_async_context(FleetConnection.open(settings, service=True))
         one = Member(link)
         stack.push_async_callback(cancel, one.running)
-        await until(lambda: one.worker._assigned.is_set() or one.running.done())
+        await until(one.has_joined)
         yield one
         assert link.crash.error is None
 

@@ -1,12 +1,15 @@
 """PARL's subclasses of aiokafka's clients. All use of aiokafka's private names is here.
 
-They differ from a program's own clients in two ways:
+They differ from a program's own clients in three ways:
 
 - A write to a broken connection raises an error that aiokafka recovers from. After a reset, a
   connection passes for open until its reading task runs. asyncio drops a write in that moment, but
   uvloop raises `RuntimeError`, which would end any of the client's tasks.
 - They log nothing unless the logger `aiokafka` has a level. aiokafka logs each retry as an error,
   whereas PARL reports an unreachable broker once.
+- A refused commit leaves a member in its group. One that waits behind a join is refused for its old
+  generation. aiokafka would then join under a new id, and the group would wait a whole session for
+  the old one.
 """
 
 import asyncio
@@ -19,11 +22,24 @@ from typing import Any
 from aiokafka import AIOKafkaClient, AIOKafkaConsumer
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.conn import CloseReason
-from aiokafka.errors import KafkaConnectionError, KafkaError, RebalanceInProgressError
+from aiokafka.consumer.group_coordinator import GroupCoordinator
+from aiokafka.errors import (
+    CommitFailedError,
+    IllegalGenerationError,
+    KafkaConnectionError,
+    KafkaError,
+    RebalanceInProgressError,
+    UnknownMemberIdError,
+)
+from aiokafka.protocol.commit import OffsetCommitRequest
 from aiokafka.protocol.group import HeartbeatRequest, LeaveGroupRequest
 from aiokafka.protocol.metadata import MetadataRequest
 
 _in_own_client = ContextVar("in_own_client", default=False)  # A client's tasks inherit it.
+_OVERTAKEN = {
+    error.errno
+    for error in (IllegalGenerationError, RebalanceInProgressError, UnknownMemberIdError)
+}
 
 
 def _should_log(record: logging.LogRecord) -> bool:
@@ -75,6 +91,16 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
         await connecting(super().start())
 
 
+class _Coordinator(GroupCoordinator):  # type: ignore[misc]
+    async def _send_req(self, request: Any) -> Any:
+        reply = await super()._send_req(request)
+        if type(request) is OffsetCommitRequest and any(
+            code in _OVERTAKEN for _, partitions in reply.topics for _, code in partitions
+        ):
+            raise CommitFailedError  # If the member must rejoin, its next heartbeat says so.
+        return reply
+
+
 class GroupMember:
     """A consumer's place in its group. The consumer may be on another thread, or not yet made."""
 
@@ -90,6 +116,11 @@ class GroupMember:
     def id(self) -> str:
         """Empty until the consumer begins to join, and after it has left."""
         return str(self._coordinator.member_id) if self._coordinator else ""
+
+    async def commit(self, offsets: dict[Any, Any]) -> None:
+        """Call it on the consumer's thread."""
+        self._coordinator.__class__ = _Coordinator
+        await self._consumer().commit(offsets)
 
     async def check_for_rebalance(self) -> None:
         """Sends a heartbeat ahead of its time, and rejoins if the group is rebalancing."""

@@ -127,8 +127,13 @@ class Membership:
     async def _watch(self, own: Entry) -> None:
         while self._member.id == own.member_id:
             self._look_now.clear()
-            absent, has_peers = await self._roster.look(own, drop_absent=self._was_cut_off)
-            self._listed, self._was_cut_off, self._pause_s = own, False, _RETRY_S
+            listed, self._listed = self._listed, own  # Redis may add it, and the reply be lost.
+            try:
+                absent, has_peers = await self._roster.look(own, drop_absent=self._was_cut_off)
+            except ResponseError:
+                self._listed = listed
+                raise
+            self._was_cut_off, self._pause_s = False, _RETRY_S
             if absent:
                 await asyncio.sleep(_GRACE_S)
                 if absent := absent & (await self._roster.look(own))[0]:

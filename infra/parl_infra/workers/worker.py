@@ -107,7 +107,8 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
             heartbeat_interval_ms=fleet.cluster.heartbeat_ms,
             max_poll_interval_ms=settings.max_poll_interval_ms,
         )
-        self.membership = Membership(fleet, group, GroupMember(lambda: self._consumer))
+        self._member = GroupMember(lambda: self._consumer)
+        self.membership = Membership(fleet, group, self._member)
         self._partitions: dict[TopicPartition, _Partition] = {}
         self._budget = settings.queue_mb * MIB
         self._bytes_by_topic: Counter[str] = Counter()
@@ -207,7 +208,8 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
                 while part.next < ends[tp.partition]:
                     await asyncio.sleep(0.01)
                 part.changed = True  # The coordinator refuses a commit from an earlier owner.
-                return tp in await self._commit()
+                # It takes one from a member that has rejoined, and has yet to see what it lost.
+                return tp in await self._commit() and self._reading
         return False
 
     def _on_loss(self, tp: TopicPartition, wanted: int, found: int) -> None:
@@ -350,7 +352,7 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
             await self._fleet.flush()
             mine = self._consumer.assignment()
             if offsets := {tp: offsets[tp] for tp in offsets if tp in mine}:
-                await self._consumer.commit(offsets)
+                await self._member.commit(offsets)
             committed = True
         except KafkaError as error:
             # A rebalance is under way. At worst the records run again.

@@ -1,5 +1,6 @@
 """Who is removed from a group, and who is not. No session lapses here."""
 
+import asyncio
 import os
 import signal
 
@@ -14,8 +15,14 @@ from parl_schemas.records import Failure
 from parl_schemas.settings import Settings
 from tests.harness.fleet import Fleet
 from tests.harness.groups import LONG_SESSION_MS, listed, member
+from tests.harness.patience import be_patient
 from tests.harness.replica import ask, promote, replica_of
 from tests.harness.waiting import until
+
+
+@pytest.fixture(autouse=True)
+def patient(monkeypatch):
+    be_patient(monkeypatch.setattr)
 
 
 @pytest.fixture
@@ -51,7 +58,6 @@ async def write_to_each_partition(fleet, one):
 
 async def test_a_dead_members_records_are_suspects_however_new(fleet):
     async with member(fleet.settings) as first, first.bare_peer() as peer:
-        await first.owns(2)
         await write_to_each_partition(fleet, first)
         await until(lambda: len(first.jobs) == 2)
         await first.sees_the_death_of(peer)
@@ -63,7 +69,6 @@ async def test_a_dead_members_records_are_suspects_however_new(fleet):
 
 async def test_a_start_and_an_orderly_stop_are_one_rebalance_each_and_no_death(fleet):
     async with member(fleet.settings) as first:
-        await listed(first.link, first.group, 1)
         name, generation = first.place
         async with member(fleet.settings) as second:
             await write_to_each_partition(fleet, first)
@@ -75,15 +80,69 @@ async def test_a_start_and_an_orderly_stop_are_one_rebalance_each_and_no_death(f
         assert first.place == (name, generation + 2)
 
 
+async def test_a_commit_that_a_rebalance_overtakes_costs_no_member_its_place(fleet):
+    async with member(fleet.settings) as first:
+        coordinator = first.worker._consumer._coordinator
+
+        async def is_rebalancing():
+            return await size(first) is None
+
+        async with first.bare_peer():  # It holds the rebalance up until it leaves.
+            await write_to_each_partition(fleet, first)
+            await until(lambda: len(first.jobs) == 2)
+            name, generation = first.place
+            coordinator.request_rejoin()
+            await until(is_rebalancing)
+            first.jobs[0].finish()
+            await until(coordinator._commit_lock.locked)
+        await first.owns(4)
+        await until(lambda: first.worker._reading and not coordinator._commit_lock.locked())
+        assert first.place == (name, generation + 1) and not coordinator._rejoin_needed_fut.done()
+
+
+async def test_a_member_that_is_rejoining_does_not_vouch_for_its_partitions(fleet):
+    """Kafka takes its commits again, but another may have had them meanwhile."""
+    async with member(fleet.settings) as first:
+        worker, has_rejoined, may_go_on = first.worker, asyncio.Event(), asyncio.Event()
+        tp = next(iter(worker._partitions))
+
+        async def last_death():
+            has_rejoined.set()
+            await may_go_on.wait()
+            return 0
+
+        assert await worker.has_read_all(tp)
+        worker.membership.last_death = last_death
+        worker._consumer._coordinator.request_rejoin()
+        await until(has_rejoined.is_set)
+        assert not await worker.has_read_all(tp)
+        may_go_on.set()
+
+
 async def test_a_member_whose_connection_drops_or_who_is_cut_off_stays(own_redis):
     fleet, redis = own_redis
     async with member(fleet.settings) as first, member(as_user(fleet, redis)) as second:
-        link, group = first.link, first.group
+        link, group, membership = first.link, first.group, first.worker.membership
+        remove, look = membership._remove, second.worker.membership._roster.look
+
+        async def remove_after_word(absent):
+            """The grace lasts for as long as the word takes to come through Kafka."""
+            await until(lambda: {e.subscription for e in absent} <= {*link.catalog.known.cut_off})
+            await remove(absent)
+
+        async def look_with_no_reply(own, **options):
+            found = await look(own, **options)
+            if own not in seconds:
+                await asyncio.Event().wait()
+            return found
+
         await first.owns(2)
         before, places = await listed(link, group, 2), (first.place, second.place)
         seconds = {entry for entry in before if entry.member_id == second.place[0]}
+        membership._remove = remove_after_word
+        second.worker.membership._roster.look = look_with_no_reply
         ask(redis, "CLIENT KILL", "USER", "second")
-        await listed(link, group, 2, apart_from=seconds)
+        await listed(link, group, 2, apart_from=seconds)  # Though it never hears that it is.
         ask(redis, "ACL SETUSER", "second", "off")
         ask(redis, "CLIENT KILL", "USER", "second")
         await listed(link, group, 1)
@@ -96,7 +155,8 @@ async def test_a_member_that_sleeps_through_an_outage_of_redis_stays(own_redis, 
     fleet, redis = own_redis
     async with member(fleet.settings) as first:
         link, group = first.link, first.group
-        (planner,) = await fleet.serve("planner", model="any", session_timeout_ms=LONG_SESSION_MS)
+        planner = fleet.start("planner", False, model="any", session_timeout_ms=LONG_SESSION_MS)
+        await first.admits(lambda: " ready\n" in planner.log.read_text())
         await first.owns(2)
         before, place = await listed(link, group, 2), first.place
         with replica_of(redis, tmp_path / "replica") if way == "failover" else redis as next_one:
@@ -125,7 +185,6 @@ async def test_a_member_with_no_entry_stays(own_redis, caplog):
     fleet, redis = own_redis
     async with member(as_user(fleet, redis, "-pubsub")) as first, first.bare_peer():
         await until(lambda: "may keep its partitions" in caplog.text)
-        await first.owns(2)
         assert await size(first) == 2 and not ask(redis, "KEYS", "*members*")
         assert not first.link.catalog.known.cut_off
     assert caplog.text.count("may keep its partitions") == 1

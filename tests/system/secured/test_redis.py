@@ -19,6 +19,7 @@ from parl_schemas.settings import Settings
 from tests.harness.fleet import Fleet
 from tests.harness.groups import member
 from tests.harness.hosts import KafkaHost, workers
+from tests.harness.patience import be_patient
 from tests.harness.waiting import reaches, until
 from tests.services.executor_wasm import wat
 from tests.system.secured.conftest import PASSWORD, cluster_of, is_serving
@@ -110,12 +111,15 @@ async def test_all_that_uses_redis_works_on_a_cluster(clustered, nodes, app, cha
 
 async def test_a_death_is_seen_on_a_cluster(fleet, login):
     async with member(fleet.settings | login) as first, first.bare_peer() as peer:
-        await first.owns(2)
         await first.sees_the_death_of(peer)
         await first.owns(4)
 
 
-async def test_a_node_that_restarts_or_is_emptied_repeats_no_run(clustered, nodes, app, charges):
+async def test_a_node_that_restarts_or_is_emptied_repeats_no_run(
+    clustered, nodes, app, charges, monkeypatch
+):
+    be_patient(monkeypatch.setattr)
+
     async def submit_all():
         runs = [client.run(plan=f"1. charge({n})", request_id=f"once{n}") for n in range(20)]
         assert [outcome.answer for outcome in await asyncio.gather(*runs)] == list(range(20))
@@ -147,7 +151,7 @@ async def test_a_replica_that_lags_takes_over_by_itself(kafka, app, tmp_path_fac
         return order
 
     options = {"masterauth": PASSWORD, "repl-diskless-sync-delay": "0"}
-    options |= {"cluster-node-timeout": "1500", "cluster-replica-validity-factor": "0"}
+    options |= {"cluster-replica-validity-factor": "0"}
     with cluster_of(tmp_path_factory, 4, options) as (primary, *others, replica):
         id = primary.admin.execute_command("CLUSTER MYID")
         await until(lambda: id in replica.admin.execute_command("CLUSTER", "NODES"))
@@ -168,8 +172,12 @@ async def test_a_replica_that_lags_takes_over_by_itself(kafka, app, tmp_path_fac
                     await until(lambda: len(paid) == 30)
                 assert primary.admin.keys("*:write:*") and not replica.admin.keys("*:write:*")
                 primary.kill()
+                for node in (*others, replica):  # Only now, or a slow node would pass for dead.
+                    node.admin.config_set("cluster-node-timeout", 1500)
                 may_end.set()
                 await until(lambda: replica.admin.info()["role"] == "master")
+                for node in (*others, replica):
+                    node.admin.config_set("cluster-node-timeout", 15_000)
                 await until(lambda: all(map(is_serving, (*others, replica))))
                 alive = {"redis": f"redis+cluster://{HOST}:{replica.port}"}
                 async with workers(app, host.settings | alive):

@@ -114,7 +114,7 @@ class FaustGroup:
         tps = {TopicPartition(self._topic, number): offsets[number] for number in offsets}
         try:
             async with asyncio.timeout(2):
-                await self._app.consumer._thread.call_thread(self._consumer.commit, tps)
+                await self._app.consumer._thread.call_thread(self.member.commit, tps)
         except _REBALANCE_ERRORS as error:
             log.debug("commit failed: %r", error)
         else:
