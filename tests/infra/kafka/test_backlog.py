@@ -5,6 +5,7 @@ import random
 
 from parl_infra.kafka.cluster import Cluster
 from parl_infra.workers.progress import read_progress, write_progress
+from parl_infra.workers.worker import Worker
 from parl_schemas.settings import Settings
 from tests.harness import tools
 from tests.harness.hosts import KafkaHost, workers
@@ -60,14 +61,18 @@ async def test_large_calls_are_fetched_only_within_the_budget(shared_fleet, app,
         assert (await run.result()).status == "SUCCESS"
 
 
-async def test_waiting_calls_move_with_their_partition_and_run_once(shared_fleet, app, arrived):
+async def test_waiting_calls_move_with_their_partition_and_run_once(
+    shared_fleet, app, arrived, monkeypatch
+):
     go, ran = _hold(app, max_concurrency=1)
+    released, release = set(), Worker._release
+    monkeypatch.setattr(Worker, "_release", lambda w, tp: (released.add(tp.topic), release(w, tp)))
     host = KafkaHost(shared_fleet)
     async with host.serve(app) as client:
         run = await client.submit(plan=f'1. for $n in {list(range(40))}: hold($n, "")')
         await until(lambda: len(arrived) == 40 and ran)
         async with workers(app, host.settings, retire=False):
-            await until(lambda: len(arrived) > 40)
+            await until(lambda: len(arrived) > 40 and shared_fleet.topics.tool("hold") in released)
             go.set()
             assert (await run.result()).status == "SUCCESS"
     assert sorted(n for n in ran if n != ran[0]) == [n for n in range(40) if n != ran[0]]

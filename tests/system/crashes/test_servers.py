@@ -11,6 +11,7 @@ from redis.asyncio import Redis
 import parl
 from parl.stack import KafkaServer, RedisServer
 from tests.harness.fleet import Fleet
+from tests.harness.patience import be_patient
 from tests.harness.tools import noted
 from tests.harness.waiting import reaches, statuses, until
 from tests.system.crashes.test_outages import stay_down
@@ -75,12 +76,13 @@ async def test_sigterm_lets_a_planner_finish_its_stream(fleet, model):
 
 
 async def test_with_redis_down_reads_go_on_and_writes_wait(fleet, redis):
-    await fleet.serve("orchestrator", "executor-python", app=APP)
+    await fleet.serve("orchestrator", "executor-python", app=APP, prepare=be_patient)
     async with fleet.connect() as client:
         redis.kill()
         write = await client.submit(plan="1. email('ann')")
         assert (await client.run(plan="1. read('a')")).answer == "read a"
         assert noted(fleet.directory) == ["read a"]
+        await stay_down()  # A service counts only the time in which it was not held up itself.
         moment = await stay_down()
         await asyncio.to_thread(redis.start)
         assert (await write.result()).answer == "email ann"

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import parl
+from tests.harness.patience import be_patient
 
 app = parl.App("deadly")
 
@@ -40,6 +41,7 @@ def poison(name):
     from parl_executor_wasm.host import AgentHost
     from parl_planner.planner import Planner
 
+    be_patient()
     owner, method = (Planner, "answer") if name == "planner" else (AgentHost, "take")
     real = getattr(owner, method)
 
@@ -52,6 +54,9 @@ def poison(name):
 
 
 async def embedded(request):
+    from parl_infra import poison as detector
+
+    detector._GAP_S = 60  # So that `crash` never passes for slow to kill.
     poison("planner")
     async with parl.connect(app, data_dir="data") as client:
         print((await client.run(**request, request_id="deadly")).error)

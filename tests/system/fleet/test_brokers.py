@@ -144,6 +144,11 @@ async def test_a_lost_log_ends_its_live_runs(fleet, cluster, redis, serve, start
         else:
             async with admin_of(cluster) as admin:
                 await admin.delete_topics([fleet.topics.runs])
+
+            async def is_gone():
+                return not await cluster.describe([fleet.topics.runs])
+
+            await until(is_gone)
         await serve()
         assert (
             "so steps may have run that this outcome does not show" in (await parked.result()).error

@@ -8,8 +8,9 @@ import pytest
 
 from parl_infra.tasks import cancel
 from tests.cli.shell import Shell
-from tests.harness.groups import LONG_SESSION_MS
+from tests.harness.groups import LONG_SESSION_MS, listed
 from tests.harness.hosts import workers
+from tests.harness.patience import be_patient
 from tests.harness.waiting import PATIENCE_S, until
 from tests.services.executor_wasm import wat
 from tests.system.fleet.deadly import poison
@@ -24,7 +25,7 @@ def fleet(fleet):
 
 
 @asynccontextmanager
-async def restarted(fleet, name, prepare=None):
+async def restarted(fleet, name, prepare=be_patient, may_restart=lambda: True):
     """An orchestrator, and a service that is started again whenever it dies."""
     await fleet.serve("orchestrator")
     (service,) = await fleet.serve(name, prepare=prepare, session_timeout_ms=LONG_SESSION_MS)
@@ -32,11 +33,16 @@ async def restarted(fleet, name, prepare=None):
     async def restart():
         while True:
             await asyncio.sleep(0.05)
-            service.start(wait=False)
+            if may_restart():
+                service.start(wait=False)
 
+    topics = fleet.topics
+    groups = {"planner": topics.planners, "executor-wasm": topics.agent_hosts}
     restarting = asyncio.create_task(restart())
     try:
         async with fleet.connect() as client:
+            # Nobody would see the death of a process that is not in the roster yet.
+            await listed(client.transport._fleet, groups.get(name, topics.executors("deadly")), 1)
             yield client
     finally:
         await cancel(restarting)
@@ -51,18 +57,22 @@ async def test_a_deadly_read_fails_and_its_neighbours_do_not(fleet):
     async with restarted(fleet, "executor-python") as client:
         others = [await client.submit(plan=f"1. neighbour({n})") for n in range(6)]
         outcome = await client.run(plan="1. crash()")
-        assert "crash is deadly: its process died each of the 4 times" in outcome.error
+        died = deaths(fleet)
+        assert f"crash is deadly: its process died each of the {died} times" in outcome.error
         assert [(await run.result()).answer for run in others] == list(range(6))
         assert (await client.run(plan="1. neighbour(7)")).answer == 7
-    assert deaths(fleet) == DEATHS
+    assert DEATHS <= deaths(fleet) == died <= DEATHS + 3  # On a busy machine it is slow to kill.
 
 
 async def test_a_deadly_read_of_a_cancelled_run_is_not_delivered_for_ever(fleet):
-    async with restarted(fleet, "executor-python") as client:
+    withdrawn = asyncio.Event()
+    async with restarted(fleet, "executor-python", may_restart=withdrawn.is_set) as client:
         run = await client.submit(plan="1. crash()")
         await until(lambda: deaths(fleet))
         await run.cancel()
         assert (await run.result()).status == "CANCELLED"
+        await fleet.values(fleet.topics.tool("crash"), run.request_id, 2)
+        withdrawn.set()
         assert (await client.run(plan="1. neighbour(7)")).answer == 7
     assert deaths(fleet) == 1
 

@@ -8,6 +8,7 @@ import pytest
 
 from parl.stack import RedisServer
 from tests.harness.fleet import Fleet
+from tests.harness.patience import be_patient
 from tests.harness.replica import ask, fall_behind, promote, replica_of
 from tests.harness.waiting import reaches, until
 
@@ -98,9 +99,10 @@ async def test_a_write_that_redis_has_forgotten_is_not_made_again(
 
 @pytest.mark.parametrize("way", [from_a_copy, to_a_replica_with_the_primary_demoted])
 async def test_an_executor_that_lives_through_it_leaves_no_write_in_doubt(
-    world, start, app, paid, way, tmp_path
+    world, start, app, paid, way, tmp_path, monkeypatch
 ):
     """Five are running and fifteen wait. One of those is taken back, which Redis forgets too."""
+    be_patient(monkeypatch.setattr)
     await start(world, app)
     async with world.connect() as client:
         go_back = await asyncio.to_thread(way, world, tmp_path / "other")

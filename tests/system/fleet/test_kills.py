@@ -5,6 +5,7 @@ import asyncio
 from parl_infra.fleet import FleetConnection
 from parl_schemas.settings import Settings
 from tests.harness.groups import LONG_SESSION_MS, listed
+from tests.harness.patience import be_patient
 from tests.harness.waiting import PATIENCE_S, until
 
 NAMES = ("orchestrator", "executor-python")
@@ -35,7 +36,9 @@ async def test_a_dead_planners_request_is_answered_again_only_if_its_stream_had_
 ):
     fleet.settings |= model.settings | {"plan_silence_ms": 120_000}
     await fleet.serve("orchestrator")
-    (planner,) = await fleet.serve("planner", session_timeout_ms=LONG_SESSION_MS)
+    (planner,) = await fleet.serve(
+        "planner", prepare=be_patient, session_timeout_ms=LONG_SESSION_MS
+    )
     model.says("1. fin", asyncio.Event())
     model.says(asyncio.Event())
     model.says("1. finish(5)")
