@@ -152,6 +152,24 @@ async def test_a_stopping_gateway_ends_its_streams(served, me):
 
 
 @pytest.mark.parametrize(
+    ("key", "advice"), [("k", "again with Idempotency-Key: k"), (None, "look for it in GET /runs")]
+)
+async def test_a_gateway_that_stops_during_a_submit_invites_no_second_run(
+    engine, monkeypatch, key, advice
+):
+    async def submit(**fields):
+        await real(**fields)
+        gateway.stop()
+        await asyncio.Future()
+
+    real = engine.submit
+    monkeypatch.setattr(engine, "submit", submit)
+    async with gateway_on(engine) as gateway:
+        message = (await gateway.post("/runs", {"plan": PAY}, key)).refusal(503)
+    assert "the run may have started" in message and advice in message
+
+
+@pytest.mark.parametrize(
     ("body", "fault"),
     [
         ({}, "question: Field required"),

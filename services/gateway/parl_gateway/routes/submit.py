@@ -14,7 +14,7 @@ from parl_gateway.engine import Run
 from parl_gateway.errors import Refusal
 from parl_gateway.openapi import BODY_ERRORS, submit_operation
 from parl_gateway.outcome_responses import wait_for_outcome
-from parl_gateway.parameters import VERSION_HEADER, CallerSpan, Key, Submitter, Version
+from parl_gateway.parameters import KEY_HEADER, VERSION_HEADER, CallerSpan, Key, Submitter, Version
 from parl_infra.telemetry import tracing
 from parl_schemas.base import ThreadId
 from parl_schemas.outcomes import Outcome
@@ -24,6 +24,7 @@ _AGENT_SHAPE = 'send {"intent": {...}}, with "agent": NAME if several are deploy
 _RUN_SHAPE = (
     'send {"question": "..."}, {"plan": "..."}, {"code": "..."} or {"agent": NAME, "intent": {...}}'
 )
+_LOOK_FIRST = "look for it in GET /runs before you send the request again"
 
 
 class _Common(Body):
@@ -78,18 +79,20 @@ class Accepted(BaseModel):
 
 
 def router(context: Context) -> APIRouter:
-    routes, engine, limit = APIRouter(), context.engine, context.settings.max_body_bytes
+    routes, engine = APIRouter(), context.engine
 
     async def start(
         asked: Body, tenant: str, key: str | None, version: str | None, span: str | None
     ) -> Run:
-        fields = asked.model_dump()
-        if isinstance(asked, AgentRequest):
-            agent = await _only_agent(context, tenant) if asked.agent is None else asked.agent
-            fields |= {"agent": agent, "version": version}
-        with tracing.span("submit", span, {"parl.tenant": tenant}, may_begin=True):
-            fields |= {"request_id": key, "tenant": tenant, "traceparent": tracing.current.get()}
-            return await context.starter.start(tenant, key, partial(engine.submit, **fields))
+        fields: dict[str, Any] = asked.model_dump() | {"request_id": key, "tenant": tenant}
+        advice = f"send the request again with {KEY_HEADER}: {key}" if key else _LOOK_FIRST
+        async with context.drain.until_deadline(f"the run may have started, so {advice}"):
+            if isinstance(asked, AgentRequest):
+                agent = await _only_agent(context, tenant) if asked.agent is None else asked.agent
+                fields |= {"agent": agent, "version": version}
+            with tracing.span("submit", span, {"parl.tenant": tenant}, may_begin=True):
+                submit = partial(engine.submit, **fields, traceparent=tracing.current.get())
+                return await context.starter.start(tenant, key, submit)
 
     @routes.post(
         "/runs",
@@ -107,10 +110,9 @@ def router(context: Context) -> APIRouter:
         wait: Annotated[bool, Query(description="Answer with the outcome.")] = False,
     ) -> Response:
         """Starts a run. 202 means that the run is in the log."""
-        async with context.drain.until_deadline("send the request again"):
-            body = await _read(request, limit)
-            asked = parse_body(_shape_of(body), body, _RUN_SHAPE)
-            run = await start(asked, caller.tenant, key, version, span)
+        body = await _read(context, request)
+        asked = parse_body(_shape_of(body), body, _RUN_SHAPE)
+        run = await start(asked, caller.tenant, key, version, span)
         return await wait_for_outcome(context, request, run) if wait else accepted(run)
 
     @routes.post(
@@ -123,9 +125,8 @@ def router(context: Context) -> APIRouter:
         request: Request, caller: Submitter, key: Key, version: Version, span: CallerSpan
     ) -> Response:
         """Runs an agent on an intent, and answers with the outcome."""
-        async with context.drain.until_deadline("send the request again"):
-            asked = parse_body(AgentRequest, await _read(request, limit), _AGENT_SHAPE)
-            run = await start(asked, caller.tenant, key, version, span)
+        asked = parse_body(AgentRequest, await _read(context, request), _AGENT_SHAPE)
+        run = await start(asked, caller.tenant, key, version, span)
         return await wait_for_outcome(context, request, run)
 
     return routes
@@ -136,8 +137,9 @@ def accepted(run: Run) -> Response:
     return JSONResponse({"request_id": run.request_id}, 202, place)
 
 
-async def _read(request: Request, limit: int) -> dict[str, Any]:
-    body = await read_object(request, limit)
+async def _read(context: Context, request: Request) -> dict[str, Any]:
+    async with context.drain.until_deadline("send the request again"):
+        body = await read_object(request, context.settings.max_body_bytes)
     if "version" in body:
         raise Refusal(422, f"a version is pinned with the header {VERSION_HEADER}, not in the body")
     return body
