@@ -47,4 +47,7 @@ async def screen(tab, engine):
     """Every test also shows that no script failed, and that no request left the origin."""
     with Screen(tab, engine.url) as screen:
         yield screen
+    if screen.url != engine.url:  # A later gateway may get this one's port, and so its storage.
+        await tab.evaluate("sessionStorage.clear()")
+        await tab.goto("about:blank")
     assert (screen.faults, screen.strays) == ([], [])

@@ -4,6 +4,13 @@ from urllib.parse import urlencode, urlsplit
 
 from playwright.async_api import expect
 
+# Within one page, `goto` may return while the view before is still there.
+_SWITCH = """address => new Promise(done => {
+  if (location.href === address) return done();
+  addEventListener("hashchange", ({ newURL }) => newURL === address && done());
+  location.href = address;
+})"""
+
 
 class Screen:
     def __init__(self, page, url):
@@ -42,7 +49,11 @@ class Screen:
             self.strays.append(request.url)
 
     async def open(self, view, **query):
-        await self.page.goto(f"{self.url}/#/{view}?{urlencode(query)}")
+        address = f"{self.url}/#/{view}?{urlencode(query)}"
+        if self.page.url.startswith(f"{self.url}/"):
+            await self.page.evaluate(_SWITCH, address)
+        else:
+            await self.page.goto(address)
 
     async def show(self, run):
         await self.open("run", id=run.request_id)
@@ -50,6 +61,11 @@ class Screen:
 
     async def says(self, text):
         await expect(self.diagnosis.get_by_role("paragraph").first).to_contain_text(text)
+
+    async def took(self, number, kind):
+        """The run has ended, and this step had such a phase. Any phase may be the longest."""
+        await self.says("Took")
+        await expect(self.phase(number, kind).first).to_be_visible()
 
     async def selects(self, number):
         await expect(self.details.get_by_role("heading", level=2)).to_contain_text(
@@ -68,6 +84,11 @@ class Screen:
 
     def listed(self, label):
         return self.dialog.get_by_role("group", name=label)
+
+    async def new_run(self):
+        """Waits for the list of tools too, since that moves the dialog's buttons."""
+        await self.click("New run")
+        await expect(self.dialog.get_by_text("Tools: ")).to_be_attached()
 
     async def sign_in(self, token):
         await self.dialog.get_by_label("Token").fill(token)

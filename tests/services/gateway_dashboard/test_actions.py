@@ -6,7 +6,7 @@ import re
 import pytest
 from playwright.async_api import expect
 
-from tests.harness.waiting import reaches
+from tests.harness.waiting import reaches, until
 
 
 async def tab_to(screen, target):
@@ -36,13 +36,13 @@ async def test_a_plan_is_submitted_read_and_approved_by_keyboard_alone(engine, s
     await expect(screen.dialog).to_contain_text('"cents": 12345678901234567891')
     await tab_to(screen, screen.dialog.get_by_role("button", name="Approve"))
     await screen.press("Enter")
-    await screen.says(re.compile(r"Took .* with step 2 \(pay\) waiting for approval"))
+    await screen.took(2, "approval")
     assert (12345678901234567891, "") in engine.paid
 
 
 async def test_a_question_is_asked_and_a_bad_request_stays_in_the_box(engine, screen):
     await screen.open("runs")
-    await screen.click("New run")
+    await screen.new_run()
     await screen.dialog.get_by_label("Question", exact=True).check()
     await screen.dialog.get_by_label("The question").fill("  ")
     await screen.click("Submit", screen.dialog)
@@ -89,26 +89,26 @@ async def test_a_run_whose_reply_was_lost_is_not_made_twice(engine, screen):
     before = await made()
     await screen.open("agents")
     await screen.page.route("**/runs", lose_reply, times=1)
-    await screen.click("New run")
+    await screen.new_run()
     await screen.dialog.get_by_label("Plan", exact=True).check()
     await screen.dialog.get_by_label("The plan").fill("1. ship(404)")
     await screen.click("Submit", screen.dialog)
     await expect(screen.dialog.get_by_role("alert")).to_contain_text("can't be reached")
     await screen.confirm("Close")
     for count in (1, 2):  # Once it has had its reply, the same text is a new request.
-        await screen.click("New run")
+        await screen.new_run()
         await screen.confirm("Submit")
         assert await made() == before + count
 
 
 async def test_only_the_user_picks_the_agent(screen):
     await screen.open("tools")
-    await screen.click("New run")
+    await screen.new_run()
     await screen.dialog.get_by_label("Agent", exact=True).check()
     which = screen.dialog.get_by_label("Which agent")
     await which.select_option("reserve")
     await screen.confirm("Close")
-    await screen.click("New run")
+    await screen.new_run()
     await expect(which.get_by_role("option", name="listen")).to_be_attached()
     await expect(which).to_have_value("reserve")
     await screen.confirm("Close")
@@ -172,6 +172,10 @@ async def test_a_run_that_keeps_writing_can_be_cancelled_all_the_same(engine, sc
 async def test_a_decision_does_not_pass_to_the_step_that_a_repair_gave_its_number(
     engine, screen, action
 ):
+    async def waits_again():
+        step = (await run.status()).steps.get(1)
+        return step and (step.tool, step.status) == ("spend_funds", "WAITING")
+
     goes_wrong = asyncio.Event()
     engine.model.says("1. reserve_funds(9)\n2. echo(1)\n", goes_wrong, "3. ecko(1)\n")
     engine.model.says("1. spend_funds(9)\n2. echo(1)\n3. echo(2)\n")
@@ -180,8 +184,7 @@ async def test_a_decision_does_not_pass_to_the_step_that_a_repair_gave_its_numbe
     await screen.click(action)
     await expect(screen.dialog.locator("[data-loading]")).to_have_count(0)
     goes_wrong.set()
-    await reaches(run, 3, "SUCCESS")
-    await reaches(run, 1, "WAITING")
+    await until(waits_again)
     await screen.click(action, screen.dialog)
     await expect(screen.dialog.get_by_role("alert")).to_contain_text("that was shown")
     await screen.confirm("Close")
@@ -287,7 +290,7 @@ async def test_a_step_that_waits_for_a_message_says_so_and_is_sent_it(engine, sc
     await screen.dialog.get_by_label("Its value").fill('{"ok": true}')
     await screen.confirm("Send")
     assert (await run.result()).answer == {"ok": True}
-    await screen.says(re.compile(r"Took .* waiting for a message"))
+    await screen.took(1, "message")
 
 
 async def test_a_question_is_answered_and_a_waiting_write_is_settled(engine, screen):

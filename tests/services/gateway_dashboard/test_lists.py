@@ -76,7 +76,7 @@ async def test_a_tool_in_trouble_comes_first(engine, screen):
     await asyncio.gather(*(engine.client.run(plan="1. broken()") for _ in range(20)))
     await screen.open("tools")
     cells = screen.rows.first.get_by_role("cell")
-    await expect(cells).to_contain_text(["broken", "open", re.compile(r"\(100%\)"), "ms"])
+    await expect(cells).to_contain_text(["broken", "open", "(100%)", re.compile(r"\d m?s")])
 
 
 async def test_runs_that_a_breaker_turned_away_show_the_tools_own_error(engine, screen):
@@ -121,7 +121,7 @@ async def test_an_agent_is_run_and_its_canary_rolled_back_once(engine, screen):
     await screen.confirm("Close")
     assert (await engine.client.agents())["probe"].weights == {"1": 100}
 
-    await screen.click("New run")
+    await screen.new_run()
     await screen.dialog.get_by_label("Agent", exact=True).check()
     await screen.dialog.get_by_label("Which agent").select_option("probe")
     intent = script(call("echo", value=1), call("flaky"))

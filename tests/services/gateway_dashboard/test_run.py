@@ -7,6 +7,7 @@ import pytest
 from playwright.async_api import expect
 
 import parl
+from parl_infra.tasks import now_ms
 from tests.harness.waiting import reaches, until
 from tests.services.gateway.inloop import gateway_on
 from tests.services.gateway_dashboard.shop import shop
@@ -55,10 +56,15 @@ async def test_time_in_a_queue_is_told_from_time_in_the_tool(engine, screen):
     await until(lambda: "door" in engine.gates)
     engine.gates["open"].set()
     run = await engine.client.submit(plan='1. echo(1)\n2. echo(2)\n3. door("open") after $1')
+    await reaches(run, 2, "SUCCESS")
     await screen.show(run)
     await screen.says(re.compile(r"Running for .*% of it with step 3 \(door\) queued or"))
+    opened_at = now_ms()
     engine.gates["door"].set()
-    await screen.says(re.compile(r"Took .*% of it with step 3 \(door\) queued\."))
+    await screen.took(3, "queue")
+    await expect(screen.phase(3, "run")).to_be_visible()
+    [queue] = [p for p in (await run.diagnose()).spent if (p.step, p.kind) == (3, "queue")]
+    assert queue.start < opened_at <= queue.end
     await screen.page.get_by_label("Show", exact=True).select_option("Critical path")
     await expect(screen.timeline.get_by_role("option")).to_have_text(
         [re.compile("1 echo"), re.compile("3 door")]
@@ -112,7 +118,8 @@ async def test_each_kind_of_edge_is_drawn_its_own_way(engine, screen):
     for kind in ("data", "control", "resource"):
         edge = screen.graph.locator(f".edge.{kind}")
         assert (await edge.get_attribute("d")).count("M") == 1
-        dashes.add(await edge.evaluate("edge => getComputedStyle(edge).strokeDasharray"))
+        # In one go, as the graph may be drawn anew, and an edge that is gone has no style.
+        dashes.add(await edge.evaluate_all("([edge]) => getComputedStyle(edge).strokeDasharray"))
     assert len(dashes) == 3
     await expect(screen.graph.get_by_role("img", name="lock box 7")).to_be_visible()
     await screen.graph.get_by_role("option", name="Step 9").click()
@@ -182,7 +189,7 @@ async def test_a_plan_that_was_repaired_and_then_replanned_shows_the_steps_that_
 async def test_a_python_plan_shows_its_source_and_a_step_marks_its_line(screen):
     code = "a = echo('<b>')\n\nfor n in (1, 2):\n    ship(n)\nprint(a)"
     await screen.open("agents")
-    await screen.click("New run")
+    await screen.new_run()
     await screen.dialog.get_by_label("Python", exact=True).check()
     await screen.dialog.get_by_label("The program").fill(code)
     await screen.confirm("Submit")

@@ -1,6 +1,5 @@
 """The list of all that waits for a person, on a phone, on Kafka, and behind a provider's keys."""
 
-import re
 from contextlib import asynccontextmanager
 
 import jwt
@@ -93,7 +92,8 @@ async def test_on_kafka_each_wait_is_dealt_with_in_the_list(shared_fleet, screen
         assert (await runs["ask"].result()).answer == "the blue one"
 
         await screen.open("agents")
-        await cards.filter(has_text="listen").get_by_role("link", name="What it waits for").click()
+        card = screen.page.get_by_role("region", name="listen", exact=True)
+        await card.get_by_role("link", name="What it waits for").click()
         await screen.click("Send")
         await screen.dialog.get_by_label("Its value").fill("7")
         await screen.confirm("Send")
@@ -103,7 +103,7 @@ async def test_on_kafka_each_wait_is_dealt_with_in_the_list(shared_fleet, screen
         assert "does not wait" in (await gateway.bearing(token).post(path, late)).refusal(409)
 
         await screen.show(runs["pay"])
-        await screen.says(re.compile(r"Took .* with step 1 \(pay\) waiting for approval"))
+        await screen.took(1, "approval")
         await screen.open("latency")
         await screen.page.get_by_role("link", name="Depth 1,").first.click()
         await expect(screen.rows.first).to_be_visible()
