@@ -124,7 +124,11 @@ async def gateway_on(client, **settings):
 
         try:
             await first_of(ready.wait(), watch())
-            async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(PATIENCE_S)) as session:
+            async with aiohttp.ClientSession(
+                # The gateway may close an idle connection just as it is used again.
+                connector=aiohttp.TCPConnector(force_close=True),
+                timeout=aiohttp.ClientTimeout(PATIENCE_S),
+            ) as session:
                 caller = Caller(session, url)
                 caller.stop = stop.set
                 yield caller

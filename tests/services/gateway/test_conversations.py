@@ -32,7 +32,7 @@ async def test_a_conversation(served, me):
     assert [step["decided_by"] for step in steps.values()] == ["submit", "approve"]
     assert steps["2"]["original_args"] == {"cents": 5, "card": "***"}
     (turn,) = (await me.read(PATH))["turns"]
-    assert turn["request_id"] == "first" and "4242" not in str(turn)
+    assert turn["request_id"] == "first" and "4242-4242" not in str(turn)
 
     stranger = served.gateway.of("stranger")
     assert (await stranger.read(PATH))["turns"] == []

@@ -4,6 +4,7 @@ import asyncio
 import json
 import sys
 
+from tests.harness.waiting import PATIENCE_S
 from tests.services.gateway.inloop import SECRET, gateway_on, token
 
 # JSON Schema can't say that bytes are a module.
@@ -27,6 +28,7 @@ async def test_schemathesis_finds_no_fault(engine, tmp_path):
             *(sys.executable, "-m", "schemathesis.cli", "run", f"{gateway.url}/openapi.json"),
             *("--checks=all", "--phases=coverage,fuzzing", "--max-examples=5", "--seed=1"),
             *("--suppress-health-check=all", "--generation-database=none", "--no-color"),
+            f"--request-timeout={PATIENCE_S}",
             f"--header=Authorization: Bearer {token()}",
             cwd=tmp_path,
             stdout=asyncio.subprocess.PIPE,

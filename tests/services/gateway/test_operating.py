@@ -34,7 +34,8 @@ async def test_the_tool_filter_sees_every_call_and_with_failed_only_the_tools_fa
     }
     for name, plan in plans.items():
         await me.run(plan, name)
-    await lists(me, "tool=peek", ["both", "innocent", "fell-back", "nested"])
+    await lists(me, "ended=true", [*reversed(plans)])
+    assert await ids(me, "tool=peek") == ["both", "innocent", "fell-back", "nested"]
     assert (
         await ids(me, "tool=peek&status=FAILED") == await ids(me, "tool=echo&status=FAILED") == []
     )

@@ -68,7 +68,7 @@ async def test_no_route_reaches_the_run_of_another_tenant(served, me):
     before = [await me.once(waiting, "WAITING"), await me.run("1. ship()", "in-doubt")]
 
     async def listed():
-        return len((await me.read("/runs"))["runs"]) == 2
+        return [run["status"] for run in (await me.read("/runs"))["runs"]] == ["FAILED", "WAITING"]
 
     await until(listed)
     # The last two would make the same key, if a tenant and an id were only joined.
@@ -135,6 +135,7 @@ async def test_every_key_of_a_run_has_its_tenants_prefix(served, me):
         found = [key.decode() async for key in client.scan_iter(f"*{me.tenant}*", 10_000)]
         return any(":outcome:" in key for key in found) and found
 
-    found = await until(keys)
+    await until(keys)
+    found = await keys()  # A scan may miss a key that is written while it goes on.
     assert len(found) >= 4, json.dumps(found)
     assert [key for key in found if f"tenant:{me.tenant}:" not in key] == []

@@ -5,6 +5,7 @@ import os
 import subprocess
 import time
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -52,9 +53,9 @@ class Kubernetes:
     def get(self, *words):
         return json.loads(self.kubectl("get", *words, "--output=json"))
 
-    def is_ready(self):
+    def answers(self, *words):
         try:
-            return self.kubectl("get", "--raw=/readyz") == "ok"
+            return bool(self.kubectl(*words))
         except RuntimeError:
             time.sleep(0.3)
             return False
@@ -93,9 +94,12 @@ def kubernetes(tmp_path_factory):
             command = [str(program.require()), *(f"--{k}={v}" for k, v in options.items())]
             servers.append(Child(program.binary, command, cwd=folder, log=folder / program.binary))
             stack.callback(servers[-1].kill)
-        wait_until(lambda: any(s.poll_ready(120) for s in servers) or kubernetes.is_ready())
+        is_ready = partial(kubernetes.answers, "get", "--raw=/readyz")
+        wait_until(lambda: any(s.poll_ready(120) for s in servers) or is_ready())
         public = Path(__file__).with_name("public")
         for path in public.glob("*.json"):
             kubernetes.kubectl("create", "--filename", path)
-        kubernetes.kubectl("wait", "--for=condition=Established", "crd", "--all")
+        # A CRD is discovered some time after it is established.
+        kinds = ",".join(crd["metadata"]["name"] for crd in kubernetes.get("crd")["items"])
+        wait_until(lambda: kubernetes.answers("get", kinds, "--output=json"))
         yield kubernetes

@@ -86,7 +86,7 @@ async def test_a_resumed_run_is_lost_to_its_time_limit_but_not_to_a_tools_failur
 
     @app.tool(idempotent=True, approval=True)  # Its clock stops until it is resumed and approved.
     async def late():
-        await asyncio.sleep(0.5)
+        await asyncio.Future()
 
     counts = [since_now("parl_dag_recoveries_total", result=r) for r in ("recovered", "lost")]
     fates = ("fine", "refused", "late")

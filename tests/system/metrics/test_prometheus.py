@@ -140,8 +140,14 @@ async def test_each_rule_fires_on_its_side_of_the_threshold_only(rules):
         assert {a["labels"]["case"] for a in alerts if a["labels"]["alertname"] == alert} == set(
             loud
         )
-    await rules.fires("ParlServiceDown", service="failing")
-    assert len(await rules.firing("ParlServiceDown")) == 1
+
+    async def only_the_failing_one_is_down():
+        """The other is served by this process, which may miss a scrape."""
+        return [a["labels"]["service"] for a in await rules.firing("ParlServiceDown")] == [
+            "failing"
+        ]
+
+    await until(only_the_failing_one_is_down)
 
 
 async def test_runs_that_pile_up_lengthen_the_queue(stack):

@@ -48,9 +48,9 @@ async def test_a_tools_queue_latency_errors_and_breaker_are_shown(host, app):
         assert failing.calls == failing.errors == 5  # The sixth was turned away.
 
         go.set()
-        longest = max(step.duration_ms for step in (await run.result()).steps.values())
+        took = sorted(step.duration_ms for step in (await run.result()).steps.values())
         done = await shown(client, "narrow", running=0, queued=0, calls=5, errors=0)
-        assert done.p50_ms < done.p95_ms == pytest.approx(longest, rel=0.05)
+        assert [done.p50_ms, done.p95_ms] == pytest.approx([took[2], took[4]], rel=0.05)
 
 
 @pytest.fixture(params=["sqlite", "redis"])
@@ -91,9 +91,10 @@ async def test_an_executor_reports_in_the_background_and_only_while_busy(app, mo
 
     async def write(self, tools):
         written.append(tools)
+        await ended.wait()
         await real(self, tools)
 
-    written, real = [], Reporter.write
+    written, ended, real = [], asyncio.Event(), Reporter.write
     monkeypatch.setattr(Reporter, "write", write)
     monkeypatch.setattr(meters, "_EVERY_S", 0.05)
 
@@ -103,9 +104,11 @@ async def test_an_executor_reports_in_the_background_and_only_while_busy(app, mo
 
     async with parl.connect(app, data_dir=":memory:") as client:
         assert not reporting()
-        await client.run(plan="\n".join(f"{n}. echo({n})" for n in range(1, 101)))
+        await client.run(plan="1. echo(0)")
+        await until(lambda: written)
+        await client.run(plan="\n".join(f"{n}. echo({n})" for n in range(1, 100)))
         assert reporting()
+        ended.set()
         await until(lambda: not reporting())
-        count = len(written)
         assert (await client.tools())[0].calls == 100
-    assert len(written) == count < 20
+    assert len(written) == 2

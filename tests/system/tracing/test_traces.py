@@ -12,6 +12,7 @@ from opentelemetry import trace
 import parl
 from parl.testing import Chunk, HttpError
 from tests.guest.rust import rust_probe
+from tests.harness.waiting import until
 from tests.services.gateway.inloop import Caller
 from tests.system.tracing.collector import collecting
 from tests.system.wasm_agents.intents import call, child, script
@@ -39,6 +40,11 @@ async def test_a_run_is_one_trace_across_processes_and_into_an_http_tool(fleet, 
     url = re.search(r"(http://\S+) is ready", gateway.log.read_text())[1]
     async with aiohttp.ClientSession() as session:
         caller = Caller(session, url, {"traceparent": CALLER})
+
+        async def knows_the_tool():
+            return (await caller.read("/tools"))["tools"]
+
+        await until(knows_the_tool)
         outcome = (await caller.post("/runs?wait=true", {"question": "Go"}, "traced")).outcome()
 
     spans = {span.service: span for span in await collector.trace(CALLER, 4)}
