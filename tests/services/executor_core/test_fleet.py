@@ -21,6 +21,7 @@ from parl_infra.sqlite.store import SqliteStore
 from parl_infra.tasks import Crash, now_ms
 from parl_schemas.messages import Call
 from parl_schemas.settings import Settings
+from tests.harness.patience import be_patient
 from tests.harness.waiting import PATIENCE_S, until
 
 _ids = count()
@@ -31,6 +32,7 @@ async def start(request, app, tmp_path, monkeypatch):
     """Starts an executor with a connection of its own."""
     # The limit on all calls is not kept across executors while the store seems to be away.
     monkeypatch.setattr("parl_executor.limits.pools._STORE_TIMEOUT_S", PATIENCE_S)
+    be_patient(monkeypatch.setattr)
     prefix, crash = f"t{token_hex(4)}", Crash()
 
     async def start(**keywords):
