@@ -105,7 +105,7 @@ class FleetTransport:
         if self.catalogs.fleet is not None:
             if not named:
                 submit.catalog = self.catalogs.latest
-            elif submit.agent is not None:  # The orchestrator may not know the agent yet.
+            else:  # The orchestrator may not know the newest tools and agents yet.
                 submit.pin = self.catalogs.latest
         self.append(submit)
         await self.flush()

@@ -5,7 +5,8 @@ import asyncio
 import pytest
 
 import parl
-from tests.harness.hosts import embedded_only
+from parl_infra.kafka.catalog import CatalogTopic
+from tests.harness.hosts import KafkaHost, embedded_only
 from tests.harness.waiting import reaches, statuses, until
 
 PLAN = "1. gate()\n2. {} after $1"
@@ -106,3 +107,16 @@ async def test_a_read_that_has_become_a_write_waits_for_the_end_of_its_plan(host
         assert (statuses(await run.status()), version.sent) == ({1: "NOT_STARTED"}, [])
         end.set()
         assert (await run.result()).answer == "sent"
+
+
+def fall_behind_the_catalog():
+    CatalogTopic.follow = lambda self: asyncio.Event().wait()
+
+
+async def test_a_named_run_has_the_tools_that_its_client_knows_of(fleet, app):
+    app.add(lambda: 1, name="new", idempotent=True)
+    fleet.settings |= {"partitions": 1, "session_timeout_ms": 6000}
+    await fleet.serve("orchestrator", prepare=fall_behind_the_catalog)
+    async with KafkaHost(fleet).serve(app) as client:
+        outcome = await client.run(plan="1. new()", request_id="named")
+    assert outcome.answer == 1, outcome.error
