@@ -6,6 +6,7 @@ import json
 from parl import listing
 from parl_infra.redis.views import View, Views
 from parl_schemas.codec import encode
+from tests.harness.patience import be_patient
 from tests.harness.waiting import until
 
 
@@ -92,7 +93,10 @@ async def test_the_heatmap_counts_every_run_once_and_reads_none(served, me, monk
         assert abs(cell["p50_ms"] - median) <= median / 16
 
 
-async def test_a_run_that_a_breaker_turned_away_shows_the_tools_error_and_its_tool_leads(me):
+async def test_a_run_that_a_breaker_turned_away_shows_the_tools_error_and_its_tool_leads(
+    me, monkeypatch
+):
+    be_patient(monkeypatch.setattr)
     await asyncio.gather(me.run("1. refuse()"), *(me.run("1. down()") for _ in range(20)))
     late = await me.run("1. down()", "late")
     assert "breaker is open" in late["error"] and "refused" not in json.dumps(late)

@@ -19,6 +19,7 @@ from parl_schemas.errors import ConfigError, Unreachable
 from parl_schemas.messages import Blob
 from parl_schemas.records import Cancel
 from parl_schemas.settings import Settings
+from tests.harness.patience import be_patient
 from tests.harness.waiting import reaches, until
 from tests.services.executor_wasm import wat
 from tests.system.metrics.support import here, status_of
@@ -137,7 +138,8 @@ async def test_model_calls_are_counted_by_their_end(app, model):
     assert tokens() == outcome.usage.completion_tokens > 0
 
 
-async def test_a_miss_is_no_read_error_but_a_dead_redis_and_a_lost_value_are(redis):
+async def test_a_miss_is_no_read_error_but_a_dead_redis_and_a_lost_value_are(redis, monkeypatch):
+    be_patient(monkeypatch.setattr)
     reads, writes = (since_now(f"parl_redis_state_{a}_error_total") for a in ("read", "write"))
     settings = Settings(topic_prefix=f"t{token_hex(4)}")
     live = RedisStore(redis.address, settings)

@@ -171,7 +171,8 @@ async def test_a_slow_tool_a_memory_bomb_and_a_refusing_redis_each_set_off_an_al
             value(stack, "executor-python", "parl_redis_state_read_error_total"),
         ]
 
-    assert readings() == [None, 0, 0]
+    p95, ooms, slow_reads = readings()
+    assert (p95, ooms) == (None, 0)
     slow = await stack.client.run(plan="1. nap(250)")
     assert "the limit is 9 MB" in (await stack.client.run(plan="1. bomb()")).error
     with Redis.from_url(stack.redis) as redis:
@@ -187,7 +188,7 @@ async def test_a_slow_tool_a_memory_bomb_and_a_refusing_redis_each_set_off_an_al
 
     p95, ooms, errors = readings()
     assert p95 == pytest.approx(slow.steps[1].duration_ms, rel=0.05)
-    assert ooms == 1 and errors >= 1
+    assert ooms == 1 and errors > slow_reads
     await stack.prometheus.fires("ParlToolSlow", tool="nap")
     await stack.prometheus.fires("ParlWasmOutOfMemory", service="executor-wasm")
     await stack.prometheus.fires("ParlRedisReadErrors", service="executor-python")

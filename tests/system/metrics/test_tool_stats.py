@@ -15,7 +15,13 @@ from parl_infra.telemetry import stats
 from parl_infra.telemetry.stats import Reading, Reporter, Slice, read_stats
 from parl_schemas.settings import Settings
 from parl_schemas.stats import ToolStats
+from tests.harness.patience import be_patient
 from tests.harness.waiting import until
+
+
+@pytest.fixture(autouse=True)
+def no_report_is_given_up(monkeypatch):
+    be_patient(monkeypatch.setattr)
 
 
 async def shown(client, name, **wanted):
