@@ -71,6 +71,7 @@ async def values(fetcher, count, most=1000):
 async def test_a_busy_topic_is_fetched_without_the_quiet_ones(cluster, fetches, monkeypatch):
     monkeypatch.setattr(fetcher_module, "_BUSY_S", 600)
     async with opened(cluster, 5) as (fetcher, producer, places):
+        fetches.clear()  # Of the readers that `opened` used.
         for number in range(20):
             await producer.write({places[0]: [(b"", b"%d" % number)]})
             assert await values(fetcher, 1) == {places[0]: [b"%d" % number]}
@@ -83,6 +84,7 @@ async def test_a_busy_topic_is_fetched_without_the_quiet_ones(cluster, fetches, 
 async def test_an_idle_feed_stops_asking(cluster, fetches, monkeypatch):
     monkeypatch.setattr(fetcher_module, "_BUSY_S", 0.2)
     async with opened(cluster, 2) as (fetcher, producer, places):
+        fetches.clear()
         await producer.write({places[0]: [(b"", b"first")]})
         await values(fetcher, 1)
         waiting = asyncio.create_task(values(fetcher, 1))

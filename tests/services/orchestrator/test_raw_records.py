@@ -23,7 +23,8 @@ ADD = {
 @pytest.fixture
 async def fleet(fleet):
     """An orchestrator, and a tool `add` that only the test serves."""
-    await fleet.serve("orchestrator", unserved_timeout_ms=600_000)
+    # A session that lapsed would have it send records again, and the tests count them.
+    await fleet.serve("orchestrator", unserved_timeout_ms=600_000, session_timeout_ms=30_000)
     await fleet.produce(
         fleet.topics.catalog, "sums", {"type": "app", "app": "sums", "tools": [ADD]}
     )
