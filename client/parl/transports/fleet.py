@@ -103,10 +103,10 @@ class FleetTransport:
         submit.reply_to, submit.receipt = self._reply_channel, named
         submit.limits = self._limits
         if self.catalogs.fleet is not None:
-            if not named:
-                submit.catalog = self.catalogs.latest
-            else:  # The orchestrator may not know the newest tools and agents yet.
+            if named:  # The orchestrator may not know the newest tools and agents yet.
                 submit.pin = self.catalogs.latest
+            else:
+                submit.catalog = self.catalogs.latest
         self.append(submit)
         await self.flush()
         if named:
@@ -132,6 +132,8 @@ class FleetTransport:
     def append(self, record: RunRecord) -> None:
         self.replies.check()
         self._fleet.append(record)
+        if type(record) not in (Submit, Watch) and (run := self.replies.runs.get(record.key)):
+            run.changes += 1
 
     async def flush(self) -> None:
         # Long enough to ride out a broker's restart.
@@ -147,10 +149,23 @@ class FleetTransport:
 
     async def status(self, run: RunReplies) -> Outcome:
         await self._look_up([run])
+        if run.outcome is None and run.changes > run.changes_outlasted:
+            await self._outlast_earlier_replies(run)
         run.view = None
         await self._ask(run, run.watch_request(self._reply_channel, "status"), lambda: run.view)
         view = run.outcome or run.view
         return view or await self.status(run)  # Another caller may have cleared the view.
+
+    async def _outlast_earlier_replies(self, run: RunReplies) -> None:
+        """Callers share a run's replies, so one from before a change could pass for one after it.
+
+        The run's name under no real tenant has its partition. The reply about that comes last.
+        """
+        changes, nobodys = run.changes, self.replies.open(token_hex(8), run.request_id)
+        question = nobodys.watch_request(self._reply_channel, "status")
+        with suppress(UnknownRun):
+            await self._ask(nobodys, question, lambda: False)
+        run.changes_outlasted = changes
 
     async def send(self, record: RunRecord, run: RunReplies) -> bool:
         if isinstance(record, Send):

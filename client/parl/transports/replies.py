@@ -28,6 +28,8 @@ class RunReplies:
         self.missed_events = False
         self.loss: str | None = None  # Describes lost records that may have included the submit.
         self.submits_in_flight = 0
+        self.changes = 0  # On Kafka: the records that this client has logged since the submit.
+        self.changes_outlasted = 0  # No status from before so many of them is still on its way.
         self.receipts: dict[str, SendReceipt | None] = {}  # By the id of each message on its way.
         self._waiters: list[asyncio.Future[None]] = []
         self._with_waiters = with_waiters
