@@ -5,7 +5,8 @@ import ctypes
 import gc
 import os
 from contextlib import suppress
-from threading import get_ident
+from threading import get_ident, local
+from time import thread_time
 
 # Runs in flight are many small objects that live for a while and form no cycles, which is the
 # worst case for the default of a pass every 700 allocations: a third of the time, at 1,000 runs.
@@ -38,6 +39,27 @@ class _Pause:
 
 
 paused = _Pause()
+
+
+class WorkClock(local):
+    """A thread's CPU time, less its collections, whose length depends on the whole heap."""
+
+    _collecting_s = 0.0
+    _began: float | None = None  # The clock may be started in the middle of a collection.
+
+    def start(self) -> None:
+        gc.callbacks.append(self._note)
+
+    def stop(self) -> None:
+        gc.callbacks.remove(self._note)
+
+    def read(self) -> float:
+        return thread_time() - self._collecting_s
+
+    def _note(self, phase: str, info: object) -> None:
+        if phase == "stop" and self._began is not None:
+            self._collecting_s += thread_time() - self._began
+        self._began = thread_time() if phase == "start" else None
 
 
 def release_free_memory() -> None:

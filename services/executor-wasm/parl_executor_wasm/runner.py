@@ -15,11 +15,11 @@ from concurrent.futures import Future, wait
 from itertools import count
 from math import inf
 from queue import PriorityQueue
-from time import monotonic, sleep, thread_time
+from time import monotonic, sleep
 from typing import Any, Generic, TypeVar
 
 from parl_executor_wasm import engine, native
-from parl_infra import garbage_collection
+from parl_infra.garbage_collection import WorkClock
 
 T = TypeVar("T")
 Work = Generator[None, None, T]
@@ -46,13 +46,13 @@ class _Job(Generic[T]):
         self.work, self.limit = work, limit
         self.spent = 0.0
 
-    def advance(self, seconds: float) -> bool:
+    def advance(self, seconds: float, cpu_time: Callable[[], float]) -> bool:
         """Returns whether the job has ended. Only its own CPU time counts against its limit."""
-        began, until = thread_time(), monotonic() + seconds
+        began, until = cpu_time(), monotonic() + seconds
         try:
             while True:
                 next(self.work)
-                if self.spent + thread_time() - began > self.limit:
+                if self.spent + cpu_time() - began > self.limit:
                     raise OutOfTime
                 if monotonic() >= until:
                     return False
@@ -60,7 +60,7 @@ class _Job(Generic[T]):
             self.result = end.value
             return True
         finally:
-            self.spent += thread_time() - began
+            self.spent += cpu_time() - began
 
 
 class Runner:
@@ -78,6 +78,8 @@ class Runner:
         self._deferred: deque[tuple[_Job[Any], asyncio.Future[bool]]] = deque()
         self._threads_only_until = 0.0
         self._threads: list[threading.Thread] = []
+        self._cpu = WorkClock()
+        self._cpu.start()
         threading.Thread(target=self._keep_ticking, name="parl-wasm-clock", daemon=True).start()
 
     def close(self) -> None:
@@ -123,8 +125,7 @@ class Runner:
             self._next_pass_scheduled = True
             asyncio.get_running_loop().call_soon(self._next_pass)
         try:
-            with garbage_collection.paused:  # A collection would count as the guest's time.
-                return job.advance(_LOOP_SLICE_S)
+            return job.advance(_LOOP_SLICE_S, self._cpu.read)
         finally:
             self._loop_spent += monotonic() - began
             if job.spent > _STALL_S:
@@ -169,7 +170,7 @@ class Runner:
                 return
             if slice_.set_running_or_notify_cancel():
                 try:
-                    slice_.set_result(job.advance(_THREAD_SLICE_S))
+                    slice_.set_result(job.advance(_THREAD_SLICE_S, self._cpu.read))
                 except Exception as error:
                     slice_.set_exception(error)
             del job, slice_
@@ -186,5 +187,6 @@ class Runner:
                     self._ticking.wait()
                 self._ticking.set()
                 quiet = 0
+        self._cpu.stop()
         for _ in self._threads:
             self._waiting.put((inf, next(self._order), None, Future()))

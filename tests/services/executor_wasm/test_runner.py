@@ -53,7 +53,8 @@ async def test_only_time_on_the_processor_counts(runner):
         await runner.run(endless(), 30)
 
 
-async def test_a_garbage_collection_is_not_charged_to_the_work_that_sets_it_off(runner):
+@pytest.mark.parametrize("off_loop", [False, True])
+async def test_a_garbage_collection_is_not_charged_to_the_work_that_sets_it_off(runner, off_loop):
     class SlowToCollect:
         def __del__(self):
             list(at_once(0.04))
@@ -67,7 +68,7 @@ async def test_a_garbage_collection_is_not_charged_to_the_work_that_sets_it_off(
         return made
 
     gc.collect(0)  # So that the next collection comes after the litter is dropped.
-    assert await runner.run(littering(), 30)
+    assert await runner.run(littering(), 30, off_loop=off_loop)
 
 
 async def test_the_event_loop_gets_a_pass_in_the_middle_of_a_burst(runner):
