@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from parl_executor.limits.scheduler import Permit
 from tests.harness.waiting import statuses, until
 
 
@@ -44,12 +45,18 @@ def loop(names, tool="step"):
     return f"1. for $name in {list(names)}: {tool}($name)"
 
 
-async def test_a_rate_is_kept_and_waiting_for_it_is_no_time_out(host, app):
+async def test_a_rate_is_kept_and_waiting_for_it_is_no_time_out(host, app, monkeypatch):
     times = []
+
+    def begin(permit, real=Permit.start_rate_period):
+        times.append(time.monotonic())  # Not in the tool, which a stall could make late.
+        real(permit)
+
+    monkeypatch.setattr(Permit, "start_rate_period", begin)
 
     @app.tool(idempotent=True, max_qps=10, timeout_ms=500, retries=0)
     async def limited(n: int):
-        times.append(time.monotonic())
+        return n
 
     async with host.serve(app) as client:
         outcome = await client.run(plan=f"1. for $n in {list(range(21))}: limited($n)")
