@@ -3,12 +3,14 @@
 import gc
 import json
 import os
+import time
 
 import pytest
 
 from parl.stack import KafkaServer, RedisServer
 from parl.testing import ScriptedModel
 from parl_executor.executor import Executor
+from parl_executor.limits.scheduler import Permit
 from tests.harness.fleet import Fleet
 from tests.harness.hosts import EmbeddedHost, KafkaHost
 from tests.harness.tenants import TENANTS
@@ -95,6 +97,19 @@ def app():
 async def model():
     async with ScriptedModel() as model:
         yield model
+
+
+@pytest.fixture
+def rate_starts(monkeypatch):
+    """When each request was let through in this process. A stall could make a tool's clock late."""
+    times = []
+
+    def begin(permit, real=Permit.start_rate_period):
+        times.append(time.monotonic())
+        real(permit)
+
+    monkeypatch.setattr(Permit, "start_rate_period", begin)
+    return times
 
 
 @pytest.fixture

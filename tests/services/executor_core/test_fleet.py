@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-import time
 from collections import Counter
 from contextlib import AsyncExitStack, ExitStack, contextmanager
 from itertools import count
@@ -12,7 +11,6 @@ import pytest
 
 import parl
 from parl_executor.executor import Executor
-from parl_executor.limits.scheduler import Permit
 from parl_executor.limits.shares import PoolRecord
 from parl_infra.ledger import Ledger
 from parl_infra.redis.store import RedisStore
@@ -138,14 +136,8 @@ async def test_a_limit_is_used_in_full_wherever_the_calls_are(app, start):
     assert gauge.peak["hold"] == 6
 
 
-async def test_no_second_has_more_requests_than_the_rate(app, start, monkeypatch):
-    times = []
-
-    def begin(permit, real=Permit.start_rate_period):
-        times.append(time.monotonic())  # Not in the tool, which a stall could make late.
-        real(permit)
-
-    monkeypatch.setattr(Permit, "start_rate_period", begin)
+async def test_no_second_has_more_requests_than_the_rate(app, start, rate_starts):
+    times = rate_starts
     app.add(lambda: None, name="ping", idempotent=True, max_qps=15)
     first, second = await start(), await start()
     await results(*(send(executor, new_call("ping")) for executor in [first, second] * 12))

@@ -1,11 +1,9 @@
 """Limits, and the order in which waiting calls start."""
 
 import asyncio
-import time
 
 import pytest
 
-from parl_executor.limits.scheduler import Permit
 from tests.harness.waiting import statuses, until
 
 
@@ -45,14 +43,8 @@ def loop(names, tool="step"):
     return f"1. for $name in {list(names)}: {tool}($name)"
 
 
-async def test_a_rate_is_kept_and_waiting_for_it_is_no_time_out(host, app, monkeypatch):
-    times = []
-
-    def begin(permit, real=Permit.start_rate_period):
-        times.append(time.monotonic())  # Not in the tool, which a stall could make late.
-        real(permit)
-
-    monkeypatch.setattr(Permit, "start_rate_period", begin)
+async def test_a_rate_is_kept_and_waiting_for_it_is_no_time_out(host, app, rate_starts):
+    times = rate_starts
 
     @app.tool(idempotent=True, max_qps=10, timeout_ms=500, retries=0)
     async def limited(n: int):

@@ -9,7 +9,7 @@ from functools import partial
 
 from parl_infra.fleet import FleetConnection
 from parl_infra.kafka.fetcher import Fetched
-from parl_infra.similar.index import Index, remove_run
+from parl_infra.similar.index import Index
 from parl_infra.similar.snapshots import snapshot_of
 from parl_infra.tasks import first_of
 from parl_infra.topic_copy import TopicCopy
@@ -50,7 +50,7 @@ class _EndedRuns(TopicCopy):
         if kept:
             await retry_forever(partial(self._index.add, kept))
         for outcome in bare:
-            await retry_forever(partial(remove_run, self._index.vector_sets, outcome))
+            await retry_forever(partial(self._index.vector_sets.forget, [outcome]))
         self._forgotten -= gone
 
     async def _read(self, records: list[Fetched]) -> list[Outcome]:
